@@ -1,0 +1,34 @@
+"""Repair an image classifier that learned a shortcut, after training and without group labels.
+
+The names in `__all__` are the public interface. Every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from debias_cli.errors import DebiasError
+from debias_cli.settings import Options
+
+if TYPE_CHECKING:
+    from debias_cli.pipeline.evaluate import evaluate
+    from debias_cli.pipeline.results import Evaluation, Repair
+    from debias_cli.pipeline.run import Run, embed, repair
+
+__all__ = ["DebiasError", "Evaluation", "Options", "Repair", "Run", "embed", "evaluate", "repair"]
+
+# Imported on first use: they bring in torch, which `debias --help` must not wait for.
+_HOMES = {
+    "Evaluation": "results",
+    "Repair": "results",
+    "Run": "run",
+    "embed": "run",
+    "evaluate": "evaluate",
+    "repair": "run",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"debias_cli.pipeline.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Any data set as one `Manifest`, and manifests as batches."""

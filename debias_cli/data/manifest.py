@@ -1,0 +1,59 @@
+"""A data set as rows: an input, a label, a split, and any attributes that were asked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from debias_cli.errors import DebiasError
+from debias_cli.runtime import random_stream
+
+TRAIN, VAL, TEST = "train", "val", "test"
+HELD_OUT_SHARE = 0.2
+
+
+class Inputs(Protocol):
+    def __getitem__(self, row: int) -> Tensor: ...
+
+    def fingerprint(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Manifest:
+    inputs: Inputs
+    paths: list[str]
+    labels: np.ndarray
+    """Indices of the model's outputs."""
+    splits: np.ndarray
+    attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.splits == split)
+
+
+def rank_within(
+    groups: np.ndarray, rng: np.random.Generator, priority: np.ndarray | int = 0
+) -> np.ndarray:
+    """Each row's place, from 0, in its own group: lowest priority first, and ties shuffled."""
+    order = np.lexsort((priority + rng.random(len(groups)), groups))
+    ranks = np.empty(len(groups), dtype=np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def hold_out(manifest: Manifest, seed: int) -> Manifest:
+    """Make a fifth of each class the validation split; a class of one or two images gives none."""
+    labels = manifest.labels
+    quota = np.round(np.bincount(labels) * HELD_OUT_SHARE)
+    held = rank_within(labels, random_stream(seed, "hold out")) < quota[labels]
+    if not held.any():
+        raise DebiasError(
+            "There is no validation split, and no class has the three images needed to hold one "
+            "out. Add images, or give a validation set with --val."
+        )
+    return replace(manifest, splits=np.where(held, VAL, TRAIN))

@@ -1,0 +1,21 @@
+"""Errors that the user can fix, and the phrases that their messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DebiasError(Exception):
+    """Bad usage or input. The message names the cause and the fix."""
+
+
+def listed(items: Iterable[object], most: int = 12) -> str:
+    """The first few items, and a count of the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or nothing where none is near."""
+    nearest = get_close_matches(wrong, list(valid), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

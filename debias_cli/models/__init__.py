@@ -1,0 +1,1 @@
+"""A checkpoint as one `Classifier`, and back."""
