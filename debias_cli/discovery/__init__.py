@@ -1,0 +1,1 @@
+"""Finding the groups that a shortcut makes. Arrays in, arrays out."""

@@ -1,0 +1,29 @@
+"""What clusters say about classes (PruSC, section 5.2.2)."""
+
+import numpy as np
+
+NEUTRAL = -1
+PURITY = 0.9
+
+
+def default_k(classes: int, rows: int) -> int:
+    """The paper's 8, or two clusters a class where that is more, with ten rows for each."""
+    return max(2, min(max(8, 2 * classes), rows // 10))
+
+
+def class_counts(clusters: np.ndarray, labels: np.ndarray, k: int, classes: int) -> np.ndarray:
+    """How many rows of each class (columns) lie in each cluster (rows)."""
+    return np.bincount(clusters * classes + labels, minlength=k * classes).reshape(k, classes)
+
+
+def dominant_classes(counts: np.ndarray) -> np.ndarray:
+    """The class that makes up at least `PURITY` of each cluster, or else NEUTRAL."""
+    top_share = counts.max(axis=1) / np.maximum(counts.sum(axis=1), 1)
+    return np.where(top_share >= PURITY, counts.argmax(axis=1), NEUTRAL)
+
+
+def hard_cases(clusters: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether each row lies in a cluster that another class dominates (Eq. 6)."""
+    counts = class_counts(clusters, labels, clusters.max() + 1, labels.max() + 1)
+    dominant = dominant_classes(counts)[clusters]
+    return (dominant != NEUTRAL) & (dominant != labels)

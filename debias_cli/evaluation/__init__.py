@@ -1,0 +1,1 @@
+"""Metrics on true groups, and the selection score on inferred ones."""

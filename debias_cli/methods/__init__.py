@@ -1,0 +1,1 @@
+"""The methods, and the one training loop that they share."""

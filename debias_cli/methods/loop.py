@@ -1,0 +1,96 @@
+"""The training loop."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from debias_cli.errors import DebiasError
+from debias_cli.methods.batches import Batch, Batches
+
+CHECK_EVERY = 10
+"""Steps between looks at the loss, each of which makes a GPU wait."""
+
+
+class Learner(nn.Module):
+    """What one stage trains, and on which loss."""
+
+    remedy: str
+    """What to change when the loss isn't finite."""
+
+    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        """The terms of the loss by name, when that share of the steps has gone."""
+        raise NotImplementedError
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+    def rate(self, elapsed: float) -> float:
+        """The share of the full learning rate to use."""
+        raise NotImplementedError
+
+    def after_step(self) -> None:
+        """Restore whatever the optimiser must not change."""
+
+
+class Trainer:
+    """`history` has a row for each step taken: its losses, and any validation score."""
+
+    def __init__(self, learner: Learner, batches: Batches, steps: int, task: str) -> None:
+        self.learner, self.batches, self.steps, self.task = learner, batches, steps, task
+        self.optimiser = learner.optimiser()
+        self.history: list[dict[str, float]] = []
+
+    def fit(
+        self, until: int | None = None, scorer: Callable[[], float] | None = None, every: int = 0
+    ) -> None:
+        """Train to step `until`, or to the end. `scorer` is asked `every` so many steps."""
+        start, stop = len(self.history), self.steps if until is None else until
+        progress, pending = self.batches.runtime.progress, []
+        progress(self.task, start, self.steps)
+        for done, batch in enumerate(self.batches.between(start, stop), start + 1):
+            pending.append(self._step(batch, elapsed=(done - 0.5) / self.steps))
+            due = every > 0 and done % every == 0
+            if due or done % CHECK_EVERY == 0 or done == stop:
+                self._record(pending)
+                pending = []
+            if due and scorer:
+                self.history[-1]["validation"] = scorer()
+            progress(self.task, done, self.steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on. There is no random state: batches follow from the step."""
+        return {
+            "learner": self.learner.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "history": self.history,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.learner.load_state_dict(state["learner"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.history = list(state["history"])
+
+    def _step(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.optimiser.defaults["lr"] * self.learner.rate(elapsed)
+        self.optimiser.zero_grad()
+        with torch.enable_grad():  # a caller may be inside no_grad
+            terms = self.learner(batch, elapsed)
+            torch.stack(list(terms.values())).sum().backward()
+        self.optimiser.step()
+        self.learner.after_step()
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _record(self, pending: list[dict[str, Tensor]]) -> None:
+        for terms in pending:
+            step = len(self.history) + 1
+            if not all(term.isfinite() for term in terms.values()):
+                raise self.diverged(f"the loss isn't finite at step {step}")
+            self.history.append({"step": step} | {name: t.item() for name, t in terms.items()})
+        if not all(p.isfinite().all() for p in self.learner.parameters() if p.requires_grad):
+            raise self.diverged(f"the loss or its gradient isn't finite by step {step}")
+
+    def diverged(self, symptom: str) -> DebiasError:
+        return DebiasError(f"{self.task} diverged: {symptom}. {self.learner.remedy}")

@@ -1,0 +1,1 @@
+"""Masks and the losses that train them. Tensors in, tensors out."""

@@ -1,0 +1,79 @@
+"""A learned choice of which weights to keep."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+LOGIT_LIMIT = 4.0
+THRESHOLD_SAMPLE = 2**16
+
+
+class Mask(nn.Module):
+    """One logit for each weight. A weight is kept while its logit is above a global threshold.
+
+    The logits start at each weight's log magnitude relative to its layer, so the first weights to
+    go are those that matter least, and no layer loses more for being small in scale.
+    """
+
+    sample: Tensor
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.names = list(weights)
+        self.logits = nn.ParameterList(_initial_logits(weight) for weight in weights.values())
+        total = sum(weight.numel() for weight in weights.values())
+        sample = np.random.default_rng(0).choice(total, min(total, THRESHOLD_SAMPLE), replace=False)
+        self.register_buffer("sample", torch.from_numpy(sample), persistent=False)
+
+    def forward(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
+        """The weights with about that share zeroed. Sorting every logit would outlast the step."""
+        sample = self._flat()[self.sample].sort().values
+        threshold = sample[int(sparsity * len(sample))]
+        return {
+            name: _StraightThrough.apply(logits, weights[name], threshold)
+            for name, logits in zip(self.names, self.logits, strict=True)
+        }
+
+    def decide(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
+        """True for each weight to keep: exactly that share goes, and any that was zero already."""
+        logits = self._flat().cpu().numpy()
+        dropped = min(math.ceil(sparsity * len(logits)), len(logits) - 1)
+        keep = torch.ones(len(logits), dtype=torch.bool)
+        keep[np.argpartition(logits, dropped)[:dropped]] = False
+        parts = keep.split([layer.numel() for layer in self.logits])
+        return {
+            name: part.view(weights[name].shape) & (weights[name] != 0).cpu()
+            for name, part in zip(self.names, parts, strict=True)
+        }
+
+    def _flat(self) -> Tensor:
+        return torch.cat([logits.detach().flatten() for logits in self.logits])
+
+
+class _StraightThrough(torch.autograd.Function):
+    """Keeps or drops each weight outright; the gradient goes to the logit as if it scaled it."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, weight: Tensor, threshold: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return weight * (logits >= threshold)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.saved_tensors[0], None, None
+
+
+def _initial_logits(weight: Tensor) -> nn.Parameter:
+    size = weight.detach().abs().contiguous()
+    relative = size / size.mean().clamp(min=torch.finfo(size.dtype).tiny)
+    return nn.Parameter(relative.log().clamp(-LOGIT_LIMIT, LOGIT_LIMIT))
+
+
+@torch.no_grad()
+def zero_pruned(weights: Mapping[str, Tensor], keep: Mapping[str, Tensor]) -> None:
+    for name, kept in keep.items():
+        weights[name].masked_fill_(~kept.to(weights[name].device), 0.0)
