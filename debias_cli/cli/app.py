@@ -1,0 +1,54 @@
+"""The `debias` command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from debias_cli.cli import (
+    cluster,
+    demo,
+    embed,
+    evaluate,
+    export,
+    finetune,
+    mask,
+    prune,
+    run,
+    taskset,
+)
+
+app = typer.Typer(
+    help="Repair an image classifier that learned a shortcut, without group labels.",
+    epilog="New here? Try: debias demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (demo.demo, run.run, evaluate.evaluate):
+    app.command()(command)
+for stage in (embed.embed, cluster.cluster, prune.prune):
+    app.command(rich_help_panel="The stages of run")(stage)
+for step in (taskset.taskset, mask.mask, finetune.finetune, export.export):
+    app.command(rich_help_panel="The stages of prune")(step)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"debias {version('debias-cli')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="debias")

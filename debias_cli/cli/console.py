@@ -1,0 +1,125 @@
+"""The terminal: results on stdout; progress, warnings and errors on stderr."""
+
+import logging
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import typer
+from rich import progress as bars
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from debias_cli.errors import DebiasError
+
+# Markup is off, so that brackets and colons in users' text stay text.
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+BAD_INPUT, INTERRUPTED = 2, 130
+LOG_EVERY_SECONDS = 15
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text with its control characters spelt out, so that none acts on the terminal."""
+    visible = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], str(text))
+    return Text(visible, style)
+
+
+def say(text: str, style: str = "") -> None:
+    stdout.print(plain(text, style), soft_wrap=True)
+
+
+def show(block: RenderableType) -> None:
+    stdout.print(block)
+    stdout.print()
+
+
+def finish(result: str, *next_command: object) -> None:
+    """The last line: where the result is, and what to run next."""
+    command = plain(shlex.join(map(str, ("debias", *next_command))), "bold cyan")
+    stdout.print(plain(f"{result} Next: ") + command, soft_wrap=True)
+
+
+class ProgressDisplay:
+    """A bar for the task in hand or, where stderr is no terminal, a line now and then."""
+
+    def __init__(self) -> None:
+        self.bar: bars.Progress | None = None
+        self.started = self.logged = 0.0
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done == 0:
+            self._start(task, total, now)
+        if done >= total:
+            self.close()
+            _note(f"{task}: done in {_clock(now - self.started)}", "dim")
+        elif self.bar:
+            self.bar.update(self.bar.task_ids[0], completed=done)
+        elif done and now - self.logged >= LOG_EVERY_SECONDS:
+            self.logged, left = now, (now - self.started) * (total - done) / done
+            _note(f"{task}: {done:,} of {total:,}, {_clock(left)} left")
+
+    def close(self) -> None:
+        if self.bar:
+            self.bar.stop()
+            self.bar = None
+
+    def _start(self, task: str, total: int, now: float) -> None:
+        self.close()
+        self.started = self.logged = now
+        if stderr.is_terminal:
+            self.bar = bars.Progress(
+                bars.SpinnerColumn(),
+                bars.TextColumn("{task.description}", markup=False),
+                bars.BarColumn(),
+                bars.MofNCompleteColumn(),
+                bars.TimeRemainingColumn(compact=True),
+                bars.TextColumn("left"),
+                console=stderr,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self.bar.add_task(task, total=total)
+            self.bar.start()
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            _note(f"Warning: {record.getMessage()}", "yellow")
+        else:
+            _note(record.getMessage(), "dim")
+
+
+@contextmanager
+def reporting() -> Iterator[ProgressDisplay]:
+    """Shows the library's progress and notes, and turns its errors into exit codes."""
+    log, notes, progress = logging.getLogger("debias_cli"), _Notes(), ProgressDisplay()
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addHandler(notes)
+    try:
+        yield progress
+    except DebiasError as error:
+        _note(f"Error: {error}", "red")
+        raise typer.Exit(BAD_INPUT) from error
+    except KeyboardInterrupt as error:
+        _note("Interrupted. Finished stages are kept: the same command goes on from there.")
+        raise typer.Exit(INTERRUPTED) from error
+    finally:
+        progress.close()
+        log.removeHandler(notes)
+        log.setLevel(level)
+
+
+def _note(text: str, style: str = "") -> None:
+    stderr.print(plain(text, style), soft_wrap=True)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")

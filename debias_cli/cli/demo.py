@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import debias_cli
+from debias_cli.cli import options as o
+from debias_cli.cli import views
+from debias_cli.cli.console import finish, reporting, say
+from debias_cli.cli.evaluate import show_groups, show_totals
+
+
+def demo(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path(
+        "debias-demo"
+    ),
+    seed: o.Seed = None,
+    device: o.Device = None,
+) -> None:
+    """Train a biased model on digits, repair it, and compare. Needs no download."""
+    with reporting() as progress:
+        from debias_cli.demo import bed
+
+        given = o.given(context)
+        say(bed.STORY)
+        made = bed.build(out, given, progress)
+        run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
+        views.overview(run.overview())
+        views.clustering(run.cluster(**given))
+        repair = run.prune(**given)
+        views.verdict(repair)
+        result = debias_cli.evaluate(
+            repair.path,
+            made.table,
+            groups=bed.ATTRIBUTE,
+            baseline=made.model,
+            progress=progress,
+            **given,
+        )
+        say("On test images, by the true background, which the repair was never told", "bold")
+        show_groups(result)
+        show_totals(result)
+        finish(
+            f"The model is in {repair.path}.", "run", "YOUR_MODEL", "YOUR_DATA.csv", "--out", "run"
+        )

@@ -1,0 +1,114 @@
+"""Results as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.table import Table
+
+from debias_cli.cli.console import finish, plain, say, show
+from debias_cli.errors import listed
+
+if TYPE_CHECKING:
+    from debias_cli.pipeline import results
+
+MOST_ROWS = 40
+
+
+def table(
+    left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], bold: int = -1
+) -> None:
+    """Columns of text on the left, and of figures on the right."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for header in left:
+        grid.add_column(plain(header), overflow="fold")
+    for header in right:
+        grid.add_column(plain(header), justify="right", overflow="fold")
+    for index, row in enumerate(rows):
+        grid.add_row(*map(plain, row), style="bold" if index == bold else None)
+    show(grid)
+
+
+def overview(found: results.Overview) -> None:
+    say(f"{found.architecture}, {len(found.classes):,} classes: {listed(found.classes)}", "bold")
+    rows = [(split.name, f"{split.samples:,}", f"{split.accuracy:.1%}") for split in found.splits]
+    table(["split"], ["images", "accuracy"], rows)
+
+
+def clustering(found: results.Clustering) -> None:
+    say(f"{len(found.clusters):,} clusters, by FAISS k-means on {found.device}", "bold")
+    rows = [
+        (number, _kind(cluster), _mix(cluster), f"{sum(cluster.counts.values()):,}")
+        for number, cluster in enumerate(found.clusters[:MOST_ROWS])
+    ]
+    table(["cluster", "kind", "class mix"], ["images"], rows)
+    _rest(len(found.clusters), "clusters are in clusters.csv")
+    say(f"Where the probe on {found.probe_layer} is wrong, a shortcut may mislead", "bold")
+    classes = [
+        (
+            name,
+            f"{count:,}",
+            f"{found.probe_wrong[name]:,}",
+            f"{found.probe_wrong[name] / count:.1%}",
+        )
+        for name, count in found.samples.items()
+        if count
+    ]
+    table(["class"], ["images", "probe wrong", "share"], classes[:MOST_ROWS])
+    _rest(len(classes), "classes aren't shown")
+
+
+def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
+    rows = [(name, f"{size.samples:,}", f"{size.hard_cases:,}") for name, size in sizes.items()]
+    table(["candidate"], ["images", "hard cases (estimate)"], rows)
+
+
+def candidates(scored: Mapping[str, results.Candidate], selected: str | None = None) -> None:
+    say("On the validation split; groups are inferred, so their figures are estimates", "bold")
+    rows = [
+        (
+            name,
+            f"{candidate.sparsity:.1%}",
+            f"{candidate.validation.accuracy:.1%}",
+            f"{candidate.validation.estimated_mean_group_accuracy:.1%}",
+            f"{candidate.validation.estimated_worst_group_accuracy:.1%}",
+            f"{candidate.validation.estimated_score:.1%}",
+        )
+        for name, candidate in scored.items()
+    ]
+    estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
+    bold = list(scored).index(selected) if selected else -1
+    table(["candidate"], ["zeros", "accuracy", *estimates], rows, bold)
+
+
+def verdict(repair: results.Repair) -> None:
+    candidates(repair.candidates, repair.selected)
+    if repair.held_out:
+        say("The checkpoint was trained on these rows, so it wasn't a candidate: the guard is off.")
+    if repair.selected == "original":
+        say("No repair scored above the checkpoint, so it is exported unchanged.", "bold yellow")
+    else:
+        say(f"Selected {repair.selected}.", "bold green")
+
+
+def exported(repair: results.Repair) -> None:
+    verdict(repair)
+    baseline = repair.source or "MODEL"
+    command = ("evaluate", repair.path, "TEST.csv", "--group", "COLUMN", "--baseline", baseline)
+    finish(f"The model is in {repair.path}.", *command)
+
+
+def _kind(cluster: results.Cluster) -> str:
+    return "empty" if not cluster.counts else "neutral" if cluster.dominant is None else "dominant"
+
+
+def _mix(cluster: results.Cluster) -> str:
+    size = sum(cluster.counts.values())
+    return listed((f"{name}: {count / size:.1%}" for name, count in cluster.counts.items()), most=3)
+
+
+def _rest(total: int, where: str) -> None:
+    if total > MOST_ROWS:
+        say(f"The other {total - MOST_ROWS:,} {where}.")

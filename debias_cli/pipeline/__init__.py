@@ -1,0 +1,1 @@
+"""The stages, the run folder, and the public functions that compose them."""

@@ -1,0 +1,67 @@
+"""Writing files and folders so that they appear whole or not at all."""
+
+import csv
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from debias_cli.errors import DebiasError
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A path at which to make a file or a folder. It replaces `target` if the block succeeds."""
+    draft, old = (target.with_name(f".{target.name}.{suffix}") for suffix in ("partial", "old"))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        remove(draft)
+        yield draft
+        if target.is_dir():  # a folder can't be renamed over another
+            remove(old)
+            target.rename(old)
+        draft.replace(target)
+        remove(old)
+    except OSError as error:
+        raise DebiasError(
+            f"Can't write {target}: {error.strerror or error}. Free some space, or choose a "
+            "folder that can be written to."
+        ) from error
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif path.is_symlink() or path.exists():
+        path.unlink()
+
+
+def write(target: Path, content: bytes) -> None:
+    with staged(target) as draft:
+        draft.write_bytes(content)
+
+
+def as_json(document: Any) -> bytes:
+    return (json.dumps(document, indent=2) + "\n").encode()
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    text = table.select_dtypes(exclude="number")
+    escaped = {c: text[c].str.replace(r"^([=+\-@'\t\r])", r"'\1", regex=True) for c in text.columns}
+    written = table.assign(**escaped)
+    return written.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).encode()
+
+
+def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
+    """A table that `as_csv` wrote. The columns in `text` stay strings, whatever they spell."""
+    table = pd.read_csv(
+        path, dtype=dict.fromkeys(text, str), na_filter=False, float_precision="round_trip"
+    )
+    return table.assign(**{name: table[name].str.removeprefix("'") for name in text})

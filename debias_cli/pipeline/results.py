@@ -1,0 +1,101 @@
+"""What the public functions return. Accuracies and sparsities are fractions."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from debias_cli.evaluation.metrics import Group
+from debias_cli.evaluation.selection import Scores
+
+SCHEMA = 1
+ORIGINAL = "original"
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    samples: int
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What was loaded, and how well the checkpoint does on it."""
+
+    architecture: str
+    classes: list[str]
+    splits: list[Split]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    counts: dict[str, int]
+    """Training rows by class, the commonest first."""
+    dominant: str | None
+    """The class with at least 90% of the rows. None makes the cluster neutral."""
+
+
+@dataclass(frozen=True)
+class Clustering:
+    device: str
+    """Where k-means ran."""
+    clusters: list[Cluster]
+    probe_layer: str
+    samples: dict[str, int]
+    probe_wrong: dict[str, int]
+    """For each class, the training rows that are estimated to break the shortcut."""
+
+
+@dataclass(frozen=True)
+class TaskSetSize:
+    samples: int
+    hard_cases: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model as it scores on the validation split."""
+
+    method: str
+    sparsity: float
+    validation: Scores
+
+
+@dataclass(frozen=True)
+class Repair:
+    selected: str
+    """A candidate's name, or "original" where no repair beat the checkpoint."""
+    candidates: dict[str, Candidate]
+    """The checkpoint is among them, as "original"."""
+    guard: bool
+    """Whether the checkpoint took part in the selection, and so could have been kept."""
+    held_out: bool
+    """Whether the validation rows came from the training rows, which flatters the checkpoint."""
+    source: Path | None
+    """The checkpoint's folder; None for a module."""
+    path: Path
+    """The exported model's folder."""
+    model: nn.Module = field(repr=False, compare=False)
+    """The exported network, read back from `path`, on the CPU and in eval mode."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    split: str
+    samples: int
+    accuracy: float
+    worst_group_accuracy: float | None
+    """None where no attribute was named."""
+    sparsity: float
+    classes: list[Group]
+    groups: list[Group]
+    baseline: "Evaluation | None" = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `debias evaluate --json` prints."""
+        document = {"schema": SCHEMA, **asdict(self)}
+        if self.baseline:
+            del document["baseline"]["baseline"]
+        return document

@@ -1,0 +1,148 @@
+"""The public way to repair: all at once, or stage by stage."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from debias_cli.pipeline import candidates, cluster, export, taskset, training
+from debias_cli.pipeline import embed as embedding
+from debias_cli.pipeline.candidates import Methods
+from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, TASKSET_STAGE, RunFolder
+from debias_cli.pipeline.results import Candidate, Clustering, Overview, Repair, TaskSetSize
+from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
+from debias_cli.pipeline.workspace import Workspace
+from debias_cli.runtime import Progress, Runtime
+from debias_cli.settings import Options, Settings
+
+
+class Run:
+    """A run folder, with a method for each stage after `embed`.
+
+    A stage that is up to date is skipped. An option that is left out keeps the value it was last
+    given since `embed`, and a stage ignores the options of other stages.
+    """
+
+    def __init__(
+        self,
+        path: PathSource,
+        *,
+        images: PathSource | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Open a folder that `embed` started. `images` says where the images have moved to."""
+        self._workspace = Workspace(RunFolder.open(Path(path).expanduser()), as_path(images))
+        self._progress = progress
+
+    def overview(self) -> Overview:
+        """What was embedded, and the checkpoint's accuracy on it."""
+        return embedding.overview(self._workspace)
+
+    def cluster(self, **options: Unpack[Options]) -> Clustering:
+        """Run k-means on the embeddings, and fit the shallow probe."""
+        return cluster.cluster(self._workspace, options, Runtime.of(options, self._progress))
+
+    def taskset(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> dict[str, TaskSetSize]:
+        """Choose the rows that each candidate learns from."""
+        Settings.of(options)
+        return {
+            candidate: taskset.taskset(self._workspace, candidate, method, options)
+            for candidate, method in candidates.named(methods, name).items()
+        }
+
+    def mask(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> dict[str, Candidate]:
+        """Learn which weights to keep, by default for every candidate that has a task set."""
+        runtime = Runtime.of(options, self._progress)
+        chosen = candidates.ready(self._workspace.folder, TASKSET_STAGE, methods, name)
+        return {
+            n: training.mask(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+        }
+
+    def finetune(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> dict[str, Candidate]:
+        """Train the weights that are left, by default for every candidate that has a mask."""
+        runtime = Runtime.of(options, self._progress)
+        chosen = candidates.ready(self._workspace.folder, MASK_STAGE, methods, name)
+        return {
+            n: training.finetune(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+        }
+
+    def export(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> Repair:
+        """Write the best of these candidates: by default, of all trained and the checkpoint."""
+        runtime = Runtime.of(options, self._progress)
+        chosen = candidates.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
+        auto = candidates.is_auto(methods, name)
+        return export.export(
+            self._workspace, list(chosen), auto, options.get("batch_size"), runtime
+        )
+
+    def prune(
+        self, methods: Methods = "auto", *, name: str | None = None, **options: Unpack[Options]
+    ) -> Repair:
+        """Whichever of `taskset`, `mask`, `finetune` and `export` is outstanding."""
+        methods = methods or "auto"
+        for stage in (self.taskset, self.mask, self.finetune):
+            stage(methods, name=name, **options)
+        return self.export(methods, name=name, **options)
+
+
+def embed(
+    model: ModelSource,
+    data: DataSource,
+    out: PathSource,
+    *,
+    val: DataSource | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathSource | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Run:
+    """Start a run in the folder `out` with one pass over the data. See `repair` for the rest."""
+    path, runtime = Path(out).expanduser(), Runtime.of(options, progress)
+    workspace = embedding.embed(model, data, val, classes, images, path, options, runtime)
+    run = Run(path, progress=progress)
+    run._workspace = workspace  # which holds the model and the data, wherever they came from
+    return run
+
+
+def repair(
+    model: ModelSource,
+    data: DataSource,
+    out: PathSource,
+    *,
+    val: DataSource | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathSource | None = None,
+    methods: Methods = "auto",
+    name: str | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Repair:
+    """Embed, cluster and prune. The repaired model is returned, and written to `out`/model.
+
+    Args:
+        model: A timm model folder, or a module, which is copied and never changed.
+        data: A table with path, label and split columns, or a Dataset of (input, label) pairs.
+        out: The run folder.
+        val: Validation data, of the same kind as `data`.
+        classes: The names of the model's outputs, in order.
+        images: The folder that a table's paths start from, if not the table's own.
+        methods: "auto", "prusc", "probe", or several.
+        name: A name for the one method's candidate.
+        progress: Called with a task's name, the units done and their total.
+
+    Raises:
+        DebiasError: The usage or the input is bad.
+    """
+    candidates.named(methods, name)  # a misspelt method shouldn't wait for the embedding
+    run = embed(
+        model, data, out, val=val, classes=classes, images=images, progress=progress, **options
+    )
+    run.cluster(**options)
+    return run.prune(methods, name=name, **options)

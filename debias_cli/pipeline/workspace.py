@@ -1,0 +1,93 @@
+"""A run folder together with the model and the data that it was started from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from safetensors import safe_open
+
+from debias_cli.data.images import ImageFiles
+from debias_cli.data.labels import output_indices
+from debias_cli.data.manifest import VAL, Manifest
+from debias_cli.discovery.probe import probe_cells
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation.selection import Scores, score
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.classifier import Classifier
+from debias_cli.pipeline import files, inference
+from debias_cli.pipeline.folder import CLUSTERS, EMBEDDINGS, SAMPLES, RunFolder
+from debias_cli.pipeline.sources import open_model
+from debias_cli.runtime import Runtime
+
+
+@dataclass
+class Workspace:
+    """Loads each thing when a stage first needs it, unless `embed` has just supplied it."""
+
+    folder: RunFolder
+    images: Path | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return self.folder.record["model"]["classes"]
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        return files.read_csv(self.folder.file(SAMPLES), text=("path", "label", "split"))
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return output_indices(self.samples["label"], self.classes)
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.samples["split"] == split)
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        model, data = self.folder.record["model"], self.folder.record["data"]
+        if model["path"] is None or data["path"] is None:
+            raise DebiasError(
+                f"{self.folder.path} was started from Python, with a model or a data set in "
+                "memory. Go on from Python: pass them to debias_cli.embed again."
+            )
+        checkpoint = open_model(model["path"], data["path"], self.classes)
+        if checkpoint.fingerprint() != model["fingerprint"]:
+            raise DebiasError(
+                f"{model['path']} has changed since it was embedded. Run debias embed again."
+            )
+        return checkpoint
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        preprocessing, paths = self.checkpoint.preprocessing, self.samples["path"].tolist()
+        assert preprocessing, "a model folder declares its preprocessing"
+        root = self.images or Path(self.folder.record["data"]["images"])
+        splits = self.samples["split"].to_numpy(str)
+        return Manifest(ImageFiles(root, paths, preprocessing), paths, self.labels, splits)
+
+    def embedded(self, name: str) -> np.ndarray:
+        """The "embeddings", "shallow" features or "predictions" of every row."""
+        key, parts = "logits" if name == "predictions" else name, []
+        for shard in range(self.folder.record["stages"]["embed"]["result"]["shards"]):
+            with safe_open(self.folder.file(EMBEDDINGS) / f"{shard}.safetensors", "np") as file:
+                part = file.get_tensor(key)
+            parts.append(part if key == name else part.argmax(axis=1))
+        return np.concatenate(parts)
+
+    def clusters(self) -> pd.DataFrame:
+        return files.read_csv(self.folder.file(CLUSTERS))
+
+    def scores(self, hits: np.ndarray) -> Scores:
+        """The selection scores, from whether each validation row was classified correctly."""
+        cells = probe_cells(self.labels, self.clusters()["probe"].to_numpy())
+        return score(hits, cells[self.rows(VAL)])
+
+    def validate(
+        self, classifier: Classifier, batch_size: int, runtime: Runtime, task: str
+    ) -> Scores:
+        rows = self.rows(VAL)
+        return self.scores(
+            inference.hits(classifier, self.manifest, rows, batch_size, runtime, task)
+        )
