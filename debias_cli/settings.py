@@ -10,7 +10,7 @@ from typing import Any, TypedDict, get_args
 from debias_cli.errors import DebiasError, did_you_mean
 
 AUTO = "auto"
-AUGMENTATIONS = ("none", "shift", "flip")
+AUGMENTATIONS = ("none", "warp", "flip")
 
 
 class Options(TypedDict, total=False):
@@ -49,7 +49,7 @@ class Settings:
     temperature: float = _between(0.07, 0.001)
     finetune_steps: int = _between(40, 0)
     finetune_lr: float = _between(1e-4, 0)
-    augment: str = field(default="shift", metadata={"choices": AUGMENTATIONS})
+    augment: str = field(default="warp", metadata={"choices": AUGMENTATIONS})
     device: str = AUTO
     workers: int | None = _between(None, 0, 256)
 

@@ -69,7 +69,7 @@ FinetuneLr = Annotated[
 ]
 Augment = Annotated[
     str | None,
-    _option("none, shift, or flip (shift and mirror).", "KIND", _TRAINING, _DEFAULTS.augment),
+    _option("none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _DEFAULTS.augment),
 ]
 
 BatchSize = Annotated[

@@ -88,7 +88,7 @@ def verdict(repair: results.Repair) -> None:
     if repair.held_out:
         say("The checkpoint was trained on these rows, so it wasn't a candidate: the guard is off.")
     if repair.selected == "original":
-        say("No repair scored above the checkpoint, so it is exported unchanged.", "bold yellow")
+        say("No repair beat the checkpoint, so it is exported unchanged.", "bold yellow")
     else:
         say(f"Selected {repair.selected}.", "bold green")
 

@@ -5,24 +5,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SHIFT = 1 / 16
-"""The longest shift, as a share of the shorter side."""
+SHIFT, ZOOM, TURN = 1 / 16, 0.1, np.radians(7)
+"""The most that an image moves (as a share of its side), grows or shrinks, and rotates."""
 
 
 def augment(inputs: Tensor, kind: str, rng: np.random.Generator) -> Tensor:
-    """ "shift" moves each image a little; "flip" also mirrors half. Only images are changed."""
+    """Warp each image a little and, for "flip", mirror half. Only images are changed."""
     if kind == "none" or inputs.dim() != 4:
         return inputs
-    if kind == "flip":
-        mirrored = torch.from_numpy(rng.random(len(inputs)) < 0.5).to(inputs.device)
-        inputs = torch.where(mirrored[:, None, None, None], inputs.flip(3), inputs)
-    height, width = inputs.shape[2:]
-    reach = int(SHIFT * min(height, width))
-    padded = F.pad(inputs, (reach,) * 4, mode="reflect")
-    corners = rng.integers(2 * reach + 1, size=(len(inputs), 2)).tolist()
-    return torch.stack(
-        [
-            image[:, top : top + height, left : left + width]
-            for image, (top, left) in zip(padded, corners, strict=True)
-        ]
-    )
+    count, _, height, width = inputs.shape
+    across, down, zoom, turn = rng.uniform(-1, 1, (4, count))
+    mirror = rng.choice([-1, 1], count) if kind == "flip" else 1
+    cos, sin = (1 + ZOOM * zoom) * [np.cos(TURN * turn), np.sin(TURN * turn)]
+    # The grid runs from -1 to 1 along both sides, whatever their lengths.
+    rows = [
+        [mirror * cos, -sin * height / width, 2 * SHIFT * across],
+        [mirror * sin * width / height, cos, 2 * SHIFT * down],
+    ]
+    maps = torch.from_numpy(np.moveaxis(np.array(rows), -1, 0)).to(inputs)
+    grid = F.affine_grid(maps, list(inputs.shape), align_corners=False)
+    return F.grid_sample(inputs, grid, padding_mode="reflection", align_corners=False)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,11 +48,14 @@ class Table:
 
 def read_table(path: Path, required: tuple[str, ...]) -> Table:
     """The rows below the first line that names the `required` columns."""
-    text = _read_text(path)
-    above, separator, header = _find_header(text, required, path)
+    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    above, separator, header = _find_header(lines[:HEADER_WITHIN], required, path)
+    # A title may hold a stray quote, and a row may end in more separators than the header does.
+    body = (line.rstrip("\n" + separator) for line in lines[above + 1 :])
+    text = "\n".join(["\n" * above + lines[above].rstrip("\n"), *body])
     try:
         rows = pd.read_csv(
-            io.StringIO(text, newline=None),
+            io.StringIO(text),
             sep=separator,
             skiprows=above,
             header=None,
@@ -92,14 +94,17 @@ def _read_text(path: Path) -> str:
     return str(match)
 
 
-def _find_header(text: str, required: tuple[str, ...], path: Path) -> tuple[int, str, list[str]]:
+def _find_header(
+    top: list[str], required: tuple[str, ...], path: Path
+) -> tuple[int, str, list[str]]:
     """How many rows lie above the header, the separator, and the columns' names."""
-    top = [line[:100_000] for line in itertools.islice(io.StringIO(text, None), HEADER_WITHIN)]
     readings = [
         (above, separator, [name.strip() for name in names])
         for separator in SEPARATORS
         for above, line in enumerate(top)
-        for names in csv.reader([line], delimiter=separator, skipinitialspace=True)
+        for names in csv.reader(
+            [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
+        )
         if any(names)
     ]
     if not readings:

@@ -11,6 +11,7 @@ from debias_cli.discovery.probe import probe_cells
 
 TASK_SHARE = 0.1
 FEWEST_PER_CLASS = 32
+MARGIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class TaskSet:
     """Whether the row is thought to break the shortcut."""
     weights: np.ndarray
     """Each row's chance of being drawn. Every class has the same total."""
+    margins: np.ndarray
+    """How far the row's own logit must lead before the row counts as learned."""
 
 
 def from_clusters(found: Findings, rng: np.random.Generator) -> TaskSet:
@@ -50,16 +53,21 @@ def from_clusters(found: Findings, rng: np.random.Generator) -> TaskSet:
     turn = np.where(hard, -1, rank_within(cells, rng))
     chosen = rank_within(labels, rng, priority=turn) < per_class
     weights = _evenly(labels[chosen], cells=labels[chosen])
-    return TaskSet(found.rows[chosen], found.clusters[chosen], hard[chosen], weights)
+    margins = np.zeros_like(weights)
+    return TaskSet(found.rows[chosen], found.clusters[chosen], hard[chosen], weights, margins)
 
 
 def from_probe(found: Findings, rng: np.random.Generator) -> TaskSet:
     """Every row, drawn evenly over class × (probe right, probe wrong).
 
-    A row's cluster is the class that the probe gives it.
+    A row's cluster is the class that the probe gives it. The rarer of a class's two cells gets a
+    margin: its few rows are drawn so often that they are soon fitted, and then teach nothing.
     """
-    weights = _evenly(found.labels, cells=probe_cells(found.labels, found.probe))
-    return TaskSet(found.rows, found.probe, found.probe != found.labels, weights)
+    labels, cells = found.labels, probe_cells(found.labels, found.probe)
+    sizes = np.bincount(cells)[cells]
+    other_sizes = np.bincount(labels)[labels] - sizes
+    margins = MARGIN * np.log(np.maximum(other_sizes / sizes, 1))
+    return TaskSet(found.rows, found.probe, found.probe != labels, _evenly(labels, cells), margins)
 
 
 def _evenly(labels: np.ndarray, cells: np.ndarray) -> np.ndarray:

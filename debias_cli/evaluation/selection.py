@@ -14,15 +14,30 @@ class Scores:
     """Validation figures, as fractions. The estimates are over class × (probe right, wrong)."""
 
     accuracy: float
+    mean_class_accuracy: float
     estimated_mean_group_accuracy: float
     estimated_worst_group_accuracy: float
     estimated_score: float
     """What selection compares."""
 
 
-def score(hits: np.ndarray, cells: np.ndarray) -> Scores:
-    _, cell = np.unique(cells, return_inverse=True)
-    accuracies = np.bincount(cell, hits) / np.bincount(cell)
-    mean, worst = float(accuracies.mean()), float(accuracies.min())
+def score(hits: np.ndarray, labels: np.ndarray, cells: np.ndarray) -> Scores:
+    by_class, by_cell = _accuracies(hits, labels), _accuracies(hits, cells)
+    mean, worst = float(by_cell.mean()), float(by_cell.min())
     # The mean alone can favour a checkpoint that fails one cell; the worst alone can tie.
-    return Scores(float(hits.mean()), mean, worst, (mean + worst) / 2)
+    return Scores(float(hits.mean()), float(by_class.mean()), mean, worst, (mean + worst) / 2)
+
+
+def has_collapsed(repaired: Scores, original: Scores, classes: int) -> bool:
+    """Whether a repair has lost over half of the checkpoint's lead on guessing.
+
+    A model that guesses is even over the groups, so it can outscore one that fails a single group.
+    """
+    chance = 1 / classes
+    lead = original.mean_class_accuracy - chance
+    return lead > 0 and repaired.mean_class_accuracy - chance < lead / 2
+
+
+def _accuracies(hits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    _, group = np.unique(groups, return_inverse=True)
+    return np.bincount(group, hits) / np.bincount(group)

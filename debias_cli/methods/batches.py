@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     labels: Tensor
     clusters: Tensor
     rows: Tensor
+    margins: Tensor
 
 
 class Sampler:
@@ -68,7 +69,7 @@ class Batches:
             drawn, rng = draw(step)
             rows = self.task.rows[drawn]
             columns = np.stack([self.manifest.labels[rows], self.task.clusters[drawn], rows])
-            yield Batch(
-                augment(inputs, self.settings.augment, rng),
-                *torch.from_numpy(columns).to(inputs.device),
-            )
+            labels, clusters, numbers = torch.from_numpy(columns).to(inputs.device)
+            margins = torch.from_numpy(self.task.margins[drawn]).to(inputs)
+            changed = augment(inputs, self.settings.augment, rng)
+            yield Batch(changed, labels, clusters, numbers, margins)

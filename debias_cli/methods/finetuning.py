@@ -1,18 +1,21 @@
 """Training the weights that the mask kept."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from debias_cli.methods.batches import Batch
 from debias_cli.methods.loop import Learner
 from debias_cli.models.classifier import Classifier
+from debias_cli.pruning.losses import cross_entropy
 from debias_cli.pruning.masks import zero_pruned
 from debias_cli.settings import Settings
 
 WARM_UP = 0.1
+HEAD_SPEED = 30
+"""The head learns this much faster: it stood still while the mask moved what it reads."""
 
 
 class FinetuneLearner(Learner):
@@ -29,7 +32,7 @@ class FinetuneLearner(Learner):
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         logits = self.classifier(batch.inputs).logits
-        return {"cross_entropy": F.cross_entropy(logits, batch.labels)}
+        return {"cross_entropy": cross_entropy(logits, batch.labels, batch.margins)}
 
     def rate(self, elapsed: float) -> float:
         return min(elapsed / WARM_UP, (1 - elapsed) / (1 - WARM_UP))
@@ -38,4 +41,7 @@ class FinetuneLearner(Learner):
         zero_pruned(self.weights, self.keep)
 
     def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), self.settings.finetune_lr, fused=True)
+        rate, head = self.settings.finetune_lr, list(self.classifier.head.parameters())
+        body = [weight for weight in self.parameters() if all(weight is not h for h in head)]
+        groups: list[dict[str, Any]] = [{"params": body}, {"params": head, "lr": HEAD_SPEED * rate}]
+        return torch.optim.AdamW(groups, rate, fused=True)

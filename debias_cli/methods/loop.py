@@ -40,6 +40,7 @@ class Trainer:
     def __init__(self, learner: Learner, batches: Batches, steps: int, task: str) -> None:
         self.learner, self.batches, self.steps, self.task = learner, batches, steps, task
         self.optimiser = learner.optimiser()
+        self.full_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.history: list[dict[str, float]] = []
 
     def fit(
@@ -73,8 +74,8 @@ class Trainer:
         self.history = list(state["history"])
 
     def _step(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.optimiser.defaults["lr"] * self.learner.rate(elapsed)
+        for group, full in zip(self.optimiser.param_groups, self.full_rates, strict=True):
+            group["lr"] = full * self.learner.rate(elapsed)
         self.optimiser.zero_grad()
         with torch.enable_grad():  # a caller may be inside no_grad
             terms = self.learner(batch, elapsed)

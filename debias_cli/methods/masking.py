@@ -1,13 +1,12 @@
 """Learning the mask, with the weights frozen."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from debias_cli.methods.batches import Batch
 from debias_cli.methods.loop import Learner
 from debias_cli.models.classifier import Classifier
-from debias_cli.pruning.losses import contrastive_loss
+from debias_cli.pruning.losses import contrastive_loss, cross_entropy
 from debias_cli.pruning.masks import Mask
 from debias_cli.settings import Settings
 
@@ -27,11 +26,13 @@ class MaskLearner(Learner):
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         sparsity = self.settings.sparsity * min(1.0, elapsed / RAMP)
         logits, embeddings, _ = self.classifier(batch.inputs, self.mask(self.weights, sparsity))
+        # Uncentred, the loss falls fastest by giving every image the same embedding.
+        centred = embeddings - embeddings.mean(dim=0)
         contrast = contrastive_loss(
-            embeddings, batch.labels, batch.clusters, batch.rows, self.settings.temperature
+            centred, batch.labels, batch.clusters, batch.rows, self.settings.temperature
         )
         return {
-            "cross_entropy": F.cross_entropy(logits, batch.labels),
+            "cross_entropy": cross_entropy(logits, batch.labels, batch.margins),
             "contrastive": self.settings.beta * contrast,
         }
 

@@ -28,6 +28,10 @@ class Classifier(nn.Module):
         self.network, self.layers = network, layers
         self.eval()
 
+    @property
+    def head(self) -> nn.Module:
+        return self.network.get_submodule(self.layers.head.name)
+
     def train(self, mode: bool = True) -> "Classifier":
         return super().train(False)
 
@@ -47,7 +51,7 @@ class Classifier(nn.Module):
 
         find = self.network.get_submodule
         with ExitStack() as hooks:
-            hooks.enter_context(find(head.name).register_forward_pre_hook(read_head))
+            hooks.enter_context(self.head.register_forward_pre_hook(read_head))
             if shallow:
                 hooks.enter_context(find(early.name).register_forward_hook(read_early))
             logits = functional_call(self.network, dict(weights or {}), (inputs,))
@@ -55,11 +59,11 @@ class Classifier(nn.Module):
 
     def prunable(self) -> dict[str, nn.Parameter]:
         """Every convolution and linear weight but the head's, by its name in the network."""
-        head = self.network.get_submodule(self.layers.head.name)
         wanted = {
             id(weight)
             for module in self.network.modules()
-            if isinstance(module, (*WEIGHT_LAYERS, nn.MultiheadAttention)) and module is not head
+            if isinstance(module, (*WEIGHT_LAYERS, nn.MultiheadAttention))
+            and module is not self.head
             for name, weight in module.named_parameters(recurse=False)
             if name.endswith("weight")
         }

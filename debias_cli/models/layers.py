@@ -77,7 +77,7 @@ def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Any]:
 def _early(calls: list[_Call]) -> Tap:
     """The outermost module that ends about a quarter of the way through the weight layers.
 
-    That is the first stage of a ResNet, and the third of a transformer's twelve blocks.
+    That is the first stage of a ResNet-18 or -50, and the third of a transformer's twelve blocks.
     """
     total = sum(isinstance(call.module, WEIGHT_LAYERS) for call in calls)
     last_call = {call.name: index for index, call in enumerate(calls)}

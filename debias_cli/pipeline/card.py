@@ -65,7 +65,7 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
     exported = repair.candidates[repair.selected]
     if repair.selected == ORIGINAL:
         title = "Unchanged checkpoint"
-        verdict = "No repair by `debias` scored above the checkpoint, so these are its own weights."
+        verdict = "No repair by `debias` beat the checkpoint, so these are its own weights."
     else:
         title = "Image classifier repaired by debias"
         verdict = (

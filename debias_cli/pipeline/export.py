@@ -3,14 +3,15 @@
 import hashlib
 import json
 import logging
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import safetensors.torch
+from torch import Tensor
 
 from debias_cli.data.manifest import VAL
-from debias_cli.evaluation.selection import Scores
+from debias_cli.evaluation.selection import Scores, has_collapsed
 from debias_cli.pipeline import files
 from debias_cli.pipeline.card import CARD, model_card
 from debias_cli.pipeline.folder import (
@@ -19,7 +20,6 @@ from debias_cli.pipeline.folder import (
     MASK_STAGE,
     MODEL,
     REPORT,
-    TASKSET_STAGE,
     WEIGHTS,
     RunFolder,
     fingerprint,
@@ -42,48 +42,71 @@ def export(
     guard = auto and not held_out
     candidates = {ORIGINAL: _original(workspace)}
     candidates |= {name: trained(workspace, FINETUNE_STAGE, name) for name in names}
-    # The first of equals wins, so a tie keeps the checkpoint.
-    selected = max(candidates if guard else names, key=lambda name: _score(candidates[name]))
-    weights = (
-        checkpoint.weights_of(checkpoint.network)
-        if selected == ORIGINAL
-        else safetensors.torch.load_file(folder.file(WEIGHTS, selected))
-    )
-    inputs = fingerprint(
-        guard, [(n, folder.entry(FINETUNE_STAGE, n)["fingerprint"]) for n in names]
-    )
-    source = as_path(folder.record["model"]["path"])
-    repair = Repair(
-        selected, candidates, guard, held_out, source, folder.file(MODEL), checkpoint.network
-    )
-    if folder.record["stages"].get("export") == _entry(folder, inputs):
-        log.info("export is up to date.")
-        scores = json.loads(folder.file(REPORT).read_bytes())["candidates"][selected]["validation"]
-        candidates[selected] = replace(candidates[selected], validation=Scores(**scores))
-        classifier = checkpoint.classifier(weights)
-    else:
-        size = batch_size or folder.entry(FINETUNE_STAGE, names[0])["settings"]["batch_size"]
-        with ExitStack() as staging:
-            draft = staging.enter_context(files.staged(repair.path))
-            draft.mkdir()
-            classifier = checkpoint.write(weights, draft)
-            reloaded = workspace.validate(classifier, size, runtime, "Scoring the export")
-            candidates[selected] = Candidate(
-                candidates[selected].method, classifier.sparsity(), reloaded
-            )
-            card = model_card(repair, checkpoint, _settings(folder, selected))
-            (draft / CARD).write_text(card, encoding="utf-8")
-            report = staging.enter_context(files.staged(folder.file(REPORT)))
-            report.write_bytes(files.as_json(_report(workspace, repair)))
-        folder.record["stages"]["export"] = _entry(folder, inputs)
-        folder.save()
-    if not held_out and _score(candidates[selected]) < _score(candidates[ORIGINAL]) and not guard:
+    classes = len(np.unique(workspace.labels[workspace.rows(VAL)]))
+    selected = _select(candidates, classes, guard)
+    if not held_out and _score(candidates[selected]) < _score(candidates[ORIGINAL]):
         log.warning(
             "%s has a lower estimated score than the checkpoint. It is exported because you "
             "named it; without --method, the better of the two is kept.",
             selected,
         )
-    return replace(repair, model=classifier.network.cpu())
+    if selected == ORIGINAL:
+        weights = checkpoint.weights_of(checkpoint.network)
+    else:
+        weights = safetensors.torch.load_file(folder.file(WEIGHTS, selected))
+    source, model = as_path(folder.record["model"]["path"]), checkpoint.classifier(weights).network
+    repair = Repair(selected, candidates, guard, held_out, source, folder.file(MODEL), model)
+
+    trainings = {name: folder.entry(FINETUNE_STAGE, name) for name in names}
+    inputs = fingerprint(guard, [(name, e["fingerprint"]) for name, e in trainings.items()])
+    if folder.record.get("export") == _record(folder, inputs):
+        log.info("export is up to date.")
+        reported = json.loads(folder.file(REPORT).read_bytes())["candidates"][selected]
+        return _rescored(repair, reported["sparsity"], Scores(**reported["validation"]))
+    batch_size = batch_size or trainings[names[0]]["settings"]["batch_size"]
+    repair = _write(workspace, repair, weights, batch_size, runtime)
+    folder.record["export"] = _record(folder, inputs)
+    folder.save()
+    return repair
+
+
+def _select(candidates: dict[str, Candidate], classes: int, guard: bool) -> str:
+    """The best score among the models that haven't collapsed. A tie keeps the checkpoint."""
+    original, sound = candidates[ORIGINAL].validation, {}
+    for name, candidate in candidates.items():
+        if guard or name != ORIGINAL:
+            sound[name] = not has_collapsed(candidate.validation, original, classes)
+            if not sound[name]:
+                log.warning(
+                    "%s has collapsed: it is nearer to guessing than to the checkpoint. Lower "
+                    "--beta or --sparsity, or raise --finetune-steps.",
+                    name,
+                )
+    return max(sound, key=lambda name: (sound[name], _score(candidates[name])))
+
+
+def _write(
+    workspace: Workspace,
+    repair: Repair,
+    weights: dict[str, Tensor],
+    batch_size: int,
+    runtime: Runtime,
+) -> Repair:
+    folder, checkpoint = workspace.folder, workspace.checkpoint
+    with files.staged(folder.file(REPORT)) as report, files.staged(repair.path) as draft:
+        draft.mkdir()
+        reloaded = checkpoint.write(weights, draft)
+        scores = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
+        repair = _rescored(repair, reloaded.sparsity(), scores)
+        card = model_card(repair, checkpoint, _settings(folder, repair.selected))
+        (draft / CARD).write_text(card, encoding="utf-8")
+        report.write_bytes(files.as_json(_report(workspace, repair)))
+    return repair
+
+
+def _rescored(repair: Repair, sparsity: float, scores: Scores) -> Repair:
+    exported = replace(repair.candidates[repair.selected], sparsity=sparsity, validation=scores)
+    return replace(repair, candidates=repair.candidates | {repair.selected: exported})
 
 
 def _score(candidate: Candidate) -> float:
@@ -96,19 +119,19 @@ def _original(workspace: Workspace) -> Candidate:
     return Candidate(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
 
 
-def _entry(folder: RunFolder, inputs: str) -> dict[str, Any]:
+def _record(folder: RunFolder, inputs: str) -> dict[str, str]:
     """Covers what was written too: scripts move, edit and delete these files."""
     digest = hashlib.sha256()
     for path in [*sorted(folder.file(MODEL).glob("*")), folder.file(REPORT)]:
         digest.update(path.read_bytes() if path.is_file() else b"")
-    return {"options": {}, "inputs": inputs, "outputs": digest.hexdigest()}
+    return {"inputs": inputs, "outputs": digest.hexdigest()}
 
 
 def _settings(folder: RunFolder, name: str) -> dict[str, Any]:
     if name == ORIGINAL:
         return {}
     settings = {"k": folder.entry(CLUSTER_STAGE)["result"]["k"]}
-    for stage in (TASKSET_STAGE, FINETUNE_STAGE, MASK_STAGE):
+    for stage in (FINETUNE_STAGE, MASK_STAGE):
         settings |= folder.entry(stage, name)["settings"]
     return dict(sorted(settings.items()))
 

@@ -4,7 +4,7 @@ import csv
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from debias_cli.errors import DebiasError
 def staged(target: Path) -> Iterator[Path]:
     """A path at which to make a file or a folder. It replaces `target` if the block succeeds."""
     draft, old = (target.with_name(f".{target.name}.{suffix}") for suffix in ("partial", "old"))
+    new_parent = False
     try:
+        new_parent = not target.parent.exists()
         target.parent.mkdir(parents=True, exist_ok=True)
         remove(draft)
         yield draft
@@ -32,7 +34,10 @@ def staged(target: Path) -> Iterator[Path]:
             "folder that can be written to."
         ) from error
     finally:
-        remove(draft)
+        with suppress(OSError):
+            remove(draft)
+            if new_parent:
+                target.parent.rmdir()  # which fails unless nothing came to be in it
 
 
 def remove(path: Path) -> None:
@@ -61,7 +66,5 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """A table that `as_csv` wrote. The columns in `text` stay strings, whatever they spell."""
-    table = pd.read_csv(
-        path, dtype=dict.fromkeys(text, str), na_filter=False, float_precision="round_trip"
-    )
+    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), na_filter=False)
     return table.assign(**{name: table[name].str.removeprefix("'") for name in text})

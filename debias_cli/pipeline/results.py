@@ -78,7 +78,7 @@ class Repair:
     path: Path
     """The exported model's folder."""
     model: nn.Module = field(repr=False, compare=False)
-    """The exported network, read back from `path`, on the CPU and in eval mode."""
+    """The network with the exported weights, on the CPU and in eval mode."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from debias_cli.runtime import random_stream
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("row", "cluster", "hard", "weight")
+COLUMNS = ("row", "cluster", "hard", "weight", "margin")
 
 
 def taskset(
@@ -36,7 +36,7 @@ def taskset(
                 "balanced classes, but has little to learn from.",
                 candidate,
             )
-        columns = (task.rows, task.clusters, task.hard.astype(int), task.weights)
+        columns = (task.rows, task.clusters, task.hard.astype(int), task.weights, task.margins)
         table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
         result = {"samples": len(task.rows), "hard_cases": int(task.hard.sum())}
         folder.publish(plan, {TASKSET: files.as_csv(table)}, result)
@@ -45,5 +45,5 @@ def taskset(
 
 def read_taskset(workspace: Workspace, candidate: str) -> TaskSet:
     table = files.read_csv(workspace.folder.file(TASKSET, candidate))
-    rows, clusters, hard, weights = (table[name].to_numpy() for name in COLUMNS)
-    return TaskSet(rows, clusters, hard.astype(bool), weights)
+    rows, clusters, hard, weights, margins = (table[name].to_numpy() for name in COLUMNS)
+    return TaskSet(rows, clusters, hard.astype(bool), weights, margins)

@@ -81,8 +81,9 @@ class Workspace:
 
     def scores(self, hits: np.ndarray) -> Scores:
         """The selection scores, from whether each validation row was classified correctly."""
-        cells = probe_cells(self.labels, self.clusters()["probe"].to_numpy())
-        return score(hits, cells[self.rows(VAL)])
+        rows = self.rows(VAL)
+        labels, probe = self.labels[rows], self.clusters()["probe"].to_numpy()[rows]
+        return score(hits, labels, probe_cells(labels, probe))
 
     def validate(
         self, classifier: Classifier, batch_size: int, runtime: Runtime, task: str

@@ -1,14 +1,20 @@
-"""PruSC's contrastive loss (Le, Schlötterer and Seifert, Eq. 5)."""
+"""The losses that train a mask and the weights that it keeps."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 
+def cross_entropy(logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
+    """Cross-entropy in which each sample's own class must lead by that sample's margin."""
+    own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
+    return F.cross_entropy(logits - margins[:, None] * own, labels)
+
+
 def contrastive_loss(
     embeddings: Tensor, labels: Tensor, clusters: Tensor, rows: Tensor, temperature: float
 ) -> Tensor:
-    """Draws a class together across clusters, and pushes each cluster apart.
+    """PruSC's Eq. 5: draws a class together across clusters, and pushes each cluster apart.
 
     Every sample is an anchor. Its positives share its class but not its cluster. Its negatives
     share its cluster, in any class; `rows` keeps a second draw of the anchor out of them.
