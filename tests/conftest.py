@@ -1,0 +1,37 @@
+import shutil
+
+import pytest
+import torch
+from support import QUICK, make_bed, ok
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def bed(tmp_path_factory):
+    """Shared by every test: copy before changing it."""
+    return make_bed(tmp_path_factory.mktemp("bed"))
+
+
+@pytest.fixture(scope="session")
+def _finished(bed, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished") / "run"
+    ok("run", bed.model, bed.table, "--out", out, "--method", "prusc", "--method", "probe", *QUICK)
+    return out
+
+
+@pytest.fixture
+def finished(_finished, tmp_path):
+    """A run folder in which both methods are trained, and the better is exported."""
+    return shutil.copytree(_finished, tmp_path / "finished")
+
+
+@pytest.fixture
+def clustered(bed, tmp_path):
+    out = tmp_path / "clustered"
+    ok("embed", bed.model, bed.table, "--out", out, "--device", "cpu")
+    ok("cluster", out, "--device", "cpu")
+    return out

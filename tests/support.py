@@ -1,0 +1,142 @@
+"""Small real models and image files, and the command line as a user runs it."""
+
+import csv
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torch.utils.data import TensorDataset
+from typer.testing import CliRunner
+
+from debias_cli.cli.app import app
+
+SIDE = 32
+QUICK = ("--steps", 3, "--finetune-steps", 2, "--device", "cpu")
+COLUMNS = ["path", "label", "split", "place"]
+
+
+@dataclass
+class Bed:
+    model: Path
+    table: Path
+    rows: list[list[str]]
+
+    def variant(self, path, rows, header=COLUMNS):
+        """The arguments that give the same images under another table."""
+        write_table(path, rows, header)
+        return path, "--images", self.table.parent
+
+
+def make_model(folder, classes, architecture="test_resnet", **arguments):
+    torch.manual_seed(0)
+    size = (arguments.get("in_chans", 3), SIDE, SIDE)
+    declared = {"input_size": size, "test_input_size": size, "crop_pct": 1.0}
+    network = timm.create_model(
+        architecture, num_classes=len(classes), pretrained_cfg_overlay=declared, **arguments
+    )
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.ones_(module.weight)  # timm starts residual branches switched off
+            module.momentum = None
+    with torch.no_grad():
+        network.train()(torch.randn(16, *size))
+    timm.models.save_for_hf(network, folder, {"label_names": classes}, safe_serialization=True)
+    return folder
+
+
+def make_bed(folder, classes=("coat", "shirt"), sizes=(24, 8, 8), **model):
+    """Noise on a colour. The colour follows the class in three rows of four."""
+    rng, rows = np.random.default_rng(0), []
+    (folder / "images").mkdir(parents=True)
+    for index, label in enumerate(classes):
+        for split, size in zip(("train", "val", "test"), sizes, strict=True):
+            for number in range(size):
+                water = (index + (number % 4 == 3)) % 2
+                pixels = rng.integers(100, size=(SIDE, SIDE, 3), dtype=np.uint8)
+                pixels[..., 2 * water] += 150
+                rows.append([f"images/{len(rows)}.png", label, split, ("land", "water")[water]])
+                Image.fromarray(pixels).save(folder / rows[-1][0])
+    rows = [rows[index] for index in rng.permutation(len(rows))]
+    model_folder = make_model(folder / "model", list(classes), **model)
+    return Bed(model_folder, write_table(folder / "data.csv", rows), rows)
+
+
+def write_table(path, rows, header=COLUMNS):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def edit_weights(model, change):
+    weights = load_file(model / "model.safetensors")
+    save_file({k: change(k, v.clone()) for k, v in weights.items()}, model / "model.safetensors")
+
+
+def points(size, seed):
+    """Feature 0 is a loud shortcut, right nine times in ten. Feature 1 is quiet, and true."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.arange(size) % 2
+    cue = torch.where(torch.rand(size, generator=generator) < 0.9, labels, 1 - labels)
+    noise = 0.1 * torch.randn(size, 2, generator=generator)
+    return TensorDataset(torch.stack([4.0 * cue - 2, labels - 0.5], dim=1) + noise, labels), cue
+
+
+def mlp():
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(2, 32), torch.nn.ReLU(), torch.nn.Linear(32, 32), torch.nn.ReLU()]
+    return torch.nn.Sequential(*layers, torch.nn.Linear(32, 2))
+
+
+def debias(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def ok(*arguments):
+    result = debias(*arguments)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def refused(*arguments):
+    """The one error message of a command that must exit 2."""
+    result = debias(*arguments)
+    assert result.exit_code == 2, result.output
+    (message,) = (line for line in result.stderr.splitlines() if line.startswith("Error: "))
+    assert "Traceback" not in result.output
+    return message
+
+
+def evaluation(*arguments):
+    return json.loads(ok("evaluate", *arguments, "--json", "--device", "cpu").stdout)
+
+
+def report(run):
+    return json.loads((run / "report.json").read_text())
+
+
+def contents(folder):
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
+
+
+def plain_timm(model):
+    return timm.create_model(f"local-dir:{model}", pretrained=True).eval()
+
+
+def timm_hits(model, bed, split):
+    """Each row of the split, and whether plain timm classifies it correctly."""
+    network = plain_timm(model)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    rows = [row for row in bed.rows if row[2] == split]
+    with torch.no_grad():
+        logits = network(
+            torch.stack([transform(Image.open(bed.table.parent / r[0])) for r in rows])
+        )
+    names = network.pretrained_cfg["label_names"]
+    return [(row, names[i] == row[1]) for row, i in zip(rows, logits.argmax(1), strict=True)]

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
+
+from debias_cli.discovery.clusters import NEUTRAL, dominant_classes
+from debias_cli.discovery.kmeans import kmeans
+from debias_cli.discovery.probe import probe_predictions
+from debias_cli.discovery.taskset import Findings, from_clusters, from_probe
+from debias_cli.evaluation.selection import score
+from debias_cli.methods.batches import Sampler
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def findings(counts):
+    """From {(label, cluster): rows}. The probe predicts the cluster."""
+    labels, clusters = np.repeat(list(counts), list(counts.values()), axis=0).T
+    return Findings(np.arange(len(labels)), labels, clusters, clusters)
+
+
+def probe(features, labels, train):
+    return probe_predictions(features, labels, train, rng(), lambda done, total: None)
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_kmeans_clusters_by_direction_and_assigns_rows_it_was_not_fitted_on(isolate):
+    truth = np.arange(200) % 2
+    points = (np.eye(2)[truth] + rng().normal(0, 0.05, (200, 2))) * rng().uniform(1, 99, (200, 1))
+    found = kmeans(points, np.arange(150), k=2, seed=2**40, isolate=isolate)
+    assert adjusted_rand_score(truth, found.clusters) == 1
+    assert found.device == "cpu"
+
+
+def test_a_class_dominates_from_ninety_percent():
+    counts = np.array([[9, 1], [11, 89], [0, 0], [0, 3], [63, 7]])
+    assert dominant_classes(counts).tolist() == [0, NEUTRAL, NEUTRAL, 1, 0]
+
+
+def test_the_papers_task_set_takes_all_hard_cases_then_equal_draws():
+    found = findings(
+        {(0, 0): 400, (0, 1): 60, (0, 2): 30, (0, 3): 5, (1, 0): 10, (1, 2): 10, (1, 3): 485}
+    )
+    task = from_clusters(found, rng())
+    drawn = np.zeros((2, 4), int)
+    np.add.at(drawn, (found.labels[task.rows], task.clusters), 1)
+    # Fifty a class. Cluster 2 is neutral, and has only ten rows of class 1 to give.
+    assert drawn.tolist() == [[15, 15, 15, 5], [10, 0, 10, 30]]
+    assert task.hard.sum() == 15
+
+
+def test_the_task_set_grows_to_hold_every_hard_case_and_stays_balanced():
+    found = findings({(0, 0): 900, (1, 0): 90, (1, 1): 10})
+    task = from_clusters(found, rng())
+    assert task.hard.sum() == 90
+    assert np.bincount(found.labels[task.rows]).tolist() == [90, 90]
+
+
+def test_the_probes_task_set_is_even_over_class_and_verdict():
+    found = findings({(0, 0): 90, (0, 1): 10, (1, 1): 20})
+    task = from_probe(found, rng())
+    shares = np.bincount(2 * found.labels + task.hard, task.weights)
+    assert shares == pytest.approx([0.25, 0.25, 0.5])
+
+
+def test_only_the_rarer_of_a_classs_two_cells_has_a_margin():
+    found = findings({(0, 0): 90, (0, 1): 10, (1, 1): 20})
+    expected = np.repeat([0, np.log(3), 0], [90, 10, 20])
+    assert from_probe(found, rng()).margins == pytest.approx(expected)
+    assert not from_clusters(found, rng()).margins.any()
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(
+    st.dictionaries(
+        st.tuples(st.integers(0, 5), st.integers(0, 5)), st.integers(1, 80), min_size=1
+    ),
+    st.sampled_from([from_clusters, from_probe]),
+)
+def test_every_class_weighs_the_same_in_any_task_set(counts, build):
+    found = findings(counts)
+    task, present = build(found, rng()), np.unique(found.labels)
+    shares = np.bincount(found.labels[task.rows], task.weights)
+    assert shares[present] == pytest.approx(1 / len(present))
+    assert len(set(task.rows)) == len(task.rows)
+
+
+def test_the_probe_is_wrong_where_the_shortcut_is():
+    labels = np.arange(600) % 2
+    cue = np.where(rng().random(600) < 0.9, labels, 1 - labels)
+    features = cue[:, None] + rng().normal(0, 0.1, (600, 8))
+    assert (probe(features, labels, np.arange(500)) == cue).all()
+
+
+def test_the_probe_never_sees_the_row_that_it_judges():
+    labels, noise = np.arange(120) % 2, rng().normal(size=(120, 4000))
+    hits = probe(noise, labels, np.arange(90)) == labels
+    assert max(hits[:90].mean(), hits[90:].mean()) < 0.75  # fitted on them, it gets every one
+
+
+def test_the_sampler_draws_by_weight():
+    labels, weights = np.array([3, 0, 3, 0, 1]), np.array([0.1, 0.2, 0.3, 0.05, 0.35])
+    sampler, stream = Sampler(labels, weights), rng()
+    drawn = np.concatenate([sampler.draw(30, stream) for _ in range(1000)])
+    assert np.bincount(drawn) / len(drawn) == pytest.approx(weights, abs=0.01)
+
+
+def test_a_batch_holds_classmates_even_among_a_thousand_classes():
+    labels = np.arange(5000) % 1000
+    drawn = Sampler(labels, np.ones(5000)).draw(64, rng())
+    assert np.unique(labels[drawn], return_counts=True)[1].tolist() == [4] * 16
+
+
+def test_the_selection_score_prefers_an_even_model_to_a_more_accurate_one():
+    cells = np.repeat([0, 1, 4], [90, 10, 100])
+    biased, even = (score(hits, cells // 2, cells) for hits in (cells != 1, np.arange(200) % 5 > 0))
+    assert (biased.accuracy, even.accuracy) == (0.95, 0.8)
+    assert (biased.estimated_score, even.estimated_score) == pytest.approx((1 / 3, 0.8))

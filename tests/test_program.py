@@ -1,0 +1,73 @@
+"""The installed program, in a process of its own."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import QUICK, contents, evaluation, ok
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_help_imports_no_torch():
+    result = python("-X", "importtime", "-m", "debias_cli", "--help")
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pandas"}
+    assert "evaluate" in result.stdout
+
+
+def test_the_kmeans_process_imports_no_torch():
+    code = "import sys, debias_cli.discovery.kmeans; print('torch' in sys.modules)"
+    assert python("-c", code).stdout.strip() == "False"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_exits_130_and_loses_nothing(finished):
+    before = contents(finished)
+    command = [sys.executable, "-m", "debias_cli", "prune", str(finished), "--steps", "100000"]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it
+    ) as process:
+        next(line for line in process.stderr if "probe/taskset is up to date" in line)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert contents(finished) == before
+    assert "probe/finetune is up to date" in ok("prune", finished, *QUICK).stderr
+
+
+def test_the_demo_repairs_its_model(tmp_path):
+    printed = ok("demo", "--out", tmp_path).stdout
+    found = evaluation(
+        tmp_path / "run/model",
+        tmp_path / "data.csv",
+        "--group",
+        "background",
+        "--baseline",
+        tmp_path / "biased-model",
+    )
+    assert found["worst_group_accuracy"] > found["baseline"]["worst_group_accuracy"] + 0.4
+    assert found["sparsity"] >= 0.5
+    assert "worst group" in printed
+    assert f"The model is in {tmp_path / 'run/model'}" in printed.splitlines()[-1]
+
+
+@pytest.mark.parametrize("example", ["own_model.py", "two_moons.py"])
+def test_the_examples_run_and_raise_the_worst_group(tmp_path, example):
+    printed = python(EXAMPLES / example, cwd=tmp_path).stdout
+    before, *_, after = map(float, re.findall(r"worst group ([\d.]+)%", printed))
+    assert after > before + 30

@@ -1,0 +1,88 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from debias_cli.data.augment import augment
+from debias_cli.discovery.taskset import Findings, from_probe
+from debias_cli.methods.batches import Batches
+from debias_cli.methods.loop import Trainer
+from debias_cli.methods.masking import MaskLearner
+from debias_cli.pipeline.sources import open_model, table_reader
+from debias_cli.runtime import Runtime
+from debias_cli.settings import Settings
+
+
+@pytest.fixture
+def trainer(bed):
+    def build():
+        checkpoint, settings = open_model(bed.model, bed.table, None), Settings(batch_size=16)
+        manifest = table_reader(checkpoint, None).for_repair(bed.table, None)
+        rows = manifest.rows("train")
+        task = from_probe(Findings(rows, manifest.labels[rows], rows % 2, rows % 2), None)
+        batches = Batches(manifest, task, "mask", settings, Runtime.of({"device": "cpu"}))
+        return Trainer(MaskLearner(checkpoint.classifier(), settings), batches, 6, "Masking")
+
+    return build
+
+
+@pytest.mark.parametrize("term", ["contrastive", "cross_entropy"])
+def test_each_loss_reaches_every_layer_of_the_mask_and_no_weight(trainer, term):
+    made = trainer()
+    made.learner(next(made.batches.between(0, 1)), 0.5)[term].backward()
+    assert all(logits.grad.any() for logits in made.learner.mask.logits)
+    assert all(weight.grad is None for weight in made.learner.classifier.parameters())
+
+
+def test_the_mask_gains_nothing_by_moving_every_embedding_the_same_way(trainer):
+    made = trainer()
+    batch = next(made.batches.between(0, 1))
+    before = made.learner(batch, 0.5)["contrastive"].item()
+    pool = made.learner.classifier.network.global_pool
+    pool.register_forward_hook(lambda _, __, output: output + 10)
+    assert made.learner(batch, 0.5)["contrastive"].item() == pytest.approx(before, rel=1e-3)
+
+
+def test_masking_takes_one_pass_a_batch_and_changes_no_weight_or_statistic(trainer):
+    made, passes = trainer(), []
+    network = made.learner.train().classifier.network
+    before, logits = copy.deepcopy(network.state_dict()), made.learner.mask.logits[0].clone()
+    network.register_forward_hook(lambda *_: passes.append(1))
+    made.fit()
+    assert len(passes) == 6
+    torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+    assert not torch.equal(made.learner.mask.logits[0], logits)
+
+
+def test_training_goes_on_from_a_saved_state_to_the_same_result(trainer):
+    whole, first, second = trainer(), trainer(), trainer()
+    whole.fit()
+    first.fit(until=4)
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    second.fit()
+    assert second.history == whole.history
+    torch.testing.assert_close(
+        second.learner.state_dict(), whole.learner.state_dict(), rtol=0, atol=0
+    )
+
+
+def test_the_scorer_is_asked_at_its_steps(trainer):
+    made = trainer()
+    made.fit(scorer=iter([0.25, 0.75]).__next__, every=3)
+    assert [row.get("validation") for row in made.history] == [None, None, 0.25, None, None, 0.75]
+
+
+@pytest.mark.parametrize(("kind", "mirrored"), [("warp", 0), ("flip", 0.5)])
+def test_images_move_a_little_and_are_mirrored_only_on_request(kind, mirrored):
+    images = torch.zeros(400, 1, 32, 64)
+    images[..., 16] = 1
+    columns = augment(images, kind, np.random.default_rng(0))[:, 0, 16].argmax(dim=1)
+    assert (columns > 32).float().mean().item() == pytest.approx(mirrored, abs=0.06)
+    assert 3 <= (torch.minimum(columns, 63 - columns) - 16).abs().max() <= 7
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("none", (4, 3, 8, 8)), ("flip", (4, 8))])
+def test_inputs_are_left_alone_on_request_or_when_they_are_not_images(kind, shape):
+    inputs = torch.rand(shape)
+    assert torch.equal(augment(inputs, kind, np.random.default_rng(0)), inputs)
