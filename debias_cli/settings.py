@@ -46,7 +46,7 @@ class Settings:
     steps: int = _between(200, 1)
     mask_lr: float = _between(0.02, 0)
     beta: float = _between(1.0, 0)
-    temperature: float = _between(0.07, 0.001)
+    temperature: float = _between(0.3, 0.001)
     finetune_steps: int = _between(40, 0)
     finetune_lr: float = _between(1e-4, 0)
     augment: str = field(default="warp", metadata={"choices": AUGMENTATIONS})

@@ -7,5 +7,5 @@ PRUSC = Method(
     name="prusc",
     summary="Groups came from k-means on the last embeddings, as in PruSC (arXiv:2407.14974).",
     taskset=from_clusters,
-    defaults={"mask_lr": 0.05, "beta": 2.0},
+    defaults={"mask_lr": 0.05},
 )
