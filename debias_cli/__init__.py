@@ -7,22 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from debias_cli.errors import DebiasError
+from debias_cli.hints import InputOptions
 from debias_cli.settings import Options
 
 if TYPE_CHECKING:
     from debias_cli.pipeline.evaluate import evaluate
-    from debias_cli.pipeline.results import Evaluation, Repair
+    from debias_cli.pipeline.inspect import inspect
+    from debias_cli.pipeline.results import Evaluation, Inspection, Repair
     from debias_cli.pipeline.run import Run, embed, repair
 
-__all__ = ["DebiasError", "Evaluation", "Options", "Repair", "Run", "embed", "evaluate", "repair"]
+__all__ = [
+    "DebiasError",
+    "Evaluation",
+    "InputOptions",
+    "Inspection",
+    "Options",
+    "Repair",
+    "Run",
+    "embed",
+    "evaluate",
+    "inspect",
+    "repair",
+]
 
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
     "Evaluation": "results",
+    "Inspection": "results",
     "Repair": "results",
     "Run": "run",
     "embed": "run",
     "evaluate": "evaluate",
+    "inspect": "inspect",
     "repair": "run",
 }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import timm
 import torch
 from PIL import Image
@@ -32,6 +33,17 @@ class Bed:
         return path, "--images", self.table.parent
 
 
+def settled(network, size=(3, SIDE, SIDE)):
+    """An untrained network whose every layer matters, and whose activations keep their scale."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d) and module.affine:
+            torch.nn.init.ones_(module.weight)  # timm starts residual branches switched off
+            module.momentum = None
+    with torch.no_grad():
+        network.train()(torch.randn(16, *size))
+    return network.eval()
+
+
 def make_model(folder, classes, architecture="test_resnet", **arguments):
     torch.manual_seed(0)
     size = (arguments.get("in_chans", 3), SIDE, SIDE)
@@ -39,12 +51,7 @@ def make_model(folder, classes, architecture="test_resnet", **arguments):
     network = timm.create_model(
         architecture, num_classes=len(classes), pretrained_cfg_overlay=declared, **arguments
     )
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.ones_(module.weight)  # timm starts residual branches switched off
-            module.momentum = None
-    with torch.no_grad():
-        network.train()(torch.randn(16, *size))
+    settled(network, size)
     timm.models.save_for_hf(network, folder, {"label_names": classes}, safe_serialization=True)
     return folder
 
@@ -63,7 +70,12 @@ def make_bed(folder, classes=("coat", "shirt"), sizes=(24, 8, 8), **model):
                 Image.fromarray(pixels).save(folder / rows[-1][0])
     rows = [rows[index] for index in rng.permutation(len(rows))]
     model_folder = make_model(folder / "model", list(classes), **model)
-    return Bed(model_folder, write_table(folder / "data.csv", rows), rows)
+    bed = Bed(model_folder, write_table(folder / "data.csv", rows), rows)
+    if len(classes) == 2 and np.mean([hit for _, hit in timm_hits(bed.model, bed, "train")]) < 0.5:
+        # An untrained model may be wrong by chance, which looks like swapped classes.
+        head = plain_timm(bed.model).pretrained_cfg["classifier"]
+        edit_weights(bed.model, lambda name, t: t.flip(0) if name.startswith(f"{head}.") else t)
+    return bed
 
 
 def write_table(path, rows, header=COLUMNS):
@@ -115,6 +127,17 @@ def evaluation(*arguments):
     return json.loads(ok("evaluate", *arguments, "--json", "--device", "cpu").stdout)
 
 
+def inspection(*arguments):
+    return json.loads(ok("inspect", *arguments, "--json", "--device", "cpu").stdout)
+
+
+def embedded(out, *arguments):
+    """What embed stored: the samples, and their logits."""
+    ok("embed", *arguments, "--out", out, "--device", "cpu", "--keep-class-order")
+    samples = pd.read_csv(out / "samples.csv", dtype=str, na_filter=False)
+    return samples, load_file(out / "embeddings/0.safetensors")["logits"]
+
+
 def report(run):
     return json.loads((run / "report.json").read_text())
 
@@ -135,8 +158,8 @@ def timm_hits(model, bed, split):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     rows = [row for row in bed.rows if row[2] == split]
     with torch.no_grad():
-        logits = network(
-            torch.stack([transform(Image.open(bed.table.parent / r[0])) for r in rows])
-        )
+        mode = "L" if network.pretrained_cfg["input_size"][0] == 1 else "RGB"
+        images = [Image.open(bed.table.parent / row[0]).convert(mode) for row in rows]
+        logits = network(torch.stack([transform(image) for image in images]))
     names = network.pretrained_cfg["label_names"]
     return [(row, names[i] == row[1]) for row, i in zip(rows, logits.argmax(1), strict=True)]

@@ -10,6 +10,7 @@ from support import contents, mlp, plain_timm, points, refused, report
 from torch.utils.data import TensorDataset
 
 import debias_cli
+from debias_cli.hints import HINTS
 from debias_cli.settings import NAMES
 
 TRAIN, VAL, (TEST, TEST_CUE) = points(600, 0)[0], points(300, 1)[0], points(600, 2)
@@ -65,7 +66,10 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
 
 
 def test_auto_does_not_take_a_guessing_model_for_a_fair_one(tmp_path, caplog):
-    repair = debias_cli.repair(trained(30), TRAIN, tmp_path, val=VAL, finetune_steps=0)
+    run = debias_cli.embed(trained(30), TRAIN, tmp_path, val=VAL)
+    run.cluster()
+    run.prune("probe", finetune_steps=0)
+    repair = run.export()
     original, probe = (repair.candidates[name].validation for name in ("original", "probe"))
     assert probe.accuracy < 0.65
     assert probe.estimated_score > original.estimated_score
@@ -109,8 +113,8 @@ def test_a_timm_module_with_another_head_is_exported_as_a_state_dict(tmp_path):
         ({"data": TensorDataset(torch.zeros(4, 3), torch.arange(4))}, r"input of shape \(3,\)"),
         ({"data": TensorDataset(torch.zeros(4, 2))}, "pairs of an input and a label"),
         ({"data": []}, "at least one item"),
-        ({"data": "data.csv"}, "how to preprocess"),
-        ({"val": "val.csv"}, "both be tables"),
+        ({"data": "data.csv"}, r"input of shape \(3, 224, 224\)"),
+        ({"val": "val.csv"}, "both be paths"),
         ({"model": torch.nn.Linear(2, 2)}, "nothing can be pruned"),
         ({"sparsty": 0.5}, "Did you mean 'sparsity'"),
     ],
@@ -123,3 +127,4 @@ def test_bad_arguments_raise_the_one_error(tmp_path, arguments, expected):
 def test_every_public_name_exists_and_every_setting_is_an_option():
     assert [getattr(debias_cli, name).__name__ for name in debias_cli.__all__] == debias_cli.__all__
     assert tuple(get_type_hints(debias_cli.Options)) == NAMES
+    assert tuple(get_type_hints(debias_cli.InputOptions)) == NAMES + HINTS

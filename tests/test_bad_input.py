@@ -36,7 +36,7 @@ def test_a_truncated_file_is_named(copy, name, workers):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("label", "lable", "No column 'label'"),
+        ("label", "lable", "--label-column"),
         ("coat", "caot", "no class 'caot'. Its classes are: coat, shirt. Did you mean 'coat'?"),
         ("coat", "shirt", "only the class 'shirt'"),
         (",val,", ",holdout,", "the split 'holdout'. Write train, val or test"),

@@ -40,7 +40,7 @@ def test_the_split_is_test_unless_told_otherwise_or_there_is_none(bed, tmp_path)
     assert evaluation(bed.model, bed.table, "--split", "Train")["samples"] == 48
     assert evaluation(bed.model, bed.table, "--split", "all")["samples"] == 80
     assert evaluation(bed.model, *unsplit)["samples"] == 80
-    assert "no split column" in refused("evaluate", bed.model, *unsplit, "--split", "test")
+    assert "has no splits" in refused("evaluate", bed.model, *unsplit, "--split", "test")
     blind = bed.variant(tmp_path / "blind.csv", [row for row in bed.rows if row[2] != "test"])
     assert "It has: train, val" in refused("evaluate", bed.model, *blind)
 

@@ -39,3 +39,29 @@ def test_attention_weights_are_prunable_and_the_head_and_norms_are_not():
         "0.linear1.weight",
         "0.linear2.weight",
     ]
+
+
+def test_layers_can_be_named():
+    network = timm.create_model("test_resnet", num_classes=3).eval()
+    images = torch.randn(2, 3, 32, 32)
+    layers = find_layers(network, images[0], features="layer3", early="layer2")
+    found = Classifier(network, layers)(images, shallow=True)
+    early, late = network.forward_intermediates(images, indices=[2, 3], intermediates_only=True)
+    torch.testing.assert_close(found.embeddings, late.mean((2, 3)))
+    torch.testing.assert_close(
+        found.shallow, torch.cat([early.mean((2, 3)), early.amax((2, 3))], 1)
+    )
+
+
+@pytest.mark.parametrize(("outputs", "last"), [(3, nn.Softmax(1)), (1, nn.Sigmoid())])
+def test_a_model_that_returns_probabilities_is_trained_on_its_logits(outputs, last):
+    network = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, outputs), last)
+    inputs = torch.randn(5, 4)
+    logits = Classifier(network, find_layers(network, inputs[0]))(inputs).logits
+    torch.testing.assert_close(logits.softmax(1)[:, -outputs:], network(inputs))
+
+
+def test_both_heads_of_a_distilled_model_are_left_whole():
+    network = timm.create_model("deit_tiny_distilled_patch16_224", num_classes=3, depth=1).eval()
+    prunable = Classifier(network, find_layers(network, torch.zeros(3, 224, 224))).prunable()
+    assert not [name for name in prunable if name.startswith("head")]

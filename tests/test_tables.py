@@ -1,14 +1,14 @@
 """A table as people save it gives the same rows as a clean one."""
 
-import numpy as np
+import json
+
+import pandas as pd
 import pytest
-from PIL import Image
-from support import ok, write_table
 
 from debias_cli import DebiasError
-from debias_cli.data.from_table import TableReader
-from debias_cli.data.images import read_image
-from debias_cli.data.labels import output_indices
+from debias_cli.data.labels import names_from_data, output_indices
+from debias_cli.hints import Hints
+from debias_cli.pipeline.sources import open_for_repair
 
 CLEAN = "path,label,split\nx/a.png,crème,train\nx/b c.png,NA,val\nx/d.png,NA,train\n"
 FORMS = {
@@ -34,61 +34,108 @@ FORMS = {
     "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     "repeated header": CLEAN.replace("x/d", "path,label,split\nx/d"),
     "other split names": CLEAN.replace("val", "Validation").replace("train", "0"),
+    "other column names": CLEAN.replace("path,label,split", "File Name,class,Usage"),
     "output indices": CLEAN.replace("crème", "1.0").replace("NA", "0"),
 }
 
 
+ROWS = pd.DataFrame(
+    [line.split(",") for line in CLEAN.splitlines()[1:]], columns=["path", "label", "split"]
+)
+
+
+def read(path, content=None, **hints):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return open_for_repair(path, None, Hints.of(hints)).listing(["train", "val"])
+
+
+def assert_clean(listing):
+    assert listing.rows["path"].tolist() == ["x/a.png", "x/b c.png", "x/d.png"]
+    assert output_indices(listing.rows["label"], ["NA", "crème"]).tolist() == [1, 0, 0]
+    assert listing.rows["split"].tolist() == ["train", "val", "train"]
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_rows(tmp_path, form):
-    content = FORMS[form]
-    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    manifest = TableReader(["NA", "crème"], None).for_repair(tmp_path / "t.csv", None)
-    assert manifest.paths == ["x/a.png", "x/b c.png", "x/d.png"]
-    assert manifest.labels.tolist() == [1, 0, 0]
-    assert manifest.splits.tolist() == ["train", "val", "train"]
+    assert_clean(read(tmp_path / "t.csv", FORMS[form]))
+
+
+def test_a_workbook_with_notes_first_and_a_title(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.XLSX", engine="openpyxl") as book:
+        pd.DataFrame({"notes": ["x"], "by": ["y"]}).to_excel(book, sheet_name="notes")
+        ROWS.assign(split=[0, 1, 0]).to_excel(book, sheet_name="data", startrow=3, startcol=1)
+        book.sheets["data"]["A1"] = "My images"
+    listing = read(tmp_path / "t.XLSX")
+    assert_clean(listing)
+    assert listing.cite(0) == "x/a.png (row 5 of t.XLSX)"
+
+
+def test_json_lines_and_parquet(tmp_path):
+    ROWS.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    ROWS.astype({"label": "category"}).set_index("path").to_parquet(tmp_path / "t.parquet")
+    assert_clean(read(tmp_path / "t.jsonl"))
+    assert_clean(read(tmp_path / "t.parquet"))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".jsonl", ".parquet"])
+def test_labels_that_look_like_numbers_or_gaps_are_names(tmp_path, suffix):
+    path = tmp_path / f"t{suffix}"
+    rows = pd.DataFrame({"id": ["001", "002", "003", "004"], "y": ["01", "1", "NA", "None"]})
+    if suffix == ".jsonl":
+        path.write_text("\n\n".join(map(json.dumps, rows.to_dict("records"))))
+    else:
+        getattr(rows, {".xlsx": "to_excel"}.get(suffix, f"to_{suffix[1:]}"))(path, index=False)
+    assert read(path).rows[["path", "label"]].to_numpy().tolist() == rows.to_numpy().tolist()
+
+
+def test_options_name_unusual_columns(tmp_path):
+    content = "Scans\n" + CLEAN.replace("path,label,split", "scan,finding,fold")
+    content = content.replace("train", "0").replace("val", "1")
+    names = {"path_column": "Scan", "label_column": "finding", "split_column": "fold"}
+    assert_clean(read(tmp_path / "t.csv", content, **names))
 
 
 @pytest.mark.parametrize(
-    ("content", "expected"),
+    ("name", "content", "expected"),
     [
-        (b"", "is empty"),
-        (b"path,label\n\n", "no rows"),
-        (b"PK\x03\x04\x00\x00", "Save it as CSV"),
-        (b"title\nfile;class\na;b\n", "It has: file, class"),
-        (b"title\n\npath,label\na,x\n\nb,\n", "no label in row 6"),
+        ("t.csv", b"", "is empty"),
+        ("t.csv", b"path,label\n\n", "no rows"),
+        ("t.jsonl", b"", "no rows"),
+        ("t.xls", b"\xd0\xcf\x11\xe0\x00\x00\x00", "Save it as CSV"),
+        ("t.xlsx", b"PK\x03\x04\x00\x00", "Check that it is whole"),
+        ("t.parquet", b"PAR1", "Check that it is whole"),
+        ("t.csv", b"title\nscan;class\na;b\n", "It has: scan, class. Name one with --path-column"),
+        ("t.csv", b"a.png,x\nb.png,x\n", "add a header row"),
+        ("t.csv", b"path,class,target\na,x,y\n", "each of class, target could be the label"),
+        ("t.csv", b"title\n\npath,label\na,x\n\nb,\n", "no label in row 6"),
+        (
+            "t.csv",
+            b"path,label\na,x\nb,x\n./a,y\n",
+            r"row 2 of t.csv\) is labelled 'x'.*row 4.*'y'",
+        ),
+        ("t.csv", b"image,a,b\n" + b"i,1,0\n" * 20 + b"j,1,1\n", "In row 22 .* not exactly one"),
     ],
 )
-def test_a_table_that_cannot_be_read_says_why(tmp_path, content, expected):
-    (tmp_path / "t.csv").write_bytes(content)
+def test_a_table_that_cannot_be_read_says_why(tmp_path, name, content, expected):
     with pytest.raises(DebiasError, match=expected):
-        TableReader(["x"], None).for_repair(tmp_path / "t.csv", None)
+        read(tmp_path / name, content)
 
 
 def test_names_win_over_indices_and_the_two_never_mix():
     assert output_indices(["1", "0"], ["1", "0"]).tolist() == [0, 1]
     assert output_indices(["a", "A"], ["A", "a"]).tolist() == [1, 0]
+    assert output_indices(["1", "-1"], ["dark", "blond"], order=["-1", "1"]).tolist() == [1, 0]
+    assert output_indices(["b", "a"], ["a", "b"], order=["b", "a"]).tolist() == [1, 0]
     with pytest.raises(DebiasError, match="no class '0'"):
         output_indices(["0", "1"], ["1", "2"])
 
 
-def test_a_validation_table_may_lie_in_another_folder(bed, tmp_path):
-    (tmp_path / "photos").symlink_to(bed.table.parent / "images")
-    rows = [[path.replace("images", "photos"), label] for path, label, *_ in bed.rows[:5]]
-    val = write_table(tmp_path / "val.csv", rows, ["path", "label"])
-    printed = ok("embed", bed.model, bed.table, "--val", val, "--out", tmp_path / "run").stdout
-    assert [line.split()[:2] for line in printed.splitlines()[3:5]] == [
-        ["train", "48"],
-        ["val", "5"],
-    ]
-
-
-def test_sixteen_bit_images_keep_their_shades(tmp_path):
-    Image.fromarray(np.array([[0, 32768, 65535]], np.uint16)).save(tmp_path / "a.png")
-    assert np.asarray(read_image(tmp_path / "a.png"))[0, :, 0].tolist() == [0, 128, 255]
-
-
-def test_photos_are_turned_the_right_way_up(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif)
-    assert read_image(tmp_path / "a.jpg").size == (4, 8)
+def test_an_unnamed_model_takes_the_order_of_its_library():
+    labels = ["c10", "c2", "B", "a"]
+    assert names_from_data(labels, 4, (), natural=True) == ["a", "B", "c2", "c10"]
+    assert names_from_data(labels, 4, (), natural=False) == ["B", "a", "c10", "c2"]
+    assert names_from_data(["2", "1"], 2, (), natural=False) == ["1", "2"]
+    assert names_from_data(["2", "1"], 3, (), natural=False) is None
+    with pytest.raises(DebiasError, match="3 classes and doesn't name them, and the data has 4"):
+        names_from_data(labels, 3, (), natural=False)

@@ -6,10 +6,11 @@ import torch
 
 from debias_cli.data.augment import augment
 from debias_cli.discovery.taskset import Findings, from_probe
+from debias_cli.hints import Hints
 from debias_cli.methods.batches import Batches
 from debias_cli.methods.loop import Trainer
 from debias_cli.methods.masking import MaskLearner
-from debias_cli.pipeline.sources import open_model, table_reader
+from debias_cli.pipeline.sources import manifest_of, open_checkpoint, open_for_repair
 from debias_cli.runtime import Runtime
 from debias_cli.settings import Settings
 
@@ -17,8 +18,9 @@ from debias_cli.settings import Settings
 @pytest.fixture
 def trainer(bed):
     def build():
-        checkpoint, settings = open_model(bed.model, bed.table, None), Settings(batch_size=16)
-        manifest = table_reader(checkpoint, None).for_repair(bed.table, None)
+        checkpoint = open_checkpoint(bed.model, bed.table, Hints(), print)
+        listing = open_for_repair(bed.table, None, Hints()).listing(["train"])
+        manifest, settings = manifest_of(listing, checkpoint), Settings(batch_size=16)
         rows = manifest.rows("train")
         task = from_probe(Findings(rows, manifest.labels[rows], rows % 2, rows % 2), None)
         batches = Batches(manifest, task, "mask", settings, Runtime.of({"device": "cpu"}))

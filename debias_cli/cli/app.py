@@ -12,6 +12,7 @@ from debias_cli.cli import (
     evaluate,
     export,
     finetune,
+    inspect,
     mask,
     prune,
     run,
@@ -27,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (demo.demo, run.run, evaluate.evaluate):
+for command in (demo.demo, inspect.inspect, run.run, evaluate.evaluate):
     app.command()(command)
 for stage in (embed.embed, cluster.cluster, prune.prune):
     app.command(rich_help_panel="The stages of run")(stage)

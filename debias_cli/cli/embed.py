@@ -1,19 +1,18 @@
 import typer
 
 import debias_cli
+from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
-from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting
 
 
+@inputs.with_options()
 def embed(
     context: typer.Context,
     model: o.Model,
     data: o.Data,
     out: o.Out,
     val: o.Val = None,
-    classes: o.Classes = None,
-    images: o.Images = None,
     seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,
@@ -27,10 +26,8 @@ def embed(
             data,
             out,
             val=val,
-            classes=o.class_names(classes),
-            images=images,
             progress=progress,
-            **o.given(context),
+            **inputs.given(context),
         )
         views.overview(run.overview())
         finish(f"The embeddings are in {out}.", "cluster", out)

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import debias_cli
+from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
-from debias_cli.cli import views
 from debias_cli.cli.console import reporting, say
 
 if TYPE_CHECKING:
     from debias_cli.evaluation.metrics import Group
 
 
+@inputs.with_options("keep_class_order", "feature_layer", "probe_layer")
 def evaluate(
     context: typer.Context,
     model: o.Model,
@@ -30,8 +31,6 @@ def evaluate(
         typer.Option(metavar="NAME", help="train, val, test or all.", show_default="test"),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
-    classes: o.Classes = None,
-    images: o.Images = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,
     device: o.Device = None,
@@ -45,10 +44,8 @@ def evaluate(
             groups=group or (),
             baseline=baseline,
             split=split,
-            classes=o.class_names(classes),
-            images=images,
             progress=progress,
-            **o.given(context),
+            **inputs.given(context),
         )
         if as_json:
             typer.echo(json.dumps(result.to_dict(), indent=2))

@@ -8,78 +8,77 @@ import typer
 from debias_cli.settings import NAMES, Options, Settings, read_config
 
 _DEFAULTS = Settings()
-_INPUTS, _TRAINING, _MACHINE = "Inputs", "Training", "Machine"
+DATA, _TRAINING, _MACHINE = "Data", "Training", "Machine"
 
 
-def _option(text: str, metavar: str, panel: str | None = None, default: object = None) -> Any:
+def option(text: str, metavar: str, panel: str | None = None, default: object = None) -> Any:
     shown = False if default is None else str(default)
     return typer.Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=shown)
 
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A timm model folder.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model folder, a checkpoint file or a hub name.")
+]
 Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A table with path, label and, optionally, split.")
+    Path, typer.Argument(metavar="DATA", help="A table of images, or a folder of class folders.")
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder that embed started.")]
-Out = Annotated[Path, _option("The run folder to write.", "DIR")]
+Out = Annotated[Path, option("The run folder to write.", "DIR")]
 Methods = Annotated[
-    list[str] | None, _option("auto, prusc or probe. Can be repeated.", "METHOD", default="auto")
+    list[str] | None, option("auto, prusc or probe. Can be repeated.", "METHOD", default="auto")
 ]
 Ready = Annotated[
     list[str] | None,
-    _option("auto, prusc or probe. Can be repeated.", "METHOD", default="all that are ready"),
+    option("auto, prusc or probe. Can be repeated.", "METHOD", default="all that are ready"),
 ]
 Name = Annotated[
     str | None,
     typer.Option("--name", metavar="NAME", help="The candidate's name, if not its method's."),
 ]
-Config = Annotated[Path | None, _option("A TOML file of settings. Options override it.", "FILE")]
-Seed = Annotated[int | None, _option("The seed of every random choice.", "N", None, _DEFAULTS.seed)]
+Config = Annotated[Path | None, option("A TOML file of settings. Options override it.", "FILE")]
+Seed = Annotated[int | None, option("The seed of every random choice.", "N", None, _DEFAULTS.seed)]
 
-Val = Annotated[Path | None, _option("A separate table of validation images.", "DATA", _INPUTS)]
-Classes = Annotated[
-    str | None, _option("The names of the model's outputs, in order.", "A,B", _INPUTS)
-]
+Val = Annotated[Path | None, option("Separate validation data.", "DATA", DATA)]
 Images = Annotated[
     Path | None,
-    _option("The folder that image paths start from.", "DIR", _INPUTS, "the table's"),
+    option("The folder that image paths start from.", "DIR", DATA, "the table's"),
 ]
 
-K = Annotated[int | None, _option("The number of clusters.", "N", _TRAINING, "8, or two a class")]
+K = Annotated[int | None, option("The number of clusters.", "N", _TRAINING, "8, or two a class")]
 Sparsity = Annotated[
     float | None,
-    _option("The share of weights to prune, the head's aside.", "F", _TRAINING, _DEFAULTS.sparsity),
+    option("The share of weights to prune, the head's aside.", "F", _TRAINING, _DEFAULTS.sparsity),
 ]
-Steps = Annotated[int | None, _option("Steps of mask learning.", "N", _TRAINING, _DEFAULTS.steps)]
+Steps = Annotated[int | None, option("Steps of mask learning.", "N", _TRAINING, _DEFAULTS.steps)]
 MaskLr = Annotated[
-    float | None, _option("The mask's learning rate.", "F", _TRAINING, "the method's")
+    float | None, option("The mask's learning rate.", "F", _TRAINING, "the method's")
 ]
 Beta = Annotated[
-    float | None, _option("The weight of the contrastive loss.", "F", _TRAINING, "the method's")
+    float | None, option("The weight of the contrastive loss.", "F", _TRAINING, _DEFAULTS.beta)
 ]
 Temperature = Annotated[
     float | None,
-    _option("The contrastive loss's temperature.", "F", _TRAINING, _DEFAULTS.temperature),
+    option("The contrastive loss's temperature.", "F", _TRAINING, _DEFAULTS.temperature),
 ]
 FinetuneSteps = Annotated[
-    int | None, _option("Steps of fine-tuning.", "N", _TRAINING, _DEFAULTS.finetune_steps)
+    int | None, option("Steps of fine-tuning.", "N", _TRAINING, _DEFAULTS.finetune_steps)
 ]
 FinetuneLr = Annotated[
-    float | None, _option("Fine-tuning's learning rate.", "F", _TRAINING, _DEFAULTS.finetune_lr)
+    float | None, option("Fine-tuning's learning rate.", "F", _TRAINING, _DEFAULTS.finetune_lr)
 ]
 Augment = Annotated[
     str | None,
-    _option("none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _DEFAULTS.augment),
+    option("none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _DEFAULTS.augment),
 ]
 
 BatchSize = Annotated[
-    int | None, _option("Images in one forward pass.", "N", _MACHINE, _DEFAULTS.batch_size)
+    int | None, option("Images in one forward pass.", "N", _MACHINE, _DEFAULTS.batch_size)
 ]
 Device = Annotated[
-    str | None, _option("auto, cpu, cuda, cuda:N or mps.", "NAME", _MACHINE, _DEFAULTS.device)
+    str | None, option("auto, cpu, cuda, cuda:N or mps.", "NAME", _MACHINE, _DEFAULTS.device)
 ]
 Workers = Annotated[
-    int | None, _option("Processes that read images.", "N", _MACHINE, "0 on a CPU, else up to 8")
+    int | None, option("Processes that read images.", "N", _MACHINE, "0 on a CPU, else up to 8")
 ]
 
 
@@ -88,10 +87,6 @@ def given(context: typer.Context) -> Options:
     config = context.params.get("config")
     typed = {name: context.params[name] for name in NAMES if context.params.get(name) is not None}
     return cast(Options, (read_config(Path(config)) if config else {}) | typed)
-
-
-def class_names(classes: str | None) -> list[str] | None:
-    return [name.strip() for name in classes.split(",")] if classes else None
 
 
 def choice(methods: list[str] | None, name: str | None) -> list[str]:

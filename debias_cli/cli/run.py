@@ -1,11 +1,12 @@
 import typer
 
 import debias_cli
+from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
-from debias_cli.cli import views
 from debias_cli.cli.console import reporting
 
 
+@inputs.with_options()
 def run(
     context: typer.Context,
     model: o.Model,
@@ -14,8 +15,6 @@ def run(
     method: o.Methods = None,
     name: o.Name = None,
     val: o.Val = None,
-    classes: o.Classes = None,
-    images: o.Images = None,
     k: o.K = None,
     sparsity: o.Sparsity = None,
     steps: o.Steps = None,
@@ -42,10 +41,8 @@ def run(
             data,
             out,
             val=val,
-            classes=o.class_names(classes),
-            images=images,
             progress=progress,
-            **given,
+            **inputs.given(context),
         )
         views.overview(started.overview())
         views.clustering(started.cluster(**given))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.table import Table
 
 from debias_cli.cli.console import finish, plain, say, show
+from debias_cli.cli.inputs import as_flags
 from debias_cli.errors import listed
 
 if TYPE_CHECKING:
@@ -33,8 +34,19 @@ def table(
 
 def overview(found: results.Overview) -> None:
     say(f"{found.architecture}, {len(found.classes):,} classes: {listed(found.classes)}", "bold")
+    if found.preprocessing:
+        say(f"Images: {preprocessing(found.preprocessing)}")
     rows = [(split.name, f"{split.samples:,}", f"{split.accuracy:.1%}") for split in found.splits]
     table(["split"], ["images", "accuracy"], rows)
+
+
+def preprocessing(used: Mapping[str, Any]) -> str:
+    mean, std = (",".join(f"{value:.4g}" for value in used[key]) for key in ("mean", "std"))
+    return (
+        f"{'x'.join(map(str, used['image_size']))}{', grey' if used['channels'] == 1 else ''}, "
+        f"crop {used['crop_pct']:.3g} {used['crop_mode']}, {used['interpolation']}, "
+        f"mean {mean}, std {std}"
+    )
 
 
 def clustering(found: results.Clustering) -> None:
@@ -44,7 +56,7 @@ def clustering(found: results.Clustering) -> None:
         for number, cluster in enumerate(found.clusters[:MOST_ROWS])
     ]
     table(["cluster", "kind", "class mix"], ["images"], rows)
-    _rest(len(found.clusters), "clusters are in clusters.csv")
+    rest(len(found.clusters), "clusters are in clusters.csv")
     say(f"Where the probe on {found.probe_layer} is wrong, a shortcut may mislead", "bold")
     classes = [
         (
@@ -57,7 +69,7 @@ def clustering(found: results.Clustering) -> None:
         if count
     ]
     table(["class"], ["images", "probe wrong", "share"], classes[:MOST_ROWS])
-    _rest(len(classes), "classes aren't shown")
+    rest(len(classes), "classes aren't shown")
 
 
 def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
@@ -97,7 +109,7 @@ def exported(repair: results.Repair) -> None:
     verdict(repair)
     baseline = repair.source or "MODEL"
     command = ("evaluate", repair.path, "TEST.csv", "--group", "COLUMN", "--baseline", baseline)
-    finish(f"The model is in {repair.path}.", *command)
+    finish(f"The model is in {repair.path}.", *command, *as_flags(repair.source_options))
 
 
 def _kind(cluster: results.Cluster) -> str:
@@ -109,6 +121,6 @@ def _mix(cluster: results.Cluster) -> str:
     return listed((f"{name}: {count / size:.1%}" for name, count in cluster.counts.items()), most=3)
 
 
-def _rest(total: int, where: str) -> None:
+def rest(total: int, where: str) -> None:
     if total > MOST_ROWS:
         say(f"The other {total - MOST_ROWS:,} {where}.")

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset
 
-from debias_cli.data.images import Preprocess
+from debias_cli.data.images import Preprocess, as_rgb
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import Manifest
 from debias_cli.errors import DebiasError
@@ -36,9 +36,10 @@ def as_input(item: Any, preprocess: Preprocess | None) -> Tensor:
         return torch.as_tensor(item, dtype=torch.float32, device="cpu")
     if preprocess is None:
         raise DebiasError(
-            "This model doesn't say how to preprocess a picture. Have the Dataset return tensors."
+            "This model doesn't say how to preprocess a picture. Pass image_size, mean and std, "
+            "or have the Dataset return tensors."
         )
-    return preprocess(item.convert("RGB"))
+    return preprocess(as_rgb(item))
 
 
 def first_input(dataset: Dataset[Any], preprocess: Preprocess | None) -> Tensor:

@@ -1,56 +1,109 @@
-"""Image files as a model's inputs."""
+"""Image files, and a model's inputs from them."""
 
 import hashlib
+import shutil
+import tempfile
+import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from debias_cli.errors import DebiasError, listed
+from debias_cli.data.parquet import PACKED, unpack
+from debias_cli.errors import DebiasError
 
 Preprocess = Callable[[Image.Image], Tensor]
 
+MOST_PIXELS = 150_000_000
+NOT_FOUND = "not found"
 
-@dataclass(frozen=True)
+# Pillow warns from 89 megapixels, which a medium-format camera passes. MOST_PIXELS is the limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableError(DebiasError):
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        fix = "Give the images' folder with --images" if self.reason == NOT_FOUND else "Replace it"
+        return f"Can't read the image {self.path}: {self.reason}. {fix}."
+
+
 class ImageFiles:
-    root: Path
-    paths: Sequence[str]
-    preprocess: Preprocess
+    def __init__(self, root: Path, paths: Sequence[str]) -> None:
+        self.root, self.paths = root, paths
+        self._unpacked: dict[str, Path] = {}
+        if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
+            folder = Path(tempfile.mkdtemp(prefix="debias-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self._unpacked = unpack(root, packed, folder)
 
-    def __getitem__(self, row: int) -> Tensor:
-        return self.preprocess(read_image(self.root / self.paths[row]))
+    def file(self, row: int) -> Path:
+        return self._unpacked.get(self.paths[row]) or self.root / self.paths[row]
+
+    def read(self, row: int) -> Image.Image:
+        try:
+            return read_image(self.file(row))
+        except Exception as error:  # each decoder has its own errors for a broken file
+            raise UnreadableError(str(self.root / self.paths[row]), _reason(error)) from error
 
     def fingerprint(self) -> str:
         """Changes with any file's size or time of writing. Every file must exist."""
-        digest, missing = hashlib.sha256(), []
+        digest = hashlib.sha256()
         for path in self.paths:
+            packed = PACKED.fullmatch(path)
             try:
-                stat = (self.root / path).stat()
-                digest.update(repr((path, stat.st_size, stat.st_mtime_ns)).encode())
-            except OSError:
-                missing.append(path)
-        if missing:
-            raise DebiasError(
-                f"Can't find {len(missing):,} of {len(self.paths):,} images under {self.root}: "
-                f"{listed(missing, most=5)}. Correct the paths, or give their folder with --images."
-            )
+                stat = (self.root / (packed[1] if packed else path)).stat()
+            except (OSError, ValueError) as error:
+                raise UnreadableError(str(self.root / path), _reason(error)) from error
+            digest.update(repr((path, stat.st_size, stat.st_mtime_ns)).encode())
         return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class ImageInputs:
+    files: ImageFiles
+    preprocess: Preprocess
+
+    def __getitem__(self, row: int) -> Tensor:
+        return self.preprocess(self.files.read(row))
+
+    def fingerprint(self) -> str:
+        return self.files.fingerprint()
 
 
 def read_image(path: Path) -> Image.Image:
     """The image in 8-bit RGB, the right way up."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I;16"):  # convert() would clip these to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGB")
-    except FileNotFoundError as error:
-        raise DebiasError(f"Can't find {path}. Give the images' folder with --images.") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise DebiasError(
-            f"Can't read the image {path} ({error}). Replace it or remove its row."
-        ) from error
+    with Image.open(path) as file:
+        if file.width * file.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        return as_rgb(ImageOps.exif_transpose(file))
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # convert() would clip these to white, or to black
+        pixels = np.asarray(image)
+        if image.mode.startswith("I;16") or pixels.max() > 255:
+            pixels = pixels // 256
+        elif image.mode == "F" and pixels.max() <= 1:
+            pixels = np.round(pixels * 255)
+        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    if "transparency" in image.info and image.mode == "P":  # Pillow warns unless by way of RGBA
+        image = image.convert("RGBA")
+    return image.convert("RGB")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return NOT_FOUND
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over the limit of {MOST_PIXELS // 10**6} megapixels, so shrink it"
+    if isinstance(error, UnidentifiedImageError):
+        return "empty, or not an image"
+    return getattr(error, "strerror", None) or str(error)

@@ -1,4 +1,4 @@
-"""Labels, as a table spells them, matched to a model's outputs."""
+"""Labels, as the data spells them, matched to a model's outputs."""
 
 import re
 from collections import Counter
@@ -14,16 +14,49 @@ def loosely(value: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", value.strip().casefold())
 
 
-def output_indices(labels: Iterable[str], classes: Sequence[str]) -> np.ndarray:
-    """Each label's output. Labels are class names or, when none of them is, output indices."""
+def naturally(name: str) -> list[str | int]:
+    """The order in which timm sorts class folders: 2 before 10, in any letter case."""
+    parts = re.split(r"(\d+)", name.lower())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def names_from_data(
+    labels: Iterable[str], outputs: int, order: Sequence[str], natural: bool
+) -> list[str] | None:
+    """Names for a model that has none. None where the labels are its outputs' indices."""
+    spelt = {loosely(label): label for label in sorted(set(labels), reverse=True)}
+    for ordered in (order, [name for name in order if loosely(name) in spelt]):
+        if len(ordered) == outputs:
+            return list(ordered)
+    if spelt.keys() <= set(map(str, range(outputs))):
+        return None
+    names = sorted(spelt.values(), key=naturally if natural else None)
+    if len(names) != outputs:
+        raise DebiasError(
+            f"The model has {outputs:,} classes and doesn't name them, and the data has "
+            f"{len(names):,}: {listed(names)}. Name every output, in order, with --classes."
+        )
+    return names
+
+
+def output_indices(
+    labels: Iterable[str], classes: Sequence[str], order: Sequence[str] = ()
+) -> np.ndarray:
+    """Each label's output: by name, or else by its place in `order`, or else as an index."""
     labels = list(labels)
     spellings = Counter(map(loosely, classes))
     exact = {name: index for index, name in enumerate(classes)}
     loose = {loosely(name): index for name, index in exact.items() if spellings[loosely(name)] == 1}
-    found = {label: exact.get(label, loose.get(loosely(label))) for label in dict.fromkeys(labels)}
-    if all(index is None for index in found.values()):
-        indices = {str(index): index for index in range(len(classes))}
-        found = {label: indices.get(loosely(label)) for label in found}
+    named = {label: exact.get(label, loose.get(loosely(label))) for label in dict.fromkeys(labels)}
+    found = named
+    if None in named.values():
+        if len(order) == len(classes):
+            places = {loosely(name): index for index, name in enumerate(order)}
+            placed = {label: places.get(loosely(label)) for label in named}
+            found = placed if all(named[k] in (None, placed[k]) for k in named) else named
+        elif set(named.values()) == {None}:
+            indices = {str(index): index for index in range(len(classes))}
+            found = {label: indices.get(loosely(label)) for label in named}
     if unknown := [label for label, index in found.items() if index is None]:
         raise DebiasError(
             f"The model has no class {listed(map(repr, unknown))}. Its classes are: "

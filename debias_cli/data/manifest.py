@@ -28,6 +28,8 @@ class Manifest:
     """Indices of the model's outputs."""
     splits: np.ndarray
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
+    units: np.ndarray | None = None
+    """Numbers from 0 with no gap, each shared by the rows of one image, lesion or patient."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -47,13 +49,17 @@ def rank_within(
 
 
 def hold_out(manifest: Manifest, seed: int) -> Manifest:
-    """Make a fifth of each class the validation split; a class of one or two images gives none."""
-    labels = manifest.labels
+    """Make a fifth of each class's units the validation split; one or two units give none."""
+    units = np.arange(len(manifest)) if manifest.units is None else manifest.units
+    # A unit of several classes counts for its rarest, which is the one that a split could miss.
+    rarest_first = np.argsort(np.bincount(manifest.labels)[manifest.labels], kind="stable")
+    _, firsts = np.unique(units[rarest_first], return_index=True)
+    labels = manifest.labels[rarest_first[firsts]]
     quota = np.round(np.bincount(labels) * HELD_OUT_SHARE)
     held = rank_within(labels, random_stream(seed, "hold out")) < quota[labels]
     if not held.any():
         raise DebiasError(
-            "There is no validation split, and no class has the three images needed to hold one "
-            "out. Add images, or give a validation set with --val."
+            "There is no validation split, and no class has the three images (or lesions, or "
+            "patients) needed to hold one out. Add images, or give a validation set with --val."
         )
-    return replace(manifest, splits=np.where(held, VAL, TRAIN))
+    return replace(manifest, splits=np.where(held[units], VAL, TRAIN))

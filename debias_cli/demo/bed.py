@@ -11,7 +11,7 @@ from torch import nn
 
 from debias_cli.demo.digits import BIAS, CLASSES, SIDE, Example, examples
 from debias_cli.errors import DebiasError
-from debias_cli.models.timm_format import Preprocessing
+from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.pipeline import files
 from debias_cli.runtime import Progress, Runtime, random_stream
 from debias_cli.settings import Options, Settings
@@ -64,7 +64,7 @@ def _train(train: list[Example], runtime: Runtime) -> nn.Module:
     network = timm.create_model(
         "test_resnet", num_classes=len(CLASSES), pretrained_cfg_overlay=declared
     )
-    preprocess = Preprocessing(network)
+    preprocess = Preprocessing.of_timm(network)
     inputs = torch.stack([preprocess(example.image) for example in train]).to(runtime.device)
     labels = torch.tensor([CLASSES.index(example.label) for example in train]).to(runtime.device)
     optimiser = torch.optim.AdamW(network.to(runtime.device).train().parameters())

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from debias_cli.models.layers import WEIGHT_LAYERS, Layers
+from debias_cli.models.layers import WEIGHT_LAYERS, Layers, Tap, as_logits, tensors_in
 
 
 class Outputs(NamedTuple):
@@ -39,31 +40,40 @@ class Classifier(nn.Module):
         self, inputs: Tensor, weights: Mapping[str, Tensor] | None = None, shallow: bool = False
     ) -> Outputs:
         """One pass, with `weights` standing in for the network's parameters of the same names."""
-        head, early = self.layers.head, self.layers.early
+        layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
 
-        def read_head(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-            seen["embeddings"] = _by_channel(arguments[0], head.channel_axis).mean(2)
+        def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+            seen["head"] = output.clone() if layers.squashed else output
+            if layers.features is None:
+                seen["embeddings"] = _by_channel(arguments[0], layers.head).mean(2)
 
-        def read_early(_: nn.Module, __: Any, output: Tensor) -> None:
-            maps = _by_channel(output, early.channel_axis)
+        def read_features(tap: Tap, _: nn.Module, __: Any, output: Any) -> None:
+            seen["embeddings"] = _by_channel(output, tap).mean(2)
+
+        def read_early(_: nn.Module, __: Any, output: Any) -> None:
+            maps = _by_channel(output, layers.early)
             seen["shallow"] = torch.cat([maps.mean(2), maps.amax(2)], dim=1)
 
-        find = self.network.get_submodule
         with ExitStack() as hooks:
-            hooks.enter_context(self.head.register_forward_pre_hook(read_head))
+            hooks.enter_context(self.head.register_forward_hook(read_head))
+            if tap := layers.features:
+                hooks.enter_context(
+                    find(tap.name).register_forward_hook(partial(read_features, tap))
+                )
             if shallow:
-                hooks.enter_context(find(early.name).register_forward_hook(read_early))
-            logits = functional_call(self.network, dict(weights or {}), (inputs,))
+                hooks.enter_context(find(layers.early.name).register_forward_hook(read_early))
+            output = functional_call(self.network, dict(weights or {}), (inputs,))
+        logits = as_logits(seen["head"] if layers.squashed else output)
         return Outputs(logits, seen["embeddings"], seen.get("shallow"))
 
     def prunable(self) -> dict[str, nn.Parameter]:
         """Every convolution and linear weight but the head's, by its name in the network."""
+        heads = [self.head, *map(self.network.get_submodule, self.layers.twins)]
         wanted = {
             id(weight)
             for module in self.network.modules()
-            if isinstance(module, (*WEIGHT_LAYERS, nn.MultiheadAttention))
-            and module is not self.head
+            if isinstance(module, (*WEIGHT_LAYERS, nn.MultiheadAttention)) and module not in heads
             for name, weight in module.named_parameters(recurse=False)
             if name.endswith("weight")
         }
@@ -75,7 +85,7 @@ class Classifier(nn.Module):
         return sum(int((w == 0).sum()) for w in weights) / sum(w.numel() for w in weights)
 
 
-def _by_channel(features: Tensor, channel_axis: int) -> Tensor:
+def _by_channel(output: Any, tap: Tap) -> Tensor:
     """Shaped as (batch, channels, positions)."""
-    features = features.movedim(channel_axis, 1)
+    features = next(tensors_in(output)).movedim(tap.channel_axis, 1)
     return features.reshape(*features.shape[:2], -1)

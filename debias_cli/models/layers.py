@@ -1,17 +1,20 @@
 """Finds a network's head and an early layer by watching one forward pass."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from debias_cli.errors import DebiasError
+from debias_cli.errors import DebiasError, did_you_mean, listed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 EARLY_DEPTH, EARLY_TOLERANCE = 0.25, 0.1
+BATCH = 2
+"""More than one example, so that layers which reshape the batch can be told and passed over."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,14 @@ class Tap:
 @dataclass(frozen=True)
 class Layers:
     head: Tap
+    """Its input is the embedding, unless `features` is given."""
+    twins: tuple[str, ...]
+    """Other output layers, as a distilled model has."""
+    features: Tap | None
     early: Tap
-    outputs: int
+    classes: int
+    squashed: bool
+    """Whether the network ends in a softmax or a sigmoid, so that the head has the logits."""
 
 
 @dataclass(frozen=True)
@@ -34,44 +43,116 @@ class _Call:
     name: str
     module: nn.Module
     shape: torch.Size
+    channel_axis: int
 
 
-def find_layers(network: nn.Module, example: Tensor) -> Layers:
-    calls, logits = _trace(network, example)
-    if not isinstance(logits, Tensor) or logits.dim() != 2 or logits.shape[1] < 2:
-        raise DebiasError(
-            "The model must return one tensor of logits, with a column for each of two or more "
-            "classes. Give it a classification head."
-        )
+def tensors_in(output: Any) -> Iterator[Tensor]:
+    if isinstance(output, Tensor):
+        yield output
+    elif isinstance(output, Mapping | tuple | list):
+        for part in output.values() if isinstance(output, Mapping) else output:
+            yield from tensors_in(part)
+
+
+def as_logits(output: Any) -> Tensor:
+    """A column for each class. One logit is that of the second class against the first."""
+    if isinstance(output, Mapping) and "logits" in output:
+        output = output["logits"]
+    logits = min(tensors_in(output), key=torch.numel)  # features may be returned beside them
+    logits = logits.reshape(len(logits), -1) if logits.dim() else logits.reshape(1, 1)
+    return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], dim=1)
+
+
+def find_layers(
+    network: nn.Module, example: Tensor, features: str | None = None, early: str | None = None
+) -> Layers:
+    calls, last_weighted, output = _trace(network, example)
     weighted = [index for index, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS)]
     if len(weighted) < 2:
         raise DebiasError(
             "The model has no convolution or linear layer before its head, so nothing can be "
             "pruned. Give the whole network."
         )
-    head = calls[weighted[-1]]
-    head_tap = Tap(head.name, -1 if isinstance(head.module, nn.Linear) else 1)
-    return Layers(head_tap, _early(calls[: weighted[-1]]), logits.shape[1])
+    scores = min(tensors_in(output), key=torch.numel, default=None)
+    if scores is None or scores.shape[:1] != (BATCH,) or sum(n > 1 for n in scores.shape) > 2:
+        raise DebiasError(
+            "The model must return a row of logits for each image. Give it a classification head."
+        )
+    *body, head = (calls[index] for index in weighted)
+    shape, classes = _weight_shape(head), as_logits(output).shape[1]
+    if shape[0] != classes and hasattr(network, "num_classes") and not network.num_classes:
+        raise DebiasError("The model has no head. Give one that was trained to classify.")
+    twin = _weight_shape(body[-1]) == shape and shape[0] != shape[1]
+    squashed = scores.numel() == last_weighted.numel() and any(
+        torch.allclose(scores.flatten(), squash(last_weighted).flatten())
+        for squash in (torch.sigmoid, partial(torch.softmax, dim=1))
+    )
+    before = [call for call in calls[: weighted[-1]] if call.shape[0] == BATCH]
+    return Layers(
+        head=Tap(head.name, -1 if isinstance(head.module, nn.Linear) else 1),
+        twins=(body[-1].name,) if twin else (),
+        features=_named(before, features, "--feature-layer") if features else None,
+        early=_named(before, early, "--probe-layer") if early else _early(calls[: weighted[-1]]),
+        classes=classes,
+        squashed=squashed,
+    )
 
 
-def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Any]:
-    """The modules that return a tensor, in the order in which they finish."""
+def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, Any]:
+    """The modules in the order in which they finish, the last weight layer's output, and the
+    network's."""
     calls: list[_Call] = []
+    last, axis = example, 1
 
     def record(name: str, module: nn.Module, _: Any, output: Any) -> None:
-        if isinstance(output, Tensor) and output.dim() > 1:
-            calls.append(_Call(name, module, output.shape))
+        nonlocal last, axis
+        tensor = next(tensors_in(output), None)
+        if tensor is not None and tensor.dim() > 1:
+            if isinstance(module, WEIGHT_LAYERS):
+                last, axis = tensor.clone(), -1 if isinstance(module, nn.Linear) else 1
+            channels = _channel_axis(tensor.shape, example.shape, last.shape[axis], axis)
+            calls.append(_Call(name, module, tensor.shape, channels))
 
     with ExitStack() as hooks, torch.no_grad():
         for name, module in network.named_modules():
             hooks.enter_context(module.register_forward_hook(partial(record, name)))
         try:
-            return calls, network(example[None])
-        except (AssertionError, RuntimeError) as error:
+            output = network(torch.stack([example] * BATCH))
+        except Exception as error:  # it may be the user's code
             raise DebiasError(
                 f"The model can't take an input of shape {tuple(example.shape)}: {error} "
-                "Check the input size and the preprocessing."
+                "Give the --image-size that it was trained at."
             ) from error
+    return calls, last, output
+
+
+def _weight_shape(call: _Call) -> torch.Size:
+    return cast(Tensor, call.module.weight).shape
+
+
+def _channel_axis(shape: torch.Size, example: torch.Size, width: int, axis: int) -> int:
+    """1 or -1. `width` and `axis` are those of the latest weight layer's output."""
+    if len(shape) == 3 and len(example) == 3:
+        return 1 if shape[1] == width != shape[2] else -1  # an image's tokens
+    square_maps = len(shape) == 4 and len(example) == 3 and example[1] == example[2]
+    if square_maps and (shape[2] == shape[1]) != (shape[2] == shape[3]):
+        return 1 if shape[2] == shape[3] else -1
+    if (shape[1] == width) != (shape[-1] == width):
+        return 1 if shape[1] == width else -1
+    return axis
+
+
+def _named(calls: list[_Call], name: str, option: str) -> Tap:
+    taps = {call.name: Tap(call.name, call.channel_axis) for call in calls}
+    if name not in taps:
+        outer = [other for other in taps if other.count(".") < 2]
+        outermost = [other for other in outer if "." not in other]
+        raise DebiasError(
+            f"No layer {name!r} before the head gives features for each image."
+            f"{did_you_mean(name, taps)} Give {option} one such as: "
+            f"{listed(outermost if len(outermost) > 5 else outer, most=30)}."
+        )
+    return taps[name]
 
 
 def _early(calls: list[_Call]) -> Tap:
@@ -81,13 +162,12 @@ def _early(calls: list[_Call]) -> Tap:
     """
     total = sum(isinstance(call.module, WEIGHT_LAYERS) for call in calls)
     last_call = {call.name: index for index, call in enumerate(calls)}
-    ranked, passed, width = [], 0, None
+    ranked, passed = [], 0
     for index, call in enumerate(calls):
-        if isinstance(call.module, WEIGHT_LAYERS):
-            passed += 1
-            width = call.module.out_features if isinstance(call.module, nn.Linear) else None
-        if passed and last_call[call.name] == index:  # a hook keeps a reused module's last output
+        passed += isinstance(call.module, WEIGHT_LAYERS)
+        # A hook keeps a reused module's last output.
+        if passed and last_call[call.name] == index and call.shape[0] == BATCH:
             miss = abs(passed / total - EARLY_DEPTH)
             rank = (max(miss, EARLY_TOLERANCE), call.name.count("."), miss, -index)
-            ranked.append((rank, Tap(call.name, -1 if call.shape[-1] == width else 1)))
+            ranked.append((rank, Tap(call.name, call.channel_axis)))
     return min(ranked, key=lambda pair: pair[0])[1]

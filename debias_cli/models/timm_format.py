@@ -1,78 +1,105 @@
-"""timm's model folder: config.json beside model.safetensors."""
+"""timm's model folder: config.json beside the weights."""
 
 import json
-import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.torch
 import timm
-import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
+from debias_cli.models import state_dict
+from debias_cli.models.form import CONFIG, WEIGHTS, Model
+from debias_cli.models.libraries import Built
+from debias_cli.models.preprocessing import Preprocessing
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+WEIGHTS_FILES = (WEIGHTS, "pytorch_model.bin")
+LOADING = """\
+import timm
 
-
-class Preprocessing:
-    """The resizing, cropping and normalisation that a timm model declares."""
-
-    def __init__(self, network: nn.Module) -> None:
-        declared = timm.data.resolve_model_data_config(network)
-        self.input_size: tuple[int, ...] = tuple(declared["input_size"])
-        self._transform = timm.data.create_transform(**declared)
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        return self._transform(image.convert("L") if self.input_size[0] == 1 else image)
+model = timm.create_model("local-dir:path/to/this/folder", pretrained=True).eval()
+transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))"""
 
 
-class Folder(NamedTuple):
-    network: nn.Module
-    dtypes: dict[str, torch.dtype]
-    config: dict[str, Any]
+@dataclass(frozen=True)
+class TimmForm:
+    config: Mapping[str, Any]
+    library, loading = "timm", LOADING
+
+    @classmethod
+    def of(cls, built: Built) -> "TimmForm":
+        arguments = dict(built.blueprint.arguments)
+        published = timm.models.filter_pretrained_cfg(built.network.pretrained_cfg, True)
+        unrelated = ("tag", "custom_load", "license", "label_offset", "label_names", "origin_url")
+        config = {
+            "architecture": built.blueprint.arch.partition(".")[0],
+            "num_classes": arguments.pop("num_classes"),
+            "model_args": arguments,
+            "pretrained_cfg": {k: v for k, v in published.items() if k not in unrelated},
+        }
+        return cls(config)
+
+    @property
+    def architecture(self) -> str:
+        return self.config["architecture"]
+
+    def write(self, model: Model, weights: dict[str, Tensor], folder: Path) -> None:
+        config = {**self.config, "label_names": model.classes}
+        if "label_descriptions" in config and model.classes != self.config.get("label_names"):
+            del config["label_descriptions"]
+        if model.preprocessing and model.preprocessing != Preprocessing.of_timm(model.network):
+            used = model.preprocessing.for_timm()
+            used |= {"test_input_size": used["input_size"], "test_crop_pct": used["crop_pct"]}
+            config |= (
+                {"pretrained_cfg": config["pretrained_cfg"] | used}
+                if "pretrained_cfg" in config
+                else used
+            )
+        (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+    def read_back(self, model: Model, folder: Path) -> nn.Module:
+        return _create(folder, pretrained=True)
 
 
-def read_folder(folder: Path) -> Folder:
-    if not folder.exists():
-        raise DebiasError(f"Can't find the model {folder}. Give a folder that timm saved.")
-    if absent := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
-        raise DebiasError(
-            f"{folder} isn't a folder that holds {' and '.join(absent)}. Write one with "
-            "timm.models.save_for_hf(model, folder, safe_serialization=True)."
-        )
+def read_folder(
+    folder: Path, config: dict[str, Any], file: Path, tensors: state_dict.Tensors
+) -> Model:
+    """timm would drop a head of the wrong size without a word, so the keys are checked here."""
+    network = _create(folder, pretrained=False)
     try:
-        config = json.loads((folder / CONFIG).read_bytes())
-        if "architecture" not in config:
-            raise ValueError(f"{CONFIG} names no timm architecture")
-        dtypes = {k: v.dtype for k, v in safetensors.torch.load_file(folder / WEIGHTS).items()}
-        network = _create(folder)
-    except Exception as error:  # timm raises every kind of error over a bad file
+        misfit, fix = f"{file} doesn't fit its {CONFIG}", "Check that the two belong together."
+        dtypes = state_dict.load(network, tensors, misfit, fix)
+    except DebiasError as error:
+        mismatch = state_dict.compare(network, tensors)
+        if mismatch.reshaped or not (mismatch.missing and mismatch.unexpected):
+            raise
+        try:  # the keys may be an older release's, which timm renames and then loads strictly
+            network = _create(folder, pretrained=True)
+        except DebiasError:
+            raise error from None
+        dtypes = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+    names = network.pretrained_cfg.get("label_names")
+    if isinstance(names, Mapping):
+        names = _in_order(names, max(2, network.num_classes))
+    return Model(network, dtypes, TimmForm(config), Preprocessing.of_timm(network), names)
+
+
+def _in_order(names: Mapping[str, Any], outputs: int) -> list[str]:
+    """From index to name, as timm has it, or from name to index, as a class_to_idx has it."""
+    if all(isinstance(index, int) for index in names.values()):
+        names = {str(index): name for name, index in names.items()}
+    return [str(names.get(str(index), index)) for index in range(outputs)]
+
+
+def _create(folder: Path, pretrained: bool) -> Any:
+    try:
+        return timm.create_model(f"local-dir:{folder}", pretrained=pretrained).eval()
+    except Exception as error:  # timm raises every kind of error over a bad config
         raise DebiasError(
-            f"timm can't load {folder}: {' '.join(str(error).split())[:600]}. Check that {CONFIG} "
-            f"and {WEIGHTS} are whole and belong together."
+            f"timm can't load {folder}: {' '.join(str(error).split())[:600]}. Check its {CONFIG}, "
+            "or upgrade timm."
         ) from error
-    return Folder(network.eval(), dtypes, config)
-
-
-def describe(network: nn.Module) -> dict[str, Any] | None:
-    """The config from which timm builds this network; None if it isn't timm's, or was altered."""
-    if not hasattr(network, "pretrained_cfg"):
-        return None
-    with tempfile.TemporaryDirectory() as name:
-        try:
-            timm.models.save_for_hf(network, name, safe_serialization=True)
-            rebuilt = read_folder(Path(name))
-        except (DebiasError, RuntimeError, ValueError):
-            return None
-    return rebuilt.config if _structure(rebuilt.network) == _structure(network) else None
-
-
-def _create(folder: Path) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):  # initialisation would draw from the caller's stream
-        return timm.create_model(f"local-dir:{folder}", pretrained=True)
-
-
-def _structure(network: nn.Module) -> list[tuple[str, type, Any]]:
-    return [(name, type(m), getattr(m, "stride", None)) for name, m in network.named_modules()]

@@ -11,17 +11,6 @@ from debias_cli.pipeline.results import ORIGINAL, Candidate, Repair
 
 CARD = "README.md"
 
-_LOAD_WITH_TIMM = """\
-import timm
-
-model = timm.create_model("local-dir:path/to/this/folder", pretrained=True).eval()
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))"""
-
-_LOAD_INTO_MODULE = """\
-from safetensors.torch import load_file
-
-model.load_state_dict(load_file("path/to/this/folder/model.safetensors"), strict=True)"""
-
 _TEMPLATE = """\
 ---
 pipeline_tag: image-classification
@@ -38,7 +27,7 @@ tags: [debias]
 {loading}
 ```
 
-The architecture, the classes in the order of the outputs, and the repair's settings:
+The architecture, the classes in the outputs' order, the preprocessing and the repair's settings:
 
 {details}
 
@@ -73,14 +62,16 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
             f"{exported.sparsity:.1%} of its convolution and linear weights, the head's aside, are "
             f"zero. {METHODS[exported.method].summary}"
         )
-    details = {"architecture": checkpoint.architecture, "classes": checkpoint.classes, **settings}
+    form, preprocessing = checkpoint.model.form, checkpoint.model.preprocessing
+    details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
+    details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}
     # In an indented block, as JSON, no class name can become markup.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         title=title,
         verdict=textwrap.fill(verdict, 100),
-        loading=_LOAD_WITH_TIMM if checkpoint.config else _LOAD_INTO_MODULE,
+        loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),
         caveat=flattered if repair.held_out else "",

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.selection import Scores, has_collapsed
-from debias_cli.pipeline import files
+from debias_cli.pipeline import files, origin
 from debias_cli.pipeline.card import CARD, model_card
 from debias_cli.pipeline.folder import (
     CLUSTER_STAGE,
@@ -25,7 +25,6 @@ from debias_cli.pipeline.folder import (
     fingerprint,
 )
 from debias_cli.pipeline.results import ORIGINAL, SCHEMA, Candidate, Repair
-from debias_cli.pipeline.sources import as_path
 from debias_cli.pipeline.training import trained
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Runtime
@@ -51,11 +50,12 @@ def export(
             selected,
         )
     if selected == ORIGINAL:
-        weights = checkpoint.weights_of(checkpoint.network)
+        weights = checkpoint.weights_of(checkpoint.model.network)
     else:
         weights = safetensors.torch.load_file(folder.file(WEIGHTS, selected))
-    source, model = as_path(folder.record["model"]["path"]), checkpoint.classifier(weights).network
-    repair = Repair(selected, candidates, guard, held_out, source, folder.file(MODEL), model)
+    record, model = folder.record["model"], checkpoint.classifier(weights).network
+    source = record["path"], origin.evaluation_options(record)
+    repair = Repair(selected, candidates, guard, held_out, *source, folder.file(MODEL), model)
 
     trainings = {name: folder.entry(FINETUNE_STAGE, name) for name in names}
     inputs = fingerprint(guard, [(name, e["fingerprint"]) for name, e in trainings.items()])

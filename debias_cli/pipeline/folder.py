@@ -20,7 +20,8 @@ FORMAT = 1
 RECORD, SAMPLES, EMBEDDINGS, CLUSTERS = "run.json", "samples.csv", "embeddings", "clusters.csv"
 CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
 TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
-OWN_NAMES = (RECORD, SAMPLES, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT)
+SKIPPED = "skipped.csv"
+OWN_NAMES = (RECORD, SAMPLES, SKIPPED, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def outputs(
         runtime.progress(task, done, len(rows))
 
 
-def hits(
+def predictions(
     classifier: Classifier,
     manifest: Manifest,
     rows: np.ndarray,
@@ -52,8 +52,6 @@ def hits(
     runtime: Runtime,
     task: str,
 ) -> np.ndarray:
-    """Whether each row is classified correctly."""
+    """The output that each row is classified as."""
     batches = outputs(classifier, manifest, rows, batch_size, runtime, task)
-    return (
-        np.concatenate([b.logits.argmax(dim=1).numpy() for b in batches]) == manifest.labels[rows]
-    )
+    return np.concatenate([batch.logits.argmax(dim=1).numpy() for batch in batches])

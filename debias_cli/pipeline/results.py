@@ -26,6 +26,7 @@ class Overview:
 
     architecture: str
     classes: list[str]
+    preprocessing: dict[str, Any] | None
     splits: list[Split]
 
 
@@ -73,8 +74,10 @@ class Repair:
     """Whether the checkpoint took part in the selection, and so could have been kept."""
     held_out: bool
     """Whether the validation rows came from the training rows, which flatters the checkpoint."""
-    source: Path | None
-    """The checkpoint's folder; None for a module."""
+    source: str | None
+    """The checkpoint's path or hub name; None for a module."""
+    source_options: dict[str, Any]
+    """The options with which `evaluate` opens the export, and the checkpoint as its baseline."""
     path: Path
     """The exported model's folder."""
     model: nn.Module = field(repr=False, compare=False)
@@ -99,3 +102,57 @@ class Evaluation:
         if self.baseline:
             del document["baseline"]["baseline"]
         return document
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    architecture: str
+    library: str
+    """timm, torchvision, transformers, or torch for the user's own code."""
+    parameters: int
+    dtypes: list[str]
+    sparsity: float
+    head: str
+    feature_layer: str | None
+    """The layer whose output is the embedding; None where that is the head's input."""
+    probe_layer: str
+    classes: list[str]
+    preprocessing: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    path: str
+    row: int | None
+    """None for an image in a class folder."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Copy:
+    path: str
+    split: str
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    images: str
+    """The folder that paths start from."""
+    counts: dict[str, dict[str, int]]
+    """By split, then by class."""
+    unreadable: list[Unreadable]
+    duplicates: list[list[Copy]]
+    """Sets of files with the same bytes."""
+    sampled: int
+    accuracy: float | None
+    """On the sampled images; None where none could be read."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: ModelSummary
+    data: DataSummary | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `debias inspect --json` prints."""
+        return {"schema": SCHEMA, **asdict(self)}

@@ -1,9 +1,9 @@
 """The public way to repair: all at once, or stage by stage."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from debias_cli.hints import InputOptions, separate
 from debias_cli.pipeline import candidates, cluster, export, taskset, training
 from debias_cli.pipeline import embed as embedding
 from debias_cli.pipeline.candidates import Methods
@@ -98,14 +98,13 @@ def embed(
     out: PathSource,
     *,
     val: DataSource | None = None,
-    classes: Sequence[str] | None = None,
-    images: PathSource | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[InputOptions],
 ) -> Run:
     """Start a run in the folder `out` with one pass over the data. See `repair` for the rest."""
-    path, runtime = Path(out).expanduser(), Runtime.of(options, progress)
-    workspace = embedding.embed(model, data, val, classes, images, path, options, runtime)
+    hints, settings = separate(options)
+    path, runtime = Path(out).expanduser(), Runtime.of(settings, progress)
+    workspace = embedding.embed(model, data, val, path, hints, settings, runtime)
     run = Run(path, progress=progress)
     run._workspace = workspace  # which holds the model and the data, wherever they came from
     return run
@@ -117,32 +116,28 @@ def repair(
     out: PathSource,
     *,
     val: DataSource | None = None,
-    classes: Sequence[str] | None = None,
-    images: PathSource | None = None,
     methods: Methods = "auto",
     name: str | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[InputOptions],
 ) -> Repair:
     """Embed, cluster and prune. The repaired model is returned, and written to `out`/model.
 
     Args:
-        model: A timm model folder, or a module, which is copied and never changed.
-        data: A table with path, label and split columns, or a Dataset of (input, label) pairs.
+        model: A model folder, a checkpoint file, a hub name, or a module, which is copied.
+        data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
         out: The run folder.
         val: Validation data, of the same kind as `data`.
-        classes: The names of the model's outputs, in order.
-        images: The folder that a table's paths start from, if not the table's own.
         methods: "auto", "prusc", "probe", or several.
         name: A name for the one method's candidate.
         progress: Called with a task's name, the units done and their total.
+        options: The settings, and what the files leave unsaid, such as `arch` and `classes`.
 
     Raises:
         DebiasError: The usage or the input is bad.
     """
     candidates.named(methods, name)  # a misspelt method shouldn't wait for the embedding
-    run = embed(
-        model, data, out, val=val, classes=classes, images=images, progress=progress, **options
-    )
-    run.cluster(**options)
-    return run.prune(methods, name=name, **options)
+    run = embed(model, data, out, val=val, progress=progress, **options)
+    _, settings = separate(options)
+    run.cluster(**settings)
+    return run.prune(methods, name=name, **settings)

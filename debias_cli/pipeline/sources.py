@@ -1,58 +1,117 @@
-"""MODEL and DATA, in each form that the public functions take."""
+"""MODEL and DATA, in each form that the public functions take, made to fit each other."""
 
-import copy
-from collections.abc import Sequence
+import logging
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import timm
 import torch
 from torch import nn
 from torch.utils.data import Dataset
 
+from debias_cli.data import screening
 from debias_cli.data.from_dataset import first_input
-from debias_cli.data.from_table import TableReader
-from debias_cli.errors import DebiasError
-from debias_cli.models import timm_format
+from debias_cli.data.images import ImageFiles, ImageInputs
+from debias_cli.data.labels import names_from_data, output_indices
+from debias_cli.data.listing import UNSPLIT, Listing, Source
+from debias_cli.data.manifest import TRAIN, VAL, Manifest
+from debias_cli.errors import DebiasError, listed
+from debias_cli.hints import Hints
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.opening import open_model
+from debias_cli.runtime import Progress
+
+log = logging.getLogger(__name__)
 
 PathSource = str | PathLike[str]
 ModelSource = PathSource | nn.Module
 DataSource = PathSource | Dataset[Any]
 
-
-def is_path(source: object) -> TypeGuard[PathSource]:
-    return isinstance(source, str | PathLike)
+UNUSED = "unused"
+NO_UNIT = ("", "-1", "nan", "unknown")
 
 
 def as_path(source: object) -> Path | None:
-    return Path(source).expanduser() if is_path(source) else None
+    return Path(source).expanduser() if isinstance(source, str | PathLike) else None
 
 
-def open_model(model: ModelSource, data: DataSource, classes: Sequence[str] | None) -> Checkpoint:
-    """`data` gives an example of the input, where the model doesn't declare one."""
-    config: dict[str, Any] | None
-    if isinstance(model, nn.Module):
-        dtypes = {name: tensor.dtype for name, tensor in model.state_dict().items()}
-        network = copy.deepcopy(model).to("cpu").float().eval()
-        config = timm_format.describe(network)
-    else:
-        network, dtypes, config = timm_format.read_folder(Path(model).expanduser())
-    declared = getattr(network, "pretrained_cfg", {})
-    preprocessing = timm_format.Preprocessing(network) if declared else None
-    if not isinstance(data, str | PathLike):
-        example = first_input(data, preprocessing)
-    elif preprocessing:
-        example = torch.zeros(preprocessing.input_size)
-    else:
-        raise DebiasError(
-            "This model doesn't say how to preprocess an image file. Pass a Dataset of tensors "
-            "in place of the table."
+def open_checkpoint(
+    model: ModelSource,
+    data: DataSource | None,
+    hints: Hints,
+    progress: Progress,
+    like: Checkpoint | None = None,
+) -> Checkpoint:
+    """A Dataset gives an example of the input. Image files get the model's own size."""
+    source = model if isinstance(model, nn.Module) else os.fspath(model)
+    dataset = None if data is None or isinstance(data, str | PathLike) else data
+    opened = open_model(source, hints, progress, dataset is None, like.model if like else None)
+    if dataset is not None:
+        return Checkpoint.of(opened, first_input(dataset, opened.preprocessing), hints)
+    assert opened.preprocessing, "open_model gives it to a model that reads files"
+    return Checkpoint.of(opened, torch.zeros(opened.preprocessing.input_size), hints)
+
+
+def open_for_repair(data: Path, val: Path | None, hints: Hints) -> Source:
+    """Rows without a split are training rows. `val` replaces any validation rows in `data`."""
+    source = Source.open(data, hints).relabelled({UNSPLIT: TRAIN})
+    if TRAIN not in source.splits:
+        raise DebiasError(f"The training split has no rows in {data}. Add some.")
+    if val is None:
+        return source
+    more = Source.open(val, hints).relabelled({UNSPLIT: VAL, TRAIN: UNUSED})
+    more.require(VAL, "--val")
+    return replace(source, parts=source.relabelled({VAL: UNUSED}).parts + more.parts)
+
+
+def named_by(checkpoint: Checkpoint, labels: Collection[str], order: Sequence[str]) -> Checkpoint:
+    """The checkpoint with the data's names for its classes, if it has none of its own."""
+    if checkpoint.has_names:
+        return checkpoint
+    outputs = checkpoint.layers.classes
+    synsets = timm.data.ImageNetInfo().label_names() if outputs == 1000 else []
+    if set(labels) <= set(synsets):
+        return checkpoint.named(synsets)
+    natural = checkpoint.model.form.library == "timm"
+    if names := names_from_data(labels, outputs, order, natural):
+        log.info(
+            "The model doesn't name its classes, so they are taken in this order: %s. --classes "
+            "gives another.",
+            listed(names),
         )
-    names = classes or declared.get("label_names")
-    return Checkpoint.of(network, example, dtypes, config, preprocessing, names)
+    return checkpoint.named(names)
 
 
-def table_reader(checkpoint: Checkpoint, images: PathSource | None) -> TableReader:
-    assert checkpoint.preprocessing, "open_model refuses a table for such a model"
-    return TableReader(checkpoint.classes, checkpoint.preprocessing, as_path(images))
+def readable(listing: Listing, progress: Progress) -> tuple[Listing, pd.DataFrame]:
+    """The rows whose images can be decoded, and the path and reason of each other one."""
+    paths = listing.rows["path"]
+    faults = screening.unreadable(ImageFiles(listing.root, paths.tolist()), progress)
+    if len(faults) == len(paths):
+        raise screening.refusal(listing, faults)
+    if faults:
+        cited = listed(map(listing.cite, faults), most=5)
+        log.warning("Left out %s unreadable images: %s.", f"{len(faults):,}", cited)
+    skipped = pd.DataFrame(
+        {"path": paths[list(faults)], "reason": list(faults.values())}, dtype=str
+    )
+    return listing.where(~paths.index.to_series().isin(faults)), skipped
+
+
+def manifest_of(listing: Listing, checkpoint: Checkpoint) -> Manifest:
+    rows, preprocessing = listing.rows, checkpoint.model.preprocessing
+    assert preprocessing, "open_model gives it to a model that reads files"
+    paths, alone = rows["path"].tolist(), rows["unit"].str.casefold().isin(NO_UNIT)
+    return Manifest(
+        ImageInputs(ImageFiles(listing.root, paths), preprocessing),
+        paths,
+        output_indices(rows["label"], checkpoint.classes, listing.order),
+        np.array(rows["split"], dtype=str),
+        {str(name): column.to_numpy(object) for name, column in listing.attributes.items()},
+        units=rows["unit"].mask(alone, rows["path"]).factorize()[0],
+    )

@@ -1,5 +1,6 @@
 """The two stages that train a candidate: mask and finetune."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -23,6 +24,8 @@ from debias_cli.pipeline.workspace import Workspace
 from debias_cli.pruning.masks import zero_pruned
 from debias_cli.runtime import Runtime
 
+log = logging.getLogger(__name__)
+
 
 def mask(
     workspace: Workspace, name: str, method: Method, options: Mapping[str, Any], runtime: Runtime
@@ -30,6 +33,12 @@ def mask(
     plan = workspace.folder.plan(MASK_STAGE, options, name, defaults=method.defaults)
     if not workspace.folder.skip(plan):
         classifier = workspace.checkpoint.classifier().to(runtime.device)
+        if (already := classifier.sparsity()) >= plan.settings.sparsity > 0:
+            log.warning(
+                "%.0f%% of the weights are zero already, so the mask can prune no more. Give a "
+                "higher --sparsity.",
+                100 * already,
+            )
         learner = MaskLearner(classifier, plan.settings).to(runtime.device)
         trainer = _train(workspace, plan, learner, plan.settings.steps, "Masking", runtime)
         keep = learner.decide()

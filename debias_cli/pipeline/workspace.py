@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from safetensors import safe_open
 
-from debias_cli.data.images import ImageFiles
+from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import VAL, Manifest
 from debias_cli.discovery.probe import probe_cells
@@ -16,9 +16,8 @@ from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Scores, score
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
-from debias_cli.pipeline import files, inference
+from debias_cli.pipeline import files, inference, origin
 from debias_cli.pipeline.folder import CLUSTERS, EMBEDDINGS, SAMPLES, RunFolder
-from debias_cli.pipeline.sources import open_model
 from debias_cli.runtime import Runtime
 
 
@@ -52,20 +51,17 @@ class Workspace:
                 f"{self.folder.path} was started from Python, with a model or a data set in "
                 "memory. Go on from Python: pass them to debias_cli.embed again."
             )
-        checkpoint = open_model(model["path"], data["path"], self.classes)
-        if checkpoint.fingerprint() != model["fingerprint"]:
-            raise DebiasError(
-                f"{model['path']} has changed since it was embedded. Run debias embed again."
-            )
-        return checkpoint
+        return origin.reopen(model)
 
     @cached_property
     def manifest(self) -> Manifest:
-        preprocessing, paths = self.checkpoint.preprocessing, self.samples["path"].tolist()
-        assert preprocessing, "a model folder declares its preprocessing"
+        preprocessing, paths = self.checkpoint.model.preprocessing, self.samples["path"].tolist()
+        assert preprocessing, "open_model gives it to a model that reads files"
         root = self.images or Path(self.folder.record["data"]["images"])
         splits = self.samples["split"].to_numpy(str)
-        return Manifest(ImageFiles(root, paths, preprocessing), paths, self.labels, splits)
+        return Manifest(
+            ImageInputs(ImageFiles(root, paths), preprocessing), paths, self.labels, splits
+        )
 
     def embedded(self, name: str) -> np.ndarray:
         """The "embeddings", "shallow" features or "predictions" of every row."""
@@ -89,6 +85,5 @@ class Workspace:
         self, classifier: Classifier, batch_size: int, runtime: Runtime, task: str
     ) -> Scores:
         rows = self.rows(VAL)
-        return self.scores(
-            inference.hits(classifier, self.manifest, rows, batch_size, runtime, task)
-        )
+        found = inference.predictions(classifier, self.manifest, rows, batch_size, runtime, task)
+        return self.scores(found == self.labels[rows])

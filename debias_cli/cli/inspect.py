@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import debias_cli
+from debias_cli.cli import inputs, views
+from debias_cli.cli import options as o
+from debias_cli.cli.console import finish, reporting, say
+from debias_cli.errors import listed
+from debias_cli.hints import HINTS
+
+if TYPE_CHECKING:
+    from debias_cli.pipeline.results import DataSummary, ModelSummary
+
+
+@inputs.with_options("keep_class_order", "skip_unreadable")
+def inspect(
+    context: typer.Context,
+    model: o.Model,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="[DATA]", help="A table, or a folder of class folders.")
+    ] = None,
+    val: o.Val = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    batch_size: o.BatchSize = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+) -> None:
+    """Show how a model and its data would be read. Trains nothing."""
+    with reporting() as progress:
+        given = inputs.given(context)
+        found = debias_cli.inspect(model, data, val=val, progress=progress, **given)
+        if as_json:
+            typer.echo(json.dumps(found.to_dict(), indent=2))
+            return
+        _show_model(found.model)
+        again: dict[str, object] = {"val": val} if val else {}
+        again |= {name: value for name, value in given.items() if name in HINTS}
+        if found.data:
+            _show_data(found.data)
+            again |= {"skip_unreadable": True} if found.data.unreadable else {}
+        finish(
+            "Nothing was written.",
+            "run",
+            model,
+            data or "DATA",
+            "--out",
+            "run",
+            *inputs.as_flags(again),
+        )
+
+
+def _show_model(model: ModelSummary) -> None:
+    stored = " and ".join(model.dtypes)
+    facts = {
+        "weights": f"{model.parameters:,} in {stored}; {model.sparsity:.1%} zeros",
+        "head": model.head,
+        "embedding": model.feature_layer or "the head's input",
+        "probe layer": model.probe_layer,
+        f"{len(model.classes):,} classes": listed(model.classes),
+        "images": views.preprocessing(model.preprocessing),
+    }
+    views.table(["architecture", f"{model.architecture} ({model.library})"], [], facts.items())
+
+
+def _show_data(data: DataSummary) -> None:
+    splits = list(data.counts.values())
+    classes = [name for name in splits[0] if any(split[name] for split in splits)]
+    rows = [
+        [name, *(f"{split[name]:,}" for split in splits)] for name in classes[: views.MOST_ROWS]
+    ]
+    totals = ["all", *(f"{sum(split.values()):,}" for split in splits)]
+    views.table(["class"], list(data.counts), [*rows, totals], bold=len(rows))
+    views.rest(len(classes), "classes are in --json")
+
+    say(f"Unreadable images: {len(data.unreadable):,}", "yellow" if data.unreadable else "")
+    for bad in data.unreadable[: views.MOST_ROWS]:
+        say(f"  {bad.path}{f' (row {bad.row})' if bad.row else ''}: {bad.reason}")
+    views.rest(len(data.unreadable), "are in --json")
+
+    leaked = sum(len({copy.split for copy in copies}) > 1 for copies in data.duplicates)
+    across = f", of which {leaked:,} in more than one split" if leaked else ""
+    say(f"Duplicate images: {len(data.duplicates):,}{across}", "yellow" if leaked else "")
+    for copies in data.duplicates[: views.MOST_ROWS]:
+        say("  " + listed((f"{copy.path} ({copy.split})" for copy in copies), most=4))
+    views.rest(len(data.duplicates), "are in --json")
+    if data.accuracy is not None:
+        say(f"Accuracy on a sample of {data.sampled:,} images: {data.accuracy:.1%}", "bold")

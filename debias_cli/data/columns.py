@@ -1,0 +1,99 @@
+"""Which of a table's columns hold the path, the label and the split."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from debias_cli.data.labels import loosely
+from debias_cli.data.manifest import TEST, TRAIN, VAL
+from debias_cli.data.table import Table
+from debias_cli.errors import DebiasError, listed
+
+# Each tier wins over the next. Two columns of one tier are ambiguous.
+PATHS = (
+    "path",
+    "filepath imagepath imgpath filename imgfilename imagefilename imagefile file fname paths",
+    "image img imagename imgname images",
+    "imageid imgid isicid idcode",
+    "id name",
+)
+LABELS = (
+    "label",
+    "labels class target y category",
+    "labelname classname",
+    "labelid classid classidx classindex",
+    "dx diagnosis",
+)
+SPLITS = ("split", "partition")
+UNITS = ("patientid", "lesionid")
+"""Rows that share one of these are too alike to lie on both sides of a split."""
+
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VAL),
+    **dict.fromkeys(["test", "testing"], TEST),
+}
+SPLIT_NAMES = SPLIT_WORDS | {"0": TRAIN, "1": VAL, "2": TEST}
+
+
+def usual(names: Iterable[str], tiers: Sequence[str]) -> list[str]:
+    """The names in the first tier that has any, whatever their case, spaces and punctuation."""
+    bare = {name: re.sub(r"[\W_]", "", name.casefold()) for name in names}
+    found = ([name for name, key in bare.items() if key in tier.split()] for tier in tiers)
+    return next(filter(None, found), [])
+
+
+def path_column(table: Table, given: str | None) -> str:
+    if table.packed and not given:
+        return (usual(table.packed, PATHS) or table.packed)[0]
+    return _one(table, given, PATHS, "path") or _absent(table, "image paths", "path")
+
+
+def label_columns(table: Table, given: str | None) -> list[str]:
+    """One column, or a one-hot column for each class."""
+    if given and "," in given and not table.has(given):
+        return [table.spelt(name) for name in given.split(",")]
+    if found := _one(table, given, LABELS, "label"):
+        return [found]
+    unique = table.rows.loc[:, ~table.rows.columns.duplicated()]
+    binary = [str(name) for name in unique if {*map(loosely, unique[name].unique())} <= {"0", "1"}]
+    if len(binary) < 2 or (is_set(unique[binary]).sum(axis=1) == 1).mean() < 0.9:
+        _absent(table, "labels", "label")
+    return binary
+
+
+def split_column(table: Table, given: str | None, taken: Sequence[str]) -> str | None:
+    """By its name, or else by holding mostly train, val and test."""
+    if found := _one(table, given, SPLITS, "split"):
+        return found
+    for name, values in table.rows.items():
+        words = values.str.casefold().map(SPLIT_WORDS)
+        if name not in taken and words.notna().mean() > 0.5:
+            return table.spelt(str(name))
+    return None
+
+
+def is_set(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.apply(lambda column: is_among(column, {"1"}))
+
+
+def is_among(column: pd.Series, values: set[str]) -> pd.Series:
+    return column.isin([cell for cell in column.unique() if loosely(cell) in values])
+
+
+def _one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> str | None:
+    found = [table.spelt(name) for name in ([given] if given else usual(table.names, tiers))]
+    if len(found) > 1:
+        raise DebiasError(
+            f"In {table.path}, each of {listed(found)} could be the {role}. Name one with "
+            f"--{role}-column."
+        )
+    return found[0] if found else None
+
+
+def _absent(table: Table, what: str, role: str) -> str:
+    raise DebiasError(
+        f"No column of {what} was found in {table.path}. It has: {table.listed_names()}. Name one "
+        f"with --{role}-column, or add a header row."
+    )

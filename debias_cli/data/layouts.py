@@ -1,0 +1,103 @@
+"""What a DATA path holds: its tables or class folders, and the split that each one is."""
+
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from debias_cli.data import published
+from debias_cli.data.columns import SPLIT_WORDS
+from debias_cli.data.folders import entries, image_folders, is_image
+from debias_cli.data.table_files import SUFFIXES
+from debias_cli.errors import DebiasError, listed
+
+log = logging.getLogger(__name__)
+
+
+class Place(NamedTuple):
+    path: Path
+    """A table, or a folder of class folders."""
+    split: str | None
+
+
+def places(data: Path) -> list[Place]:
+    if not data.exists():
+        raise DebiasError(f"Can't find {data}. Give a table of images, or a folder of classes.")
+    if not data.is_dir():
+        return [Place(data, None)]
+    if known := _well_known_tables(data):
+        return known
+    folders = image_folders(data)
+    if splits := _split_folders(folders):
+        return [_of_split(folder) for folder in splits]
+    if len(folders) > 1:
+        return [Place(data, None)]
+    if tables := _tables(data, lambda name: not name.startswith(("readme", "licen", "attrib"))):
+        return [Place(_only(tables), None)]
+    if folders:  # an archive's own folder
+        return places(folders[0]) if image_folders(folders[0]) else [Place(data, None)]
+    raise DebiasError(
+        f"{data} holds no table, and no folders of images. Put each class's images in a folder "
+        "of its name, or give a table with path and label columns."
+    )
+
+
+def split_in(name: str) -> str | None:
+    """The split that a file's or folder's name mentions."""
+    words = re.split(r"[^a-z]+", name.lower())
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+
+
+def _well_known_tables(data: Path) -> list[Place]:
+    inner = {entry.name.lower(): data / entry.name for entry in entries(data) if entry.is_dir()}
+
+    def here_or_in(folders: list[str], wanted: Callable[[str], bool]) -> list[Path]:
+        homes = [data, *(inner[name] for name in folders if name in inner)]
+        return [table for folder in homes for table in _tables(folder, wanted)]
+
+    truths = [name for name in inner if published.GROUND_TRUTH in name]
+    if found := here_or_in(truths, lambda name: published.GROUND_TRUTH in name):
+        return [Place(table, split_in(table.stem) if len(found) > 1 else None) for table in found]
+    if found := here_or_in(["anno"], lambda name: name == published.CELEBA):
+        return [Place(found[0], None)]
+    if found := _tables(data, lambda name: name.endswith("metadata") and not split_in(name)):
+        return [Place(_only(found), None)]
+    found = here_or_in(["data"], lambda name: re.sub(r"-\d+-of-.*", "", name) in SPLIT_WORDS)
+    # Text files of these names are as often bare lists of paths, beside class folders.
+    return [Place(table, split_in(table.stem)) for table in found if table.suffix != ".txt"]
+
+
+def _tables(folder: Path, wanted: Callable[[str], bool]) -> list[Path]:
+    files = (folder / entry.name for entry in entries(folder) if not is_image(entry.name))
+    return [
+        file
+        for file in files
+        if (file.suffix.lower() in SUFFIXES or file.name == "HAM10000_metadata")
+        and wanted(file.stem.lower())
+        and not file.name.startswith("~$")  # Excel's lock on an open file
+    ]
+
+
+def _only(tables: list[Path]) -> Path:
+    if len(tables) > 1:
+        raise DebiasError(
+            f"{tables[0].parent} holds several tables: {listed(t.name for t in tables)}. Give "
+            "the one that lists the images as DATA."
+        )
+    return tables[0]
+
+
+def _split_folders(folders: list[Path]) -> list[Path]:
+    """A lone `train` among other names is a class: of vehicles, say."""
+    splits = [folder for folder in folders if folder.name.lower() in SPLIT_WORDS]
+    if len(splits) < min(2, len(folders)):
+        return []
+    if others := [folder.name for folder in folders if folder not in splits]:
+        log.warning("Left out the folders %s, which aren't train, val or test.", listed(others))
+    return splits
+
+
+def _of_split(folder: Path) -> Place:
+    tables = _tables(folder, lambda name: name == "metadata")
+    return Place(_only(tables) if tables else folder, SPLIT_WORDS[folder.name.lower()])

@@ -1,0 +1,225 @@
+"""DATA as rows of a path, a label and a split, before any model is known."""
+
+import logging
+import os
+import posixpath
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from debias_cli.data import columns, published
+from debias_cli.data.folders import class_folders
+from debias_cli.data.labels import loosely
+from debias_cli.data.layouts import Place, places
+from debias_cli.data.locate import locate
+from debias_cli.data.parquet import PACKED
+from debias_cli.data.table import Table
+from debias_cli.data.table_files import read_table
+from debias_cli.errors import DebiasError, listed
+from debias_cli.hints import Hints
+
+log = logging.getLogger(__name__)
+
+UNSPLIT = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    rows: pd.DataFrame
+    """`path`, from the root; `label`; `split`; `unit`, shared by rows that a split must keep
+    together; and, for messages, the `table` and `row` that each came from."""
+    attributes: pd.DataFrame
+    order: Sequence[str]
+    """The classes in their order, where the data has one."""
+
+    def where(self, kept: pd.Series) -> "Listing":
+        rows, attributes = (t[kept].reset_index(drop=True) for t in (self.rows, self.attributes))
+        return replace(self, rows=rows, attributes=attributes)
+
+    def row_number(self, index: int) -> int | None:
+        """None for an image in a class folder."""
+        return int(self.rows["row"][index]) if self.rows["table"][index] else None
+
+    def cite(self, index: int) -> str:
+        """The image, and where it is listed."""
+        path, row = self.rows["path"][index], self.row_number(index)
+        return f"{path} (row {row} of {self.rows['table'][index]})" if row else path
+
+
+@dataclass(frozen=True)
+class Part:
+    """One table, or one folder of class folders."""
+
+    table: Table
+    home: Path
+    splits: pd.Series
+    hints: Hints
+
+    @classmethod
+    def of(cls, place: Place, hints: Hints) -> "Part":
+        if place.path.is_dir():
+            table, home, hints = class_folders(place.path), place.path.resolve(), Hints()
+        else:
+            table = read_table(place.path, hints)
+            table = published.completed(table, columns.path_column(table, hints.path_column))
+            images = None if table.packed else hints.images
+            home = images.resolve() if images else published.home(place.path)
+        return cls(table, home, _splits(table, hints, place.split or UNSPLIT), hints)
+
+    def listing(self, wanted: Collection[str], attributes: Sequence[str]) -> Listing:
+        table = self.table.where(self.splits.isin(wanted))
+        path = columns.path_column(table, self.hints.path_column)
+        order: list[str] = []
+        if table.path.is_dir():
+            table = _in_classes(table)
+            labels, paths = table.column("label"), table.column(path).tolist()
+        else:
+            label = columns.label_columns(table, self.hints.label_column)
+            if published.is_chexpert(table, path):
+                table = published.certain(table, label[0])
+            labels, order = _labels(table, label)
+            paths = self.paths(table.filled(path))
+        units = columns.usual(table.names, columns.UNITS)
+        rows = {
+            "path": paths,
+            "label": labels,
+            "split": self.splits[table.rows.index],
+            "unit": table.column(units[0]) if units else "",
+            "table": "" if table.path.is_dir() else table.path.name,
+            "row": table.rows.index,
+        }
+        more = pd.DataFrame({name: table.column(name) for name in attributes}, table.rows.index)
+        return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order)
+
+    def paths(self, cells: pd.Series) -> list[str]:
+        written = cells.str.replace("\\", "/", regex=False).tolist()
+        if not written or PACKED.fullmatch(written[0]):
+            return written
+        splits = self.splits[cells.index].tolist()
+        return locate(written, splits, self.home, only_here=self.hints.images is not None)
+
+
+@dataclass(frozen=True)
+class Source:
+    """All of DATA. Until a split is asked for, its rows are neither checked nor looked for."""
+
+    path: Path
+    root: Path
+    parts: list[Part]
+
+    @classmethod
+    def open(cls, data: Path, hints: Hints) -> "Source":
+        parts = [Part.of(place, hints) for place in places(data)]
+        whole = hints.images or (data if data.is_dir() else parts[0].home)
+        return cls(data, whole.resolve(), parts)
+
+    @property
+    def splits(self) -> set[str]:
+        return {split for part in self.parts for split in part.splits.unique()}
+
+    def relabelled(self, splits: dict[str, str]) -> "Source":
+        parts = [replace(part, splits=part.splits.replace(splits)) for part in self.parts]
+        return replace(self, parts=parts)
+
+    def require(self, split: str, option: str) -> None:
+        if split not in self.splits:
+            found = listed(sorted(self.splits - {UNSPLIT}))
+            raise DebiasError(
+                f"{self.path} has no rows in the split {split!r}. It has: {found}. Add such rows, "
+                f"or change {option}."
+                if found
+                else f"{self.path} has no splits. Add a split column, or leave out {option}."
+            )
+
+    def listing(self, wanted: Collection[str], attributes: Sequence[str] = ()) -> Listing:
+        """At least one of these splits must have rows."""
+        parts = [part for part in self.parts if part.splits.isin(wanted).any()]
+        found = [part.listing(wanted, attributes) for part in parts]
+        rows = pd.concat(
+            [one.rows.assign(path=self._rooted(one.root, one.rows["path"])) for one in found],
+            ignore_index=True,
+        )
+        if rows.empty:
+            raise DebiasError(f"{self.path} has no rows with a label. Check --label-column.")
+        more = pd.concat([one.attributes for one in found], ignore_index=True)
+        listing = Listing(self.root, rows, more, max((one.order for one in found), key=len))
+        _check_one_label_each(listing)
+        return listing
+
+    def paths(self, split: str) -> list[str]:
+        """That split's images, whatever state their rows are in."""
+        paths: list[str] = []
+        for part in self.parts:
+            cells = part.table.column(columns.path_column(part.table, part.hints.path_column))
+            try:
+                paths += self._rooted(part.home, part.paths(cells[part.splits == split]))
+            except DebiasError:
+                continue
+        return paths
+
+    def _rooted(self, home: Path, paths: Sequence[str] | pd.Series) -> list[str]:
+        if home == self.root:
+            return list(paths)
+        prefix = Path(os.path.relpath(home, self.root)).as_posix()
+        return [posixpath.join(prefix, path) for path in paths]
+
+
+def _splits(table: Table, hints: Hints, default: str) -> pd.Series:
+    labels = [hints.label_column or "", *columns.usual(table.names, columns.LABELS)]
+    name = columns.split_column(table, hints.split_column, taken=labels)
+    if name is None:
+        return pd.Series(default, index=table.rows.index, dtype=object)
+    written = table.filled(name)
+    splits = written.map({s: columns.SPLIT_NAMES.get(loosely(s)) for s in written.unique()})
+    if len(unknown := written[splits.isna()]):
+        raise DebiasError(
+            f"Row {unknown.index[0]} of {table.path} has the split {unknown.iloc[0]!r}. "
+            "Write train, val or test."
+        )
+    return splits
+
+
+def _in_classes(table: Table) -> Table:
+    loose = table.column("label") == ""
+    if loose.all():
+        raise DebiasError(
+            f"The images in {table.path} have no labels. Put each class's in a folder of its name."
+        )
+    if loose.any():
+        log.warning(
+            "Left out %d images in %s that are in no class folder.", loose.sum(), table.path
+        )
+    return table.where(~loose)
+
+
+def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
+    """Each row's label, and the order of the classes if the table implies one."""
+    if len(names) == 1:
+        labels = table.filled(names[0])
+        signs = {loosely(label) for label in labels.unique()} in ({"-1"}, {"-1", "1"})
+        return labels, table.vocabularies.get(names[0], ["-1", "1"] if signs else [])
+    ones = columns.is_set(table.rows[names])
+    if len(odd := ones.index[ones.sum(axis=1) != 1]):
+        raise DebiasError(
+            f"In row {listed(odd)} of {table.path}, not exactly one of {listed(names)} is 1. "
+            "Correct the row, or name one column with --label-column."
+        )
+    return ones.idxmax(axis=1), names
+
+
+def _check_one_label_each(listing: Listing) -> None:
+    rows = listing.rows.assign(path=listing.rows["path"].map(posixpath.normpath))
+    repeated = rows[rows["path"].duplicated(keep=False)]
+    kinds = repeated[
+        ~repeated.assign(label=repeated["label"].map(loosely)).duplicated(["path", "label"])
+    ]
+    if len(clashes := kinds[kinds["path"].duplicated()]):
+        first, second = kinds.index[kinds["path"] == clashes["path"].iloc[0]][:2]
+        raise DebiasError(
+            f"{listing.cite(first)} is labelled {rows['label'][first]!r}, and "
+            f"{listing.cite(second)} is labelled {rows['label'][second]!r}. Keep one label for "
+            f"each image; {clashes['path'].nunique():,} in all have several."
+        )

@@ -1,0 +1,97 @@
+"""What is particular to CelebA, ISIC and CheXpert as they are downloaded."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from debias_cli.data import columns
+from debias_cli.data.folders import entries
+from debias_cli.data.table import Table
+from debias_cli.data.table_files import read_lines, read_table
+from debias_cli.errors import DebiasError
+from debias_cli.hints import Hints
+
+log = logging.getLogger(__name__)
+
+CELEBA, PARTITION = "list_attr_celeba", "list_eval_partition"
+GROUND_TRUTH = "groundtruth"
+CHEXPERT_PATH = r"(patient\d+)/study\d+/"
+
+
+def home(table: Path) -> Path:
+    """The folder that the images lie under. CelebA and ISIC keep tables in one of their own."""
+    folder = table.parent.resolve()
+    celeba = table.stem == CELEBA and folder.name.lower() == "anno"
+    return folder.parent if celeba or GROUND_TRUTH in folder.name.lower() else folder
+
+
+def completed(table: Table, path: str) -> Table:
+    """The table with what its data set keeps elsewhere. `path` is its column of paths."""
+    if table.path.stem == CELEBA and not columns.usual(table.names, columns.SPLITS):
+        return _with_partition(table, path)
+    if GROUND_TRUTH in table.path.name.lower():
+        return _with_metadata(table, path)
+    if is_chexpert(table, path):
+        return _with_patients(table, path)
+    return table
+
+
+def is_chexpert(table: Table, path: str) -> bool:
+    return table.has("Frontal/Lateral") or table.column(path)[:1].str.count(CHEXPERT_PATH).sum() > 0
+
+
+def certain(table: Table, label: str) -> Table:
+    """In CheXpert -1 means uncertain, and an empty cell unknown. Neither is a class."""
+    unsure = columns.is_among(table.column(label), {"-1", ""})
+    if count := int(unsure.sum()):
+        log.info(
+            "Left out %s rows of %s where %s is uncertain (-1) or empty.",
+            *(f"{count:,}", table.path.name, label),
+        )
+    return table.where(~unsure)
+
+
+def _with_partition(table: Table, path: str) -> Table:
+    folders = (table.path.parent, home(table.path) / "Eval")
+    files = [folder / f"{PARTITION}.{kind}" for folder in folders for kind in ("txt", "csv")]
+    file = next(filter(Path.is_file, files), None)
+    if file is None:
+        log.warning("There is no %s.txt beside %s, so it has no splits.", PARTITION, table.path)
+        return table
+    pairs = (line.replace(",", " ").replace(";", " ").split() for line in read_lines(file))
+    splits = table.column(path).map({pair[0]: pair[1] for pair in pairs if len(pair) == 2})
+    if len(absent := table.column(path)[splits.isna()]):
+        raise DebiasError(
+            f"{file} gives no split for {absent.iloc[0]}, in row {absent.index[0]} of "
+            f"{table.path}. Check that both files are whole."
+        )
+    return table.with_column("split", splits)
+
+
+def _with_metadata(table: Table, path: str) -> Table:
+    """ISIC's lesions and attributes are in a second table, with the same column of ids."""
+    prefix = table.path.name.lower().split(GROUND_TRUTH)[0]
+    wanted = (f"{prefix}metadata.csv", f"{prefix}lesiongroupings.csv")
+    for folder in (table.path.parent, home(table.path)):
+        for entry in entries(folder):
+            if entry.name.lower() in wanted:
+                other = read_table(folder / entry.name, Hints())
+                ids = other.column(columns.path_column(other, None))
+                more = other.rows.drop(columns=[n for n in other.names if table.has(n)])
+                more = more.set_axis(ids)[~ids.duplicated().to_numpy()]
+                more = more.reindex(table.column(path), fill_value="").set_axis(table.rows.index)
+                return replace(table, rows=pd.concat([table.rows, more], axis=1))
+    return table
+
+
+def _with_patients(table: Table, path: str) -> Table:
+    """CheXpert's paths start with the name of the download's folder, which may have changed."""
+    paths = table.column(path)
+    parts = paths.iloc[0].split("/")
+    if len(parts) > 2 and parts[0] and (table.path.parent / "/".join(parts[1:3])).is_dir():
+        table = table.with_column(path, paths.str.removeprefix(f"{parts[0]}/"))
+    if columns.usual(table.names, columns.UNITS):
+        return table
+    return table.with_column("patient_id", paths.str.extract(CHEXPERT_PATH)[0].fillna(""))

@@ -1,0 +1,89 @@
+"""Finds the images that can't be read, and those that are copies of each other."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from debias_cli.data.images import NOT_FOUND, ImageFiles, UnreadableError
+from debias_cli.data.listing import Listing
+from debias_cli.errors import DebiasError, listed
+from debias_cli.runtime import Progress
+
+THREADS, CHUNK = 4, 256
+MOST_LISTED = 100
+
+
+def unreadable(files: ImageFiles, progress: Progress) -> dict[int, str]:
+    """The reason for each row whose image can't be decoded."""
+
+    def fault(row: int) -> str | None:
+        try:
+            files.read(row)
+        except UnreadableError as error:
+            return error.reason
+        return None
+
+    found: dict[int, str] = {}
+    total, task = len(files.paths), "Checking the images"
+    progress(task, 0, total)
+    with ThreadPoolExecutor(THREADS) as pool:
+        for start in range(0, total, CHUNK):
+            rows = range(start, min(start + CHUNK, total))
+            found |= {r: why for r, why in zip(rows, pool.map(fault, rows), strict=True) if why}
+            progress(task, rows.stop, total)
+    return found
+
+
+def refusal(listing: Listing, faults: dict[int, str]) -> DebiasError:
+    total = len(listing.rows)
+    if len(faults) == total and set(faults.values()) == {NOT_FOUND}:
+        return DebiasError(
+            f"Can't find any of the {total:,} images under {listing.root}, such as "
+            f"{listing.cite(0)}. Give their folder with --images, or the right --path-column."
+        )
+    cited = [f"{listing.cite(row)}: {why}" for row, why in list(faults.items())[:MOST_LISTED]]
+    rest = f"; debias inspect --json lists all {len(faults):,}" if len(faults) > len(cited) else ""
+    return DebiasError(
+        f"Can't read {len(faults):,} of {total:,} images under {listing.root}: "
+        f"{'; '.join(cited)}{rest}. Replace them, or leave them out with --skip-unreadable."
+    )
+
+
+@contextmanager
+def naming_all_unreadable(listing: Listing | None, progress: Progress) -> Iterator[None]:
+    """Turns the first bad image into a list of them all. Good data is decoded only once."""
+    try:
+        yield
+    except UnreadableError as error:
+        files = listing and ImageFiles(listing.root, listing.rows["path"].tolist())
+        if listing and files and (faults := unreadable(files, progress)):
+            raise refusal(listing, faults) from error
+        raise
+
+
+def copies(files: ImageFiles, splits: Sequence[str] | None = None) -> list[list[int]]:
+    """Sets of rows whose files have the same bytes; given `splits`, those that span several."""
+
+    def size(row: int) -> object:
+        return files.file(row).stat().st_size
+
+    def digest(row: int) -> object:
+        return hashlib.sha256(files.file(row).read_bytes()).digest()
+
+    def alike(rows: Sequence[int], key: Callable[[int], object]) -> list[list[int]]:
+        groups = defaultdict(list)
+        for row in rows:
+            with suppress(OSError, ValueError):
+                if value := key(row):  # empty files are no copies of each other
+                    groups[value].append(row)
+        return [g for g in groups.values() if len({splits[r] if splits else r for r in g}) > 1]
+
+    return sorted(
+        same for rows in alike(range(len(files.paths)), size) for same in alike(rows, digest)
+    )
+
+
+def described(files: ImageFiles, sets: list[list[int]]) -> str:
+    return listed((" = ".join(dict.fromkeys(files.paths[r] for r in rows[:3])) for rows in sets), 3)

@@ -1,0 +1,156 @@
+"""Text, Excel, JSON Lines and Parquet files as tables, however they were saved."""
+
+import csv
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+
+from debias_cli.data import columns
+from debias_cli.data.parquet import read_parquet
+from debias_cli.data.table import Table
+from debias_cli.errors import DebiasError
+from debias_cli.hints import Hints
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".jsonl", ".parquet")
+SEPARATORS = ",;\t|"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+HEADER_WITHIN = 50
+"""Rows searched for the header, which a title or notes may precede."""
+
+
+def read_table(path: Path, hints: Hints) -> Table:
+    try:
+        table = _READERS.get(path.suffix.lower(), _delimited)(path, hints)
+    except DebiasError:
+        raise
+    except Exception as error:  # each format's library has its own errors for a broken file
+        reason = getattr(error, "strerror", None) or error
+        raise DebiasError(
+            f"Can't read {path}: {reason}. Check that it is whole, or save it again as CSV."
+        ) from error
+    if table.rows.empty:
+        raise DebiasError(f"{path} has no rows. List one image a row, below a header.")
+    return table
+
+
+def read_lines(path: Path) -> list[str]:
+    match = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1.0).best()
+    if match is None or "\0" in str(match):
+        raise DebiasError(f"{path} isn't a text table. Save it as CSV or as .xlsx.")
+    return io.StringIO(str(match), newline=None).readlines()
+
+
+def _delimited(path: Path, hints: Hints) -> Table:
+    lines = read_lines(path)
+    readings = [
+        (_unlike_header(names, hints), above, separator)
+        for separator in SEPARATORS
+        for above, line in enumerate(lines[:HEADER_WITHIN])
+        for names in csv.reader(
+            [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
+        )
+        if any(map(str.strip, names))
+    ]
+    if not readings:
+        raise DebiasError(f"{path} is empty. It needs a header, and a row for each image.")
+    (one_cell, *_), above, separator = min(readings)
+    if one_cell:
+        return _spaced(path, lines, hints)
+    # A title may hold a stray quote, and a row may end in more separators than the header does.
+    body = (line.rstrip("\n" + separator) for line in lines[above + 1 :])
+    try:
+        grid = pd.read_csv(
+            io.StringIO("\n".join(["\n" * above + lines[above].rstrip("\n"), *body])),
+            sep=separator,
+            skiprows=above,
+            header=None,
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        raise DebiasError(
+            f"Can't read {path}: {str(error).split('C error:')[-1].strip()}. "
+            f"Put double quotes around any value that holds {separator!r}."
+        ) from error
+    return _below_header(path, grid.set_axis(grid.index + above))
+
+
+def _spaced(path: Path, lines: list[str], hints: Hints) -> Table:
+    """Runs of spaces part the columns. As in CelebA, the first may have no name."""
+    cells = {number: line.split() for number, line in enumerate(lines) if line.strip()}
+    above = min(list(cells)[:HEADER_WITHIN], key=lambda n: _unlike_header(cells[n], hints))
+    width = len(cells[above])
+    if all(len(row) == width + 1 for number, row in cells.items() if number > above):
+        cells[above], width = ["path", *cells[above]], width + 1
+    rows = {number: row for number, row in cells.items() if number >= above}
+    if odd := next((number for number, row in rows.items() if len(row) != width), None):
+        raise DebiasError(
+            f"Row {odd + 1} of {path} has {len(rows[odd])} cells where the header has {width}. "
+            "Complete the row, or save the table as CSV."
+        )
+    return _below_header(path, pd.DataFrame(list(rows.values()), index=list(rows)))
+
+
+def _excel(path: Path, hints: Hints) -> Table:
+    """The first sheet that has a header."""
+    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
+    grids = [grid for grid in sheets.values() if not grid.empty]
+    if not grids:
+        return Table(path, pd.DataFrame())
+    _, sheet, above = min(
+        (_unlike_header(names, hints), sheet, above)
+        for sheet, grid in enumerate(grids)
+        for above, names in enumerate(grid[:HEADER_WITHIN].to_numpy().tolist())
+    )
+    return _below_header(path, grids[sheet][above:])
+
+
+def _json_lines(path: Path, hints: Hints) -> Table:
+    lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip()}
+    text = io.StringIO("".join(lines.values()))
+    rows = pd.read_json(text, lines=True, dtype=False, convert_axes=False)
+    return Table(path, _as_text(rows.set_axis(list(lines))))
+
+
+def _parquet(path: Path, hints: Hints) -> Table:
+    rows, packed, vocabularies = read_parquet(path)
+    return Table(path, _as_text(rows.set_axis(range(1, len(rows) + 1))), packed, vocabularies)
+
+
+def _unlike_header(cells: Sequence[str], hints: Hints) -> tuple[bool, bool, bool]:
+    """Sorts first for the row that is most like a header."""
+    names = [cell.strip().casefold() for cell in cells if cell.strip()]
+
+    def lacks(given: str | None, tiers: Sequence[str]) -> bool:
+        return given.casefold() not in names if given else not columns.usual(names, tiers)
+
+    return (
+        len(names) < 2,
+        lacks(hints.path_column, columns.PATHS),
+        lacks(hints.label_column, columns.LABELS),
+    )
+
+
+def _below_header(path: Path, grid: pd.DataFrame) -> Table:
+    rows = _as_text(grid).set_axis(grid.index + 1)
+    header = rows.iloc[0]
+    is_header = (rows == header).all(axis=1)  # it repeats where files were concatenated
+    return Table(path, rows[(rows != "").any(axis=1) & ~is_header].set_axis(list(header), axis=1))
+
+
+def _as_text(rows: pd.DataFrame) -> pd.DataFrame:
+    text = rows.astype(str).mask(rows.isna(), "")
+    return text.apply(lambda column: column.str.strip()).rename(columns=lambda n: str(n).strip())
+
+
+_READERS: dict[str, Callable[[Path, Hints], Table]] = {
+    ".xlsx": _excel,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".parquet": _parquet,
+}

@@ -1,0 +1,38 @@
+"""Models on the Hugging Face Hub, by name."""
+
+import re
+from pathlib import Path
+
+from debias_cli.errors import DebiasError
+from debias_cli.models.weights_file import SUFFIXES
+
+
+def hub_name(model: str) -> str | None:
+    """`owner/name`, unless that is a path here or looks like a mistyped one."""
+    if prefixed := re.fullmatch(r"hf[-_]hub:(.+)", model):
+        return prefixed[1]
+    plain = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", model)
+    return model if plain and not Path(plain[1]).exists() and not model.endswith(SUFFIXES) else None
+
+
+def download(name: str, *files: str) -> Path:
+    """The first of these files that the model has, from the local cache if it is there."""
+    from huggingface_hub import errors, hf_hub_download
+
+    for file in files:
+        try:
+            return Path(hf_hub_download(name, file))
+        except Exception as error:  # the hub's, the network's or the disk's
+            absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
+                error, FileNotFoundError
+            )
+            if not absent:
+                raise DebiasError(
+                    f"Can't find the model {name} here, or fetch it from the Hugging Face Hub "
+                    f"({type(error).__name__}). Check the name and the connection; a private "
+                    "model needs HF_TOKEN."
+                ) from error
+    raise DebiasError(
+        f"{name} on the Hugging Face Hub has no {' or '.join(files)}. Download its checkpoint, "
+        "and give that file."
+    )

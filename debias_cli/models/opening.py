@@ -1,0 +1,185 @@
+"""MODEL, in any of its forms."""
+
+import copy
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from debias_cli.errors import DebiasError, listed
+from debias_cli.hints import Hints
+from debias_cli.models import (
+    hub,
+    plain_format,
+    saved,
+    state_dict,
+    timm_format,
+    transformers_format,
+    weights_file,
+)
+from debias_cli.models.form import CONFIG, WEIGHTS, Model
+from debias_cli.models.from_weights import Stored, from_module, from_state_dict, into_module
+from debias_cli.models.heads import first_convolution
+from debias_cli.models.libraries import Blueprint, is_architecture
+from debias_cli.models.own_code import TORCHVISION
+from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.runtime import Progress
+
+log = logging.getLogger(__name__)
+
+FOLDER_KEYS = ("architecture", "model_type", "module")
+"""What marks a config.json as timm's, transformers' or ours."""
+
+
+def open_model(
+    source: str | nn.Module,
+    hints: Hints,
+    progress: Progress,
+    from_files: bool = True,
+    like: Model | None = None,
+) -> Model:
+    """`from_files` says that images must be preprocessed. A state dict that fits the model `like`
+    takes from it whatever is left unsaid."""
+    with torch.random.fork_rng(devices=[]):  # initialisation would draw from the caller's stream
+        if isinstance(source, nn.Module):
+            model = from_module(source)
+        elif name := hub.hub_name(source):
+            model = _from_hub(name, hints)
+        else:
+            model = _from_path(Path(source).expanduser(), hints, progress, like)
+    if model.preprocessing is None and from_files:
+        model = replace(model, preprocessing=Preprocessing())
+        _warn_of_guesses(hints)
+    return _told(model, hints)
+
+
+def _told(model: Model, hints: Hints) -> Model:
+    preprocessing, changes = model.preprocessing, hints.preprocessing()
+    if preprocessing or changes:
+        if (first := first_convolution(model.network)) and first[1].in_channels == 1:
+            changes["channels"] = 1
+        preprocessing = (preprocessing or Preprocessing()).but(changes)
+    return replace(model, preprocessing=preprocessing, classes=hints.classes or model.classes)
+
+
+def _warn_of_guesses(hints: Hints) -> None:
+    guesses = {
+        "--image-size 224": hints.image_size,
+        "ImageNet's --mean": hints.mean,
+        "ImageNet's --std": hints.std,
+    }
+    if assumed := [guess for guess, given in guesses.items() if given is None]:
+        log.warning("The model doesn't say how to preprocess images. Assuming %s.", listed(assumed))
+
+
+def _from_hub(name: str, hints: Hints) -> Model:
+    folder = hub.download(name, CONFIG).parent
+    if "architecture" not in (config := _config(folder)):
+        return transformers_format.read(name)
+    file = hub.download(name, *timm_format.WEIGHTS_FILES)
+    return timm_format.read_folder(folder, config, file, _tensors(file, hints))
+
+
+def _from_path(path: Path, hints: Hints, progress: Progress, like: Model | None) -> Model:
+    if not path.exists():
+        on_hub = f" On the Hugging Face Hub it is timm/{path}." if timm.is_model(path.name) else ""
+        raise DebiasError(
+            f"Can't find the model {path}. Give a folder, a checkpoint file or a hub name.{on_hub}"
+        )
+    if path.name in (CONFIG, *timm_format.WEIGHTS_FILES) and _is_model_folder(path.parent):
+        path = path.parent
+    if not path.is_dir():
+        return _from_file(path, hints, progress, like)
+    if not (path / CONFIG).is_file():
+        files = [file.name for file in path.iterdir() if file.suffix in weights_file.SUFFIXES]
+        fix = f"one of its files as MODEL: {listed(sorted(files))}" if files else "a model's folder"
+        raise DebiasError(f"{path} has no {CONFIG}. Give {fix}.")
+    config = _config(path)
+    if "architecture" not in config and "model_type" in config:
+        return transformers_format.read(str(path))
+    file = next(
+        (path / n for n in timm_format.WEIGHTS_FILES if (path / n).exists()), path / WEIGHTS
+    )
+    tensors = _tensors(file, hints)
+    if "architecture" in config:
+        return timm_format.read_folder(path, config, file, tensors)
+    blueprint, said = plain_format.read_config(config, path)
+    if blueprint is None and hints.arch is None and like is None:
+        raise DebiasError(
+            f"{path} holds the weights of {config['module']}, which only your own code builds. "
+            "Give --arch file.py:function, or --arch PICKLED_MODEL with --trust-pickle."
+        )
+    stored = Stored(file, tensors, said, [blueprint] if blueprint else [])
+    return _from_stored(stored, replace(hints, arch=None) if blueprint else hints, progress, like)
+
+
+def _is_model_folder(folder: Path) -> bool:
+    try:
+        return bool(_config(folder))
+    except DebiasError:
+        return False
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (OSError, ValueError) as error:
+        raise DebiasError(f"Can't read {folder / CONFIG}: {error}. Restore it.") from error
+    if not isinstance(config, dict) or not config.keys() & FOLDER_KEYS:
+        raise DebiasError(
+            f"{folder / CONFIG} isn't timm's or transformers'. Give the weights file as MODEL."
+        )
+    return config
+
+
+def _read(path: Path, hints: Hints, key: str | None) -> tuple[Any, saved.Weights]:
+    content = weights_file.read_weights(path, hints.trust_pickle)
+    if isinstance(content, torch.jit.ScriptModule):
+        raise weights_file.not_torchscript(path)
+    if (weights := saved.find_weights(content, key, path)) is not None:
+        return content, weights
+    inner = content.values() if isinstance(content, dict) else [content]
+    if any(isinstance(value, weights_file.Inert) for value in inner):
+        raise weights_file.untrusted(path)
+    raise DebiasError(f"{path} holds no model's weights. Give the file that has its state_dict().")
+
+
+def _tensors(file: Path, hints: Hints) -> dict[str, torch.Tensor]:
+    _, weights = _read(file, hints, None)
+    return state_dict.unwrapped(weights.state_dict() if isinstance(weights, nn.Module) else weights)
+
+
+def _from_file(path: Path, hints: Hints, progress: Progress, like: Model | None) -> Model:
+    content, weights = _read(path, hints, hints.weights_key)
+    said = saved.notes(content)
+    if isinstance(weights, nn.Module):
+        return _told(from_module(weights), said)
+    name = said.arch or ""
+    blueprints = [Blueprint(name, saved.timm_arguments(content)), Blueprint(TORCHVISION + name)]
+    blueprints = blueprints[::-1] if saved.is_torchvisions(content) else blueprints
+    suggested = [blueprint for blueprint in blueprints if is_architecture(blueprint.arch)]
+    stored = Stored(path, state_dict.unwrapped(weights), said, suggested)
+    return _from_stored(stored, hints, progress, like)
+
+
+def _from_stored(stored: Stored, hints: Hints, progress: Progress, like: Model | None) -> Model:
+    sibling = like if like and state_dict.fits(like.network, stored.tensors) else None
+    if sibling and not hints.arch and not stored.suggested:
+        model = into_module(stored, copy.deepcopy(sibling.network), sibling.form.architecture)
+    elif hints.arch and Path(hints.arch).is_file():
+        _, module = _read(Path(hints.arch), hints, None)
+        if not isinstance(module, nn.Module):
+            raise DebiasError(
+                f"{hints.arch} is no pickled model. Give --arch a name or a function."
+            )
+        model = into_module(stored, module, type(module).__name__)
+    else:
+        model = from_state_dict(stored, hints, progress)
+    if sibling:
+        model = replace(model, preprocessing=sibling.preprocessing, classes=sibling.classes)
+    return _told(model, stored.said)

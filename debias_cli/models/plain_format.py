@@ -1,0 +1,66 @@
+"""A state dict for the user's own code, with a config.json from which debias can rebuild it."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from debias_cli.errors import DebiasError
+from debias_cli.hints import PREPROCESSING, Hints
+from debias_cli.models import state_dict
+from debias_cli.models.form import CONFIG, WEIGHTS, Model
+from debias_cli.models.libraries import Blueprint, is_architecture
+
+LOADING = """\
+from safetensors.torch import load_file
+
+model = ...  # built as in your training code
+model.load_state_dict(load_file("path/to/this/folder/model.safetensors"), strict=True)"""
+
+
+@dataclass(frozen=True)
+class PlainForm:
+    architecture: str
+    blueprint: Blueprint | None = None
+    """None where only the user's code can build the network."""
+    loading = LOADING
+
+    @property
+    def library(self) -> str:
+        if self.blueprint is None:
+            return "torch"
+        return "timm" if self.blueprint.is_timm else "torchvision"
+
+    def write(self, model: Model, weights: dict[str, Tensor], folder: Path) -> None:
+        config = {
+            "module": self.architecture,
+            "blueprint": self.blueprint and asdict(self.blueprint),
+            "label_names": model.classes,
+            "preprocessing": model.preprocessing and model.preprocessing.to_dict(),
+        }
+        (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+    def read_back(self, model: Model, folder: Path) -> nn.Module:
+        network = copy.deepcopy(model.network)
+        state_dict.assign(network, safetensors.torch.load_file(folder / WEIGHTS))
+        return network
+
+
+def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | None, Hints]:
+    """A config can name a library's architecture, but never code to run."""
+    try:
+        blueprint = Blueprint(**config["blueprint"]) if config["blueprint"] else None
+        if blueprint and not is_architecture(blueprint.arch):
+            raise ValueError(f"there is no architecture {blueprint.arch!r}")
+        used = {name: (config["preprocessing"] or {}).get(name) for name in PREPROCESSING}
+        return blueprint, Hints.of({"classes": config["label_names"], **used})
+    except (AttributeError, KeyError, TypeError, ValueError, DebiasError) as error:
+        raise DebiasError(
+            f"{folder / CONFIG} isn't as debias wrote it: {error}. Export the model again."
+        ) from error

@@ -1,0 +1,66 @@
+"""How a picture becomes a model's input."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from statistics import fmean
+from typing import Any, Self
+
+import timm
+from PIL import Image
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resizing, cropping and normalisation, in timm's terms. The defaults are a last guess."""
+
+    image_size: tuple[int, int] = (224, 224)
+    crop_pct: float = 1.0
+    crop_mode: str = "center"
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = timm.data.IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = timm.data.IMAGENET_DEFAULT_STD
+    channels: int = 3
+
+    @classmethod
+    def of_timm(cls, network: nn.Module) -> "Preprocessing":
+        declared = timm.data.resolve_model_data_config(network)
+        channels, *size = declared.pop("input_size")
+        return cls().but(declared | {"image_size": size, "channels": channels})
+
+    def but(self, changes: Mapping[str, Any]) -> Self:
+        tupled: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()
+        }
+        changed = replace(self, **tupled)
+        mean, std = (_per_channel(v, changed.channels) for v in (changed.mean, changed.std))
+        return replace(changed, mean=mean, std=std)
+
+    @property
+    def input_size(self) -> tuple[int, int, int]:
+        return (self.channels, *self.image_size)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Preprocessing)}
+
+    def for_timm(self) -> dict[str, Any]:
+        """The arguments of timm.data.create_transform, which are keys of a pretrained_cfg too."""
+        rest = {k: v for k, v in self.to_dict().items() if k not in ("image_size", "channels")}
+        return {"input_size": self.input_size, **rest}
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        return self._transform(image.convert("L") if self.channels == 1 else image)
+
+    @cached_property
+    def _transform(self) -> Callable[[Image.Image], Tensor]:
+        return timm.data.create_transform(**self.for_timm())
+
+
+def crop_share(crop: int, resize: int) -> float:
+    """timm divides by this and rounds down, so it must not come out a hair too large."""
+    return crop / resize if int(crop / (crop / resize)) == resize else crop / (resize + 1e-9)
+
+
+def _per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    return values if len(values) == channels else (round(fmean(values), 6),) * channels

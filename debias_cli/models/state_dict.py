@@ -1,0 +1,108 @@
+"""Stored tensors matched to a network's: every one of them, or not at all."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from debias_cli.errors import DebiasError, listed
+
+log = logging.getLogger(__name__)
+
+WRAPPERS = ("module", "_orig_mod")
+"""What DataParallel and torch.compile put into keys."""
+
+Tensors = Mapping[str, Tensor]
+
+
+class Mismatch(NamedTuple):
+    missing: list[str]
+    unexpected: list[str]
+    reshaped: list[str]
+
+    def __bool__(self) -> bool:
+        return any(self)
+
+    def __str__(self) -> str:
+        titles = ("Missing keys", "Unexpected keys", "Other shapes")
+        return " ".join(
+            f"{title}: {listed(keys)}." for title, keys in zip(titles, self, strict=True) if keys
+        )
+
+
+def bare(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in WRAPPERS)
+
+
+def unwrapped(tensors: Tensors) -> dict[str, Tensor]:
+    """Less wrappers, and with the masks of torch.nn.utils.prune applied."""
+    plain = {bare(key): tensor for key, tensor in tensors.items() if key != "n_averaged"}
+    for name in [key.removesuffix("_orig") for key in plain if key.endswith("_orig")]:
+        if f"{name}_mask" in plain:
+            plain[name] = plain.pop(f"{name}_orig").masked_fill(plain.pop(f"{name}_mask") == 0, 0)
+    return plain
+
+
+def under(tensors: Tensors, prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+
+
+def prefix_for(network: nn.Module, tensors: Tensors) -> str:
+    """Such as Lightning's `model.`. Only what belongs to no layer may lie outside it."""
+    layers = [
+        key.split(".")[:-1]
+        for key, tensor in tensors.items()
+        if key.endswith(("bias", "running_mean")) or (key.endswith("weight") and tensor.dim() > 1)
+    ]
+    shared = [
+        parts[0] for parts in takewhile(lambda p: len(set(p)) == 1, zip(*layers, strict=False))
+    ]
+    prefixes = ["".join(f"{part}." for part in shared[:n]) for n in range(len(shared) + 1)]
+    wanted = {bare(key) for key in network.state_dict()}
+    return max(prefixes, key=lambda prefix: len(wanted & under(tensors, prefix).keys()))
+
+
+def fits(network: nn.Module, tensors: Tensors) -> bool:
+    return not compare(network, under(tensors, prefix_for(network, tensors)))
+
+
+def compare(network: nn.Module, tensors: Tensors) -> Mismatch:
+    own = {bare(key): tensor for key, tensor in network.state_dict(keep_vars=True).items()}
+    given = {id(own[key]) for key in tensors if key in own}  # a tied tensor is stored once
+    return Mismatch(
+        [k for k, t in own.items() if id(t) not in given and not k.endswith("num_batches_tracked")],
+        [key for key in tensors if key not in own],
+        [
+            f"{key} is {tuple(tensor.shape)}, not {tuple(own[key].shape)}"
+            for key, tensor in tensors.items()
+            if key in own and tensor.shape != own[key].shape
+        ],
+    )
+
+
+def load(network: nn.Module, tensors: Tensors, misfit: str, fix: str) -> dict[str, torch.dtype]:
+    """Loads them, and returns how each was stored, by its key in the network."""
+    prefix = prefix_for(network, tensors)
+    inner = under(tensors, prefix)
+    if mismatch := compare(network, inner):
+        raise DebiasError(f"{misfit}. {mismatch} {fix}")
+    if outside := [key for key in tensors if not key.startswith(prefix)]:
+        log.info("Left out what isn't under %r: %s.", prefix, listed(outside, most=5))
+    named = {key: inner[bare(key)] for key in network.state_dict() if bare(key) in inner}
+    assign(network, named)
+    return {key: tensor.dtype for key, tensor in named.items()}
+
+
+def assign(network: nn.Module, tensors: Tensors) -> None:
+    """Copies in tensors that are known to fit. Tied tensors and counters may be absent."""
+    state, tied = network.state_dict(), defaultdict(list)
+    for key, tensor in network.state_dict(keep_vars=True).items():
+        tied[id(tensor)].append(key)
+    for keys in tied.values():
+        if stored := [key for key in keys if key in tensors]:
+            state.update(dict.fromkeys(keys, tensors[stored[0]]))
+    network.load_state_dict(state, strict=True)  # its own dict carries the modules' versions

@@ -1,0 +1,71 @@
+"""What is looked at before any training, because it would ruin a run without an error."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from debias_cli.data.images import ImageFiles
+from debias_cli.data.listing import Listing, Source
+from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest
+from debias_cli.data.screening import copies, described
+from debias_cli.errors import DebiasError, listed
+from debias_cli.evaluation.class_order import far_better_order, is_near_chance
+from debias_cli.hints import as_typed
+
+log = logging.getLogger(__name__)
+
+
+def check_trainable(manifest: Manifest, classes: list[str]) -> None:
+    counts = np.bincount(manifest.labels[manifest.rows(TRAIN)], minlength=len(classes))
+    present = [name for name, count in zip(classes, counts, strict=True) if count]
+    if len(present) < 2:
+        found = f"only the class {present[0]!r}" if present else "no rows"
+        raise DebiasError(
+            f"The training split has {found}. Add training rows of at least two classes."
+        )
+    if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        log.warning("No training rows for %s: a repair will forget such a class.", listed(absent))
+
+
+def check_fit(
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    classes: Sequence[str],
+    stop: bool,
+    who: str = "model",
+) -> None:
+    """Warns of a model that fits its data badly. A wrong order of classes can `stop` the work."""
+    accuracy = (labels == predicted).mean()
+    if better := far_better_order(labels, predicted, len(classes)):
+        order = as_typed(classes[index] for index in better.order)
+        message = (
+            f"The {who}'s classes look out of order: it gets {accuracy:.1%} right, and would get "
+            f"{better.accuracy:.1%} with --classes {shlex.quote(order)}"
+        )
+        if stop:
+            raise DebiasError(f"{message} (or give --keep-class-order to go on as it is).")
+        log.warning("%s", message)
+    elif is_near_chance(labels, predicted):
+        log.warning(
+            "The %s gets %s right, which is near chance. If it does better in your own code, its "
+            "preprocessing differs: check --image-size, --crop-pct, --mean and --std.",
+            *(who, f"{accuracy:.1%}"),
+        )
+
+
+def check_leaks(source: Source, listing: Listing) -> None:
+    """Warns of images in two splits. Those outside `listing` are compared, and never decoded."""
+    paths, splits = listing.rows["path"].tolist(), listing.rows["split"].tolist()
+    for split in sorted(source.splits & {TRAIN, VAL, TEST} - set(splits)):
+        more = source.paths(split)
+        paths, splits = paths + more, splits + [split] * len(more)
+    if len(set(splits)) > 1 and (leaked := copies(files := ImageFiles(source.root, paths), splits)):
+        among = {splits[row] for rows in leaked for row in rows}
+        log.warning(
+            "%s duplicate images are in more than one split (%s), which flatters the scores: %s.",
+            f"{len(leaked):,}",
+            ", ".join(split for split in (TRAIN, VAL, TEST) if split in among),
+            described(files, leaked),
+        )

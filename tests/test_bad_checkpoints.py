@@ -1,0 +1,162 @@
+"""A checkpoint is loaded whole or not at all, and runs no code unless it is trusted."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from support import QUICK, embedded, inspection, ok, plain_timm, refused
+from torch import nn
+
+ARCH = ("--arch", "test_resnet")
+
+
+class Touch:
+    """Creates a file when it is unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return shutil.copyfile, (__file__, str(self.path))
+
+
+@pytest.fixture
+def network(bed):
+    return plain_timm(bed.model)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_no_code_runs_without_trust(network, tmp_path, zipped):
+    file, marker = tmp_path / "a.pt", tmp_path / "ran"
+    torch.save({"model": network, "x": Touch(marker)}, file, _use_new_zipfile_serialization=zipped)
+    assert "--trust-pickle" in refused("inspect", file)
+    assert not marker.exists()
+    ok("inspect", file, "--trust-pickle")
+    assert marker.exists()
+
+
+def test_objects_beside_the_weights_are_neither_run_nor_in_the_way(network, tmp_path):
+    torch.save(
+        {"state_dict": network.state_dict(), "x": Touch(tmp_path / "ran")}, tmp_path / "a.pt"
+    )
+    assert inspection(tmp_path / "a.pt", *ARCH)["model"]["head"] == "fc"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_trust_does_not_pass_to_a_replaced_file(bed, network, tmp_path):
+    torch.save(network, tmp_path / "a.pt")
+    embedded(tmp_path / "run", tmp_path / "a.pt", bed.table, "--trust-pickle")
+    ok("cluster", tmp_path / "run")
+    torch.save({"model": network, "x": Touch(tmp_path / "ran")}, tmp_path / "a.pt")
+    assert "has changed" in refused("prune", tmp_path / "run", *QUICK)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_file_cannot_name_code_as_its_architecture(network, tmp_path):
+    (tmp_path / "net.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    arch = f"{tmp_path / 'net.py'}:build"
+    torch.save({"arch": arch, "state_dict": network.state_dict()}, tmp_path / "a.pt")
+    ok("inspect", tmp_path / "a.pt", *ARCH)
+    save_file(network.state_dict(), tmp_path / "model.safetensors")
+    config = {
+        "module": arch,
+        "blueprint": {"arch": arch},
+        "label_names": None,
+        "preprocessing": None,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert "no architecture" in refused("inspect", tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def without(weights, *keys):
+    return {key: tensor for key, tensor in weights.items() if key not in keys}
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda w: without(w, "fc.bias"), "Missing keys: fc.bias."),
+        (lambda w: without(w, "fc.bias", "fc.weight"), "Missing keys: fc.weight, fc.bias."),
+        (
+            lambda w: without(w, "bn1.bias") | {"x.y": torch.ones(1)},
+            "Missing keys: bn1.bias. Unexpected keys: x.y.",
+        ),
+        (lambda w: w | {"bn1.bias": torch.ones(3)}, "bn1.bias is (3,), not (32,)"),
+        (
+            lambda w: {f"net.{k}": t for k, t in w.items()} | {"top.weight": torch.ones(2, 2)},
+            "Unexpected keys",
+        ),
+    ],
+)
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_a_partial_load_lists_the_keys(bed, network, tmp_path, change, expected, in_folder):
+    folder = shutil.copytree(bed.model, tmp_path / "model")
+    file = folder / ("model.safetensors" if in_folder else "a.safetensors")
+    save_file(change(network.state_dict()), file)
+    assert expected in refused("inspect", file, *ARCH)
+
+
+def test_a_config_with_another_number_of_classes_is_no_fresh_head(bed, tmp_path):
+    folder = shutil.copytree(bed.model, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_classes": 3, "model_args": {}}))
+    assert "fc.weight is (2, 96), not (3, 96)" in refused("inspect", folder)
+
+
+def test_two_models_in_one_file_are_told_apart_by_key(network, tmp_path):
+    weights = network.state_dict()
+    torch.save({"student": weights, "teacher": weights}, tmp_path / "a.pt")
+    assert "student, teacher. Choose one with --weights-key" in refused(
+        "inspect", tmp_path / "a.pt"
+    )
+    both = nn.ModuleDict({"student": network, "teacher": network})
+    torch.save({"state_dict": both.state_dict()}, tmp_path / "b.pt")
+    for file in ("a.pt", "b.pt"):
+        ok("inspect", tmp_path / file, *ARCH, "--weights-key", "teacher")
+        assert "no weights under" in refused("inspect", tmp_path / file, "--weights-key", "other")
+
+
+@pytest.mark.parametrize("name", ["zip.pt", "old.pt", "a.safetensors"])
+@pytest.mark.parametrize("share", [0, 0.01, 0.9])
+def test_a_truncated_file(network, tmp_path, name, share):
+    file = tmp_path / name
+    if file.suffix == ".pt":
+        torch.save(network.state_dict(), file, _use_new_zipfile_serialization=name == "zip.pt")
+    else:
+        save_file(network.state_dict(), file)
+    file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
+    assert f"{file} is truncated" in refused("inspect", file, *ARCH)
+
+
+def test_what_is_no_checkpoint_says_what_it_is(bed, network, tmp_path):
+    folder = shutil.copytree(bed.model, tmp_path / "model")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "git lfs pull" in refused("inspect", folder)
+    torch.jit.trace(network, torch.zeros(1, 3, 32, 32)).save(tmp_path / "script.pt")
+    assert "is TorchScript" in refused("inspect", tmp_path / "script.pt")
+    torch.save({"epoch": 3}, tmp_path / "epoch.pt")
+    assert "holds no model's weights" in refused("inspect", tmp_path / "epoch.pt")
+    assert "one of its files as MODEL: epoch.pt, script.pt" in refused("inspect", tmp_path)
+    assert "it is timm/resnet50.a1_in1k" in refused("inspect", "resnet50.a1_in1k")
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "expected"),
+    [
+        ("--arch", "test_resent", "Did you mean 'test_resnet'?"),
+        ("--arch", "absent.py:build", "FileNotFoundError"),
+        ("--arch", "json:JSONDecoder", "Have it return an nn.Module"),
+        ("--mean", "123,116,103", "pixels that run from 0 to 1"),
+        ("--std", "0", "--std must be above 0"),
+        ("--image-size", "1.5", "HEIGHTxWIDTH"),
+        ("--crop-pct", "87.5", "a fraction such as 0.875"),
+        ("--probe-layer", "layer9", "Give --probe-layer one such as"),
+        ("--feature-layer", "fc", "before the head"),
+    ],
+)
+def test_a_bad_hint_is_named(network, tmp_path, option, value, expected):
+    torch.save(network.state_dict(), tmp_path / "a.pt")
+    assert expected in refused("inspect", tmp_path / "a.pt", *ARCH, option, value)

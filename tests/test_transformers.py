@@ -1,0 +1,108 @@
+"""A transformers folder goes in, and one that plain transformers loads comes out."""
+
+import json
+import sys
+
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from support import QUICK, SIDE, embedded, inspection, ok, refused, settled
+
+
+def vit(**labels):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.ViTConfig(
+        image_size=SIDE, patch_size=8, num_hidden_layers=4, **sizes, **labels
+    )
+    processor = transformers.ViTImageProcessor(size={"height": SIDE, "width": SIDE})
+    return transformers.ViTForImageClassification(config), processor
+
+
+def resnet(**labels):
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[16, 16], depths=[1, 1], **labels
+    )
+    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": SIDE})
+    return settled(transformers.ResNetForImageClassification(config)), processor
+
+
+def saved(folder, parts):
+    for part in parts:
+        part.save_pretrained(folder)
+    return folder
+
+
+def their_logits(folder, bed, samples):
+    model = transformers.AutoModelForImageClassification.from_pretrained(folder, dtype="float32")
+    processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    images = [Image.open(bed.table.parent / path) for path in samples["path"]]
+    with torch.no_grad():
+        return model(**processor(images, return_tensors="pt")).logits
+
+
+@pytest.mark.parametrize("make", [vit, resnet])
+@pytest.mark.parametrize(
+    "labels", [{"id2label": {0: "shirt", 1: "coat"}}, {"num_labels": 2}, {"num_labels": 1}]
+)
+def test_in_and_back_out(bed, tmp_path, make, labels):
+    network, processor = make(**labels)
+    folder, run = saved(tmp_path / "model", [network.half(), processor]), tmp_path / "run"
+    samples, logits = embedded(run, folder, bed.table)
+    expected = their_logits(folder, bed, samples)
+    torch.testing.assert_close(logits[:, -expected.shape[1] :], expected)
+    ok("cluster", run)
+    ok("prune", run, "--method", "probe", *QUICK)
+
+    before, after = (load_file(f / "model.safetensors") for f in (folder, run / "model"))
+    assert {k: (t.shape, t.dtype) for k, t in after.items()} == {
+        k: (t.shape, t.dtype) for k, t in before.items()
+    }
+    _, again = embedded(tmp_path / "again", run / "model", bed.table)
+    expected = their_logits(run / "model", bed, samples)
+    torch.testing.assert_close(again[:, -expected.shape[1] :], expected)
+    found = inspection(run / "model")["model"]
+    assert found["sparsity"] >= 0.5
+    assert found["classes"] == (["shirt", "coat"] if "id2label" in labels else ["coat", "shirt"])
+
+
+def test_overrides_travel_into_the_processor(bed, tmp_path):
+    folder, run = saved(tmp_path / "model", resnet(num_labels=2)), tmp_path / "run"
+    options = ("--image-size", 24, "--crop-pct", 0.75, "--mean", 0.2, "--std", 0.3)
+    ok("run", folder, bed.table, "--out", run, "--keep-class-order", *options, *QUICK)
+    image = Image.open(bed.table.parent / "images/0.png")
+    pixels = transformers.AutoImageProcessor.from_pretrained(run / "model")(image).pixel_values[0]
+    middle = torch.tensor(image.getpixel((4, 4))) / 255
+    assert pixels.shape == (3, 24, 24)
+    torch.testing.assert_close(torch.as_tensor(pixels)[:, 0, 0], (middle - 0.2) / 0.3)
+
+
+def test_without_a_processor_the_architectures_is_used(tmp_path):
+    found = inspection(saved(tmp_path, vit(num_labels=2)[:1]))["model"]["preprocessing"]
+    assert (found["image_size"], found["mean"]) == ([SIDE, SIDE], [0.5] * 3)
+
+
+def test_two_outputs_of_one_name_are_told_apart(tmp_path):
+    folder = saved(tmp_path, vit(id2label={0: "crane", 1: "dock, pier", 2: "crane"}))
+    assert inspection(folder)["model"]["classes"] == ["crane", "dock, pier", "crane (2)"]
+
+
+def test_a_partial_load_is_an_error(tmp_path):
+    file = saved(tmp_path, vit(num_labels=2)) / "model.safetensors"
+    save_file({k: t for k, t in load_file(file).items() if k != "classifier.bias"}, file)
+    assert "Missing keys: classifier.bias" in refused("inspect", tmp_path)
+
+
+def test_a_folders_own_code_is_not_run(tmp_path):
+    (tmp_path / "net.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {"AutoConfig": "net.Config", "AutoModelForImageClassification": "net.Net"}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "net", "auto_map": classes}))
+    assert "transformers can't load" in refused("inspect", tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
+    saved(tmp_path, vit(num_labels=2))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert "debias-cli[transformers]" in refused("inspect", tmp_path)
