@@ -62,6 +62,16 @@ def untidy_class_folders(rows):
     return [rows.root]
 
 
+def class_folders_beside_notes(rows):
+    rows.table("metadata.csv", file_name=rows.copy("{split}/{label}/{id}.png"), camera="A")
+    return [rows.root]
+
+
+def row_numbers_that_are_also_file_names(rows):
+    columns = {"photo": rows.copy("{id}.png"), "label": rows["label"], "split": rows["split"]}
+    return [rows.table("a.csv", id=[f"{n:06}" for n in rows.all.index], **columns)]
+
+
 def waterbirds(rows):
     paths = rows.copy("001.{label}/{id}.jpg")
     splits, places = rows["split"].map(NUMBERS), (rows["place"] == "water").astype(int)
@@ -147,6 +157,8 @@ def paths_from_the_project_folder_in_another_case(rows):
 LAYOUTS = [
     class_folders,
     untidy_class_folders,
+    class_folders_beside_notes,
+    row_numbers_that_are_also_file_names,
     waterbirds,
     subpopbench,
     celeba,

@@ -89,7 +89,16 @@ class ProgressDisplay:
 
 
 class _Notes(logging.Handler):
+    """Says each thing once, though it may hold for several tables or models."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() in self.said:
+            return
+        self.said.add(record.getMessage())
         if record.levelno >= logging.WARNING:
             _note(f"Warning: {record.getMessage()}", "yellow")
         else:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+from debias_cli.data.folders import is_image
 from debias_cli.data.labels import loosely
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
@@ -29,12 +30,18 @@ SPLITS = ("split", "partition")
 UNITS = ("patientid", "lesionid")
 """Rows that share one of these are too alike to lie on both sides of a split."""
 
+SAMPLE = 1000
+
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], TRAIN),
     **dict.fromkeys(["val", "valid", "validation", "dev"], VAL),
     **dict.fromkeys(["test", "testing"], TEST),
 }
 SPLIT_NAMES = SPLIT_WORDS | {"0": TRAIN, "1": VAL, "2": TEST}
+
+
+class NoColumnError(DebiasError):
+    """A table has no column of paths, or none of labels."""
 
 
 def usual(names: Iterable[str], tiers: Sequence[str]) -> list[str]:
@@ -47,6 +54,10 @@ def usual(names: Iterable[str], tiers: Sequence[str]) -> list[str]:
 def path_column(table: Table, given: str | None) -> str:
     if table.packed and not given:
         return (usual(table.packed, PATHS) or table.packed)[0]
+    if not (given or usual(table.names, PATHS[:-1])):
+        first = table.rows[:1].items()
+        images = [str(name) for name, cells in first if any(map(is_image, cells))]
+        given = images[0] if len(images) == 1 else None  # a surer sign than the name "id"
     return _one(table, given, PATHS, "path") or _absent(table, "image paths", "path")
 
 
@@ -67,7 +78,7 @@ def split_column(table: Table, given: str | None, taken: Sequence[str]) -> str |
     """By its name, or else by holding mostly train, val and test."""
     if found := _one(table, given, SPLITS, "split"):
         return found
-    for name, values in table.rows.items():
+    for name, values in table.rows[:SAMPLE].items():
         words = values.str.casefold().map(SPLIT_WORDS)
         if name not in taken and words.notna().mean() > 0.5:
             return table.spelt(str(name))
@@ -93,7 +104,7 @@ def _one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> st
 
 
 def _absent(table: Table, what: str, role: str) -> str:
-    raise DebiasError(
+    raise NoColumnError(
         f"No column of {what} was found in {table.path}. It has: {table.listed_names()}. Name one "
         f"with --{role}-column, or add a header row."
     )

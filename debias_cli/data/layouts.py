@@ -31,9 +31,15 @@ def places(data: Path) -> list[Place]:
     folders = image_folders(data)
     if splits := _split_folders(folders):
         return [_of_split(folder) for folder in splits]
+    tables = _tables(data, lambda name: not name.startswith(("readme", "licen", "attrib")))
     if len(folders) > 1:
+        if tables:
+            log.warning(
+                "The folders in %s are taken as classes. If %s has the labels, give it as DATA.",
+                *(data, listed((table.name for table in tables), most=3)),
+            )
         return [Place(data, None)]
-    if tables := _tables(data, lambda name: not name.startswith(("readme", "licen", "attrib"))):
+    if tables:
         return [Place(_only(tables), None)]
     if folders:  # an archive's own folder
         return places(folders[0]) if image_folders(folders[0]) else [Place(data, None)]
@@ -41,6 +47,15 @@ def places(data: Path) -> list[Place]:
         f"{data} holds no table, and no folders of images. Put each class's images in a folder "
         "of its name, or give a table with path and label columns."
     )
+
+
+def instead_of_metadata(place: Place) -> list[Place]:
+    """The class folders beside a metadata file, which may only describe them."""
+    folders = image_folders(place.path.parent)
+    if place.path.stem.lower() != "metadata" or len(folders) < 2:
+        return []
+    splits = [Place(folder, SPLIT_WORDS[folder.name.lower()]) for folder in _split_folders(folders)]
+    return splits or [Place(place.path.parent, place.split)]
 
 
 def split_in(name: str) -> str | None:

@@ -12,7 +12,7 @@ import pandas as pd
 from debias_cli.data import columns, published
 from debias_cli.data.folders import class_folders
 from debias_cli.data.labels import loosely
-from debias_cli.data.layouts import Place, places
+from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
 from debias_cli.data.parquet import PACKED
 from debias_cli.data.table import Table
@@ -112,7 +112,7 @@ class Source:
 
     @classmethod
     def open(cls, data: Path, hints: Hints) -> "Source":
-        parts = [Part.of(place, hints) for place in places(data)]
+        parts = [part for place in places(data) for part in _parts(place, data, hints)]
         whole = hints.images or (data if data.is_dir() else parts[0].home)
         return cls(data, whole.resolve(), parts)
 
@@ -165,6 +165,19 @@ class Source:
             return list(paths)
         prefix = Path(os.path.relpath(home, self.root)).as_posix()
         return [posixpath.join(prefix, path) for path in paths]
+
+
+def _parts(place: Place, data: Path, hints: Hints) -> list[Part]:
+    try:
+        part = Part.of(place, hints)
+        if data.is_dir() and place.path.stem.lower() == "metadata":
+            columns.label_columns(part.table, hints.label_column)
+    except columns.NoColumnError:
+        if not (data.is_dir() and (folders := instead_of_metadata(place))):
+            raise
+        log.info("%s gives no labels, so the class folders beside it are used.", place.path)
+        return [Part.of(folder, hints) for folder in folders]
+    return [part]
 
 
 def _splits(table: Table, hints: Hints, default: str) -> pd.Series:

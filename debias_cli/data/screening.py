@@ -63,7 +63,9 @@ def naming_all_unreadable(listing: Listing | None, progress: Progress) -> Iterat
         raise
 
 
-def copies(files: ImageFiles, splits: Sequence[str] | None = None) -> list[list[int]]:
+def copies(
+    files: ImageFiles, progress: Progress, splits: Sequence[str] | None = None
+) -> list[list[int]]:
     """Sets of rows whose files have the same bytes; given `splits`, those that span several."""
 
     def size(row: int) -> object:
@@ -80,9 +82,14 @@ def copies(files: ImageFiles, splits: Sequence[str] | None = None) -> list[list[
                     groups[value].append(row)
         return [g for g in groups.values() if len({splits[r] if splits else r for r in g}) > 1]
 
-    return sorted(
-        same for rows in alike(range(len(files.paths)), size) for same in alike(rows, digest)
-    )
+    suspects, task = alike(range(len(files.paths)), size), "Looking for duplicates"
+    found = []
+    for done, rows in enumerate(suspects):
+        progress(task, done, len(suspects))
+        found += alike(rows, digest)
+    if suspects:
+        progress(task, len(suspects), len(suspects))
+    return sorted(found)
 
 
 def described(files: ImageFiles, sets: list[list[int]]) -> str:

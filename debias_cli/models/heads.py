@@ -33,6 +33,11 @@ def first_convolution(network: nn.Module) -> tuple[str, nn.Conv2d] | None:
     return next(((n, m) for n, m in network.named_modules() if isinstance(m, nn.Conv2d)), None)
 
 
+def is_grey(network: nn.Module) -> bool:
+    first = first_convolution(network)
+    return first is not None and first[1].in_channels == 1
+
+
 def make_grey(network: nn.Module) -> None:
     if first := first_convolution(network):
         first[1].in_channels, first[1].weight = 1, nn.Parameter(first[1].weight[:, :1].clone())

@@ -23,16 +23,10 @@ def download(name: str, *files: str) -> Path:
         try:
             return Path(hf_hub_download(name, file))
         except Exception as error:  # the hub's, the network's or the disk's
-            absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
-                error, FileNotFoundError
-            )
-            if not absent:
+            if file == files[-1] or not isinstance(error, errors.EntryNotFoundError):
                 raise DebiasError(
-                    f"Can't find the model {name} here, or fetch it from the Hugging Face Hub "
-                    f"({type(error).__name__}). Check the name and the connection; a private "
-                    "model needs HF_TOKEN."
+                    f"Can't find the model {name} here, or fetch its {' or '.join(files)} from the "
+                    f"Hugging Face Hub ({type(error).__name__}). Check the name and the "
+                    "connection; a private model needs HF_TOKEN."
                 ) from error
-    raise DebiasError(
-        f"{name} on the Hugging Face Hub has no {' or '.join(files)}. Download its checkpoint, "
-        "and give that file."
-    )
+    raise ValueError("no file was asked for")

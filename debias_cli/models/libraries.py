@@ -11,7 +11,7 @@ import torchvision
 from torch import nn
 
 from debias_cli.errors import DebiasError, did_you_mean
-from debias_cli.models.heads import first_convolution, make_grey, refit_head
+from debias_cli.models.heads import first_convolution, is_grey, make_grey, refit_head
 from debias_cli.models.layers import WEIGHT_LAYERS
 from debias_cli.models.own_code import TORCHVISION
 from debias_cli.models.preprocessing import Preprocessing, crop_share
@@ -22,14 +22,17 @@ MARK = 1009
 FETCHING = ("pretrained", "checkpoint", "weights", "cache")
 
 
+def torchvisions() -> list[str]:
+    return [TORCHVISION + name for name in torchvision.models.list_models(torchvision.models)]
+
+
 def architectures() -> list[str]:
-    classifiers = torchvision.models.list_models(torchvision.models)
-    return [*timm.list_models(), *(TORCHVISION + name for name in classifiers)]
+    return [*timm.list_models(), *torchvisions()]
 
 
 def is_architecture(arch: str) -> bool:
     """timm's names may end in a tag, as in resnet50.a1_in1k."""
-    return (":" not in arch and timm.is_model(arch)) or arch in architectures()
+    return arch in torchvisions() if ":" in arch else timm.is_model(arch)
 
 
 def named(arch: str) -> str:
@@ -87,6 +90,10 @@ class Built:
     blueprint: Blueprint
     altered: bool
     """Whether it has layers that the blueprint alone doesn't give."""
+
+    def input_size(self, size: tuple[int, int] | None) -> tuple[int, ...]:
+        size = size or self.blueprint.preprocessing(self.network).image_size
+        return (1 if is_grey(self.network) else 3, *size)
 
 
 def build(

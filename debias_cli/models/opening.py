@@ -23,8 +23,9 @@ from debias_cli.models import (
     weights_file,
 )
 from debias_cli.models.form import CONFIG, WEIGHTS, Model
-from debias_cli.models.from_weights import Stored, from_module, from_state_dict, into_module
-from debias_cli.models.heads import first_convolution
+from debias_cli.models.from_module import from_module
+from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
+from debias_cli.models.heads import is_grey
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.own_code import TORCHVISION
 from debias_cli.models.preprocessing import Preprocessing
@@ -61,7 +62,7 @@ def open_model(
 def _told(model: Model, hints: Hints) -> Model:
     preprocessing, changes = model.preprocessing, hints.preprocessing()
     if preprocessing or changes:
-        if (first := first_convolution(model.network)) and first[1].in_channels == 1:
+        if is_grey(model.network):
             changes["channels"] = 1
         preprocessing = (preprocessing or Preprocessing()).but(changes)
     return replace(model, preprocessing=preprocessing, classes=hints.classes or model.classes)
@@ -89,7 +90,7 @@ def _from_path(path: Path, hints: Hints, progress: Progress, like: Model | None)
     if not path.exists():
         on_hub = f" On the Hugging Face Hub it is timm/{path}." if timm.is_model(path.name) else ""
         raise DebiasError(
-            f"Can't find the model {path}. Give a folder, a checkpoint file or a hub name.{on_hub}"
+            f"Can't find the model {path}. Give a folder, a file, or hf-hub:OWNER/NAME.{on_hub}"
         )
     if path.name in (CONFIG, *timm_format.WEIGHTS_FILES) and _is_model_folder(path.parent):
         path = path.parent

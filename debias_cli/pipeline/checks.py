@@ -13,6 +13,7 @@ from debias_cli.data.screening import copies, described
 from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.class_order import far_better_order, is_near_chance
 from debias_cli.hints import as_typed
+from debias_cli.runtime import Progress
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +56,16 @@ def check_fit(
         )
 
 
-def check_leaks(source: Source, listing: Listing) -> None:
+def check_leaks(source: Source, listing: Listing, progress: Progress) -> None:
     """Warns of images in two splits. Those outside `listing` are compared, and never decoded."""
     paths, splits = listing.rows["path"].tolist(), listing.rows["split"].tolist()
     for split in sorted(source.splits & {TRAIN, VAL, TEST} - set(splits)):
         more = source.paths(split)
         paths, splits = paths + more, splits + [split] * len(more)
-    if len(set(splits)) > 1 and (leaked := copies(files := ImageFiles(source.root, paths), splits)):
+    if len(set(splits)) < 2:
+        return
+    files = ImageFiles(source.root, paths)
+    if leaked := copies(files, progress, splits):
         among = {splits[row] for rows in leaked for row in rows}
         log.warning(
             "%s duplicate images are in more than one split (%s), which flatters the scores: %s.",

@@ -159,7 +159,7 @@ def _read(
     checkpoint = sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
     if hints.skip_unreadable:
         listing, skipped = sources.readable(listing, progress)
-    checks.check_leaks(source, listing)
+    checks.check_leaks(source, listing, progress)
     return _Read(checkpoint, sources.manifest_of(listing, checkpoint), listing, skipped)
 
 

@@ -76,6 +76,7 @@ def evaluate(
         checkpoints = {role: _named(c, source, listing) for role, c in checkpoints.items()}
         if hints.skip_unreadable:
             listing, _ = sources.readable(listing, runtime.progress)
+        checks.check_leaks(source, listing, runtime.progress)
         rows = {role: sources.manifest_of(listing, c) for role, c in checkpoints.items()}
     elif columns or split not in (None, ALL):
         raise DebiasError(
@@ -107,7 +108,6 @@ def _rows(source: Source, split: str | None, columns: Sequence[str]) -> tuple[st
     if wanted != ALL:
         source.require(wanted, "--split")
     listing = source.listing(source.splits if wanted == ALL else [wanted], columns)
-    checks.check_leaks(source, listing)
     return wanted, listing
 
 

@@ -115,7 +115,7 @@ def _data(
     ]
     duplicates = [
         [Copy(manifest.paths[row], str(manifest.splits[row])) for row in rows]
-        for rows in screening.copies(files)
+        for rows in screening.copies(files, runtime.progress)
     ]
     # A choice of options is a kind of selection, so test rows are the last resort.
     pool = (

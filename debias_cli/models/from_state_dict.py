@@ -1,24 +1,22 @@
-"""A model from a state dict or a module, neither of which says all that is needed."""
+"""A model from a state dict, which doesn't say what network it belongs to."""
 
-import copy
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.utils import prune
 
 from debias_cli.errors import DebiasError, listed
 from debias_cli.hints import Hints
 from debias_cli.models import identify, libraries, state_dict
-from debias_cli.models.form import Form, Model
-from debias_cli.models.heads import Assumed, first_convolution
+from debias_cli.models.form import Model
+from debias_cli.models.from_module import form_of, unwrap
+from debias_cli.models.heads import Assumed
 from debias_cli.models.libraries import MARK, Blueprint, Built
 from debias_cli.models.own_code import TORCHVISION, build_own, is_own
 from debias_cli.models.plain_format import PlainForm
 from debias_cli.models.preprocessing import Preprocessing
-from debias_cli.models.timm_format import TimmForm
 from debias_cli.runtime import Progress
 
 log = logging.getLogger(__name__)
@@ -67,68 +65,14 @@ def from_state_dict(stored: Stored, hints: Hints, progress: Progress) -> Model:
             "give --mean 0.5 --std 0.5, which does the same."
         )
     preprocessing = built.blueprint.preprocessing(built.network)
-    return Model(built.network, dtypes, _form(built), preprocessing, None)
+    return Model(built.network, dtypes, form_of(built), preprocessing, None)
 
 
 def into_module(stored: Stored, module: nn.Module, name: str) -> Model:
-    network = _plain(module).float().eval()
+    network = unwrap(module).float().eval()
     dtypes = stored.load_into(network, name, "Have --arch give the model that was saved.")
     declared = Preprocessing.of_timm(network) if hasattr(network, "pretrained_cfg") else None
     return Model(network, dtypes, PlainForm(name), declared, None)
-
-
-def from_module(module: nn.Module) -> Model:
-    """A copy. If a library builds the same function, the export can be read without the module."""
-    network = _plain(_copied(module))
-    dtypes = {key: tensor.dtype for key, tensor in network.state_dict().items()}
-    network = network.to("cpu").float().eval()
-    config: Any = getattr(network, "pretrained_cfg", {})
-    declared = Preprocessing.of_timm(network) if config else None
-    if config:
-        arches = [config.get("architecture", "")]
-    elif type(network).__module__.startswith("torchvision.models"):
-        arches = [arch for arch in libraries.architectures() if arch.startswith(TORCHVISION)]
-    else:
-        arches = []
-    blueprints = [Blueprint(arch) for arch in arches if libraries.is_architecture(arch)]
-    size, tensors = declared.image_size if declared else None, network.state_dict()
-    for built in identify.fitting(blueprints, tensors, size, lambda *_: None):
-        preprocessing = declared or built.blueprint.preprocessing(built.network)
-        shape = _input_size(built, size)
-        if identify.same(
-            identify.response(network, shape), identify.response(built.network, shape)
-        ):
-            if config:
-                built.network.pretrained_cfg = config
-            return Model(network, dtypes, _form(built), preprocessing, config.get("label_names"))
-    return Model(
-        network, dtypes, PlainForm(type(network).__name__), declared, config.get("label_names")
-    )
-
-
-def _copied(module: nn.Module) -> nn.Module:
-    """A weight that torch.nn.utils.prune has masked is a product, which deepcopy refuses."""
-    products = (t for m in module.modules() for t in vars(m).values() if isinstance(t, Tensor))
-    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in products})
-
-
-def _plain(network: nn.Module) -> nn.Module:
-    """Out of DataParallel and torch.compile, and with any masks made permanent."""
-    while isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(
-        network, "_orig_mod"
-    ):
-        network = next(network.children())
-    for module in network.modules():
-        for name, _ in list(module.named_parameters(recurse=False)):
-            if name.endswith("_orig") and hasattr(module, name.removesuffix("orig") + "mask"):
-                prune.remove(module, name.removesuffix("_orig"))
-    return network
-
-
-def _form(built: Built) -> Form:
-    if built.blueprint.is_timm and not built.altered and "num_classes" in built.blueprint.arguments:
-        return TimmForm.of(built)
-    return PlainForm(built.blueprint.arch, built.blueprint)
 
 
 def _build(blueprint: Blueprint, stored: Stored, size: tuple[int, int] | None) -> Built:
@@ -140,18 +84,12 @@ def _build(blueprint: Blueprint, stored: Stored, size: tuple[int, int] | None) -
         ) from error
 
 
-def _input_size(built: Built, size: tuple[int, int] | None) -> tuple[int, ...]:
-    first = first_convolution(built.network)
-    channels = 1 if first and first[1].in_channels == 1 else 3
-    return (channels, *(size or built.blueprint.preprocessing(built.network).image_size))
-
-
 def _identified(stored: Stored, size: tuple[int, int] | None, progress: Progress) -> Built:
     blueprints = [Blueprint(arch) for arch in libraries.architectures()]
     kinds: list[tuple[Tensor, list[str]]] = []
     first, usual = None, {}
     for built in identify.fitting(blueprints, stored.tensors, size, progress):
-        shape = _input_size(first or built, size)
+        shape = (first or built).input_size(size)
         if (logits := identify.response(built.network, shape)) is None:
             continue
         first, arch = first or built, built.blueprint.arch

@@ -1,0 +1,71 @@
+"""A model from a module: one in memory, or one that was pickled whole."""
+
+import copy
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.utils import prune
+
+from debias_cli.models import identify, libraries
+from debias_cli.models.form import Form, Model
+from debias_cli.models.libraries import Blueprint, Built
+from debias_cli.models.plain_format import PlainForm
+from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.models.timm_format import TimmForm
+
+PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+
+def from_module(module: nn.Module) -> Model:
+    """A copy. If a library builds the same function, the export can be read without the module."""
+    network = unwrap(_copied(module))
+    dtypes = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+    network = network.to("cpu").float().eval()
+    config: Any = getattr(network, "pretrained_cfg", {})
+    preprocessing = Preprocessing.of_timm(network) if config else None
+    form: Form = PlainForm(type(network).__name__)
+    if built := _rebuilt(network, config.get("architecture"), preprocessing):
+        preprocessing = preprocessing or built.blueprint.preprocessing(built.network)
+        built.network.__dict__["pretrained_cfg"] = config
+        form = form_of(built)
+    return Model(network, dtypes, form, preprocessing, config.get("label_names"))
+
+
+def unwrap(network: nn.Module) -> nn.Module:
+    """Out of DataParallel and torch.compile, and with any masks made permanent."""
+    while isinstance(network, PARALLEL) or hasattr(network, "_orig_mod"):
+        network = next(network.children())
+    for module in network.modules():
+        for name, _ in list(module.named_parameters(recurse=False)):
+            if name.endswith("_orig") and hasattr(module, name.removesuffix("orig") + "mask"):
+                prune.remove(module, name.removesuffix("_orig"))
+    return network
+
+
+def form_of(built: Built) -> Form:
+    if built.blueprint.is_timm and not built.altered and "num_classes" in built.blueprint.arguments:
+        return TimmForm.of(built)
+    return PlainForm(built.blueprint.arch, built.blueprint)
+
+
+def _rebuilt(network: nn.Module, arch: str | None, declared: Preprocessing | None) -> Built | None:
+    if arch and libraries.is_architecture(arch):
+        arches = [arch]
+    elif type(network).__module__.startswith("torchvision.models"):
+        arches = libraries.torchvisions()
+    else:
+        return None
+    blueprints, size = list(map(Blueprint, arches)), declared.image_size if declared else None
+    for built in identify.fitting(blueprints, network.state_dict(), size, lambda *_: None):
+        own, other = (
+            identify.response(n, built.input_size(size)) for n in (network, built.network)
+        )
+        if identify.same(own, other):
+            return built
+    return None
+
+
+def _copied(module: nn.Module) -> nn.Module:
+    """A weight that torch.nn.utils.prune has masked is a product, which deepcopy refuses."""
+    products = (t for m in module.modules() for t in vars(m).values() if isinstance(t, Tensor))
+    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in products})
