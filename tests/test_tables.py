@@ -35,6 +35,10 @@ FORMS = {
     "repeated header": CLEAN.replace("x/d", "path,label,split\nx/d"),
     "other split names": CLEAN.replace("val", "Validation").replace("train", "0"),
     "other column names": CLEAN.replace("path,label,split", "File Name,class,Usage"),
+    "accents as macOS writes them": CLEAN.replace("è", "e\u0300"),
+    "output indices as numpy writes them": CLEAN.replace("crème", "1.00e+00").replace(
+        "NA", "0E+00"
+    ),
     "output indices": CLEAN.replace("crème", "1.0").replace("NA", "0"),
 }
 
@@ -66,14 +70,23 @@ def test_a_workbook_with_notes_first_and_a_title(tmp_path):
         pd.DataFrame({"notes": ["x"], "by": ["y"]}).to_excel(book, sheet_name="notes")
         ROWS.assign(split=[0, 1, 0]).to_excel(book, sheet_name="data", startrow=3, startcol=1)
         book.sheets["data"]["A1"] = "My images"
+        book.sheets["data"]["G5"] = "#REF!"
     listing = read(tmp_path / "t.XLSX")
     assert_clean(listing)
     assert listing.cite(0) == "x/a.png (row 5 of t.XLSX)"
 
 
+@pytest.mark.parametrize("label", ["憨份抚凹憨", "Луно", "é", "고양이"])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, label):
+    content = "path\tlabel\n" + "".join(f"images/{n}.png\t{label}\n" for n in range(8))
+    assert set(read(tmp_path / "t.tsv", content).rows["label"]) == {label}
+
+
 def test_json_lines_and_parquet(tmp_path):
     ROWS.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
     ROWS.astype({"label": "category"}).set_index("path").to_parquet(tmp_path / "t.parquet")
+    ROWS.to_json(tmp_path / "t.json", orient="records", indent=2)
+    assert_clean(read(tmp_path / "t.json"))
     assert_clean(read(tmp_path / "t.jsonl"))
     assert_clean(read(tmp_path / "t.parquet"))
 
@@ -114,7 +127,7 @@ def test_options_name_unusual_columns(tmp_path):
             b"path,label\na,x\nb,x\n./a,y\n",
             r"row 2 of t.csv\) is labelled 'x'.*row 4.*'y'",
         ),
-        ("t.csv", b"image,a,b\n" + b"i,1,0\n" * 20 + b"j,1,1\n", "In row 22 .* not exactly one"),
+        ("t.csv", b"image,a,b\n" + b"i,1,0\n" * 20 + b"j,#N/A,0\n", "In row 22 .* not exactly one"),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(tmp_path, name, content, expected):

@@ -31,6 +31,8 @@ UNITS = ("patientid", "lesionid")
 """Rows that share one of these are too alike to lie on both sides of a split."""
 
 SAMPLE = 1000
+MOSTLY = 0.8
+"""A few bad cells leave columns one-hot, so that the error can name their rows."""
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -68,8 +70,8 @@ def label_columns(table: Table, given: str | None) -> list[str]:
     if found := _one(table, given, LABELS, "label"):
         return [found]
     unique = table.rows.loc[:, ~table.rows.columns.duplicated()]
-    binary = [str(name) for name in unique if {*map(loosely, unique[name].unique())} <= {"0", "1"}]
-    if len(binary) < 2 or (is_set(unique[binary]).sum(axis=1) == 1).mean() < 0.9:
+    binary = [str(name) for name in unique if is_among(unique[name], {"0", "1"}).mean() >= MOSTLY]
+    if len(binary) < 2 or (is_set(unique[binary]).sum(axis=1) == 1).mean() < MOSTLY:
         _absent(table, "labels", "label")
     return binary
 

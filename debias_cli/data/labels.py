@@ -1,6 +1,7 @@
 """Labels, as the data spells them, matched to a model's outputs."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -9,9 +10,18 @@ import numpy as np
 from debias_cli.errors import DebiasError, did_you_mean, listed
 
 
+def folded(text: str) -> str:
+    """Without letter case, or the ways of writing one letter that macOS and Windows differ in."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def loosely(value: str) -> str:
-    """A value without what a spreadsheet or a typist varies: letter case, and 1.0 for 1."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", value.strip().casefold())
+    """A value without what a program or a typist varies: letter case, and 1.0 or 1.0e+00 for 1."""
+    value = folded(value).strip()
+    if re.fullmatch(r"-?\d{1,15}([.,]\d+|([.,]\d+)?e[+-]\d\d?)", value):
+        number = float(value.replace(",", "."))
+        return str(int(number)) if number.is_integer() else value
+    return value
 
 
 def naturally(name: str) -> list[str | int]:

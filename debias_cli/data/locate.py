@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from debias_cli.data.folders import entries, files_under, is_image
+from debias_cli.data.labels import folded
 from debias_cli.data.layouts import split_in
 from debias_cli.errors import DebiasError, listed
 
@@ -46,7 +47,7 @@ def _in_folder(base: Path, cell: str, names: Callable[[Path], Names]) -> str | N
     if os.path.isfile(os.path.join(base, cell)):  # noqa: PTH113, PTH118 - no cell can make these raise
         return cell
     folder, name = posixpath.split(cell)
-    found = [posixpath.join(folder, match) for match in names(base / folder).get(name.lower(), [])]
+    found = [posixpath.join(folder, match) for match in names(base / folder).get(folded(name), [])]
     return _the_one(base, cell, found)
 
 
@@ -54,7 +55,7 @@ def _below(home: Path, cell: str, split: str, names: Names) -> str:
     folder, name = posixpath.split(posixpath.normpath(cell))
     found = [
         path
-        for path in names.get(name.lower(), [])
+        for path in names.get(folded(name), [])
         if not folder or f"/{posixpath.dirname(path)}".lower().endswith(f"/{folder}".lower())
     ]
     of_split = [path for path in found if split_in(posixpath.dirname(path)) == split]
@@ -70,7 +71,7 @@ def _by_name(paths: Iterable[str]) -> Names:
     """Each image under its name in lower case, with and without the extension."""
     names = defaultdict(list)
     for path in filter(is_image, paths):
-        name = posixpath.basename(path).lower()
+        name = folded(posixpath.basename(path))
         names[name].append(path)
         names[name.rpartition(".")[0]].append(path)
     return names

@@ -5,8 +5,8 @@ import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from debias_cli.data import columns
 from debias_cli.data.parquet import read_parquet
@@ -16,7 +16,8 @@ from debias_cli.hints import Hints
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".jsonl", ".parquet")
 SEPARATORS = ",;\t|"
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf-8", "windows-1252"]
+"""Tried in turn where there is no byte-order mark. Guessing by statistics misreads short files."""
 HEADER_WITHIN = 50
 """Rows searched for the header, which a title or notes may precede."""
 
@@ -37,10 +38,10 @@ def read_table(path: Path, hints: Hints) -> Table:
 
 
 def read_lines(path: Path) -> list[str]:
-    match = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if match is None or "\0" in str(match):
+    text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup
+    if text is None or "\0" in text:
         raise DebiasError(f"{path} isn't a text table. Save it as CSV or as .xlsx.")
-    return io.StringIO(str(match), newline=None).readlines()
+    return io.StringIO(text, newline=None).readlines()
 
 
 def _delimited(path: Path, hints: Hints) -> Table:
@@ -98,8 +99,8 @@ def _spaced(path: Path, lines: list[str], hints: Hints) -> Table:
 
 def _excel(path: Path, hints: Hints) -> Table:
     """The first sheet that has a header."""
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
-    grids = [grid for grid in sheets.values() if not grid.empty]
+    sheets = pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False)
+    grids = [_as_text(grid) for grid in sheets.values() if not grid.empty]
     if not grids:
         return Table(path, pd.DataFrame())
     _, sheet, above = min(
@@ -110,11 +111,13 @@ def _excel(path: Path, hints: Hints) -> Table:
     return _below_header(path, grids[sheet][above:])
 
 
-def _json_lines(path: Path, hints: Hints) -> Table:
+def _json(path: Path, hints: Hints) -> Table:
+    """An object a line, or one list of objects."""
     lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip()}
-    text = io.StringIO("".join(lines.values()))
-    rows = pd.read_json(text, lines=True, dtype=False, convert_axes=False)
-    return Table(path, _as_text(rows.set_axis(list(lines))))
+    text = "".join(lines.values())
+    is_list = text.lstrip().startswith("[")
+    rows = pd.read_json(io.StringIO(text), lines=not is_list, dtype=False, convert_axes=False)
+    return Table(path, _as_text(rows.set_axis(range(1, len(rows) + 1) if is_list else list(lines))))
 
 
 def _parquet(path: Path, hints: Hints) -> Table:
@@ -150,7 +153,8 @@ def _as_text(rows: pd.DataFrame) -> pd.DataFrame:
 
 _READERS: dict[str, Callable[[Path, Hints], Table]] = {
     ".xlsx": _excel,
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
+    ".json": _json,
+    ".jsonl": _json,
+    ".ndjson": _json,
     ".parquet": _parquet,
 }
