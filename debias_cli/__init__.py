@@ -11,9 +11,10 @@ from debias_cli.hints import InputOptions
 from debias_cli.settings import Options
 
 if TYPE_CHECKING:
+    from debias_cli.evaluation.results import Evaluation
     from debias_cli.pipeline.evaluate import evaluate
     from debias_cli.pipeline.inspect import inspect
-    from debias_cli.pipeline.results import Evaluation, Inspection, Repair
+    from debias_cli.pipeline.results import Inspection, Repair
     from debias_cli.pipeline.run import Run, embed, repair
 
 __all__ = [
@@ -32,14 +33,14 @@ __all__ = [
 
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
-    "Evaluation": "results",
-    "Inspection": "results",
-    "Repair": "results",
-    "Run": "run",
-    "embed": "run",
-    "evaluate": "evaluate",
-    "inspect": "inspect",
-    "repair": "run",
+    "Evaluation": "evaluation.results",
+    "Inspection": "pipeline.results",
+    "Repair": "pipeline.results",
+    "Run": "pipeline.run",
+    "embed": "pipeline.run",
+    "evaluate": "pipeline.evaluate",
+    "inspect": "pipeline.inspect",
+    "repair": "pipeline.run",
 }
 
 if not TYPE_CHECKING:
@@ -47,4 +48,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"debias_cli.pipeline.{_HOMES[name]}"), name)
+        return getattr(import_module(f"debias_cli.{_HOMES[name]}"), name)

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from debias_cli.cli.app import app
 
 SIDE = 32
-QUICK = ("--steps", 3, "--finetune-steps", 2, "--device", "cpu")
+QUICK = ("--steps", 3, "--finetune-steps", 2, "--device", "cpu", "--no-report")
 COLUMNS = ["path", "label", "split", "place"]
 
 

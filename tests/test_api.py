@@ -14,7 +14,7 @@ from debias_cli.hints import HINTS
 from debias_cli.settings import NAMES
 
 TRAIN, VAL, (TEST, TEST_CUE) = points(600, 0)[0], points(300, 1)[0], points(600, 2)
-QUICK = {"steps": 3, "finetune_steps": 2, "device": "cpu"}
+QUICK = {"steps": 3, "finetune_steps": 2, "device": "cpu", "report": False}
 
 
 def trained(steps):

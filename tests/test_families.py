@@ -9,6 +9,10 @@ from safetensors.torch import load_file
 from support import SIDE, embedded, make_bed, ok, plain_timm, settled
 from torchvision.transforms.functional import to_tensor
 
+from debias_cli.evaluation.saliency import evidence
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.layers import find_layers, find_map
+
 FAMILIES = [
     "convit_tiny",
     "convnext_atto",
@@ -92,13 +96,17 @@ def test_a_family(few, tmp_path, arch):
 
     ok("cluster", run, "--device", "cpu")
     steps = ("--steps", 2, "--finetune-steps", 2, "--batch-size", 8, "--device", "cpu")
-    ok("prune", run, "--method", "probe", *steps)
+    ok("prune", run, "--method", "probe", "--no-report", *steps)
     state, weights = network.state_dict(), load_file(run / "model/model.safetensors")
     assert weights.keys() == state.keys()
     state.update(weights)  # MNASNet wants the version that its own dict carries
     network.load_state_dict(state, strict=True)
     zeros = torch.cat([(w == 0).flatten() for w in network.parameters() if w.dim() > 1])
     assert 0.45 < zeros.float().mean() < 0.55
+    classifier = Classifier(network, find_layers(network, inputs[0]))
+    maps, _ = evidence(classifier, inputs[:4], find_map(network, inputs[0]))
+    assert maps.shape == (4, 2 * SIDE, 2 * SIDE)
+    assert maps.max() == 1
     if ":" not in arch:
         with torch.no_grad():
             torch.testing.assert_close(plain_timm(run / "model")(inputs), network(inputs))

@@ -193,7 +193,7 @@ def test_every_layout_gives_the_clean_figures(bed, rows, clean, tmp_path, layout
     samples, logits = by_logit(*embedded(tmp_path / "run", bed.model, *data))
     assert samples == clean[0]
     torch.testing.assert_close(logits, clean[1])
-    assert evaluation(bed.model, *data) == clean[2]
+    assert evaluation(bed.model, *data)["classes"] == clean[2]["classes"]
     ok("cluster", tmp_path / "run")
     ok("prune", tmp_path / "run", "--method", "probe", *QUICK)
 
@@ -216,7 +216,7 @@ def test_a_class_missing_from_a_split_shifts_no_label(bed, rows, tmp_path):
     unnamed = shutil.copytree(bed.model, tmp_path / "model")
     (unnamed / "config.json").write_text(json.dumps(config | {"label_names": None}))
     shirts = evaluation(bed.model, bed.table)["classes"][1]
-    assert evaluation(unnamed, rows.root)["classes"] == [shirts]
+    assert evaluation(unnamed, rows.root)["classes"][1] == shirts
 
 
 def test_a_class_may_be_named_train(bed, rows):

@@ -15,6 +15,7 @@ from debias_cli.cli import (
     inspect,
     mask,
     prune,
+    report,
     run,
     taskset,
 )
@@ -28,7 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (demo.demo, inspect.inspect, run.run, evaluate.evaluate):
+for command in (demo.demo, inspect.inspect, run.run, evaluate.evaluate, report.report):
     app.command()(command)
 for stage in (embed.embed, cluster.cluster, prune.prune):
     app.command(rich_help_panel="The stages of run")(stage)

@@ -1,7 +1,6 @@
 """The terminal: results on stdout; progress, warnings and errors on stderr."""
 
 import logging
-import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -14,19 +13,20 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from debias_cli.errors import DebiasError
+from debias_cli.report.text import visible
 
 # Markup is off, so that brackets and colons in users' text stay text.
-stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+stdout = Console(markup=False, emoji=False, highlight=False)
+if not stderr.is_terminal:  # a log: no colour, and no table folded to a screen that isn't there
+    stdout = Console(markup=False, emoji=False, highlight=False, force_terminal=False, width=160)
 
-BAD_INPUT, INTERRUPTED = 2, 130
+BAD_INPUT, GATE_FAILED, INTERRUPTED = 2, 3, 130
 LOG_EVERY_SECONDS = 15
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text with its control characters spelt out, so that none acts on the terminal."""
-    visible = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], str(text))
-    return Text(visible, style)
+    return Text(visible(text), style)
 
 
 def say(text: str, style: str = "") -> None:

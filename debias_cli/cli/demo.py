@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,6 @@ import debias_cli
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
-from debias_cli.cli.evaluate import show_groups, show_totals
 
 
 def demo(
@@ -21,6 +21,7 @@ def demo(
     """Train a biased model on digits, repair it, and compare. Needs no download."""
     with reporting() as progress:
         from debias_cli.demo import bed
+        from debias_cli.report import sheets
 
         given = o.given(context)
         say(bed.STORY)
@@ -28,7 +29,7 @@ def demo(
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
         views.overview(run.overview())
         views.clustering(run.cluster(**given))
-        repair = run.prune(**given)
+        repair = run.prune(report=False, **given)
         views.verdict(repair)
         result = debias_cli.evaluate(
             repair.path,
@@ -39,8 +40,6 @@ def demo(
             **given,
         )
         say("On test images, by the true background, which the repair was never told", "bold")
-        show_groups(result)
-        show_totals(result)
-        finish(
-            f"The model is in {repair.path}.", "run", "YOUR_MODEL", "YOUR_DATA.csv", "--out", "run"
-        )
+        views.show_sheets(sheets.evaluation(result))
+        repair = replace(repair, report=run.report(made.table, groups=bed.ATTRIBUTE, **given))
+        finish(views.where(repair), "run", "YOUR_MODEL", "YOUR_DATA.csv", "--out", "run")

@@ -1,108 +1,83 @@
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import debias_cli
-from debias_cli.cli import inputs, views
+from debias_cli.cli import inputs, outputs, views
 from debias_cli.cli import options as o
-from debias_cli.cli.console import reporting, say
+from debias_cli.cli.console import GATE_FAILED, reporting
 
-if TYPE_CHECKING:
-    from debias_cli.evaluation.metrics import Group
+_GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3", "Output"
 
 
-@inputs.with_options("keep_class_order", "feature_layer", "probe_layer")
+def _gate(text: str) -> Any:
+    return o.option(text, "F", _GATES)
+
+
+@inputs.with_options("keep_class_order", "probe_layer")
 def evaluate(
     context: typer.Context,
     model: o.Model,
     data: o.Data,
-    group: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COL", help="A column of true groups. Can be repeated."),
+    group: o.Group = None,
+    cross: o.Cross = False,
+    baseline: Annotated[str | None, o.option("A model to compare with.", "MODEL")] = None,
+    split: o.Split = None,
+    run: Annotated[Path | None, o.option("A run folder, whose probe infers groups.", "DIR")] = None,
+    min_worst_group: Annotated[float | None, _gate("The worst group's least accuracy.")] = None,
+    min_accuracy: Annotated[float | None, _gate("The least plain accuracy.")] = None,
+    min_sparsity: Annotated[float | None, _gate("The least share of zeros.")] = None,
+    max_worst_group_drop: Annotated[
+        float | None, _gate("How far the worst group may fall below the baseline's.")
     ] = None,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="A model to compare with.")
+    max_accuracy_drop: Annotated[
+        float | None, _gate("How far the accuracy may fall below the baseline's.")
     ] = None,
-    split: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="train, val, test or all.", show_default="test"),
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel=_OUTPUT)
+    ] = False,
+    markdown: Annotated[
+        Path | None, o.option("Write Markdown; - for stdout.", "FILE", _OUTPUT)
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    junit: Annotated[
+        Path | None, o.option("Write the gates as JUnit XML.", "FILE", _OUTPUT)
+    ] = None,
+    predictions: Annotated[
+        Path | None, o.option("Write a CSV row for each image.", "FILE", _OUTPUT)
+    ] = None,
+    k: Annotated[int | None, o.option("The number of clusters, for their purity.", "N")] = None,
+    seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,
     device: o.Device = None,
     workers: o.Workers = None,
 ) -> None:
-    """Score a model: accuracy, each group's accuracy, and the worst group's."""
+    """Score a model by group, compare it with a baseline, and gate it."""
     with reporting() as progress:
+        from debias_cli.evaluation.gates import FIGURES
+        from debias_cli.report import sheets
+
+        asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
+        targets = outputs.checked(asked, as_json, [model, data, baseline, config])
+        gates = {name: context.params[name.replace("-", "_")] for name in FIGURES}
         result = debias_cli.evaluate(
             model,
             data,
             groups=group or (),
+            cross=cross,
             baseline=baseline,
             split=split,
+            run=run,
+            gates={name: threshold for name, threshold in gates.items() if threshold is not None},
             progress=progress,
             **inputs.given(context),
         )
         if as_json:
             typer.echo(json.dumps(result.to_dict(), indent=2))
-            return
-        show_groups(result)
-        show_totals(result)
-        if not result.groups:
-            say("For the worst group's accuracy, name an attribute column with --group.")
-
-
-def show_groups(result: debias_cli.Evaluation) -> None:
-    """Every group, or every class where there are none. The worst is in bold."""
-    groups, baseline = result.groups or result.classes, result.baseline
-    before = (
-        {_name(g): g.accuracy for g in (baseline.groups or baseline.classes)} if baseline else {}
-    )
-    rows = [
-        (
-            _name(group),
-            f"{group.samples:,}",
-            *([f"{before[_name(group)]:.1%}" if _name(group) in before else ""] if before else []),
-            f"{group.accuracy:.1%}",
-            "{:.1%} to {:.1%}".format(*group.interval),
-        )
-        for group in groups
-    ]
-    views.table(
-        ["group" if result.groups else "class"],
-        ["images", *(["baseline"] if before else []), "accuracy", "95% interval"],
-        rows,
-        bold=groups.index(_worst(groups)),
-    )
-
-
-def show_totals(
-    result: debias_cli.Evaluation, headers: tuple[str, str] = ("baseline", "model")
-) -> None:
-    rows = []
-    figures = {"accuracy": "accuracy", "worst group": "worst_group_accuracy", "zeros": "sparsity"}
-    for title, field in figures.items():
-        if (after := getattr(result, field)) is None:
-            continue
-        if result.baseline:
-            before = getattr(result.baseline, field)
-            rows.append([title, f"{before:.1%}", f"{after:.1%}", f"{100 * (after - before):+.1f}"])
-        else:
-            rows.append([title, f"{after:.1%}"])
-    title = f"{result.samples:,} images, split {result.split}"
-    views.table([title], [*headers, "points"] if result.baseline else headers[1:], rows)
-    if result.groups:
-        worst = _worst(result.groups)
-        say(f"The worst group is {_name(worst)}: {worst.accuracy:.1%} of {worst.samples:,} images.")
-
-
-def _worst(groups: list[Group]) -> Group:
-    return min(groups, key=lambda group: group.accuracy)
-
-
-def _name(group: Group) -> str:
-    return ", ".join([group.label, *(f"{k}={v}" for k, v in group.attributes.items())])
+        elif outputs.STDOUT not in targets.values():
+            views.show_sheets(sheets.evaluation(result))
+        outputs.write(result, targets)
+    if not result.passed:
+        raise typer.Exit(GATE_FAILED)

@@ -44,6 +44,8 @@ _OPTIONS = {
     "skip_unreadable": _flag("--skip-unreadable", "Leave out images that can't be read.", o.DATA),
 }
 
+OF_THE_MODEL = HINTS[: HINTS.index("images")]
+
 Command = Callable[..., None]
 
 

@@ -38,6 +38,11 @@ Name = Annotated[
 Config = Annotated[Path | None, option("A TOML file of settings. Options override it.", "FILE")]
 Seed = Annotated[int | None, option("The seed of every random choice.", "N", None, _DEFAULTS.seed)]
 
+Group = Annotated[list[str] | None, option("A column of true groups. Can be repeated.", "COL")]
+Cross = Annotated[bool, typer.Option("--cross", help="Combine the --group columns' values.")]
+Split = Annotated[str | None, option("train, val, test or all.", "NAME", default="test")]
+Report = Annotated[bool, typer.Option("--report/--no-report", help="Write DIR/report.html.")]
+
 Val = Annotated[Path | None, option("Separate validation data.", "DATA", DATA)]
 Images = Annotated[
     Path | None,

@@ -11,6 +11,7 @@ def prune(
     folder: o.Folder,
     method: o.Methods = None,
     name: o.Name = None,
+    report: o.Report = True,
     images: o.Images = None,
     sparsity: o.Sparsity = None,
     steps: o.Steps = None,
@@ -29,4 +30,4 @@ def prune(
     """Train the candidates and export the best."""
     with reporting() as progress:
         run = debias_cli.Run(folder, images=images, progress=progress)
-        views.exported(run.prune(method or (), name=name, **o.given(context)))
+        views.exported(run.prune(method or (), name=name, report=report, **o.given(context)))

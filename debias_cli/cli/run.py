@@ -14,6 +14,7 @@ def run(
     out: o.Out,
     method: o.Methods = None,
     name: o.Name = None,
+    report: o.Report = True,
     val: o.Val = None,
     k: o.K = None,
     sparsity: o.Sparsity = None,
@@ -46,4 +47,4 @@ def run(
         )
         views.overview(started.overview())
         views.clustering(started.cluster(**given))
-        views.exported(started.prune(method or (), name=name, **given))
+        views.exported(started.prune(method or (), name=name, report=report, **given))

@@ -11,6 +11,7 @@ from rich.table import Table
 from debias_cli.cli.console import finish, plain, say, show
 from debias_cli.cli.inputs import as_flags
 from debias_cli.errors import listed
+from debias_cli.report.text import Sheet
 
 if TYPE_CHECKING:
     from debias_cli.pipeline import results
@@ -22,7 +23,7 @@ def table(
     left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], bold: int = -1
 ) -> None:
     """Columns of text on the left, and of figures on the right."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for header in left:
         grid.add_column(plain(header), overflow="fold")
     for header in right:
@@ -30,6 +31,16 @@ def table(
     for index, row in enumerate(rows):
         grid.add_row(*map(plain, row), style="bold" if index == bold else None)
     show(grid)
+
+
+def show_sheets(sheets: Iterable[Sheet]) -> None:
+    for sheet in sheets:
+        say(sheet.title, "bold")
+        table(sheet.left, sheet.right, sheet.rows, sheet.bold)
+        for note in sheet.notes:
+            say("".join(note))
+        if sheet.notes:
+            say("")
 
 
 def overview(found: results.Overview) -> None:
@@ -78,21 +89,10 @@ def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
 
 
 def candidates(scored: Mapping[str, results.Candidate], selected: str | None = None) -> None:
-    say("On the validation split; groups are inferred, so their figures are estimates", "bold")
-    rows = [
-        (
-            name,
-            f"{candidate.sparsity:.1%}",
-            f"{candidate.validation.accuracy:.1%}",
-            f"{candidate.validation.estimated_mean_group_accuracy:.1%}",
-            f"{candidate.validation.estimated_worst_group_accuracy:.1%}",
-            f"{candidate.validation.estimated_score:.1%}",
-        )
-        for name, candidate in scored.items()
-    ]
-    estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
-    bold = list(scored).index(selected) if selected else -1
-    table(["candidate"], ["zeros", "accuracy", *estimates], rows, bold)
+    from debias_cli.report import sheets
+
+    figures = {name: (each.sparsity, each.validation) for name, each in scored.items()}
+    show_sheets([sheets.candidates(figures, selected)])
 
 
 def verdict(repair: results.Repair) -> None:
@@ -105,11 +105,16 @@ def verdict(repair: results.Repair) -> None:
         say(f"Selected {repair.selected}.", "bold green")
 
 
+def where(repair: results.Repair) -> str:
+    report = f", and its report in {repair.report}" if repair.report else ""
+    return f"The model is in {repair.path}{report}."
+
+
 def exported(repair: results.Repair) -> None:
     verdict(repair)
     baseline = repair.source or "MODEL"
     command = ("evaluate", repair.path, "TEST.csv", "--group", "COLUMN", "--baseline", baseline)
-    finish(f"The model is in {repair.path}.", *command, *as_flags(repair.source_options))
+    finish(where(repair), *command, *as_flags(repair.source_options))
 
 
 def _kind(cluster: results.Cluster) -> str:

@@ -47,9 +47,9 @@ class ImageFiles:
     def file(self, row: int) -> Path:
         return self._unpacked.get(self.paths[row]) or self.root / self.paths[row]
 
-    def read(self, row: int) -> Image.Image:
+    def read(self, row: int, side: int | None = None) -> Image.Image:
         try:
-            return read_image(self.file(row))
+            return read_image(self.file(row), side)
         except Exception as error:  # each decoder has its own errors for a broken file
             raise UnreadableError(str(self.root / self.paths[row]), _reason(error)) from error
 
@@ -78,12 +78,17 @@ class ImageInputs:
         return self.files.fingerprint()
 
 
-def read_image(path: Path) -> Image.Image:
-    """The image in 8-bit RGB, the right way up."""
+def read_image(path: Path, side: int | None = None) -> Image.Image:
+    """The image in 8-bit RGB, the right way up, and no larger than `side` if that is given."""
     with Image.open(path) as file:
         if file.width * file.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        return as_rgb(ImageOps.exif_transpose(file))
+        if side:
+            file.draft(None, (side, side))  # a JPEG decodes many times faster at a reduced size
+        image = as_rgb(ImageOps.exif_transpose(file))
+    if side:
+        image.thumbnail((side, side))
+    return image
 
 
 def as_rgb(image: Image.Image) -> Image.Image:

@@ -25,30 +25,35 @@ def probe_predictions(
     train_rows: np.ndarray,
     rng: np.random.Generator,
     progress: Callable[[int, int], None],
-) -> np.ndarray:
-    """A class for each row, from a probe that was fitted on training rows other than that row."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class and its probability, from a probe fitted on other training rows."""
     folds = np.full(len(labels), FOLDS)  # the last fold is the rows that no probe is fitted on
     train_labels = labels[train_rows]
     # Adding the label spreads the classes of one or two rows over the folds.
     folds[train_rows] = (rank_within(train_labels, rng) + train_labels) % FOLDS
-    predicted = np.empty_like(labels)
+    predicted, confidence = np.empty_like(labels), np.empty(len(labels))
     for fold in range(FOLDS + 1):
         progress(fold, FOLDS + 1)
         asked, fitted = folds == fold, (folds != fold) & (folds != FOLDS)
         if asked.any():
-            predicted[asked] = _predict(features[fitted], labels[fitted], features[asked])
+            predicted[asked], confidence[asked] = fit_and_predict(
+                features[fitted], labels[fitted], features[asked]
+            )
     progress(FOLDS + 1, FOLDS + 1)
-    return predicted
+    return predicted, confidence
 
 
-def _predict(features: np.ndarray, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:
+def fit_and_predict(
+    features: np.ndarray, labels: np.ndarray, asked: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     if len(np.unique(labels)) < 2:
-        return np.full(len(asked), labels.max(initial=0))
+        return np.full(len(asked), labels.max(initial=0)), np.ones(len(asked))
     regression = LogisticRegression(C=INVERSE_REGULARISATION, class_weight="balanced", max_iter=200)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the probe is meant to be weak
         warnings.filterwarnings("ignore", "The number of unique classes")
-        return make_pipeline(StandardScaler(), regression).fit(features, labels).predict(asked)
+        probe = make_pipeline(StandardScaler(), regression).fit(features, labels)
+    return probe.predict(asked), probe.predict_proba(asked).max(axis=1)
 
 
 def probe_cells(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:

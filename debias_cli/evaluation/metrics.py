@@ -1,46 +1,78 @@
-"""Accuracy by group."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""Accuracy by group, and the figures of PruSC's section 6.3 and Table 1."""
 
 import numpy as np
-import pandas as pd
-from scipy.stats import binomtest
+from sklearn.metrics.cluster import contingency_matrix
 
-from debias_cli.data.labels import loosely
-
-
-@dataclass(frozen=True)
-class Group:
-    """A class, together with one value of an attribute or with none."""
-
-    label: str
-    attributes: dict[str, str]
-    samples: int
-    accuracy: float
-    interval: tuple[float, float]
-    """Wilson's 95% interval for the accuracy."""
+from debias_cli.evaluation.grouping import UNKNOWN, Grouping
+from debias_cli.evaluation.intervals import paired, wilson
+from debias_cli.evaluation.results import TINY, Attribute, Difference, Group
 
 
-def by_class(hits: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> list[Group]:
-    return [_group(classes[label], {}, hits[labels == label]) for label in np.unique(labels)]
+def difference(gained: int, lost: int, total: int) -> Difference:
+    return Difference((gained - lost) / total, paired(gained, lost, total))
 
 
-def by_attribute(
-    hits: np.ndarray, labels: np.ndarray, classes: Sequence[str], name: str, values: np.ndarray
-) -> list[Group]:
-    """One group for each class and value that occur together. An empty value is unknown."""
-    rows = pd.DataFrame({"hit": hits, "label": labels, "value": values})[values != ""]
-    rows["key"] = rows["value"].map(loosely)
-    spelling = rows.groupby("key")["value"].first()
-    rows["number"] = pd.to_numeric(rows["key"], errors="coerce")  # so that 2 comes before 10
-    ordered = rows.sort_values(["label", "number", "key"]).groupby(["label", "key"], sort=False)
+def by_group(grouping: Grouping, hits: np.ndarray, baseline: np.ndarray | None) -> list[Group]:
+    """`hits` and `baseline` say whether each model classified each row correctly."""
+    sizes, right = grouping.count().tolist(), grouping.count(hits).tolist()
+    before = hits if baseline is None else baseline
+    gained, lost = grouping.count(hits & ~before).tolist(), grouping.count(before & ~hits).tolist()
+    train, minority = grouping.train_counts, _minority(grouping)
     return [
-        _group(classes[cell["label"].iloc[0]], {name: spelling[key]}, cell["hit"].to_numpy())
-        for (_, key), cell in ordered
+        Group(
+            label=label,
+            attributes=attributes,
+            samples=size,
+            accuracy=right[i] / size if size else None,
+            interval=wilson(right[i], size) if size else None,
+            tiny=0 < size < TINY,
+            train_samples=None if train is None else int(train[i]),
+            minority=bool(minority[i]),
+            difference=difference(gained[i], lost[i], size)
+            if size and baseline is not None
+            else None,
+        )
+        for i, ((label, attributes), size) in enumerate(zip(grouping.names, sizes, strict=True))
     ]
 
 
-def _group(label: str, attributes: dict[str, str], hits: np.ndarray) -> Group:
-    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Group(label, attributes, len(hits), float(hits.mean()), (float(low), float(high)))
+def summarise(grouping: Grouping, hits: np.ndarray, cluster_purity: float | None) -> Attribute:
+    """An empty group has no accuracy, so a figure that gives it weight has no value."""
+    sizes, right, train = grouping.count(), grouping.count(hits), grouping.train_counts
+    filled, minority = sizes > 0, _minority(grouping)
+    accuracies = right[filled] / sizes[filled]
+    weighted = None
+    if train is not None and not train[~filled].any():
+        weighted = float(np.average(accuracies, weights=train[filled]))
+    rare = sizes[minority].sum()
+    return Attribute(
+        columns=grouping.columns,
+        unknown=int((grouping.groups == UNKNOWN).sum()),
+        worst_group_accuracy=float(accuracies.min()),
+        minority_group_accuracy=float(right[minority].sum() / rare) if rare else None,
+        unbiased_accuracy=float(accuracies.mean()),
+        unbiased_accuracy_gap=float(hits.mean() - accuracies.mean()),
+        train_weighted_accuracy=weighted,
+        cluster_purity=cluster_purity,
+    )
+
+
+def worst(groups: list[Group]) -> Group | None:
+    filled = [group for group in groups if group.accuracy is not None]
+    return min(filled, key=lambda group: group.accuracy or 0, default=None)
+
+
+def purity(clusters: np.ndarray, values: np.ndarray) -> float | None:
+    """The share of rows that have their cluster's commonest value, among those that have one."""
+    if not (known := values != UNKNOWN).any():
+        return None
+    counts = contingency_matrix(clusters[known], values[known], sparse=True)
+    return float(counts.max(axis=1).sum() / known.sum())
+
+
+def _minority(grouping: Grouping) -> np.ndarray:
+    """Of the groups that occur anywhere, those with the fewest training rows."""
+    if (train := grouping.train_counts) is None:
+        return np.zeros(len(grouping.names), dtype=bool)
+    occurs = grouping.count() + train > 0
+    return occurs & (train == train[occurs].min())

@@ -13,6 +13,7 @@ from debias_cli.errors import DebiasError, did_you_mean, listed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 EARLY_DEPTH, EARLY_TOLERANCE = 0.25, 0.1
+MAP_DEPTH, MAP_POSITIONS = 0.8, 49
 BATCH = 2
 """More than one example, so that layers which reshape the batch can be told and passed over."""
 
@@ -96,6 +97,28 @@ def find_layers(
         classes=classes,
         squashed=squashed,
     )
+
+
+def find_map(network: nn.Module, example: Tensor) -> Tap | None:
+    """The last layer that has a grid of some detail. A transformer's last blocks are passed over,
+    since only their class token reaches the head."""
+    calls, _, _ = _trace(network, example)
+    last_call = {call.name: index for index, call in enumerate(calls)}
+    grids = [
+        call
+        for index, call in enumerate(calls)
+        if last_call[call.name] == index
+        and call.shape[0] == BATCH
+        and call.shape[1:].numel() // call.shape[call.channel_axis] >= MAP_POSITIONS
+        and (len(call.shape) == 4 or (len(call.shape) == 3 and index < MAP_DEPTH * len(calls)))
+    ]
+    # A layer inside a block is bypassed by the block's skip connection, so whole blocks come first.
+    blocks = [
+        call for call in grids if isinstance(call.module, nn.Sequential) or call.name[-1:].isdigit()
+    ]
+    outermost = min((call.name.count(".") for call in blocks), default=0)
+    chosen = [call for call in blocks if call.name.count(".") <= outermost + 1] or grids
+    return Tap(chosen[-1].name, chosen[-1].channel_axis) if chosen else None
 
 
 def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, Any]:

@@ -51,14 +51,16 @@ def _fit(workspace: Workspace, plan: Plan, runtime: Runtime) -> None:
     runtime.progress("Clustering", 1, 1)
     if gpu is not None and found.device == "cpu":
         log.info("This build of FAISS can't use the GPU, so k-means ran on the CPU.")
-    probe = probe_predictions(
+    probe, confidence = probe_predictions(
         workspace.embedded("shallow"),
         labels,
         train,
         random_stream(seed, "probe"),
         partial(runtime.progress, "Fitting the probe"),
     )
-    table = pd.DataFrame({"cluster": found.clusters, "probe": probe})
+    table = pd.DataFrame(
+        {"cluster": found.clusters, "probe": probe, "confidence": confidence.round(4)}
+    )
     workspace.folder.publish(
         plan, {CLUSTERS: files.as_csv(table)}, {"k": k, "device": found.device}
     )

@@ -1,37 +1,55 @@
-"""Scoring a model on true groups."""
+"""Scoring a model, alone or against a baseline."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
-from typing import Any, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
-from debias_cli.data.columns import SPLIT_NAMES
-from debias_cli.data.from_dataset import read_datasets
-from debias_cli.data.labels import loosely
-from debias_cli.data.listing import UNSPLIT, Listing, Source
-from debias_cli.data.manifest import TEST, Manifest
+from debias_cli.data.manifest import TRAIN, Manifest
 from debias_cli.data.screening import naming_all_unreadable
+from debias_cli.discovery.clusters import default_k
+from debias_cli.discovery.kmeans import kmeans
+from debias_cli.discovery.probe import fit_and_predict
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.metrics import by_attribute, by_class
+from debias_cli.evaluation import gates as gating
+from debias_cli.evaluation import metrics
+from debias_cli.evaluation.grouping import Grouping, Rows, group_by
+from debias_cli.evaluation.intervals import wilson
+from debias_cli.evaluation.results import Clusters, Evaluation
 from debias_cli.hints import InputOptions, separate
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.pipeline import checks, inference, sources
-from debias_cli.pipeline.results import Evaluation
-from debias_cli.pipeline.sources import DataSource, ModelSource
-from debias_cli.runtime import Progress, Runtime
+from debias_cli.pipeline.folder import CLUSTER_STAGE, MODEL, RECORD, RunFolder
+from debias_cli.pipeline.scored_rows import Groups, Request, ScoredRows
+from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
+from debias_cli.pipeline.workspace import Workspace
+from debias_cli.runtime import Progress, Runtime, random_stream
 from debias_cli.settings import Settings
 
-log = logging.getLogger(__name__)
+MOST_CLUSTERED = 20_000
+SHORTCUT = "shortcut"
 
-ALL = "all"
 
-Groups = str | Sequence[str] | Mapping[str, Any]
+class _Seen(NamedTuple):
+    """What one model made of the rows."""
+
+    answers: np.ndarray
+    """Class names."""
+    confidence: np.ndarray
+    hits: np.ndarray
+    sparsity: float
+    sample: np.ndarray
+    """The rows that were clustered."""
+    clusters: np.ndarray | None
+    k: int
+
+
+class _Groupings(NamedTuple):
+    classes: Grouping
+    true: list[Grouping]
+    inferred: Grouping | None
 
 
 def evaluate(
@@ -39,128 +57,171 @@ def evaluate(
     data: DataSource,
     *,
     groups: Groups = (),
+    cross: bool = False,
     baseline: ModelSource | None = None,
     split: str | None = None,
+    run: PathSource | None = None,
+    gates: Mapping[str, float] | None = None,
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Evaluation:
     """Accuracy over all rows, by class, and by class and attribute value.
 
     Args:
-        model: A model folder, a checkpoint file, a hub name, or a module.
+        model: A model folder, a checkpoint file, a hub name, a run folder, or a module.
         data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
         groups: A table's attribute columns, or a mapping from an attribute's name to its value
             for each row scored.
+        cross: Whether a group has a value of every attribute, rather than of one.
         baseline: Another model to score on the same rows.
         split: "train", "val", "test" or "all". By default the test split, or all rows where the
             data has no splits.
+        run: A run folder, whose probe infers groups where none are given.
+        gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. A failed one
+            raises nothing: see `Evaluation.passed`.
         progress: Called with a task's name, the units done and their total.
         options: What the files leave unsaid, for both models.
 
     Raises:
-        DebiasError: The usage or the input is bad.
+        DebiasError: The usage or the input is bad, or a gate can't be computed.
     """
     hints, settings = separate(options)
-    runtime, batch_size = Runtime.of(settings, progress), Settings.of(settings).batch_size
-    checkpoints = {"model": sources.open_checkpoint(model, data, hints, runtime.progress)}
+    runtime = Runtime.of(settings, progress)
+    thresholds = gating.checked(gates or {}, bool(groups), baseline is not None)
+    if (folder := as_path(model)) and (folder / RECORD).is_file():
+        model, run = folder / MODEL, run or folder
+    elif run is not None and groups:
+        raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
+    request = Request(data, groups, cross, split, hints, Settings.of(settings))
+    workspace = Workspace(RunFolder.open(path)) if (path := as_path(run)) and not groups else None
+    checkpoint = sources.open_checkpoint(model, data, hints, runtime.progress)
+    other = None
     if baseline is not None:
-        like = checkpoints["model"]
-        checkpoints["baseline"] = sources.open_checkpoint(
-            baseline, data, hints, runtime.progress, like
-        )
-    columns = [groups] if isinstance(groups, str) else [] if isinstance(groups, Mapping) else groups
-    # Each model has its own preprocessing and order of classes. Both are checked before any pass.
-    if isinstance(data, str | PathLike):
-        source = Source.open(Path(data).expanduser(), hints)
-        split, listing = _rows(source, split, columns)
-        checkpoints = {role: _named(c, source, listing) for role, c in checkpoints.items()}
-        if hints.skip_unreadable:
-            listing, _ = sources.readable(listing, runtime.progress)
-        checks.check_leaks(source, listing, runtime.progress)
-        rows = {role: sources.manifest_of(listing, c) for role, c in checkpoints.items()}
-    elif columns or split not in (None, ALL):
-        raise DebiasError(
-            "A Dataset has no columns and no splits. Pass the rows to score, and groups as a "
-            "mapping from an attribute's name to its values."
-        )
-    else:
-        split, listing = ALL, None
-        rows = {
-            role: read_datasets({ALL: data}, c.classes, c.model.preprocessing)
-            for role, c in checkpoints.items()
-        }
-    if isinstance(groups, Mapping):
-        attributes = {name: _as_text(values) for name, values in groups.items()}
-        rows = {role: replace(manifest, attributes=attributes) for role, manifest in rows.items()}
-    _check_attributes(rows["model"])
-    with naming_all_unreadable(listing, runtime.progress):
-        results = {
-            role: _score(checkpoint, rows[role], split, batch_size, runtime, role)
-            for role, checkpoint in checkpoints.items()
-        }
-    return replace(results["model"], baseline=results.get("baseline"))
+        other = sources.open_checkpoint(baseline, data, hints, runtime.progress, like=checkpoint)
+    result = compare(checkpoint, other, request, runtime, workspace)
+    return replace(result, gates=gating.judge(result, thresholds))
 
 
-def _rows(source: Source, split: str | None, columns: Sequence[str]) -> tuple[str, Listing]:
-    """The split's name and rows: by default the test split's, or all where there are no splits."""
-    wanted = loosely(split or (ALL if source.splits == {UNSPLIT} else TEST))
-    wanted = SPLIT_NAMES.get(wanted, wanted)
-    if wanted != ALL:
-        source.require(wanted, "--split")
-    listing = source.listing(source.splits if wanted == ALL else [wanted], columns)
-    return wanted, listing
-
-
-def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoint:
-    """A class may be missing from the split that is scored, and still have its output."""
-    if not checkpoint.has_names and listing.rows["label"].nunique() < checkpoint.layers.classes:
-        with suppress(DebiasError):
-            listing = source.listing(source.splits)
-    return sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
-
-
-def _as_text(values: Any) -> np.ndarray:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    return np.array(["" if pd.isna(value) else str(value) for value in values], dtype=object)
-
-
-def _check_attributes(manifest: Manifest) -> None:
-    for name, values in manifest.attributes.items():
-        if len(values) != len(manifest):
-            raise DebiasError(
-                f"The attribute {name!r} has {len(values):,} values for {len(manifest):,} rows. "
-                "Give one for each row scored."
-            )
-        if (unknown := int((values == "").sum())) == len(values):
-            raise DebiasError(f"{name!r} is empty in every row scored. Give another --group.")
-        if unknown:
-            log.warning("%r is empty in %d rows, which count in none of its groups.", name, unknown)
-
-
-def _score(
-    checkpoint: Checkpoint,
-    manifest: Manifest,
-    split: str,
-    batch_size: int,
+def compare(
+    model: Checkpoint,
+    baseline: Checkpoint | None,
+    request: Request,
     runtime: Runtime,
-    role: str,
+    run: Workspace | None = None,
 ) -> Evaluation:
-    classifier, labels, names = checkpoint.classifier(), manifest.labels, checkpoint.classes
-    rows, task = np.arange(len(labels)), f"Scoring the {role}"
-    predicted = inference.predictions(classifier, manifest, rows, batch_size, runtime, task)
-    checks.check_fit(labels, predicted, names, stop=False, who=role)
-    hits = predicted == labels
-    groups = [
-        group
-        for name, values in manifest.attributes.items()
-        for group in by_attribute(hits, labels, names, name, values)
-    ]
+    """Each model has its own preprocessing and order of classes, and both have the same groups."""
+    rows = ScoredRows.read(request, runtime.progress)
+    given = {"model": model} | ({"baseline": baseline} if baseline else {})
+    fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
+    model, manifest = fitted["model"]
+    scored, train = Rows(manifest.labels, manifest.attributes), rows.training(model)
+    columns = list(manifest.attributes)
+    sets = [columns] if request.cross and columns else [[name] for name in columns]
+    classes, *true = (group_by(names, scored, train, model.classes) for names in [[], *sets])
+    with naming_all_unreadable(rows.listing, runtime.progress):
+        inferred = None
+        if run:
+            scored = Rows(
+                scored.labels, {SHORTCUT: _verdicts(run, rows, request.settings, runtime)}
+            )
+            inferred = group_by([SHORTCUT], scored, None, model.classes)
+        seen = {role: _see(*pair, request.settings, runtime, role) for role, pair in fitted.items()}
+    groupings, before = _Groupings(classes, true, inferred), seen.get("baseline")
+    return replace(
+        _figures(rows.split, groupings, seen["model"], before.hits if before else None),
+        baseline=_figures(rows.split, groupings, before, None) if before else None,
+        predictions=_predictions(manifest, model, seen, scored.attributes if run else {}),
+    )
+
+
+def _see(
+    checkpoint: Checkpoint, manifest: Manifest, settings: Settings, runtime: Runtime, role: str
+) -> _Seen:
+    classifier, rows, labels = checkpoint.classifier(), np.arange(len(manifest)), manifest.labels
+    sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
+    k = settings.k or default_k(len(np.unique(labels)), len(sample))
+    if settings.k and k > len(sample):
+        raise DebiasError(f"Can't make {k:,} clusters of {len(sample):,} images. Lower --k.")
+    kept, done, parts = np.isin(rows, sample), 0, []
+    task = f"Scoring the {role}"
+    for batch in inference.outputs(classifier, manifest, rows, settings.batch_size, runtime, task):
+        answers, confidence = batch.logits.argmax(dim=1), batch.logits.softmax(dim=1).amax(dim=1)
+        parts.append(
+            (answers, confidence, batch.embeddings.numpy()[kept[done : done + len(answers)]])
+        )
+        done += len(answers)
+    predicted, sureness, embeddings = map(np.concatenate, zip(*parts, strict=True))
+    checks.check_fit(labels, predicted, checkpoint.classes, stop=False, who=role)
+    clusters = None
+    if len(sample) > k:
+        clusters = kmeans(embeddings, np.arange(len(sample)), k, settings.seed).clusters
+    names = np.array(checkpoint.classes, dtype=object)[predicted]
+    return _Seen(names, sureness, predicted == labels, classifier.sparsity(), sample, clusters, k)
+
+
+def _verdicts(run: Workspace, rows: ScoredRows, settings: Settings, runtime: Runtime) -> np.ndarray:
+    """Whether the run's probe, on its checkpoint's features, is right about each row."""
+    run.folder.require(CLUSTER_STAGE)
+    checkpoint, manifest = rows.for_model(run.checkpoint)
+    every, task, train = np.arange(len(manifest)), "Inferring groups", run.rows(TRAIN)
+    batches = inference.outputs(
+        checkpoint.classifier(), manifest, every, settings.batch_size, runtime, task, shallow=True
+    )
+    features = np.concatenate([np.asarray(batch.shallow) for batch in batches])
+    predicted, _ = fit_and_predict(run.embedded("shallow")[train], run.labels[train], features)
+    return np.where(predicted == manifest.labels, "followed", "broken").astype(object)
+
+
+def _figures(split: str, by: _Groupings, seen: _Seen, baseline: np.ndarray | None) -> Evaluation:
+    def purity(values: np.ndarray) -> float | None:
+        return None if seen.clusters is None else metrics.purity(seen.clusters, values[seen.sample])
+
+    hits, change = seen.hits, None
+    if baseline is not None:
+        gained, lost = int((hits & ~baseline).sum()), int((baseline & ~hits).sum())
+        change = metrics.difference(gained, lost, len(hits))
+    groups = [group for each in by.true for group in metrics.by_group(each, hits, baseline)]
+    estimated = metrics.by_group(by.inferred, hits, baseline) if by.inferred else []
+    worst, estimate, by_class = (
+        metrics.worst(groups),
+        metrics.worst(estimated),
+        purity(by.classes.groups),
+    )
     return Evaluation(
         split=split,
         samples=len(hits),
         accuracy=float(hits.mean()),
-        worst_group_accuracy=min((group.accuracy for group in groups), default=None),
-        sparsity=classifier.sparsity(),
-        classes=by_class(hits, labels, names),
+        interval=wilson(int(hits.sum()), len(hits)),
+        difference=change,
+        worst_group_accuracy=worst.accuracy if worst else None,
+        sparsity=seen.sparsity,
+        classes=metrics.by_group(by.classes, hits, baseline),
         groups=groups,
+        attributes=[metrics.summarise(each, hits, purity(each.values)) for each in by.true],
+        clusters=None if by_class is None else Clusters(seen.k, by_class),
+        estimated_groups=estimated,
+        estimated_worst_group_accuracy=estimate.accuracy if estimate else None,
     )
+
+
+def _predictions(
+    manifest: Manifest,
+    model: Checkpoint,
+    seen: Mapping[str, _Seen],
+    inferred: Mapping[str, np.ndarray],
+) -> pd.DataFrame:
+    columns = {
+        "path": manifest.paths,
+        "label": np.array(model.classes, dtype=object)[manifest.labels],
+    }
+    for role, one in seen.items():
+        prefix = "" if role == "model" else f"{role}_"
+        figures = {
+            "predicted": one.answers,
+            "confidence": one.confidence,
+            "correct": one.hits.astype(int),
+        }
+        columns |= {prefix + name: values for name, values in figures.items()}
+    columns |= {f"group_{name}": values for name, values in manifest.attributes.items()}
+    columns |= {f"estimated_{name}": values for name, values in inferred.items()}
+    return pd.DataFrame(columns)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import safetensors.torch
 from torch import Tensor
 
 from debias_cli.data.manifest import VAL
+from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Scores, has_collapsed
 from debias_cli.pipeline import files, origin
 from debias_cli.pipeline.card import CARD, model_card
@@ -19,6 +21,7 @@ from debias_cli.pipeline.folder import (
     FINETUNE_STAGE,
     MASK_STAGE,
     MODEL,
+    PAGE,
     REPORT,
     WEIGHTS,
     RunFolder,
@@ -49,25 +52,45 @@ def export(
             "named it; without --method, the better of the two is kept.",
             selected,
         )
-    if selected == ORIGINAL:
-        weights = checkpoint.weights_of(checkpoint.model.network)
-    else:
-        weights = safetensors.torch.load_file(folder.file(WEIGHTS, selected))
-    record, model = folder.record["model"], checkpoint.classifier(weights).network
+    tensors = weights(workspace, selected)
+    record, model = folder.record["model"], checkpoint.classifier(tensors).network
     source = record["path"], origin.evaluation_options(record)
     repair = Repair(selected, candidates, guard, held_out, *source, folder.file(MODEL), model)
 
-    trainings = {name: folder.entry(FINETUNE_STAGE, name) for name in names}
-    inputs = fingerprint(guard, [(name, e["fingerprint"]) for name, e in trainings.items()])
+    inputs = _inputs(folder, names, guard)
     if folder.record.get("export") == _record(folder, inputs):
         log.info("export is up to date.")
         reported = json.loads(folder.file(REPORT).read_bytes())["candidates"][selected]
         return _rescored(repair, reported["sparsity"], Scores(**reported["validation"]))
-    batch_size = batch_size or trainings[names[0]]["settings"]["batch_size"]
-    repair = _write(workspace, repair, weights, batch_size, runtime)
+    batch_size = batch_size or folder.entry(FINETUNE_STAGE, names[0])["settings"]["batch_size"]
+    repair = _write(workspace, repair, tensors, batch_size, runtime)
+    files.remove(folder.file(PAGE))  # which was of another model
     folder.record["export"] = _record(folder, inputs)
     folder.save()
     return repair
+
+
+def weights(workspace: Workspace, name: str) -> dict[str, Tensor]:
+    if name == ORIGINAL:
+        return workspace.checkpoint.weights_of(workspace.checkpoint.model.network)
+    return safetensors.torch.load_file(workspace.folder.file(WEIGHTS, name))
+
+
+def current(folder: RunFolder) -> dict[str, Any]:
+    """report.json, if it is of the candidates as they now are."""
+    with suppress(OSError, ValueError, KeyError):
+        exported = json.loads(folder.file(REPORT).read_bytes())
+        names = [name for name in exported["candidates"] if name != ORIGINAL]
+        fresh = folder.record["export"]["inputs"] == _inputs(folder, names, exported["guard"])
+        if fresh and all(folder.is_done(FINETUNE_STAGE, name) for name in names):
+            return exported
+    raise DebiasError(
+        f"{folder.path} has no export that is up to date. First run: debias prune {folder.quoted}"
+    )
+
+
+def _inputs(folder: RunFolder, names: list[str], guard: bool) -> str:
+    return fingerprint(guard, [(n, folder.entry(FINETUNE_STAGE, n)["fingerprint"]) for n in names])
 
 
 def _select(candidates: dict[str, Candidate], classes: int, guard: bool) -> str:
@@ -88,14 +111,14 @@ def _select(candidates: dict[str, Candidate], classes: int, guard: bool) -> str:
 def _write(
     workspace: Workspace,
     repair: Repair,
-    weights: dict[str, Tensor],
+    tensors: dict[str, Tensor],
     batch_size: int,
     runtime: Runtime,
 ) -> Repair:
     folder, checkpoint = workspace.folder, workspace.checkpoint
     with files.staged(folder.file(REPORT)) as report, files.staged(repair.path) as draft:
         draft.mkdir()
-        reloaded = checkpoint.write(weights, draft)
+        reloaded = checkpoint.write(tensors, draft)
         scores = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
         repair = _rescored(repair, reloaded.sparsity(), scores)
         card = model_card(repair, checkpoint, _settings(folder, repair.selected))

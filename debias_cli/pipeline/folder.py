@@ -20,8 +20,8 @@ FORMAT = 1
 RECORD, SAMPLES, EMBEDDINGS, CLUSTERS = "run.json", "samples.csv", "embeddings", "clusters.csv"
 CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
 TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
-SKIPPED = "skipped.csv"
-OWN_NAMES = (RECORD, SAMPLES, SKIPPED, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT)
+SKIPPED, PAGE = "skipped.csv", "report.html"
+OWN_NAMES = (RECORD, SAMPLES, SKIPPED, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT, PAGE)
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,23 @@ class Stage:
     outputs: tuple[str, ...]
     per_candidate: bool = False
 
+    @property
+    def losses(self) -> str:
+        return f"{self.name}-losses.csv"
+
 
 _TRAINING = ("seed", "batch_size", "augment")
 _MASKING = ("steps", "sparsity", "mask_lr", "beta", "temperature")
 EMBED_STAGE = Stage("embed", None, ("batch_size",), (SAMPLES, f"{EMBEDDINGS}/*.safetensors"))
 CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, ("seed", "k"), (CLUSTERS,))
 TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, ("seed",), (TASKSET,), True)
-MASK_STAGE = Stage("mask", TASKSET_STAGE, _TRAINING + _MASKING, (MASK,), True)
+MASK_STAGE = Stage("mask", TASKSET_STAGE, _TRAINING + _MASKING, (MASK, "mask-losses.csv"), True)
 FINETUNE_STAGE = Stage(
-    "finetune", MASK_STAGE, (*_TRAINING, "finetune_steps", "finetune_lr"), (WEIGHTS,), True
+    "finetune",
+    MASK_STAGE,
+    (*_TRAINING, "finetune_steps", "finetune_lr"),
+    (WEIGHTS, "finetune-losses.csv"),
+    True,
 )
 
 

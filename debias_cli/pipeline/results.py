@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import nn
 
-from debias_cli.evaluation.metrics import Group
 from debias_cli.evaluation.selection import Scores
 
 SCHEMA = 1
@@ -82,26 +81,8 @@ class Repair:
     """The exported model's folder."""
     model: nn.Module = field(repr=False, compare=False)
     """The network with the exported weights, on the CPU and in eval mode."""
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    split: str
-    samples: int
-    accuracy: float
-    worst_group_accuracy: float | None
-    """None where no attribute was named."""
-    sparsity: float
-    classes: list[Group]
-    groups: list[Group]
-    baseline: "Evaluation | None" = None
-
-    def to_dict(self) -> dict[str, Any]:
-        """The document that `debias evaluate --json` prints."""
-        document = {"schema": SCHEMA, **asdict(self)}
-        if self.baseline:
-            del document["baseline"]["baseline"]
-        return document
+    report: Path | None = None
+    """The HTML report, where `prune` was to write one."""
 
 
 @dataclass(frozen=True)

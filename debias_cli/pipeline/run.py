@@ -1,14 +1,17 @@
 """The public way to repair: all at once, or stage by stage."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from debias_cli.errors import DebiasError
 from debias_cli.hints import InputOptions, separate
 from debias_cli.pipeline import candidates, cluster, export, taskset, training
 from debias_cli.pipeline import embed as embedding
 from debias_cli.pipeline.candidates import Methods
-from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, TASKSET_STAGE, RunFolder
+from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, PAGE, TASKSET_STAGE, RunFolder
 from debias_cli.pipeline.results import Candidate, Clustering, Overview, Repair, TaskSetSize
+from debias_cli.pipeline.scored_rows import Groups, Request
 from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
@@ -83,13 +86,41 @@ class Run:
         )
 
     def prune(
-        self, methods: Methods = "auto", *, name: str | None = None, **options: Unpack[Options]
+        self,
+        methods: Methods = "auto",
+        *,
+        name: str | None = None,
+        report: bool = True,
+        **options: Unpack[Options],
     ) -> Repair:
-        """Whichever of `taskset`, `mask`, `finetune` and `export` is outstanding."""
+        """Whichever of `taskset`, `mask`, `finetune`, `export` and `report` is outstanding."""
         methods = methods or "auto"
         for stage in (self.taskset, self.mask, self.finetune):
             stage(methods, name=name, **options)
-        return self.export(methods, name=name, **options)
+        repair, page = self.export(methods, name=name, **options), self._workspace.folder.file(PAGE)
+        if report and not page.exists():
+            self.report(**options)
+        return replace(repair, report=page if report else None)
+
+    def report(
+        self,
+        data: DataSource | None = None,
+        *,
+        groups: Groups = (),
+        cross: bool = False,
+        split: str | None = None,
+        **options: Unpack[InputOptions],
+    ) -> Path:
+        """Write report.html. With `data`, it has the figures that `evaluate` would give."""
+        from debias_cli.pipeline.report import report  # Matplotlib is slow to import
+
+        hints, settings = separate(options)
+        if data is None and (groups or cross or split):
+            raise DebiasError("--group, --cross and --split need rows to score. Give --data.")
+        request = None
+        if data is not None:
+            request = Request(data, groups, cross, split, hints, Settings.of(settings))
+        return report(self._workspace, request, Runtime.of(settings, self._progress))
 
 
 def embed(
@@ -118,6 +149,7 @@ def repair(
     val: DataSource | None = None,
     methods: Methods = "auto",
     name: str | None = None,
+    report: bool = True,
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Repair:
@@ -130,6 +162,7 @@ def repair(
         val: Validation data, of the same kind as `data`.
         methods: "auto", "prusc", "probe", or several.
         name: A name for the one method's candidate.
+        report: Whether to write `out`/report.html.
         progress: Called with a task's name, the units done and their total.
         options: The settings, and what the files leave unsaid, such as `arch` and `classes`.
 
@@ -140,4 +173,4 @@ def repair(
     run = embed(model, data, out, val=val, progress=progress, **options)
     _, settings = separate(options)
     run.cluster(**settings)
-    return run.prune(methods, name=name, **settings)
+    return run.prune(methods, name=name, report=report, **settings)

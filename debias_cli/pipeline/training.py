@@ -93,6 +93,6 @@ def _publish(
         scores = workspace.validate(classifier, plan.settings.batch_size, runtime, task)
     except NotFiniteError as error:
         raise trainer.diverged("the model's output isn't finite after the last step") from error
-    losses = {f"{plan.stage.name}-losses.csv": files.as_csv(pd.DataFrame(trainer.history))}
+    losses = {plan.stage.losses: files.as_csv(pd.DataFrame(trainer.history or {"step": []}))}
     result = {"sparsity": classifier.sparsity(), "validation": asdict(scores)}
     workspace.folder.publish(plan, contents | losses, result)

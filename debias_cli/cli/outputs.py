@@ -1,0 +1,56 @@
+"""The files that `evaluate` writes on request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from debias_cli.errors import DebiasError
+
+if TYPE_CHECKING:
+    from debias_cli import Evaluation
+
+STDOUT = Path("-")
+
+
+def checked(
+    asked: Mapping[str, Path | None], as_json: bool, inputs: Sequence[str | Path | None]
+) -> dict[str, Path]:
+    """Where each goes. A clash is refused now, not after the scoring."""
+    targets = {
+        kind: STDOUT if path in (STDOUT, Path("/dev/stdout")) else path.expanduser().resolve()
+        for kind, path in asked.items()
+        if path
+    }
+    places = [*targets.values(), *([STDOUT] if as_json else [])]
+    given = [Path(path).expanduser().resolve() for path in inputs if path]
+    for kind, path in targets.items():
+        if places.count(path) > 1:
+            raise DebiasError(f"Two outputs would go to {path}. Give --{kind} a file of its own.")
+        if path == STDOUT or not path.exists():
+            continue
+        if not path.is_file():
+            raise DebiasError(f"{path} isn't a plain file. Give --{kind} a file's name, or -.")
+        if any(path.is_relative_to(each) for each in given):
+            raise DebiasError(f"{path} is part of an input. Give --{kind} another file.")
+    return targets
+
+
+def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
+    from debias_cli.pipeline import files
+    from debias_cli.report.junit import junit
+    from debias_cli.report.markdown import markdown
+
+    for kind, path in targets.items():
+        if kind == "predictions":
+            assert result.predictions is not None, "evaluate always gives them"
+            content = files.as_csv(result.predictions)
+        else:
+            content = {"markdown": markdown, "junit": junit}[kind](result).encode()
+        if path == STDOUT:
+            typer.echo(content, nl=False)
+        else:
+            files.write(path, content)

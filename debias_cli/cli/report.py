@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import debias_cli
+from debias_cli.cli import inputs
+from debias_cli.cli import options as o
+from debias_cli.cli.console import reporting, say
+
+
+@inputs.with_options(*inputs.OF_THE_MODEL)
+def report(
+    context: typer.Context,
+    folder: o.Folder,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="Data to score both models on.")
+    ] = None,
+    group: o.Group = None,
+    cross: o.Cross = False,
+    split: o.Split = None,
+    config: o.Config = None,
+    batch_size: o.BatchSize = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+) -> None:
+    """Draw the suspected shortcut and the repair, as one HTML file."""
+    with reporting() as progress:
+        given = inputs.given(context)
+        run = debias_cli.Run(folder, images=given.get("images"), progress=progress)
+        page = run.report(data, groups=group or (), cross=cross, split=split, **given)
+        say(f"The report is in {page}. Open it in a browser.")

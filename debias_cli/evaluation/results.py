@@ -1,0 +1,110 @@
+"""What an evaluation finds. Every figure is a fraction, and None where it can't be computed."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+SCHEMA = 1
+TINY = 30
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The model's accuracy less the baseline's, on the same images."""
+
+    value: float
+    interval: tuple[float, float]
+    """A 95% interval for paired samples."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """A class, together with one value of each of some attributes."""
+
+    label: str
+    attributes: dict[str, str]
+    samples: int
+    accuracy: float | None
+    """Null for an empty group."""
+    interval: tuple[float, float] | None
+    """Wilson's 95% interval for the accuracy."""
+    tiny: bool
+    """Whether it has images, but fewer than 30."""
+    train_samples: int | None
+    """Null where the data has no training rows with these attributes."""
+    minority: bool
+    """Whether no group of these attributes has fewer training rows."""
+    difference: Difference | None
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """The figures over the groups of one column, or of several that are crossed."""
+
+    columns: list[str]
+    unknown: int
+    """Rows with an empty cell, which count in none of these groups."""
+    worst_group_accuracy: float
+    minority_group_accuracy: float | None
+    """On the group with the fewest training rows. Groups that tie are pooled."""
+    unbiased_accuracy: float
+    """The mean of the groups' accuracies."""
+    unbiased_accuracy_gap: float
+    """The plain accuracy less the unbiased accuracy."""
+    train_weighted_accuracy: float | None
+    """The groups' accuracies, weighted by their shares of the training rows."""
+    cluster_purity: float | None
+    """The share of images that have their cluster's commonest value."""
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """k-means on the model's embeddings of the images scored."""
+
+    k: int
+    class_purity: float
+    """The share of images that have their cluster's commonest class."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    threshold: float
+    value: float
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    split: str
+    samples: int
+    accuracy: float
+    """The plain average over the images."""
+    interval: tuple[float, float]
+    difference: Difference | None
+    worst_group_accuracy: float | None
+    """Over all true groups. Null where no attribute was named."""
+    sparsity: float
+    classes: list[Group]
+    groups: list[Group]
+    attributes: list[Attribute]
+    clusters: Clusters | None
+    estimated_groups: list[Group]
+    """Groups that a run's probe inferred. Their figures are estimates."""
+    estimated_worst_group_accuracy: float | None
+    baseline: "Evaluation | None" = None
+    gates: list[Gate] = field(default_factory=list)
+    predictions: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    """A row for each image. It isn't part of the JSON."""
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.passed for gate in self.gates)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `debias evaluate --json` prints."""
+        figures = asdict(replace(self, baseline=None, predictions=None))
+        del figures["predictions"]
+        baseline = self.baseline and self.baseline.to_dict()
+        return {"schema": SCHEMA, **figures, "baseline": baseline, "passed": self.passed}

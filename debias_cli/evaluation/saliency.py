@@ -1,0 +1,43 @@
+"""Where in an image a model finds the evidence for its answer."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.layers import Tap, tensors_in
+
+
+def evidence(classifier: Classifier, inputs: Tensor, tap: Tap | None) -> tuple[Tensor, Tensor]:
+    """A map from 0 to 1 for each image, and the class that the model gives it.
+
+    It is Grad-CAM without the pooling of gradients, which lets it read a layer that is early enough
+    to have detail: a position counts by how much its activations add to the winning class's lead.
+    With no such layer, the pixels stand in for one.
+    """
+    inputs = inputs.detach().requires_grad_()
+    seen = [inputs]
+
+    def keep(_: nn.Module, __: Any, output: Any) -> Any:
+        seen.append(next(tensors_in(output)))
+        return (
+            output.clone() if isinstance(output, Tensor) else None
+        )  # a later ReLU may be in place
+
+    module = classifier.network.get_submodule(tap.name) if tap else nn.Identity()
+    with torch.enable_grad(), module.register_forward_hook(keep):
+        logits = classifier(inputs).logits
+        lead = logits.amax(dim=1) - logits.mean(dim=1)
+        (gradient,) = torch.autograd.grad(lead.sum(), seen[-1], materialize_grads=True)
+    added = (gradient * seen[-1]).detach().sum(dim=tap.channel_axis if tap else 1)
+    if added.dim() == 2:  # tokens, of which those before the last square are class tokens
+        side = math.isqrt(added.shape[1])
+        added = added[:, -side * side :].unflatten(1, (side, side))
+    maps = F.interpolate(added[:, None].relu().cpu(), inputs.shape[-2:], mode="bicubic")[
+        :, 0
+    ].relu()
+    top = maps.amax(dim=(1, 2), keepdim=True).clamp(min=torch.finfo(maps.dtype).tiny)
+    return maps / top, logits.argmax(dim=1).cpu()

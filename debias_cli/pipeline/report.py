@@ -1,0 +1,100 @@
+"""The report stage: DIR/report.html, on the model that was last exported."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.discovery.probe import probe_cells
+from debias_cli.errors import listed
+from debias_cli.evaluation.selection import Scores
+from debias_cli.methods.registry import METHODS
+from debias_cli.pipeline import export, files
+from debias_cli.pipeline.evaluate import compare
+from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, PAGE, RunFolder
+from debias_cli.pipeline.gallery import Gallery
+from debias_cli.pipeline.results import ORIGINAL
+from debias_cli.pipeline.scored_rows import Request
+from debias_cli.pipeline.workspace import Workspace
+from debias_cli.report import charts
+from debias_cli.report.page import Page, render
+from debias_cli.runtime import Runtime
+
+MOST_CURVES = 12
+TASK, PARTS = "Drawing the report", 4
+
+
+def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> Path:
+    """`request` asks for figures on other data, such as a test split with true groups."""
+    folder, before = workspace.folder, workspace.checkpoint
+    exported = export.current(folder)
+    selected, candidates = exported["selected"], exported["candidates"]
+    after = before.classifier(export.weights(workspace, selected))
+    evaluation = None
+    if request:
+        repaired = replace(before, model=replace(before.model, network=after.network))
+        evaluation = compare(repaired, before, request, runtime)
+    layers = {name: float((w == 0).float().mean()) for name, w in after.prunable().items()}
+    gallery = Gallery(
+        workspace, [after] if selected == ORIGINAL else [before.classifier(), after], runtime
+    )
+
+    runtime.progress(TASK, 0, PARTS)
+    classes, clusters = (
+        (gallery.by_class(), gallery.by_cluster()) if gallery.has_images else ([], [])
+    )
+    runtime.progress(TASK, 1, PARTS)
+    looks = gallery.looks() if gallery.has_images else []
+    runtime.progress(TASK, 2, PARTS)
+    maps, mapped = gallery.maps()
+    runtime.progress(TASK, 3, PARTS)
+    train, model = workspace.rows(TRAIN), folder.record["model"]
+    trained = sorted(candidates.keys() - {ORIGINAL}, key=lambda name: (name != selected, name))
+    page = Page(
+        architecture=model["architecture"],
+        selected=selected,
+        summary="" if selected == ORIGINAL else METHODS[candidates[selected]["method"]].summary,
+        guard=exported["guard"],
+        validation=exported["validation"],
+        candidates={n: (c["sparsity"], Scores(**c["validation"])) for n, c in candidates.items()},
+        smallest_group=_smallest_group(workspace),
+        evaluation=evaluation,
+        classes=classes,
+        class_count=len(np.unique(gallery.labels[train])),
+        clusters=clusters,
+        cluster_count=len(np.unique(gallery.clusters[train])),
+        looks=looks,
+        maps=maps,
+        mapped=mapped,
+        layers=layers,
+        zeros=charts.zeros_by_layer(list(layers.values())),
+        losses={name: charts.losses(_histories(folder, name)) for name in trained[:MOST_CURVES]},
+        settings=_settings(model, candidates[selected]["settings"]),
+    )
+    files.write(folder.file(PAGE), render(page).encode())
+    runtime.progress(TASK, PARTS, PARTS)
+    return folder.file(PAGE)
+
+
+def _smallest_group(workspace: Workspace) -> int:
+    cells = probe_cells(workspace.labels, workspace.clusters()["probe"].to_numpy())
+    return int(np.unique(cells[workspace.rows(VAL)], return_counts=True)[1].min())
+
+
+def _histories(folder: RunFolder, name: str) -> dict[str, pd.DataFrame]:
+    paths = {s.name: folder.file(s.losses, name) for s in (MASK_STAGE, FINETUNE_STAGE)}
+    histories = {stage: files.read_csv(path) for stage, path in paths.items()}
+    return {stage: history for stage, history in histories.items() if len(history)}
+
+
+def _settings(model: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str, object]:
+    shown = {"classes": model["classes"], "probe_layer": model["probe_layer"]}
+    shown |= {**(model["preprocessing"] or {}), **trained}
+    return {
+        name.replace("_", "-"): listed(value) if isinstance(value, list | tuple) else value
+        for name, value in shown.items()
+    }

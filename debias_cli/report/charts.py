@@ -1,0 +1,88 @@
+"""The page's charts, as data URIs. No user's text is drawn: the page has the legends."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps, colors
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+PALETTE = [colors.to_hex(c) for c in colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2])]
+OTHER = "#b8b8b8"
+MOST_POINTS = 200
+
+
+def colour(index: int) -> str:
+    return PALETTE[index] if index < len(PALETTE) else OTHER
+
+
+def picture(image: Image.Image) -> str:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=88, subsampling=0)
+    return _uri("jpeg", file)
+
+
+def lit(image: Image.Image, evidence: np.ndarray) -> str:
+    """The image in grey, under a colour that grows with the evidence."""
+    heat = np.asarray(Image.fromarray(evidence).resize(image.size, Image.Resampling.BILINEAR))
+    grey = np.asarray(image.convert("L").convert("RGB"))
+    mixed = 0.45 * grey + 0.55 * 255 * colormaps["inferno"](heat.clip(0, 1))[..., :3]
+    return picture(Image.fromarray(mixed.astype(np.uint8)))
+
+
+def scatter(points: np.ndarray, colours: Sequence[int], ringed: np.ndarray) -> str:
+    figure, axes = _figure(4.4, 4)
+    x, y = points.T
+    shades = np.array([colour(index) for index in colours])
+    axes.scatter(x[~ringed], y[~ringed], s=12, c=shades[~ringed], linewidths=0, alpha=0.75)
+    axes.scatter(x[ringed], y[ringed], s=22, c=shades[ringed], edgecolors="black", linewidths=0.7)
+    axes.set_axis_off()
+    return _saved(figure)
+
+
+def zeros_by_layer(shares: Sequence[float]) -> str:
+    figure, axes = _figure(4.8, 3)
+    axes.bar(np.arange(1, len(shares) + 1), 100 * np.array(shares), color=PALETTE[0])
+    axes.set(xlabel="layer, from the input", ylabel="zeros (%)", ylim=(0, 100))
+    axes.locator_params("x", integer=True)
+    return _saved(figure)
+
+
+def losses(stages: Mapping[str, pd.DataFrame]) -> str:
+    """Each term of the loss through the stages, which follow each other along one axis."""
+    figure, axes = _figure(4.8, 3)
+    start = 0
+    terms: dict[str, str] = {}
+    for stage, history in stages.items():
+        means = history.groupby(history.index // -(-len(history) // MOST_POINTS)).mean()
+        for term in means.columns.drop("step"):
+            shade = terms.setdefault(term, PALETTE[len(terms)])
+            label = term.replace("_", "-") if start == 0 else None
+            axes.plot(start + means["step"], means[term], color=shade, linewidth=1, label=label)
+        axes.axvline(start, color=OTHER, linewidth=0.8)
+        axes.text(start, 1.02, stage, transform=axes.get_xaxis_transform(), color="#555")
+        start += len(history)
+    axes.set(xlabel="step", ylabel="loss", xlim=(0, start), ylim=(0, None))
+    axes.legend(frameon=False)
+    return _saved(figure)
+
+
+def _figure(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _saved(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=180, metadata={"Software": None})
+    return _uri("png", file)
+
+
+def _uri(kind: str, file: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

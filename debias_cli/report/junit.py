@@ -1,0 +1,33 @@
+"""An evaluation as JUnit XML: a test case for each gate, and the figures as properties."""
+
+import json
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from debias_cli.evaluation.results import Evaluation
+from debias_cli.report.sheets import name_of
+from debias_cli.report.text import visible
+
+SUITE = "debias evaluate"
+
+
+def junit(result: Evaluation) -> str:
+    failed = sum(not gate.passed for gate in result.gates)
+    counts = {"tests": str(len(result.gates)), "failures": str(failed), "errors": "0"}
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name=SUITE)
+    figures = {
+        "accuracy": result.accuracy,
+        "worst_group_accuracy": result.worst_group_accuracy,
+        "sparsity": result.sparsity,
+        **{f"accuracy of {name_of(g)}": g.accuracy for g in result.groups or result.classes},
+    }
+    properties = SubElement(suite, "properties")
+    for name, value in figures.items():
+        SubElement(properties, "property", name=visible(name), value=json.dumps(value))
+    for gate in result.gates:
+        case = SubElement(suite, "testcase", name=gate.name, classname=SUITE)
+        if not gate.passed:
+            side = "above" if gate.value > gate.threshold else "below"
+            SubElement(case, "failure", message=f"{gate.value:.6g} is {side} {gate.threshold:g}")
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

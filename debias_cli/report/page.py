@@ -1,0 +1,98 @@
+"""The report: one HTML file that needs nothing else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from debias_cli.evaluation.results import Evaluation
+from debias_cli.evaluation.selection import Scores
+from debias_cli.report import sheets, text
+
+LONGEST_TEXT = 300
+
+
+class Picture(NamedTuple):
+    uri: str
+    title: str
+
+
+class ClassPictures(NamedTuple):
+    name: str
+    following: list[Picture]
+    breaking: list[Picture]
+    samples: int
+    breakers: int
+
+
+class ClusterPictures(NamedTuple):
+    number: int
+    samples: int
+    mix: list[tuple[str, float]]
+    dominant: bool
+    pictures: list[Picture]
+
+
+class Look(NamedTuple):
+    """One image, and for each model its evidence and its answer."""
+
+    picture: Picture
+    label: str
+    views: list[Picture]
+
+
+class Map(NamedTuple):
+    title: str
+    legend: list[tuple[str, str]]
+    uris: list[str]
+    """One for each model."""
+
+
+@dataclass(frozen=True)
+class Page:
+    architecture: str
+    selected: str
+    summary: str
+    """What the selected method does; empty where the checkpoint was kept."""
+    guard: bool
+    validation: Mapping[str, Any]
+    candidates: Mapping[str, tuple[float, Scores]]
+    smallest_group: int
+    evaluation: Evaluation | None
+    classes: Sequence[ClassPictures]
+    class_count: int
+    clusters: Sequence[ClusterPictures]
+    cluster_count: int
+    looks: Sequence[Look]
+    maps: Sequence[Map]
+    mapped: int
+    layers: Mapping[str, float]
+    zeros: str
+    losses: Mapping[str, str]
+    settings: Mapping[str, object]
+
+
+def render(page: Page) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("debias_cli.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": text.percent, "count": "{:,}".format, "uri": Markup}
+    return environment.get_template("report.html").render(
+        **vars(page),
+        scores=sheets.candidates(page.candidates, page.selected),
+        true_sheets=sheets.evaluation(page.evaluation) if page.evaluation else [],
+    )
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, Markup):
+        return value
+    shown = text.visible(value)
+    return shown if len(shown) <= LONGEST_TEXT else f"{shown[:LONGEST_TEXT]}…"

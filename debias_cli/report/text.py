@@ -1,0 +1,39 @@
+"""Tables and notes before they have a format, and the user's text within them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+class Name(str):
+    """The user's text, which no format may take for markup."""
+
+
+Note = Sequence[str]
+"""A sentence, in parts of which some are Names."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    left: Sequence[str]
+    """The headers of the columns of text."""
+    right: Sequence[str]
+    """The headers of the columns of figures."""
+    rows: Sequence[Sequence[str]]
+    bold: int = -1
+    notes: Sequence[Note] = field(default_factory=list)
+
+
+def visible(text: object) -> str:
+    """With control characters spelt out, so that none acts on a terminal or breaks a file."""
+    hidden = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+    return re.sub(hidden, lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{round(value, 12):.1%}"  # equal figures, equal digits
+
+
+def points(value: float) -> str:
+    return f"{round(100 * round(value, 12), 1) + 0:+.1f}"

@@ -1,0 +1,46 @@
+# Copy this to .github/workflows/ and repair_and_gate.sh to scripts/. Then set the three inputs.
+name: Repair and gate
+
+on:
+  workflow_dispatch:
+  pull_request:
+    paths: ["checkpoint/**", "data/**"]
+
+permissions:
+  contents: read
+
+env:
+  MODEL: checkpoint
+  DATA: data/metadata.csv
+  GROUP: place
+
+jobs:
+  repair:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          lfs: true
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install debias
+        run: pip install -r requirements.txt # which names debias-cli, by its git URL or a wheel
+      - name: Repair and gate
+        run: bash scripts/repair_and_gate.sh "$MODEL" "$DATA" "$GROUP"
+      - name: Show the figures
+        if: ${{ !cancelled() && hashFiles('evaluation.md') != '' }}
+        run: cat evaluation.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Keep the report
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: |
+            run/report.html
+            evaluation.xml
+      - name: Keep the model
+        uses: actions/upload-artifact@v4
+        with:
+          name: model
+          path: accepted/
