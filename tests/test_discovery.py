@@ -23,7 +23,7 @@ def findings(counts):
 
 
 def probe(features, labels, train):
-    return probe_predictions(features, labels, train, rng(), lambda done, total: None)
+    return probe_predictions(features, labels, train, rng(), lambda done, total: None)[0]
 
 
 @pytest.mark.parametrize("isolate", [False, True])

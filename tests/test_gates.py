@@ -87,6 +87,17 @@ def test_an_output_never_replaces_an_input(bed):
     assert contents(bed.table.parent) == before
 
 
+def test_an_earlier_output_in_an_inputs_folder_is_replaced(bed, finished):
+    outputs = [
+        word
+        for kind in ("markdown", "junit", "predictions")
+        for word in (f"--{kind}", finished / "model" / kind)
+    ]
+    for split, rows in {"test": 16, "train": 48}.items():
+        ok("evaluate", finished / "model", bed.table, "--split", split, *outputs)
+        assert len(pd.read_csv(finished / "model/predictions")) == rows
+
+
 def test_a_failed_gate_still_gives_every_output_and_names_stay_text(tmp_path):
     bed = make_bed(tmp_path / "bed", classes=NAMES, sizes=(2, 0, 4))
     files = {kind: tmp_path / "out" / kind for kind in ("markdown", "junit", "predictions")}

@@ -57,7 +57,8 @@ class ProgressDisplay:
             self._start(task, total, now)
         if done >= total:
             self.close()
-            _note(f"{task}: done in {_clock(now - self.started)}", "dim")
+            if now - self.started >= 1 or not stderr.is_terminal:
+                _note(f"{task}: done in {_clock(now - self.started)}", "dim")
         elif self.bar:
             self.bar.update(self.bar.task_ids[0], completed=done)
         elif done and now - self.logged >= LOG_EVERY_SECONDS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
     from debias_cli import Evaluation
 
 STDOUT = Path("-")
+BEGINNINGS = (
+    b"### ",
+    b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites',
+    b'"path","label","predicted"',
+)
 
 
 def checked(
@@ -34,9 +40,16 @@ def checked(
             continue
         if not path.is_file():
             raise DebiasError(f"{path} isn't a plain file. Give --{kind} a file's name, or -.")
-        if any(path.is_relative_to(each) for each in given):
+        if path in given or (any(map(path.is_relative_to, given)) and not _is_ours(path)):
             raise DebiasError(f"{path} is part of an input. Give --{kind} another file.")
     return targets
+
+
+def _is_ours(path: Path) -> bool:
+    """An earlier evaluation's output may lie in an input's folder, and may be replaced."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(100).startswith(BEGINNINGS)
+    return False
 
 
 def write(result: Evaluation, targets: Mapping[str, Path]) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.table import Table
 
-from debias_cli.cli.console import finish, plain, say, show
+from debias_cli.cli.console import finish, plain, say, show, stdout
 from debias_cli.cli.inputs import as_flags
 from debias_cli.errors import listed
 from debias_cli.report.text import Sheet
@@ -36,7 +37,19 @@ def table(
 def show_sheets(sheets: Iterable[Sheet]) -> None:
     for sheet in sheets:
         say(sheet.title, "bold")
-        table(sheet.left, sheet.right, sheet.rows, sheet.bold)
+        columns = zip([*sheet.left, *sheet.right], *sheet.rows, strict=True)
+        width = sum(max(map(cell_len, column)) + 2 for column in columns)
+        if (last := sheet.detachable) and width > stdout.width:
+            first = len(sheet.left)
+            table(sheet.left, sheet.right[:-last], (r[:-last] for r in sheet.rows), sheet.bold)
+            table(
+                sheet.left,
+                sheet.right[-last:],
+                ([*r[:first], *r[-last:]] for r in sheet.rows),
+                sheet.bold,
+            )
+        else:
+            table(sheet.left, sheet.right, sheet.rows, sheet.bold)
         for note in sheet.notes:
             say("".join(note))
         if sheet.notes:

@@ -114,7 +114,9 @@ def find_map(network: nn.Module, example: Tensor) -> Tap | None:
     ]
     # A layer inside a block is bypassed by the block's skip connection, so whole blocks come first.
     blocks = [
-        call for call in grids if isinstance(call.module, nn.Sequential) or call.name[-1:].isdigit()
+        call
+        for call in grids
+        if isinstance(call.module, nn.Sequential) or call.name.split(".")[-1].isdigit()
     ]
     outermost = min((call.name.count(".") for call in blocks), default=0)
     chosen = [call for call in blocks if call.name.count(".") <= outermost + 1] or grids

@@ -31,29 +31,35 @@ def check_trainable(manifest: Manifest, classes: list[str]) -> None:
 
 
 def check_fit(
+    labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], stop: bool
+) -> None:
+    """For data like the training data: elsewhere a shortcut alone can put a model near chance."""
+    if not check_order(labels, predicted, classes, stop) and is_near_chance(labels, predicted):
+        log.warning(
+            "The model gets %s right, which is near chance. If it does better in your own code, "
+            "its preprocessing differs: check --image-size, --crop-pct, --mean and --std.",
+            f"{(labels == predicted).mean():.1%}",
+        )
+
+
+def check_order(
     labels: np.ndarray,
     predicted: np.ndarray,
     classes: Sequence[str],
     stop: bool,
     who: str = "model",
-) -> None:
-    """Warns of a model that fits its data badly. A wrong order of classes can `stop` the work."""
-    accuracy = (labels == predicted).mean()
+) -> bool:
+    """Whether another order of classes fits far better. That warns, or can `stop` the work."""
     if better := far_better_order(labels, predicted, len(classes)):
-        order = as_typed(classes[index] for index in better.order)
+        order = shlex.quote(as_typed(classes[index] for index in better.order))
         message = (
-            f"The {who}'s classes look out of order: it gets {accuracy:.1%} right, and would get "
-            f"{better.accuracy:.1%} with --classes {shlex.quote(order)}"
+            f"The {who}'s classes look out of order: it gets {(labels == predicted).mean():.1%} "
+            f"right, and would get {better.accuracy:.1%} with --classes {order}"
         )
         if stop:
             raise DebiasError(f"{message} (or give --keep-class-order to go on as it is).")
         log.warning("%s", message)
-    elif is_near_chance(labels, predicted):
-        log.warning(
-            "The %s gets %s right, which is near chance. If it does better in your own code, its "
-            "preprocessing differs: check --image-size, --crop-pct, --mean and --std.",
-            *(who, f"{accuracy:.1%}"),
-        )
+    return better is not None
 
 
 def check_leaks(source: Source, listing: Listing, progress: Progress) -> None:

@@ -151,7 +151,7 @@ def _see(
         )
         done += len(answers)
     predicted, sureness, embeddings = map(np.concatenate, zip(*parts, strict=True))
-    checks.check_fit(labels, predicted, checkpoint.classes, stop=False, who=role)
+    checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
     clusters = None
     if len(sample) > k:
         clusters = kmeans(embeddings, np.arange(len(sample)), k, settings.seed).clusters

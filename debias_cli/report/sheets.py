@@ -126,7 +126,13 @@ def _groups(result: Evaluation, kind: str, title: str) -> Sheet:
     right = ["baseline", *right, "change", "95% interval"] if result.baseline else right
     bold = min(range(len(filled)), key=lambda index: filled[index][0].accuracy or 0)
     return Sheet(
-        title, ["class" if kind == "classes" else "group"], ["images", *right], rows, bold, notes
+        title,
+        ["class" if kind == "classes" else "group"],
+        ["images", *right],
+        rows,
+        bold,
+        notes,
+        2 if result.baseline else 0,
     )
 
 

@@ -23,6 +23,8 @@ class Sheet:
     rows: Sequence[Sequence[str]]
     bold: int = -1
     notes: Sequence[Note] = field(default_factory=list)
+    detachable: int = 0
+    """How many of the last columns may go in a second table, on a narrow screen."""
 
 
 def visible(text: object) -> str:
