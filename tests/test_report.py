@@ -8,6 +8,7 @@ from bs4 import BeautifulSoup
 from playwright.sync_api import sync_playwright
 from support import QUICK, evaluation, make_bed, mlp, ok, points, refused
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import debias_cli
 from debias_cli.evaluation.saliency import evidence
@@ -106,6 +107,18 @@ def test_data_that_is_no_image_and_a_checkpoint_that_is_kept(tmp_path):
         "No repair beat the checkpoint",
     )
     assert [section["id"] for section in page("section")] == ["verdict", *SECTIONS[-3:]]
+
+
+def test_the_fullest_page_of_the_noisiest_images_is_under_ten_megabytes(tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand(720, 3, 128, 128, generator=generator).round()
+    data = TensorDataset(images, torch.arange(720) % 12)
+    model = nn.Sequential(nn.Conv2d(3, 32, 16, 16), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 12))
+    page = debias_cli.repair(
+        model, data, tmp_path, methods="probe", steps=1, finetune_steps=1
+    ).report
+    assert len(parsed(tmp_path)("img")) > 400
+    assert page.stat().st_size < 10**7
 
 
 def test_the_evidence_lies_on_what_the_model_reads():

@@ -140,8 +140,6 @@ def _see(
     classifier, rows, labels = checkpoint.classifier(), np.arange(len(manifest)), manifest.labels
     sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
     k = settings.k or default_k(len(np.unique(labels)), len(sample))
-    if settings.k and k > len(sample):
-        raise DebiasError(f"Can't make {k:,} clusters of {len(sample):,} images. Lower --k.")
     kept, done, parts = np.isin(rows, sample), 0, []
     task = f"Scoring the {role}"
     for batch in inference.outputs(classifier, manifest, rows, settings.batch_size, runtime, task):

@@ -13,7 +13,7 @@ from PIL import Image
 
 PALETTE = [colors.to_hex(c) for c in colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2])]
 OTHER = "#b8b8b8"
-MOST_POINTS = 200
+MOST_POINTS, PICTURE_BYTES = 200, 10_000
 
 
 def colour(index: int) -> str:
@@ -21,8 +21,12 @@ def colour(index: int) -> str:
 
 
 def picture(image: Image.Image) -> str:
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=88, subsampling=0)
+    """Fine texture loses quality, so that some 500 pictures can't take the page to 10 MB."""
+    for quality in (88, 70, 40, 10):
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=quality, subsampling=0)
+        if file.tell() <= PICTURE_BYTES:
+            break
     return _uri("jpeg", file)
 
 
