@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -267,6 +268,13 @@ def test_celebas_other_attributes_are_groups_and_its_label_must_be_named(bed, ro
     groups = evaluation(bed.model, *data, "--group", "Male")["groups"]
     assert [(g["attributes"], g["samples"]) for g in groups] == [({"Male": "1"}, 8)] * 2
     assert "Blond_Hair, Male, Young" in refused("evaluate", bed.model, rows.root)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8_is_named(bed, rows):
+    class_folders(rows)
+    shutil.copy(bed.table.parent / "images/0.png", rows.root / "test/coat/caf\udce9.png")
+    assert "aren't UTF-8" in refused("evaluate", bed.model, rows.root)
 
 
 def test_a_folder_that_is_no_data_set_says_why(bed, tmp_path):

@@ -61,6 +61,11 @@ def class_folders(folder: Path) -> Table:
             paths.append(path)
         elif "/" in path:
             others.append(PurePath(path).suffix or path)
+    if undecodable := [path for path in paths if re.search("[\ud800-\udfff]", path)]:
+        raise DebiasError(
+            f"In {folder}, these names aren't UTF-8: {listed(map(ascii, undecodable), most=5)}. "
+            "Rename them; convmv does so in bulk."
+        )
     if others:
         log.info(
             "Left out %s files in %s that aren't images: %s.",
