@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from support import COLUMNS, edit_weights, evaluation, ok, refused, report, timm_hits
 
+from debias_cli.report.text import percent, points
+
 
 def test_every_figure_agrees_with_plain_timm(bed, finished):
     found = evaluation(finished / "model", bed.table, "--group", "place", "--baseline", bed.model)
@@ -111,3 +113,8 @@ def test_the_json_follows_the_published_schema(bed, finished):
     compared = ("--baseline", bed.model, "--min-accuracy", 0)
     for options in ([], compared, [*compared, "--group", "place"]):
         jsonschema.validate(evaluation(finished, bed.table, *options), schema)
+
+
+def test_a_figure_that_rounds_to_zero_has_no_minus_sign():
+    assert (percent(-0.0004), points(-0.0004)) == ("0.0%", "+0.0")
+    assert (percent(-0.0006), points(-0.0006)) == ("-0.1%", "-0.1")

@@ -70,7 +70,7 @@ def gates(result: Evaluation) -> Sheet:
             gate.name,
             "passed" if gate.passed else "FAILED",
             f"{gate.threshold:.2%}",
-            f"{gate.value:.2%}",
+            f"{gate.value:z.2%}",
         ]
         for gate in result.gates
     ]
@@ -150,4 +150,4 @@ def _change(both: list[float | None]) -> list[str]:
 
 
 def _range(interval: tuple[float, float] | None) -> str:
-    return " to ".join(f"{100 * end:.1f}" for end in interval or ())
+    return " to ".join(f"{100 * end:z.1f}" for end in interval or ())

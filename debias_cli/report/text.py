@@ -34,8 +34,8 @@ def visible(text: object) -> str:
 
 
 def percent(value: float | None) -> str:
-    return "n/a" if value is None else f"{round(value, 12):.1%}"  # equal figures, equal digits
+    return "n/a" if value is None else f"{round(value, 12):z.1%}"  # equal figures, equal digits
 
 
 def points(value: float) -> str:
-    return f"{round(100 * round(value, 12), 1) + 0:+.1f}"
+    return f"{100 * round(value, 12):+z.1f}"
