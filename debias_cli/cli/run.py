@@ -4,6 +4,7 @@ import debias_cli
 from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
 from debias_cli.cli.console import reporting
+from debias_cli.hints import separate
 
 
 @inputs.with_options()
@@ -36,15 +37,9 @@ def run(
         from debias_cli.pipeline import candidates
 
         candidates.named(method or (), name)  # a misspelt method shouldn't wait for the embedding
-        given = o.given(context)
-        started = debias_cli.embed(
-            model,
-            data,
-            out,
-            val=val,
-            progress=progress,
-            **inputs.given(context),
-        )
+        given = inputs.given(context)
+        _, settings = separate(given)
+        started = debias_cli.embed(model, data, out, val=val, progress=progress, **given)
         views.overview(started.overview())
-        views.clustering(started.cluster(**given))
-        views.exported(started.prune(method or (), name=name, report=report, **given))
+        views.clustering(started.cluster(**settings))
+        views.exported(started.prune(method or (), name=name, report=report, **settings))

@@ -5,12 +5,14 @@ import os
 import posixpath
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 from debias_cli.data import columns, published
 from debias_cli.data.folders import class_folders
+from debias_cli.data.images import ImageFiles
 from debias_cli.data.labels import loosely
 from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
@@ -34,6 +36,11 @@ class Listing:
     attributes: pd.DataFrame
     order: Sequence[str]
     """The classes in their order, where the data has one."""
+
+    @cached_property
+    def files(self) -> ImageFiles:
+        """Shared, since images in Parquet are unpacked for each one that is made."""
+        return ImageFiles(self.root, self.rows["path"].tolist())
 
     def where(self, kept: pd.Series) -> "Listing":
         rows, attributes = (t[kept].reset_index(drop=True) for t in (self.rows, self.attributes))

@@ -57,8 +57,7 @@ def naming_all_unreadable(listing: Listing | None, progress: Progress) -> Iterat
     try:
         yield
     except UnreadableError as error:
-        files = listing and ImageFiles(listing.root, listing.rows["path"].tolist())
-        if listing and files and (faults := unreadable(files, progress)):
+        if listing and (faults := unreadable(listing.files, progress)):
             raise refusal(listing, faults) from error
         raise
 

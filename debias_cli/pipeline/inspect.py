@@ -8,7 +8,6 @@ from typing import Unpack
 import numpy as np
 
 from debias_cli.data import screening
-from debias_cli.data.images import ImageFiles
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.errors import DebiasError
@@ -96,8 +95,7 @@ def _data(
     listing: Listing, checkpoint: Checkpoint, settings: Settings, runtime: Runtime
 ) -> DataSummary:
     manifest, classes = manifest_of(listing, checkpoint), checkpoint.classes
-    files = ImageFiles(listing.root, manifest.paths)
-    faults = screening.unreadable(files, runtime.progress)
+    faults = screening.unreadable(listing.files, runtime.progress)
     counts = {
         split: dict(
             zip(
@@ -115,7 +113,7 @@ def _data(
     ]
     duplicates = [
         [Copy(manifest.paths[row], str(manifest.splits[row])) for row in rows]
-        for rows in screening.copies(files, runtime.progress)
+        for rows in screening.copies(listing.files, runtime.progress)
     ]
     # A choice of options is a kind of selection, so test rows are the last resort.
     pool = (

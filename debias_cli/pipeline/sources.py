@@ -17,7 +17,7 @@ from torch.utils.data import Dataset
 
 from debias_cli.data import screening
 from debias_cli.data.from_dataset import first_input
-from debias_cli.data.images import ImageFiles, ImageInputs
+from debias_cli.data.images import ImageInputs
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TRAIN, VAL, Manifest
@@ -91,7 +91,7 @@ def named_by(checkpoint: Checkpoint, labels: Collection[str], order: Sequence[st
 def readable(listing: Listing, progress: Progress) -> tuple[Listing, pd.DataFrame]:
     """The rows whose images can be decoded, and the path and reason of each other one."""
     paths = listing.rows["path"]
-    faults = screening.unreadable(ImageFiles(listing.root, paths.tolist()), progress)
+    faults = screening.unreadable(listing.files, progress)
     if len(faults) == len(paths):
         raise screening.refusal(listing, faults)
     if faults:
@@ -108,7 +108,7 @@ def manifest_of(listing: Listing, checkpoint: Checkpoint) -> Manifest:
     assert preprocessing, "open_model gives it to a model that reads files"
     paths, alone = rows["path"].tolist(), rows["unit"].str.casefold().isin(NO_UNIT)
     return Manifest(
-        ImageInputs(ImageFiles(listing.root, paths), preprocessing),
+        ImageInputs(listing.files, preprocessing),
         paths,
         output_indices(rows["label"], checkpoint.classes, listing.order),
         np.array(rows["split"], dtype=str),
