@@ -16,6 +16,10 @@ Progress = Callable[[str, int, int], None]
 """Called with a task's name, the units done so far and their total."""
 
 
+def silent(task: str, done: int, total: int) -> None:
+    """The Progress that reports nothing."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
@@ -30,7 +34,7 @@ class Runtime:
         if workers is None:
             # On the CPU, loader processes would only take cores from the network.
             workers = 0 if found.type == "cpu" else min(8, os.cpu_count() or 1)
-        return cls(found, workers, progress or (lambda task, done, total: None))
+        return cls(found, workers, progress or silent)
 
 
 def find_device(name: str) -> torch.device:

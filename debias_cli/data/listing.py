@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from debias_cli.data import columns, published
@@ -41,6 +42,9 @@ class Listing:
     def files(self) -> ImageFiles:
         """Shared, since images in Parquet are unpacked for each one that is made."""
         return ImageFiles(self.root, self.rows["path"].tolist())
+
+    def attribute_values(self) -> dict[str, np.ndarray]:
+        return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
 
     def where(self, kept: pd.Series) -> "Listing":
         rows, attributes = (t[kept].reset_index(drop=True) for t in (self.rows, self.attributes))

@@ -1,10 +1,12 @@
 """A model as its user keeps it, so that a repair can be handed back in the same form."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -39,3 +41,8 @@ class Model:
     form: Form
     preprocessing: Preprocessing | None
     classes: Sequence[str] | None
+
+
+def write_folder(folder: Path, config: Mapping[str, Any], weights: dict[str, Tensor]) -> None:
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")

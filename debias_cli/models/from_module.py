@@ -11,7 +11,9 @@ from debias_cli.models.form import Form, Model
 from debias_cli.models.libraries import Blueprint, Built
 from debias_cli.models.plain_format import PlainForm
 from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.models.state_dict import dtypes_of
 from debias_cli.models.timm_format import TimmForm
+from debias_cli.runtime import silent
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -19,7 +21,7 @@ PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 def from_module(module: nn.Module) -> Model:
     """A copy. If a library builds the same function, the export can be read without the module."""
     network = unwrap(_copied(module))
-    dtypes = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+    dtypes = dtypes_of(network.state_dict())
     network = network.to("cpu").float().eval()
     config: Any = getattr(network, "pretrained_cfg", {})
     preprocessing = Preprocessing.of_timm(network) if config else None
@@ -56,7 +58,7 @@ def _rebuilt(network: nn.Module, arch: str | None, declared: Preprocessing | Non
     else:
         return None
     blueprints, size = list(map(Blueprint, arches)), declared.image_size if declared else None
-    for built in identify.fitting(blueprints, network.state_dict(), size, lambda *_: None):
+    for built in identify.fitting(blueprints, network.state_dict(), size, silent):
         own, other = (
             identify.response(n, built.input_size(size)) for n in (network, built.network)
         )

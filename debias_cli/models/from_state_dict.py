@@ -17,7 +17,7 @@ from debias_cli.models.libraries import MARK, Blueprint, Built
 from debias_cli.models.own_code import TORCHVISION, build_own, is_own
 from debias_cli.models.plain_format import PlainForm
 from debias_cli.models.preprocessing import Preprocessing
-from debias_cli.runtime import Progress
+from debias_cli.runtime import Progress, silent
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def from_state_dict(stored: Stored, hints: Hints, progress: Progress) -> Model:
         noted = (b for b in stored.suggested if b.arch.partition(".")[0] == arch.partition(".")[0])
         built = _build(replace(next(noted, Blueprint(arch)), arch=arch), stored, size)
     else:
-        suggested = identify.fitting(stored.suggested, stored.tensors, size, lambda *_: None)
+        suggested = identify.fitting(stored.suggested, stored.tensors, size, silent)
         built = next(suggested, None) or _identified(stored, size, progress)
     arch = built.blueprint.arch
     twin = arch.removeprefix(TORCHVISION) if arch.startswith(TORCHVISION) else TORCHVISION + arch

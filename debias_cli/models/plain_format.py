@@ -1,7 +1,6 @@
 """A state dict for the user's own code, with a config.json from which debias can rebuild it."""
 
 import copy
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError
 from debias_cli.hints import PREPROCESSING, Hints
 from debias_cli.models import state_dict
-from debias_cli.models.form import CONFIG, WEIGHTS, Model
+from debias_cli.models.form import CONFIG, WEIGHTS, Model, write_folder
 from debias_cli.models.libraries import Blueprint, is_architecture
 
 LOADING = """\
@@ -43,8 +42,7 @@ class PlainForm:
             "label_names": model.classes,
             "preprocessing": model.preprocessing and model.preprocessing.to_dict(),
         }
-        (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
-        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        write_folder(folder, config, weights)
 
     def read_back(self, model: Model, folder: Path) -> nn.Module:
         network = copy.deepcopy(model.network)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError, listed
 from debias_cli.hints import Hints
 from debias_cli.models.preprocessing import crop_share
+from debias_cli.models.state_dict import under
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ def _keyed(found: dict[str, Weights], key: str, path: Path) -> Weights:
     for name, weights in found.items():
         prefix = key.removeprefix(f"{name}.") + "."
         tensors = weights.state_dict() if isinstance(weights, nn.Module) else weights
-        if inner := {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}:
+        if inner := under(tensors, prefix):
             return inner
     entries = f" It has: {listed(filter(None, found))}." if any(found) else ""
     raise DebiasError(f"{path} has no weights under {key!r}.{entries} Check --weights-key.")

@@ -51,6 +51,10 @@ def under(tensors: Tensors, prefix: str) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
 
 
+def dtypes_of(tensors: Tensors) -> dict[str, torch.dtype]:
+    return {key: tensor.dtype for key, tensor in tensors.items()}
+
+
 def prefix_for(network: nn.Module, tensors: Tensors) -> str:
     """Such as Lightning's `model.`. Only what belongs to no layer may lie outside it."""
     layers = [
@@ -94,7 +98,7 @@ def load(network: nn.Module, tensors: Tensors, misfit: str, fix: str) -> dict[st
         log.info("Left out what isn't under %r: %s.", prefix, listed(outside, most=5))
     named = {key: inner[bare(key)] for key in network.state_dict() if bare(key) in inner}
     assign(network, named)
-    return {key: tensor.dtype for key, tensor in named.items()}
+    return dtypes_of(named)
 
 
 def assign(network: nn.Module, tensors: Tensors) -> None:

@@ -1,18 +1,16 @@
 """timm's model folder: config.json beside the weights."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import timm
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
-from debias_cli.models.form import CONFIG, WEIGHTS, Model
+from debias_cli.models.form import CONFIG, WEIGHTS, Model, write_folder
 from debias_cli.models.libraries import Built
 from debias_cli.models.preprocessing import Preprocessing
 
@@ -58,8 +56,7 @@ class TimmForm:
                 if "pretrained_cfg" in config
                 else used
             )
-        (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
-        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        write_folder(folder, config, weights)
 
     def read_back(self, model: Model, folder: Path) -> nn.Module:
         return _create(folder, pretrained=True)
@@ -81,7 +78,7 @@ def read_folder(
             network = _create(folder, pretrained=True)
         except DebiasError:
             raise error from None
-        dtypes = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+        dtypes = state_dict.dtypes_of(network.state_dict())
     names = network.pretrained_cfg.get("label_names")
     if isinstance(names, Mapping):
         names = _in_order(names, max(2, network.num_classes))

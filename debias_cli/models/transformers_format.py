@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError
 from debias_cli.models.form import CONFIG, Model
 from debias_cli.models.preprocessing import Preprocessing, crop_share
-from debias_cli.models.state_dict import Mismatch
+from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.weights_file import SUFFIXES, check_whole
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ def read(source: str) -> Model:
         if file.suffix in SUFFIXES:
             check_whole(file)
     network = _network(source)
-    dtypes = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+    dtypes = dtypes_of(network.state_dict())
     processor = _processor(source, network.config)
     form, names = TransformersForm(type(network).__name__), _names(network.config)
     return Model(network.float(), dtypes, form, processor, names and distinct(names))

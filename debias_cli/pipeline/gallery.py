@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 from debias_cli.data.images import ImageInputs
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
-from debias_cli.discovery.clusters import PURITY
+from debias_cli.discovery.clusters import NEUTRAL, class_counts, dominant_classes
 from debias_cli.evaluation.saliency import evidence
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_map
@@ -61,16 +61,18 @@ class Gallery:
         return found
 
     def by_cluster(self) -> list[ClusterPictures]:
-        found = []
-        for number in _largest(np.bincount(self.clusters[self.train]), MOST_CLUSTERS):
-            rows = self.train[self.clusters[self.train] == number]
-            shares = np.bincount(self.labels[rows]) / len(rows)
+        clusters, labels = self.clusters[self.train], self.labels[self.train]
+        counts = class_counts(clusters, labels, clusters.max() + 1, len(self.names))
+        dominant, found = dominant_classes(counts) != NEUTRAL, []
+        for number in _largest(counts.sum(axis=1), MOST_CLUSTERS):
+            rows = self.train[clusters == number]
+            shares = counts[number] / len(rows)
             commonest = np.argsort(-shares, kind="stable")[:3]
             mix = [
                 (self.names[label], float(shares[label])) for label in commonest if shares[label]
             ]
             pictures = self._pictures(self.rng.permutation(rows))
-            found.append(ClusterPictures(number, len(rows), mix, shares.max() >= PURITY, pictures))
+            found.append(ClusterPictures(number, len(rows), mix, dominant[number], pictures))
         return found
 
     def looks(self) -> list[Look]:

@@ -15,6 +15,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.hub import hub_name
 from debias_cli.models.own_code import is_own
 from debias_cli.pipeline.sources import ModelSource, open_checkpoint
+from debias_cli.runtime import silent
 
 OPENING = ("arch", "weights_key", "trust_pickle", "classes", *PREPROCESSING)
 TAPS = ("feature_layer", "probe_layer")
@@ -51,7 +52,7 @@ def reopen(record: Mapping[str, Any]) -> Checkpoint:
     if _digests(source, options) == record["trusted"]:
         found = {"arch": record["architecture"]} if record["library"] != "torch" else {}
         hints = Hints.of(found | options | {"classes": record["classes"]})
-        checkpoint = open_checkpoint(source, None, hints, lambda *_: None)
+        checkpoint = open_checkpoint(source, None, hints, silent)
         if checkpoint.fingerprint() == record["fingerprint"]:
             return checkpoint
     raise DebiasError(f"{source} has changed since it was embedded. Run debias embed again.")

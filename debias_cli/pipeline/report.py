@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.discovery.probe import probe_cells
+from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import listed
 from debias_cli.evaluation.selection import Scores
 from debias_cli.methods.registry import METHODS
@@ -81,8 +80,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
 
 
 def _smallest_group(workspace: Workspace) -> int:
-    cells = probe_cells(workspace.labels, workspace.clusters()["probe"].to_numpy())
-    return int(np.unique(cells[workspace.rows(VAL)], return_counts=True)[1].min())
+    return int(np.unique(workspace.validation_cells(), return_counts=True)[1].min())
 
 
 def _histories(folder: RunFolder, name: str) -> dict[str, pd.DataFrame]:

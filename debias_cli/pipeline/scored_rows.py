@@ -4,8 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,7 @@ from debias_cli.evaluation.grouping import Rows
 from debias_cli.hints import Hints
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.pipeline import checks, sources
-from debias_cli.pipeline.sources import DataSource
+from debias_cli.pipeline.sources import DataSource, as_path
 from debias_cli.runtime import Progress
 from debias_cli.settings import Settings
 
@@ -58,14 +56,14 @@ class ScoredRows:
     @classmethod
     def read(cls, request: Request, progress: Progress) -> "ScoredRows":
         """By default the test split's rows, or all where there are no splits."""
-        if not isinstance(request.data, str | PathLike):
+        if (path := as_path(request.data)) is None:
             if request.columns or request.split not in (None, ALL):
                 raise DebiasError(
                     "A Dataset has no columns and no splits. Pass the rows to score, and groups "
                     "as a mapping from an attribute's name to its values."
                 )
             return cls(request, ALL)
-        source = Source.open(Path(request.data).expanduser(), request.hints)
+        source = Source.open(path, request.hints)
         split = loosely(request.split or (ALL if source.splits == {UNSPLIT} else TEST))
         split = SPLIT_NAMES.get(split, split)
         if split != ALL:
@@ -99,7 +97,7 @@ class ScoredRows:
         except DebiasError as error:
             log.warning("The figures that need the training rows are left out. %s", error)
             return None
-        return Rows(labels, {str(n): c.to_numpy(object) for n, c in listing.attributes.items()})
+        return Rows(labels, listing.attribute_values())
 
 
 def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoint:

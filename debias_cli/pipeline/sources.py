@@ -112,6 +112,6 @@ def manifest_of(listing: Listing, checkpoint: Checkpoint) -> Manifest:
         paths,
         output_indices(rows["label"], checkpoint.classes, listing.order),
         np.array(rows["split"], dtype=str),
-        {str(name): column.to_numpy(object) for name, column in listing.attributes.items()},
+        listing.attribute_values(),
         units=rows["unit"].mask(alone, rows["path"]).factorize()[0],
     )

@@ -75,11 +75,14 @@ class Workspace:
     def clusters(self) -> pd.DataFrame:
         return files.read_csv(self.folder.file(CLUSTERS))
 
+    def validation_cells(self) -> np.ndarray:
+        """Each validation row's inferred group."""
+        rows = self.rows(VAL)
+        return probe_cells(self.labels[rows], self.clusters()["probe"].to_numpy()[rows])
+
     def scores(self, hits: np.ndarray) -> Scores:
         """The selection scores, from whether each validation row was classified correctly."""
-        rows = self.rows(VAL)
-        labels, probe = self.labels[rows], self.clusters()["probe"].to_numpy()[rows]
-        return score(hits, labels, probe_cells(labels, probe))
+        return score(hits, self.labels[self.rows(VAL)], self.validation_cells())
 
     def validate(
         self, classifier: Classifier, batch_size: int, runtime: Runtime, task: str
