@@ -210,6 +210,14 @@ def test_a_separate_validation_set_replaces_the_datas_own(bed, rows, tmp_path):
     }
 
 
+def test_a_validation_table_may_lie_in_another_folder(bed, tmp_path):
+    (tmp_path / "photos").symlink_to(bed.table.parent / "images")
+    rows = [[path.replace("images", "photos"), label] for path, label, *_ in bed.rows[:5]]
+    val = write_table(tmp_path / "val.csv", rows, ["path", "label"])
+    samples, _ = embedded(tmp_path / "run", bed.model, bed.table, "--val", val)
+    assert samples["split"].value_counts().to_dict() == {"train": 48, "val": 5}
+
+
 def test_a_class_missing_from_a_split_shifts_no_label(bed, rows, tmp_path):
     class_folders(rows)
     shutil.rmtree(rows.root / "test/coat")
