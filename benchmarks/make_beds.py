@@ -1,0 +1,111 @@
+"""Write beds: images, tables, and a checkpoint that was trained the ordinary way.
+
+python benchmarks/make_beds.py digits patches --sources SOURCES --seed 1
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+import torch.nn.functional as F
+from beds import BEDS, Bed, Stock
+from PIL import Image
+from timm.data import IMAGENET_DEFAULT_MEAN as MEAN
+from timm.data import IMAGENET_DEFAULT_STD as STD
+from torch import Tensor
+
+BATCH = 64
+
+
+def add_places(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sources", type=Path, required=True, help="the folder of cifar10.tar.xz and glyphs.npz"
+    )
+    parser.add_argument(
+        "--root",
+        type=Path,
+        default=Path.home() / ".cache" / "debias-benchmarks",
+        help="where beds and results are kept",
+    )
+
+
+def make(name: str, seed: int, sources: Path, root: Path) -> Path:
+    """The bed's folder, built unless it is there already."""
+    folder = root / f"{name}-{seed}"
+    if not (folder / "model" / "config.json").exists():
+        _write_images(BEDS[name], folder, Stock(sources, np.random.default_rng(seed)))
+        _train(BEDS[name], folder, seed)
+    return folder
+
+
+def read_split(folder: Path, split: str) -> tuple[pd.DataFrame, Tensor, Tensor]:
+    """A split's rows, their images as the checkpoint takes them, and their labels' indices."""
+    table = pd.read_csv(folder / "metadata.csv", dtype=str)
+    labels, wanted = table["label"].factorize(sort=True)[0], table["split"] == split
+    pixels = np.stack([np.asarray(Image.open(folder / path)) for path in table["path"][wanted]])
+    images = (torch.from_numpy(pixels) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
+    return table[wanted], images.permute(0, 3, 1, 2).contiguous(), torch.tensor(labels[wanted])
+
+
+def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
+    """Under shuffled names, so that neither name nor order tells a group."""
+    drawn, rows = list(bed.rows(stock)), []
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for number, index in enumerate(stock.rng.permutation(len(drawn))):
+        image, label, split, attributes = drawn[index]
+        rows.append(
+            {"path": f"images/{number:05}.png", "label": label, "split": split} | attributes
+        )
+        image.save(folder / rows[-1]["path"])
+    table = pd.DataFrame(rows)
+    table.to_csv(folder / "metadata.csv", index=False)
+    blind = table.loc[table["split"] != "test", ["path", "label", "split"]]
+    blind.to_csv(folder / "blind.csv", index=False)
+
+
+def _flip_and_shift(images: Tensor) -> Tensor:
+    flipped = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, images.flip(3), images)
+    (top, left), side = torch.randint(9, (2,)), images.shape[-1]
+    return F.pad(flipped, (4,) * 4, mode="reflect")[..., top : top + side, left : left + side]
+
+
+def _train(bed: Bed, folder: Path, seed: int) -> None:
+    torch.manual_seed(seed)
+    rows, images, labels = read_split(folder, "train")
+    classes, batches = sorted(rows["label"].unique()), len(rows) // BATCH
+    model = timm.create_model(bed.architecture, pretrained=bed.pretrained, num_classes=len(classes))
+    model.to(memory_format=torch.channels_last).train()
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, bed.learning_rate, bed.epochs * batches
+    )
+    native_bf16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    for _ in range(bed.epochs):
+        for batch in torch.randperm(len(rows)).split(BATCH)[:batches]:
+            inputs = _flip_and_shift(images[batch]) if bed.augment else images[batch]
+            with torch.autocast("cpu", torch.bfloat16, enabled=native_bf16):
+                logits = model(inputs.contiguous(memory_format=torch.channels_last))
+            optimiser.zero_grad()
+            F.cross_entropy(logits.float(), labels[batch]).backward()
+            optimiser.step()
+            schedule.step()
+    size = (3, bed.side, bed.side)
+    declared = {"mean": MEAN, "std": STD, "input_size": size, "test_input_size": size}
+    model.pretrained_cfg = model.pretrained_cfg | declared | {"crop_pct": 1.0, "test_crop_pct": 1.0}
+    model.to(memory_format=torch.contiguous_format)
+    timm.models.save_for_hf(
+        model, folder / "model", {"label_names": classes}, safe_serialization=True
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("beds", nargs="+", choices=BEDS)
+    parser.add_argument("--seed", type=int, default=0)
+    add_places(parser)
+    given = parser.parse_args()
+    for name in given.beds:
+        print(make(name, given.seed, given.sources, given.root), flush=True)
