@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from debias_cli.evaluation.results import Evaluation
     from debias_cli.pipeline.evaluate import evaluate
     from debias_cli.pipeline.inspect import inspect
-    from debias_cli.pipeline.results import Inspection, Repair
+    from debias_cli.pipeline.results import Comparison, Inspection, Repair
     from debias_cli.pipeline.run import Run, embed, repair
 
 __all__ = [
+    "Comparison",
     "DebiasError",
     "Evaluation",
     "InputOptions",
@@ -33,6 +34,7 @@ __all__ = [
 
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
+    "Comparison": "pipeline.results",
     "Evaluation": "evaluation.results",
     "Inspection": "pipeline.results",
     "Repair": "pipeline.results",

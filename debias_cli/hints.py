@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from debias_cli.errors import DebiasError, did_you_mean
-from debias_cli.settings import NAMES, Options
+from debias_cli.settings import NAMES, Options, flag
 
 CROP_MODES = ("center", "squash", "border")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
@@ -73,8 +73,7 @@ class Hints:
                 try:
                     parsed[name] = parse(value)
                 except (TypeError, ValueError) as error:
-                    option = "--" + name.replace("_", "-")
-                    raise DebiasError(f"{option} must be {expected}, not {value!r}.") from error
+                    raise DebiasError(f"{flag(name)} must be {expected}, not {value!r}.") from error
         return cls(**parsed)
 
     def preprocessing(self) -> dict[str, Any]:

@@ -2,15 +2,14 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypedDict, get_args
 
 from debias_cli.errors import DebiasError, did_you_mean
 
 AUTO = "auto"
-AUGMENTATIONS = ("none", "warp", "flip")
 
 
 class Options(TypedDict, total=False):
@@ -19,14 +18,32 @@ class Options(TypedDict, total=False):
     seed: int
     batch_size: int
     k: int
+    objective: str
+    environment: str
+    group: str | Sequence[str]
+    penalty: float
+    dro_step: float
+    group_source: str
+    mask: str
     sparsity: float
+    alpha: float
     steps: int
     mask_lr: float
     beta: float
     temperature: float
+    sampling: str
     finetune_steps: int
     finetune_lr: float
+    finetune_beta: float
+    layers: str
     augment: str
+    eta: float
+    minority_share: float
+    trim: float
+    upweight: float
+    l1: float
+    gamma: float
+    anchor: float
     device: str
     workers: int
 
@@ -35,36 +52,55 @@ def _between(default: float | None, low: float, high: float = math.inf) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 
 
+def _one_of(*choices: str) -> Any:
+    """The first is the default."""
+    return field(default=choices[0], metadata={"choices": choices})
+
+
 @dataclass(frozen=True)
 class Settings:
-    """Options with the defaults filled in. None stands for a default that depends on the job."""
+    """Options with the defaults filled in. None stands for a default that depends on the job.
+
+    A method may have defaults of its own: see `Method.settings`.
+    """
 
     seed: int = _between(0, 0, 2**63 - 1)
     batch_size: int = _between(64, 1)
     k: int | None = _between(None, 2)
+    objective: str = _one_of("erm", "irm", "rex", "dro")
+    environment: str | None = None
+    group: list[str] = field(default_factory=list)
+    penalty: float = _between(0.0, 0)
+    dro_step: float = _between(0.01, 0, 100)
+    group_source: str = _one_of("clusters", "probe", "errors", "true")
+    mask: str = _one_of("threshold", "gumbel", "none")
     sparsity: float = _between(0.5, 0, 0.99)
+    alpha: float | None = _between(None, 0)
     steps: int = _between(200, 1)
     mask_lr: float = _between(0.02, 0)
     beta: float = _between(1.0, 0)
     temperature: float = _between(0.3, 0.001)
+    sampling: str = _one_of("prusc", "other-class", "supcon", "dcwp")
     finetune_steps: int = _between(40, 0)
     finetune_lr: float = _between(1e-4, 0)
-    augment: str = field(default="warp", metadata={"choices": AUGMENTATIONS})
+    finetune_beta: float = _between(0.0, 0)
+    layers: str = _one_of("all", "head")
+    augment: str = _one_of("warp", "flip", "none")
+    eta: float = _between(0.1, 0)
+    minority_share: float | None = _between(None, 0, 0.5)
+    trim: float = _between(0.001, 0, 0.99)
+    upweight: float | None = _between(None, 1, 10**6)
+    l1: float = _between(0.001, 0)
+    gamma: float = _between(4.0, 0, 100)
+    anchor: float = _between(0.01, 0)
     device: str = AUTO
     workers: int | None = _between(None, 0, 256)
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value, option = getattr(self, setting.name), "--" + setting.name.replace("_", "-")
-            kinds = get_args(setting.type) or (setting.type,)
-            if float in kinds and type(value) is int:
-                value = float(value)  # so that 1 and 1.0 are the same setting
-                object.__setattr__(self, setting.name, value)
-            if type(value) not in kinds:
-                kind = {int: "a whole number", float: "a number", str: "text"}[kinds[0]]
-                raise DebiasError(f"{option} must be {kind}, not {value!r}.")
-            if value is not None:
-                _check_allowed(option, value, setting.metadata)
+            value = getattr(self, setting.name)
+            value = _columns(value) if setting.name == "group" else _checked(setting, value)
+            object.__setattr__(self, setting.name, value)
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
@@ -79,16 +115,38 @@ class Settings:
 NAMES = tuple(setting.name for setting in fields(Settings))
 
 
-def _check_allowed(option: str, value: Any, allowed: Mapping[str, Any]) -> None:
-    if "choices" in allowed and value not in allowed["choices"]:
-        raise DebiasError(
-            f"{option} must be one of {', '.join(allowed['choices'])}, not {value!r}."
-        )
-    if "range" in allowed:
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _columns(value: Any) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise DebiasError(f"--group must be a column's name, or a list of them, not {value!r}.")
+    return list(dict.fromkeys(names))
+
+
+def _checked(setting: Field[Any], value: Any) -> Any:
+    """The value in its one spelling, so that 1 and 1.0, or IRM and irm, are the same setting."""
+    option, allowed = flag(setting.name), setting.metadata
+    kinds = get_args(setting.type) or (setting.type,)
+    if float in kinds and type(value) is int:
+        value = float(value)
+    if "choices" in allowed:
+        if (choice := str(value).strip().lower()) not in allowed["choices"]:
+            raise DebiasError(
+                f"{option} must be one of {', '.join(allowed['choices'])}, not {value!r}."
+            )
+        return choice
+    if type(value) not in kinds:
+        kind = {int: "a whole number", float: "a number", str: "text"}[kinds[0]]
+        raise DebiasError(f"{option} must be {kind}, not {value!r}.")
+    if "range" in allowed and value is not None:
         low, high = allowed["range"]
         if not low <= value <= high or value == math.inf:
             span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise DebiasError(f"{option} must be {span}, not {value!r}.")
+    return value
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 from debias_cli.discovery.clusters import NEUTRAL, dominant_classes
+from debias_cli.discovery.findings import Findings
 from debias_cli.discovery.kmeans import kmeans
 from debias_cli.discovery.probe import probe_predictions
-from debias_cli.discovery.taskset import Findings, from_clusters, from_probe
+from debias_cli.discovery.taskset import from_clusters, from_probe
 from debias_cli.evaluation.selection import score
 from debias_cli.methods.batches import Sampler
 

@@ -3,14 +3,15 @@ from math import e, log
 import pytest
 import torch
 
-from debias_cli.pruning.losses import contrastive_loss, cross_entropy
+from debias_cli.pruning.losses import contrastive_loss, cross_entropy, pairs
 
 EAST, NORTH, WEST = [1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]
 
 
 def loss(embeddings, labels, clusters, rows=None, temperature=1.0):
-    columns = map(torch.tensor, (labels, clusters, rows or range(len(labels))))
-    return contrastive_loss(torch.as_tensor(embeddings), *columns, temperature)
+    columns = (labels, clusters, [False] * len(labels), rows or range(len(labels)))
+    compared = pairs("prusc", *map(torch.tensor, columns))
+    return contrastive_loss(torch.as_tensor(embeddings), compared, temperature)
 
 
 def test_one_anchor_with_one_positive_and_one_negative():
@@ -52,4 +53,4 @@ def test_a_batch_without_anchors_gives_zero_and_a_zero_gradient(clusters):
 def test_a_margin_is_taken_from_the_samples_own_logit():
     logits, labels = torch.tensor([[2.0, 0.0], [0.0, 3.0]]), torch.tensor([0, 1])
     found = cross_entropy(logits, labels, margins=torch.tensor([2.0, 0.0]))
-    assert found.item() == pytest.approx((log(2) + log(1 + e**-3)) / 2)
+    assert found.tolist() == pytest.approx([log(2), log(1 + e**-3)])

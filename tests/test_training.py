@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from debias_cli.data.augment import augment
-from debias_cli.discovery.taskset import Findings, from_probe
+from debias_cli.discovery.findings import Findings
+from debias_cli.discovery.taskset import from_probe
 from debias_cli.hints import Hints
 from debias_cli.methods.batches import Batches
 from debias_cli.methods.loop import Trainer
-from debias_cli.methods.masking import MaskLearner
+from debias_cli.methods.masking import ThresholdLearner
 from debias_cli.pipeline.sources import manifest_of, open_checkpoint, open_for_repair
 from debias_cli.runtime import Runtime
 from debias_cli.settings import Settings
@@ -17,14 +18,14 @@ from debias_cli.settings import Settings
 
 @pytest.fixture
 def trainer(bed):
-    def build():
+    def build(kind=ThresholdLearner, **options):
         checkpoint = open_checkpoint(bed.model, bed.table, Hints(), print)
         listing = open_for_repair(bed.table, None, Hints()).listing(["train"])
-        manifest, settings = manifest_of(listing, checkpoint), Settings(batch_size=16)
+        manifest, settings = manifest_of(listing, checkpoint), Settings(batch_size=16, **options)
         rows = manifest.rows("train")
         task = from_probe(Findings(rows, manifest.labels[rows], rows % 2, rows % 2), None)
         batches = Batches(manifest, task, "mask", settings, Runtime.of({"device": "cpu"}))
-        return Trainer(MaskLearner(checkpoint.classifier(), settings), batches, 6, "Masking")
+        return Trainer(kind(checkpoint.classifier(), task, settings), batches, 6, "Masking")
 
     return build
 

@@ -7,6 +7,7 @@ import typer
 
 from debias_cli.cli import (
     cluster,
+    compare,
     demo,
     embed,
     evaluate,
@@ -29,7 +30,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (demo.demo, inspect.inspect, run.run, evaluate.evaluate, report.report):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    run.run,
+    evaluate.evaluate,
+    compare.compare,
+    report.report,
+):
     app.command()(command)
 for stage in (embed.embed, cluster.cluster, prune.prune):
     app.command(rich_help_panel="The stages of run")(stage)

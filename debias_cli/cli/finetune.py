@@ -2,19 +2,17 @@ import typer
 
 import debias_cli
 from debias_cli.cli import options as o
-from debias_cli.cli import views
+from debias_cli.cli import tuning, views
 from debias_cli.cli.console import finish, reporting
 
 
+@tuning.of_finetune
 def finetune(
     context: typer.Context,
     folder: o.Folder,
     method: o.Ready = None,
     name: o.Name = None,
     images: o.Images = None,
-    finetune_steps: o.FinetuneSteps = None,
-    finetune_lr: o.FinetuneLr = None,
-    augment: o.Augment = None,
     seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,

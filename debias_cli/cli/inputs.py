@@ -1,14 +1,13 @@
 """The options that say what MODEL and DATA don't, for every command that opens them."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from functools import wraps
 from typing import Annotated, Any, cast
 
 import typer
 
 from debias_cli.cli import options as o
 from debias_cli.hints import HINTS, InputOptions, as_typed
+from debias_cli.settings import flag
 
 _MODEL, _IMAGES = "Model", "Preprocessing, where it isn't the model's own"
 
@@ -46,29 +45,9 @@ _OPTIONS = {
 
 OF_THE_MODEL = HINTS[: HINTS.index("images")]
 
-Command = Callable[..., None]
 
-
-def with_options(*but: str) -> Callable[[Command], Command]:
-    """Gives a command these options, `but` for some. It reads them through `given`."""
-
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def extended(**arguments: Any) -> None:
-            command(**{name: value for name, value in arguments.items() if name not in _OPTIONS})
-
-        own = inspect.signature(command, eval_str=True)
-        more = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in _OPTIONS.items()
-            if name not in but
-        ]
-        parameters = [*own.parameters.values(), *more]
-        extended.__dict__["__signature__"] = own.replace(parameters=parameters)
-        extended.__annotations__ = {each.name: each.annotation for each in parameters}
-        return extended
-
-    return decorate
+def with_options(*but: str) -> Callable[[o.Command], o.Command]:
+    return o.adding({name: kind for name, kind in _OPTIONS.items() if name not in but})
 
 
 def given(context: typer.Context) -> InputOptions:
@@ -80,7 +59,7 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
     """The same options, as they are typed."""
     words = []
     for name, value in options.items():
-        words.append("--" + name.replace("_", "-"))
+        words.append(flag(name))
         if value is not True:
             words.append(as_typed(value) if isinstance(value, list | tuple) else str(value))
     return words

@@ -25,7 +25,7 @@ def inspect(
         Path | None, typer.Argument(metavar="[DATA]", help="A table, or a folder of class folders.")
     ] = None,
     val: o.Val = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: o.Json = False,
     seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,

@@ -1,5 +1,8 @@
 """Arguments and options, declared once so that each means the same in every command."""
 
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -8,7 +11,10 @@ import typer
 from debias_cli.settings import NAMES, Options, Settings, read_config
 
 _DEFAULTS = Settings()
-DATA, _TRAINING, _MACHINE = "Data", "Training", "Machine"
+DATA, _MACHINE = "Data", "Machine"
+_METHODS = "auto, prusc, probe, sfp, erm, mrm, dcwp, dfr or afr. Can be repeated."
+
+Command = Callable[..., None]
 
 
 def option(text: str, metavar: str, panel: str | None = None, default: object = None) -> Any:
@@ -24,13 +30,8 @@ Data = Annotated[
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder that embed started.")]
 Out = Annotated[Path, option("The run folder to write.", "DIR")]
-Methods = Annotated[
-    list[str] | None, option("auto, prusc or probe. Can be repeated.", "METHOD", default="auto")
-]
-Ready = Annotated[
-    list[str] | None,
-    option("auto, prusc or probe. Can be repeated.", "METHOD", default="all that are ready"),
-]
+Methods = Annotated[list[str] | None, option(_METHODS, "METHOD", default="auto")]
+Ready = Annotated[list[str] | None, option(_METHODS, "METHOD", default="all that are ready")]
 Name = Annotated[
     str | None,
     typer.Option("--name", metavar="NAME", help="The candidate's name, if not its method's."),
@@ -41,6 +42,10 @@ Seed = Annotated[int | None, option("The seed of every random choice.", "N", Non
 Group = Annotated[list[str] | None, option("A column of true groups. Can be repeated.", "COL")]
 Cross = Annotated[bool, typer.Option("--cross", help="Combine the --group columns' values.")]
 Split = Annotated[str | None, option("train, val, test or all.", "NAME", default="test")]
+Scored = Annotated[
+    Path | None, typer.Option("--data", metavar="DATA", help="Data to score the models on.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Report = Annotated[bool, typer.Option("--report/--no-report", help="Write DIR/report.html.")]
 
 Val = Annotated[Path | None, option("Separate validation data.", "DATA", DATA)]
@@ -49,33 +54,7 @@ Images = Annotated[
     option("The folder that image paths start from.", "DIR", DATA, "the table's"),
 ]
 
-K = Annotated[int | None, option("The number of clusters.", "N", _TRAINING, "8, or two a class")]
-Sparsity = Annotated[
-    float | None,
-    option("The share of weights to prune, the head's aside.", "F", _TRAINING, _DEFAULTS.sparsity),
-]
-Steps = Annotated[int | None, option("Steps of mask learning.", "N", _TRAINING, _DEFAULTS.steps)]
-MaskLr = Annotated[
-    float | None, option("The mask's learning rate.", "F", _TRAINING, "the method's")
-]
-Beta = Annotated[
-    float | None, option("The weight of the contrastive loss.", "F", _TRAINING, _DEFAULTS.beta)
-]
-Temperature = Annotated[
-    float | None,
-    option("The contrastive loss's temperature.", "F", _TRAINING, _DEFAULTS.temperature),
-]
-FinetuneSteps = Annotated[
-    int | None, option("Steps of fine-tuning.", "N", _TRAINING, _DEFAULTS.finetune_steps)
-]
-FinetuneLr = Annotated[
-    float | None, option("Fine-tuning's learning rate.", "F", _TRAINING, _DEFAULTS.finetune_lr)
-]
-Augment = Annotated[
-    str | None,
-    option("none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _DEFAULTS.augment),
-]
-
+K = Annotated[int | None, option("The number of clusters.", "N", None, "8, or two a class")]
 BatchSize = Annotated[
     int | None, option("Images in one forward pass.", "N", _MACHINE, _DEFAULTS.batch_size)
 ]
@@ -87,10 +66,31 @@ Workers = Annotated[
 ]
 
 
+def adding(options: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Gives a command these options, by name and annotation. It reads them through `given`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def extended(**arguments: Any) -> None:
+            command(**{name: value for name, value in arguments.items() if name not in options})
+
+        own = inspect.signature(command, eval_str=True)
+        more = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        parameters = [*own.parameters.values(), *more]
+        extended.__dict__["__signature__"] = own.replace(parameters=parameters)
+        extended.__annotations__ = {each.name: each.annotation for each in parameters}
+        return extended
+
+    return decorate
+
+
 def given(context: typer.Context) -> Options:
     """The settings that the user chose. Commands declare them, and read them only through this."""
     config = context.params.get("config")
-    typed = {name: context.params[name] for name in NAMES if context.params.get(name) is not None}
+    typed = {n: context.params[n] for n in NAMES if context.params.get(n) not in (None, (), [])}
     return cast(Options, (read_config(Path(config)) if config else {}) | typed)
 
 

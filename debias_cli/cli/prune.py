@@ -2,10 +2,11 @@ import typer
 
 import debias_cli
 from debias_cli.cli import options as o
-from debias_cli.cli import views
+from debias_cli.cli import tuning, views
 from debias_cli.cli.console import reporting
 
 
+@tuning.of_prune
 def prune(
     context: typer.Context,
     folder: o.Folder,
@@ -13,14 +14,6 @@ def prune(
     name: o.Name = None,
     report: o.Report = True,
     images: o.Images = None,
-    sparsity: o.Sparsity = None,
-    steps: o.Steps = None,
-    mask_lr: o.MaskLr = None,
-    beta: o.Beta = None,
-    temperature: o.Temperature = None,
-    finetune_steps: o.FinetuneSteps = None,
-    finetune_lr: o.FinetuneLr = None,
-    augment: o.Augment = None,
     seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,

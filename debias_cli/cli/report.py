@@ -1,6 +1,3 @@
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
 import debias_cli
@@ -13,9 +10,7 @@ from debias_cli.cli.console import reporting, say
 def report(
     context: typer.Context,
     folder: o.Folder,
-    data: Annotated[
-        Path | None, typer.Option("--data", metavar="DATA", help="Data to score both models on.")
-    ] = None,
+    data: o.Scored = None,
     group: o.Group = None,
     cross: o.Cross = False,
     split: o.Split = None,

@@ -1,13 +1,14 @@
 import typer
 
 import debias_cli
-from debias_cli.cli import inputs, views
+from debias_cli.cli import inputs, tuning, views
 from debias_cli.cli import options as o
 from debias_cli.cli.console import reporting
 from debias_cli.hints import separate
 
 
 @inputs.with_options()
+@tuning.of_prune
 def run(
     context: typer.Context,
     model: o.Model,
@@ -17,15 +18,6 @@ def run(
     name: o.Name = None,
     report: o.Report = True,
     val: o.Val = None,
-    k: o.K = None,
-    sparsity: o.Sparsity = None,
-    steps: o.Steps = None,
-    mask_lr: o.MaskLr = None,
-    beta: o.Beta = None,
-    temperature: o.Temperature = None,
-    finetune_steps: o.FinetuneSteps = None,
-    finetune_lr: o.FinetuneLr = None,
-    augment: o.Augment = None,
     seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,
@@ -34,11 +26,11 @@ def run(
 ) -> None:
     """Repair a checkpoint: embed, cluster and prune."""
     with reporting() as progress:
-        from debias_cli.pipeline import candidates
+        from debias_cli.pipeline import candidates, usage
 
-        candidates.named(method or (), name)  # a misspelt method shouldn't wait for the embedding
         given = inputs.given(context)
         _, settings = separate(given)
+        usage.check(candidates.named(method or (), name), settings)  # before the embedding
         started = debias_cli.embed(model, data, out, val=val, progress=progress, **given)
         views.overview(started.overview())
         views.clustering(started.cluster(**settings))

@@ -15,6 +15,9 @@ from debias_cli.errors import listed
 from debias_cli.report.text import Sheet
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from debias_cli.evaluation.selection import Candidate
     from debias_cli.pipeline import results
 
 MOST_ROWS = 40
@@ -101,11 +104,25 @@ def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
     table(["candidate"], ["images", "hard cases (estimate)"], rows)
 
 
-def candidates(scored: Mapping[str, results.Candidate], selected: str | None = None) -> None:
+def candidates(scored: Mapping[str, Candidate], selected: str | None = None) -> None:
     from debias_cli.report import sheets
 
-    figures = {name: (each.sparsity, each.validation) for name, each in scored.items()}
-    show_sheets([sheets.candidates(figures, selected)])
+    show_sheets([sheets.candidates(scored, selected)])
+
+
+def comparison(found: results.Comparison, folder: Path) -> None:
+    from debias_cli.report import sheets
+
+    show_sheets([sheets.comparison(found.candidates, found.evaluations)])
+    if found.held_out:
+        say("The checkpoint was trained on the validation rows, which flatters its figures.")
+    if found.unfinished:
+        say(f"Not shown, since untrained or out of date: {listed(found.unfinished)}.")
+    if found.evaluations:
+        say("If you choose a candidate by these last columns, they no longer test it fairly.")
+    else:
+        command = ("compare", folder, "--data", "TEST.csv", "--group", "COLUMN")
+        finish("No true groups were scored.", *command)
 
 
 def verdict(repair: results.Repair) -> None:

@@ -4,7 +4,7 @@ Validation data is as biased as training data, so plain accuracy would always ch
 checkpoint. The score weighs the rows where the probe is wrong as much as those where it is right.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,28 @@ class Scores:
     estimated_worst_group_accuracy: float
     estimated_score: float
     """What selection compares."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model as it scores on the validation split, and the labels that it learned from."""
+
+    method: str
+    sparsity: float
+    validation: Scores
+    masked: bool = False
+    """Whether a mask pruned it. Any other zeros are the checkpoint's own."""
+    groups: list[str] = field(default_factory=list)
+    """The columns of true groups."""
+    environment: str | None = None
+    cross_validated: bool = False
+    """Whether it learned from the validation rows, and so was scored fold by fold."""
+
+    @property
+    def labels(self) -> str:
+        """In a phrase, the labels that it used beyond the classes. Empty where it used none."""
+        used = {"groups": " × ".join(self.groups), "environments": self.environment}
+        return ", ".join(f"{kind} ({columns})" for kind, columns in used.items() if columns)
 
 
 def score(hits: np.ndarray, labels: np.ndarray, cells: np.ndarray) -> Scores:

@@ -1,6 +1,6 @@
 """Training batches. Each depends only on the seed, the stage and the step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +24,11 @@ class Batch(NamedTuple):
     labels: Tensor
     clusters: Tensor
     rows: Tensor
+    environments: Tensor
+    hard: Tensor
     margins: Tensor
+    seed: int
+    """For any noise that the step needs."""
 
 
 class Sampler:
@@ -61,15 +65,27 @@ class Batches:
             rng = random_stream(self.settings.seed, self.stage, step)
             return sampler.draw(self.settings.batch_size, rng), rng
 
-        steps = range(start, stop)
-        ahead = (self.task.rows[draw(step)[0]] for step in steps)
-        for step, inputs in zip(
-            steps, load(self.manifest.inputs, ahead, self.runtime), strict=True
-        ):
+        steps, task = range(start, stop), self.task
+        for step, inputs in zip(steps, self._load(draw(step)[0] for step in steps), strict=True):
             drawn, rng = draw(step)
-            rows = self.task.rows[drawn]
-            columns = np.stack([self.manifest.labels[rows], self.task.clusters[drawn], rows])
-            labels, clusters, numbers = torch.from_numpy(columns).to(inputs.device)
-            margins = torch.from_numpy(self.task.margins[drawn]).to(inputs)
-            changed = augment(inputs, self.settings.augment, rng)
-            yield Batch(changed, labels, clusters, numbers, margins)
+            rows = task.rows[drawn]
+            whole = [self.manifest.labels[rows], task.clusters[drawn], rows]
+            whole += [task.environments[drawn], task.hard[drawn]]
+            labels, clusters, numbers, environments, hard = torch.from_numpy(np.stack(whole)).to(
+                inputs.device
+            )
+            margins = torch.from_numpy(task.margins[drawn]).to(inputs)
+            changed, seed = augment(inputs, self.settings.augment, rng), int(rng.integers(2**63))
+            yield Batch(changed, labels, clusters, numbers, environments, hard > 0, margins, seed)
+
+    def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        return load(self.manifest.inputs, (self.task.rows[drawn] for drawn in draws), self.runtime)
+
+
+@dataclass(frozen=True)
+class StoredBatches(Batches):
+    stored: Tensor
+    """What stands in for the image, for each row of the task set."""
+
+    def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        return (self.stored[drawn].to(self.runtime.device) for drawn in draws)

@@ -1,4 +1,4 @@
-"""Training the weights that the mask kept."""
+"""Training the weights that are left. Those that are zero stay so."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.batches import Batch
 from debias_cli.methods.loop import Learner
-from debias_cli.models.classifier import Classifier
-from debias_cli.pruning.losses import cross_entropy
+from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.pruning.masks import zero_pruned
 from debias_cli.settings import Settings
 
@@ -22,17 +22,21 @@ class FinetuneLearner(Learner):
     remedy = "Lower --finetune-lr."
 
     def __init__(
-        self, classifier: Classifier, keep: Mapping[str, Tensor], settings: Settings
+        self, classifier: Classifier, keep: Mapping[str, Tensor], task: TaskSet, settings: Settings
     ) -> None:
-        super().__init__()
-        self.classifier, self.settings = classifier.requires_grad_(True), settings
+        super().__init__(task, settings)
+        self.classifier = classifier.requires_grad_(settings.layers == "all")
+        classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
         self.keep = {name: kept.to(self.weights[name].device) for name, kept in keep.items()}
         self.after_step()
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        logits = self.classifier(batch.inputs).logits
-        return {"cross_entropy": cross_entropy(logits, batch.labels, batch.margins)}
+        outputs = self.classifier(batch.inputs)
+        return self.task_loss(outputs.logits, batch) | self.extra_terms(outputs, batch, elapsed)
+
+    def extra_terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        return self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
 
     def rate(self, elapsed: float) -> float:
         return min(elapsed / WARM_UP, (1 - elapsed) / (1 - WARM_UP))

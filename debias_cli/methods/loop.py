@@ -6,8 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from debias_cli.discovery.taskset import TaskSet
 from debias_cli.errors import DebiasError
 from debias_cli.methods.batches import Batch, Batches
+from debias_cli.pruning.losses import contrastive_loss, pairs
+from debias_cli.pruning.objectives import Objective
+from debias_cli.settings import Settings
 
 CHECK_EVERY = 10
 """Steps between looks at the loss, each of which makes a GPU wait."""
@@ -18,6 +22,14 @@ class Learner(nn.Module):
 
     remedy: str
     """What to change when the loss isn't finite."""
+    watched: tuple[str, ...] = ()
+    """Terms that are recorded, and are no part of the loss."""
+
+    def __init__(self, task: TaskSet, settings: Settings) -> None:
+        super().__init__()
+        self.settings, self.objective = settings, Objective(settings, task.environment_count)
+        self.found: dict[str, float] = {}
+        """Values that it worked out for itself, to be shown beside the settings."""
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         """The terms of the loss by name, when that share of the steps has gone."""
@@ -32,6 +44,20 @@ class Learner(nn.Module):
 
     def after_step(self) -> None:
         """Restore whatever the optimiser must not change."""
+
+    def finish(self) -> None:
+        """What follows the last step."""
+
+    def task_loss(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
+        return self.objective(logits, batch.labels, batch.margins, batch.environments)
+
+    def contrast(self, embeddings: Tensor, batch: Batch, beta: float) -> dict[str, Tensor]:
+        if not beta:
+            return {}
+        # Uncentred, the loss falls fastest by giving every image the same embedding.
+        centred, given = embeddings - embeddings.mean(dim=0), self.settings
+        compared = pairs(given.sampling, batch.labels, batch.clusters, batch.hard, batch.rows)
+        return {"contrastive": beta * contrastive_loss(centred, compared, given.temperature)}
 
 
 class Trainer:
@@ -56,6 +82,8 @@ class Trainer:
             if due or done % CHECK_EVERY == 0 or done == stop:
                 self._record(pending)
                 pending = []
+            if done == self.steps:
+                self.learner.finish()
             if due and scorer:
                 self.history[-1]["validation"] = scorer()
             progress(self.task, done, self.steps)
@@ -79,7 +107,8 @@ class Trainer:
         self.optimiser.zero_grad()
         with torch.enable_grad():  # a caller may be inside no_grad
             terms = self.learner(batch, elapsed)
-            torch.stack(list(terms.values())).sum().backward()
+            summed = [term for name, term in terms.items() if name not in self.learner.watched]
+            torch.stack(summed).sum().backward()
         self.optimiser.step()
         self.learner.after_step()
         return {name: term.detach() for name, term in terms.items()}
@@ -94,4 +123,5 @@ class Trainer:
             raise self.diverged(f"the loss or its gradient isn't finite by step {step}")
 
     def diverged(self, symptom: str) -> DebiasError:
-        return DebiasError(f"{self.task} diverged: {symptom}. {self.learner.remedy}")
+        lower = " Or lower --penalty." if self.learner.settings.penalty else ""
+        return DebiasError(f"{self.task} diverged: {symptom}. {self.learner.remedy}{lower}")

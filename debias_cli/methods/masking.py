@@ -1,40 +1,34 @@
 """Learning the mask, with the weights frozen."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.batches import Batch
 from debias_cli.methods.loop import Learner
 from debias_cli.models.classifier import Classifier
-from debias_cli.pruning.losses import contrastive_loss, cross_entropy
+from debias_cli.pruning.gumbel import GumbelMask
 from debias_cli.pruning.masks import Mask
 from debias_cli.settings import Settings
 
 RAMP = 0.5
 """The share of the steps over which sparsity rises. The learning rate falls over the rest."""
+ALPHA_IN_ALL = 0.3
+"""The default --alpha, times the number of weights."""
 
 
 class MaskLearner(Learner):
     remedy = "Lower --mask-lr or --beta, or raise --temperature."
+    mask: nn.Module
 
-    def __init__(self, classifier: Classifier, settings: Settings) -> None:
-        super().__init__()
-        self.classifier, self.settings = classifier.requires_grad_(False), settings
+    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
+        super().__init__(task, settings)
+        self.classifier = classifier.requires_grad_(False)
         self.weights = classifier.prunable()
-        self.mask = Mask(self.weights)
 
-    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        sparsity = self.settings.sparsity * min(1.0, elapsed / RAMP)
-        logits, embeddings, _ = self.classifier(batch.inputs, self.mask(self.weights, sparsity))
-        # Uncentred, the loss falls fastest by giving every image the same embedding.
-        centred = embeddings - embeddings.mean(dim=0)
-        contrast = contrastive_loss(
-            centred, batch.labels, batch.clusters, batch.rows, self.settings.temperature
-        )
-        return {
-            "cross_entropy": cross_entropy(logits, batch.labels, batch.margins),
-            "contrastive": self.settings.beta * contrast,
-        }
+    def losses(self, batch: Batch, masked: dict[str, Tensor]) -> dict[str, Tensor]:
+        logits, embeddings, _ = self.classifier(batch.inputs, masked)
+        return self.task_loss(logits, batch) | self.contrast(embeddings, batch, self.settings.beta)
 
     def rate(self, elapsed: float) -> float:
         return min(1.0, (1 - elapsed) / (1 - RAMP))
@@ -43,4 +37,46 @@ class MaskLearner(Learner):
         return torch.optim.Adam(self.mask.parameters(), self.settings.mask_lr, fused=True)
 
     def decide(self) -> dict[str, Tensor]:
+        """True for each weight to keep."""
+        raise NotImplementedError
+
+
+class ThresholdLearner(MaskLearner):
+    mask: Mask
+
+    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task, settings)
+        self.mask = Mask(self.weights)
+
+    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        sparsity = self.settings.sparsity * min(1.0, elapsed / RAMP)
+        return self.losses(batch, self.mask(self.weights, sparsity))
+
+    def decide(self) -> dict[str, Tensor]:
         return self.mask.decide(self.weights, self.settings.sparsity)
+
+
+class GumbelLearner(MaskLearner):
+    remedy = "Lower --mask-lr, --alpha or --beta, or raise --temperature."
+    mask: GumbelMask
+
+    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task, settings)
+        self.mask = GumbelMask(self.weights)
+        default = float(f"{ALPHA_IN_ALL / self.mask.size:.2g}")
+        self.alpha = self.found["alpha"] = default if settings.alpha is None else settings.alpha
+
+    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        terms = self.losses(batch, self.mask(self.weights, batch.seed))
+        return terms | {"mask_logits": self.alpha * self.mask.total()}
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        # In a large network --alpha is near Adam's usual epsilon, which would smother the penalty.
+        rate = self.settings.mask_lr
+        return torch.optim.Adam(self.mask.parameters(), rate, eps=1e-12, fused=True)
+
+    def decide(self) -> dict[str, Tensor]:
+        return self.mask.decide(self.weights)
+
+
+MASKS: dict[str, type[MaskLearner]] = {"threshold": ThresholdLearner, "gumbel": GumbelLearner}

@@ -1,12 +1,27 @@
 """What a method declares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from debias_cli.discovery.taskset import Findings, TaskSet
-from debias_cli.settings import Options
+from debias_cli.discovery.findings import Findings
+from debias_cli.discovery.taskset import TaskSet
+from debias_cli.methods.finetuning import FinetuneLearner
+from debias_cli.methods.last_layer import HeadLearner
+from debias_cli.settings import Options, Settings
+
+MACHINE = ("seed", "batch_size", "device", "workers")
+COMPARING = ("objective", "environment", "group", "penalty", "dro_step")
+EVERY_METHOD = (*COMPARING, "finetune_steps", "finetune_lr", *MACHINE)
+ON_IMAGES = ("augment", "layers")
+MASKING = ("mask", "steps", "sparsity", "alpha", "mask_lr")
+CONTRAST = ("beta", "finetune_beta", "temperature", "sampling")
+DIVIDING = ("group_source", "k")
+
+GUMBEL_LR = 0.1
+PENALTIES = {"irm": 1.0, "rex": 10.0}
 
 
 @dataclass(frozen=True)
@@ -14,6 +29,61 @@ class Method:
     name: str
     summary: str
     """A sentence for the model card."""
-    taskset: Callable[[Findings, np.random.Generator], TaskSet]
+    taskset: Callable[[Findings, Settings, np.random.Generator], TaskSet]
+    options: tuple[str, ...]
+    """The settings that it takes beyond those that every method does."""
     defaults: Options = field(default_factory=Options)
     """Where its best settings differ from the common ones."""
+    learner: type[FinetuneLearner] = FinetuneLearner
+    head: type[HeadLearner] | None = None
+    """What a last-layer method fits on the validation rows' stored embeddings."""
+    reads_groups: bool = False
+    """Whether its task set follows the true groups, if they are given."""
+
+    def settings(self, options: Mapping[str, Any]) -> Settings:
+        """Those of these options that have an effect on it, and defaults for the rest."""
+        taken = {name: value for name, value in options.items() if name in self._taken}
+        ignored = self.ignored(self._filled(taken))
+        return self._filled({name: value for name, value in taken.items() if name not in ignored})
+
+    def ignored(self, settings: Settings) -> dict[str, str]:
+        """Settings that it takes, but that its others leave without effect; each with the cause."""
+        s, masked = settings, settings.mask != "none"
+        compares_groups = s.objective != "erm" and not s.environment
+        contrasts = (masked and s.beta) or (s.finetune_beta and s.layers == "all")
+        causes = [
+            (not masked, f"--mask {s.mask}", ("steps", "sparsity", "alpha", "mask_lr", "beta")),
+            (s.mask == "threshold", f"--mask {s.mask}", ("alpha",)),
+            (s.mask == "gumbel", f"--mask {s.mask}", ("sparsity",)),
+            (s.layers == "head", "--layers head", ("finetune_beta", "eta")),
+            (not contrasts, "no contrastive loss", ("temperature", "sampling")),
+            (s.group_source != "clusters", f"--group-source {s.group_source}", ("k",)),
+            (s.objective == "erm", "no --objective", ("environment",)),
+            (s.objective not in PENALTIES, f"--objective {s.objective}", ("penalty",)),
+            (s.objective != "dro", f"--objective {s.objective}", ("dro_step",)),
+            (
+                not (compares_groups or s.group_source == "true"),
+                "--environment" if s.environment else "no --objective",
+                ("group",),
+            ),
+        ]
+        found = {name: cause for holds, cause, names in causes if holds for name in names}
+        return {name: cause for name, cause in found.items() if name in self._taken}
+
+    def uses(self, settings: Settings) -> list[str]:
+        ignored = self.ignored(settings)
+        return [name for name in self._taken if name not in ignored]
+
+    @property
+    def _taken(self) -> tuple[str, ...]:
+        return (*self.options, *EVERY_METHOD)
+
+    def _filled(self, options: Mapping[str, Any]) -> Settings:
+        given = Settings.of(options)
+        defaults: dict[str, Any] = {"penalty": PENALTIES.get(given.objective, 0)}
+        defaults |= {"mask": "threshold" if "mask" in self.options else "none", **self.defaults}
+        if given.group and self.reads_groups:
+            defaults["group_source"] = "true"
+        if given.mask == "gumbel":
+            defaults["mask_lr"] = GUMBEL_LR
+        return Settings.of({**defaults, **options})

@@ -4,11 +4,15 @@ A well-fitted model's last embeddings cluster by class, which leaves PruSC few h
 probe finds rows that break the shortcut even when the checkpoint gets every one of them right.
 """
 
+from debias_cli.discovery.findings import SOURCES
 from debias_cli.discovery.taskset import from_probe
-from debias_cli.methods.method import Method
+from debias_cli.methods.method import CONTRAST, MASKING, ON_IMAGES, Method
 
 PROBE = Method(
     name="probe",
-    summary="Groups came from where a linear probe on an early layer is right and wrong.",
-    taskset=from_probe,
+    summary="It trained on the rows that seem to break the shortcut as often as on the others.",
+    taskset=lambda found, given, rng: from_probe(found, rng, SOURCES[given.group_source](found)),
+    options=(*MASKING, *CONTRAST, *ON_IMAGES),
+    defaults={"group_source": "probe"},
+    reads_groups=True,
 )

@@ -1,12 +1,18 @@
 """The methods by name."""
 
 from debias_cli.errors import DebiasError, did_you_mean
+from debias_cli.methods.afr import AFR
+from debias_cli.methods.dcwp import DCWP
+from debias_cli.methods.dfr import DFR
+from debias_cli.methods.erm import ERM
 from debias_cli.methods.method import Method
+from debias_cli.methods.mrm import MRM
 from debias_cli.methods.probe import PROBE
 from debias_cli.methods.prusc import PRUSC
+from debias_cli.methods.sfp import SFP
 from debias_cli.settings import AUTO
 
-METHODS = {method.name: method for method in (PRUSC, PROBE)}
+METHODS = {method.name: method for method in (PRUSC, PROBE, SFP, ERM, MRM, DCWP, DFR, AFR)}
 AUTO_METHODS = (PRUSC, PROBE)
 
 

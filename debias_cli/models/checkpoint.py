@@ -62,6 +62,9 @@ class Checkpoint:
             state_dict.assign(network, weights)
         return Classifier(network, self.layers)
 
+    def with_weights(self, weights: Mapping[str, Tensor]) -> "Checkpoint":
+        return replace(self, model=replace(self.model, network=self.classifier(weights).network))
+
     def weights_of(self, network: nn.Module) -> dict[str, Tensor]:
         """A copy's tensors as the user stores them. safetensors refuses shared or strided ones."""
         tensors = network.state_dict()

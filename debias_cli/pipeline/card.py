@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from debias_cli.evaluation.selection import Candidate
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.pipeline.results import ORIGINAL, Candidate, Repair
+from debias_cli.pipeline.results import ORIGINAL, Repair
 
 CARD = "README.md"
 
@@ -33,14 +34,16 @@ The architecture, the classes in the outputs' order, the preprocessing and the r
 
 ## Validation scores
 
-The exported model's figures come from this folder's weights, read back from the file.
+{scoring}
 
 | model | accuracy | mean group (estimate) | worst group (estimate) |
 |---|--:|--:|--:|
 {rows}
 
-No group labels were used, to train or to select. The group figures are estimates: their groups are
-each class's rows where a probe on an early layer is right, and those where it is wrong.{caveat}
+{labels}
+
+The group figures are estimates: their groups are each class's rows where a probe on an early layer
+is right, and those where it is wrong.{caveat}
 
 ## Limits
 
@@ -48,6 +51,10 @@ each class's rows where a probe on an early layer is right, and those where it i
 - A repair usually costs some accuracy on data as biased as the training set.
 - Zeros make the file no smaller and the model no faster.
 """
+_READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
+_FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
+_UNLABELLED = "This model learned from no group labels, and none were used to select it."
+_LABELLED = "This model learned from the true groups or environments that its settings name."
 
 
 def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> str:
@@ -58,9 +65,9 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
     else:
         title = "Image classifier repaired by debias"
         verdict = (
-            f"The method `{exported.method}` pruned this model to lean less on shortcuts: "
-            f"{exported.sparsity:.1%} of its convolution and linear weights, the head's aside, are "
-            f"zero. {METHODS[exported.method].summary}"
+            f"The method `{exported.method}` {'pruned' if exported.masked else 'changed'} this "
+            f"model. {METHODS[exported.method].summary} Of its convolution and linear weights, the "
+            f"head's aside, {exported.sparsity:.1%} are zero."
         )
     form, preprocessing = checkpoint.model.form, checkpoint.model.preprocessing
     details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
@@ -71,6 +78,8 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
     return _TEMPLATE.format(
         title=title,
         verdict=textwrap.fill(verdict, 100),
+        scoring=_FOLDED if exported.cross_validated else _READ_BACK,
+        labels=_LABELLED if exported.labels else _UNLABELLED,
         loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from debias_cli.data.manifest import TRAIN
 from debias_cli.discovery.clusters import NEUTRAL, class_counts, default_k, dominant_classes
-from debias_cli.discovery.kmeans import kmeans
+from debias_cli.discovery.kmeans import Assignment, kmeans
 from debias_cli.discovery.probe import probe_predictions
 from debias_cli.errors import DebiasError
 from debias_cli.pipeline import files
@@ -29,10 +29,10 @@ def cluster(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) 
     return _summary(workspace)
 
 
-def _fit(workspace: Workspace, plan: Plan, runtime: Runtime) -> None:
-    labels, train, seed = workspace.labels, workspace.rows(TRAIN), plan.settings.seed
-    classes = len(np.unique(labels[train]))
-    k = plan.settings.k or default_k(classes, len(train))
+def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Assignment:
+    """Every row's cluster, by k-means on the training rows."""
+    train = workspace.rows(TRAIN)
+    classes = len(np.unique(workspace.labels[train]))
     if k > len(train):
         raise DebiasError(
             f"Can't make {k:,} clusters of {len(train):,} training images. Give a --k of at most "
@@ -51,6 +51,13 @@ def _fit(workspace: Workspace, plan: Plan, runtime: Runtime) -> None:
     runtime.progress("Clustering", 1, 1)
     if gpu is not None and found.device == "cpu":
         log.info("This build of FAISS can't use the GPU, so k-means ran on the CPU.")
+    return found
+
+
+def _fit(workspace: Workspace, plan: Plan, runtime: Runtime) -> None:
+    labels, train, seed = workspace.labels, workspace.rows(TRAIN), plan.settings.seed
+    k = plan.settings.k or default_k(len(np.unique(labels[train])), len(train))
+    found = assign(workspace, k, seed, runtime)
     probe, confidence = probe_predictions(
         workspace.embedded("shallow"),
         labels,

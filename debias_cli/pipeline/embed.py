@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +19,11 @@ from debias_cli.data.listing import Listing
 from debias_cli.data.manifest import TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.grouping import as_text
 from debias_cli.hints import Hints
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Outputs
+from debias_cli.pipeline import attributes as labelling
 from debias_cli.pipeline import checks, files, inference, origin, sources
 from debias_cli.pipeline.folder import (
     EMBED_STAGE,
@@ -34,6 +37,7 @@ from debias_cli.pipeline.results import Overview, Split
 from debias_cli.pipeline.sources import DataSource, ModelSource, as_path
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
+from debias_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +55,7 @@ def embed(
     model: ModelSource,
     data: DataSource,
     val: DataSource | None,
+    attributes: Mapping[str, Any],
     out: Path,
     hints: Hints,
     options: Mapping[str, Any],
@@ -59,7 +64,13 @@ def embed(
     given = [path for source in (model, data, val, hints.images) if (path := as_path(source))]
     folder = RunFolder.open_or_start(out, given)
     folder.forget_options()
-    checkpoint, manifest, listing, skipped = _read(model, data, val, hints, runtime.progress)
+    if attributes and as_path(data):
+        raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
+    checkpoint, manifest, listing, skipped = _read(
+        model, data, val, hints, Settings.of(options), runtime.progress
+    )
+    texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
+    manifest = replace(manifest, attributes=texts)
     checks.check_trainable(manifest, checkpoint.classes)
     if held_out := not len(manifest.rows(VAL)):
         manifest = hold_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
@@ -73,6 +84,7 @@ def embed(
             "path": _absolute(data),
             "val": _absolute(val),
             "images": listing and str(listing.root),
+            "options": labelling.remember(hints),
             "held_out": held_out,
             "skipped": len(skipped),
         },
@@ -143,7 +155,12 @@ def overview(workspace: Workspace) -> Overview:
 
 
 def _read(
-    model: ModelSource, data: DataSource, val: DataSource | None, hints: Hints, progress: Progress
+    model: ModelSource,
+    data: DataSource,
+    val: DataSource | None,
+    hints: Hints,
+    settings: Settings,
+    progress: Progress,
 ) -> _Read:
     """The model, and the training and validation rows."""
     path = as_path(data)
@@ -155,6 +172,7 @@ def _read(
         preprocessing = checkpoint.model.preprocessing
         return _Read(checkpoint, read_datasets(datasets, checkpoint.classes, preprocessing))
     source = sources.open_for_repair(path, as_path(val), hints)
+    labelling.check_named(source, settings)
     listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
     checkpoint = sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
     if hints.skip_unreadable:

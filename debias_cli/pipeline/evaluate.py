@@ -87,6 +87,7 @@ def evaluate(
     """
     hints, settings = separate(options)
     runtime = Runtime.of(settings, progress)
+    groups = groups or Settings.of(settings).group
     thresholds = gating.checked(gates or {}, bool(groups), baseline is not None)
     if (folder := as_path(model)) and (folder / RECORD).is_file():
         model, run = folder / MODEL, run or folder
@@ -98,19 +99,21 @@ def evaluate(
     other = None
     if baseline is not None:
         other = sources.open_checkpoint(baseline, data, hints, runtime.progress, like=checkpoint)
-    result = compare(checkpoint, other, request, runtime, workspace)
+    rows = ScoredRows.read(request, runtime.progress)
+    result = measure(checkpoint, other, rows, runtime, workspace)
     return replace(result, gates=gating.judge(result, thresholds))
 
 
-def compare(
+def measure(
     model: Checkpoint,
     baseline: Checkpoint | None,
-    request: Request,
+    rows: ScoredRows,
     runtime: Runtime,
     run: Workspace | None = None,
+    title: str = "",
 ) -> Evaluation:
     """Each model has its own preprocessing and order of classes, and both have the same groups."""
-    rows = ScoredRows.read(request, runtime.progress)
+    request = rows.request
     given = {"model": model} | ({"baseline": baseline} if baseline else {})
     fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
     model, manifest = fitted["model"]
@@ -125,7 +128,10 @@ def compare(
                 scored.labels, {SHORTCUT: _verdicts(run, rows, request.settings, runtime)}
             )
             inferred = group_by([SHORTCUT], scored, None, model.classes)
-        seen = {role: _see(*pair, request.settings, runtime, role) for role, pair in fitted.items()}
+        seen = {
+            role: _see(*pair, request.settings, runtime, title or role)
+            for role, pair in fitted.items()
+        }
     groupings, before = _Groupings(classes, true, inferred), seen.get("baseline")
     return replace(
         _figures(rows.split, groupings, seen["model"], before.hits if before else None),

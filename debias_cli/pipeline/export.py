@@ -13,21 +13,21 @@ from torch import Tensor
 
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import Scores, has_collapsed
+from debias_cli.evaluation.selection import Candidate, Scores, has_collapsed
 from debias_cli.pipeline import files, origin
 from debias_cli.pipeline.card import CARD, model_card
 from debias_cli.pipeline.folder import (
     CLUSTER_STAGE,
     FINETUNE_STAGE,
-    MASK_STAGE,
     MODEL,
     PAGE,
     REPORT,
+    TASKSET_STAGE,
     WEIGHTS,
     RunFolder,
     fingerprint,
 )
-from debias_cli.pipeline.results import ORIGINAL, SCHEMA, Candidate, Repair
+from debias_cli.pipeline.results import ORIGINAL, SCHEMA, Repair, validation_entry
 from debias_cli.pipeline.training import trained
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Runtime
@@ -42,7 +42,7 @@ def export(
     folder, checkpoint = workspace.folder, workspace.checkpoint
     held_out = folder.record["data"]["held_out"]
     guard = auto and not held_out
-    candidates = {ORIGINAL: _original(workspace)}
+    candidates = {ORIGINAL: original(workspace)}
     candidates |= {name: trained(workspace, FINETUNE_STAGE, name) for name in names}
     classes = len(np.unique(workspace.labels[workspace.rows(VAL)]))
     selected = _select(candidates, classes, guard)
@@ -68,6 +68,25 @@ def export(
     folder.record["export"] = _record(folder, inputs)
     folder.save()
     return repair
+
+
+def original(workspace: Workspace) -> Candidate:
+    rows = workspace.rows(VAL)
+    scores = workspace.scores(workspace.embedded("predictions", rows) == workspace.labels[rows])
+    return Candidate(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
+
+
+def settings(folder: RunFolder, name: str) -> dict[str, Any]:
+    """Those that had an effect on the candidate, and what it worked out for itself."""
+    if name == ORIGINAL:
+        return {}
+    used: dict[str, Any] = {}
+    for stage in (TASKSET_STAGE, *reversed(folder.training_stages(name))):
+        entry = folder.entry(stage, name)
+        used |= entry["settings"] | entry["result"].get("found", {})
+    if "k" in used:
+        used["k"] = used["k"] or folder.entry(CLUSTER_STAGE)["result"]["k"]
+    return {key: value for key, value in sorted(used.items()) if value is not None}
 
 
 def weights(workspace: Workspace, name: str) -> dict[str, Tensor]:
@@ -101,9 +120,11 @@ def _select(candidates: dict[str, Candidate], classes: int, guard: bool) -> str:
             sound[name] = not has_collapsed(candidate.validation, original, classes)
             if not sound[name]:
                 log.warning(
-                    "%s has collapsed: it is nearer to guessing than to the checkpoint. Lower "
-                    "--beta or --sparsity, or raise --finetune-steps.",
+                    "%s has collapsed: it is nearer to guessing than to the checkpoint. %s",
                     name,
+                    "Prune less, lower --beta, or raise --finetune-steps."
+                    if candidate.masked
+                    else "Lower --finetune-lr, or the weight of its penalty.",
                 )
     return max(sound, key=lambda name: (sound[name], _score(candidates[name])))
 
@@ -119,9 +140,12 @@ def _write(
     with files.staged(folder.file(REPORT)) as report, files.staged(repair.path) as draft:
         draft.mkdir()
         reloaded = checkpoint.write(tensors, draft)
-        scores = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
+        selected = repair.candidates[repair.selected]
+        scores = selected.validation
+        if not selected.cross_validated:  # or the export would be scored on its own training rows
+            scores = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
         repair = _rescored(repair, reloaded.sparsity(), scores)
-        card = model_card(repair, checkpoint, _settings(folder, repair.selected))
+        card = model_card(repair, checkpoint, settings(folder, repair.selected))
         (draft / CARD).write_text(card, encoding="utf-8")
         report.write_bytes(files.as_json(_report(workspace, repair)))
     return repair
@@ -136,12 +160,6 @@ def _score(candidate: Candidate) -> float:
     return candidate.validation.estimated_score
 
 
-def _original(workspace: Workspace) -> Candidate:
-    hits = workspace.embedded("predictions") == workspace.labels
-    scores = workspace.scores(hits[workspace.rows(VAL)])
-    return Candidate(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
-
-
 def _record(folder: RunFolder, inputs: str) -> dict[str, str]:
     """Covers what was written too: scripts move, edit and delete these files."""
     digest = hashlib.sha256()
@@ -150,27 +168,14 @@ def _record(folder: RunFolder, inputs: str) -> dict[str, str]:
     return {"inputs": inputs, "outputs": digest.hexdigest()}
 
 
-def _settings(folder: RunFolder, name: str) -> dict[str, Any]:
-    if name == ORIGINAL:
-        return {}
-    settings = {"k": folder.entry(CLUSTER_STAGE)["result"]["k"]}
-    for stage in (FINETUNE_STAGE, MASK_STAGE):
-        settings |= folder.entry(stage, name)["settings"]
-    return dict(sorted(settings.items()))
-
-
 def _report(workspace: Workspace, repair: Repair) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "selected": repair.selected,
         "guard": repair.guard,
-        "validation": {
-            "samples": len(workspace.rows(VAL)),
-            "held_out": repair.held_out,
-            "groups": "inferred",
-        },
+        "validation": validation_entry(len(workspace.rows(VAL)), repair.held_out),
         "candidates": {
-            name: asdict(candidate) | {"settings": _settings(workspace.folder, name)}
+            name: asdict(candidate) | {"settings": settings(workspace.folder, name)}
             for name, candidate in repair.candidates.items()
         },
     }

@@ -5,14 +5,15 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 from typing import Any
 
 from debias_cli.errors import DebiasError, listed
+from debias_cli.methods.method import Method
 from debias_cli.pipeline import files
-from debias_cli.settings import Settings
+from debias_cli.settings import Settings, flag
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +38,20 @@ class Stage:
         return f"{self.name}-losses.csv"
 
 
-_TRAINING = ("seed", "batch_size", "augment")
-_MASKING = ("steps", "sparsity", "mask_lr", "beta", "temperature")
+DESIGN = ("objective", "environment", "group", "group_source", "k", "mask", "upweight", "gamma")
+"""What a candidate is. A new task set forgets these, so that no group label is used unasked."""
+_TRAINING = ("seed", "batch_size", "augment", "temperature", "sampling", "penalty", "dro_step")
+_MASKING = ("steps", "sparsity", "alpha", "mask_lr", "beta")
+_TUNING = ("finetune_steps", "finetune_lr", "finetune_beta", "layers")
+_TUNING_OF_ONE = ("eta", "minority_share", "trim", "l1", "anchor")
 EMBED_STAGE = Stage("embed", None, ("batch_size",), (SAMPLES, f"{EMBEDDINGS}/*.safetensors"))
 CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, ("seed", "k"), (CLUSTERS,))
-TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, ("seed",), (TASKSET,), True)
+TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, ("seed", *DESIGN), (TASKSET,), True)
 MASK_STAGE = Stage("mask", TASKSET_STAGE, _TRAINING + _MASKING, (MASK, "mask-losses.csv"), True)
 FINETUNE_STAGE = Stage(
     "finetune",
     MASK_STAGE,
-    (*_TRAINING, "finetune_steps", "finetune_lr"),
+    _TRAINING + _TUNING + _TUNING_OF_ONE,
     (WEIGHTS, "finetune-losses.csv"),
     True,
 )
@@ -61,6 +66,11 @@ class Plan:
     settings: Settings
     entry: dict[str, Any]
     """Its entry in run.json."""
+
+    def depending_on(self, digest: str) -> "Plan":
+        """The same plan, out of date once that digest changes."""
+        both = fingerprint(self.entry["fingerprint"], digest)
+        return replace(self, entry=self.entry | {"fingerprint": both})
 
 
 def fingerprint(*parts: Any) -> str:
@@ -123,8 +133,15 @@ class RunFolder:
         stages = self.record["stages"].items()
         return {key.split("/")[0]: e["inputs"] for key, e in stages if key.endswith("/taskset")}
 
+    def is_masked(self, candidate: str) -> bool:
+        return self.entry(TASKSET_STAGE, candidate).get("result", {}).get("masked", True)
+
+    def training_stages(self, candidate: str) -> list[Stage]:
+        return [MASK_STAGE, FINETUNE_STAGE] if self.is_masked(candidate) else [FINETUNE_STAGE]
+
     def is_done(self, stage: Stage, candidate: str = "") -> bool:
         """Whether its files are whole, and were made from what the earlier stages now hold."""
+        stage = self._standing_for(stage, candidate)
         entry = self.entry(stage, candidate)
         return (
             bool(entry.get("fingerprint"))
@@ -136,6 +153,7 @@ class RunFolder:
     def require(self, stage: Stage, candidate: str = "") -> None:
         if self.is_done(stage, candidate):
             return
+        stage = self._standing_for(stage, candidate)
         if stage.after is None:
             raise DebiasError(
                 f"{self.path} lacks its embeddings. First run: debias embed MODEL DATA "
@@ -154,18 +172,19 @@ class RunFolder:
         given: Mapping[str, Any],
         candidate: str = "",
         inputs: str = "",
-        defaults: Mapping[str, Any] | None = None,
+        method: Method | None = None,
     ) -> Plan:
         """An option that isn't given keeps the value last given to this or an earlier stage."""
         if stage.after:
             self.require(stage.after, candidate)
         inherited = self._options(stage.after, candidate)
-        own = self.entry(stage, candidate).get("options", {}) | {
+        own = self._kept(stage, candidate) | {
             name: value for name, value in given.items() if name in (*stage.settings, "seed")
         }
         own = {name: value for name, value in own.items() if inherited.get(name) != value}
-        settings = Settings.of({**(defaults or {}), **inherited, **own})
-        used = {name: getattr(settings, name) for name in stage.settings}
+        settings = (method.settings if method else Settings.of)(inherited | own)
+        uses = method.uses(settings) if method else stage.settings
+        used = {name: getattr(settings, name) for name in stage.settings if name in uses}
         after = self._upstream(stage, candidate)
         entry = {"options": own, "settings": used, "inputs": inputs, "after": after}
         return Plan(
@@ -200,9 +219,24 @@ class RunFolder:
             for name, content in contents.items():
                 files.write(self.file(name, plan.candidate), content)
 
+    def remembered(self, candidate: str, with_design: bool) -> dict[str, Any]:
+        """The options that were last given to the candidate's own stages."""
+        design = self.entry(TASKSET_STAGE, candidate).get("options", {}) if with_design else {}
+        return design | self._kept(MASK_STAGE, candidate) | self._kept(FINETUNE_STAGE, candidate)
+
     def forget_options(self) -> None:
-        for entry in self.record["stages"].values():
-            entry["options"] = {}
+        """All but a candidate's design, which holds for as long as its task set does."""
+        for key, entry in self.record["stages"].items():
+            design = DESIGN if key.endswith("/taskset") else ()
+            entry["options"] = {n: v for n, v in entry["options"].items() if n in design}
+
+    def _kept(self, stage: Stage, candidate: str) -> dict[str, Any]:
+        options = self.entry(stage, candidate).get("options", {})
+        return {n: v for n, v in options.items() if stage is not TASKSET_STAGE or n not in DESIGN}
+
+    def _standing_for(self, stage: Stage, candidate: str) -> Stage:
+        """A candidate with no mask goes from its task set straight to fine-tuning."""
+        return TASKSET_STAGE if stage is MASK_STAGE and not self.is_masked(candidate) else stage
 
     def _sizes(self, stage: Stage, candidate: str) -> dict[str, int]:
         home = self.file("", candidate if stage.per_candidate else "")
@@ -210,18 +244,26 @@ class RunFolder:
         return {path.relative_to(home).as_posix(): path.stat().st_size for path in found}
 
     def _upstream(self, stage: Stage, candidate: str) -> str | None:
-        return self.entry(stage.after, candidate).get("fingerprint") if stage.after else None
+        if stage.after is None:
+            return None
+        return self.entry(self._standing_for(stage.after, candidate), candidate).get("fingerprint")
 
     def _options(self, stage: Stage | None, candidate: str) -> dict[str, Any]:
         if stage is None:
             return {}
+        stage = self._standing_for(stage, candidate)
         return self._options(stage.after, candidate) | self.entry(stage, candidate)["options"]
 
     def _naming(self, stage: Stage, candidate: str) -> str:
         if not (stage.per_candidate and candidate):
             return ""
         method = self.candidates().get(candidate, candidate)
-        return f" --method {method}" + (f" --name {candidate}" if method != candidate else "")
+        words = ["--method", method, *(["--name", candidate] if method != candidate else [])]
+        if stage is TASKSET_STAGE:  # which would forget these
+            for name, value in self.entry(stage, candidate).get("options", {}).items():
+                for each in value if isinstance(value, list | tuple) else [value]:
+                    words += [flag(name), str(each)]
+        return f" {join(words)}"
 
 
 def _key(stage: Stage, candidate: str) -> str:

@@ -1,7 +1,6 @@
 """The report stage: DIR/report.html, on the model that was last exported."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,15 @@ import pandas as pd
 
 from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import listed
-from debias_cli.evaluation.selection import Scores
+from debias_cli.evaluation.selection import Candidate, Scores
 from debias_cli.methods.registry import METHODS
+from debias_cli.methods.sfp import SfpLearner
 from debias_cli.pipeline import export, files
-from debias_cli.pipeline.evaluate import compare
-from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, PAGE, RunFolder
+from debias_cli.pipeline.evaluate import measure
+from debias_cli.pipeline.folder import FINETUNE_STAGE, PAGE, RunFolder
 from debias_cli.pipeline.gallery import Gallery
 from debias_cli.pipeline.results import ORIGINAL
-from debias_cli.pipeline.scored_rows import Request
+from debias_cli.pipeline.scored_rows import Request, ScoredRows
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.report import charts
 from debias_cli.report.page import Page, render
@@ -32,11 +32,10 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     folder, before = workspace.folder, workspace.checkpoint
     exported = export.current(folder)
     selected, candidates = exported["selected"], exported["candidates"]
-    after = before.classifier(export.weights(workspace, selected))
-    evaluation = None
+    repaired = before.with_weights(export.weights(workspace, selected))
+    after, evaluation = repaired.classifier(), None
     if request:
-        repaired = replace(before, model=replace(before.model, network=after.network))
-        evaluation = compare(repaired, before, request, runtime)
+        evaluation = measure(repaired, before, ScoredRows.read(request, runtime.progress), runtime)
     layers = {name: float((w == 0).float().mean()) for name, w in after.prunable().items()}
     gallery = Gallery(
         workspace, [after] if selected == ORIGINAL else [before.classifier(), after], runtime
@@ -53,13 +52,14 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     runtime.progress(TASK, 3, PARTS)
     train, model = workspace.rows(TRAIN), folder.record["model"]
     trained = sorted(candidates.keys() - {ORIGINAL}, key=lambda name: (name != selected, name))
+    histories = {name: _histories(folder, name) for name in trained[:MOST_CURVES]}
     page = Page(
         architecture=model["architecture"],
         selected=selected,
         summary="" if selected == ORIGINAL else METHODS[candidates[selected]["method"]].summary,
         guard=exported["guard"],
         validation=exported["validation"],
-        candidates={n: (c["sparsity"], Scores(**c["validation"])) for n, c in candidates.items()},
+        candidates={name: _candidate(name, entry) for name, entry in candidates.items()},
         smallest_group=_smallest_group(workspace),
         evaluation=evaluation,
         classes=classes,
@@ -71,7 +71,16 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         mapped=mapped,
         layers=layers,
         zeros=charts.zeros_by_layer(list(layers.values())),
-        losses={name: charts.losses(_histories(folder, name)) for name in trained[:MOST_CURVES]},
+        losses={
+            name: charts.losses(stages, SfpLearner.watched)
+            for name, stages in histories.items()
+            if stages
+        },
+        thresholds={
+            name: charts.threshold(history)
+            for name, stages in histories.items()
+            if "under_share" in (history := stages.get(FINETUNE_STAGE.name, pd.DataFrame()))
+        },
         settings=_settings(model, candidates[selected]["settings"]),
     )
     files.write(folder.file(PAGE), render(page).encode())
@@ -79,12 +88,18 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     return folder.file(PAGE)
 
 
+def _candidate(name: str, entry: Mapping[str, Any]) -> Candidate:
+    fields = {"masked": name != ORIGINAL, **entry, "validation": Scores(**entry["validation"])}
+    del fields["settings"]
+    return Candidate(**fields)
+
+
 def _smallest_group(workspace: Workspace) -> int:
     return int(np.unique(workspace.validation_cells(), return_counts=True)[1].min())
 
 
 def _histories(folder: RunFolder, name: str) -> dict[str, pd.DataFrame]:
-    paths = {s.name: folder.file(s.losses, name) for s in (MASK_STAGE, FINETUNE_STAGE)}
+    paths = {s.name: folder.file(s.losses, name) for s in folder.training_stages(name)}
     histories = {stage: files.read_csv(path) for stage, path in paths.items()}
     return {stage: history for stage, history in histories.items() if len(history)}
 

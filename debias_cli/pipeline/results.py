@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from debias_cli.evaluation.selection import Scores
+from debias_cli.evaluation.results import Evaluation
+from debias_cli.evaluation.selection import Candidate
 
 SCHEMA = 1
 ORIGINAL = "original"
@@ -52,15 +53,39 @@ class Clustering:
 class TaskSetSize:
     samples: int
     hard_cases: int
+    masked: bool = True
+    """Whether the candidate has a mask to learn."""
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A model as it scores on the validation split."""
+class Comparison:
+    candidates: dict[str, Candidate]
+    """Those that are trained, and the checkpoint as "original"."""
+    settings: dict[str, dict[str, Any]]
+    unfinished: list[str]
+    """Candidates that aren't trained yet, or are out of date."""
+    validation_samples: int
+    held_out: bool
+    """Whether the validation rows came from the training rows, which flatters the checkpoint."""
+    evaluations: dict[str, Evaluation]
+    """Each candidate's figures on other data, where that was given."""
 
-    method: str
-    sparsity: float
-    validation: Scores
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `debias compare --json` prints."""
+        figures = {name: each.to_dict() for name, each in self.evaluations.items()}
+        return {
+            "schema": SCHEMA,
+            "validation": validation_entry(self.validation_samples, self.held_out),
+            "candidates": {
+                name: asdict(each) | {"settings": self.settings[name], "test": figures.get(name)}
+                for name, each in self.candidates.items()
+            },
+            "unfinished": self.unfinished,
+        }
+
+
+def validation_entry(samples: int, held_out: bool) -> dict[str, Any]:
+    return {"samples": samples, "held_out": held_out, "groups": "inferred"}
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """The public way to repair: all at once, or stage by stage."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.selection import Candidate
 from debias_cli.hints import InputOptions, separate
-from debias_cli.pipeline import candidates, cluster, export, taskset, training
+from debias_cli.pipeline import candidates, cluster, comparison, export, taskset, training, usage
 from debias_cli.pipeline import embed as embedding
 from debias_cli.pipeline.candidates import Methods
 from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, PAGE, TASKSET_STAGE, RunFolder
-from debias_cli.pipeline.results import Candidate, Clustering, Overview, Repair, TaskSetSize
+from debias_cli.pipeline.results import Clustering, Comparison, Overview, Repair, TaskSetSize
 from debias_cli.pipeline.scored_rows import Groups, Request
 from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
 from debias_cli.pipeline.workspace import Workspace
@@ -22,7 +24,8 @@ class Run:
     """A run folder, with a method for each stage after `embed`.
 
     A stage that is up to date is skipped. An option that is left out keeps the value it was last
-    given since `embed`, and a stage ignores the options of other stages.
+    given since `embed`, but for those of `taskset`. A stage ignores the options of other stages,
+    and refuses one that has no effect on any of its candidates.
     """
 
     def __init__(
@@ -48,28 +51,36 @@ class Run:
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, TaskSetSize]:
         """Choose the rows that each candidate learns from."""
-        Settings.of(options)
+        runtime, chosen = Runtime.of(options, self._progress), candidates.named(methods, name)
+        usage.check(chosen, options, self._workspace.folder)
         return {
-            candidate: taskset.taskset(self._workspace, candidate, method, options)
-            for candidate, method in candidates.named(methods, name).items()
+            n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
         }
 
     def mask(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, Candidate]:
         """Learn which weights to keep, by default for every candidate that has a task set."""
-        runtime = Runtime.of(options, self._progress)
-        chosen = candidates.ready(self._workspace.folder, TASKSET_STAGE, methods, name)
+        runtime, folder = Runtime.of(options, self._progress), self._workspace.folder
+        chosen = candidates.ready(folder, TASKSET_STAGE, methods, name)
+        masked = {n: m for n, m in chosen.items() if folder.is_masked(n)}
+        if not masked:
+            raise DebiasError(
+                f"There is no mask to learn for {' or '.join(chosen)}. Go on with: debias finetune "
+                f"{folder.quoted}"
+            )
+        usage.check(chosen, options, folder, MASK_STAGE.settings)
         return {
-            n: training.mask(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+            n: training.mask(self._workspace, n, m, options, runtime) for n, m in masked.items()
         }
 
     def finetune(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, Candidate]:
-        """Train the weights that are left, by default for every candidate that has a mask."""
+        """Train the weights that are left, by default for every candidate that is ready."""
         runtime = Runtime.of(options, self._progress)
         chosen = candidates.ready(self._workspace.folder, MASK_STAGE, methods, name)
+        usage.check(chosen, options, self._workspace.folder, FINETUNE_STAGE.settings)
         return {
             n: training.finetune(self._workspace, n, m, options, runtime) for n, m in chosen.items()
         }
@@ -95,8 +106,9 @@ class Run:
     ) -> Repair:
         """Whichever of `taskset`, `mask`, `finetune`, `export` and `report` is outstanding."""
         methods = methods or "auto"
-        for stage in (self.taskset, self.mask, self.finetune):
-            stage(methods, name=name, **options)
+        if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
+            self.mask(methods, name=name, **options)
+        self.finetune(methods, name=name, **options)
         repair, page = self.export(methods, name=name, **options), self._workspace.folder.file(PAGE)
         if report and not page.exists():
             self.report(**options)
@@ -114,13 +126,36 @@ class Run:
         """Write report.html. With `data`, it has the figures that `evaluate` would give."""
         from debias_cli.pipeline.report import report  # Matplotlib is slow to import
 
-        hints, settings = separate(options)
-        if data is None and (groups or cross or split):
-            raise DebiasError("--group, --cross and --split need rows to score. Give --data.")
-        request = None
+        return report(self._workspace, *self._asked(data, groups, cross, split, options))
+
+    def compare(
+        self,
+        data: DataSource | None = None,
+        *,
+        groups: Groups = (),
+        cross: bool = False,
+        split: str | None = None,
+        **options: Unpack[InputOptions],
+    ) -> Comparison:
+        """Every candidate. With `data`, each has the figures that `evaluate` would give."""
+        asked = self._asked(data, groups, cross, split, options)
+        return comparison.compare(self._workspace, *asked)
+
+    def _asked(
+        self,
+        data: DataSource | None,
+        groups: Groups,
+        cross: bool,
+        split: str | None,
+        options: InputOptions,
+    ) -> tuple[Request | None, Runtime]:
+        hints, given = separate(options)
+        runtime, settings = Runtime.of(given, self._progress), Settings.of(given)
         if data is not None:
-            request = Request(data, groups, cross, split, hints, Settings.of(settings))
-        return report(self._workspace, request, Runtime.of(settings, self._progress))
+            return Request(data, groups or settings.group, cross, split, hints, settings), runtime
+        if groups or cross or split:
+            raise DebiasError("--group, --cross and --split need rows to score. Give --data.")
+        return None, runtime
 
 
 def embed(
@@ -129,13 +164,14 @@ def embed(
     out: PathSource,
     *,
     val: DataSource | None = None,
+    attributes: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Run:
     """Start a run in the folder `out` with one pass over the data. See `repair` for the rest."""
     hints, settings = separate(options)
     path, runtime = Path(out).expanduser(), Runtime.of(settings, progress)
-    workspace = embedding.embed(model, data, val, path, hints, settings, runtime)
+    workspace = embedding.embed(model, data, val, attributes or {}, path, hints, settings, runtime)
     run = Run(path, progress=progress)
     run._workspace = workspace  # which holds the model and the data, wherever they came from
     return run
@@ -147,6 +183,7 @@ def repair(
     out: PathSource,
     *,
     val: DataSource | None = None,
+    attributes: Mapping[str, Any] | None = None,
     methods: Methods = "auto",
     name: str | None = None,
     report: bool = True,
@@ -160,7 +197,9 @@ def repair(
         data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
         out: The run folder.
         val: Validation data, of the same kind as `data`.
-        methods: "auto", "prusc", "probe", or several.
+        attributes: For a Dataset, what stands in for the columns that `group` and `environment`
+            name: by name, a value for each item of `data` and then of `val`.
+        methods: "auto", a method's name, or several.
         name: A name for the one method's candidate.
         report: Whether to write `out`/report.html.
         progress: Called with a task's name, the units done and their total.
@@ -169,8 +208,8 @@ def repair(
     Raises:
         DebiasError: The usage or the input is bad.
     """
-    candidates.named(methods, name)  # a misspelt method shouldn't wait for the embedding
-    run = embed(model, data, out, val=val, progress=progress, **options)
     _, settings = separate(options)
+    usage.check(candidates.named(methods, name), settings)  # which needn't wait for the embedding
+    run = embed(model, data, out, val=val, attributes=attributes, progress=progress, **options)
     run.cluster(**settings)
     return run.prune(methods, name=name, report=report, **settings)

@@ -6,16 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from debias_cli.data.columns import SPLIT_NAMES
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.labels import loosely, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.grouping import Rows
+from debias_cli.evaluation.grouping import Rows, as_text
 from debias_cli.hints import Hints
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.pipeline import checks, sources
@@ -83,7 +80,7 @@ class ScoredRows:
             datasets: dict[str, Any] = {ALL: self.request.data}
             manifest = read_datasets(datasets, checkpoint.classes, checkpoint.model.preprocessing)
         if isinstance(groups := self.request.groups, Mapping):
-            attributes = {name: _as_text(name, v, len(manifest)) for name, v in groups.items()}
+            attributes = {name: as_text(name, v, len(manifest)) for name, v in groups.items()}
             manifest = replace(manifest, attributes=attributes)
         return checkpoint, manifest
 
@@ -106,13 +103,3 @@ def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoi
         with suppress(DebiasError):
             listing = source.listing(source.splits)
     return sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
-
-
-def _as_text(name: str, values: Any, rows: int) -> np.ndarray:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if len(values) != rows:
-        raise DebiasError(
-            f"The attribute {name!r} has {len(values):,} values for {rows:,} rows. Give one for "
-            "each row scored."
-        )
-    return np.array(["" if pd.isna(value) else str(value) for value in values], dtype=object)

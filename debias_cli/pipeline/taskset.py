@@ -1,49 +1,119 @@
-"""The taskset stage: the rows that a candidate learns from."""
+"""The taskset stage: what a candidate is, and the rows that it learns from."""
 
+import hashlib
 import logging
 from collections.abc import Mapping
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from debias_cli.data.manifest import TRAIN
-from debias_cli.discovery.taskset import Findings, TaskSet
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.discovery.findings import Findings, Fit, cells_of
+from debias_cli.discovery.taskset import TaskSet
+from debias_cli.errors import DebiasError, listed
+from debias_cli.evaluation.grouping import UNKNOWN
 from debias_cli.methods.method import Method
-from debias_cli.pipeline import files
-from debias_cli.pipeline.folder import TASKSET, TASKSET_STAGE
+from debias_cli.pipeline import attributes, cluster, files, refit
+from debias_cli.pipeline.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
 from debias_cli.pipeline.results import TaskSetSize
 from debias_cli.pipeline.workspace import Workspace
-from debias_cli.runtime import random_stream
+from debias_cli.runtime import Runtime, random_stream
+from debias_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("row", "cluster", "hard", "weight", "margin")
+COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment")
+
+
+class _Known(NamedTuple):
+    """The rows that have every label that the candidate needs, and those labels."""
+
+    rows: np.ndarray
+    values: np.ndarray | None
+    environments: np.ndarray | None
 
 
 def taskset(
-    workspace: Workspace, candidate: str, method: Method, options: Mapping[str, Any]
+    workspace: Workspace,
+    candidate: str,
+    method: Method,
+    options: Mapping[str, Any],
+    runtime: Runtime,
 ) -> TaskSetSize:
     folder = workspace.folder
-    plan = folder.plan(TASKSET_STAGE, options, candidate, inputs=method.name)
+    plan = folder.plan(TASKSET_STAGE, options, candidate, method.name, method)
+    known = _known(workspace, method, plan.settings)
+    if labels := [column for column in known[1:] if column is not None]:
+        plan = plan.depending_on(hashlib.sha256(np.stack([known.rows, *labels]).data).hexdigest())
     if not folder.skip(plan):
-        train = workspace.rows(TRAIN)
-        clusters, probe = workspace.clusters()[["cluster", "probe"]].to_numpy()[train].T
-        found = Findings(train, workspace.labels[train], clusters, probe)
-        task = method.taskset(found, random_stream(plan.settings.seed, "task set"))
-        if not task.hard.any():
+        if method.head:
+            refit.linear_head(workspace)  # so that a model without one is refused before training
+        task = _task(workspace, method, plan, known, runtime)
+        if "beta" in method.options and not task.hard.any():
             log.warning(
-                "%s found no hard cases: no row seems to break a shortcut. It goes on with "
-                "balanced classes, but has little to learn from.",
+                "%s found no hard cases: no row seems to break a shortcut. It goes on, but has "
+                "little to learn from.",
                 candidate,
             )
-        columns = (task.rows, task.clusters, task.hard.astype(int), task.weights, task.margins)
-        table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+        table = pd.DataFrame(dict(zip(COLUMNS, vars(task).values(), strict=True)))
         result = {"samples": len(task.rows), "hard_cases": int(task.hard.sum())}
-        folder.publish(plan, {TASKSET: files.as_csv(table)}, result)
+        result["masked"] = plan.settings.mask != "none"
+        folder.publish(plan, {TASKSET: files.as_csv(table.astype({"hard": int}))}, result)
     return TaskSetSize(**folder.entry(TASKSET_STAGE, candidate)["result"])
 
 
 def read_taskset(workspace: Workspace, candidate: str) -> TaskSet:
-    table = files.read_csv(workspace.folder.file(TASKSET, candidate))
-    rows, clusters, hard, weights, margins = (table[name].to_numpy() for name in COLUMNS)
-    return TaskSet(rows, clusters, hard.astype(bool), weights, margins)
+    table = files.read_csv(workspace.folder.file(TASKSET, candidate)).astype({"hard": bool})
+    table = table.reindex(columns=COLUMNS, fill_value=0)
+    return TaskSet(*(table[name].to_numpy() for name in COLUMNS))
+
+
+def _known(workspace: Workspace, method: Method, settings: Settings) -> _Known:
+    split = VAL if method.head else TRAIN
+    asked = {"--group": settings.group} if settings.group else {}
+    asked |= {"--environment": [settings.environment]} if settings.environment else {}
+    found = {o: attributes.values(workspace, columns, split, o) for o, columns in asked.items()}
+    rows, labels = workspace.rows(split), workspace.labels
+    kept = np.ones(len(rows), dtype=bool)
+    for option, numbers in found.items():
+        kept &= numbers != UNKNOWN
+        if gaps := int((numbers == UNKNOWN).sum()):
+            columns = listed(asked[option])
+            log.warning("Left out %s %s rows that have no %s.", f"{gaps:,}", split, columns)
+    if len(lost := np.setdiff1d(labels[workspace.rows(TRAIN)], labels[rows[kept]])):
+        having = f" that have a {listed(chain(*asked.values()))}" if asked else ""
+        raise DebiasError(
+            f"{method.name} learns from the {split} rows{having}, and there are none of "
+            f"{listed(workspace.classes[label] for label in lost)}. Add some."
+        )
+    values, environments = (
+        found[option][kept] if option in found else None for option in ("--group", "--environment")
+    )
+    return _Known(rows[kept], values, environments)
+
+
+def _task(
+    workspace: Workspace, method: Method, plan: Plan, known: _Known, runtime: Runtime
+) -> TaskSet:
+    settings, rows, labels = plan.settings, known.rows, workspace.labels
+    clusters, probe = workspace.clusters()[["cluster", "probe"]].to_numpy().T
+    if settings.k and settings.k != workspace.folder.entry(CLUSTER_STAGE)["result"]["k"]:
+        clusters = cluster.assign(workspace, settings.k, settings.seed, runtime).clusters
+    fit = Fit(*(column[rows] for column in workspace.fit()))
+    found = Findings(rows, labels[rows], clusters[rows], probe[rows], fit, known.values)
+    task = method.taskset(found, settings, random_stream(settings.seed, "task set"))
+    if settings.objective == "erm":
+        return task
+    environments = known.environments
+    if environments is None:
+        assert known.values is not None, "an objective is refused with neither"
+        environments = cells_of(found.labels, known.values)
+    task = task.among(environments[np.searchsorted(rows, task.rows)])
+    if task.environment_count < 2:
+        raise DebiasError(
+            f"The task set of {plan.candidate} holds one environment only, so there is nothing to "
+            "compare. Give another --environment, or a method that learns from every row."
+        )
+    return task

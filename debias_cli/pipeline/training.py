@@ -7,18 +7,28 @@ from typing import Any
 
 import pandas as pd
 import safetensors.torch
+from torch import Tensor
 
-from debias_cli.evaluation.selection import Scores
+from debias_cli.discovery.taskset import TaskSet
+from debias_cli.evaluation.selection import Candidate, Scores
 from debias_cli.methods.batches import Batches
-from debias_cli.methods.finetuning import FinetuneLearner
 from debias_cli.methods.loop import Learner, Trainer
-from debias_cli.methods.masking import MaskLearner
+from debias_cli.methods.masking import MASKS
 from debias_cli.methods.method import Method
+from debias_cli.methods.registry import METHODS
 from debias_cli.models.classifier import Classifier
 from debias_cli.pipeline import files
-from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK, MASK_STAGE, WEIGHTS, Plan, Stage
+from debias_cli.pipeline.folder import (
+    FINETUNE_STAGE,
+    MASK,
+    MASK_STAGE,
+    TASKSET_STAGE,
+    WEIGHTS,
+    Plan,
+    Stage,
+)
 from debias_cli.pipeline.inference import NotFiniteError
-from debias_cli.pipeline.results import Candidate
+from debias_cli.pipeline.refit import refit
 from debias_cli.pipeline.taskset import read_taskset
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.pruning.masks import zero_pruned
@@ -30,55 +40,89 @@ log = logging.getLogger(__name__)
 def mask(
     workspace: Workspace, name: str, method: Method, options: Mapping[str, Any], runtime: Runtime
 ) -> Candidate:
-    plan = workspace.folder.plan(MASK_STAGE, options, name, defaults=method.defaults)
+    plan = workspace.folder.plan(MASK_STAGE, options, name, method=method)
     if not workspace.folder.skip(plan):
-        classifier = workspace.checkpoint.classifier().to(runtime.device)
-        if (already := classifier.sparsity()) >= plan.settings.sparsity > 0:
+        classifier, settings = workspace.checkpoint.classifier().to(runtime.device), plan.settings
+        already = classifier.sparsity()
+        if settings.mask == "threshold" and already >= settings.sparsity > 0:
             log.warning(
                 "%.0f%% of the weights are zero already, so the mask can prune no more. Give a "
                 "higher --sparsity.",
                 100 * already,
             )
-        learner = MaskLearner(classifier, plan.settings).to(runtime.device)
-        trainer = _train(workspace, plan, learner, plan.settings.steps, "Masking", runtime)
+        task = read_taskset(workspace, name)
+        learner = MASKS[settings.mask](classifier, task, settings)
+        trainer = _train(workspace, plan, task, learner, settings.steps, "Masking", runtime)
         keep = learner.decide()
         zero_pruned(classifier.prunable(), keep)
-        _publish(workspace, plan, trainer, classifier, {MASK: safetensors.torch.save(keep)})
+        scores = _validate(workspace, plan, trainer, classifier)
+        _publish(workspace, plan, trainer, classifier, scores, {MASK: safetensors.torch.save(keep)})
     return trained(workspace, MASK_STAGE, name)
 
 
 def finetune(
     workspace: Workspace, name: str, method: Method, options: Mapping[str, Any], runtime: Runtime
 ) -> Candidate:
-    plan = workspace.folder.plan(FINETUNE_STAGE, options, name, defaults=method.defaults)
+    plan = workspace.folder.plan(FINETUNE_STAGE, options, name, method=method)
     if not workspace.folder.skip(plan):
-        classifier = workspace.checkpoint.classifier().to(runtime.device)
-        keep = safetensors.torch.load_file(workspace.folder.file(MASK, name))
-        learner = FinetuneLearner(classifier, keep, plan.settings)
-        steps = plan.settings.finetune_steps
-        trainer = _train(workspace, plan, learner, steps, "Fine-tuning", runtime)
+        task, steps = read_taskset(workspace, name), plan.settings.finetune_steps
+        if method.head:
+            trainer, classifier, scores = refit(workspace, plan, method.head, task, runtime)
+        else:
+            classifier = workspace.checkpoint.classifier().to(runtime.device)
+            keep = _kept(workspace, name, classifier)
+            learner = method.learner(classifier, keep, task, plan.settings)
+            trainer = _train(workspace, plan, task, learner, steps, "Fine-tuning", runtime)
+            scores = _validate(workspace, plan, trainer, classifier)
         weights = safetensors.torch.save(workspace.checkpoint.weights_of(classifier.network))
-        _publish(workspace, plan, trainer, classifier, {WEIGHTS: weights})
+        _publish(workspace, plan, trainer, classifier, scores, {WEIGHTS: weights})
     return trained(workspace, FINETUNE_STAGE, name)
 
 
 def trained(workspace: Workspace, stage: Stage, name: str) -> Candidate:
     """The candidate as that stage left it."""
-    result, method = (
-        workspace.folder.entry(stage, name)["result"],
-        workspace.folder.candidates()[name],
+    folder = workspace.folder
+    result, method = folder.entry(stage, name)["result"], folder.candidates()[name]
+    design = folder.entry(TASKSET_STAGE, name)["settings"]
+    return Candidate(
+        method,
+        result["sparsity"],
+        Scores(**result["validation"]),
+        masked=folder.is_masked(name),
+        groups=design.get("group", []),
+        environment=design.get("environment"),
+        cross_validated=METHODS[method].head is not None,
     )
-    return Candidate(method, result["sparsity"], Scores(**result["validation"]))
+
+
+def _kept(workspace: Workspace, name: str, classifier: Classifier) -> dict[str, Tensor]:
+    """The candidate's mask, or else one that keeps the checkpoint's own zeros."""
+    if workspace.folder.is_masked(name):
+        return safetensors.torch.load_file(workspace.folder.file(MASK, name))
+    return {key: weight != 0 for key, weight in classifier.prunable().items() if not weight.all()}
 
 
 def _train(
-    workspace: Workspace, plan: Plan, learner: Learner, steps: int, verb: str, runtime: Runtime
+    workspace: Workspace,
+    plan: Plan,
+    task: TaskSet,
+    learner: Learner,
+    steps: int,
+    verb: str,
+    runtime: Runtime,
 ) -> Trainer:
-    task = read_taskset(workspace, plan.candidate)
     batches = Batches(workspace.manifest, task, plan.stage.name, plan.settings, runtime)
-    trainer = Trainer(learner, batches, steps, f"{verb} {plan.candidate}")
+    trainer = Trainer(learner.to(runtime.device), batches, steps, f"{verb} {plan.candidate}")
     trainer.fit()
     return trainer
+
+
+def _validate(workspace: Workspace, plan: Plan, trainer: Trainer, classifier: Classifier) -> Scores:
+    runtime, task = trainer.batches.runtime, f"Scoring {plan.candidate}"
+    try:
+        return workspace.validate(classifier, plan.settings.batch_size, runtime, task)
+    except NotFiniteError as error:
+        raise trainer.diverged("the model's output isn't finite after the last step") from error
 
 
 def _publish(
@@ -86,13 +130,9 @@ def _publish(
     plan: Plan,
     trainer: Trainer,
     classifier: Classifier,
+    scores: Scores,
     contents: dict[str, bytes],
 ) -> None:
-    runtime, task = trainer.batches.runtime, f"Scoring {plan.candidate}"
-    try:
-        scores = workspace.validate(classifier, plan.settings.batch_size, runtime, task)
-    except NotFiniteError as error:
-        raise trainer.diverged("the model's output isn't finite after the last step") from error
     losses = {plan.stage.losses: files.as_csv(pd.DataFrame(trainer.history or {"step": []}))}
     result = {"sparsity": classifier.sparsity(), "validation": asdict(scores)}
-    workspace.folder.publish(plan, contents | losses, result)
+    workspace.folder.publish(plan, contents | losses, result | {"found": trainer.learner.found})

@@ -1,5 +1,6 @@
 """A run folder together with the model and the data that it was started from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from safetensors import safe_open
+from scipy.special import softmax
 
 from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import VAL, Manifest
+from debias_cli.discovery.findings import Fit
 from debias_cli.discovery.probe import probe_cells
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Scores, score
@@ -63,14 +66,19 @@ class Workspace:
             ImageInputs(ImageFiles(root, paths), preprocessing), paths, self.labels, splits
         )
 
-    def embedded(self, name: str) -> np.ndarray:
-        """The "embeddings", "shallow" features or "predictions" of every row."""
-        key, parts = "logits" if name == "predictions" else name, []
-        for shard in range(self.folder.record["stages"]["embed"]["result"]["shards"]):
-            with safe_open(self.folder.file(EMBEDDINGS) / f"{shard}.safetensors", "np") as file:
-                part = file.get_tensor(key)
-            parts.append(part if key == name else part.argmax(axis=1))
-        return np.concatenate(parts)
+    def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """The "embeddings", "shallow" features, "logits" or "predictions" of all rows, or those."""
+        if name == "predictions":
+            return np.concatenate([part.argmax(axis=1) for _, part in self._shards("logits", rows)])
+        return np.concatenate([part for _, part in self._shards(name, rows)])
+
+    def fit(self) -> Fit:
+        parts = []
+        for rows, logits in self._shards("logits"):
+            labels = self.labels[rows]
+            own = softmax(logits, axis=1)[np.arange(len(rows)), labels]
+            parts.append((logits.argmax(axis=1) == labels, own))
+        return Fit(*map(np.concatenate, zip(*parts, strict=True)))
 
     def clusters(self) -> pd.DataFrame:
         return files.read_csv(self.folder.file(CLUSTERS))
@@ -90,3 +98,15 @@ class Workspace:
         rows = self.rows(VAL)
         found = inference.predictions(classifier, self.manifest, rows, batch_size, runtime, task)
         return self.scores(found == self.labels[rows])
+
+    def _shards(
+        self, key: str, wanted: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each shard's rows and their values, one shard in memory at a time."""
+        start = 0
+        for shard in range(self.folder.record["stages"]["embed"]["result"]["shards"]):
+            with safe_open(self.folder.file(EMBEDDINGS) / f"{shard}.safetensors", "np") as file:
+                part = file.get_tensor(key)
+            rows, start = start + np.arange(len(part)), start + len(part)
+            kept = slice(None) if wanted is None else np.isin(rows, wanted)
+            yield rows[kept], part[kept]

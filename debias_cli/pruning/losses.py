@@ -1,35 +1,62 @@
 """The losses that train a mask and the weights that it keeps."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
-    """Cross-entropy in which each sample's own class must lead by that sample's margin."""
+    """Each sample's cross-entropy, in which its own class must lead by its margin."""
+    return F.cross_entropy(with_margins(logits, labels, margins), labels, reduction="none")
+
+
+def with_margins(logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
     own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
-    return F.cross_entropy(logits - margins[:, None] * own, labels)
+    return logits - margins[:, None] * own
 
 
-def contrastive_loss(
-    embeddings: Tensor, labels: Tensor, clusters: Tensor, rows: Tensor, temperature: float
-) -> Tensor:
-    """PruSC's Eq. 5: draws a class together across clusters, and pushes each cluster apart.
+class Pairs(NamedTuple):
+    """For each anchor in a batch (rows), the samples that it is compared with (columns)."""
 
-    Every sample is an anchor. Its positives share its class but not its cluster. Its negatives
-    share its cluster, in any class; `rows` keeps a second draw of the anchor out of them.
+    positives: Tensor
+    negatives: Tensor
+
+
+def pairs(sampling: str, labels: Tensor, clusters: Tensor, hard: Tensor, rows: Tensor) -> Pairs:
+    """PruSC's pairs, the other two kinds in its Table 6, and DCWP's.
+
+    `rows` keeps the anchor, and any second draw of it, out of both.
+    """
+    classmates, neighbours = labels[:, None] == labels, clusters[:, None] == clusters
+    either_hard = hard[:, None] | hard
+    positives, negatives = {
+        "prusc": (classmates & ~neighbours, neighbours),
+        "other-class": (classmates & ~neighbours, neighbours & ~classmates),
+        "supcon": (classmates, ~classmates),
+        "dcwp": (classmates & either_hard, ~(classmates & either_hard)),
+    }[sampling]
+    others = rows[:, None] != rows
+    return Pairs(positives & others, negatives & others)
+
+
+def contrastive_loss(embeddings: Tensor, compared: Pairs, temperature: float) -> Tensor:
+    """PruSC's Eq. 5: draws each anchor to its positives, and pushes it from its negatives.
 
     The paper sums over positives and anchors. This averages, over the anchors that have both a
     positive and a negative, so that the loss keeps its scale whatever the batch's size.
     """
+    positives, negatives = compared
     unit = F.normalize(embeddings.float(), dim=1)
     similarity = unit @ unit.T / temperature
-    same_cluster = clusters[:, None] == clusters
-    positives = (labels[:, None] == labels) & ~same_cluster
-    negatives = same_cluster & (rows[:, None] != rows)
     # A finite filler: with -inf, an anchor that has neither would give a NaN gradient.
-    compared = similarity.masked_fill(~(positives | negatives), torch.finfo(torch.float32).min)
-    surprise = compared.logsumexp(dim=1, keepdim=True) - similarity
+    counted = similarity.masked_fill(~(positives | negatives), torch.finfo(torch.float32).min)
+    surprise = counted.logsumexp(dim=1, keepdim=True) - similarity
     per_anchor = (surprise * positives).sum(dim=1) / positives.sum(dim=1).clamp(min=1)
-    anchors = positives.any(dim=1) & negatives.any(dim=1)
-    return (per_anchor * anchors).sum() / anchors.sum().clamp(min=1)
+    return mean_where(positives.any(dim=1) & negatives.any(dim=1), per_anchor)
+
+
+def mean_where(chosen: Tensor, values: Tensor) -> Tensor:
+    """Zero where none is chosen. Unlike indexing, it doesn't make a GPU wait."""
+    return (values * chosen).sum() / chosen.sum().clamp(min=1)

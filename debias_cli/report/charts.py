@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -56,23 +56,41 @@ def zeros_by_layer(shares: Sequence[float]) -> str:
     return _saved(figure)
 
 
-def losses(stages: Mapping[str, pd.DataFrame]) -> str:
+def losses(stages: Mapping[str, pd.DataFrame], but: Collection[str] = ()) -> str:
     """Each term of the loss through the stages, which follow each other along one axis."""
     figure, axes = _figure(4.8, 3)
     start = 0
     terms: dict[str, str] = {}
     for stage, history in stages.items():
-        means = history.groupby(history.index // -(-len(history) // MOST_POINTS)).mean()
-        for term in means.columns.drop("step"):
+        means = _thinned(history, MOST_POINTS)
+        for term in means.columns.drop(["step", *but], errors="ignore"):
+            label = None if term in terms else term.replace("_", "-")
             shade = terms.setdefault(term, PALETTE[len(terms)])
-            label = term.replace("_", "-") if start == 0 else None
             axes.plot(start + means["step"], means[term], color=shade, linewidth=1, label=label)
         axes.axvline(start, color=OTHER, linewidth=0.8)
         axes.text(start, 1.02, stage, transform=axes.get_xaxis_transform(), color="#555")
         start += len(history)
-    axes.set(xlabel="step", ylabel="loss", xlim=(0, start), ylim=(0, None))
+    axes.set(xlabel="step", ylabel="loss", xlim=(0, start), ylim=(min(0, axes.dataLim.y0), None))
     axes.legend(frameon=False)
     return _saved(figure)
+
+
+def threshold(history: pd.DataFrame) -> str:
+    """SFP's Figure 3: the mean loss of the samples under its threshold, and of those over it."""
+    figure, axes = _figure(4.8, 3)
+    sides = {"over": 1 - history["under_share"], "under": history["under_share"]}
+    for shade, (side, share) in zip(PALETTE, sides.items(), strict=False):
+        totals = history[["step"]].assign(share=share, loss=share * history[f"{side}_loss"])
+        means = _thinned(totals, MOST_POINTS // 4).query("share > 0")
+        label = f"{side} the threshold: {share.mean():.0%} of samples"
+        axes.plot(means["step"], means["loss"] / means["share"], color=shade, label=label)
+    axes.set(xlabel="step", ylabel="cross-entropy", xlim=(0, len(history)), ylim=(0, None))
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+    return _saved(figure)
+
+
+def _thinned(history: pd.DataFrame, points: int) -> pd.DataFrame:
+    return history.groupby(history.index // -(-len(history) // points)).mean()
 
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:

@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import Scores
+from debias_cli.evaluation.selection import Candidate
 from debias_cli.report import sheets, text
 
 LONGEST_TEXT = 300
@@ -58,7 +58,7 @@ class Page:
     """What the selected method does; empty where the checkpoint was kept."""
     guard: bool
     validation: Mapping[str, Any]
-    candidates: Mapping[str, tuple[float, Scores]]
+    candidates: Mapping[str, Candidate]
     smallest_group: int
     evaluation: Evaluation | None
     classes: Sequence[ClassPictures]
@@ -71,6 +71,8 @@ class Page:
     layers: Mapping[str, float]
     zeros: str
     losses: Mapping[str, str]
+    thresholds: Mapping[str, str]
+    """For each candidate of SFP, the loss on either side of its threshold."""
     settings: Mapping[str, object]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from debias_cli.evaluation.metrics import worst
 from debias_cli.evaluation.results import TINY, Evaluation, Group
-from debias_cli.evaluation.selection import Scores
+from debias_cli.evaluation.selection import Candidate
 from debias_cli.report.text import Name, Note, Sheet, percent, points
 
 MOST_GROUPS, MOST_NAMED = 200, 12
@@ -79,23 +79,62 @@ def gates(result: Evaluation) -> Sheet:
     return Sheet(title, ["gate", "result"], ["threshold", "value"], rows)
 
 
-def candidates(scored: Mapping[str, tuple[float, Scores]], selected: str | None) -> Sheet:
-    """From each candidate's sparsity and validation scores."""
-    rows = [
-        [
-            name,
-            *map(percent, (sparsity, scores.accuracy, scores.estimated_mean_group_accuracy)),
-            *map(percent, (scores.estimated_worst_group_accuracy, scores.estimated_score)),
-        ]
-        for name, (sparsity, scores) in scored.items()
-    ]
+def candidates(scored: Mapping[str, Candidate], selected: str | None) -> Sheet:
+    """The labels get a column once any candidate has used more than the classes."""
+    labelled = any(each.labels for each in scored.values())
+    rows = []
+    for name, each in scored.items():
+        scores = each.validation
+        figures = [each.sparsity, scores.accuracy, scores.estimated_mean_group_accuracy]
+        figures += [scores.estimated_worst_group_accuracy, scores.estimated_score]
+        rows.append([name, *([_labels(each)] if labelled else []), *map(percent, figures)])
     estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
     return Sheet(
         "On the validation split; groups are inferred, so their figures are estimates",
-        ["candidate"],
+        ["candidate", "labels"] if labelled else ["candidate"],
         ["zeros", "accuracy", *estimates],
         rows,
         bold=list(scored).index(selected) if selected else -1,
+        notes=_folded(scored),
+    )
+
+
+def comparison(scored: Mapping[str, Candidate], evaluations: Mapping[str, Evaluation]) -> Sheet:
+    """`evaluations` is empty, or has every candidate's figures on the same rows."""
+    columns: dict[str, list[float | None]] = {
+        "zeros": [each.sparsity for each in scored.values()],
+        "val accuracy": [each.validation.accuracy for each in scored.values()],
+        "val score (est.)": [each.validation.estimated_score for each in scored.values()],
+    }
+    notes: list[Note] = [["The score is over inferred groups, so it is an estimate."]]
+    shared = len(columns)
+    if results := list(evaluations.values()):
+        first = results[0]
+        columns[f"{first.split} accuracy"] = [result.accuracy for result in results]
+        for index, attribute in enumerate(first.attributes):
+            by = f" by {' × '.join(attribute.columns)}" if len(first.attributes) > 1 else ""
+            found = [result.attributes[index] for result in results]
+            columns[f"mean group{by}"] = [each.unbiased_accuracy for each in found]
+            columns[f"worst group{by}"] = [each.worst_group_accuracy for each in found]
+        named = "; ".join(" × ".join(each.columns) for each in first.attributes)
+        groups = [", by their true ", Name(named)] if named else []
+        notes.append([f"The last columns are on {first.samples:,} images", *groups, "."])
+    rows = [
+        [name, each.method, _labels(each), *map(percent, figures)]
+        for (name, each), *figures in zip(scored.items(), *columns.values(), strict=True)
+    ]
+    left, notes = ["candidate", "method", "labels"], notes + _folded(scored)
+    return Sheet("Candidates", left, list(columns), rows, -1, notes, len(columns) - shared)
+
+
+def _labels(candidate: Candidate) -> Name:
+    return Name(candidate.labels or "classes only")
+
+
+def _folded(scored: Mapping[str, Candidate]) -> list[Note]:
+    names = ", ".join(name for name, each in scored.items() if each.cross_validated)
+    return (
+        [[f"Learned from the validation rows, and so cross-validated: {names}."]] if names else []
     )
 
 

@@ -1,0 +1,33 @@
+import json
+
+import typer
+
+import debias_cli
+from debias_cli.cli import inputs, views
+from debias_cli.cli import options as o
+from debias_cli.cli.console import reporting
+
+
+@inputs.with_options(*inputs.OF_THE_MODEL)
+def compare(
+    context: typer.Context,
+    folder: o.Folder,
+    data: o.Scored = None,
+    group: o.Group = None,
+    cross: o.Cross = False,
+    split: o.Split = None,
+    as_json: o.Json = False,
+    config: o.Config = None,
+    batch_size: o.BatchSize = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+) -> None:
+    """Show every candidate in one table, with the labels that each used."""
+    with reporting() as progress:
+        given = inputs.given(context)
+        run = debias_cli.Run(folder, progress=progress)
+        found = run.compare(data, groups=group or (), cross=cross, split=split, **given)
+        if as_json:
+            typer.echo(json.dumps(found.to_dict(), indent=2))
+        else:
+            views.comparison(found, folder)

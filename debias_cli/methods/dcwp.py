@@ -1,0 +1,40 @@
+"""DCWP: Park, Lee, Lee and Ye, "Training Debiased Subnetworks with Contrastive Weight Pruning",
+arXiv:2210.05247.
+
+The paper finds the hard cases with a second model that is trained to be biased. Here the
+checkpoint is that model.
+"""
+
+import numpy as np
+
+from debias_cli.discovery.findings import SOURCES, Findings
+from debias_cli.discovery.taskset import TaskSet
+from debias_cli.methods.method import CONTRAST, DIVIDING, MASKING, ON_IMAGES, Method
+from debias_cli.settings import Settings
+
+HARD_ODDS = 0.5
+"""A third of the draws, which is near what the authors' weights give on their data."""
+
+
+def _taskset(found: Findings, settings: Settings, _: np.random.Generator) -> TaskSet:
+    division = SOURCES[settings.group_source](found)
+    hard = division.hard
+    upweight = settings.upweight or max(1, HARD_ODDS * (~hard).sum() / max(1, hard.sum()))
+    return TaskSet.of(found, division, np.where(hard, upweight, 1.0))
+
+
+DCWP = Method(
+    name="dcwp",
+    summary="It drew hard cases more often and aligned them with their class, as in DCWP.",
+    taskset=_taskset,
+    options=("upweight", *MASKING, *CONTRAST, *DIVIDING, *ON_IMAGES),
+    defaults={
+        "group_source": "errors",
+        "sampling": "dcwp",
+        "beta": 0.05,
+        "finetune_beta": 0.05,
+        "temperature": 0.07,
+        "finetune_steps": 100,
+    },
+    reads_groups=True,
+)

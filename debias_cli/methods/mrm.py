@@ -1,0 +1,17 @@
+"""MRM: Zhang, Ahuja, Xu, Wang and Courville, "Can Subnetwork Structure Be the Key to
+Out-of-Distribution Generalization?", arXiv:2106.02890.
+
+The paper retrains the subnetwork from its initial weights. A checkpoint doesn't hold those, so
+the subnetwork trains on from where it is.
+"""
+
+from debias_cli.discovery.taskset import as_it_is
+from debias_cli.methods.method import MASKING, ON_IMAGES, Method
+
+MRM = Method(
+    name="mrm",
+    summary="It trained on the data as it is, as in MRM.",
+    taskset=lambda found, *_: as_it_is(found),
+    options=(*MASKING, *ON_IMAGES),
+    defaults={"beta": 0, "finetune_steps": 200},
+)
