@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     penalty: float
     dro_step: float
     group_source: str
+    task_set: str
     mask: str
     sparsity: float
     alpha: float
@@ -73,6 +74,7 @@ class Settings:
     penalty: float = _between(0.0, 0)
     dro_step: float = _between(0.01, 0, 100)
     group_source: str = _one_of("clusters", "probe", "errors", "true")
+    task_set: str = _one_of("all", "tenth")
     mask: str = _one_of("threshold", "gumbel", "none")
     sparsity: float = _between(0.5, 0, 0.99)
     alpha: float | None = _between(None, 0)

@@ -73,6 +73,17 @@ def from_clusters(
     return replace(task, weights=evenly(labels[chosen], (cells if division else labels)[chosen]))
 
 
+def spread(task: TaskSet, found: Findings, division: Division) -> TaskSet:
+    """Every row, in the task set's proportions of class and cluster.
+
+    A tenth of a small data set is soon memorised, and the mask then prunes what the rest needs.
+    """
+    cells = cells_of(found.labels, division.clusters)
+    sizes = np.bincount(cells)
+    shares = np.bincount(cells[np.searchsorted(found.rows, task.rows)], task.weights, len(sizes))
+    return TaskSet.of(found, division, (shares / sizes)[cells]).where(shares[cells] > 0)
+
+
 def from_probe(
     found: Findings, rng: np.random.Generator, division: Division | None = None
 ) -> TaskSet:

@@ -3,21 +3,22 @@
 import numpy as np
 
 from debias_cli.discovery.findings import SOURCES, Findings
-from debias_cli.discovery.taskset import TaskSet, from_clusters
+from debias_cli.discovery.taskset import TaskSet, from_clusters, spread
 from debias_cli.methods.method import CONTRAST, DIVIDING, MASKING, ON_IMAGES, Method
 from debias_cli.settings import Settings
 
 
 def _taskset(found: Findings, settings: Settings, rng: np.random.Generator) -> TaskSet:
-    source = settings.group_source
-    return from_clusters(found, rng, None if source == "clusters" else SOURCES[source](found))
+    division = SOURCES[settings.group_source](found)
+    tenth = from_clusters(found, rng, None if settings.group_source == "clusters" else division)
+    return tenth if settings.task_set == "tenth" else spread(tenth, found, division)
 
 
 PRUSC = Method(
     name="prusc",
-    summary="It trained on a small balanced set of hard cases, as in PruSC (arXiv:2407.14974).",
+    summary="It trained on hard cases and even draws from clusters, as in PruSC (arXiv:2407.14974).",
     taskset=_taskset,
-    options=(*MASKING, *CONTRAST, *DIVIDING, *ON_IMAGES),
+    options=("task_set", *MASKING, *CONTRAST, *DIVIDING, *ON_IMAGES),
     defaults={"mask_lr": 0.05},
     reads_groups=True,
 )

@@ -38,7 +38,8 @@ class Stage:
         return f"{self.name}-losses.csv"
 
 
-DESIGN = ("objective", "environment", "group", "group_source", "k", "mask", "upweight", "gamma")
+_LABELS = ("objective", "environment", "group", "group_source", "k")
+DESIGN = (*_LABELS, "task_set", "mask", "upweight", "gamma")
 """What a candidate is. A new task set forgets these, so that no group label is used unasked."""
 _TRAINING = ("seed", "batch_size", "augment", "temperature", "sampling", "penalty", "dro_step")
 _MASKING = ("steps", "sparsity", "alpha", "mask_lr", "beta")
