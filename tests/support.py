@@ -15,9 +15,11 @@ from torch.utils.data import TensorDataset
 from typer.testing import CliRunner
 
 from debias_cli.cli.app import app
+from debias_cli.discovery.findings import Findings
 
 SIDE = 32
-QUICK = ("--steps", 3, "--finetune-steps", 2, "--device", "cpu", "--no-report")
+NO_MASK = ("--finetune-steps", 2, "--device", "cpu", "--no-report")
+QUICK = ("--steps", 3, *NO_MASK)
 COLUMNS = ["path", "label", "split", "place"]
 
 
@@ -96,6 +98,12 @@ def points(size, seed):
     cue = torch.where(torch.rand(size, generator=generator) < 0.9, labels, 1 - labels)
     noise = 0.1 * torch.randn(size, 2, generator=generator)
     return TensorDataset(torch.stack([4.0 * cue - 2, labels - 0.5], dim=1) + noise, labels), cue
+
+
+def findings(counts):
+    """From {(label, cluster): rows}. The probe predicts the cluster."""
+    labels, clusters = np.repeat(list(counts), list(counts.values()), axis=0).T
+    return Findings(np.arange(len(labels)), labels, clusters, clusters)
 
 
 def mlp():

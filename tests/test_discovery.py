@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
+from support import findings
 
 from debias_cli.discovery.clusters import NEUTRAL, dominant_classes
-from debias_cli.discovery.findings import Findings
 from debias_cli.discovery.kmeans import kmeans
 from debias_cli.discovery.probe import probe_predictions
 from debias_cli.discovery.taskset import from_clusters, from_probe
@@ -15,12 +15,6 @@ from debias_cli.methods.batches import Sampler
 
 def rng():
     return np.random.default_rng(0)
-
-
-def findings(counts):
-    """From {(label, cluster): rows}. The probe predicts the cluster."""
-    labels, clusters = np.repeat(list(counts), list(counts.values()), axis=0).T
-    return Findings(np.arange(len(labels)), labels, clusters, clusters)
 
 
 def probe(features, labels, train):

@@ -54,3 +54,18 @@ def test_a_margin_is_taken_from_the_samples_own_logit():
     logits, labels = torch.tensor([[2.0, 0.0], [0.0, 3.0]]), torch.tensor([0, 1])
     found = cross_entropy(logits, labels, margins=torch.tensor([2.0, 0.0]))
     assert found.tolist() == pytest.approx([log(2), log(1 + e**-3)])
+
+
+@pytest.mark.parametrize(
+    ("sampling", "positives", "negatives"),
+    [
+        ("prusc", [2, 3], [1, 4]),
+        ("other-class", [2, 3], [4]),
+        ("supcon", [1, 2, 3], [4, 5]),
+        ("dcwp", [3], [1, 2, 4, 5]),
+    ],
+)
+def test_each_sampling_pairs_the_first_sample(sampling, positives, negatives):
+    labels, clusters = torch.tensor([[0, 0, 0, 0, 1, 1], [0, 0, 1, 2, 0, 2]])
+    found = pairs(sampling, labels, clusters, torch.arange(6) == 3, torch.arange(6))
+    assert [side[0].nonzero().flatten().tolist() for side in found] == [positives, negatives]

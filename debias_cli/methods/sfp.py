@@ -48,7 +48,7 @@ class SfpLearner(FinetuneLearner):
         last_mean = torch.where(self.last_mean.isnan(), losses.mean(), self.last_mean)
         under = under_threshold(losses, last_mean, self.minority_share)
         self.last_mean = losses.mean()
-        if elapsed > 1 - LAST_STEPS:
+        if 1 - elapsed < max(LAST_STEPS, 1 / self.settings.finetune_steps):
             features = outputs.embeddings.detach() * under[:, None]
             self.gram += features.T @ features
         return {
