@@ -13,7 +13,7 @@ from debias_cli.settings import Settings
 
 RAMP = 0.5
 """The share of the steps over which sparsity rises. The learning rate falls over the rest."""
-ALPHA_IN_ALL = 0.3
+ALPHA_IN_ALL = 0.15
 """The default --alpha, times the number of weights."""
 
 

@@ -16,9 +16,9 @@ def _taskset(found: Findings, settings: Settings, rng: np.random.Generator) -> T
 
 PRUSC = Method(
     name="prusc",
-    summary="It trained on hard cases and even draws from clusters, as in PruSC (arXiv:2407.14974).",
+    summary="It trained on hard cases and even draws from clusters, as in PruSC.",
     taskset=_taskset,
     options=("task_set", *MASKING, *CONTRAST, *DIVIDING, *ON_IMAGES),
-    defaults={"mask_lr": 0.05},
+    defaults={"mask_lr": 0.05, "finetune_steps": 100, "finetune_lr": 3e-4},
     reads_groups=True,
 )
