@@ -24,6 +24,8 @@ PAPER = {
     "UNBIASED": (94.04, 75.78, 45.51),
 }
 BEDS = ("environments", "coloured-objects", "scene-objects")
+EARLY = "environments-early"
+"""Its checkpoint trained for a third as long, and is nearer to where the paper starts."""
 STEPS = 400
 """Every row takes as many. MRM spends half on its mask."""
 METHODS: list[Trial] = [
@@ -65,5 +67,5 @@ if __name__ == "__main__":
     show(
         f"Test accuracy after {STEPS} steps",
         ("bed", "checkpoint", "erm", "sfp", "sfp less erm"),
-        ([bed, *against_erm(benches(bed, given))] for bed in given.beds),
+        ([bed, *against_erm(benches(bed, given))] for bed in (*given.beds, EARLY)),
     )

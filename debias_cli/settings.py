@@ -88,7 +88,7 @@ class Settings:
     finetune_beta: float = _between(0.0, 0)
     layers: str = _one_of("all", "head")
     augment: str = _one_of("warp", "flip", "none")
-    eta: float = _between(0.1, 0)
+    eta: float = _between(0.03, 0)
     minority_share: float | None = _between(None, 0, 0.5)
     trim: float = _between(0.001, 0, 0.99)
     upweight: float | None = _between(None, 1, 10**6)

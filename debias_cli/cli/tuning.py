@@ -51,7 +51,7 @@ FINETUNE = {
 BOTH = {
     "temperature": _number("The contrastive loss's temperature.", _TRAINING, _OWN),
     "sampling": _kind(str, "Its pairs: prusc, other-class, supcon, dcwp.", "KIND", _TRAINING, _OWN),
-    "augment": _kind(str, "none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _D.augment),
+    "augment": _kind(str, "none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _OWN),
     "penalty": _number("The weight of irm's or rex's penalty.", _LABELS, "the objective's"),
     "dro_step": _number("How fast dro turns to the worst group.", _LABELS, _D.dro_step),
 }

@@ -8,5 +8,5 @@ ERM = Method(
     summary="It trained the weights further, and pruned none.",
     taskset=lambda found, *_: as_it_is(found),
     options=ON_IMAGES,
-    defaults={"finetune_steps": 400},
+    defaults={"finetune_steps": 400, "augment": "none"},
 )

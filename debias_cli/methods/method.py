@@ -82,6 +82,8 @@ class Method:
         given = Settings.of(options)
         defaults: dict[str, Any] = {"penalty": PENALTIES.get(given.objective, 0)}
         defaults |= {"mask": "threshold" if "mask" in self.options else "none", **self.defaults}
+        if given.group:
+            defaults["augment"] = "warp"  # rare groups are drawn often, and would be memorised
         if given.group and self.reads_groups:
             defaults["group_source"] = "true"
         if given.mask == "gumbel":

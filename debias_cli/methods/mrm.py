@@ -13,5 +13,5 @@ MRM = Method(
     summary="It trained on the data as it is, as in MRM.",
     taskset=lambda found, *_: as_it_is(found),
     options=(*MASKING, *ON_IMAGES),
-    defaults={"beta": 0, "finetune_steps": 200},
+    defaults={"beta": 0, "finetune_steps": 200, "augment": "none"},
 )

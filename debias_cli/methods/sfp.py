@@ -72,6 +72,6 @@ SFP = Method(
     summary="It shrank and trimmed the features of the rows with a low loss, as in SFP.",
     taskset=lambda found, *_: as_it_is(found),
     options=("eta", "minority_share", "trim", *ON_IMAGES),
-    defaults={"finetune_steps": 400},
+    defaults={"finetune_steps": 400, "augment": "none"},
     learner=SfpLearner,
 )
