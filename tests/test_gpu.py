@@ -34,6 +34,26 @@ def test_a_repair_on_the_gpu_scores_the_same_on_the_cpu(tmp_path, architecture):
     assert on_cpu["accuracy"] == pytest.approx(reported, abs=1 / 16)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "sfp --objective irm --environment place",
+        "erm --objective dro --group place",
+        "prusc --mask gumbel --steps 5",
+        "dcwp --steps 5",
+        "dfr --group place",
+        "afr",
+    ],
+)
+def test_another_method_on_the_gpu_scores_as_it_does_on_the_cpu(clustered, options):
+    for device in ("cpu", "cuda"):
+        given = ("--method", *options.split(), "--finetune-steps", 5, "--no-report")
+        ok("prune", clustered, *given, "--name", device, "--device", device)
+    found = json.loads(ok("compare", clustered, "--json").stdout)["candidates"]
+    on_cpu, on_gpu = (found[name]["validation"]["accuracy"] for name in ("cpu", "cuda"))
+    assert on_gpu == pytest.approx(on_cpu, abs=2 / 16)
+
+
 def test_kmeans_on_the_gpu_agrees_with_the_cpu():
     if not faiss.get_num_gpus():
         pytest.skip("needs faiss-gpu")

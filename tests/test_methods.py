@@ -168,3 +168,15 @@ def test_a_last_layer_method_is_scored_on_rows_that_it_did_not_fit(tmp_path):
     )
     assert torch.equal(found.model(val.tensors[0]).argmax(dim=1), val.tensors[1])
     assert found.candidates["dfr"].validation.accuracy < 0.7
+
+
+def test_a_last_layer_method_refuses_logits_that_are_not_linear(tmp_path):
+    network, data = nn.Sequential(*mlp(), nn.Tanh()), points(40, 0)[0]
+    with pytest.raises(debias_cli.DebiasError, match="--layers head"):
+        debias_cli.repair(network, data, tmp_path, methods="afr", keep_class_order=True)
+    assert not (tmp_path / "candidates").exists()
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, "none"), ({"group": "place"}, "warp")])
+def test_plain_training_warps_only_where_rare_groups_are_drawn_often(options, expected):
+    assert METHODS["erm"].settings({"objective": "dro", **options}).augment == expected

@@ -6,7 +6,7 @@ import timm
 import torch
 from bs4 import BeautifulSoup
 from playwright.sync_api import sync_playwright
-from support import QUICK, evaluation, make_bed, mlp, ok, points, refused
+from support import NO_MASK, QUICK, evaluation, make_bed, mlp, ok, points, refused
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -91,6 +91,13 @@ def test_prune_writes_it_and_a_new_export_takes_it_away(finished):
     assert not (finished / "report.html").exists()
     ok("report", finished)
     assert "asked for by name" in parsed(finished).text
+
+
+def test_only_sfp_has_its_threshold_drawn(clustered):
+    ok("prune", clustered, "--method", "sfp", "--method", "erm", *NO_MASK)
+    ok("report", clustered)
+    drawn = [image["alt"] for image in parsed(clustered)("img") if "threshold" in image["alt"]]
+    assert drawn == ["The loss under and over the threshold of sfp"]
 
 
 def test_data_that_is_no_image_and_a_checkpoint_that_is_kept(tmp_path):
