@@ -92,7 +92,7 @@ class Settings:
     minority_share: float | None = _between(None, 0, 0.5)
     trim: float = _between(0.001, 0, 0.99)
     upweight: float | None = _between(None, 1, 10**6)
-    l1: float = _between(0.001, 0)
+    l1: float = _between(0.0001, 0)
     gamma: float = _between(4.0, 0, 100)
     anchor: float = _between(0.01, 0)
     device: str = AUTO

@@ -34,7 +34,9 @@ DCWP = Method(
         "beta": 0.05,
         "finetune_beta": 0.05,
         "temperature": 0.07,
+        "mask_lr": 0.05,
         "finetune_steps": 100,
+        "finetune_lr": 3e-4,
     },
     reads_groups=True,
 )
