@@ -34,6 +34,8 @@ def test_dcwp_upweights_the_checkpoints_errors():
     assert default.hard.tolist() == [True] * 10 + [False] * 90
     assert default.weights[:10].sum() == pytest.approx(1 / 3)
     assert chosen.weights[:10].sum() == pytest.approx(0.9)
+    few = taskset("dcwp", fitted(found, np.repeat([0.1, 0.9], [2, 98])))
+    assert few.weights[0] / few.weights[-1] == pytest.approx(10)
 
 
 def test_a_checkpoint_with_no_errors_still_has_rows_that_it_is_least_sure_of():

@@ -27,7 +27,7 @@ TASKSET = {
     "k": K,
     "mask": _kind(str, "threshold, gumbel or none.", "KIND", _MASK, _D.mask),
     "task_set": _kind(str, "prusc: all rows, or a fixed tenth.", "WHICH", _ONE, _D.task_set),
-    "upweight": _number("dcwp: the weight of a hard case.", _ONE, "a third of the draws"),
+    "upweight": _number("dcwp: the weight of a hard case.", _ONE, "up to 10"),
     "gamma": _number("afr: how much more a bad fit weighs.", _ONE, _D.gamma),
 }
 MASK = {

@@ -14,12 +14,15 @@ from debias_cli.settings import Settings
 
 HARD_ODDS = 0.5
 """A third of the draws, which is near what the authors' weights give on their data."""
+MOST_UPWEIGHT = 10
+"""A well-fitted checkpoint's few errors are often merely odd, and more weight overfits them."""
 
 
 def _taskset(found: Findings, settings: Settings, _: np.random.Generator) -> TaskSet:
     division = SOURCES[settings.group_source](found)
     hard = division.hard
-    upweight = settings.upweight or max(1, HARD_ODDS * (~hard).sum() / max(1, hard.sum()))
+    for_a_third = HARD_ODDS * (~hard).sum() / max(1, hard.sum())
+    upweight = settings.upweight or np.clip(for_a_third, 1, MOST_UPWEIGHT)
     return TaskSet.of(found, division, np.where(hard, upweight, 1.0))
 
 
