@@ -59,7 +59,7 @@ def test_a_fault_in_the_table_is_named(copy, old, new, expected):
         ("--sparsity", "nan", "--sparsity must be"),
         ("--steps", 0, "--steps must be at least 1"),
         ("--seed", -1, "--seed must be"),
-        ("--augment", "blur", "none, warp, flip"),
+        ("--augment", "blur", "warp, flip, none"),
         ("--device", "cuda:99", "No device 'cuda:99'"),
         ("--method", "prob", "Did you mean 'probe'?"),
         ("--name", "mine", "one --method"),

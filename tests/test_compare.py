@@ -18,7 +18,7 @@ def test_the_table_has_every_candidate_with_its_labels(run):
     rows = {line.split()[0]: line for line in printed.splitlines() if "%" in line}
     assert list(rows) == ["original", "prusc", "probe", "dfr", "rex"]
     assert ["groups" in rows["dfr"], "environments" in rows["rex"]] == [True, True]
-    assert "none" in rows["probe"]
+    assert "classes only" in rows["probe"]
     assert "estimate" in printed
     assert "out of date: sfp" in printed
 

@@ -45,7 +45,7 @@ def test_a_changed_setting_redoes_its_stage_and_those_after(finished):
     ok("cluster", finished, "--k", 3)
     assert "out of date" in refused("export", finished)
     assert skipped(ok("prune", finished)) == set()
-    settings = report(finished)["candidates"]["probe"]["settings"]
+    settings = report(finished)["candidates"]["prusc"]["settings"]
     assert [settings[key] for key in ("k", "steps", "finetune_steps", "sparsity")] == [3, 3, 1, 0.7]
 
 
