@@ -4,6 +4,7 @@ python benchmarks/sfp_tables.py --sources SOURCES
 """
 
 from collections.abc import Iterator
+from statistics import mean
 
 from trials import Bench, Trial, arguments, benches, cell, show
 
@@ -58,6 +59,10 @@ def against_erm(seeds: list[Bench]) -> list[str]:
     return [cell(checkpoint), cell(erm), cell(sfp), cell(gains)]
 
 
+def losses(seeds: list[Bench]) -> list[str]:
+    return [f"{mean(side):.3f}" for side in zip(*(bench.losses() for bench in seeds), strict=True)]
+
+
 if __name__ == "__main__":
     given = arguments(__doc__, BEDS)
     for bed in given.beds:
@@ -68,4 +73,9 @@ if __name__ == "__main__":
         f"Test accuracy after {STEPS} steps",
         ("bed", "checkpoint", "erm", "sfp", "sfp less erm"),
         ([bed, *against_erm(benches(bed, given))] for bed in (*given.beds, EARLY)),
+    )
+    show(
+        "The checkpoint's loss on training rows",
+        ("bed", "own background", "other backgrounds"),
+        ([bed, *losses(benches(bed, given))] for bed in given.beds),
     )

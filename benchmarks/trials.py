@@ -47,6 +47,21 @@ class Bench:
             self.file.write_text(json.dumps(self.done))
         return self.done[key]
 
+    @torch.no_grad()
+    def losses(self) -> tuple[float, float]:
+        """The checkpoint's mean loss on training rows with their own background, and without."""
+        (rows, images, labels), model = self.splits["train"], self._checkpoint()
+        logits = torch.cat([model(batch) for batch in images.split(256)])
+        losses = nn.functional.cross_entropy(logits, labels, reduction="none").numpy()
+        follows = self._on_own_background(rows)
+        return losses[follows].mean(), losses[~follows].mean()
+
+    def _on_own_background(self, rows: pd.DataFrame) -> pd.Series:
+        """A class's own is its commonest in training."""
+        train = self.splits["train"][0]
+        own = pd.crosstab(train["label"], train[SHORTCUT]).idxmax(axis="columns")
+        return rows["label"].map(own) == rows[SHORTCUT]
+
     def _checkpoint(self) -> nn.Module:
         return timm.create_model(f"local-dir:{self.folder / 'model'}", pretrained=True).eval()
 
@@ -75,13 +90,13 @@ class Bench:
 
         rows, test = self.splits["test"][0], hits("test")
         groups = test.groupby([rows["label"], rows[SHORTCUT]]).mean()
-        follows = rows["label"].factorize(sort=True)[0].astype(str) == rows[SHORTCUT]
+        follows = self._on_own_background(rows)
         return {
             "train": hits("train").mean(),
             "test": test.mean(),
             "worst": groups.min(),
             "groups": {", ".join(group): value for group, value in groups.items()},
-            "own background": test[follows].mean() if follows.any() else None,
+            "own background": test[follows].mean(),
             "other backgrounds": test[~follows].mean(),
         }
 
