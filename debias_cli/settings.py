@@ -93,7 +93,7 @@ class Settings:
     trim: float = _between(0.001, 0, 0.99)
     upweight: float | None = _between(None, 1, 10**6)
     l1: float = _between(0.0001, 0)
-    gamma: float = _between(4.0, 0, 100)
+    gamma: float = _between(2.0, 0, 100)
     anchor: float = _between(0.01, 0)
     device: str = AUTO
     workers: int | None = _between(None, 0, 256)

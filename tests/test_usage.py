@@ -48,9 +48,9 @@ def test_a_config_file_is_held_to_the_same_rules(clustered, tmp_path, line, expe
 
 def test_an_option_reaches_the_methods_that_take_it(clustered):
     methods = ("--method", "afr", "--method", "dfr")
-    ok("prune", clustered, *methods, "--group", "place", "--gamma", 2, *NO_MASK)
+    ok("prune", clustered, *methods, "--group", "place", "--gamma", 3, *NO_MASK)
     afr, dfr = (report(clustered)["candidates"][name] for name in ("afr", "dfr"))
-    assert (afr["groups"], afr["settings"]["gamma"]) == ([], 2)
+    assert (afr["groups"], afr["settings"]["gamma"]) == ([], 3)
     assert (dfr["groups"], "gamma" in dfr["settings"]) == (["place"], False)
 
 
