@@ -27,7 +27,7 @@ SHORTCUT = "shortcut"
 class Bench:
     def __init__(self, bed: str, seed: int, sources: Path, root: Path) -> None:
         self.folder = make(bed, seed, sources, root)
-        self.file = root / "results" / f"{bed}-{seed}.json"
+        self.file = self.folder / "results.json"
         self.done = json.loads(self.file.read_text()) if self.file.exists() else {}
 
     @cached_property
@@ -43,7 +43,6 @@ class Bench:
         if key not in self.done:
             print(f"{self.folder.name}: {key}", file=sys.stderr, flush=True)
             self.done[key] = self._repair(**trial) if trial else self._score(self._checkpoint())
-            self.file.parent.mkdir(exist_ok=True)
             self.file.write_text(json.dumps(self.done))
         return self.done[key]
 
