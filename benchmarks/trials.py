@@ -46,11 +46,10 @@ class Bench:
             self.file.write_text(json.dumps(self.done))
         return self.done[key]
 
-    @torch.no_grad()
     def losses(self) -> tuple[float, float]:
         """The checkpoint's mean loss on training rows with their own background, and without."""
-        (rows, images, labels), model = self.splits["train"], self._checkpoint()
-        logits = torch.cat([model(batch) for batch in images.split(256)])
+        rows, _, labels = self.splits["train"]
+        logits = self._logits(self._checkpoint(), "train")
         losses = nn.functional.cross_entropy(logits, labels, reduction="none").numpy()
         follows = self._on_own_background(rows)
         return losses[follows].mean(), losses[~follows].mean()
@@ -81,10 +80,14 @@ class Bench:
         return self._score(repair.model) | took | {"zeros": repair.candidates["trial"].sparsity}
 
     @torch.no_grad()
+    def _logits(self, model: nn.Module, split: str) -> Tensor:
+        _, images, _ = self.splits[split]
+        return torch.cat([model(batch) for batch in images.split(256)])
+
     def _score(self, model: nn.Module) -> dict[str, Any]:
         def hits(split: str) -> pd.Series:
-            rows, images, labels = self.splits[split]
-            answers = torch.cat([model(batch).argmax(dim=1) for batch in images.split(256)])
+            rows, _, labels = self.splits[split]
+            answers = self._logits(model, split).argmax(dim=1)
             return pd.Series((answers == labels).numpy(), rows.index)
 
         rows, test = self.splits["test"][0], hits("test")
