@@ -76,7 +76,9 @@ def _train(bed: Bed, folder: Path, seed: int) -> None:
     torch.manual_seed(seed)
     rows, images, labels = read_split(folder, "train")
     classes, batches = sorted(rows["label"].unique()), len(rows) // BATCH
-    model = timm.create_model(bed.architecture, pretrained=bed.pretrained, num_classes=len(classes))
+    model = timm.create_model(
+        bed.architecture, pretrained=bed.pretrained, num_classes=len(classes), **bed.arguments
+    )
     model.to(memory_format=torch.channels_last).train()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -97,7 +99,7 @@ def _train(bed: Bed, folder: Path, seed: int) -> None:
     model.pretrained_cfg = model.pretrained_cfg | declared | {"crop_pct": 1.0, "test_crop_pct": 1.0}
     model.to(memory_format=torch.contiguous_format)
     timm.models.save_for_hf(
-        model, folder / "model", {"label_names": classes}, safe_serialization=True
+        model, folder / "model", {"label_names": classes}, bed.arguments, safe_serialization=True
     )
 
 
