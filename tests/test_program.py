@@ -1,13 +1,14 @@
 """The installed program, in a process of its own."""
 
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import QUICK, contents, evaluation, ok
+from support import QUICK, contents, debias, evaluation, ok
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -48,6 +49,34 @@ def test_ctrl_c_exits_130_and_loses_nothing(finished):
     assert process.returncode == 130
     assert contents(finished) == before
     assert "probe/finetune is up to date" in ok("prune", finished, *QUICK).stderr
+
+
+@pytest.mark.parametrize("reaction", ["raise RuntimeError from error", "pass"])
+def test_ctrl_c_exits_130_though_a_library_catches_it(bed, tmp_path, reaction):
+    (tmp_path / "net.py").write_text(
+        "import signal, timm\n"
+        "def build():\n"
+        "    try:\n"
+        "        signal.raise_signal(signal.SIGINT)\n"
+        "    except KeyboardInterrupt as error:\n"
+        f"        {reaction}\n"
+        "    return timm.create_model('test_resnet', num_classes=2)\n"
+    )
+    model = (
+        shutil.copy(bed.model / "model.safetensors", tmp_path),
+        "--arch",
+        f"{tmp_path / 'net.py'}:build",
+    )
+    said = ("--image-size", 32, "--mean", 0.5, "--std", 0.5, "--classes", "coat,shirt")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # CI may ignore it
+    try:
+        result = debias("embed", *model, bed.table, "--out", tmp_path / "run", *said)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert result.exit_code == 130, result.output
+    assert "Interrupted." in result.stderr
+    assert "Error" not in result.stderr
 
 
 def test_the_demo_repairs_its_model(tmp_path):

@@ -3,7 +3,7 @@
 import logging
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -12,6 +12,7 @@ from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from debias_cli.cli import interrupts
 from debias_cli.errors import DebiasError
 from debias_cli.report.text import visible
 
@@ -107,14 +108,20 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def reporting() -> Iterator[ProgressDisplay]:
+def reporting() -> Iterator[Callable[[str, int, int], None]]:
     """Shows the library's progress and notes, and turns its errors into exit codes."""
     log, notes, progress = logging.getLogger("debias_cli"), _Notes(), ProgressDisplay()
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(notes)
     try:
-        yield progress
+        with interrupts.honoured() as check:
+
+            def advance(task: str, done: int, total: int) -> None:
+                check()
+                progress(task, done, total)
+
+            yield advance
     except DebiasError as error:
         _note(f"Error: {error}", "red")
         raise typer.Exit(BAD_INPUT) from error
