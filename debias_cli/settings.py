@@ -10,6 +10,9 @@ from typing import Any, TypedDict, get_args
 from debias_cli.errors import DebiasError, did_you_mean
 
 AUTO = "auto"
+MIXES = ("surroundings", "colour", "style")
+EFFORTS = {"standard": 1.0, "quick": 0.25, "thorough": 3.0}
+"""What each multiplies a default number of steps by."""
 
 
 class Options(TypedDict, total=False):
@@ -17,6 +20,9 @@ class Options(TypedDict, total=False):
 
     seed: int
     batch_size: int
+    effort: str
+    max_accuracy_drop: float
+    select_group: str | Sequence[str]
     k: int
     objective: str
     environment: str
@@ -38,6 +44,9 @@ class Options(TypedDict, total=False):
     finetune_beta: float
     layers: str
     augment: str
+    warp: float
+    mix: str | Sequence[str]
+    precision: str
     eta: float
     minority_share: float
     trim: float
@@ -67,6 +76,9 @@ class Settings:
 
     seed: int = _between(0, 0, 2**63 - 1)
     batch_size: int = _between(64, 1)
+    effort: str = _one_of(*EFFORTS)
+    max_accuracy_drop: float | None = _between(None, 0, 1)
+    select_group: list[str] = field(default_factory=list)
     k: int | None = _between(None, 2)
     objective: str = _one_of("erm", "irm", "rex", "dro")
     environment: str | None = None
@@ -75,7 +87,7 @@ class Settings:
     dro_step: float = _between(0.01, 0, 100)
     group_source: str = _one_of("clusters", "probe", "errors", "true")
     task_set: str = _one_of("all", "tenth")
-    mask: str = _one_of("threshold", "gumbel", "none")
+    mask: str = _one_of("threshold", "sensitivity", "gumbel", "none")
     sparsity: float = _between(0.5, 0, 0.99)
     alpha: float | None = _between(None, 0)
     steps: int = _between(200, 1)
@@ -84,10 +96,13 @@ class Settings:
     temperature: float = _between(0.3, 0.001)
     sampling: str = _one_of("prusc", "other-class", "supcon", "dcwp")
     finetune_steps: int = _between(40, 0)
-    finetune_lr: float = _between(1e-4, 0)
+    finetune_lr: float | None = _between(None, 0)
     finetune_beta: float = _between(0.0, 0)
     layers: str = _one_of("all", "head")
     augment: str = _one_of("warp", "flip", "none")
+    warp: float = _between(1.0, 0, 5)
+    mix: list[str] = field(default_factory=list)
+    precision: str = _one_of(AUTO, "float32")
     eta: float = _between(0.03, 0)
     minority_share: float | None = _between(None, 0, 0.5)
     trim: float = _between(0.001, 0, 0.99)
@@ -101,8 +116,8 @@ class Settings:
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
-            value = _columns(value) if setting.name == "group" else _checked(setting, value)
-            object.__setattr__(self, setting.name, value)
+            read = {"group": _names, "select_group": _names, "mix": _mixes}.get(setting.name)
+            object.__setattr__(self, setting.name, (read or _checked)(setting, value))
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
@@ -121,11 +136,19 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _columns(value: Any) -> list[str]:
+def _names(setting: Field[Any], value: Any) -> list[str]:
     names = [value] if isinstance(value, str) else value
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
-        raise DebiasError(f"--group must be a column's name, or a list of them, not {value!r}.")
+        raise DebiasError(f"{flag(setting.name)} must be a name, or a list of them, not {value!r}.")
     return list(dict.fromkeys(names))
+
+
+def _mixes(setting: Field[Any], value: Any) -> list[str]:
+    typed = ",".join(_names(setting, value)).lower().replace("color", "colour")
+    kinds = set(typed.replace(",", " ").split())
+    if kinds != {"none"} and not kinds <= {*MIXES}:
+        raise DebiasError(f"--mix must be none, or some of {', '.join(MIXES)}, not {value!r}.")
+    return [kind for kind in MIXES if kind in kinds]
 
 
 def _checked(setting: Field[Any], value: Any) -> Any:

@@ -62,6 +62,8 @@ def evaluate(
         asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
         targets = outputs.checked(asked, as_json, [model, data, baseline, config])
         gates = {name: context.params[name.replace("-", "_")] for name in FIGURES}
+        given = inputs.given(context)
+        given.pop("max_accuracy_drop", None)  # here a gate, which no --config sets
         result = debias_cli.evaluate(
             model,
             data,
@@ -72,7 +74,7 @@ def evaluate(
             run=run,
             gates={name: threshold for name, threshold in gates.items() if threshold is not None},
             progress=progress,
-            **inputs.given(context),
+            **given,
         )
         if as_json:
             typer.echo(json.dumps(result.to_dict(), indent=2))

@@ -2,10 +2,11 @@ import typer
 
 import debias_cli
 from debias_cli.cli import options as o
-from debias_cli.cli import views
+from debias_cli.cli import tuning, views
 from debias_cli.cli.console import reporting
 
 
+@tuning.of_export
 def export(
     context: typer.Context,
     folder: o.Folder,

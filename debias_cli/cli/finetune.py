@@ -28,4 +28,5 @@ def finetune(
             "export",
             folder,
             *o.choice(method, name),
+            *o.selection(context),
         )

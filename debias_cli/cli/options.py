@@ -12,7 +12,7 @@ from debias_cli.settings import NAMES, Options, Settings, read_config
 
 _DEFAULTS = Settings()
 DATA, _MACHINE = "Data", "Machine"
-_METHODS = "auto, prusc, probe, sfp, erm, mrm, dcwp, dfr or afr. Can be repeated."
+_METHODS = "auto, adjust, remix, prusc, probe, sfp, erm, mrm, dcwp, dfr or afr. Can be repeated."
 
 Command = Callable[..., None]
 
@@ -92,6 +92,14 @@ def given(context: typer.Context) -> Options:
     config = context.params.get("config")
     typed = {n: context.params[n] for n in NAMES if context.params.get(n) not in (None, (), [])}
     return cast(Options, (read_config(Path(config)) if config else {}) | typed)
+
+
+def selection(context: typer.Context) -> list[str]:
+    """The options that hold the next command to the same rule of selection."""
+    settings = Settings.of(given(context))
+    words = [word for column in settings.select_group for word in ("--select-group", column)]
+    bound = settings.max_accuracy_drop
+    return words if bound is None else [*words, "--max-accuracy-drop", str(bound)]
 
 
 def choice(methods: list[str] | None, name: str | None) -> list[str]:

@@ -8,7 +8,7 @@ from debias_cli.settings import Settings
 _D = Settings()
 _OWN = "the method's"
 _LABELS, _MASK, _TRAINING = "Groups and objectives", "The mask", "Training"
-_ONE = "Of one method"
+_ONE, _SELECTION = "Of one method", "Selection"
 
 
 def _kind(kind: Any, text: str, metavar: str, panel: str, default: object = None) -> Any:
@@ -25,7 +25,7 @@ TASKSET = {
     "group": _kind(list[str], "True groups to train on. Can be repeated.", "COL", _LABELS),
     "group_source": _kind(str, "clusters, probe, errors or true.", "KIND", _LABELS, _OWN),
     "k": K,
-    "mask": _kind(str, "threshold, gumbel or none.", "KIND", _MASK, _D.mask),
+    "mask": _kind(str, "sensitivity, threshold, gumbel or none.", "KIND", _MASK, _OWN),
     "task_set": _kind(str, "prusc: all rows, or a fixed tenth.", "WHICH", _ONE, _D.task_set),
     "upweight": _number("dcwp: the weight of a hard case.", _ONE, "up to 10"),
     "gamma": _number("afr: how much more a bad fit weighs.", _ONE, _D.gamma),
@@ -33,7 +33,7 @@ TASKSET = {
 MASK = {
     "sparsity": _number("The share of weights to prune, the head's aside.", _MASK, _D.sparsity),
     "alpha": _number("The Gumbel mask's penalty.", _MASK, "by the network's size"),
-    "steps": _kind(int, "Steps of mask learning.", "N", _MASK, _D.steps),
+    "steps": _kind(int, "Steps of mask learning.", "N", _MASK, _OWN),
     "mask_lr": _number("The mask's learning rate.", _MASK, _OWN),
     "beta": _number("The weight of the contrastive loss.", _MASK, _OWN),
 }
@@ -49,14 +49,27 @@ FINETUNE = {
     "anchor": _number("afr: the pull to the checkpoint's head.", _ONE, _D.anchor),
 }
 BOTH = {
+    "effort": _kind(str, "quick, standard or thorough.", "LEVEL", _TRAINING, _D.effort),
     "temperature": _number("The contrastive loss's temperature.", _TRAINING, _OWN),
     "sampling": _kind(str, "Its pairs: prusc, other-class, supcon, dcwp.", "KIND", _TRAINING, _OWN),
     "augment": _kind(str, "none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _OWN),
+    "warp": _number("How far images are moved, zoomed and turned.", _TRAINING, _OWN),
+    "mix": _kind(str, "remix: some of surroundings,colour,style.", "A,B", _TRAINING, "all three"),
+    "precision": _kind(
+        str, "auto (bfloat16 if native) or float32.", "KIND", _TRAINING, _D.precision
+    ),
     "penalty": _number("The weight of irm's or rex's penalty.", _LABELS, "the objective's"),
     "dro_step": _number("How fast dro turns to the worst group.", _LABELS, _D.dro_step),
+}
+SELECTING = {
+    "select_group": _kind(list[str], "True groups of the validation rows.", "COL", _SELECTION),
+    "max_accuracy_drop": _number(
+        "The most validation accuracy to give up, as a fraction.", _SELECTION, "any"
+    ),
 }
 
 of_taskset = adding(TASKSET)
 of_mask = adding(MASK | BOTH)
-of_finetune = adding(FINETUNE | BOTH)
-of_prune = adding(TASKSET | MASK | FINETUNE | BOTH)
+of_finetune = adding(FINETUNE | BOTH | SELECTING)
+of_export = adding(SELECTING)
+of_prune = adding(TASKSET | MASK | FINETUNE | BOTH | SELECTING)

@@ -104,10 +104,10 @@ def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
     table(["candidate"], ["images", "hard cases (estimate)"], rows)
 
 
-def candidates(scored: Mapping[str, Candidate], selected: str | None = None) -> None:
+def candidates(scored: Mapping[str, Candidate]) -> None:
     from debias_cli.report import sheets
 
-    show_sheets([sheets.candidates(scored, selected)])
+    show_sheets([sheets.candidates(scored, None)])
 
 
 def comparison(found: results.Comparison, folder: Path) -> None:
@@ -126,13 +126,23 @@ def comparison(found: results.Comparison, folder: Path) -> None:
 
 
 def verdict(repair: results.Repair) -> None:
-    candidates(repair.candidates, repair.selected)
+    from debias_cli.report import sheets
+
+    ruling = repair.selected, repair.select_group, repair.objections
+    show_sheets([sheets.candidates(repair.candidates, *ruling)])
     if repair.held_out:
         say("The checkpoint was trained on these rows, so it wasn't a candidate: the guard is off.")
     if repair.selected == "original":
-        say("No repair beat the checkpoint, so it is exported unchanged.", "bold yellow")
+        bound = "" if repair.max_accuracy_drop is None else " within --max-accuracy-drop"
+        say(f"No repair beat the checkpoint{bound}, so it is exported unchanged.", "bold yellow")
+        return
+    say(f"Selected {repair.selected}.", "bold green")
+    if repair.accuracy_drop > 0:
+        hint = " --max-accuracy-drop bounds that." if repair.max_accuracy_drop is None else ""
+        price = f"{100 * repair.accuracy_drop:.1f} points of accuracy"
+        say(f"It costs {price} on the validation split.{hint}")
     else:
-        say(f"Selected {repair.selected}.", "bold green")
+        say("It costs no accuracy on the validation split.")
 
 
 def where(repair: results.Repair) -> str:

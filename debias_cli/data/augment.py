@@ -6,15 +6,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 SHIFT, ZOOM, TURN = 1 / 16, 0.1, np.radians(7)
-"""The most that an image moves (as a share of its side), grows or shrinks, and rotates."""
+"""At strength 1, the most that an image moves (as a share of its side), is zoomed, and turns."""
 
 
-def augment(inputs: Tensor, kind: str, rng: np.random.Generator) -> Tensor:
+def augment(inputs: Tensor, kind: str, rng: np.random.Generator, strength: float = 1) -> Tensor:
     """Warp each image a little and, for "flip", mirror half. Only images are changed."""
     if kind == "none" or inputs.dim() != 4:
         return inputs
     count, _, height, width = inputs.shape
-    across, down, zoom, turn = rng.uniform(-1, 1, (4, count))
+    across, down, zoom, turn = strength * rng.uniform(-1, 1, (4, count))
     mirror = rng.choice([-1, 1], count) if kind == "flip" else 1
     cos, sin = (1 + ZOOM * zoom) * [np.cos(TURN * turn), np.sin(TURN * turn)]
     # The grid runs from -1 to 1 along both sides, whatever their lengths.

@@ -28,6 +28,8 @@ class Findings:
     fit: Fit | None = None
     values: np.ndarray | None = None
     """A number for each row's true attribute values, where the user gave them."""
+    confidence: np.ndarray | None = None
+    """The probability that the probe gives its answer."""
 
 
 class Division(NamedTuple):

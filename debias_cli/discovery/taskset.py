@@ -26,12 +26,15 @@ class TaskSet:
     """How far the row's own logit must lead before the row counts as learned."""
     environments: np.ndarray
     """What an objective compares, numbered from 0 with no gap."""
+    odds: np.ndarray
+    """In logits, how far the probe's answer leads. Only a steered method reads it."""
 
     @classmethod
     def of(cls, found: Findings, division: Division, weights: np.ndarray) -> "TaskSet":
         """Every row, in one environment and with no margin."""
         zeros = np.zeros(len(weights))
-        return cls(found.rows, *division, weights / weights.sum(), zeros, zeros.astype(np.int64))
+        chances, environments = weights / weights.sum(), zeros.astype(np.int64)
+        return cls(found.rows, *division, chances, zeros, environments, zeros)
 
     @property
     def environment_count(self) -> int:

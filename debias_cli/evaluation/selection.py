@@ -1,24 +1,19 @@
-"""The score by which a model is chosen without group labels.
+"""Choosing between repairs, and whether to keep the checkpoint, with allowance for noise."""
 
-Validation data is as biased as training data, so plain accuracy would always choose the biased
-checkpoint. The score weighs the rows where the probe is wrong as much as those where it is right.
-"""
-
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from debias_cli.evaluation.validation import Scores, Validation
 
-@dataclass(frozen=True)
-class Scores:
-    """Validation figures, as fractions. The estimates are over class × (probe right, wrong)."""
-
-    accuracy: float
-    mean_class_accuracy: float
-    estimated_mean_group_accuracy: float
-    estimated_worst_group_accuracy: float
-    estimated_score: float
-    """What selection compares."""
+ORIGINAL = "original"
+STANDARD_ERRORS = 1.0
+"""How clear a repair's gain must be before it replaces the checkpoint."""
+CAUTION = 5
+"""How hard a repair is steered back as its accuracy nears the least that is allowed."""
+COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
 
 
 @dataclass(frozen=True)
@@ -35,31 +30,71 @@ class Candidate:
     environment: str | None = None
     cross_validated: bool = False
     """Whether it learned from the validation rows, and so was scored fold by fold."""
+    steered_by: list[str] = field(default_factory=list)
+    """The columns of true groups on the validation rows that steered its training."""
 
     @property
     def labels(self) -> str:
         """In a phrase, the labels that it used beyond the classes. Empty where it used none."""
         used = {"groups": " × ".join(self.groups), "environments": self.environment}
+        used["validation groups"] = " × ".join(self.steered_by)
         return ", ".join(f"{kind} ({columns})" for kind, columns in used.items() if columns)
 
 
-def score(hits: np.ndarray, labels: np.ndarray, cells: np.ndarray) -> Scores:
-    by_class, by_cell = _accuracies(hits, labels), _accuracies(hits, cells)
-    mean, worst = float(by_cell.mean()), float(by_cell.min())
-    # The mean alone can favour a checkpoint that fails one cell; the worst alone can tie.
-    return Scores(float(hits.mean()), float(by_class.mean()), mean, worst, (mean + worst) / 2)
+class Verdict(NamedTuple):
+    """On a model that is still training."""
+
+    score: float
+    merit: float
+    """What its steps are compared by. One that costs too much is below any that doesn't."""
+    lag: float
+    """Above zero where the shortcut should be corrected harder, and below where less hard."""
 
 
-def has_collapsed(repaired: Scores, original: Scores, classes: int) -> bool:
-    """Whether a repair has lost over half of the checkpoint's lead on guessing.
+@dataclass(frozen=True)
+class Rule:
+    validation: Validation
+    original: np.ndarray
+    """Whether the checkpoint gets each row right, as `hits` are for any other model."""
+    max_accuracy_drop: float | None = None
 
-    A model that guesses is even over the groups, so it can outscore one that fails a single group.
-    """
-    chance = 1 / classes
-    lead = original.mean_class_accuracy - chance
-    return lead > 0 and repaired.mean_class_accuracy - chance < lead / 2
+    def verdict(self, hits: np.ndarray) -> Verdict:
+        score, spare = self.validation.score(hits), self._spare(hits)
+        lag = min(self.validation.lag(hits), CAUTION * spare)
+        return Verdict(score, score if spare >= 0 else spare, lag)
 
+    def objection(self, hits: np.ndarray, guard: bool) -> str | None:
+        """Why this repair shouldn't be exported. Only under the `guard` must it prove a gain."""
+        if self._spare(hits) < 0:
+            return TOO_COSTLY
+        if self._has_collapsed(hits):
+            return COLLAPSED
+        gain, error = self.validation.gain(hits, self.original)
+        higher = self.validation.score(hits) > self.validation.score(self.original)
+        return UNPROVEN if guard and not (higher and gain > STANDARD_ERRORS * error) else None
 
-def _accuracies(hits: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    _, group = np.unique(groups, return_inverse=True)
-    return np.bincount(group, hits) / np.bincount(group)
+    def select(self, repairs: Mapping[str, np.ndarray], guard: bool) -> tuple[str, dict[str, str]]:
+        """The model to export, and each objection to a repair."""
+        objections = {name: self.objection(hits, guard) for name, hits in repairs.items()}
+        for allowed in [None] if guard else [None, COLLAPSED]:
+            if names := [name for name in repairs if objections[name] == allowed]:
+                break
+        best = max(names, key=lambda name: self.validation.score(repairs[name]), default=ORIGINAL)
+        return best, {name: why for name, why in objections.items() if why}
+
+    def _spare(self, hits: np.ndarray) -> float:
+        """How much more accuracy may be lost."""
+        allowed = 1 if self.max_accuracy_drop is None else self.max_accuracy_drop
+        return round(float(hits.mean() - self.original.mean()) + allowed, 12)
+
+    def _has_collapsed(self, hits: np.ndarray) -> bool:
+        """Whether a repair has lost over half of the checkpoint's lead on guessing.
+
+        A model that guesses is even over the groups, so it can outscore one that fails a group.
+        """
+        chance = 1 / len(np.unique(self.validation.labels))
+        after, before = (
+            self.validation.scores(each).mean_class_accuracy - chance
+            for each in (hits, self.original)
+        )
+        return before > 0 and after < before / 2

@@ -11,6 +11,7 @@ from torch import Tensor
 from debias_cli.data.augment import augment
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.mixing import Restyling, mix
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.runtime import Runtime, random_stream
 from debias_cli.settings import Settings
@@ -27,8 +28,10 @@ class Batch(NamedTuple):
     environments: Tensor
     hard: Tensor
     margins: Tensor
+    odds: Tensor
     seed: int
     """For any noise that the step needs."""
+    restyle: Restyling | None = None
 
 
 class Sampler:
@@ -74,9 +77,12 @@ class Batches:
             labels, clusters, numbers, environments, hard = torch.from_numpy(np.stack(whole)).to(
                 inputs.device
             )
-            margins = torch.from_numpy(task.margins[drawn]).to(inputs)
-            changed, seed = augment(inputs, self.settings.augment, rng), int(rng.integers(2**63))
-            yield Batch(changed, labels, clusters, numbers, environments, hard > 0, margins, seed)
+            leads = torch.from_numpy(np.stack([task.margins[drawn], task.odds[drawn]])).to(inputs)
+            warped = augment(inputs, self.settings.augment, rng, self.settings.warp)
+            seed = int(rng.integers(2**63))
+            mixed, restyle = mix(warped, whole[0], self.settings.mix, rng)
+            known = labels, clusters, numbers, environments, hard > 0
+            yield Batch(mixed, *known, leads[0], leads[1], seed, restyle)
 
     def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
         return load(self.manifest.inputs, (self.task.rows[drawn] for drawn in draws), self.runtime)

@@ -9,17 +9,18 @@ from torch import Tensor
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.batches import Batch
 from debias_cli.methods.loop import Learner
+from debias_cli.methods.rates import measured_rate
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.pruning.masks import zero_pruned
 from debias_cli.settings import Settings
 
 WARM_UP = 0.1
-HEAD_SPEED = 30
-"""The head learns this much faster: it stood still while the mask moved what it reads."""
 
 
 class FinetuneLearner(Learner):
     remedy = "Lower --finetune-lr."
+    head_speed = 30
+    """The head learns this much faster: it stood still while the mask moved what it reads."""
 
     def __init__(
         self, classifier: Classifier, keep: Mapping[str, Tensor], task: TaskSet, settings: Settings
@@ -28,11 +29,17 @@ class FinetuneLearner(Learner):
         self.classifier = classifier.requires_grad_(settings.layers == "all")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
-        self.keep = {name: kept.to(self.weights[name].device) for name, kept in keep.items()}
-        self.after_step()
+        self.keep = {name: kept.to(self.weights[name]) for name, kept in keep.items()}
+        zero_pruned(self.weights, self.keep)
+        self.full_rate = settings.finetune_lr
+
+    def prepare(self, first: Batch) -> None:
+        if self.full_rate is None:
+            self.full_rate = measured_rate(self.classifier, first.inputs, first.labels)
+            self.found["finetune_lr"] = self.full_rate
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        outputs = self.classifier(batch.inputs)
+        outputs = self.classifier(batch.inputs, restyle=batch.restyle)
         return self.task_loss(outputs.logits, batch) | self.extra_terms(outputs, batch, elapsed)
 
     def extra_terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
@@ -45,7 +52,8 @@ class FinetuneLearner(Learner):
         zero_pruned(self.weights, self.keep)
 
     def optimiser(self) -> torch.optim.Optimizer:
-        rate, head = self.settings.finetune_lr, list(self.classifier.head.parameters())
-        body = [weight for weight in self.parameters() if all(weight is not h for h in head)]
-        groups: list[dict[str, Any]] = [{"params": body}, {"params": head, "lr": HEAD_SPEED * rate}]
+        rate, head = self.full_rate or 0, list(self.classifier.head.parameters())
+        body = [p for p in self.classifier.parameters() if all(p is not h for h in head)]
+        groups: list[dict[str, Any]] = [{"params": body}]
+        groups.append({"params": head, "lr": self.head_speed * rate})
         return torch.optim.AdamW(groups, rate, fused=True)

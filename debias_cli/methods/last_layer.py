@@ -105,4 +105,4 @@ class HeadLearner(Learner):
         return 1 - elapsed
 
     def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), self.settings.finetune_lr)
+        return torch.optim.Adam(self.parameters(), self.settings.finetune_lr or 0)

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,13 +9,18 @@ from torch import Tensor, nn
 
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.selection import Verdict
 from debias_cli.methods.batches import Batch, Batches
+from debias_cli.models.classifier import Classifier
 from debias_cli.pruning.losses import contrastive_loss, pairs
 from debias_cli.pruning.objectives import Objective
 from debias_cli.settings import Settings
 
 CHECK_EVERY = 10
 """Steps between looks at the loss, each of which makes a GPU wait."""
+
+
+Judge = Callable[[Classifier], Verdict]
 
 
 class Learner(nn.Module):
@@ -24,6 +30,8 @@ class Learner(nn.Module):
     """What to change when the loss isn't finite."""
     watched: tuple[str, ...] = ()
     """Terms that are recorded, and are no part of the loss."""
+    reviews = 0
+    """How many times it looks at the validation split while it trains."""
 
     def __init__(self, task: TaskSet, settings: Settings) -> None:
         super().__init__()
@@ -35,6 +43,9 @@ class Learner(nn.Module):
         """The terms of the loss by name, when that share of the steps has gone."""
         raise NotImplementedError
 
+    def prepare(self, first: Batch) -> None:
+        """What precedes the first step."""
+
     def optimiser(self) -> torch.optim.Optimizer:
         raise NotImplementedError
 
@@ -44,6 +55,10 @@ class Learner(nn.Module):
 
     def after_step(self) -> None:
         """Restore whatever the optimiser must not change."""
+
+    def review(self, judge: Judge, step: int) -> float:
+        """Look at the validation split after that step, and give the score to be recorded."""
+        raise NotImplementedError
 
     def finish(self) -> None:
         """What follows the last step."""
@@ -65,27 +80,28 @@ class Trainer:
 
     def __init__(self, learner: Learner, batches: Batches, steps: int, task: str) -> None:
         self.learner, self.batches, self.steps, self.task = learner, batches, steps, task
+        self.first = next(batches.between(0, 1))
+        learner.prepare(self.first)
         self.optimiser = learner.optimiser()
         self.full_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.history: list[dict[str, float]] = []
 
-    def fit(
-        self, until: int | None = None, scorer: Callable[[], float] | None = None, every: int = 0
-    ) -> None:
-        """Train to step `until`, or to the end. `scorer` is asked `every` so many steps."""
+    def fit(self, until: int | None = None, judge: Judge | None = None) -> None:
+        """Train to step `until`, or to the end. `judge` is for a learner that asks for reviews."""
+        reviews = self.learner.reviews
+        reviewed = {math.ceil(self.steps * (review + 1) / reviews) for review in range(reviews)}
         start, stop = len(self.history), self.steps if until is None else until
         progress, pending = self.batches.runtime.progress, []
         progress(self.task, start, self.steps)
         for done, batch in enumerate(self.batches.between(start, stop), start + 1):
             pending.append(self._step(batch, elapsed=(done - 0.5) / self.steps))
-            due = every > 0 and done % every == 0
-            if due or done % CHECK_EVERY == 0 or done == stop:
+            if done in reviewed or done % CHECK_EVERY == 0 or done == stop:
                 self._record(pending)
                 pending = []
+            if done in reviewed and judge:
+                self.history[-1]["validation"] = self.learner.review(judge, done)
             if done == self.steps:
                 self.learner.finish()
-            if due and scorer:
-                self.history[-1]["validation"] = scorer()
             progress(self.task, done, self.steps)
 
     def state_dict(self) -> dict[str, Any]:

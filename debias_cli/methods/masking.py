@@ -9,6 +9,7 @@ from debias_cli.methods.loop import Learner
 from debias_cli.models.classifier import Classifier
 from debias_cli.pruning.gumbel import GumbelMask
 from debias_cli.pruning.masks import Mask
+from debias_cli.pruning.sensitivity import sensitivities
 from debias_cli.settings import Settings
 
 RAMP = 0.5
@@ -27,7 +28,7 @@ class MaskLearner(Learner):
         self.weights = classifier.prunable()
 
     def losses(self, batch: Batch, masked: dict[str, Tensor]) -> dict[str, Tensor]:
-        logits, embeddings, _ = self.classifier(batch.inputs, masked)
+        logits, embeddings, _ = self.classifier(batch.inputs, masked, restyle=batch.restyle)
         return self.task_loss(logits, batch) | self.contrast(embeddings, batch, self.settings.beta)
 
     def rate(self, elapsed: float) -> float:
@@ -56,6 +57,11 @@ class ThresholdLearner(MaskLearner):
         return self.mask.decide(self.weights, self.settings.sparsity)
 
 
+class SensitivityLearner(ThresholdLearner):
+    def prepare(self, first: Batch) -> None:
+        self.mask.start_from(sensitivities(self.classifier, first.inputs, first.seed))
+
+
 class GumbelLearner(MaskLearner):
     remedy = "Lower --mask-lr, --alpha or --beta, or raise --temperature."
     mask: GumbelMask
@@ -79,4 +85,4 @@ class GumbelLearner(MaskLearner):
         return self.mask.decide(self.weights)
 
 
-MASKS: dict[str, type[MaskLearner]] = {"threshold": ThresholdLearner, "gumbel": GumbelLearner}
+MASKS: dict[str, type[MaskLearner]] = {"threshold": ThresholdLearner, "sensitivity": SensitivityLearner, "gumbel": GumbelLearner}

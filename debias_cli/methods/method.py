@@ -1,7 +1,8 @@
 """What a method declares."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,22 @@ from debias_cli.discovery.findings import Findings
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.finetuning import FinetuneLearner
 from debias_cli.methods.last_layer import HeadLearner
-from debias_cli.settings import Options, Settings
+from debias_cli.settings import EFFORTS, Options, Settings
 
 MACHINE = ("seed", "batch_size", "device", "workers")
 COMPARING = ("objective", "environment", "group", "penalty", "dro_step")
-EVERY_METHOD = (*COMPARING, "finetune_steps", "finetune_lr", *MACHINE)
-ON_IMAGES = ("augment", "layers")
+EVERY_METHOD = (*COMPARING, "effort", "finetune_steps", "finetune_lr", *MACHINE)
+SELECTING = ("select_group", "max_accuracy_drop")
+"""They choose the export, and steer a method that watches the validation split."""
+ON_IMAGES = ("augment", "warp", "layers", "precision")
 MASKING = ("mask", "steps", "sparsity", "alpha", "mask_lr")
 CONTRAST = ("beta", "finetune_beta", "temperature", "sampling")
 DIVIDING = ("group_source", "k")
 
-GUMBEL_LR = 0.1
+FINETUNE_LR, GUMBEL_LR = 1e-4, 0.1
 PENALTIES = {"irm": 1.0, "rex": 10.0}
+STEPS = ("steps", "finetune_steps")
+USUAL_ROWS, LARGEST_SCALE = 5000, 25
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,14 @@ class Method:
     """What a last-layer method fits on the validation rows' stored embeddings."""
     reads_groups: bool = False
     """Whether its task set follows the true groups, if they are given."""
+    scales: bool = False
+    """Whether its default steps grow with the data, and its learning rate is measured."""
+    scale: float = 1
+
+    def sized(self, rows: int, classes: int) -> "Method":
+        """For that much training data. Four times the rows take twice the steps."""
+        scale = math.sqrt(max(1, rows / USUAL_ROWS) * max(1, math.log2(classes)))
+        return replace(self, scale=min(scale, LARGEST_SCALE)) if self.scales else self
 
     def settings(self, options: Mapping[str, Any]) -> Settings:
         """Those of these options that have an effect on it, and defaults for the rest."""
@@ -53,9 +66,10 @@ class Method:
         contrasts = (masked and s.beta) or (s.finetune_beta and s.layers == "all")
         causes = [
             (not masked, f"--mask {s.mask}", ("steps", "sparsity", "alpha", "mask_lr", "beta")),
-            (s.mask == "threshold", f"--mask {s.mask}", ("alpha",)),
+            (s.mask != "gumbel", f"--mask {s.mask}", ("alpha",)),
             (s.mask == "gumbel", f"--mask {s.mask}", ("sparsity",)),
             (s.layers == "head", "--layers head", ("finetune_beta", "eta")),
+            (s.augment == "none", "--augment none", ("warp",)),
             (not contrasts, "no contrastive loss", ("temperature", "sampling")),
             (s.group_source != "clusters", f"--group-source {s.group_source}", ("k",)),
             (s.objective == "erm", "no --objective", ("environment",)),
@@ -82,6 +96,13 @@ class Method:
         given = Settings.of(options)
         defaults: dict[str, Any] = {"penalty": PENALTIES.get(given.objective, 0)}
         defaults |= {"mask": "threshold" if "mask" in self.options else "none", **self.defaults}
+        for name in STEPS:
+            usual = defaults.get(name, getattr(Settings, name))
+            defaults[name] = round(usual * self.scale * EFFORTS[given.effort])
+        if not self.scales:
+            defaults = {"finetune_lr": FINETUNE_LR} | defaults
+        if given.augment == "none":
+            defaults["mix"] = []
         if given.group:
             defaults["augment"] = "warp"  # rare groups are drawn often, and would be memorised
         if given.group and self.reads_groups:

@@ -1,6 +1,7 @@
 """The methods by name."""
 
 from debias_cli.errors import DebiasError, did_you_mean
+from debias_cli.methods.adjust import ADJUST, REMIX
 from debias_cli.methods.afr import AFR
 from debias_cli.methods.dcwp import DCWP
 from debias_cli.methods.dfr import DFR
@@ -12,8 +13,8 @@ from debias_cli.methods.prusc import PRUSC
 from debias_cli.methods.sfp import SFP
 from debias_cli.settings import AUTO
 
-METHODS = {method.name: method for method in (PRUSC, PROBE, SFP, ERM, MRM, DCWP, DFR, AFR)}
-AUTO_METHODS = (PRUSC, PROBE)
+AUTO_METHODS = (ADJUST, REMIX)
+METHODS = {m.name: m for m in (*AUTO_METHODS, PRUSC, PROBE, SFP, ERM, MRM, DCWP, DFR, AFR)}
 
 
 def methods_named(name: str) -> tuple[Method, ...]:

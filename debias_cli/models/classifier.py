@@ -1,6 +1,6 @@
 """Any network as one interface: inputs to logits, embeddings and shallow features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.utils._pytree import tree_map
 
 from debias_cli.models.layers import WEIGHT_LAYERS, Layers, Tap, as_logits, tensors_in
 
@@ -27,6 +28,8 @@ class Classifier(nn.Module):
     def __init__(self, network: nn.Module, layers: Layers) -> None:
         super().__init__()
         self.network, self.layers = network, layers
+        self.reduced = False
+        """Whether the network runs in bfloat16, on channels-last images."""
         self.eval()
 
     @property
@@ -37,9 +40,16 @@ class Classifier(nn.Module):
         return super().train(False)
 
     def forward(
-        self, inputs: Tensor, weights: Mapping[str, Tensor] | None = None, shallow: bool = False
+        self,
+        inputs: Tensor,
+        weights: Mapping[str, Tensor] | None = None,
+        shallow: bool = False,
+        restyle: Callable[[Tensor], Tensor] | None = None,
     ) -> Outputs:
-        """One pass, with `weights` standing in for the network's parameters of the same names."""
+        """One pass, with `weights` standing in for the network's parameters of the same names.
+
+        `restyle` changes the early layer's output, which it gets as (batch, channels, positions).
+        """
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
 
@@ -63,9 +73,15 @@ class Classifier(nn.Module):
                 )
             if shallow:
                 hooks.enter_context(find(layers.early.name).register_forward_hook(read_early))
+            if restyle:
+                change = partial(_changed, restyle, layers.early)
+                hooks.enter_context(find(layers.early.name).register_forward_hook(change))
+            if self.reduced:
+                hooks.enter_context(torch.autocast(inputs.device.type, torch.bfloat16))
+                inputs = inputs.contiguous(memory_format=torch.channels_last)
             output = functional_call(self.network, dict(weights or {}), (inputs,))
         logits = as_logits(seen["head"] if layers.squashed else output)
-        return Outputs(logits, seen["embeddings"], seen.get("shallow"))
+        return Outputs(logits.float(), seen["embeddings"].float(), seen.get("shallow"))
 
     def prunable(self) -> dict[str, nn.Parameter]:
         """Every convolution and linear weight but the head's, by its name in the network."""
@@ -83,6 +99,16 @@ class Classifier(nn.Module):
         """The share of the prunable weights that are exactly zero."""
         weights = self.prunable().values()
         return sum(int((w == 0).sum()) for w in weights) / sum(w.numel() for w in weights)
+
+
+def _changed(change: Callable[[Tensor], Tensor], tap: Tap, _: Any, __: Any, output: Any) -> Any:
+    """A layer may return its features first among other things. One position has no style."""
+    features, maps = next(tensors_in(output)), _by_channel(output, tap)
+    if maps.shape[2] == 1:
+        return output
+    shape = features.movedim(tap.channel_axis, 1).shape
+    changed = change(maps).reshape(shape).movedim(1, tap.channel_axis)
+    return tree_map(lambda part: changed if part is features else part, output)
 
 
 def _by_channel(output: Any, tap: Tap) -> Tensor:

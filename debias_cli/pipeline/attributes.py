@@ -28,7 +28,7 @@ def remember(hints: Hints) -> dict[str, str]:
 
 def check_named(source: Source, settings: Settings) -> None:
     """So that a misspelt column needn't wait for the embedding. One table may lack a column."""
-    for name in filter(None, [*settings.group, settings.environment]):
+    for name in filter(None, [*settings.group, *settings.select_group, settings.environment]):
         tables = [part.table for part in source.parts]
         table = next((table for table in tables if table.has(name.strip())), tables[0])
         if table.path.is_dir():

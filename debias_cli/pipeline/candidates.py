@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS, methods_named
 from debias_cli.pipeline.folder import RunFolder, Stage
-from debias_cli.pipeline.results import ORIGINAL
 from debias_cli.settings import AUTO
 
 Methods = str | Sequence[str]

@@ -5,10 +5,11 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from debias_cli.evaluation.selection import Candidate
+from debias_cli.evaluation.selection import ORIGINAL, Candidate
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.pipeline.results import ORIGINAL, Repair
+from debias_cli.pipeline.results import Repair
+from debias_cli.report.text import points
 
 CARD = "README.md"
 
@@ -42,19 +43,26 @@ The architecture, the classes in the outputs' order, the preprocessing and the r
 
 {labels}
 
-The group figures are estimates: their groups are each class's rows where a probe on an early layer
-is right, and those where it is wrong.{caveat}
+{groups}{caveat}
 
 ## Limits
 
 - Measure the worst group on test data with true groups before you rely on this model.
-- A repair usually costs some accuracy on data as biased as the training set.
+- A repair usually costs some accuracy on data as biased as the training set. Here the validation
+  accuracy changed by {change} points.
 - Zeros make the file no smaller and the model no faster.
 """
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
 _FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
 _LABELLED = "This model learned from the true groups or environments that its settings name."
+_SELECTED = "This model learned from no group labels. Those of the validation rows selected it."
+_INFERRED = """\
+The group figures are estimates: their groups are each class's rows where a probe on an early layer
+is right, and those where it is wrong."""
+_TRUE = """\
+The group figures are over true groups. They are estimates all the same, since these rows chose the
+model."""
 
 
 def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> str:
@@ -79,7 +87,9 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
         title=title,
         verdict=textwrap.fill(verdict, 100),
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
-        labels=_LABELLED if exported.labels else _UNLABELLED,
+        labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
+        groups=_TRUE if repair.select_group else _INFERRED,
+        change=points(-repair.accuracy_drop),
         loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),

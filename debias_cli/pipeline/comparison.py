@@ -2,10 +2,11 @@
 
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.results import Evaluation
+from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.pipeline import export, training
 from debias_cli.pipeline.evaluate import measure
 from debias_cli.pipeline.folder import CLUSTER_STAGE, FINETUNE_STAGE
-from debias_cli.pipeline.results import ORIGINAL, Comparison
+from debias_cli.pipeline.results import Comparison
 from debias_cli.pipeline.scored_rows import Request, ScoredRows
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Runtime
@@ -16,7 +17,7 @@ def compare(workspace: Workspace, request: Request | None, runtime: Runtime) -> 
     folder = workspace.folder
     folder.require(CLUSTER_STAGE)
     done = [name for name in folder.candidates() if folder.is_done(FINETUNE_STAGE, name)]
-    candidates = {ORIGINAL: export.original(workspace)}
+    candidates = {ORIGINAL: export.original(workspace, workspace.validation())}
     candidates |= {name: training.trained(workspace, FINETUNE_STAGE, name) for name in done}
     evaluations: dict[str, Evaluation] = {}
     if request:

@@ -86,6 +86,8 @@ def evaluate(
         DebiasError: The usage or the input is bad, or a gate can't be computed.
     """
     hints, settings = separate(options)
+    if "max_accuracy_drop" in settings:
+        raise DebiasError("Here max_accuracy_drop is a gate. Give it among the gates.")
     runtime = Runtime.of(settings, progress)
     groups = groups or Settings.of(settings).group
     thresholds = gating.checked(gates or {}, bool(groups), baseline is not None)

@@ -3,18 +3,19 @@
 import hashlib
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 from torch import Tensor
 
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import Candidate, Scores, has_collapsed
-from debias_cli.pipeline import files, origin
+from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, Candidate
+from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.pipeline import files, judging, origin
 from debias_cli.pipeline.card import CARD, model_card
 from debias_cli.pipeline.folder import (
     CLUSTER_STAGE,
@@ -27,52 +28,66 @@ from debias_cli.pipeline.folder import (
     RunFolder,
     fingerprint,
 )
-from debias_cli.pipeline.results import ORIGINAL, SCHEMA, Repair, validation_entry
+from debias_cli.pipeline.results import SCHEMA, Repair, validation_entry
 from debias_cli.pipeline.training import trained
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Runtime
+from debias_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 def export(
-    workspace: Workspace, names: list[str], auto: bool, batch_size: int | None, runtime: Runtime
+    workspace: Workspace, names: list[str], auto: bool, options: Mapping[str, Any], runtime: Runtime
 ) -> Repair:
     """Under `auto` the checkpoint competes too, unless it has seen the validation rows."""
     folder, checkpoint = workspace.folder, workspace.checkpoint
     held_out = folder.record["data"]["held_out"]
-    guard = auto and not held_out
-    candidates = {ORIGINAL: original(workspace)}
-    candidates |= {name: trained(workspace, FINETUNE_STAGE, name) for name in names}
-    classes = len(np.unique(workspace.labels[workspace.rows(VAL)]))
-    selected = _select(candidates, classes, guard)
-    if not held_out and _score(candidates[selected]) < _score(candidates[ORIGINAL]):
-        log.warning(
-            "%s has a lower estimated score than the checkpoint. It is exported because you "
-            "named it; without --method, the better of the two is kept.",
-            selected,
-        )
+    guard, rule = auto and not held_out, judging.rule(workspace, Settings.of(options))
+    hits = {name: judging.hits(workspace, name) for name in names}
+    candidates = {ORIGINAL: original(workspace, rule.validation)}
+    for name in names:
+        scores = rule.validation.scores(hits[name])
+        candidates[name] = replace(trained(workspace, FINETUNE_STAGE, name), validation=scores)
+    selected, objections = rule.select(hits, guard)
     tensors = weights(workspace, selected)
     record, model = folder.record["model"], checkpoint.classifier(tensors).network
     source = record["path"], origin.evaluation_options(record)
-    repair = Repair(selected, candidates, guard, held_out, *source, folder.file(MODEL), model)
+    repair = Repair(
+        selected,
+        candidates,
+        guard,
+        held_out,
+        *source,
+        folder.file(MODEL),
+        model,
+        objections=objections,
+        select_group=rule.validation.columns,
+        max_accuracy_drop=rule.max_accuracy_drop,
+    )
+    _warn(repair)
 
     inputs = _inputs(folder, names, guard)
-    if folder.record.get("export") == _record(folder, inputs):
+    ruling = fingerprint(
+        repair.select_group, rule.validation.groups.tolist(), rule.max_accuracy_drop
+    )
+    if folder.record.get("export") == _record(folder, inputs, ruling):
         log.info("export is up to date.")
         reported = json.loads(folder.file(REPORT).read_bytes())["candidates"][selected]
         return _rescored(repair, reported["sparsity"], Scores(**reported["validation"]))
-    batch_size = batch_size or folder.entry(FINETUNE_STAGE, names[0])["settings"]["batch_size"]
-    repair = _write(workspace, repair, tensors, batch_size, runtime)
+    size = (
+        options.get("batch_size")
+        or folder.entry(FINETUNE_STAGE, names[0])["settings"]["batch_size"]
+    )
+    repair = _write(workspace, repair, rule.validation, tensors, size, runtime)
     files.remove(folder.file(PAGE))  # which was of another model
-    folder.record["export"] = _record(folder, inputs)
+    folder.record["export"] = _record(folder, inputs, ruling)
     folder.save()
     return repair
 
 
-def original(workspace: Workspace) -> Candidate:
-    rows = workspace.rows(VAL)
-    scores = workspace.scores(workspace.embedded("predictions", rows) == workspace.labels[rows])
+def original(workspace: Workspace, validation: Validation) -> Candidate:
+    scores = validation.scores(judging.hits(workspace, ORIGINAL))
     return Candidate(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
 
 
@@ -86,7 +101,7 @@ def settings(folder: RunFolder, name: str) -> dict[str, Any]:
         used |= entry["settings"] | entry["result"].get("found", {})
     if "k" in used:
         used["k"] = used["k"] or folder.entry(CLUSTER_STAGE)["result"]["k"]
-    return {key: value for key, value in sorted(used.items()) if value is not None}
+    return {key: value for key, value in sorted(used.items()) if value not in (None, [])}
 
 
 def weights(workspace: Workspace, name: str) -> dict[str, Tensor]:
@@ -112,26 +127,29 @@ def _inputs(folder: RunFolder, names: list[str], guard: bool) -> str:
     return fingerprint(guard, [(n, folder.entry(FINETUNE_STAGE, n)["fingerprint"]) for n in names])
 
 
-def _select(candidates: dict[str, Candidate], classes: int, guard: bool) -> str:
-    """The best score among the models that haven't collapsed. A tie keeps the checkpoint."""
-    original, sound = candidates[ORIGINAL].validation, {}
-    for name, candidate in candidates.items():
-        if guard or name != ORIGINAL:
-            sound[name] = not has_collapsed(candidate.validation, original, classes)
-            if not sound[name]:
-                log.warning(
-                    "%s has collapsed: it is nearer to guessing than to the checkpoint. %s",
-                    name,
-                    "Prune less, lower --beta, or raise --finetune-steps."
-                    if candidate.masked
-                    else "Lower --finetune-lr, or the weight of its penalty.",
-                )
-    return max(sound, key=lambda name: (sound[name], _score(candidates[name])))
+def _warn(repair: Repair) -> None:
+    for name, objection in repair.objections.items():
+        if objection == COLLAPSED:
+            log.warning(
+                "%s has collapsed: it is nearer to guessing than to the checkpoint. %s",
+                name,
+                "Prune less, lower --beta, or raise --finetune-steps."
+                if repair.candidates[name].masked
+                else "Lower --finetune-lr, or the weight of its penalty.",
+            )
+    before, after = (repair.candidates[name].validation for name in (ORIGINAL, repair.selected))
+    if not repair.held_out and after.estimated_score < before.estimated_score:
+        log.warning(
+            "%s has a lower estimated score than the checkpoint. It is exported because you "
+            "named it; without --method, the better of the two is kept.",
+            repair.selected,
+        )
 
 
 def _write(
     workspace: Workspace,
     repair: Repair,
+    validation: Validation,
     tensors: dict[str, Tensor],
     batch_size: int,
     runtime: Runtime,
@@ -143,7 +161,8 @@ def _write(
         selected = repair.candidates[repair.selected]
         scores = selected.validation
         if not selected.cross_validated:  # or the export would be scored on its own training rows
-            scores = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
+            hits = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
+            scores = validation.scores(hits)
         repair = _rescored(repair, reloaded.sparsity(), scores)
         card = model_card(repair, checkpoint, settings(folder, repair.selected))
         (draft / CARD).write_text(card, encoding="utf-8")
@@ -156,16 +175,12 @@ def _rescored(repair: Repair, sparsity: float, scores: Scores) -> Repair:
     return replace(repair, candidates=repair.candidates | {repair.selected: exported})
 
 
-def _score(candidate: Candidate) -> float:
-    return candidate.validation.estimated_score
-
-
-def _record(folder: RunFolder, inputs: str) -> dict[str, str]:
+def _record(folder: RunFolder, inputs: str, ruling: str) -> dict[str, str]:
     """Covers what was written too: scripts move, edit and delete these files."""
     digest = hashlib.sha256()
     for path in [*sorted(folder.file(MODEL).glob("*")), folder.file(REPORT)]:
         digest.update(path.read_bytes() if path.is_file() else b"")
-    return {"inputs": inputs, "outputs": digest.hexdigest()}
+    return {"inputs": inputs, "ruling": ruling, "outputs": digest.hexdigest()}
 
 
 def _report(workspace: Workspace, repair: Repair) -> dict[str, Any]:
@@ -173,7 +188,12 @@ def _report(workspace: Workspace, repair: Repair) -> dict[str, Any]:
         "schema": SCHEMA,
         "selected": repair.selected,
         "guard": repair.guard,
-        "validation": validation_entry(len(workspace.rows(VAL)), repair.held_out),
+        "validation": validation_entry(
+            len(workspace.rows(VAL)), repair.held_out, repair.select_group
+        ),
+        "accuracy_drop": repair.accuracy_drop,
+        "max_accuracy_drop": repair.max_accuracy_drop,
+        "objections": repair.objections,
         "candidates": {
             name: asdict(candidate) | {"settings": settings(workspace.folder, name)}
             for name, candidate in repair.candidates.items()

@@ -11,7 +11,7 @@ from shlex import join, quote
 from typing import Any
 
 from debias_cli.errors import DebiasError, listed
-from debias_cli.methods.method import Method
+from debias_cli.methods.method import SELECTING, Method
 from debias_cli.pipeline import files
 from debias_cli.settings import Settings, flag
 
@@ -21,7 +21,7 @@ FORMAT = 1
 RECORD, SAMPLES, EMBEDDINGS, CLUSTERS = "run.json", "samples.csv", "embeddings", "clusters.csv"
 CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
 TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
-SKIPPED, PAGE = "skipped.csv", "report.html"
+SKIPPED, PAGE, HITS = "skipped.csv", "report.html", "validation.csv"
 OWN_NAMES = (RECORD, SAMPLES, SKIPPED, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT, PAGE)
 
 
@@ -41,7 +41,9 @@ class Stage:
 _LABELS = ("objective", "environment", "group", "group_source", "k")
 DESIGN = (*_LABELS, "task_set", "mask", "upweight", "gamma")
 """What a candidate is. A new task set forgets these, so that no group label is used unasked."""
-_TRAINING = ("seed", "batch_size", "augment", "temperature", "sampling", "penalty", "dro_step")
+_IMAGES = ("augment", "warp", "mix", "precision")
+_LOSSES = ("temperature", "sampling", "penalty", "dro_step")
+_TRAINING = ("seed", "batch_size", "effort", *_IMAGES, *_LOSSES)
 _MASKING = ("steps", "sparsity", "alpha", "mask_lr", "beta")
 _TUNING = ("finetune_steps", "finetune_lr", "finetune_beta", "layers")
 _TUNING_OF_ONE = ("eta", "minority_share", "trim", "l1", "anchor")
@@ -52,8 +54,8 @@ MASK_STAGE = Stage("mask", TASKSET_STAGE, _TRAINING + _MASKING, (MASK, "mask-los
 FINETUNE_STAGE = Stage(
     "finetune",
     MASK_STAGE,
-    _TRAINING + _TUNING + _TUNING_OF_ONE,
-    (WEIGHTS, "finetune-losses.csv"),
+    _TRAINING + _TUNING + _TUNING_OF_ONE + SELECTING,
+    (WEIGHTS, HITS, "finetune-losses.csv"),
     True,
 )
 
@@ -233,7 +235,8 @@ class RunFolder:
 
     def _kept(self, stage: Stage, candidate: str) -> dict[str, Any]:
         options = self.entry(stage, candidate).get("options", {})
-        return {n: v for n, v in options.items() if stage is not TASKSET_STAGE or n not in DESIGN}
+        forgotten = DESIGN if stage is TASKSET_STAGE else SELECTING
+        return {name: value for name, value in options.items() if name not in forgotten}
 
     def _standing_for(self, stage: Stage, candidate: str) -> Stage:
         """A candidate with no mask goes from its task set straight to fine-tuning."""

@@ -12,7 +12,6 @@ import torch
 from debias_cli.data.manifest import VAL
 from debias_cli.discovery.findings import cells_of
 from debias_cli.discovery.taskset import TaskSet
-from debias_cli.evaluation.selection import Scores
 from debias_cli.methods.batches import StoredBatches
 from debias_cli.methods.last_layer import HeadLearner, LinearHead, move
 from debias_cli.methods.loop import Trainer
@@ -32,8 +31,8 @@ def linear_head(workspace: Workspace) -> LinearHead:
 
 def refit(
     workspace: Workspace, plan: Plan, kind: type[HeadLearner], task: TaskSet, runtime: Runtime
-) -> tuple[Trainer, Classifier, Scores]:
-    """The last fit, which is on the whole task set; the network with its head; and the scores."""
+) -> tuple[Trainer, Classifier, np.ndarray]:
+    """The last fit, which is on the whole task set; the network with its head; and its hits."""
     head, rows, name = linear_head(workspace), workspace.rows(VAL), f"Fitting {plan.candidate}"
     parts = [workspace.embedded(part, rows) for part in ("embeddings", "logits")]
     stored, places = torch.from_numpy(np.hstack(parts)), np.searchsorted(rows, task.rows)
@@ -54,7 +53,7 @@ def refit(
     runtime.progress(name, FOLDS + 1, FOLDS + 1)
     classifier = workspace.checkpoint.classifier()
     move(classifier, *learner.change())
-    return trainer, classifier, workspace.scores(answers == workspace.labels[rows])
+    return trainer, classifier, answers == workspace.labels[rows]
 
 
 def _folds(labels: np.ndarray, task: TaskSet, seed: int) -> np.ndarray:

@@ -9,14 +9,15 @@ import pandas as pd
 
 from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import listed
-from debias_cli.evaluation.selection import Candidate, Scores
+from debias_cli.evaluation.selection import ORIGINAL, Candidate
+from debias_cli.evaluation.validation import Scores
 from debias_cli.methods.registry import METHODS
 from debias_cli.methods.sfp import SfpLearner
+from debias_cli.methods.steering import SteeredLearner
 from debias_cli.pipeline import export, files
 from debias_cli.pipeline.evaluate import measure
 from debias_cli.pipeline.folder import FINETUNE_STAGE, PAGE, RunFolder
 from debias_cli.pipeline.gallery import Gallery
-from debias_cli.pipeline.results import ORIGINAL
 from debias_cli.pipeline.scored_rows import Request, ScoredRows
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.report import charts
@@ -24,6 +25,7 @@ from debias_cli.report.page import Page, render
 from debias_cli.runtime import Runtime
 
 MOST_CURVES = 12
+NO_LOSSES = ("validation", *SfpLearner.watched, *SteeredLearner.watched)
 TASK, PARTS = "Drawing the report", 4
 
 
@@ -60,7 +62,8 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         guard=exported["guard"],
         validation=exported["validation"],
         candidates={name: _candidate(name, entry) for name, entry in candidates.items()},
-        smallest_group=_smallest_group(workspace),
+        smallest_group=int(workspace.validation().sizes.min()),
+        objections=exported["objections"],
         evaluation=evaluation,
         classes=classes,
         class_count=len(np.unique(gallery.labels[train])),
@@ -72,9 +75,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         layers=layers,
         zeros=charts.zeros_by_layer(list(layers.values())),
         losses={
-            name: charts.losses(stages, SfpLearner.watched)
-            for name, stages in histories.items()
-            if stages
+            name: charts.losses(stages, NO_LOSSES) for name, stages in histories.items() if stages
         },
         thresholds={
             name: charts.threshold(history)
@@ -92,10 +93,6 @@ def _candidate(name: str, entry: Mapping[str, Any]) -> Candidate:
     fields = {"masked": name != ORIGINAL, **entry, "validation": Scores(**entry["validation"])}
     del fields["settings"]
     return Candidate(**fields)
-
-
-def _smallest_group(workspace: Workspace) -> int:
-    return int(np.unique(workspace.validation_cells(), return_counts=True)[1].min())
 
 
 def _histories(folder: RunFolder, name: str) -> dict[str, pd.DataFrame]:

@@ -1,5 +1,6 @@
 """What the public functions return. Accuracies and sparsities are fractions."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,9 @@ from typing import Any
 from torch import nn
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import Candidate
+from debias_cli.evaluation.selection import ORIGINAL, Candidate
 
 SCHEMA = 1
-ORIGINAL = "original"
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,9 @@ class Comparison:
         }
 
 
-def validation_entry(samples: int, held_out: bool) -> dict[str, Any]:
-    return {"samples": samples, "held_out": held_out, "groups": "inferred"}
+def validation_entry(samples: int, held_out: bool, columns: Sequence[str] = ()) -> dict[str, Any]:
+    groups = {"groups": "true" if columns else "inferred", "columns": list(columns)}
+    return {"samples": samples, "held_out": held_out, **groups}
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,17 @@ class Repair:
     """The network with the exported weights, on the CPU and in eval mode."""
     report: Path | None = None
     """The HTML report, where `prune` was to write one."""
+    objections: dict[str, str] = field(default_factory=dict)
+    """For a repair that was ruled out: "collapsed", "too costly" or "no clear gain"."""
+    select_group: list[str] = field(default_factory=list)
+    """The columns of the true groups that the scores are over. Empty where they are inferred."""
+    max_accuracy_drop: float | None = None
+
+    @property
+    def accuracy_drop(self) -> float:
+        """The price: how much less accurate than the checkpoint it is on the validation split."""
+        before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
+        return before.accuracy - after.accuracy
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,26 @@ from typing import Any, Unpack
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Candidate
 from debias_cli.hints import InputOptions, separate
-from debias_cli.pipeline import candidates, cluster, comparison, export, taskset, training, usage
+from debias_cli.pipeline import (
+    candidates,
+    cluster,
+    comparison,
+    export,
+    judging,
+    taskset,
+    training,
+    usage,
+)
 from debias_cli.pipeline import embed as embedding
 from debias_cli.pipeline.candidates import Methods
-from debias_cli.pipeline.folder import FINETUNE_STAGE, MASK_STAGE, PAGE, TASKSET_STAGE, RunFolder
+from debias_cli.pipeline.folder import (
+    CLUSTER_STAGE,
+    FINETUNE_STAGE,
+    MASK_STAGE,
+    PAGE,
+    TASKSET_STAGE,
+    RunFolder,
+)
 from debias_cli.pipeline.results import Clustering, Comparison, Overview, Repair, TaskSetSize
 from debias_cli.pipeline.scored_rows import Groups, Request
 from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
@@ -24,8 +40,8 @@ class Run:
     """A run folder, with a method for each stage after `embed`.
 
     A stage that is up to date is skipped. An option that is left out keeps the value it was last
-    given since `embed`, but for those of `taskset`. A stage ignores the options of other stages,
-    and refuses one that has no effect on any of its candidates.
+    given since `embed`, but for those of `taskset`, `select_group` and `max_accuracy_drop`. A stage
+    ignores the options of other stages, and refuses one that affects none of its candidates.
     """
 
     def __init__(
@@ -92,9 +108,7 @@ class Run:
         runtime = Runtime.of(options, self._progress)
         chosen = candidates.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
         auto = candidates.is_auto(methods, name)
-        return export.export(
-            self._workspace, list(chosen), auto, options.get("batch_size"), runtime
-        )
+        return export.export(self._workspace, list(chosen), auto, options, runtime)
 
     def prune(
         self,
@@ -106,6 +120,8 @@ class Run:
     ) -> Repair:
         """Whichever of `taskset`, `mask`, `finetune`, `export` and `report` is outstanding."""
         methods = methods or "auto"
+        self._workspace.folder.require(CLUSTER_STAGE)
+        judging.rule(self._workspace, Settings.of(options))  # a bad column needn't wait for a mask
         if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
             self.mask(methods, name=name, **options)
         self.finetune(methods, name=name, **options)

@@ -24,7 +24,7 @@ from debias_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment")
+COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment", "odds")
 
 
 class _Known(NamedTuple):
@@ -98,11 +98,12 @@ def _task(
     workspace: Workspace, method: Method, plan: Plan, known: _Known, runtime: Runtime
 ) -> TaskSet:
     settings, rows, labels = plan.settings, known.rows, workspace.labels
-    clusters, probe = workspace.clusters()[["cluster", "probe"]].to_numpy().T
+    table = workspace.clusters()
+    clusters, probe, sure = (table[name].to_numpy() for name in ("cluster", "probe", "confidence"))
     if settings.k and settings.k != workspace.folder.entry(CLUSTER_STAGE)["result"]["k"]:
         clusters = cluster.assign(workspace, settings.k, settings.seed, runtime).clusters
     fit = Fit(*(column[rows] for column in workspace.fit()))
-    found = Findings(rows, labels[rows], clusters[rows], probe[rows], fit, known.values)
+    found = Findings(rows, labels[rows], clusters[rows], probe[rows], fit, known.values, sure[rows])
     task = method.taskset(found, settings, random_stream(settings.seed, "task set"))
     if settings.objective == "erm":
         return task

@@ -2,37 +2,44 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
+from debias_cli.data.manifest import TRAIN
 from debias_cli.discovery.taskset import TaskSet
-from debias_cli.evaluation.selection import Candidate, Scores
+from debias_cli.evaluation.selection import Candidate
+from debias_cli.evaluation.validation import Scores
+from debias_cli.methods import precision
 from debias_cli.methods.batches import Batches
-from debias_cli.methods.loop import Learner, Trainer
+from debias_cli.methods.loop import Judge, Learner, Trainer
 from debias_cli.methods.masking import MASKS
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.classifier import Classifier
-from debias_cli.pipeline import files
+from debias_cli.pipeline import files, judging
 from debias_cli.pipeline.folder import (
     FINETUNE_STAGE,
+    HITS,
     MASK,
     MASK_STAGE,
     TASKSET_STAGE,
     WEIGHTS,
     Plan,
     Stage,
+    fingerprint,
 )
 from debias_cli.pipeline.inference import NotFiniteError
 from debias_cli.pipeline.refit import refit
 from debias_cli.pipeline.taskset import read_taskset
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.pruning.masks import zero_pruned
-from debias_cli.runtime import Runtime
+from debias_cli.runtime import Runtime, silent
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +47,11 @@ log = logging.getLogger(__name__)
 def mask(
     workspace: Workspace, name: str, method: Method, options: Mapping[str, Any], runtime: Runtime
 ) -> Candidate:
-    plan = workspace.folder.plan(MASK_STAGE, options, name, method=method)
+    plan = _plan(workspace, MASK_STAGE, name, method, options)
     if not workspace.folder.skip(plan):
         classifier, settings = workspace.checkpoint.classifier().to(runtime.device), plan.settings
         already = classifier.sparsity()
-        if settings.mask == "threshold" and already >= settings.sparsity > 0:
+        if settings.mask != "gumbel" and already >= settings.sparsity > 0:
             log.warning(
                 "%.0f%% of the weights are zero already, so the mask can prune no more. Give a "
                 "higher --sparsity.",
@@ -52,30 +59,41 @@ def mask(
             )
         task = read_taskset(workspace, name)
         learner = MASKS[settings.mask](classifier, task, settings)
-        trainer = _train(workspace, plan, task, learner, settings.steps, "Masking", runtime)
+        trainer = _trainer(workspace, plan, task, learner, settings.steps, "Masking", runtime)
+        _fit(trainer, classifier)
         keep = learner.decide()
         zero_pruned(classifier.prunable(), keep)
-        scores = _validate(workspace, plan, trainer, classifier)
-        _publish(workspace, plan, trainer, classifier, scores, {MASK: safetensors.torch.save(keep)})
+        hits = _validate(workspace, trainer, classifier, f"Scoring {name}", runtime)
+        _publish(workspace, plan, trainer, classifier, hits, {MASK: safetensors.torch.save(keep)})
     return trained(workspace, MASK_STAGE, name)
 
 
 def finetune(
     workspace: Workspace, name: str, method: Method, options: Mapping[str, Any], runtime: Runtime
 ) -> Candidate:
-    plan = workspace.folder.plan(FINETUNE_STAGE, options, name, method=method)
+    plan = _plan(workspace, FINETUNE_STAGE, name, method, options)
+    rule = judging.rule(workspace, plan.settings)
+    if rule.validation.columns:
+        plan = plan.depending_on(fingerprint(rule.validation.groups.tolist()))
     if not workspace.folder.skip(plan):
         task, steps = read_taskset(workspace, name), plan.settings.finetune_steps
         if method.head:
-            trainer, classifier, scores = refit(workspace, plan, method.head, task, runtime)
+            trainer, classifier, hits = refit(workspace, plan, method.head, task, runtime)
         else:
             classifier = workspace.checkpoint.classifier().to(runtime.device)
             keep = _kept(workspace, name, classifier)
             learner = method.learner(classifier, keep, task, plan.settings)
-            trainer = _train(workspace, plan, task, learner, steps, "Fine-tuning", runtime)
-            scores = _validate(workspace, plan, trainer, classifier)
+            trainer = _trainer(workspace, plan, task, learner, steps, "Fine-tuning", runtime)
+            quiet = replace(runtime, progress=silent)
+            _fit(
+                trainer,
+                classifier,
+                lambda c: rule.verdict(_validate(workspace, trainer, c, "", quiet)),
+            )
+            hits = _validate(workspace, trainer, classifier, f"Scoring {name}", runtime)
         weights = safetensors.torch.save(workspace.checkpoint.weights_of(classifier.network))
-        _publish(workspace, plan, trainer, classifier, scores, {WEIGHTS: weights})
+        contents = {WEIGHTS: weights, HITS: judging.as_file(workspace, hits)}
+        _publish(workspace, plan, trainer, classifier, hits, contents)
     return trained(workspace, FINETUNE_STAGE, name)
 
 
@@ -92,7 +110,16 @@ def trained(workspace: Workspace, stage: Stage, name: str) -> Candidate:
         groups=design.get("group", []),
         environment=design.get("environment"),
         cross_validated=METHODS[method].head is not None,
+        steered_by=folder.entry(stage, name)["settings"].get("select_group", []),
     )
+
+
+def _plan(
+    workspace: Workspace, stage: Stage, name: str, method: Method, options: Mapping[str, Any]
+) -> Plan:
+    labels = workspace.labels[workspace.rows(TRAIN)]
+    sized = method.sized(len(labels), len(np.unique(labels)))
+    return workspace.folder.plan(stage, options, name, method=sized)
 
 
 def _kept(workspace: Workspace, name: str, classifier: Classifier) -> dict[str, Tensor]:
@@ -102,7 +129,7 @@ def _kept(workspace: Workspace, name: str, classifier: Classifier) -> dict[str, 
     return {key: weight != 0 for key, weight in classifier.prunable().items() if not weight.all()}
 
 
-def _train(
+def _trainer(
     workspace: Workspace,
     plan: Plan,
     task: TaskSet,
@@ -112,17 +139,22 @@ def _train(
     runtime: Runtime,
 ) -> Trainer:
     batches = Batches(workspace.manifest, task, plan.stage.name, plan.settings, runtime)
-    trainer = Trainer(learner.to(runtime.device), batches, steps, f"{verb} {plan.candidate}")
-    trainer.fit()
-    return trainer
+    return Trainer(learner.to(runtime.device), batches, steps, f"{verb} {plan.candidate}")
 
 
-def _validate(workspace: Workspace, plan: Plan, trainer: Trainer, classifier: Classifier) -> Scores:
-    runtime, task = trainer.batches.runtime, f"Scoring {plan.candidate}"
+def _fit(trainer: Trainer, classifier: Classifier, judge: Judge | None = None) -> None:
+    exact = trainer.learner.settings.precision == "float32"
+    with nullcontext() if exact else precision.reduced(classifier, trainer.first.inputs):
+        trainer.fit(judge=judge)
+
+
+def _validate(
+    workspace: Workspace, trainer: Trainer, classifier: Classifier, task: str, runtime: Runtime
+) -> np.ndarray:
     try:
-        return workspace.validate(classifier, plan.settings.batch_size, runtime, task)
+        return workspace.validate(classifier, trainer.learner.settings.batch_size, runtime, task)
     except NotFiniteError as error:
-        raise trainer.diverged("the model's output isn't finite after the last step") from error
+        raise trainer.diverged("the model's output isn't finite on the validation rows") from error
 
 
 def _publish(
@@ -130,9 +162,10 @@ def _publish(
     plan: Plan,
     trainer: Trainer,
     classifier: Classifier,
-    scores: Scores,
+    hits: np.ndarray,
     contents: dict[str, bytes],
 ) -> None:
     losses = {plan.stage.losses: files.as_csv(pd.DataFrame(trainer.history or {"step": []}))}
+    scores = workspace.validation().scores(hits)
     result = {"sparsity": classifier.sparsity(), "validation": asdict(scores)}
     workspace.folder.publish(plan, contents | losses, result | {"found": trainer.learner.found})

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from debias_cli.errors import DebiasError
-from debias_cli.methods.method import MACHINE, Method
+from debias_cli.methods.method import MACHINE, SELECTING, Method
 from debias_cli.pipeline.folder import CLUSTER_STAGE, RunFolder
 from debias_cli.settings import NAMES, Settings, flag
 
@@ -21,7 +21,7 @@ def check(
     """
     Settings.of(options)
     given = {name: options[name] for name in NAMES if name in options and name in (only or NAMES)}
-    used = {*MACHINE}
+    used = {*MACHINE, *SELECTING}
     causes: dict[str, str] = {}
     if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).get("result", {}).get("k"):
         used.add("k")

@@ -16,7 +16,7 @@ from debias_cli.data.manifest import VAL, Manifest
 from debias_cli.discovery.findings import Fit
 from debias_cli.discovery.probe import probe_cells
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import Scores, score
+from debias_cli.evaluation.validation import Validation
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.pipeline import files, inference, origin
@@ -83,21 +83,19 @@ class Workspace:
     def clusters(self) -> pd.DataFrame:
         return files.read_csv(self.folder.file(CLUSTERS))
 
-    def validation_cells(self) -> np.ndarray:
-        """Each validation row's inferred group."""
+    def validation(self) -> Validation:
+        """The validation rows in their inferred groups."""
         rows = self.rows(VAL)
-        return probe_cells(self.labels[rows], self.clusters()["probe"].to_numpy()[rows])
-
-    def scores(self, hits: np.ndarray) -> Scores:
-        """The selection scores, from whether each validation row was classified correctly."""
-        return score(hits, self.labels[self.rows(VAL)], self.validation_cells())
+        labels, probe = self.labels[rows], self.clusters()["probe"].to_numpy()[rows]
+        return Validation(labels, probe_cells(labels, probe), probe != labels)
 
     def validate(
         self, classifier: Classifier, batch_size: int, runtime: Runtime, task: str
-    ) -> Scores:
+    ) -> np.ndarray:
+        """Whether it gets each validation row right."""
         rows = self.rows(VAL)
         found = inference.predictions(classifier, self.manifest, rows, batch_size, runtime, task)
-        return self.scores(found == self.labels[rows])
+        return found == self.labels[rows]
 
     def _shards(
         self, key: str, wanted: np.ndarray | None = None

@@ -60,6 +60,7 @@ class Page:
     validation: Mapping[str, Any]
     candidates: Mapping[str, Candidate]
     smallest_group: int
+    objections: Mapping[str, str]
     evaluation: Evaluation | None
     classes: Sequence[ClassPictures]
     class_count: int
@@ -88,7 +89,9 @@ def render(page: Page) -> str:
     environment.filters |= {"percent": text.percent, "count": "{:,}".format, "uri": Markup}
     return environment.get_template("report.html").render(
         **vars(page),
-        scores=sheets.candidates(page.candidates, page.selected),
+        scores=sheets.candidates(
+            page.candidates, page.selected, page.validation["columns"], page.objections
+        ),
         true_sheets=sheets.evaluation(page.evaluation) if page.evaluation else [],
     )
 

@@ -1,13 +1,18 @@
 """The tables that the terminal, Markdown and the page all show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.metrics import worst
 from debias_cli.evaluation.results import TINY, Evaluation, Group
-from debias_cli.evaluation.selection import Candidate
+from debias_cli.evaluation.selection import COLLAPSED, TOO_COSTLY, UNPROVEN, Candidate
 from debias_cli.report.text import Name, Note, Sheet, percent, points
 
 MOST_GROUPS, MOST_NAMED = 200, 12
+OBJECTIONS = {
+    COLLAPSED: "has collapsed",
+    TOO_COSTLY: "loses more accuracy than --max-accuracy-drop allows",
+    UNPROVEN: "shows no gain on the checkpoint that stands clear of the noise",
+}
 BY_ATTRIBUTE = {
     "worst group": "worst_group_accuracy",
     "minority group": "minority_group_accuracy",
@@ -79,8 +84,16 @@ def gates(result: Evaluation) -> Sheet:
     return Sheet(title, ["gate", "result"], ["threshold", "value"], rows)
 
 
-def candidates(scored: Mapping[str, Candidate], selected: str | None) -> Sheet:
-    """The labels get a column once any candidate has used more than the classes."""
+def candidates(
+    scored: Mapping[str, Candidate],
+    selected: str | None,
+    columns: Sequence[str] = (),
+    objections: Mapping[str, str] | None = None,
+) -> Sheet:
+    """`columns` are those of the true groups that the scores are over, if any.
+
+    The labels get a column once any candidate has used more than the classes.
+    """
     labelled = any(each.labels for each in scored.values())
     rows = []
     for name, each in scored.items():
@@ -89,13 +102,18 @@ def candidates(scored: Mapping[str, Candidate], selected: str | None) -> Sheet:
         figures += [scores.estimated_worst_group_accuracy, scores.estimated_score]
         rows.append([name, *([_labels(each)] if labelled else []), *map(percent, figures)])
     estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
+    notes: list[Note] = [[f"{name} {OBJECTIONS[why]}."] for name, why in (objections or {}).items()]
+    kind = "groups are inferred"
+    if columns:
+        kind = "its true groups choose the model"
+        notes.append(["The groups are class × ", Name(" × ".join(columns)), "."])
     return Sheet(
-        "On the validation split; groups are inferred, so their figures are estimates",
+        f"On the validation split; {kind}, so their figures are estimates",
         ["candidate", "labels"] if labelled else ["candidate"],
         ["zeros", "accuracy", *estimates],
         rows,
         bold=list(scored).index(selected) if selected else -1,
-        notes=_folded(scored),
+        notes=notes + _folded(scored),
     )
 
 

@@ -1,0 +1,77 @@
+"""Giving an image another's surroundings, colour or style, while it keeps its own class.
+
+A shortcut often lies in one of these. Mixing makes images that break it, of kinds that the
+training set may lack altogether, and no two alike, so that they can't be memorised.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+UNMIXED = 0.25
+"""The share of images that are left as they are: the model must still know real ones."""
+CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5}
+"""For each of the other images."""
+RADIUS, OFF_CENTRE, FEATHER = (0.65, 1.05), 0.1, 0.15
+"""Of the oval that an image keeps, in half sides."""
+TINT = 0.35
+
+
+class Restyling(NamedTuple):
+    """For each image, another in the batch, and how far to move to that one's style."""
+
+    partners: Tensor
+    shares: Tensor
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        """MixStyle (Zhou et al., arXiv:2104.02008), on maps of (batch, channels, positions)."""
+        variance, mean = torch.var_mean(maps.detach().float(), dim=2, correction=0, keepdim=True)
+        spread, shares = (variance + 1e-6).sqrt(), self.shares[:, None, None]
+        gain = spread.lerp(spread[self.partners], shares) / spread
+        offset = mean.lerp(mean[self.partners], shares) - gain * mean
+        return torch.addcmul(offset.to(maps), maps, gain.to(maps))
+
+
+def mix(
+    inputs: Tensor, labels: np.ndarray, kinds: Collection[str], rng: np.random.Generator
+) -> tuple[Tensor, Restyling | None]:
+    """The changed images, and the change that an early layer is to make. Only images are mixed."""
+    if not kinds or inputs.dim() != 4:
+        return inputs, None
+    count, mixed = len(inputs), rng.random(len(inputs)) >= UNMIXED
+
+    def chosen(kind: str) -> np.ndarray:
+        return mixed & (rng.random(count) < CHANCES[kind])
+
+    def partners() -> Tensor:
+        """Of another class, where the batch has one: that is what breaks a shortcut."""
+        lots = rng.random((count, count)) + (labels[:, None] != labels)
+        return torch.from_numpy(lots.argmax(axis=1)).to(inputs.device)
+
+    if "surroundings" in kinds:
+        inputs = inputs.lerp(inputs[partners()], _outside(inputs, chosen("surroundings"), rng))
+    if "colour" in kinds:
+        noise = TINT * chosen("colour")[:, None] * rng.standard_normal((2, *inputs.shape[:2]))
+        gain, offset = torch.from_numpy(noise).to(inputs)[..., None, None]
+        spread, mean = torch.std_mean(inputs)
+        inputs = mean + (inputs - mean) * gain.exp() + spread * offset
+    if "style" not in kinds:
+        return inputs, None
+    shares = torch.from_numpy(chosen("style") * rng.random(count)).to(inputs)
+    return inputs, Restyling(partners(), shares)
+
+
+def _outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
+    """For each chosen image, 1 outside an oval near its centre and 0 inside. For the rest, 0."""
+    count, _, height, width = inputs.shape
+    radii = np.where(chosen, rng.uniform(*RADIUS, (2, count)), np.inf)
+    centres = rng.uniform(-OFF_CENTRE, OFF_CENTRE, (2, count))
+    down, across = (
+        torch.from_numpy((np.linspace(-1, 1, side) - centre[:, None]) / radius[:, None]).to(inputs)
+        for side, centre, radius in zip((height, width), centres, radii, strict=True)
+    )
+    distance = torch.hypot(down[:, None, :, None], across[:, None, None, :])
+    return ((distance - 1) / FEATHER + 0.5).clamp(0, 1)

@@ -1,0 +1,90 @@
+"""What the validation split says of a model, from whether it got each row right.
+
+Validation data is as biased as training data, so plain accuracy would always choose the biased
+checkpoint. The score weighs the rows that break the shortcut as much as those that follow it.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from debias_cli.evaluation.grouping import UNKNOWN
+
+PRIOR_ROWS = 10
+"""In the score, a group has this many more rows, as accurate as all the groups of its kind."""
+EXPECTED_LAG = 0.5
+"""Of the probe's error. Some of the rows that it gets wrong are merely hard, for any model."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Validation figures, as fractions."""
+
+    accuracy: float
+    mean_class_accuracy: float
+    estimated_mean_group_accuracy: float
+    estimated_worst_group_accuracy: float
+    estimated_score: float
+    """What selection compares."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    labels: np.ndarray
+    groups: np.ndarray
+    """A number for each row's group within its class. A row that has none is UNKNOWN."""
+    hard: np.ndarray
+    """Whether the row's group breaks the shortcut."""
+    columns: list[str] = field(default_factory=list)
+    """Those of the true groups. Empty where they are class × (probe right, probe wrong)."""
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self._totals(np.ones(len(self.labels)))
+
+    def scores(self, hits: np.ndarray) -> Scores:
+        by_group = self._totals(hits) / self.sizes
+        by_class = _accuracies(hits, self.labels)
+        figures = hits.mean(), by_class.mean(), by_group.mean(), by_group.min(), self.score(hits)
+        return Scores(*map(float, figures))
+
+    def score(self, hits: np.ndarray) -> float:
+        """The mean alone can favour a checkpoint that fails one group; the worst alone can tie."""
+        steadied = self._steadied(hits)
+        return float(steadied.mean() + steadied.min()) / 2
+
+    def gain(self, hits: np.ndarray, before: np.ndarray) -> tuple[float, float]:
+        """The rise in the mean over groups, and its standard error. Rows are compared in pairs."""
+        change = hits.astype(float) - before
+        mean = self._totals(change) / self.sizes
+        # One more row that changed, or a group of one would seem to be known exactly.
+        variance = (self._totals(change**2) + 1) / (self.sizes + 1) - mean**2 / 2
+        return float(mean.mean()), float(np.sqrt((variance / self.sizes).sum()) / len(mean))
+
+    def lag(self, hits: np.ndarray) -> float:
+        """How far the groups that break the shortcut trail the rest, beyond what is expected."""
+        if self._hard.all() or not self._hard.any():
+            return 0.0
+        steadied = self._steadied(hits)
+        expected = 0 if self.columns else EXPECTED_LAG * _accuracies(self.hard, self.labels).mean()
+        return float(steadied[~self._hard].mean() - steadied[self._hard].mean() - expected)
+
+    def _steadied(self, hits: np.ndarray) -> np.ndarray:
+        """Each group's accuracy, drawn towards that of its kind: a few rows say little."""
+        right, kinds = self._totals(hits), self._hard.astype(int)
+        pooled = np.bincount(kinds, right)[kinds] / np.bincount(kinds, self.sizes)[kinds]
+        return (right + PRIOR_ROWS * pooled) / (self.sizes + PRIOR_ROWS)
+
+    @cached_property
+    def _hard(self) -> np.ndarray:
+        return self._totals(self.hard) > 0
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        known = self.groups != UNKNOWN
+        return np.bincount(np.unique(self.groups[known], return_inverse=True)[1], values[known])
+
+
+def _accuracies(hits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    _, group = np.unique(groups, return_inverse=True)
+    return np.bincount(group, hits) / np.bincount(group)

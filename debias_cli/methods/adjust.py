@@ -1,0 +1,40 @@
+"""The two methods of `auto`: `probe`, steered by the validation split, with and without mixing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from debias_cli.discovery.findings import Findings
+from debias_cli.discovery.taskset import TaskSet, from_probe
+from debias_cli.methods.method import CONTRAST, MASKING, ON_IMAGES, SELECTING, Method
+from debias_cli.methods.steering import SteeredLearner
+from debias_cli.settings import MIXES, Options, Settings
+
+SUREST = 0.99
+
+
+def _taskset(found: Findings, _: Settings, rng: np.random.Generator) -> TaskSet:
+    assert found.confidence is not None, "the taskset stage always gives it"
+    sure, others = found.confidence.clip(max=SUREST), max(1, len(np.unique(found.labels)) - 1)
+    return replace(from_probe(found, rng), odds=np.log(sure * others / (1 - sure)).round(4))
+
+
+_DEFAULTS = Options(mask="sensitivity", steps=40, finetune_steps=320, beta=0.5, warp=1.5)
+
+ADJUST = Method(
+    name="adjust",
+    summary="It learned most from the rows that seem to break the shortcut.",
+    taskset=_taskset,
+    options=(*MASKING, *CONTRAST, *ON_IMAGES, *SELECTING),
+    defaults=_DEFAULTS,
+    learner=SteeredLearner,
+    scales=True,
+)
+REMIX = replace(
+    ADJUST,
+    name="remix",
+    summary="It learned most from the rows that seem to break the shortcut, and from images that "
+    "were mixed with others.",
+    options=("mix", *ADJUST.options),
+    defaults=_DEFAULTS | Options(mix=MIXES),
+)

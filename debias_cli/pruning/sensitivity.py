@@ -1,0 +1,44 @@
+"""How much a network's output rests on each weight."""
+
+import torch
+from torch import Tensor
+
+from debias_cli.models.classifier import Classifier
+
+PASSES = 4
+FLOOR = 0.05
+"""Of its layer's mean. A unit that is idle on one batch may matter on another."""
+
+
+def sensitivities(classifier: Classifier, inputs: Tensor, seed: int) -> dict[str, Tensor]:
+    """Each weight's size times that of its gradient, as in Optimal Brain Damage.
+
+    Size alone misleads: a norm layer undoes a filter's scale, and a small layer has none to spare.
+    """
+    weights = {name: w.detach().requires_grad_() for name, w in classifier.prunable().items()}
+    squares = [torch.zeros_like(weight) for weight in weights.values()]
+    generator = torch.Generator().manual_seed(seed)
+    with torch.enable_grad():
+        outputs = classifier(inputs, weights)[:2]
+    for _ in range(PASSES):
+        directions = [
+            torch.randn(output.shape, generator=generator).to(output) / (output.norm() + 1e-12)
+            for output in map(Tensor.detach, outputs)
+        ]
+        slopes = torch.autograd.grad(
+            outputs, list(weights.values()), directions, retain_graph=True, materialize_grads=True
+        )
+        for square, slope in zip(squares, slopes, strict=True):
+            square.addcmul_(slope, slope)
+    return {
+        name: weight.detach().abs() * _smoothed(square).sqrt()
+        for (name, weight), square in zip(weights.items(), squares, strict=True)
+    }
+
+
+def _smoothed(square: Tensor) -> Tensor:
+    """One weight's figure is noisy, so it is rebuilt from those of its output and its input."""
+    mean = square.mean().clamp(min=torch.finfo(square.dtype).tiny)
+    table = square.flatten(1) / mean
+    rows, columns = (table.mean(dim, keepdim=True) + FLOOR for dim in (1, 0))
+    return (mean * rows * columns).view(square.shape)
