@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from debias_cli.data.parquet import PACKED, unpack
 from debias_cli.errors import DebiasError
@@ -19,6 +20,7 @@ from debias_cli.errors import DebiasError
 Preprocess = Callable[[Image.Image], Tensor]
 
 MOST_PIXELS = 150_000_000
+KEPT_BYTES = 512 * 2**20
 NOT_FOUND = "not found"
 
 # Pillow warns from 89 megapixels, which a medium-format camera passes. MOST_PIXELS is the limit.
@@ -76,6 +78,22 @@ class ImageInputs:
 
     def fingerprint(self) -> str:
         return self.files.fingerprint()
+
+
+class KeptInputs:
+    """For rows that are read again and again. The first to be read stay in memory."""
+
+    def __init__(self, inputs: ImageInputs) -> None:
+        self.inputs, self.fingerprint = inputs, inputs.fingerprint
+        self._kept: dict[int, Tensor] = {}
+
+    def __getitem__(self, row: int) -> Tensor:
+        if row in self._kept:
+            return self._kept[row]
+        image = self.inputs[row]
+        if get_worker_info() is None and (len(self._kept) + 1) * image.nbytes <= KEPT_BYTES:
+            self._kept[row] = image
+        return image
 
 
 def read_image(path: Path, side: int | None = None) -> Image.Image:

@@ -17,7 +17,8 @@ CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5}
 """For each of the other images."""
 RADIUS, OFF_CENTRE, FEATHER = (0.65, 1.05), 0.1, 0.15
 """Of the oval that an image keeps, in half sides."""
-TINT = 0.35
+TINT = 0.5
+"""The spread of each channel's random gain and offset."""
 
 
 class Restyling(NamedTuple):

@@ -47,6 +47,8 @@ class Verdict(NamedTuple):
     score: float
     merit: float
     """What its steps are compared by. One that costs too much is below any that doesn't."""
+    noise: float
+    """By how much its merit may fall short of an earlier step's by chance."""
     lag: float
     """Above zero where the shortcut should be corrected harder, and below where less hard."""
 
@@ -61,7 +63,9 @@ class Rule:
     def verdict(self, hits: np.ndarray) -> Verdict:
         score, spare = self.validation.score(hits), self._spare(hits)
         lag = min(self.validation.lag(hits), CAUTION * spare)
-        return Verdict(score, score if spare >= 0 else spare, lag)
+        if spare < 0:
+            return Verdict(score, spare, 0, lag)
+        return Verdict(score, score, self.validation.noise(hits), lag)
 
     def objection(self, hits: np.ndarray, guard: bool) -> str | None:
         """Why this repair shouldn't be exported. Only under the `guard` must it prove a gain."""

@@ -13,8 +13,9 @@ from debias_cli.evaluation.grouping import UNKNOWN
 
 PRIOR_ROWS = 10
 """In the score, a group has this many more rows, as accurate as all the groups of its kind."""
-EXPECTED_LAG = 0.5
-"""Of the probe's error. Some of the rows that it gets wrong are merely hard, for any model."""
+EXPECTED_LAG = 2
+"""Times the square of the probe's error: the more it errs, the more of its errors are rows that are
+merely hard, on which any model lags."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,12 @@ class Validation:
         steadied = self._steadied(hits)
         return float(steadied.mean() + steadied.min()) / 2
 
+    def noise(self, hits: np.ndarray) -> float:
+        """Roughly, the score's standard error."""
+        steadied = self._steadied(hits)
+        variances = steadied * (1 - steadied) / (self.sizes + PRIOR_ROWS)
+        return float(np.sqrt(variances.mean() / len(steadied) + variances[steadied.argmin()])) / 2
+
     def gain(self, hits: np.ndarray, before: np.ndarray) -> tuple[float, float]:
         """The rise in the mean over groups, and its standard error. Rows are compared in pairs."""
         change = hits.astype(float) - before
@@ -67,7 +74,8 @@ class Validation:
         if self._hard.all() or not self._hard.any():
             return 0.0
         steadied = self._steadied(hits)
-        expected = 0 if self.columns else EXPECTED_LAG * _accuracies(self.hard, self.labels).mean()
+        error = 0 if self.columns else _accuracies(self.hard, self.labels).mean()
+        expected = EXPECTED_LAG * error**2
         return float(steadied[~self._hard].mean() - steadied[self._hard].mean() - expected)
 
     def _steadied(self, hits: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ def _taskset(found: Findings, _: Settings, rng: np.random.Generator) -> TaskSet:
     return replace(from_probe(found, rng), odds=np.log(sure * others / (1 - sure)).round(4))
 
 
-_DEFAULTS = Options(mask="sensitivity", steps=40, finetune_steps=320, beta=0.5, warp=1.5)
+_DEFAULTS = Options(mask="sensitivity", steps=20, finetune_steps=120, beta=0.5, warp=1.5)
 
 ADJUST = Method(
     name="adjust",
@@ -36,5 +36,5 @@ REMIX = replace(
     summary="It learned most from the rows that seem to break the shortcut, and from images that "
     "were mixed with others.",
     options=("mix", *ADJUST.options),
-    defaults=_DEFAULTS | Options(mix=MIXES),
+    defaults=_DEFAULTS | Options(mix=MIXES, steps=40, finetune_steps=300),
 )

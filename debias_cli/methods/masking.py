@@ -85,4 +85,8 @@ class GumbelLearner(MaskLearner):
         return self.mask.decide(self.weights)
 
 
-MASKS: dict[str, type[MaskLearner]] = {"threshold": ThresholdLearner, "sensitivity": SensitivityLearner, "gumbel": GumbelLearner}
+MASKS: dict[str, type[MaskLearner]] = {
+    "threshold": ThresholdLearner,
+    "sensitivity": SensitivityLearner,
+    "gumbel": GumbelLearner,
+}

@@ -15,17 +15,25 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.settings import Settings
 
 GAIN, LARGEST_CHANGE = 4, 0.2
-WEAKEST, STRONGEST, START = -1.0, 1.2, 0.0
+"""Of the strength, at one review. In larger changes it swings from one extreme to the other."""
+WEAKEST, STRONGEST = -1.0, 1.2
 MEMORY = 0.1
 """The averaged weights reach back over about this share of the steps."""
 
 
 class SteeredLearner(FinetuneLearner):
+    """In training, the probe's answer gets a head start of `strength` times its log-odds.
+
+    A row that follows the shortcut then has little left to teach, and one that breaks it has
+    more, even if it is memorised. What is judged and kept is a running average of the weights.
+    """
+
     watched = ("strength",)
     reviews = 8
     head_speed = 3
     strength: Tensor
     merit: Tensor
+    """The highest that any review has found."""
 
     def __init__(
         self, classifier: Classifier, keep: Mapping[str, Tensor], task: TaskSet, settings: Settings
@@ -33,7 +41,7 @@ class SteeredLearner(FinetuneLearner):
         super().__init__(classifier, keep, task, settings)
         self.average = copy.deepcopy(classifier).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
-        self.register_buffer("strength", torch.tensor(START))
+        self.register_buffer("strength", torch.tensor(0.0))
         self.register_buffer("merit", torch.tensor(-math.inf, dtype=torch.float64))
 
     def task_loss(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
@@ -56,11 +64,12 @@ class SteeredLearner(FinetuneLearner):
         verdict = judge(self.average)
         change = max(-LARGEST_CHANGE, min(LARGEST_CHANGE, GAIN * verdict.lag))
         self.strength.add_(change).clamp_(WEAKEST, STRONGEST)
-        if verdict.merit >= self.merit:
-            self.merit.fill_(verdict.merit)
+        self.merit.clamp_(min=verdict.merit)
+        if verdict.merit + verdict.noise >= self.merit:  # in doubt, the later step is the better
             self.best.load_state_dict(self.average.state_dict())
             self.found["stopped_at"] = step
         return verdict.score
 
     def finish(self) -> None:
-        self.classifier.load_state_dict(self.best.state_dict())
+        if self.merit.isfinite():
+            self.classifier.load_state_dict(self.best.state_dict())

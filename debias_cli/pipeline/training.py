@@ -138,7 +138,7 @@ def _trainer(
     verb: str,
     runtime: Runtime,
 ) -> Trainer:
-    batches = Batches(workspace.manifest, task, plan.stage.name, plan.settings, runtime)
+    batches = Batches(workspace.rereadable, task, plan.stage.name, plan.settings, runtime)
     return Trainer(learner.to(runtime.device), batches, steps, f"{verb} {plan.candidate}")
 
 

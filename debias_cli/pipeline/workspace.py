@@ -1,7 +1,7 @@
 """A run folder together with the model and the data that it was started from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pandas as pd
 from safetensors import safe_open
 from scipy.special import softmax
 
-from debias_cli.data.images import ImageFiles, ImageInputs
+from debias_cli.data.images import ImageFiles, ImageInputs, KeptInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import VAL, Manifest
 from debias_cli.discovery.findings import Fit
@@ -66,6 +66,13 @@ class Workspace:
             ImageInputs(ImageFiles(root, paths), preprocessing), paths, self.labels, splits
         )
 
+    @cached_property
+    def rereadable(self) -> Manifest:
+        """The manifest, for training. A user's Dataset is asked each time: it may vary its rows."""
+        inputs = self.manifest.inputs
+        kept = KeptInputs(inputs) if isinstance(inputs, ImageInputs) else inputs
+        return replace(self.manifest, inputs=kept)
+
     def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The "embeddings", "shallow" features, "logits" or "predictions" of all rows, or those."""
         if name == "predictions":
@@ -94,7 +101,7 @@ class Workspace:
     ) -> np.ndarray:
         """Whether it gets each validation row right."""
         rows = self.rows(VAL)
-        found = inference.predictions(classifier, self.manifest, rows, batch_size, runtime, task)
+        found = inference.predictions(classifier, self.rereadable, rows, batch_size, runtime, task)
         return found == self.labels[rows]
 
     def _shards(
