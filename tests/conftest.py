@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 import torch
-from support import QUICK, make_bed, ok
+from support import BOTH, QUICK, make_bed, ok
 
 
 def pytest_runtest_setup(item):
@@ -19,7 +19,7 @@ def bed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _finished(bed, tmp_path_factory):
     out = tmp_path_factory.mktemp("finished") / "run"
-    ok("run", bed.model, bed.table, "--out", out, "--method", "prusc", "--method", "probe", *QUICK)
+    ok("run", bed.model, bed.table, "--out", out, *BOTH, *QUICK)
     return out
 
 

@@ -20,6 +20,7 @@ from debias_cli.discovery.findings import Findings
 SIDE = 32
 NO_MASK = ("--finetune-steps", 2, "--device", "cpu", "--no-report")
 QUICK = ("--steps", 3, *NO_MASK)
+BOTH = ("--method", "prusc", "--method", "probe")
 COLUMNS = ["path", "label", "split", "place"]
 
 

@@ -18,10 +18,11 @@ def test_empty_clusters(tmp_path):
         if path not in ("images/0.png", "images/40.png"):
             source = "images/0.png" if label == "coat" else "images/40.png"
             shutil.copy(tmp_path / "bed" / source, tmp_path / "bed" / path)
-    result = run(bed, tmp_path / "run", "--k", 6)
-    assert result.stdout.count(" empty ") == 4
+    result = run(bed, tmp_path / "run", "--k", 6, "--method", "auto", "--method", "prusc")
     assert "prusc found no hard cases" in result.stderr
-    assert "probe found no hard cases" in result.stderr
+    assert result.stdout.count(" empty ") == 4
+    assert "adjust found no hard cases" in result.stderr
+    assert "remix found no hard cases" in result.stderr
 
 
 def test_a_class_with_three_images_and_no_validation_split(bed, tmp_path):
@@ -33,6 +34,7 @@ def test_a_class_with_three_images_and_no_validation_split(bed, tmp_path):
         "samples": 6,
         "held_out": True,
         "groups": "inferred",
+        "columns": [],
     }
     assert report(tmp_path / "run")["selected"] != "original"
 

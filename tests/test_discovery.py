@@ -9,7 +9,6 @@ from debias_cli.discovery.clusters import NEUTRAL, dominant_classes
 from debias_cli.discovery.kmeans import kmeans
 from debias_cli.discovery.probe import probe_predictions
 from debias_cli.discovery.taskset import from_clusters, from_probe
-from debias_cli.evaluation.selection import score
 from debias_cli.methods.batches import Sampler
 
 
@@ -107,10 +106,3 @@ def test_a_batch_holds_classmates_even_among_a_thousand_classes():
     labels = np.arange(5000) % 1000
     drawn = Sampler(labels, np.ones(5000)).draw(64, rng())
     assert np.unique(labels[drawn], return_counts=True)[1].tolist() == [4] * 16
-
-
-def test_the_selection_score_prefers_an_even_model_to_a_more_accurate_one():
-    cells = np.repeat([0, 1, 4], [90, 10, 100])
-    biased, even = (score(hits, cells // 2, cells) for hits in (cells != 1, np.arange(200) % 5 > 0))
-    assert (biased.accuracy, even.accuracy) == (0.95, 0.8)
-    assert (biased.estimated_score, even.estimated_score) == pytest.approx((1 / 3, 0.8))

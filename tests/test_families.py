@@ -96,7 +96,7 @@ def test_a_family(few, tmp_path, arch):
 
     ok("cluster", run, "--device", "cpu")
     steps = ("--steps", 2, "--finetune-steps", 2, "--batch-size", 8, "--device", "cpu")
-    ok("prune", run, "--method", "probe", "--no-report", *steps)
+    ok("prune", run, "--method", "remix", "--no-report", *steps)
     state, weights = network.state_dict(), load_file(run / "model/model.safetensors")
     assert weights.keys() == state.keys()
     state.update(weights)  # MNASNet wants the version that its own dict carries

@@ -17,19 +17,19 @@ def test_a_repair_on_the_gpu_scores_the_same_on_the_cpu(tmp_path, architecture):
     bed, run = make_bed(tmp_path / "bed", architecture=architecture), tmp_path / "run"
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    result = ok("run", bed.model, bed.table, "--out", run, "--method", "probe", "--steps", 20)
+    result = ok("run", bed.model, bed.table, "--out", run, "--method", "remix", "--effort", "quick")
     assert torch.cuda.max_memory_allocated() > before
     assert f"k-means on {'cuda:0' if faiss.get_num_gpus() else 'cpu'}" in result.stdout
 
     weights, keep = (
-        load_file(run / f) for f in ("model/model.safetensors", "candidates/probe/mask.safetensors")
+        load_file(run / f) for f in ("model/model.safetensors", "candidates/remix/mask.safetensors")
     )
     assert all(torch.equal(weights[name] != 0, kept) for name, kept in keep.items())
     on_cpu = evaluation(run / "model", bed.table, "--split", "val")
     on_gpu = ok(
         "evaluate", run / "model", bed.table, "--split", "val", "--json", "--device", "cuda:0"
     )
-    reported = report(run)["candidates"]["probe"]["validation"]["accuracy"]
+    reported = report(run)["candidates"]["remix"]["validation"]["accuracy"]
     assert json.loads(on_gpu.stdout)["accuracy"] == reported
     assert on_cpu["accuracy"] == pytest.approx(reported, abs=1 / 16)
 

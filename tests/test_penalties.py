@@ -71,12 +71,12 @@ def test_dro_turns_to_the_worse_environment_step_by_step():
 
 def task(hard=(0, 0, 0, 1)):
     zeros, rows = np.zeros(len(hard), int), np.arange(len(hard))
-    return TaskSet(rows, zeros, np.array(hard, bool), zeros + 1 / len(hard), zeros, zeros)
+    return TaskSet(rows, zeros, np.array(hard, bool), zeros + 1 / len(hard), zeros, zeros, zeros)
 
 
 def batch(inputs, labels):
     zeros, rows = torch.zeros(len(labels), dtype=torch.long), torch.arange(len(labels))
-    return Batch(torch.tensor(inputs), torch.tensor(labels), zeros, rows, *[zeros] * 3, 0)
+    return Batch(torch.tensor(inputs), torch.tensor(labels), zeros, rows, *[zeros] * 4, 0)
 
 
 def transparent(width=2):

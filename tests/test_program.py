@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import QUICK, contents, debias, evaluation, ok
+from support import BOTH, QUICK, contents, debias, evaluation, ok
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -36,7 +36,16 @@ def test_the_kmeans_process_imports_no_torch():
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_exits_130_and_loses_nothing(finished):
     before = contents(finished)
-    command = [sys.executable, "-m", "debias_cli", "prune", str(finished), "--steps", "100000"]
+    command = [
+        sys.executable,
+        "-m",
+        "debias_cli",
+        "prune",
+        str(finished),
+        "--steps",
+        "100000",
+        *BOTH,
+    ]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -48,7 +57,7 @@ def test_ctrl_c_exits_130_and_loses_nothing(finished):
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
     assert contents(finished) == before
-    assert "probe/finetune is up to date" in ok("prune", finished, *QUICK).stderr
+    assert "probe/finetune is up to date" in ok("prune", finished, *BOTH, *QUICK).stderr
 
 
 @pytest.mark.parametrize("reaction", ["raise RuntimeError from error", "pass"])

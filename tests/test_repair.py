@@ -12,7 +12,7 @@ from support import QUICK, contents, edit_weights, make_bed, ok, plain_timm, rep
 from debias_cli.pipeline import embed
 
 
-@pytest.mark.parametrize("method", ["prusc", "probe"])
+@pytest.mark.parametrize("method", ["prusc", "remix"])
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_efficientnet", "test_vit"])
 def test_a_repair_reloads_strictly_and_keeps_its_zeros(tmp_path, architecture, method):
     bed, run = make_bed(tmp_path / "bed", architecture=architecture), tmp_path / "run"

@@ -6,9 +6,7 @@ import shutil
 
 import pytest
 from PIL import Image
-from support import QUICK, contents, edit_weights, ok, refused, report
-
-BOTH = ("--method", "prusc", "--method", "probe")
+from support import BOTH, QUICK, contents, edit_weights, ok, refused, report
 
 
 def skipped(result):
@@ -40,18 +38,18 @@ def test_a_second_run_skips_everything_and_prints_the_same(bed, tmp_path):
 
 def test_a_changed_setting_redoes_its_stage_and_those_after(finished):
     tasksets, masks = {"prusc/taskset", "probe/taskset"}, {"prusc/mask", "probe/mask"}
-    assert skipped(ok("prune", finished, "--finetune-steps", 1)) == tasksets | masks
-    assert skipped(ok("prune", finished, "--sparsity", 0.7)) == tasksets
+    assert skipped(ok("prune", finished, *BOTH, "--finetune-steps", 1)) == tasksets | masks
+    assert skipped(ok("prune", finished, *BOTH, "--sparsity", 0.7)) == tasksets
     ok("cluster", finished, "--k", 3)
     assert "out of date" in refused("export", finished)
-    assert skipped(ok("prune", finished)) == set()
+    assert skipped(ok("prune", finished, *BOTH)) == set()
     settings = report(finished)["candidates"]["prusc"]["settings"]
     assert [settings[key] for key in ("k", "steps", "finetune_steps", "sparsity")] == [3, 3, 1, 0.7]
 
 
 def test_run_takes_no_setting_from_the_folders_past(bed, finished):
     before = contents(finished / "model")
-    ok("prune", finished, "--sparsity", 0.7, "--seed", 4)
+    ok("prune", finished, *BOTH, "--sparsity", 0.7, "--seed", 4)
     ok("run", bed.model, bed.table, "--out", finished, *BOTH, *QUICK)
     assert contents(finished / "model") == before
 
@@ -59,7 +57,7 @@ def test_run_takes_no_setting_from_the_folders_past(bed, finished):
 def test_the_seed_carries_from_embed_to_later_stages(bed, finished):
     assert skipped(ok("embed", bed.model, bed.table, "--out", finished, "--seed", 5)) == {"embed"}
     assert skipped(ok("cluster", finished)) == set()
-    ok("prune", finished, *QUICK)
+    ok("prune", finished, *BOTH, *QUICK)
     assert report(finished)["candidates"]["probe"]["settings"]["seed"] == 5
 
 

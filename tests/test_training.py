@@ -70,10 +70,11 @@ def test_training_goes_on_from_a_saved_state_to_the_same_result(trainer):
     )
 
 
-def test_the_scorer_is_asked_at_its_steps(trainer):
+def test_a_learner_is_reviewed_at_even_steps_and_at_the_last(trainer):
     made = trainer()
-    made.fit(scorer=iter([0.25, 0.75]).__next__, every=3)
-    assert [row.get("validation") for row in made.history] == [None, None, 0.25, None, None, 0.75]
+    made.learner.reviews, made.learner.review = 2, lambda judge, step: judge(step)
+    made.fit(judge=lambda step: step / 10)
+    assert [row.get("validation") for row in made.history] == [None, None, 0.3, None, None, 0.6]
 
 
 @pytest.mark.parametrize(("kind", "mirrored"), [("warp", 0), ("flip", 0.5)])

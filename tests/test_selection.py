@@ -1,0 +1,131 @@
+"""The score, the rule that chooses by it, and the options that bind that rule."""
+
+import json
+
+import numpy as np
+import pytest
+from support import COLUMNS, QUICK, ok, refused, report, timm_hits
+
+from debias_cli.evaluation.selection import Rule
+from debias_cli.evaluation.validation import Validation
+
+
+def validation(*sizes):
+    """Of each class in turn, the rows that follow the shortcut and those that break it."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    return Validation(groups // 2, groups, groups % 2 == 1)
+
+
+def hits(rows, *right):
+    """That many of each group."""
+    return np.concatenate([np.arange(size) < n for size, n in zip(rows.sizes, right, strict=True)])
+
+
+def test_the_score_prefers_an_even_model_to_a_more_accurate_one():
+    rows = validation(90, 10, 100)
+    biased, even = rows.scores(hits(rows, 90, 0, 100)), rows.scores(hits(rows, 72, 8, 80))
+    assert (biased.accuracy, even.accuracy) == (0.95, 0.8)
+    assert (biased.estimated_score, even.estimated_score) == pytest.approx((1 / 3, 0.8))
+
+
+def test_one_row_cannot_decide_the_score():
+    rows = validation(100, 39, 100, 1)
+    unlucky, poor = hits(rows, 100, 39, 100, 0), hits(rows, 100, 20, 100, 1)
+    assert rows.scores(unlucky).estimated_worst_group_accuracy == 0
+    assert rows.score(unlucky) > rows.score(poor)
+
+
+@pytest.mark.parametrize(
+    ("repaired", "guard", "bound", "selected", "objection"),
+    [
+        ((190, 18, 190, 18), True, None, "repair", None),
+        ((200, 11, 200, 10), True, None, "original", "no clear gain"),
+        ((200, 10, 200, 10), True, None, "original", "no clear gain"),
+        ((200, 11, 200, 10), False, None, "repair", None),
+        ((181, 18, 181, 18), True, 0.05, "repair", None),
+        ((180, 18, 181, 18), True, 0.05, "original", "too costly"),
+        ((180, 18, 181, 18), False, 0.05, "original", "too costly"),
+        ((130, 20, 130, 20), True, None, "original", "collapsed"),
+        ((130, 20, 130, 20), False, None, "repair", "collapsed"),
+    ],
+)
+def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
+    rows = validation(200, 20, 200, 20)
+    rule = Rule(rows, hits(rows, 200, 10, 200, 10), bound)
+    chosen, objections = rule.select({"repair": hits(rows, *repaired)}, guard)
+    assert (chosen, objections.get("repair")) == (selected, objection)
+
+
+def test_the_same_gain_is_clear_on_more_rows():
+    for times, expected in [(1, "original"), (20, "repair")]:
+        rows = validation(*np.multiply([50, 5, 50, 5], times))
+        before, after = (hits(rows, *np.multiply([50, n, 50, 3], times)) for n in (2, 3))
+        assert Rule(rows, before).select({"repair": after}, True)[0] == expected
+
+
+def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
+    rows = validation(190, 10, 190, 10)
+    before, lagging = hits(rows, 190, 0, 190, 0), hits(rows, 171, 5, 171, 5)
+    free, bound = (Rule(rows, before, most).verdict(lagging) for most in (None, 0.02))
+    assert free.lag == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
+    assert bound.lag < 0
+    assert bound.merit < 0 < free.merit
+    assert Rule(rows, before).verdict(hits(rows, 95, 10, 95, 10)).lag < 0
+
+
+def test_the_price_is_stated_and_can_be_bounded(bed, finished):
+    ok("prune", finished, "--method", "probe", "--sparsity", 0.99)
+    printed, found = ok("export", finished, "--method", "probe").stdout, report(finished)
+    before, after = (
+        np.mean([hit for _, hit in timm_hits(model, bed, "val")])
+        for model in (bed.model, finished / "model")
+    )
+    assert found["accuracy_drop"] == before - after > 0
+    assert f"It costs {100 * (before - after):.1f} points" in printed
+
+    printed = ok("export", finished, "--method", "probe", "--max-accuracy-drop", 0).stdout
+    assert "within --max-accuracy-drop, so it is exported unchanged" in printed
+    found = report(finished)
+    assert (found["selected"], found["objections"]) == ("original", {"probe": "too costly"})
+
+
+def test_select_group_reads_the_validation_rows_alone_and_only_when_asked(bed, tmp_path):
+    rows = [[*row[:3], row[3] if row[2] == "val" else ""] for row in bed.rows]
+    data, run = bed.variant(tmp_path / "data.csv", rows), tmp_path / "run"
+    printed = ok("run", bed.model, *data, "--out", run, "--select-group", "Place", *QUICK).stdout
+    found = report(run)
+    assert (found["validation"]["groups"], found["candidates"]["remix"]["steered_by"]) == (
+        "true",
+        ["Place"],
+    )
+    assert "class × Place" in printed
+    assert "none were used to select" not in (run / "model/README.md").read_text()
+    ok("report", run)
+    assert "No group labels were used" not in (run / "report.html").read_text()
+    groups = {}
+    for row, hit in timm_hits(bed.model, bed, "val"):
+        groups.setdefault((row[1], row[3]), []).append(hit)
+    scores = found["candidates"]["original"]["validation"]
+    assert scores["estimated_worst_group_accuracy"] == min(map(np.mean, groups.values()))
+
+    assert "remix/finetune is up to date" not in ok("prune", run, *QUICK).stderr
+    assert "Place" not in json.dumps(report(run))
+
+
+def test_finetune_passes_its_rule_to_the_next_command(finished):
+    rule = ("--select-group", "place", "--max-accuracy-drop", "0.1")
+    assert ok("finetune", finished, *rule).stdout.strip().endswith(" ".join(rule))
+
+
+@pytest.mark.parametrize(
+    ("site", "expected"),
+    [
+        (lambda row: row[3] if row[2] == "train" else "", "No val row has a value"),
+        (lambda row: row[3] if row[1] == "coat" else "", "No validation row of shirt"),
+    ],
+)
+def test_a_column_that_cannot_select_is_refused_before_training(bed, tmp_path, site, expected):
+    rows = [[*row, site(row)] for row in bed.rows]
+    data, run = bed.variant(tmp_path / "data.csv", rows, [*COLUMNS, "site"]), tmp_path / "run"
+    assert expected in refused("run", bed.model, *data, "--out", run, "--select-group", "site")
+    assert not (run / "candidates").exists()
