@@ -8,6 +8,10 @@ class DebiasError(Exception):
     """Bad usage or input. The message names the cause and the fix."""
 
 
+class HaltedError(DebiasError):
+    """The machine stopped the work: its disk, its memory, or another process."""
+
+
 def listed(items: Iterable[object], most: int = 12) -> str:
     """The first few items, and a count of the rest."""
     names = [str(item) for item in items]

@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from joblib import cpu_count
 
-from debias_cli.errors import DebiasError
-from debias_cli.settings import AUTO, Settings
+from debias_cli.devices import find_device
+from debias_cli.settings import Settings
+from debias_cli.team import ALONE, Team
+
+MOST_WORKERS = 16
 
 Progress = Callable[[str, int, int], None]
 """Called with a task's name, the units done so far and their total."""
@@ -25,6 +29,8 @@ class Runtime:
     device: torch.device
     workers: int
     progress: Progress
+    team: Team = ALONE
+    """Those at work on the job in hand: see `pipeline.crew`."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any], progress: Progress | None = None) -> "Runtime":
@@ -33,24 +39,9 @@ class Runtime:
         found, workers = find_device(settings.device), settings.workers
         if workers is None:
             # On the CPU, loader processes would only take cores from the network.
-            workers = 0 if found.type == "cpu" else min(8, os.cpu_count() or 1)
+            cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            workers = 0 if found.type == "cpu" else min(MOST_WORKERS, max(1, cores - 1))
         return cls(found, workers, progress or silent)
-
-
-def find_device(name: str) -> torch.device:
-    """The device of that name; for "auto", the fastest kind present."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = [
-        *(["cuda", *gpus] if gpus and torch.cuda.is_available() else []),
-        *(["mps"] if torch.backends.mps.is_available() else []),
-        "cpu",
-    ]
-    wanted = present[0] if name.lower() == AUTO else name.lower()
-    if wanted not in present:
-        raise DebiasError(
-            f"No device {name!r} on this machine. Give --device one of: auto, {', '.join(present)}."
-        )
-    return torch.device(wanted)
 
 
 def random_stream(seed: int, purpose: str, step: int = 0) -> np.random.Generator:

@@ -119,6 +119,11 @@ class Settings:
             read = {"group": _names, "select_group": _names, "mix": _mixes}.get(setting.name)
             object.__setattr__(self, setting.name, (read or _checked)(setting, value))
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether bfloat16 may be used."""
+        return self.precision == AUTO
+
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         for key in options:

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -26,7 +27,10 @@ def _finished(bed, tmp_path_factory):
 @pytest.fixture
 def finished(_finished, tmp_path):
     """A run folder in which both methods are trained, and the better is exported."""
-    return shutil.copytree(_finished, tmp_path / "finished")
+    copy = shutil.copytree(_finished, tmp_path / "finished")
+    record = json.loads((copy / "run.json").read_text()) | {"home": str(copy.resolve())}
+    (copy / "run.json").write_text(json.dumps(record, indent=2) + "\n")
+    return copy
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -117,6 +119,13 @@ def debias(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+def torchrun(*arguments):
+    """Two processes, which meet on this machine's loopback address."""
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--standalone"]
+    command = [sys.executable, *launch, "--local-addr", "127.0.0.1", "-m", "debias_cli", *arguments]
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=400)
+
+
 def ok(*arguments):
     result = debias(*arguments)
     assert result.exit_code == 0, result.output
@@ -159,6 +168,20 @@ def contents(folder):
 
 def plain_timm(model):
     return timm.create_model(f"local-dir:{model}", pretrained=True).eval()
+
+
+def train(bed):
+    """Fits the checkpoint to the training rows, so that it has some accuracy to lose."""
+    network, rows = plain_timm(bed.model), [row for row in bed.rows if row[2] == "train"]
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    images = torch.stack([transform(Image.open(bed.table.parent / row[0])) for row in rows])
+    labels = torch.tensor([network.pretrained_cfg["label_names"].index(row[1]) for row in rows])
+    optimiser = torch.optim.Adam(network.get_classifier().parameters(), 0.02)
+    for _ in range(30):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(images), labels).backward()
+        optimiser.step()
+    save_file(network.state_dict(), bed.model / "model.safetensors")
 
 
 def timm_hits(model, bed, split):

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import findings
 
 from debias_cli.discovery.clusters import NEUTRAL, dominant_classes
-from debias_cli.discovery.kmeans import kmeans
-from debias_cli.discovery.probe import probe_predictions
+from debias_cli.discovery.kmeans import kmeans, sample_for
+from debias_cli.discovery.probe import FOLDS, Folds, Probe
 from debias_cli.discovery.taskset import from_clusters, from_probe
 from debias_cli.methods.batches import Sampler
 
@@ -17,15 +20,17 @@ def rng():
 
 
 def probe(features, labels, train):
-    return probe_predictions(features, labels, train, rng(), lambda done, total: None)[0]
+    folds = Folds.of(labels, train, rng())
+    probes = [folds.probe(fold, features[folds.sample]) for fold in range(FOLDS + 1)]
+    return folds.answers(probes, np.arange(len(labels)), features)[0]
 
 
 @pytest.mark.parametrize("isolate", [False, True])
 def test_kmeans_clusters_by_direction_and_assigns_rows_it_was_not_fitted_on(isolate):
     truth = np.arange(200) % 2
     points = (np.eye(2)[truth] + rng().normal(0, 0.05, (200, 2))) * rng().uniform(1, 99, (200, 1))
-    found = kmeans(points, np.arange(150), k=2, seed=2**40, isolate=isolate)
-    assert adjusted_rand_score(truth, found.clusters) == 1
+    found = kmeans(points[:150], k=2, seed=2**40, isolate=isolate)
+    assert adjusted_rand_score(truth, found.nearest(points)) == 1
     assert found.device == "cpu"
 
 
@@ -93,6 +98,23 @@ def test_the_probe_never_sees_the_row_that_it_judges():
     labels, noise = np.arange(120) % 2, rng().normal(size=(120, 4000))
     hits = probe(noise, labels, np.arange(90)) == labels
     assert max(hits[:90].mean(), hits[90:].mean()) < 0.75  # fitted on them, it gets every one
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_probe_answers_as_scikit_learn_does(classes):
+    labels = 2 * (np.arange(300) % classes)
+    features = labels[:, None] + rng().normal(5, 3, (300, 8))
+    regression = LogisticRegression(C=1e-3, class_weight="balanced")
+    theirs = make_pipeline(StandardScaler(), regression).fit(features, labels)
+    predicted, confidence = Probe.fitted(features, labels).answers(features)
+    assert (predicted == theirs.predict(features)).all()
+    assert confidence == pytest.approx(theirs.predict_proba(features).max(axis=1))
+
+
+def test_large_data_is_fitted_on_a_sample_that_keeps_a_rare_class_whole():
+    labels, train = (np.arange(200_000) % 1000 == 0).astype(int), np.arange(100_000)
+    assert np.bincount(labels[Folds.of(labels, train, rng()).sample]).tolist() == [16_384, 100]
+    assert [len(sample_for(k, train, rng())) for k in (8, 2000, 9000)] == [32_768, 80_000, 100_000]
 
 
 def test_the_sampler_draws_by_weight():

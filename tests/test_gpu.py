@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import evaluation, make_bed, ok, report
+from support import evaluation, make_bed, ok, report, torchrun
 
 from debias_cli.discovery.kmeans import kmeans
+from debias_cli.methods.loop import Trainer
+from debias_cli.models.pace import has_bfloat16
 
 pytestmark = pytest.mark.gpu
 
@@ -58,6 +60,44 @@ def test_kmeans_on_the_gpu_agrees_with_the_cpu():
     if not faiss.get_num_gpus():
         pytest.skip("needs faiss-gpu")
     points = np.eye(2)[np.arange(200) % 2] + np.random.default_rng(0).normal(0, 0.05, (200, 2))
-    on_gpu, on_cpu = (kmeans(points, np.arange(200), 2, 0, gpu) for gpu in (0, None))
+    on_gpu, on_cpu = (kmeans(points, 2, 0, gpu) for gpu in (0, None))
     assert on_gpu.device == "cuda:0"
-    assert (on_gpu.clusters == on_cpu.clusters).all()
+    assert (on_gpu.nearest(points) == on_cpu.nearest(points)).all()
+
+
+def test_mixed_precision_on_the_gpu_embeds_much_as_float32_does(tmp_path):
+    if not has_bfloat16(torch.device("cuda")):
+        pytest.skip("needs a GPU with bfloat16")
+    bed, found = make_bed(tmp_path / "bed", sizes=(150, 8, 8)), []
+    for precision in ("auto", "float32"):
+        run = tmp_path / precision
+        ok("embed", bed.model, bed.table, "--out", run, "--precision", precision)
+        found.append(load_file(run / "embeddings/0.safetensors")["embeddings"])
+    assert 0 < (found[0] - found[1]).norm() < 0.1 * found[1].norm()
+
+
+def test_no_step_makes_the_gpu_wait(clustered, monkeypatch):
+    step, taken = Trainer.step, []
+
+    def watched(*arguments, **options):
+        torch.cuda.set_sync_debug_mode("error" if taken else "default")
+        try:
+            taken.append(step(*arguments, **options))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return taken[-1]
+
+    monkeypatch.setattr(Trainer, "step", watched)
+    ok("prune", clustered, "--method", "remix", "--steps", 4, "--finetune-steps", 4, "--no-report")
+    assert len(taken) == 8
+
+
+def test_two_gpus_repair_as_one_does_over_nccl(bed, tmp_path):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    given = (bed.model, bed.table, "--method", "remix", "--effort", "quick", "--no-report")
+    ok("run", *given, "--out", tmp_path / "one")
+    result = torchrun("run", *given, "--out", tmp_path / "two")
+    assert result.returncode == 0, result.stderr
+    one, two = (report(tmp_path / name)["candidates"]["remix"] for name in ("one", "two"))
+    assert two["validation"]["accuracy"] == pytest.approx(one["validation"]["accuracy"], abs=2 / 16)

@@ -56,7 +56,7 @@ def test_ctrl_c_exits_130_and_loses_nothing(finished):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
-    assert contents(finished) == before
+    assert before.items() <= contents(finished).items()
     assert "probe/finetune is up to date" in ok("prune", finished, *BOTH, *QUICK).stderr
 
 

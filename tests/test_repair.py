@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from support import QUICK, contents, edit_weights, make_bed, ok, plain_timm, report, timm_hits
 
-from debias_cli.pipeline import embed
+from debias_cli.pipeline import shards
 
 
 @pytest.mark.parametrize("method", ["prusc", "remix"])
@@ -60,7 +60,7 @@ def test_test_rows_are_never_opened(bed, tmp_path):
 
 def test_shards_hold_every_row_in_order(bed, tmp_path, monkeypatch):
     ok("embed", bed.model, bed.table, "--out", tmp_path / "one", "--batch-size", 5)
-    monkeypatch.setattr(embed, "SHARD_ROWS", 5)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 5)
     ok("embed", bed.model, bed.table, "--out", tmp_path / "many", "--batch-size", 5)
     for name in ("one", "many"):
         ok("cluster", tmp_path / name)

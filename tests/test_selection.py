@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import COLUMNS, QUICK, ok, refused, report, timm_hits
+from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
 from debias_cli.evaluation.selection import Rule
 from debias_cli.evaluation.validation import Validation
@@ -73,9 +73,12 @@ def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out()
     assert Rule(rows, before).verdict(hits(rows, 95, 10, 95, 10)).lag < 0
 
 
-def test_the_price_is_stated_and_can_be_bounded(bed, finished):
-    ok("prune", finished, "--method", "probe", "--sparsity", 0.99)
-    printed, found = ok("export", finished, "--method", "probe").stdout, report(finished)
+def test_the_price_is_stated_and_can_be_bounded(tmp_path):
+    bed, finished = make_bed(tmp_path / "bed"), tmp_path / "run"
+    train(bed)
+    ruinous = ("--method", "probe", "--sparsity", 0.99, *QUICK)
+    printed = ok("run", bed.model, bed.table, "--out", finished, *ruinous).stdout
+    found = report(finished)
     before, after = (
         np.mean([hit for _, hit in timm_hits(model, bed, "val")])
         for model in (bed.model, finished / "model")

@@ -12,7 +12,6 @@ import debias_cli
 from debias_cli.data.mixing import mix
 from debias_cli.discovery.findings import Findings
 from debias_cli.evaluation.selection import Verdict
-from debias_cli.methods import precision
 from debias_cli.methods.rates import measured_rate
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.classifier import Classifier
@@ -127,18 +126,3 @@ def test_mixing_can_be_turned_off(options, expected):
 def test_an_unknown_mix_is_refused():
     with pytest.raises(debias_cli.DebiasError, match="surroundings, colour, style"):
         Settings.of({"mix": "style,texture"})
-
-
-class Viewing(nn.Module):
-    def forward(self, maps):
-        return maps.view(len(maps), -1)
-
-
-@pytest.mark.parametrize(("last", "expected"), [(nn.Flatten(), True), (Viewing(), False)])
-def test_bfloat16_is_used_only_on_a_network_that_takes_it(monkeypatch, last, expected):
-    monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
-    model, images = convolutional(last), torch.randn(4, 3, 8, 8)
-    exact = model(images).logits
-    with precision.reduced(model, images):
-        assert torch.equal(model(images).logits, exact) != expected
-    assert torch.equal(model(images).logits, exact)

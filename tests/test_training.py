@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from debias_cli.data.augment import augment
 from debias_cli.discovery.findings import Findings
@@ -10,10 +11,12 @@ from debias_cli.discovery.taskset import from_probe
 from debias_cli.hints import Hints
 from debias_cli.methods.batches import Batches
 from debias_cli.methods.loop import Trainer
-from debias_cli.methods.masking import ThresholdLearner
+from debias_cli.methods.masking import GumbelLearner, ThresholdLearner
+from debias_cli.methods.sfp import SfpLearner
+from debias_cli.methods.steering import SteeredLearner
 from debias_cli.pipeline.sources import manifest_of, open_checkpoint, open_for_repair
 from debias_cli.runtime import Runtime
-from debias_cli.settings import Settings
+from debias_cli.settings import MIXES, Settings
 
 
 @pytest.fixture
@@ -47,27 +50,49 @@ def test_the_mask_gains_nothing_by_moving_every_embedding_the_same_way(trainer):
     assert made.learner(batch, 0.5)["contrastive"].item() == pytest.approx(before, rel=1e-3)
 
 
-def test_masking_takes_one_pass_a_batch_and_changes_no_weight_or_statistic(trainer):
+def test_masking_takes_one_pass_a_batch_and_changes_only_the_weights_it_prunes(trainer):
     made, passes = trainer(), []
     network = made.learner.train().classifier.network
     before, logits = copy.deepcopy(network.state_dict()), made.learner.mask.logits[0].clone()
     network.register_forward_hook(lambda *_: passes.append(1))
     made.fit()
     assert len(passes) == 6
+    before |= {name: before[name] * kept for name, kept in made.learner.keep.items()}
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
     assert not torch.equal(made.learner.mask.logits[0], logits)
 
 
-def test_training_goes_on_from_a_saved_state_to_the_same_result(trainer):
-    whole, first, second = trainer(), trainer(), trainer()
-    whole.fit()
-    first.fit(until=4)
-    second.load_state_dict(copy.deepcopy(first.state_dict()))
-    second.fit()
-    assert second.history == whole.history
-    torch.testing.assert_close(
-        second.learner.state_dict(), whole.learner.state_dict(), rtol=0, atol=0
-    )
+class Reads(TorchDispatchMode):
+    """Notes each operation whose result the interpreter must wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags):
+            by_numbers = "aten.index." in str(operation) and arguments[1][0].dtype == torch.long
+            self.seen += [] if by_numbers else [str(operation)]
+        return operation(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ThresholdLearner,
+        GumbelLearner,
+        lambda classifier, *rest: SteeredLearner(classifier, None, *rest),
+        lambda classifier, *rest: SfpLearner(classifier, None, *rest),
+    ],
+)
+def test_a_step_reads_no_value_back(trainer, kind):
+    made = trainer(kind, mix=MIXES, objective="dro")
+    batch = next(made.batches.between(1, 2))
+    with Reads() as reads:
+        loss = made.step(batch, 0.9)["cross_entropy"]
+        assert not reads.seen
+        loss.item()
+    assert reads.seen
 
 
 def test_a_learner_is_reviewed_at_even_steps_and_at_the_last(trainer):

@@ -1,5 +1,7 @@
 """The `debias` command."""
 
+import os
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated
 
@@ -25,7 +27,6 @@ app = typer.Typer(
     help="Repair an image classifier that learned a shortcut, without group labels.",
     epilog="New here? Try: debias demo",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -61,4 +62,10 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="debias")
+    command = partial(app, prog_name="debias")
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        from debias_cli.cli.torchrun import take_part
+
+        take_part(command)
+    else:
+        command()

@@ -51,19 +51,20 @@ class ProgressDisplay:
     def __init__(self) -> None:
         self.bar: bars.Progress | None = None
         self.started = self.logged = 0.0
+        self.task, self.first = "", 0
 
     def __call__(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if done == 0:
-            self._start(task, total, now)
+        if done == 0 or task != self.task:  # a task may go on from a save
+            self._start(task, done, total, now)
         if done >= total:
             self.close()
             if now - self.started >= 1 or not stderr.is_terminal:
                 _note(f"{task}: done in {_clock(now - self.started)}", "dim")
         elif self.bar:
             self.bar.update(self.bar.task_ids[0], completed=done)
-        elif done and now - self.logged >= LOG_EVERY_SECONDS:
-            self.logged, left = now, (now - self.started) * (total - done) / done
+        elif done > self.first and now - self.logged >= LOG_EVERY_SECONDS:
+            self.logged, left = now, (now - self.started) * (total - done) / (done - self.first)
             _note(f"{task}: {done:,} of {total:,}, {_clock(left)} left")
 
     def close(self) -> None:
@@ -71,8 +72,9 @@ class ProgressDisplay:
             self.bar.stop()
             self.bar = None
 
-    def _start(self, task: str, total: int, now: float) -> None:
+    def _start(self, task: str, done: int, total: int, now: float) -> None:
         self.close()
+        self.task, self.first = task, done
         self.started = self.logged = now
         if stderr.is_terminal:
             self.bar = bars.Progress(
@@ -86,7 +88,7 @@ class ProgressDisplay:
                 transient=True,
                 redirect_stdout=False,
             )
-            self.bar.add_task(task, total=total)
+            self.bar.add_task(task, total=total, completed=done)
             self.bar.start()
 
 
@@ -108,11 +110,14 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def reporting() -> Iterator[Callable[[str, int, int], None]]:
-    """Shows the library's progress and notes, and turns its errors into exit codes."""
+def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """Shows the library's progress and notes, and turns its errors into exit codes.
+
+    A `quiet` process leaves the notes to its leader.
+    """
     log, notes, progress = logging.getLogger("debias_cli"), _Notes(), ProgressDisplay()
     level = log.level
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if quiet else logging.INFO)
     log.addHandler(notes)
     try:
         with interrupts.honoured() as check:
@@ -126,7 +131,8 @@ def reporting() -> Iterator[Callable[[str, int, int], None]]:
         _note(f"Error: {error}", "red")
         raise typer.Exit(BAD_INPUT) from error
     except KeyboardInterrupt as error:
-        _note("Interrupted. Finished stages are kept: the same command goes on from there.")
+        if not quiet:
+            _note("Interrupted. The same command goes on from the last save.")
         raise typer.Exit(INTERRUPTED) from error
     finally:
         progress.close()

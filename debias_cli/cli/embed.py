@@ -16,6 +16,7 @@ def embed(
     seed: o.Seed = None,
     config: o.Config = None,
     batch_size: o.BatchSize = None,
+    precision: o.Precision = None,
     device: o.Device = None,
     workers: o.Workers = None,
 ) -> None:

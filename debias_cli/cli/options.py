@@ -58,11 +58,15 @@ K = Annotated[int | None, option("The number of clusters.", "N", None, "8, or tw
 BatchSize = Annotated[
     int | None, option("Images in one forward pass.", "N", _MACHINE, _DEFAULTS.batch_size)
 ]
+Precision = Annotated[
+    str | None,
+    option("auto (bfloat16 if native) or float32.", "KIND", _MACHINE, _DEFAULTS.precision),
+]
 Device = Annotated[
     str | None, option("auto, cpu, cuda, cuda:N or mps.", "NAME", _MACHINE, _DEFAULTS.device)
 ]
 Workers = Annotated[
-    int | None, option("Processes that read images.", "N", _MACHINE, "0 on a CPU, else up to 8")
+    int | None, option("Processes that read images.", "N", _MACHINE, "0 on a CPU, else up to 16")
 ]
 
 

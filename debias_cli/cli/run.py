@@ -27,11 +27,13 @@ def run(
     """Repair a checkpoint: embed, cluster and prune."""
     with reporting() as progress:
         from debias_cli.pipeline import candidates, usage
+        from debias_cli.pipeline.lock import locked
 
         given = inputs.given(context)
         _, settings = separate(given)
         usage.check(candidates.named(method or (), name), settings)  # before the embedding
-        started = debias_cli.embed(model, data, out, val=val, progress=progress, **given)
-        views.overview(started.overview())
-        views.clustering(started.cluster(**settings))
-        views.exported(started.prune(method or (), name=name, report=report, **settings))
+        with locked(out.expanduser()):
+            started = debias_cli.embed(model, data, out, val=val, progress=progress, **given)
+            views.overview(started.overview())
+            views.clustering(started.cluster(**settings))
+            views.exported(started.prune(method or (), name=name, report=report, **settings))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from debias_cli.cli.options import K, adding, option
+from debias_cli.cli.options import K, Precision, adding, option
 from debias_cli.settings import Settings
 
 _D = Settings()
@@ -55,9 +55,7 @@ BOTH = {
     "augment": _kind(str, "none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _OWN),
     "warp": _number("How far images are moved, zoomed and turned.", _TRAINING, _OWN),
     "mix": _kind(str, "remix: some of surroundings,colour,style.", "A,B", _TRAINING, "all three"),
-    "precision": _kind(
-        str, "auto (bfloat16 if native) or float32.", "KIND", _TRAINING, _D.precision
-    ),
+    "precision": Precision,
     "penalty": _number("The weight of irm's or rex's penalty.", _LABELS, "the objective's"),
     "dro_step": _number("How fast dro turns to the worst group.", _LABELS, _D.dro_step),
 }

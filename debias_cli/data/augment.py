@@ -1,9 +1,10 @@
 """Small random changes to training images, so that rare rows aren't simply memorised."""
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from debias_cli.devices import onto
 
 SHIFT, ZOOM, TURN = 1 / 16, 0.1, np.radians(7)
 """At strength 1, the most that an image moves (as a share of its side), is zoomed, and turns."""
@@ -22,6 +23,6 @@ def augment(inputs: Tensor, kind: str, rng: np.random.Generator, strength: float
         [mirror * cos, -sin * height / width, 2 * SHIFT * across],
         [mirror * sin * width / height, cos, 2 * SHIFT * down],
     ]
-    maps = torch.from_numpy(np.moveaxis(np.array(rows), -1, 0)).to(inputs)
+    maps = onto(inputs.device, np.moveaxis(np.array(rows), -1, 0), inputs.dtype)
     grid = F.affine_grid(maps, list(inputs.shape), align_corners=False)
     return F.grid_sample(inputs, grid, padding_mode="reflection", align_corners=False)

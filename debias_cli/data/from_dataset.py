@@ -26,9 +26,6 @@ class DatasetInputs:
     def __getitem__(self, row: int) -> Tensor:
         return as_input(self.dataset[row][0], self.preprocess)
 
-    def fingerprint(self) -> str:
-        return self.digest
-
 
 def as_input(item: Any, preprocess: Preprocess | None) -> Tensor:
     """A tensor is taken as it is; a picture goes through the model's preprocessing."""

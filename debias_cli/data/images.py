@@ -1,18 +1,17 @@
 """Image files, and a model's inputs from them."""
 
-import hashlib
 import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
-from torch.utils.data import get_worker_info
 
 from debias_cli.data.parquet import PACKED, unpack
 from debias_cli.errors import DebiasError
@@ -20,7 +19,6 @@ from debias_cli.errors import DebiasError
 Preprocess = Callable[[Image.Image], Tensor]
 
 MOST_PIXELS = 150_000_000
-KEPT_BYTES = 512 * 2**20
 NOT_FOUND = "not found"
 
 # Pillow warns from 89 megapixels, which a medium-format camera passes. MOST_PIXELS is the limit.
@@ -50,63 +48,43 @@ class ImageFiles:
         return self._unpacked.get(self.paths[row]) or self.root / self.paths[row]
 
     def read(self, row: int, side: int | None = None) -> Image.Image:
-        try:
+        with self.blaming(self.paths[row]):
             return read_image(self.file(row), side)
-        except Exception as error:  # each decoder has its own errors for a broken file
-            raise UnreadableError(str(self.root / self.paths[row]), _reason(error)) from error
 
-    def fingerprint(self) -> str:
-        """Changes with any file's size or time of writing. Every file must exist."""
-        digest = hashlib.sha256()
-        for path in self.paths:
-            packed = PACKED.fullmatch(path)
-            try:
-                stat = (self.root / (packed[1] if packed else path)).stat()
-            except (OSError, ValueError) as error:
-                raise UnreadableError(str(self.root / path), _reason(error)) from error
-            digest.update(repr((path, stat.st_size, stat.st_mtime_ns)).encode())
-        return digest.hexdigest()
+    @contextmanager
+    def blaming(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # each decoder has its own errors for a broken file
+            raise UnreadableError(str(self.root / path), _reason(error)) from error
 
 
 @dataclass(frozen=True)
 class ImageInputs:
     files: ImageFiles
     preprocess: Preprocess
+    side: int | None = None
+    """As for `read_image`."""
 
     def __getitem__(self, row: int) -> Tensor:
-        return self.preprocess(self.files.read(row))
-
-    def fingerprint(self) -> str:
-        return self.files.fingerprint()
-
-
-class KeptInputs:
-    """For rows that are read again and again. The first to be read stay in memory."""
-
-    def __init__(self, inputs: ImageInputs) -> None:
-        self.inputs, self.fingerprint = inputs, inputs.fingerprint
-        self._kept: dict[int, Tensor] = {}
-
-    def __getitem__(self, row: int) -> Tensor:
-        if row in self._kept:
-            return self._kept[row]
-        image = self.inputs[row]
-        if get_worker_info() is None and (len(self._kept) + 1) * image.nbytes <= KEPT_BYTES:
-            self._kept[row] = image
-        return image
+        return self.preprocess(self.files.read(row, self.side))
 
 
 def read_image(path: Path, side: int | None = None) -> Image.Image:
-    """The image in 8-bit RGB, the right way up, and no larger than `side` if that is given."""
+    """The image in 8-bit RGB, the right way up.
+
+    Given `side`, a large JPEG is decoded at a half, a quarter or an eighth of its size, which is
+    many times faster. No side falls below that.
+    """
     with Image.open(path) as file:
         if file.width * file.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         if side:
-            file.draft(None, (side, side))  # a JPEG decodes many times faster at a reduced size
-        image = as_rgb(ImageOps.exif_transpose(file))
-    if side:
-        image.thumbnail((side, side))
-    return image
+            file.draft(None, (side, side))
+        ImageOps.exif_transpose(file, in_place=True)
+        return as_rgb(file)
 
 
 def as_rgb(image: Image.Image) -> Image.Image:

@@ -17,8 +17,6 @@ HELD_OUT_SHARE = 0.2
 class Inputs(Protocol):
     def __getitem__(self, row: int) -> Tensor: ...
 
-    def fingerprint(self) -> str: ...
-
 
 @dataclass(frozen=True)
 class Manifest:
@@ -30,6 +28,8 @@ class Manifest:
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None
     """Numbers from 0 with no gap, each shared by the rows of one image, lesion or patient."""
+    kept: dict[int, Tensor] | None = None
+    """For rows that are read again and again: those that `load` has kept."""
 
     def __len__(self) -> int:
         return len(self.paths)

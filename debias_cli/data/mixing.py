@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from debias_cli.devices import onto
+from debias_cli.team import ALONE, Team
+
 UNMIXED = 0.25
 """The share of images that are left as they are: the model must still know real ones."""
 CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5}
@@ -26,14 +29,16 @@ class Restyling(NamedTuple):
 
     partners: Tensor
     shares: Tensor
+    team: Team = ALONE
 
     def __call__(self, maps: Tensor) -> Tensor:
         """MixStyle (Zhou et al., arXiv:2104.02008), on maps of (batch, channels, positions)."""
-        variance, mean = torch.var_mean(maps.detach().float(), dim=2, correction=0, keepdim=True)
+        own = torch.var_mean(maps.detach().float(), dim=2, correction=0, keepdim=True)
+        variance, mean = (self.team.joined(figures, len(self.shares)) for figures in own)
         spread, shares = (variance + 1e-6).sqrt(), self.shares[:, None, None]
         gain = spread.lerp(spread[self.partners], shares) / spread
         offset = mean.lerp(mean[self.partners], shares) - gain * mean
-        return torch.addcmul(offset.to(maps), maps, gain.to(maps))
+        return torch.addcmul(self.team.share(offset).to(maps), maps, self.team.share(gain).to(maps))
 
 
 def mix(
@@ -50,18 +55,18 @@ def mix(
     def partners() -> Tensor:
         """Of another class, where the batch has one: that is what breaks a shortcut."""
         lots = rng.random((count, count)) + (labels[:, None] != labels)
-        return torch.from_numpy(lots.argmax(axis=1)).to(inputs.device)
+        return onto(inputs.device, lots.argmax(axis=1))
 
     if "surroundings" in kinds:
         inputs = inputs.lerp(inputs[partners()], _outside(inputs, chosen("surroundings"), rng))
     if "colour" in kinds:
         noise = TINT * chosen("colour")[:, None] * rng.standard_normal((2, *inputs.shape[:2]))
-        gain, offset = torch.from_numpy(noise).to(inputs)[..., None, None]
+        gain, offset = onto(inputs.device, noise, inputs.dtype)[..., None, None]
         spread, mean = torch.std_mean(inputs)
         inputs = mean + (inputs - mean) * gain.exp() + spread * offset
     if "style" not in kinds:
         return inputs, None
-    shares = torch.from_numpy(chosen("style") * rng.random(count)).to(inputs)
+    shares = onto(inputs.device, chosen("style") * rng.random(count), inputs.dtype)
     return inputs, Restyling(partners(), shares)
 
 
@@ -71,7 +76,11 @@ def _outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Te
     radii = np.where(chosen, rng.uniform(*RADIUS, (2, count)), np.inf)
     centres = rng.uniform(-OFF_CENTRE, OFF_CENTRE, (2, count))
     down, across = (
-        torch.from_numpy((np.linspace(-1, 1, side) - centre[:, None]) / radius[:, None]).to(inputs)
+        onto(
+            inputs.device,
+            (np.linspace(-1, 1, side) - centre[:, None]) / radius[:, None],
+            inputs.dtype,
+        )
         for side, centre, radius in zip((height, width), centres, radii, strict=True)
     )
     distance = torch.hypot(down[:, None, :, None], across[:, None, None, :])

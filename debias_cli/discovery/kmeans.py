@@ -1,37 +1,45 @@
 """Spherical k-means by FAISS. This module must not import torch: see `kmeans`."""
 
 import sys
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
 ITERATIONS = 25
+SAMPLE_ROWS, ROWS_PER_CLUSTER = 32_768, 40
 
 
-@dataclass(frozen=True)
-class Assignment:
-    clusters: np.ndarray
+class Centres(NamedTuple):
+    directions: np.ndarray
     device: str
     """Where FAISS ran."""
+
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        return (points @ self.directions.T).argmax(axis=1)
+
+
+def sample_for(k: int, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows to fit on, in order. More would hardly move the centres."""
+    size = min(len(rows), max(SAMPLE_ROWS, ROWS_PER_CLUSTER * k))
+    return np.sort(rng.choice(rows, size, replace=False))
 
 
 def kmeans(
     points: np.ndarray,
-    fit_rows: np.ndarray,
     k: int,
     seed: int,
     gpu: int | None = None,
     isolate: bool = sys.platform == "darwin",
-) -> Assignment:
-    """Fit on `fit_rows` and assign every row, on that GPU if FAISS can use it.
+) -> Centres:
+    """On that GPU if FAISS can use it.
 
     `isolate` runs FAISS in a process of its own: on macOS its OpenMP runtime and torch's can't
     share one.
     """
     if isolate:
         with ProcessPoolExecutor(max_workers=1) as pool:
-            return pool.submit(kmeans, points, fit_rows, k, seed, gpu, False).result()
+            return pool.submit(kmeans, points, k, seed, gpu, False).result()
 
     import faiss
 
@@ -44,6 +52,6 @@ def kmeans(
     clustering = faiss.Clustering(points.shape[1], k)
     clustering.niter, clustering.spherical, clustering.seed = ITERATIONS, True, seed % 2**31
     # Left alone, FAISS fits on a sample of 256 rows a cluster, and warns below 39.
-    clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(fit_rows)
-    clustering.train(points[fit_rows], index)
-    return Assignment(index.search(points, 1)[1][:, 0], device)
+    clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(points)
+    clustering.train(points, index)
+    return Centres(faiss.vector_to_array(clustering.centroids).reshape(k, -1), device)

@@ -5,55 +5,81 @@ gets wrong are likely to be those where the shortcut misleads.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from debias_cli.data.manifest import rank_within
 
 FOLDS = 3
 INVERSE_REGULARISATION = 1e-3
+SAMPLE_ROWS, ROWS_PER_CLASS = 32_768, 64
 
 
-def probe_predictions(
-    features: np.ndarray,
-    labels: np.ndarray,
-    train_rows: np.ndarray,
-    rng: np.random.Generator,
-    progress: Callable[[int, int], None],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class and its probability, from a probe fitted on other training rows."""
-    folds = np.full(len(labels), FOLDS)  # the last fold is the rows that no probe is fitted on
-    train_labels = labels[train_rows]
-    # Adding the label spreads the classes of one or two rows over the folds.
-    folds[train_rows] = (rank_within(train_labels, rng) + train_labels) % FOLDS
-    predicted, confidence = np.empty_like(labels), np.empty(len(labels))
-    for fold in range(FOLDS + 1):
-        progress(fold, FOLDS + 1)
-        asked, fitted = folds == fold, (folds != fold) & (folds != FOLDS)
-        if asked.any():
-            predicted[asked], confidence[asked] = fit_and_predict(
-                features[fitted], labels[fitted], features[asked]
-            )
-    progress(FOLDS + 1, FOLDS + 1)
-    return predicted, confidence
+class Probe(NamedTuple):
+    classes: np.ndarray
+    weight: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def fitted(cls, features: np.ndarray, labels: np.ndarray) -> "Probe":
+        if len(np.unique(labels)) < 2:
+            return cls(labels.max(initial=0)[None], np.zeros((1, features.shape[1])), np.zeros(1))
+        scaler = StandardScaler().fit(features)
+        regression = LogisticRegression(
+            C=INVERSE_REGULARISATION, class_weight="balanced", max_iter=200
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the probe is meant to be weak
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            regression.fit(scaler.transform(features), labels)
+        weight = regression.coef_ / scaler.scale_
+        bias = regression.intercept_ - weight @ scaler.mean_
+        if len(weight) == 1:  # two classes share one logit
+            weight, bias = np.vstack([0 * weight, weight]), np.hstack([0, bias])
+        return cls(regression.classes_, np.ascontiguousarray(weight), bias)
+
+    def answers(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's class, and its probability."""
+        logits = features @ self.weight.T + self.bias
+        return self.classes[logits.argmax(axis=1)], softmax(logits, axis=1).max(axis=1)
 
 
-def fit_and_predict(
-    features: np.ndarray, labels: np.ndarray, asked: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    if len(np.unique(labels)) < 2:
-        return np.full(len(asked), labels.max(initial=0)), np.ones(len(asked))
-    regression = LogisticRegression(C=INVERSE_REGULARISATION, class_weight="balanced", max_iter=200)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the probe is meant to be weak
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        probe = make_pipeline(StandardScaler(), regression).fit(features, labels)
-    return probe.predict(asked), probe.predict_proba(asked).max(axis=1)
+class Folds(NamedTuple):
+    """A probe for each fold, so that no row is judged by one that was fitted on it."""
+
+    labels: np.ndarray
+    numbers: np.ndarray
+    """Each row's fold. The last, FOLDS, is the rows that aren't for training."""
+    sample: np.ndarray
+    """The rows that probes are fitted on, in order: all, or an equal share for each class."""
+
+    @classmethod
+    def of(cls, labels: np.ndarray, train_rows: np.ndarray, rng: np.random.Generator) -> "Folds":
+        numbers, ranks = np.full(len(labels), FOLDS), rank_within(labels[train_rows], rng)
+        # Adding the label spreads the classes of one or two rows over the folds.
+        numbers[train_rows] = (ranks + labels[train_rows]) % FOLDS
+        quota = max(ROWS_PER_CLASS, SAMPLE_ROWS // len(np.unique(labels[train_rows])))
+        return cls(labels, numbers, train_rows[ranks < quota])
+
+    def probe(self, fold: int, sampled: np.ndarray) -> Probe:
+        """From the sample's features."""
+        others = self.numbers[self.sample] != fold
+        return Probe.fitted(sampled[others], self.labels[self.sample][others])
+
+    def answers(
+        self, probes: Sequence[Probe], rows: np.ndarray, features: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        predicted, confidence = np.empty_like(rows), np.empty(len(rows))
+        for fold, probe in enumerate(probes):
+            asked = self.numbers[rows] == fold
+            predicted[asked], confidence[asked] = probe.answers(features[asked])
+        return predicted, confidence
 
 
 def probe_cells(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:

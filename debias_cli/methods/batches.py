@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from debias_cli.data.augment import augment
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.mixing import Restyling, mix
+from debias_cli.devices import onto
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.runtime import Runtime, random_stream
 from debias_cli.settings import Settings
@@ -68,24 +68,34 @@ class Batches:
             rng = random_stream(self.settings.seed, self.stage, step)
             return sampler.draw(self.settings.batch_size, rng), rng
 
-        steps, task = range(start, stop), self.task
-        for step, inputs in zip(steps, self._load(draw(step)[0] for step in steps), strict=True):
-            drawn, rng = draw(step)
+        steps, task, team, size = (
+            range(start, stop),
+            self.task,
+            self.runtime.team,
+            self.settings.batch_size,
+        )
+        shares = self._load(draw(step)[0][team.places(size)] for step in steps)
+        for step in steps:
+            with team.jointly():
+                share = next(shares)
+            inputs, (drawn, rng) = team.joined(share, size), draw(step)
             rows = task.rows[drawn]
             whole = [self.manifest.labels[rows], task.clusters[drawn], rows]
             whole += [task.environments[drawn], task.hard[drawn]]
-            labels, clusters, numbers, environments, hard = torch.from_numpy(np.stack(whole)).to(
-                inputs.device
+            labels, clusters, numbers, environments, hard = onto(inputs.device, np.stack(whole))
+            leads = onto(
+                inputs.device, np.stack([task.margins[drawn], task.odds[drawn]]), inputs.dtype
             )
-            leads = torch.from_numpy(np.stack([task.margins[drawn], task.odds[drawn]])).to(inputs)
             warped = augment(inputs, self.settings.augment, rng, self.settings.warp)
             seed = int(rng.integers(2**63))
             mixed, restyle = mix(warped, whole[0], self.settings.mix, rng)
             known = labels, clusters, numbers, environments, hard > 0
-            yield Batch(mixed, *known, leads[0], leads[1], seed, restyle)
+            yield Batch(
+                mixed, *known, leads[0], leads[1], seed, restyle and restyle._replace(team=team)
+            )
 
     def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        return load(self.manifest.inputs, (self.task.rows[drawn] for drawn in draws), self.runtime)
+        return load(self.manifest, (self.task.rows[drawn] for drawn in draws), self.runtime)
 
 
 @dataclass(frozen=True)
@@ -94,4 +104,4 @@ class StoredBatches(Batches):
     """What stands in for the image, for each row of the task set."""
 
     def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        return (self.stored[drawn].to(self.runtime.device) for drawn in draws)
+        return (onto(self.runtime.device, self.stored.numpy()[drawn]) for drawn in draws)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.batches import Batch
-from debias_cli.methods.loop import Learner
+from debias_cli.methods.loop import EXAMPLES, Learner
 from debias_cli.methods.rates import measured_rate
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.pruning.masks import zero_pruned
@@ -23,19 +23,31 @@ class FinetuneLearner(Learner):
     """The head learns this much faster: it stood still while the mask moved what it reads."""
 
     def __init__(
-        self, classifier: Classifier, keep: Mapping[str, Tensor], task: TaskSet, settings: Settings
+        self,
+        classifier: Classifier,
+        keep: Mapping[str, Tensor] | None,
+        task: TaskSet,
+        settings: Settings,
     ) -> None:
+        """With no mask to `keep`, the checkpoint's own zeros stay."""
         super().__init__(task, settings)
         self.classifier = classifier.requires_grad_(settings.layers == "all")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
-        self.keep = {name: kept.to(self.weights[name]) for name, kept in keep.items()}
+        own = (
+            {name: w != 0 for name, w in self.weights.items() if not w.all()}
+            if keep is None
+            else keep
+        )
+        self.keep = {name: kept.to(self.weights[name]) for name, kept in own.items()}
         zero_pruned(self.weights, self.keep)
         self.full_rate = settings.finetune_lr
 
     def prepare(self, first: Batch) -> None:
         if self.full_rate is None:
-            self.full_rate = measured_rate(self.classifier, first.inputs, first.labels)
+            self.full_rate = measured_rate(
+                self.classifier, first.inputs[:EXAMPLES], first.labels[:EXAMPLES]
+            )
             self.found["finetune_lr"] = self.full_rate
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:

@@ -1,11 +1,13 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.errors import DebiasError
@@ -18,7 +20,9 @@ from debias_cli.settings import Settings
 
 CHECK_EVERY = 10
 """Steps between looks at the loss, each of which makes a GPU wait."""
-
+EXAMPLES = 64
+"""The most rows that `prepare` runs. A team doesn't split them, so a larger batch may not fit."""
+OPTIMISER = "optimiser"
 
 Judge = Callable[[Classifier], Verdict]
 
@@ -63,6 +67,12 @@ class Learner(nn.Module):
     def finish(self) -> None:
         """What follows the last step."""
 
+    def changing(self) -> dict[str, Tensor]:
+        """What training moves. A network's buffers stand still, since it is in eval mode."""
+        parameters = self.named_parameters()
+        found = {n: p for n, p in parameters if p.requires_grad or not n.startswith("classifier.")}
+        return {n: b for n, b in self.named_buffers() if ".network." not in n} | found
+
     def task_loss(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
         return self.objective(logits, batch.labels, batch.margins, batch.environments)
 
@@ -75,6 +85,19 @@ class Learner(nn.Module):
         return {"contrastive": beta * contrastive_loss(centred, compared, given.temperature)}
 
 
+class Snapshot(NamedTuple):
+    """All that is needed to go on. There is no random state: batches follow from the step."""
+
+    tensors: dict[str, Tensor]
+    notes: dict[str, Any]
+
+
+class Keeper(Protocol):
+    def is_due(self, done: int, total: int) -> bool: ...
+
+    def keep(self, snapshot: Snapshot) -> None: ...
+
+
 class Trainer:
     """`history` has a row for each step taken: its losses, and any validation score."""
 
@@ -85,44 +108,58 @@ class Trainer:
         self.optimiser = learner.optimiser()
         self.full_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.history: list[dict[str, float]] = []
+        self._losses: nn.Module = learner
+        if batches.runtime.team.size > 1:  # a network may have a head that only training calls
+            self._losses = DistributedDataParallel(learner, find_unused_parameters=True)
 
-    def fit(self, until: int | None = None, judge: Judge | None = None) -> None:
-        """Train to step `until`, or to the end. `judge` is for a learner that asks for reviews."""
-        reviews = self.learner.reviews
-        reviewed = {math.ceil(self.steps * (review + 1) / reviews) for review in range(reviews)}
-        start, stop = len(self.history), self.steps if until is None else until
+    def fit(self, judge: Judge | None = None, keeper: Keeper | None = None) -> None:
+        """Train to the last step. `judge` is for a learner that asks for reviews."""
+        reviews, start, stop = self.learner.reviews, len(self.history), self.steps
+        reviewed = {math.ceil(stop * (review + 1) / reviews) for review in range(reviews)}
         progress, pending = self.batches.runtime.progress, []
-        progress(self.task, start, self.steps)
+        progress(self.task, start, stop)
         for done, batch in enumerate(self.batches.between(start, stop), start + 1):
-            pending.append(self._step(batch, elapsed=(done - 0.5) / self.steps))
-            if done in reviewed or done % CHECK_EVERY == 0 or done == stop:
+            pending.append(self.step(batch, elapsed=(done - 0.5) / stop))
+            due = keeper and done < stop and keeper.is_due(done, stop)
+            if due or done in reviewed or done % CHECK_EVERY == 0 or done == stop:
                 self._record(pending)
                 pending = []
             if done in reviewed and judge:
                 self.history[-1]["validation"] = self.learner.review(judge, done)
-            if done == self.steps:
+            if keeper and due:
+                keeper.keep(self.snapshot())
+            if done == stop:
                 self.learner.finish()
-            progress(self.task, done, self.steps)
+            progress(self.task, done, stop)
 
-    def state_dict(self) -> dict[str, Any]:
-        """All that is needed to go on. There is no random state: batches follow from the step."""
-        return {
-            "learner": self.learner.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
-            "history": self.history,
-        }
+    def snapshot(self) -> Snapshot:
+        tensors = self.learner.changing()
+        for index, state in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"{OPTIMISER}.{index}.{name}": value for name, value in state.items()}
+        notes = {"history": self.history, "found": self.learner.found, "rates": self.full_rates}
+        return Snapshot({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, notes)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.learner.load_state_dict(state["learner"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.history = list(state["history"])
+    @torch.no_grad()
+    def restore(self, snapshot: Snapshot) -> None:
+        own, notes = self.learner.changing(), snapshot.notes
+        states: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for name, saved in snapshot.tensors.items():
+            if name in own:
+                own[name].copy_(saved)
+            else:
+                _, index, kind = name.split(".")
+                states[int(index)][kind] = saved.clone()
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": states})
+        self.history, self.full_rates = list(notes["history"]), notes["rates"]
+        self.learner.found = dict(notes["found"])
 
-    def _step(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+    def step(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        """Nothing in it reads a value, which would make a GPU wait."""
         for group, full in zip(self.optimiser.param_groups, self.full_rates, strict=True):
             group["lr"] = full * self.learner.rate(elapsed)
         self.optimiser.zero_grad()
         with torch.enable_grad():  # a caller may be inside no_grad
-            terms = self.learner(batch, elapsed)
+            terms = self._losses(batch, elapsed)
             summed = [term for name, term in terms.items() if name not in self.learner.watched]
             torch.stack(summed).sum().backward()
         self.optimiser.step()
@@ -135,7 +172,8 @@ class Trainer:
             if not all(term.isfinite() for term in terms.values()):
                 raise self.diverged(f"the loss isn't finite at step {step}")
             self.history.append({"step": step} | {name: t.item() for name, t in terms.items()})
-        if not all(p.isfinite().all() for p in self.learner.parameters() if p.requires_grad):
+        totals = [p.detach().sum() for p in self.learner.parameters() if p.requires_grad]
+        if not torch.stack(totals).isfinite().all():
             raise self.diverged(f"the loss or its gradient isn't finite by step {step}")
 
     def diverged(self, symptom: str) -> DebiasError:

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.batches import Batch
-from debias_cli.methods.loop import Learner
+from debias_cli.methods.loop import EXAMPLES, Learner
 from debias_cli.models.classifier import Classifier
 from debias_cli.pruning.gumbel import GumbelMask
-from debias_cli.pruning.masks import Mask
+from debias_cli.pruning.masks import Mask, zero_pruned
 from debias_cli.pruning.sensitivity import sensitivities
 from debias_cli.settings import Settings
 
@@ -37,6 +37,10 @@ class MaskLearner(Learner):
     def optimiser(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.mask.parameters(), self.settings.mask_lr, fused=True)
 
+    def finish(self) -> None:
+        self.keep = self.decide()
+        zero_pruned(self.weights, self.keep)
+
     def decide(self) -> dict[str, Tensor]:
         """True for each weight to keep."""
         raise NotImplementedError
@@ -59,7 +63,7 @@ class ThresholdLearner(MaskLearner):
 
 class SensitivityLearner(ThresholdLearner):
     def prepare(self, first: Batch) -> None:
-        self.mask.start_from(sensitivities(self.classifier, first.inputs, first.seed))
+        self.mask.start_from(sensitivities(self.classifier, first.inputs[:EXAMPLES], first.seed))
 
 
 class GumbelLearner(MaskLearner):

@@ -13,12 +13,12 @@ from debias_cli.methods.finetuning import FinetuneLearner
 from debias_cli.methods.last_layer import HeadLearner
 from debias_cli.settings import EFFORTS, Options, Settings
 
-MACHINE = ("seed", "batch_size", "device", "workers")
+MACHINE = ("seed", "batch_size", "precision", "device", "workers")
 COMPARING = ("objective", "environment", "group", "penalty", "dro_step")
 EVERY_METHOD = (*COMPARING, "effort", "finetune_steps", "finetune_lr", *MACHINE)
 SELECTING = ("select_group", "max_accuracy_drop")
 """They choose the export, and steer a method that watches the validation split."""
-ON_IMAGES = ("augment", "warp", "layers", "precision")
+ON_IMAGES = ("augment", "warp", "layers")
 MASKING = ("mask", "steps", "sparsity", "alpha", "mask_lr")
 CONTRAST = ("beta", "finetune_beta", "temperature", "sampling")
 DIVIDING = ("group_source", "k")

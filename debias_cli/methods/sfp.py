@@ -31,7 +31,11 @@ class SfpLearner(FinetuneLearner):
     gram: Tensor
 
     def __init__(
-        self, classifier: Classifier, keep: Mapping[str, Tensor], task: TaskSet, settings: Settings
+        self,
+        classifier: Classifier,
+        keep: Mapping[str, Tensor] | None,
+        task: TaskSet,
+        settings: Settings,
     ) -> None:
         super().__init__(classifier, keep, task, settings)
         # Only the head's own input can be trimmed by a change to the head.

@@ -36,7 +36,11 @@ class SteeredLearner(FinetuneLearner):
     """The highest that any review has found."""
 
     def __init__(
-        self, classifier: Classifier, keep: Mapping[str, Tensor], task: TaskSet, settings: Settings
+        self,
+        classifier: Classifier,
+        keep: Mapping[str, Tensor] | None,
+        task: TaskSet,
+        settings: Settings,
     ) -> None:
         super().__init__(classifier, keep, task, settings)
         self.average = copy.deepcopy(classifier).requires_grad_(False)
@@ -60,7 +64,6 @@ class SteeredLearner(FinetuneLearner):
                 mean.lerp_(weight, share)
 
     def review(self, judge: Judge, step: int) -> float:
-        self.average.reduced = self.classifier.reduced
         verdict = judge(self.average)
         change = max(-LARGEST_CHANGE, min(LARGEST_CHANGE, GAIN * verdict.lag))
         self.strength.add_(change).clamp_(WEAKEST, STRONGEST)

@@ -1,7 +1,7 @@
 """Any network as one interface: inputs to logits, embeddings and shallow features."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,14 +11,22 @@ from torch.func import functional_call
 from torch.utils._pytree import tree_map
 
 from debias_cli.models.layers import WEIGHT_LAYERS, Layers, Tap, as_logits, tensors_in
+from debias_cli.team import ALONE, Team
 
 
 class Outputs(NamedTuple):
     logits: Tensor
     embeddings: Tensor
     """What the head reads."""
-    shallow: Tensor | None
+    shallow: Tensor | None = None
     """An early layer's mean and maximum per channel, where asked for."""
+
+
+class Pace(NamedTuple):
+    """How a network is run. See `models.pace` for which is fastest."""
+
+    channels_last: bool = False
+    bfloat16: bool = False
 
 
 class Classifier(nn.Module):
@@ -28,9 +36,17 @@ class Classifier(nn.Module):
     def __init__(self, network: nn.Module, layers: Layers) -> None:
         super().__init__()
         self.network, self.layers = network, layers
-        self.reduced = False
-        """Whether the network runs in bfloat16, on channels-last images."""
+        self.pace, self.team = Pace(), ALONE
         self.eval()
+
+    @contextmanager
+    def running(self, pace: Pace, team: Team = ALONE) -> Iterator[None]:
+        """In a team, each process runs its share of a batch, and gets the outputs for all of it."""
+        self.pace, self.team = pace, team
+        try:
+            yield
+        finally:
+            self.pace, self.team = Pace(), ALONE
 
     @property
     def head(self) -> nn.Module:
@@ -52,6 +68,7 @@ class Classifier(nn.Module):
         """
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
+        count, inputs = len(inputs), self.team.share(inputs)
 
         def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
             seen["head"] = output.clone() if layers.squashed else output
@@ -76,12 +93,17 @@ class Classifier(nn.Module):
             if restyle:
                 change = partial(_changed, restyle, layers.early)
                 hooks.enter_context(find(layers.early.name).register_forward_hook(change))
-            if self.reduced:
+            if self.pace.bfloat16:
                 hooks.enter_context(torch.autocast(inputs.device.type, torch.bfloat16))
+            if self.pace.channels_last:
                 inputs = inputs.contiguous(memory_format=torch.channels_last)
             output = functional_call(self.network, dict(weights or {}), (inputs,))
         logits = as_logits(seen["head"] if layers.squashed else output)
-        return Outputs(logits.float(), seen["embeddings"].float(), seen.get("shallow"))
+        logits, embeddings, *early = (
+            self.team.joined(part.float(), count)
+            for part in (logits, seen["embeddings"], *([seen["shallow"]] if shallow else []))
+        )
+        return Outputs(logits, embeddings, *early)
 
     def prunable(self) -> dict[str, nn.Parameter]:
         """Every convolution and linear weight but the head's, by its name in the network."""

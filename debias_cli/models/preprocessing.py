@@ -41,6 +41,15 @@ class Preprocessing:
     def input_size(self) -> tuple[int, int, int]:
         return (self.channels, *self.image_size)
 
+    @property
+    def ample_side(self) -> int | None:
+        """A picture may be decoded as small as this: twice the size that it is then resized to."""
+        return (
+            None
+            if self.interpolation == "nearest"
+            else int(2 * max(self.image_size) / self.crop_pct)
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Preprocessing)}
 

@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from debias_cli.data.manifest import TRAIN
 from debias_cli.discovery.clusters import NEUTRAL, class_counts, default_k, dominant_classes
-from debias_cli.discovery.kmeans import Assignment, kmeans
-from debias_cli.discovery.probe import probe_predictions
+from debias_cli.discovery.kmeans import Centres, kmeans, sample_for
+from debias_cli.discovery.probe import FOLDS, Folds, Probe
 from debias_cli.errors import DebiasError
+from debias_cli.methods.loop import Snapshot
 from debias_cli.pipeline import files
 from debias_cli.pipeline.folder import CLUSTER_STAGE, CLUSTERS, Plan
 from debias_cli.pipeline.results import Cluster, Clustering
+from debias_cli.pipeline.saves import Saves, saving
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 
@@ -25,12 +27,17 @@ log = logging.getLogger(__name__)
 def cluster(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Clustering:
     plan = workspace.folder.plan(CLUSTER_STAGE, options)
     if not workspace.folder.skip(plan):
-        _fit(workspace, plan, runtime)
+        with saving(workspace.folder, plan) as saves:
+            _fit(workspace, plan, runtime, saves)
     return _summary(workspace)
 
 
-def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Assignment:
+def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> np.ndarray:
     """Every row's cluster, by k-means on the training rows."""
+    return _nearest(workspace, _centres(workspace, k, seed, runtime))
+
+
+def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centres:
     train = workspace.rows(TRAIN)
     classes = len(np.unique(workspace.labels[train]))
     if k > len(train):
@@ -47,30 +54,49 @@ def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Assignm
         )
     gpu = (runtime.device.index or 0) if runtime.device.type == "cuda" else None
     runtime.progress("Clustering", 0, 1)
-    found = kmeans(workspace.embedded("embeddings"), train, k, seed, gpu)
+    sample = sample_for(k, train, random_stream(seed, "k-means"))
+    found = kmeans(workspace.embedded("embeddings", sample), k, seed, gpu)
     runtime.progress("Clustering", 1, 1)
     if gpu is not None and found.device == "cpu":
         log.info("This build of FAISS can't use the GPU, so k-means ran on the CPU.")
     return found
 
 
-def _fit(workspace: Workspace, plan: Plan, runtime: Runtime) -> None:
+def _nearest(workspace: Workspace, centres: Centres) -> np.ndarray:
+    return np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
+
+
+def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, saves: Saves) -> None:
     labels, train, seed = workspace.labels, workspace.rows(TRAIN), plan.settings.seed
     k = plan.settings.k or default_k(len(np.unique(labels[train])), len(train))
-    found = assign(workspace, k, seed, runtime)
-    probe, confidence = probe_predictions(
-        workspace.embedded("shallow"),
-        labels,
-        train,
-        random_stream(seed, "probe"),
-        partial(runtime.progress, "Fitting the probe"),
-    )
-    table = pd.DataFrame(
-        {"cluster": found.clusters, "probe": probe, "confidence": confidence.round(4)}
-    )
-    workspace.folder.publish(
-        plan, {CLUSTERS: files.as_csv(table)}, {"k": k, "device": found.device}
-    )
+    if not (found := saves.last("clusters")):
+        centres = _centres(workspace, k, seed, runtime)
+        clusters = torch.from_numpy(_nearest(workspace, centres))
+        found = Snapshot({"clusters": clusters}, {"k": k, "device": centres.device})
+        saves.keep(found, "clusters")
+    probe, confidence = _verdicts(workspace, seed, runtime, saves)
+    table = {
+        "cluster": found.tensors["clusters"].numpy(),
+        "probe": probe,
+        "confidence": confidence.round(4),
+    }
+    workspace.folder.publish(plan, {CLUSTERS: files.as_csv(pd.DataFrame(table))}, found.notes)
+
+
+def _verdicts(workspace: Workspace, seed: int, runtime: Runtime, saves: Saves) -> list[np.ndarray]:
+    """The probe's class for each row, and its probability."""
+    folds = Folds.of(workspace.labels, workspace.rows(TRAIN), random_stream(seed, "probe"))
+    sampled, probes, task = workspace.embedded("shallow", folds.sample), [], "Fitting the probe"
+    for fold in range(FOLDS + 1):
+        runtime.progress(task, fold, FOLDS + 1)
+        if not (saved := saves.last(f"probe-{fold}")):
+            fitted = folds.probe(fold, sampled)._asdict()
+            saved = Snapshot({name: torch.tensor(part) for name, part in fitted.items()}, {})
+            saves.keep(saved, f"probe-{fold}")
+        probes.append(Probe(**{name: part.numpy() for name, part in saved.tensors.items()}))
+    parts = [folds.answers(probes, *shard) for shard in workspace.shards("shallow")]
+    runtime.progress(task, FOLDS + 1, FOLDS + 1)
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _summary(workspace: Workspace) -> Clustering:

@@ -1,20 +1,18 @@
 """The embed stage: one pass gives the last embeddings, the shallow features and the logits."""
 
 import hashlib
-import itertools
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import safetensors.torch
-import torch
 
 from debias_cli.data.from_dataset import read_datasets
+from debias_cli.data.identity import identify
 from debias_cli.data.listing import Listing
 from debias_cli.data.manifest import TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
@@ -22,9 +20,8 @@ from debias_cli.errors import DebiasError
 from debias_cli.evaluation.grouping import as_text
 from debias_cli.hints import Hints
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.classifier import Outputs
 from debias_cli.pipeline import attributes as labelling
-from debias_cli.pipeline import checks, files, inference, origin, sources
+from debias_cli.pipeline import changes, checks, crew, files, origin, shards, sources
 from debias_cli.pipeline.folder import (
     EMBED_STAGE,
     EMBEDDINGS,
@@ -34,6 +31,8 @@ from debias_cli.pipeline.folder import (
     fingerprint,
 )
 from debias_cli.pipeline.results import Overview, Split
+from debias_cli.pipeline.saves import saving
+from debias_cli.pipeline.shards import Sharding
 from debias_cli.pipeline.sources import DataSource, ModelSource, as_path
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
@@ -41,14 +40,14 @@ from debias_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
-SHARD_ROWS = 16_384
-
 
 class _Read(NamedTuple):
     checkpoint: Checkpoint
     manifest: Manifest
     listing: Listing | None = None
     skipped: pd.DataFrame = pd.DataFrame()
+    rows: str | None = None
+    """Their digest, with those that were skipped."""
 
 
 def embed(
@@ -66,7 +65,7 @@ def embed(
     folder.forget_options()
     if attributes and as_path(data):
         raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
-    checkpoint, manifest, listing, skipped = _read(
+    checkpoint, manifest, listing, skipped, rows = _read(
         model, data, val, hints, Settings.of(options), runtime.progress
     )
     texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
@@ -78,7 +77,11 @@ def embed(
             "There is no validation split, so a fifth of the training rows serve as one. The "
             "checkpoint has seen them, so the guard against exporting a worse model is off."
         )
+    with naming_all_unreadable(listing, runtime.progress):
+        before = folder.record.get("data", {}).get("identity", {})
+        identity = identify(manifest.inputs, before, runtime.progress)
     record = {
+        "home": _absolute(out),
         "model": origin.remember(model, hints, checkpoint),
         "data": {
             "path": _absolute(data),
@@ -87,12 +90,13 @@ def embed(
             "options": labelling.remember(hints),
             "held_out": held_out,
             "skipped": len(skipped),
+            "rows": rows,
+            "identity": identity,
         },
     }
-    workspace = Workspace(folder)
+    workspace = Workspace(folder, is_checked=True)
     workspace.checkpoint, workspace.manifest = checkpoint, manifest
-    with naming_all_unreadable(listing, runtime.progress):
-        _embed(workspace, record, not hints.keep_class_order, options, runtime)
+    _embed(workspace, record, listing, not hints.keep_class_order, options, runtime)
     if len(skipped):
         files.write(folder.file(SKIPPED), files.as_csv(skipped))
     else:
@@ -103,6 +107,7 @@ def embed(
 def _embed(
     workspace: Workspace,
     record: dict[str, Any],
+    listing: Listing | None,
     strict: bool,
     options: Mapping[str, Any],
     runtime: Runtime,
@@ -115,7 +120,7 @@ def _embed(
     inputs = fingerprint(
         record["model"]["fingerprint"],
         hashlib.sha256(samples).hexdigest(),
-        manifest.inputs.fingerprint(),
+        record["data"]["identity"]["digest"],
         record["data"]["held_out"],
     )
     plan = folder.plan(EMBED_STAGE, options, inputs=inputs)
@@ -126,19 +131,21 @@ def _embed(
         folder.record |= record
         folder.save()
         return
-    rows, size = np.arange(len(manifest)), plan.settings.batch_size
-    batches = inference.outputs(
-        checkpoint.classifier(), manifest, rows, size, runtime, "Embedding", shallow=True
-    )
-    # The shards go in place only once all are written, so a failed pass costs nothing.
-    with ExitStack() as staging:
-        draft = staging.enter_context(files.staged(folder.file(EMBEDDINGS)))
-        predicted = _write_shards(batches, max(1, SHARD_ROWS // size), draft)
+    sharding = Sharding.of(manifest, plan.settings)
+    with saving(folder, plan) as saves, naming_all_unreadable(listing, runtime.progress):
+        start = sharding.saved(saves)
+        with crew.ordering(
+            partial(sharding.follow, start), record["model"], manifest, runtime
+        ) as joint:
+            sharding.write(start, checkpoint, manifest, joint, saves)
+        count = len(sharding.shards)
+        predicted = [logits.argmax(axis=1) for logits in shards.read(saves.path, count, "logits")]
         checks.check_fit(manifest.labels, np.concatenate(predicted), checkpoint.classes, strict)
         folder.record |= record
-        with folder.publishing(plan, {"shards": len(predicted)}):
+        with folder.publishing(plan, {"shards": count}):
             files.write(folder.file(SAMPLES), samples)
-            staging.close()
+            with files.staged(folder.file(EMBEDDINGS)) as draft:
+                saves.path.rename(draft)
 
 
 def overview(workspace: Workspace) -> Overview:
@@ -174,23 +181,13 @@ def _read(
     source = sources.open_for_repair(path, as_path(val), hints)
     labelling.check_named(source, settings)
     listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
+    rows = changes.rows_digest(listing)
     checkpoint = sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
     if hints.skip_unreadable:
         listing, skipped = sources.readable(listing, progress)
     checks.check_leaks(source, listing, progress)
-    return _Read(checkpoint, sources.manifest_of(listing, checkpoint), listing, skipped)
-
-
-def _write_shards(batches: Iterator[Outputs], per_shard: int, folder: Path) -> list[np.ndarray]:
-    """Returns each shard's predictions."""
-    folder.mkdir()
-    predicted: list[np.ndarray] = []
-    while shard := list(itertools.islice(batches, per_shard)):
-        columns = map(torch.cat, zip(*shard, strict=True))
-        tensors = dict(zip(Outputs._fields, columns, strict=True))
-        (folder / f"{len(predicted)}.safetensors").write_bytes(safetensors.torch.save(tensors))
-        predicted.append(tensors["logits"].argmax(dim=1).numpy())
-    return predicted
+    manifest = sources.manifest_of(listing, checkpoint, exact=False)
+    return _Read(checkpoint, manifest, listing, skipped, rows)
 
 
 def _absolute(source: object) -> str | None:

@@ -11,7 +11,7 @@ from debias_cli.data.manifest import TRAIN, Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.discovery.clusters import default_k
 from debias_cli.discovery.kmeans import kmeans
-from debias_cli.discovery.probe import fit_and_predict
+from debias_cli.discovery.probe import FOLDS, Folds
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation import metrics
@@ -20,8 +20,9 @@ from debias_cli.evaluation.intervals import wilson
 from debias_cli.evaluation.results import Clusters, Evaluation
 from debias_cli.hints import InputOptions, separate
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.pipeline import checks, inference, sources
+from debias_cli.pipeline import checks, sources
 from debias_cli.pipeline.folder import CLUSTER_STAGE, MODEL, RECORD, RunFolder
+from debias_cli.pipeline.inference import Pass
 from debias_cli.pipeline.scored_rows import Groups, Request, ScoredRows
 from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
 from debias_cli.pipeline.workspace import Workspace
@@ -149,8 +150,8 @@ def _see(
     sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
     k = settings.k or default_k(len(np.unique(labels)), len(sample))
     kept, done, parts = np.isin(rows, sample), 0, []
-    task = f"Scoring the {role}"
-    for batch in inference.outputs(classifier, manifest, rows, settings.batch_size, runtime, task):
+    scoring = Pass.over(rows, settings.batch_size, f"Scoring the {role}")
+    for batch in scoring.outputs(classifier, manifest, runtime):
         answers, confidence = batch.logits.argmax(dim=1), batch.logits.softmax(dim=1).amax(dim=1)
         parts.append(
             (answers, confidence, batch.embeddings.numpy()[kept[done : done + len(answers)]])
@@ -160,7 +161,7 @@ def _see(
     checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
     clusters = None
     if len(sample) > k:
-        clusters = kmeans(embeddings, np.arange(len(sample)), k, settings.seed).clusters
+        clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
     names = np.array(checkpoint.classes, dtype=object)[predicted]
     return _Seen(names, sureness, predicted == labels, classifier.sparsity(), sample, clusters, k)
 
@@ -169,12 +170,12 @@ def _verdicts(run: Workspace, rows: ScoredRows, settings: Settings, runtime: Run
     """Whether the run's probe, on its checkpoint's features, is right about each row."""
     run.folder.require(CLUSTER_STAGE)
     checkpoint, manifest = rows.for_model(run.checkpoint)
-    every, task, train = np.arange(len(manifest)), "Inferring groups", run.rows(TRAIN)
-    batches = inference.outputs(
-        checkpoint.classifier(), manifest, every, settings.batch_size, runtime, task, shallow=True
-    )
-    features = np.concatenate([np.asarray(batch.shallow) for batch in batches])
-    predicted, _ = fit_and_predict(run.embedded("shallow")[train], run.labels[train], features)
+    folds = Folds.of(run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"))
+    probe = folds.probe(FOLDS, run.embedded("shallow", folds.sample))
+    every = np.arange(len(manifest))
+    inferring = Pass.over(every, settings.batch_size, "Inferring groups", shallow=True)
+    batches = inferring.outputs(checkpoint.classifier(), manifest, runtime)
+    predicted = np.concatenate([probe.answers(np.asarray(b.shallow))[0] for b in batches])
     return np.where(predicted == manifest.labels, "followed", "broken").astype(object)
 
 

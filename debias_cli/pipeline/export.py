@@ -28,6 +28,7 @@ from debias_cli.pipeline.folder import (
     RunFolder,
     fingerprint,
 )
+from debias_cli.pipeline.inference import Pass
 from debias_cli.pipeline.results import SCHEMA, Repair, validation_entry
 from debias_cli.pipeline.training import trained
 from debias_cli.pipeline.workspace import Workspace
@@ -161,8 +162,9 @@ def _write(
         selected = repair.candidates[repair.selected]
         scores = selected.validation
         if not selected.cross_validated:  # or the export would be scored on its own training rows
-            hits = workspace.validate(reloaded, batch_size, runtime, "Scoring the export")
-            scores = validation.scores(hits)
+            scoring = Pass.over(workspace.rows(VAL), batch_size, "Scoring the export")
+            answers = scoring.predictions(reloaded, workspace.rereadable, runtime)
+            scores = validation.scores(answers == validation.labels)
         repair = _rescored(repair, reloaded.sparsity(), scores)
         card = model_card(repair, checkpoint, settings(folder, repair.selected))
         (draft / CARD).write_text(card, encoding="utf-8")

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from debias_cli.errors import DebiasError
+from debias_cli.errors import HaltedError
 
 
 @contextmanager
@@ -29,15 +29,19 @@ def staged(target: Path) -> Iterator[Path]:
         draft.replace(target)
         remove(old)
     except OSError as error:
-        raise DebiasError(
-            f"Can't write {target}: {error.strerror or error}. Free some space, or choose a "
-            "folder that can be written to."
-        ) from error
+        raise unwritable(target, error) from error
     finally:
         with suppress(OSError):
             remove(draft)
             if new_parent:
                 target.parent.rmdir()  # which fails unless nothing came to be in it
+
+
+def unwritable(target: Path, error: OSError) -> HaltedError:
+    return HaltedError(
+        f"Can't write {target}: {error.strerror or error}. Free some space, or choose a folder "
+        "that can be written to."
+    )
 
 
 def remove(path: Path) -> None:

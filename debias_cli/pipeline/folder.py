@@ -12,7 +12,7 @@ from typing import Any
 
 from debias_cli.errors import DebiasError, listed
 from debias_cli.methods.method import SELECTING, Method
-from debias_cli.pipeline import files
+from debias_cli.pipeline import files, moving
 from debias_cli.settings import Settings, flag
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ RECORD, SAMPLES, EMBEDDINGS, CLUSTERS = "run.json", "samples.csv", "embeddings",
 CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
 TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
 SKIPPED, PAGE, HITS = "skipped.csv", "report.html", "validation.csv"
+SAVES = ".saves"
 OWN_NAMES = (RECORD, SAMPLES, SKIPPED, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT, PAGE)
 
 
@@ -47,7 +48,9 @@ _TRAINING = ("seed", "batch_size", "effort", *_IMAGES, *_LOSSES)
 _MASKING = ("steps", "sparsity", "alpha", "mask_lr", "beta")
 _TUNING = ("finetune_steps", "finetune_lr", "finetune_beta", "layers")
 _TUNING_OF_ONE = ("eta", "minority_share", "trim", "l1", "anchor")
-EMBED_STAGE = Stage("embed", None, ("batch_size",), (SAMPLES, f"{EMBEDDINGS}/*.safetensors"))
+EMBED_STAGE = Stage(
+    "embed", None, ("batch_size", "precision"), (SAMPLES, f"{EMBEDDINGS}/*.safetensors")
+)
 CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, ("seed", "k"), (CLUSTERS,))
 TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, ("seed", *DESIGN), (TASKSET,), True)
 MASK_STAGE = Stage("mask", TASKSET_STAGE, _TRAINING + _MASKING, (MASK, "mask-losses.csv"), True)
@@ -103,6 +106,7 @@ class RunFolder:
                 f"{path} has format version {record['format']}, and this debias reads up to "
                 f"{FORMAT}. Upgrade debias-cli."
             )
+        moving.follow(record, path)
         return cls(path, record)
 
     @classmethod
@@ -113,8 +117,6 @@ class RunFolder:
                 raise DebiasError(f"A run in {path} would replace {given}. Choose another --out.")
         if (path / RECORD).exists():
             return cls.open(path)
-        if path.is_file():
-            raise DebiasError(f"{path} is a file. Give --out a folder.")
         if taken := [name for name in OWN_NAMES if (path / name).exists()]:
             raise DebiasError(
                 f"{path} isn't a run folder, and a run would replace its {listed(taken)}. "

@@ -138,6 +138,7 @@ class Gallery:
                 if isinstance(inputs, ImageInputs)
                 else _as_picture(inputs[row])
             )
+            image.thumbnail((SIDE, SIDE))
             return Picture(charts.picture(image), self.manifest.paths[row])
 
         # A user's Dataset may not be safe to read from several threads.

@@ -1,57 +1,119 @@
 """A classifier's pass over rows of a manifest."""
 
+import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
+from debias_cli.devices import halved, is_out_of_memory
 from debias_cli.errors import DebiasError
-from debias_cli.models.classifier import Classifier, Outputs
+from debias_cli.models.classifier import Classifier, Outputs, Pace
+from debias_cli.models.pace import EXAMPLES, fastest, laid_out
 from debias_cli.runtime import Runtime
+
+FEWEST_TUNED = 256
+"""Over fewer rows, the trial of a faster pace would cost more than it saves."""
 
 
 class NotFiniteError(DebiasError):
     """A model gave NaN or infinity."""
 
 
-def outputs(
-    classifier: Classifier,
-    manifest: Manifest,
-    rows: np.ndarray,
-    batch_size: int,
-    runtime: Runtime,
-    task: str,
-    shallow: bool = False,
-) -> Iterator[Outputs]:
-    """Batch by batch, on the CPU."""
-    classifier.to(runtime.device)
-    batches = np.split(rows, range(batch_size, len(rows), batch_size))
-    done = 0
-    runtime.progress(task, done, len(rows))
-    for batch, inputs in zip(batches, load(manifest.inputs, batches, runtime), strict=True):
-        with torch.no_grad():
-            logits, embeddings, early = classifier(inputs, shallow=shallow)
-        result = Outputs(logits.cpu(), embeddings.cpu(), None if early is None else early.cpu())
-        if not (finite := result.logits.isfinite().all(dim=1).numpy()).all():
-            raise NotFiniteError(
-                f"The model's output for {manifest.paths[batch[~finite][0]]} isn't finite. Check "
-                "its weights for NaN, and its preprocessing for a standard deviation of zero."
-            )
-        yield result
-        done += len(batch)
-        runtime.progress(task, done, len(rows))
+@dataclass(frozen=True)
+class Pass:
+    task: str
+    batches: list[np.ndarray]
+    rough: list[bool]
+    """For each batch, whether it may be run in bfloat16."""
+    shallow: bool = False
+
+    @classmethod
+    def over(
+        cls, rows: np.ndarray, size: int, task: str, rough: bool = False, shallow: bool = False
+    ) -> "Pass":
+        batches = in_batches(rows, size)
+        return cls(task, batches, [rough] * len(batches), shallow)
+
+    def outputs(
+        self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
+    ) -> Iterator[Outputs]:
+        """On the CPU, for each batch from `start` on. A team takes the batches in turn."""
+        team, numbers = runtime.team, range(start, len(self.batches))
+        done, total = sum(map(len, self.batches[:start])), sum(map(len, self.batches))
+        runner = _Runner(classifier.to(runtime.device), self, manifest, total >= FEWEST_TUNED)
+        own = numbers[team.rank :: team.size]
+        loaded = load(manifest, (self.batches[number] for number in own), runtime)
+        results = map(runner, loaded, (self.rough[number] for number in own))
+        runtime.progress(self.task, done, total)
+        for turn in numbers[:: team.size]:
+            with team.jointly():
+                result = next(results, None)
+            for rows, each in zip(
+                self.batches[turn : turn + team.size],
+                filter(None, team.gathered(result)),
+                strict=True,
+            ):
+                _check_finite(each, rows, manifest)
+                yield each
+                runtime.progress(self.task, done := done + len(rows), total)
+
+    def predictions(
+        self, classifier: Classifier, manifest: Manifest, runtime: Runtime
+    ) -> np.ndarray:
+        """The output that each row is classified as."""
+        batches = self.outputs(classifier, manifest, runtime)
+        return np.concatenate([batch.logits.argmax(dim=1).numpy() for batch in batches])
 
 
-def predictions(
-    classifier: Classifier,
-    manifest: Manifest,
-    rows: np.ndarray,
-    batch_size: int,
-    runtime: Runtime,
-    task: str,
-) -> np.ndarray:
-    """The output that each row is classified as."""
-    batches = outputs(classifier, manifest, rows, batch_size, runtime, task)
-    return np.concatenate([batch.logits.argmax(dim=1).numpy() for batch in batches])
+def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def concatenated(parts: list[Outputs]) -> Outputs:
+    """On the CPU."""
+    columns = (column for column in zip(*parts, strict=True) if column[0] is not None)
+    return Outputs(*(torch.cat(column).cpu() for column in columns))
+
+
+class _Runner:
+    """Runs a batch at the fastest pace allowed, in as few parts as fit in memory."""
+
+    def __init__(self, classifier: Classifier, plan: Pass, manifest: Manifest, tuned: bool) -> None:
+        self.classifier, self.plan, self.manifest, self.tuned = classifier, plan, manifest, tuned
+        self.size = max(map(len, plan.batches))
+        self.paces: dict[bool, tuple[Pace, dict[str, Tensor]]] = {}
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, rough: bool) -> Outputs:
+        while True:
+            try:
+                pace, weights = self._pace(rough, inputs.device)
+                with self.classifier.running(pace):
+                    parts, shallow = inputs.split(self.size), self.plan.shallow
+                    return concatenated([self.classifier(p, weights, shallow) for p in parts])
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            self.size = halved(self.size)
+
+    def _pace(self, rough: bool, device: torch.device) -> tuple[Pace, dict[str, Tensor]]:
+        """Tried on the same rows wherever the pass starts, so that it ends the same."""
+        if self.tuned and rough not in self.paces:
+            rows = itertools.islice(self.plan.batches[0].tolist(), min(EXAMPLES, self.size))
+            examples = torch.stack([self.manifest.inputs[row] for row in rows]).to(device)
+            pace = fastest(self.classifier, examples, rough)
+            self.paces[rough] = pace, laid_out(self.classifier, pace)
+        return self.paces.get(rough, (Pace(), {}))
+
+
+def _check_finite(outputs: Outputs, rows: np.ndarray, manifest: Manifest) -> None:
+    if not (finite := outputs.logits.isfinite().all(dim=1).numpy()).all():
+        raise NotFiniteError(
+            f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check its "
+            "weights for NaN, and its preprocessing for a standard deviation of zero."
+        )

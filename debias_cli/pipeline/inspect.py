@@ -13,7 +13,8 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.errors import DebiasError
 from debias_cli.hints import InputOptions, separate
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.pipeline import checks, inference
+from debias_cli.pipeline import checks
+from debias_cli.pipeline.inference import Pass
 from debias_cli.pipeline.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
 from debias_cli.pipeline.sources import (
     UNUSED,
@@ -124,8 +125,7 @@ def _data(
     summary = DataSummary(str(listing.root), counts, unreadable, duplicates, len(rows), None)
     if not len(rows):
         return summary
-    predicted = inference.predictions(
-        checkpoint.classifier(), manifest, rows, settings.batch_size, runtime, "Scoring a sample"
-    )
+    scoring = Pass.over(rows, settings.batch_size, "Scoring a sample")
+    predicted = scoring.predictions(checkpoint.classifier(), manifest, runtime)
     checks.check_fit(manifest.labels[rows], predicted, classes, stop=False)
     return replace(summary, accuracy=float((predicted == manifest.labels[rows]).mean()))

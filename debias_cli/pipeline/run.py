@@ -1,15 +1,17 @@
 """The public way to repair: all at once, or stage by stage."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Candidate
 from debias_cli.hints import InputOptions, separate
 from debias_cli.pipeline import (
     candidates,
+    changes,
     cluster,
     comparison,
     export,
@@ -28,12 +30,27 @@ from debias_cli.pipeline.folder import (
     TASKSET_STAGE,
     RunFolder,
 )
+from debias_cli.pipeline.lock import locked
 from debias_cli.pipeline.results import Clustering, Comparison, Overview, Repair, TaskSetSize
 from debias_cli.pipeline.scored_rows import Groups, Request
 from debias_cli.pipeline.sources import DataSource, ModelSource, PathSource, as_path
 from debias_cli.pipeline.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
 from debias_cli.settings import Options, Settings
+
+_Stage = TypeVar("_Stage", bound=Callable[..., Any])
+
+
+def _exclusive(stage: _Stage) -> _Stage:
+    """Holds the folder's lock, and first catches up with what another process has done there."""
+
+    @wraps(stage)
+    def guarded(run: "Run", *arguments: Any, **options: Any) -> Any:
+        with locked(run._workspace.folder.path):
+            run._workspace = run._workspace.refreshed()
+            return stage(run, *arguments, **options)
+
+    return cast(_Stage, guarded)
 
 
 class Run:
@@ -59,10 +76,12 @@ class Run:
         """What was embedded, and the checkpoint's accuracy on it."""
         return embedding.overview(self._workspace)
 
+    @_exclusive
     def cluster(self, **options: Unpack[Options]) -> Clustering:
         """Run k-means on the embeddings, and fit the shallow probe."""
         return cluster.cluster(self._workspace, options, Runtime.of(options, self._progress))
 
+    @_exclusive
     def taskset(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, TaskSetSize]:
@@ -73,6 +92,7 @@ class Run:
             n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
         }
 
+    @_exclusive
     def mask(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, Candidate]:
@@ -86,10 +106,12 @@ class Run:
                 f"{folder.quoted}"
             )
         usage.check(chosen, options, folder, MASK_STAGE.settings)
+        changes.check(self._workspace, runtime.progress)
         return {
             n: training.mask(self._workspace, n, m, options, runtime) for n, m in masked.items()
         }
 
+    @_exclusive
     def finetune(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, Candidate]:
@@ -97,19 +119,23 @@ class Run:
         runtime = Runtime.of(options, self._progress)
         chosen = candidates.ready(self._workspace.folder, MASK_STAGE, methods, name)
         usage.check(chosen, options, self._workspace.folder, FINETUNE_STAGE.settings)
+        changes.check(self._workspace, runtime.progress)
         return {
             n: training.finetune(self._workspace, n, m, options, runtime) for n, m in chosen.items()
         }
 
+    @_exclusive
     def export(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> Repair:
         """Write the best of these candidates: by default, of all trained and the checkpoint."""
         runtime = Runtime.of(options, self._progress)
         chosen = candidates.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
+        changes.check(self._workspace, runtime.progress)
         auto = candidates.is_auto(methods, name)
         return export.export(self._workspace, list(chosen), auto, options, runtime)
 
+    @_exclusive
     def prune(
         self,
         methods: Methods = "auto",
@@ -130,6 +156,7 @@ class Run:
             self.report(**options)
         return replace(repair, report=page if report else None)
 
+    @_exclusive
     def report(
         self,
         data: DataSource | None = None,
@@ -187,8 +214,11 @@ def embed(
     """Start a run in the folder `out` with one pass over the data. See `repair` for the rest."""
     hints, settings = separate(options)
     path, runtime = Path(out).expanduser(), Runtime.of(settings, progress)
-    workspace = embedding.embed(model, data, val, attributes or {}, path, hints, settings, runtime)
-    run = Run(path, progress=progress)
+    with locked(path):
+        workspace = embedding.embed(
+            model, data, val, attributes or {}, path, hints, settings, runtime
+        )
+        run = Run(path, progress=progress)
     run._workspace = workspace  # which holds the model and the data, wherever they came from
     return run
 
@@ -226,6 +256,7 @@ def repair(
     """
     _, settings = separate(options)
     usage.check(candidates.named(methods, name), settings)  # which needn't wait for the embedding
-    run = embed(model, data, out, val=val, attributes=attributes, progress=progress, **options)
-    run.cluster(**settings)
-    return run.prune(methods, name=name, report=report, **settings)
+    with locked(Path(out).expanduser()):
+        run = embed(model, data, out, val=val, attributes=attributes, progress=progress, **options)
+        run.cluster(**settings)
+        return run.prune(methods, name=name, report=report, **settings)

@@ -103,12 +103,13 @@ def readable(listing: Listing, progress: Progress) -> tuple[Listing, pd.DataFram
     return listing.where(~paths.index.to_series().isin(faults)), skipped
 
 
-def manifest_of(listing: Listing, checkpoint: Checkpoint) -> Manifest:
+def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) -> Manifest:
+    """Unless it is `exact`, large JPEGs are decoded at a reduced size."""
     rows, preprocessing = listing.rows, checkpoint.model.preprocessing
     assert preprocessing, "open_model gives it to a model that reads files"
     paths, alone = rows["path"].tolist(), rows["unit"].str.casefold().isin(NO_UNIT)
     return Manifest(
-        ImageInputs(listing.files, preprocessing),
+        ImageInputs(listing.files, preprocessing, None if exact else preprocessing.ample_side),
         paths,
         output_indices(rows["label"], checkpoint.classes, listing.order),
         np.array(rows["split"], dtype=str),

@@ -101,7 +101,7 @@ def _task(
     table = workspace.clusters()
     clusters, probe, sure = (table[name].to_numpy() for name in ("cluster", "probe", "confidence"))
     if settings.k and settings.k != workspace.folder.entry(CLUSTER_STAGE)["result"]["k"]:
-        clusters = cluster.assign(workspace, settings.k, settings.seed, runtime).clusters
+        clusters = cluster.assign(workspace, settings.k, settings.seed, runtime)
     fit = Fit(*(column[rows] for column in workspace.fit()))
     found = Findings(rows, labels[rows], clusters[rows], probe[rows], fit, known.values, sure[rows])
     task = method.taskset(found, settings, random_stream(settings.seed, "task set"))

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from safetensors import safe_open
 from scipy.special import softmax
 
-from debias_cli.data.images import ImageFiles, ImageInputs, KeptInputs
+from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import VAL, Manifest
 from debias_cli.discovery.findings import Fit
@@ -18,10 +17,8 @@ from debias_cli.discovery.probe import probe_cells
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.validation import Validation
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.classifier import Classifier
-from debias_cli.pipeline import files, inference, origin
-from debias_cli.pipeline.folder import CLUSTERS, EMBEDDINGS, SAMPLES, RunFolder
-from debias_cli.runtime import Runtime
+from debias_cli.pipeline import files, origin, shards
+from debias_cli.pipeline.folder import CLUSTERS, EMBED_STAGE, EMBEDDINGS, SAMPLES, RunFolder
 
 
 @dataclass
@@ -30,6 +27,18 @@ class Workspace:
 
     folder: RunFolder
     images: Path | None = None
+    is_checked: bool = False
+    """Whether DATA is known to be what was embedded."""
+
+    def refreshed(self) -> "Workspace":
+        """With run.json as it now is. What was loaded stays, unless other data is now embedded."""
+        folder = RunFolder.open(self.folder.path)
+        if folder.entry(EMBED_STAGE).get("fingerprint") != self.folder.entry(EMBED_STAGE).get(
+            "fingerprint"
+        ):
+            return Workspace(folder, self.images)
+        self.folder.record = folder.record
+        return self
 
     @property
     def classes(self) -> list[str]:
@@ -62,26 +71,25 @@ class Workspace:
         assert preprocessing, "open_model gives it to a model that reads files"
         root = self.images or Path(self.folder.record["data"]["images"])
         splits = self.samples["split"].to_numpy(str)
-        return Manifest(
-            ImageInputs(ImageFiles(root, paths), preprocessing), paths, self.labels, splits
-        )
+        inputs = ImageInputs(ImageFiles(root, paths), preprocessing, preprocessing.ample_side)
+        return Manifest(inputs, paths, self.labels, splits)
 
     @cached_property
     def rereadable(self) -> Manifest:
         """The manifest, for training. A user's Dataset is asked each time: it may vary its rows."""
-        inputs = self.manifest.inputs
-        kept = KeptInputs(inputs) if isinstance(inputs, ImageInputs) else inputs
-        return replace(self.manifest, inputs=kept)
+        return replace(
+            self.manifest, kept={} if isinstance(self.manifest.inputs, ImageInputs) else None
+        )
 
     def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The "embeddings", "shallow" features, "logits" or "predictions" of all rows, or those."""
         if name == "predictions":
-            return np.concatenate([part.argmax(axis=1) for _, part in self._shards("logits", rows)])
-        return np.concatenate([part for _, part in self._shards(name, rows)])
+            return np.concatenate([part.argmax(axis=1) for _, part in self.shards("logits", rows)])
+        return np.concatenate([part for _, part in self.shards(name, rows)])
 
     def fit(self) -> Fit:
         parts = []
-        for rows, logits in self._shards("logits"):
+        for rows, logits in self.shards("logits"):
             labels = self.labels[rows]
             own = softmax(logits, axis=1)[np.arange(len(rows)), labels]
             parts.append((logits.argmax(axis=1) == labels, own))
@@ -96,22 +104,17 @@ class Workspace:
         labels, probe = self.labels[rows], self.clusters()["probe"].to_numpy()[rows]
         return Validation(labels, probe_cells(labels, probe), probe != labels)
 
-    def validate(
-        self, classifier: Classifier, batch_size: int, runtime: Runtime, task: str
-    ) -> np.ndarray:
-        """Whether it gets each validation row right."""
-        rows = self.rows(VAL)
-        found = inference.predictions(classifier, self.rereadable, rows, batch_size, runtime, task)
-        return found == self.labels[rows]
-
-    def _shards(
+    def shards(
         self, key: str, wanted: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each shard's rows and their values, one shard in memory at a time."""
-        start = 0
-        for shard in range(self.folder.record["stages"]["embed"]["result"]["shards"]):
-            with safe_open(self.folder.file(EMBEDDINGS) / f"{shard}.safetensors", "np") as file:
-                part = file.get_tensor(key)
-            rows, start = start + np.arange(len(part)), start + len(part)
-            kept = slice(None) if wanted is None else np.isin(rows, wanted)
-            yield rows[kept], part[kept]
+        """Each shard's rows and their values."""
+        start, wanted = 0, None if wanted is None else np.unique(wanted)
+        count = self.folder.record["stages"]["embed"]["result"]["shards"]
+        for part in shards.read(self.folder.file(EMBEDDINGS), count, key):
+            stop = start + len(part)
+            if wanted is None:
+                yield np.arange(start, stop), part
+            else:
+                rows = wanted[slice(*np.searchsorted(wanted, (start, stop)))]
+                yield rows, part[rows - start]
+            start = stop

@@ -1,0 +1,52 @@
+"""What tells one set of images from another, wherever they lie and whenever they were copied."""
+
+import hashlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from debias_cli.data.from_dataset import DatasetInputs
+from debias_cli.data.images import ImageFiles, ImageInputs
+from debias_cli.data.manifest import Inputs
+from debias_cli.data.parquet import PACKED
+from debias_cli.runtime import Progress
+
+THREADS, CHUNK = 4, 256
+
+
+def identify(inputs: Inputs, before: Mapping[str, str], progress: Progress) -> dict[str, str]:
+    """A `digest` of the contents, and a `stamp` of the files' sizes and times.
+
+    The files are read only if the stamp isn't what it was `before`. Every one must exist.
+    """
+    if isinstance(inputs, DatasetInputs):
+        return {"digest": inputs.digest}
+    assert isinstance(inputs, ImageInputs)
+    files, stamp = inputs.files, hashlib.sha256()
+    paths = list(dict.fromkeys(m[1] if (m := PACKED.fullmatch(p)) else p for p in files.paths))
+    for path in paths:
+        with files.blaming(path):
+            stat = (files.root / path).stat()
+        stamp.update(repr((path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    if stamp.hexdigest() == before.get("stamp"):
+        return dict(before)
+    return {"stamp": stamp.hexdigest(), "digest": _digest(files, paths, progress)}
+
+
+def _digest(files: ImageFiles, paths: list[str], progress: Progress) -> str:
+    def digests(start: int) -> list[bytes]:
+        found = []
+        for path in paths[start : start + CHUNK]:
+            with files.blaming(path), (files.root / path).open("rb") as file:
+                found.append(hashlib.file_digest(file, "sha256").digest())
+        return found
+
+    digest, task, done = hashlib.sha256(), "Fingerprinting the images", 0
+    progress(task, done, len(paths))
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        for chunk in pool.map(digests, range(0, len(paths), CHUNK)):
+            digest.update(b"".join(chunk))
+            progress(task, done := done + len(chunk), len(paths))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return digest.hexdigest()

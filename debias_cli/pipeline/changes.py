@@ -1,0 +1,48 @@
+"""Noticing, in a later stage, that DATA isn't what was embedded."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from debias_cli.data.identity import identify
+from debias_cli.data.listing import Listing
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.errors import DebiasError
+from debias_cli.hints import Hints
+from debias_cli.pipeline import sources
+from debias_cli.pipeline.workspace import Workspace
+from debias_cli.runtime import Progress
+
+
+def rows_digest(listing: Listing) -> str:
+    """Of the paths, labels and splits. Other columns and test rows may change freely."""
+    digest = hashlib.sha256()
+    for column in ("path", "label", "split"):
+        digest.update("\n".join(listing.rows[column].tolist()).encode(errors="replace"))
+    return digest.hexdigest()
+
+
+def check(workspace: Workspace, progress: Progress) -> None:
+    if workspace.is_checked:
+        return
+    data, inputs = workspace.folder.record["data"], workspace.manifest.inputs
+    if identify(inputs, data["identity"], progress)["digest"] != data["identity"]["digest"]:
+        raise _changed(f"An image under {workspace.images or data['images']}")
+    if workspace.images is None and _rows_now(data) not in (None, data["rows"]):
+        raise _changed(f"A training or validation row of {data['path']}")
+    workspace.is_checked = True
+
+
+def _rows_now(data: Mapping[str, Any]) -> str | None:
+    """Nothing if DATA can't be read: samples.csv holds all that a later stage needs of it."""
+    try:
+        paths = Path(data["path"]), sources.as_path(data["val"])
+        source = sources.open_for_repair(*paths, Hints.of(data["options"]))
+        return rows_digest(source.listing((TRAIN, VAL)))
+    except DebiasError:
+        return None
+
+
+def _changed(what: str) -> DebiasError:
+    return DebiasError(f"{what} has changed since it was embedded. Run debias embed again.")

@@ -1,0 +1,24 @@
+"""Finding MODEL and DATA again, when they have moved together with the run folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+
+def follow(record: dict[str, Any], folder: Path) -> None:
+    """A path that is gone becomes the one that lies as it did from the folder, if that exists."""
+    old, new = record.get("home"), folder.resolve()
+    if old in (None, str(new)):
+        return
+    model, data = record["model"], record["data"]
+    places = [(model, "path"), (model["options"], "arch"), (data["options"], "images")]
+    for holder, key in (*places, (data, "path"), (data, "val"), (data, "images")):
+        path, code, function = (holder.get(key) or "").partition(".py:")
+        gone = Path(path + code.rstrip(":"))
+        if gone.is_absolute() and not gone.exists() and gone.anchor == Path(old).anchor:
+            found = Path(os.path.normpath(new / os.path.relpath(gone, old)))
+            if found.exists():
+                holder[key], record["home"] = (
+                    f"{found}:{function}" if code else str(found),
+                    str(new),
+                )

@@ -1,0 +1,43 @@
+"""Two CPU processes over gloo."""
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import QUICK, contents, make_bed, ok, report, torchrun
+
+
+def test_two_processes_embed_each_row_once_and_train_as_one_does(tmp_path):
+    bed = make_bed(tmp_path / "bed", sizes=(25, 9, 0))
+    rows = bed.variant(tmp_path / "data.csv", bed.rows[1:])  # 67, in batches of 7
+    methods = ("--method", "remix", "--method", "sfp", "--objective", "dro", "--group", "place")
+    given = ("run", bed.model, *rows, *methods, *QUICK, "--batch-size", 7, "--precision", "float32")
+    one, two = tmp_path / "one", tmp_path / "two"
+    alone, result = ok(*given, "--out", one), torchrun(*given, "--out", two)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.split() == alone.stdout.replace(str(one), str(two)).split()
+    assert result.stderr.count("Embedding: done") == 1
+    assert "Traceback" not in result.stderr
+
+    assert contents(one).keys() == contents(two).keys()
+    assert (one / "samples.csv").read_text() == (two / "samples.csv").read_text()
+    torch.testing.assert_close(*(load_file(run / "embeddings/0.safetensors") for run in (one, two)))
+    for name in ("remix/mask", "remix/finetune", "sfp/finetune"):
+        losses = (pd.read_csv(run / f"candidates/{name}-losses.csv") for run in (one, two))
+        pd.testing.assert_frame_equal(*losses, rtol=0.01)
+    for name in ("remix", "sfp"):
+        scores = [report(run)["candidates"][name]["validation"] for run in (one, two)]
+        assert scores[0] == pytest.approx(scores[1])
+
+
+def test_a_bad_image_in_the_second_process_is_reported_once(tmp_path):
+    bed = make_bed(tmp_path / "bed")
+    ninth = [row[0] for row in bed.rows if row[2] == "train"][8]
+    (tmp_path / "bed" / ninth).write_text("no image")
+    given = ("--out", tmp_path / "run", "--batch-size", 8, "--device", "cpu")
+    result = torchrun("embed", bed.model, bed.table, *given)
+    assert result.returncode
+    (error,) = (line for line in result.stderr.splitlines() if line.startswith("Error: "))
+    assert ninth in error
+    assert "debias_cli/" not in result.stderr  # as it would be in a traceback of ours
+    assert not (tmp_path / "run").exists()
