@@ -10,9 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
 
 from debias_cli.data.manifest import rank_within
 
@@ -28,6 +25,11 @@ class Probe(NamedTuple):
 
     @classmethod
     def fitted(cls, features: np.ndarray, labels: np.ndarray) -> "Probe":
+        # scikit-learn takes a second to import, which no other stage need wait for.
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.preprocessing import StandardScaler
+
         if len(np.unique(labels)) < 2:
             return cls(labels.max(initial=0)[None], np.zeros((1, features.shape[1])), np.zeros(1))
         scaler = StandardScaler().fit(features)

@@ -20,14 +20,19 @@ class Mask(nn.Module):
     """
 
     sample: Tensor
+    """The places, layer by layer, of the logits that the threshold is read from."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.names = list(weights)
         self.logits = nn.ParameterList(_initial_logits(weight) for weight in weights.values())
-        total = sum(weight.numel() for weight in weights.values())
-        sample = np.random.default_rng(0).choice(total, min(total, THRESHOLD_SAMPLE), replace=False)
-        self.register_buffer("sample", torch.from_numpy(sample), persistent=False)
+        ends = np.cumsum([weight.numel() for weight in weights.values()])
+        size = min(ends[-1], THRESHOLD_SAMPLE)
+        sample = np.sort(np.random.default_rng(0).choice(ends[-1], size, replace=False))
+        layers = np.searchsorted(ends, sample, side="right")
+        self.counts = np.bincount(layers, minlength=len(ends)).tolist()
+        within = torch.from_numpy(sample - np.r_[0, ends][layers])
+        self.register_buffer("sample", within, persistent=False)
 
     @torch.no_grad()
     def start_from(self, importance: Mapping[str, Tensor]) -> None:
@@ -37,8 +42,9 @@ class Mask(nn.Module):
 
     def forward(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
         """The weights with about that share zeroed. Sorting every logit would outlast the step."""
-        sample = self._flat()[self.sample].sort().values
-        threshold = sample[int(sparsity * len(sample))]
+        places = zip(self.logits, self.sample.split(self.counts), strict=True)
+        sample = torch.cat([logits.detach().flatten()[within] for logits, within in places])
+        threshold = sample.kthvalue(int(sparsity * len(sample)) + 1).values
         return {
             name: _StraightThrough.apply(logits, weights[name], threshold)
             for name, logits in zip(self.names, self.logits, strict=True)
@@ -46,7 +52,7 @@ class Mask(nn.Module):
 
     def decide(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
         """True for each weight to keep: exactly that share goes, and any that was zero already."""
-        logits = self._flat().cpu().numpy()
+        logits = torch.cat([layer.detach().flatten() for layer in self.logits]).cpu().numpy()
         dropped = min(math.ceil(sparsity * len(logits)), len(logits) - 1)
         keep = torch.ones(len(logits), dtype=torch.bool)
         keep[np.argpartition(logits, dropped)[:dropped]] = False
@@ -55,9 +61,6 @@ class Mask(nn.Module):
             name: part.view(weights[name].shape) & (weights[name] != 0).cpu()
             for name, part in zip(self.names, parts, strict=True)
         }
-
-    def _flat(self) -> Tensor:
-        return torch.cat([logits.detach().flatten() for logits in self.logits])
 
 
 class _StraightThrough(torch.autograd.Function):

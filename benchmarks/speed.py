@@ -1,0 +1,177 @@
+"""Speed and memory, as ratios of things measured side by side. For Linux.
+
+python benchmarks/speed.py --sources SOURCES
+python benchmarks/speed.py --sources SOURCES --only start embed
+
+It imports no torch, since a child process's peak memory counts from its parent's.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+Row = tuple[str, str, str, str]
+"""What, against what, the ratio, and its target."""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    printed: str
+
+
+def python(*arguments: object) -> Cost:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        start, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=out, stderr=errors).pid, 0)
+        seconds = time.perf_counter() - start
+        out.seek(0), errors.seek(0)
+        if status:
+            sys.exit(errors.read())
+        return Cost(seconds, usage.ru_maxrss / 1024, out.read())
+
+
+def debias(*arguments: object) -> Cost:
+    return python("-m", "debias_cli", *arguments)
+
+
+def part(*arguments: object) -> dict[str, float]:
+    return json.loads(python(HERE / "speed_parts.py", *arguments).printed)
+
+
+class Bench:
+    def __init__(self, sources: Path, root: Path) -> None:
+        self.sources, self.root, self.run = sources, root.resolve(), root / "speed" / "run"
+
+    def start(self) -> Iterator[Row]:
+        pairs = [(debias("--help"), python("-c", "import torch")) for _ in range(3)]
+        ours, plain = (min(column).seconds for column in zip(*pairs, strict=True))
+        yield f"--help: {ours:.2f} s", f"import torch: {plain:.2f} s", _long(ours, plain), "0.3"
+
+    def embed(self) -> Iterator[Row]:
+        scenes = self._bed("scenes")
+        yield self._against_plain("scenes", scenes, scenes, 64, (0, os.cpu_count()), "1.1")
+        exact = self._embed(scenes, scenes, "--device", "cpu", "--precision", "float32").seconds
+        yield f"the same with --precision float32: {exact:.1f} s", "", "", ""
+
+    def photos(self) -> Iterator[Row]:
+        scenes, photos = self._bed("scenes"), self._made("photos", "scenes", 600)
+        for side in (64, 224):
+            title = f"600 photos at {side} px"
+            yield self._against_plain(title, scenes, photos, side, (os.cpu_count(),), "2.5")
+
+    def gpu(self) -> Iterator[Row]:
+        self._embed(self._bed("scenes"), self._bed("scenes"), "--image-size", 224)
+        if found := part("gpu", self.run):
+            slower = max(found["decoding"], found["forward"])
+            alone = f"decoding: {found['decoding']:.1f} s; forward: {found['forward']:.1f} s"
+            yield f"a GPU's pass: {found['ours']:.1f} s", alone, _fast(found["ours"], slower), "0.8"
+
+    def step(self) -> Iterator[Row]:
+        self._embed(scenes := self._bed("scenes"), scenes)
+        ours, plain = (1000 * each for each in part("steps", self.run, scenes / "model").values())
+        yield f"a mask step: {ours:.0f} ms", f"plain: {plain:.0f} ms", _long(ours, plain), "1.3"
+
+    def compile(self) -> Iterator[Row]:
+        self._embed(scenes := self._bed("scenes"), scenes)
+        wait, usual, ours = part("compiled", self.run).values()
+        what = f"a compiled mask step: {1000 * ours:.0f} ms, after {wait:.0f} s"
+        yield what, f"the usual: {1000 * usual:.0f} ms", _long(ours, usual), ""
+
+    def again(self) -> Iterator[Row]:
+        first = self._fresh("run", scenes := self._bed("scenes"), scenes).seconds
+        second = debias("run", scenes / "model", scenes / "blind.csv", "--out", self.run).seconds
+        yield f"a second run: {second:.1f} s", f"first: {first:.0f} s", _long(second, first), "0.1"
+
+    def tenfold(self) -> Iterator[Row]:
+        usual, large = (
+            self._fresh("run", self._bed("digits"), data, "--effort", "quick")
+            for data in (self._bed("digits"), self._made("repeated", "digits", 200_000))
+        )
+        yield from _scaled("run on 200,000", large, "20,000", usual)
+
+    def million(self) -> Iterator[Row]:
+        costs = []
+        for rows in (100_000, 1_000_000):
+            wide = self._made("wide", "digits", rows)
+            costs.append((self._embed(wide, wide), debias("cluster", self.run, "--k", 8)))
+        for stage, usual, large in zip(("embed", "cluster"), *costs, strict=True):
+            yield from _scaled(f"{stage} on 1 million", large, "100,000", usual)
+        ours, plain, inertia, iterations = part("clustering", self.run).values()
+        against, command = f"KMeans: {plain:.1f} s, {iterations} iterations", costs[1][1].seconds
+        what = f"k-means: {ours:.1f} s, inertia {inertia - 1:+.1%}"
+        yield what, against, _fast(ours, plain), "10"
+        yield f"the whole of cluster: {command:.1f} s", against, _fast(command, plain), "10"
+
+    def _against_plain(
+        self, title: str, bed: Path, data: Path, side: int, workers: tuple, target: str
+    ) -> Row:
+        """The plain loop gets its better number of workers."""
+        ours = self._embed(bed, data, "--device", "cpu", "--image-size", side).seconds
+        files = bed / "model", data / "blind.csv", self.run / "plain.pt"
+        script = HERE / "plain_embed.py", *files, "--image-size", side, "--workers"
+        plain = min(python(*script, count) for count in workers).seconds
+        right = part("answers", self.run, files[2])
+        return (
+            f"embed {title}: {ours:.1f} s, {right['ours']:.1%} right",
+            f"plain: {plain:.1f} s, {right['plain']:.1%} right, {right['same']:.1%} the same",
+            _fast(ours, plain),
+            target,
+        )
+
+    def _embed(self, bed: Path, data: Path, *options: object) -> Cost:
+        return self._fresh("embed", bed, data, "--keep-class-order", *options)
+
+    def _fresh(self, command: str, bed: Path, data: Path, *options: object) -> Cost:
+        shutil.rmtree(self.run, ignore_errors=True)
+        return debias(command, bed / "model", data / "blind.csv", "--out", self.run, *options)
+
+    def _bed(self, name: str) -> Path:
+        if not (self.root / f"{name}-1/model/config.json").exists():
+            places = "--sources", self.sources, "--root", self.root
+            python(HERE / "make_beds.py", name, "--seed", 1, *places)
+        return self.root / f"{name}-1"
+
+    def _made(self, kind: str, bed: str, rows: int) -> Path:
+        out = self.root / "speed" / f"{kind}-{rows}"
+        if not (out / "blind.csv").exists():
+            python(HERE / "speed_inputs.py", kind, self._bed(bed), out, rows)
+        return out
+
+
+def _fast(ours: float, other: float) -> str:
+    return f"{other / ours:.2f} times as fast"
+
+
+def _long(ours: float, other: float) -> str:
+    return f"{ours / other:.2f} times as long"
+
+
+def _scaled(what: str, large: Cost, against: str, usual: Cost) -> Iterator[Row]:
+    times = f"{what}: {large.seconds:.0f} s", f"{against}: {usual.seconds:.0f} s"
+    yield *times, _long(large.seconds, usual.seconds), "11"
+    peaks = f"{what}: {large.megabytes:,.0f} MB", f"{against}: {usual.megabytes:,.0f} MB"
+    yield *peaks, f"{large.megabytes / usual.megabytes:.2f} times the memory", "1.5"
+
+
+if __name__ == "__main__":
+    names = [name for name in vars(Bench) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--sources", type=Path, required=True, help="as for make_beds.py")
+    parser.add_argument("--root", type=Path, default=Path.home() / ".cache" / "debias-benchmarks")
+    given = parser.parse_args()
+    bench = Bench(given.sources, given.root)
+    print("| what | against | ratio | target |\n|---|---|---|---|")
+    for name in given.only:
+        for row in getattr(bench, name)():
+            print(f"| {' | '.join(row)} |", flush=True)

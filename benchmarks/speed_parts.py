@@ -1,0 +1,136 @@
+"""The measurements of `speed.py` that are made inside one process. Each prints a JSON object.
+
+python benchmarks/speed_parts.py steps|compiled|clustering|answers|gpu PATH...
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
+
+from debias_cli.data.loader import load
+from debias_cli.discovery.findings import Findings
+from debias_cli.discovery.taskset import from_probe
+from debias_cli.methods.batches import Batches
+from debias_cli.methods.loop import Trainer
+from debias_cli.methods.masking import SensitivityLearner
+from debias_cli.methods.registry import METHODS
+from debias_cli.models.pace import fastest, laid_out
+from debias_cli.pipeline import cluster
+from debias_cli.pipeline.folder import RunFolder
+from debias_cli.pipeline.inference import Pass
+from debias_cli.pipeline.workspace import Workspace
+from debias_cli.runtime import Runtime
+
+Figures = dict[str, float]
+ROUNDS = 15
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def in_turn(**works: Callable[[], object]) -> Figures:
+    """Each one's median time."""
+    rounds = [[timed(work) for work in works.values()] for _ in range(ROUNDS)]
+    return dict(zip(works, map(median, zip(*rounds, strict=True)), strict=True))
+
+
+def _mask_trainer(run: Path) -> Trainer:
+    workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({})
+    rows, settings = workspace.rows("train"), METHODS["adjust"].settings({})
+    task = from_probe(Findings(rows, workspace.labels[rows], rows % 2, rows % 2), None)
+    classifier = workspace.checkpoint.classifier().to(runtime.device)
+    learner = SensitivityLearner(classifier, task, settings).to(runtime.device)
+    trainer = Trainer(learner, Batches(workspace.manifest, task, "mask", settings, runtime), 1, "")
+    classifier.pace = fastest(classifier, trainer.first.inputs, rough=True)
+    return trainer
+
+
+def steps(run: Path, model: Path) -> Figures:
+    """The plain step has the same precision and layout, and a fused optimiser."""
+    trainer = _mask_trainer(run)
+    batch, pace = trainer.first, trainer.learner.classifier.pace
+    network = timm.create_model(f"local-dir:{model}", pretrained=True).train()
+    network.to(batch.inputs.device, memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-5, fused=True)
+
+    def plain() -> None:
+        optimiser.zero_grad()
+        with torch.autocast(batch.inputs.device.type, torch.bfloat16, enabled=pace.bfloat16):
+            logits = network(batch.inputs.contiguous(memory_format=torch.channels_last))
+        F.cross_entropy(logits.float(), batch.labels).backward()
+        optimiser.step()
+
+    return in_turn(ours=lambda: trainer.step(batch, 0.6), plain=plain)
+
+
+def compiled(run: Path) -> Figures:
+    usual, other = _mask_trainer(run), _mask_trainer(run)
+    other.learner.compile()
+    compiling = timed(lambda: [other.step(other.first, elapsed) for elapsed in (0.2, 0.6)])
+    return {"compiling": compiling} | in_turn(
+        ours=lambda: usual.step(usual.first, 0.6), compiled=lambda: other.step(other.first, 0.6)
+    )
+
+
+def clustering(run: Path) -> Figures:
+    """Both get unit vectors. Ours reads them from disk; scikit-learn's are in memory already."""
+    workspace, k, found = Workspace(RunFolder.open(run)), 8, {}
+    workspace.labels  # noqa: B018 (reading the table is no part of k-means)
+    ours = timed(lambda: found.update(ours=cluster.assign(workspace, k, 0, Runtime.of({}))))
+    points = normalize(workspace.embedded("embeddings"), copy=False)
+    model = KMeans(k, random_state=0)
+    plain = timed(lambda: model.fit(points))
+
+    def inertia(clusters: np.ndarray) -> float:
+        sums = [points[clusters == c].sum(axis=0, dtype=np.float64) for c in np.unique(clusters)]
+        sizes = np.unique(clusters, return_counts=True)[1]
+        return len(points) - sum(total @ total / n for total, n in zip(sums, sizes, strict=True))
+
+    ratio = inertia(found["ours"]) / inertia(model.labels_)
+    return {"ours": ours, "plain": plain, "inertia": ratio, "iterations": model.n_iter_}
+
+
+def answers(run: Path, plain: Path) -> Figures:
+    workspace = Workspace(RunFolder.open(run))
+    ours, theirs = workspace.embedded("predictions"), torch.load(plain)[1].argmax(dim=1).numpy()
+    accuracies = {"ours": ours == workspace.labels, "plain": theirs == workspace.labels}
+    return {key: hits.mean() for key, hits in (accuracies | {"same": ours == theirs}).items()}
+
+
+@torch.no_grad()
+def gpu(run: Path) -> Figures:
+    if not torch.cuda.is_available():
+        return {}
+    workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({"device": "cuda"})
+    manifest, classifier = workspace.manifest, workspace.checkpoint.classifier().cuda()
+    whole = Pass.over(np.arange(len(manifest)), 64, "", rough=True, shallow=True)
+    inputs = next(load(manifest, whole.batches[:1], runtime))
+    pace = fastest(classifier, inputs, rough=True)
+    with classifier.running(pace):
+        weights = laid_out(classifier, pace)
+        forward = timed(lambda: [classifier(inputs, weights) for _ in whole.batches])
+    return {
+        "forward": forward,
+        "decoding": timed(lambda: sum(1 for _ in load(manifest, whole.batches, runtime))),
+        "ours": timed(lambda: whole.predictions(classifier, manifest, runtime)),
+    }
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (steps, compiled, clustering, answers, gpu)}
+    print(json.dumps(parts[sys.argv[1]](*map(Path, sys.argv[2:]))))
