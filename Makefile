@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint
+.PHONY: demo test lint install-cpu
 
 demo: $(READY)
 	$(BIN)/debias demo
@@ -16,6 +16,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Into the active environment, with faiss-cpu in place of faiss-gpu and its CUDA libraries.
+install-cpu:
+	$(PYTHON) -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print('faiss-cpu', *(d for d in project['dependencies'] if 'faiss' not in d), sep='\n')" \
+		| $(PYTHON) -m pip install --requirement /dev/stdin
+	$(PYTHON) -m pip install --no-deps .
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,14 +1,17 @@
 """The installed program, in a process of its own."""
 
+import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from support import BOTH, QUICK, contents, debias, evaluation, ok
+from support import BOTH, COLUMNS, QUICK, contents, debias, evaluation, ok
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -112,3 +115,25 @@ def test_the_examples_run_and_raise_the_worst_group(tmp_path, example):
     printed = python(EXAMPLES / example, cwd=tmp_path).stdout
     before, *_, after = map(float, re.findall(r"worst group ([\d.]+)%", printed))
     assert after > before + 30
+
+
+@pytest.mark.parametrize("script", ["waterbirds.sh", "celeba.sh", "isic.sh"])
+def test_the_commands_for_published_data_run_on_a_table_with_its_columns(bed, tmp_path, script):
+    rows = [[*row, row[1], row[3], row[3]] for row in bed.rows]
+    data = bed.variant(tmp_path / "data.csv", rows, [*COLUMNS, "Blond_Hair", "Male", "patch"])
+    listing = 'debias() { printf "%q " "$@"; echo; }; source "$0" "$@"'
+    command = ["bash", "-c", listing, EXAMPLES / script, bed.model, *data]
+    repair, score = subprocess.check_output(command, text=True).splitlines()
+    with chdir(tmp_path):
+        ok(*shlex.split(repair), *QUICK)
+        assert "worst group" in ok(*shlex.split(score)).stdout
+
+
+def test_the_shell_completes_commands_and_options():
+    def completed(*words):
+        line = {"COMP_WORDS": " ".join(("debias", *words)), "COMP_CWORD": str(len(words))}
+        asked = os.environ | line | {"_DEBIAS_COMPLETE": "complete_bash"}
+        return python("-m", "debias_cli", env=asked).stdout.split()
+
+    assert completed("fin") == ["finetune"]
+    assert completed("run", "--spar") == ["--sparsity"]

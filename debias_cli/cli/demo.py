@@ -15,6 +15,7 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path(
         "debias-demo"
     ),
+    effort: o.Effort = None,
     seed: o.Seed = None,
     device: o.Device = None,
 ) -> None:

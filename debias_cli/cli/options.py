@@ -58,6 +58,9 @@ K = Annotated[int | None, option("The number of clusters.", "N", None, "8, or tw
 BatchSize = Annotated[
     int | None, option("Images in one forward pass.", "N", _MACHINE, _DEFAULTS.batch_size)
 ]
+Effort = Annotated[
+    str | None, option("quick, standard or thorough.", "LEVEL", None, _DEFAULTS.effort)
+]
 Precision = Annotated[
     str | None,
     option("auto (bfloat16 if native) or float32.", "KIND", _MACHINE, _DEFAULTS.precision),

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from debias_cli.cli.options import K, Precision, adding, option
+from debias_cli.cli.options import Effort, K, Precision, adding, option
 from debias_cli.settings import Settings
 
 _D = Settings()
@@ -49,7 +49,7 @@ FINETUNE = {
     "anchor": _number("afr: the pull to the checkpoint's head.", _ONE, _D.anchor),
 }
 BOTH = {
-    "effort": _kind(str, "quick, standard or thorough.", "LEVEL", _TRAINING, _D.effort),
+    "effort": Effort,
     "temperature": _number("The contrastive loss's temperature.", _TRAINING, _OWN),
     "sampling": _kind(str, "Its pairs: prusc, other-class, supcon, dcwp.", "KIND", _TRAINING, _OWN),
     "augment": _kind(str, "none, warp, or flip (warp and mirror).", "KIND", _TRAINING, _OWN),
