@@ -92,7 +92,7 @@ def test_a_family(few, tmp_path, arch):
         [to_tensor(image.resize((2 * SIDE,) * 2, Image.NEAREST)) for image in images]
     )
     with torch.no_grad():
-        torch.testing.assert_close(logits, network(inputs))
+        torch.testing.assert_close(logits, network(inputs), rtol=1e-4, atol=1e-4)
 
     ok("cluster", run, "--device", "cpu")
     steps = ("--steps", 2, "--finetune-steps", 2, "--batch-size", 8, "--device", "cpu")

@@ -16,10 +16,12 @@ from debias_cli.runtime import Progress
 
 
 def rows_digest(listing: Listing) -> str:
-    """Of the paths, labels and splits. Other columns and test rows may change freely."""
+    """Of the paths, labels and splits. Their order, other columns and test rows may change."""
+    rows = listing.rows
+    lines = (rows["path"] + "\t" + rows["label"] + "\t" + rows["split"]).sort_values()
     digest = hashlib.sha256()
-    for column in ("path", "label", "split"):
-        digest.update("\n".join(listing.rows[column].tolist()).encode(errors="replace"))
+    for line in lines:
+        digest.update(f"{line}\n".encode(errors="replace"))
     return digest.hexdigest()
 
 

@@ -70,5 +70,8 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """A table that `as_csv` wrote. The columns in `text` stay strings, whatever they spell."""
-    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), na_filter=False)
+    blanks = {name: [""] for name in pd.read_csv(path, nrows=0).columns if name not in text}
+    table = pd.read_csv(
+        path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=blanks
+    )
     return table.assign(**{name: table[name].str.removeprefix("'") for name in text})
