@@ -39,9 +39,10 @@ def test_one_row_cannot_decide_the_score():
     ("repaired", "guard", "bound", "selected", "objection"),
     [
         ((190, 18, 190, 18), True, None, "repair", None),
-        ((200, 11, 200, 10), True, None, "original", "no clear gain"),
+        ((198, 11, 200, 10), True, None, "original", "no clear gain"),
+        ((199, 11, 200, 10), True, None, "repair", None),
         ((200, 10, 200, 10), True, None, "original", "no clear gain"),
-        ((200, 11, 200, 10), False, None, "repair", None),
+        ((198, 11, 200, 10), False, None, "repair", None),
         ((181, 18, 181, 18), True, 0.05, "repair", None),
         ((180, 18, 181, 18), True, 0.05, "original", "too costly"),
         ((180, 18, 181, 18), False, 0.05, "original", "too costly"),
@@ -59,8 +60,19 @@ def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
 def test_the_same_gain_is_clear_on_more_rows():
     for times, expected in [(1, "original"), (20, "repair")]:
         rows = validation(*np.multiply([50, 5, 50, 5], times))
-        before, after = (hits(rows, *np.multiply([50, n, 50, 3], times)) for n in (2, 3))
+        before = hits(rows, *np.multiply([50, 2, 50, 3], times))
+        after = hits(rows, *np.multiply([48, 3, 50, 3], times))
         assert Rule(rows, before).select({"repair": after}, True)[0] == expected
+
+
+def test_hard_rows_scattered_over_many_classes_add_up_to_a_clear_gain():
+    rows = validation(*[49, 1] * 8)
+    before = hits(rows, *[49, 0] * 2, *[49, 1] * 6)
+    after = hits(rows, *[48, 1] * 3, *[49, 1] * 5)
+    gain, error = rows.gain(after, before)
+    assert gain == pytest.approx((2 / 8 - 3 / 392) / 2)
+    assert error == pytest.approx(np.sqrt(3 / 16**2 + 3 / 784**2))
+    assert Rule(rows, before).select({"repair": after}, True) == ("repair", {})
 
 
 def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():

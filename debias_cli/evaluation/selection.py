@@ -73,9 +73,7 @@ class Rule:
             return TOO_COSTLY
         if self._has_collapsed(hits):
             return COLLAPSED
-        gain, error = self.validation.gain(hits, self.original)
-        higher = self.validation.score(hits) > self.validation.score(self.original)
-        return UNPROVEN if guard and not (higher and gain > STANDARD_ERRORS * error) else None
+        return UNPROVEN if guard and not self._is_better(hits) else None
 
     def select(self, repairs: Mapping[str, np.ndarray], guard: bool) -> tuple[str, dict[str, str]]:
         """The model to export, and each objection to a repair."""
@@ -85,6 +83,12 @@ class Rule:
                 break
         best = max(names, key=lambda name: self.validation.score(repairs[name]), default=ORIGINAL)
         return best, {name: why for name, why in objections.items() if why}
+
+    def _is_better(self, hits: np.ndarray) -> bool:
+        """A gain that is paid for in accuracy must also be too large for chance."""
+        gain, error = self.validation.gain(hits, self.original)
+        higher = self.validation.score(hits) > self.validation.score(self.original)
+        return higher and (hits.sum() >= self.original.sum() or gain > STANDARD_ERRORS * error)
 
     def _spare(self, hits: np.ndarray) -> float:
         """How much more accuracy may be lost."""

@@ -63,11 +63,10 @@ class Validation:
 
     def gain(self, hits: np.ndarray, before: np.ndarray) -> tuple[float, float]:
         """The rise in the mean over groups, and its standard error. Rows are compared in pairs."""
-        change = hits.astype(float) - before
-        mean = self._totals(change) / self.sizes
-        # One more row that changed, or a group of one would seem to be known exactly.
-        variance = (self._totals(change**2) + 1) / (self.sizes + 1) - mean**2 / 2
-        return float(mean.mean()), float(np.sqrt((variance / self.sizes).sum()) / len(mean))
+        change, weights = hits.astype(float) - before, self._row_weights()
+        # One more row that changed, or a gain on a single row would seem to be known exactly.
+        variance = weights**2 @ self._totals(change**2) + weights.max() ** 2
+        return float(weights @ self._totals(change)), float(np.sqrt(variance))
 
     def lag(self, hits: np.ndarray) -> float:
         """How far the groups that break the shortcut trail the rest, beyond what is expected."""
@@ -83,6 +82,12 @@ class Validation:
         right, kinds = self._totals(hits), self._hard.astype(int)
         pooled = np.bincount(kinds, right)[kinds] / np.bincount(kinds, self.sizes)[kinds]
         return (right + PRIOR_ROWS * pooled) / (self.sizes + PRIOR_ROWS)
+
+    def _row_weights(self) -> np.ndarray:
+        """What one row of each group counts for, in the mean of the steadied accuracies."""
+        own, kinds = 1 / (self.sizes + PRIOR_ROWS), self._hard.astype(int)
+        lent = np.bincount(kinds, PRIOR_ROWS * own)[kinds] / np.bincount(kinds, self.sizes)[kinds]
+        return (own + lent) / len(own)
 
     @cached_property
     def _hard(self) -> np.ndarray:
