@@ -84,7 +84,7 @@ def _train(bed: Bed, folder: Path, seed: int) -> None:
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, bed.learning_rate, bed.epochs * batches
     )
-    native_bf16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    native_bf16 = torch.cpu._is_avx512_bf16_supported()
     for _ in range(bed.epochs):
         for batch in torch.randperm(len(rows)).split(BATCH)[:batches]:
             inputs = _flip_and_shift(images[batch]) if bed.augment else images[batch]
