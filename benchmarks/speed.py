@@ -70,20 +70,20 @@ class Bench:
             yield self._against_plain(title, scenes, photos, side, (os.cpu_count(),), "2.5")
 
     def gpu(self) -> Iterator[Row]:
-        self._embed(self._bed("scenes"), self._bed("scenes"), "--image-size", 224)
-        if found := part("gpu", self.run):
+        if shutil.which("nvidia-smi"):
+            self._embed(scenes := self._bed("scenes"), scenes, "--image-size", 224)
+            found = part("gpu", self.run)
             slower = max(found["decoding"], found["forward"])
             alone = f"decoding: {found['decoding']:.1f} s; forward: {found['forward']:.1f} s"
             yield f"a GPU's pass: {found['ours']:.1f} s", alone, _fast(found["ours"], slower), "0.8"
 
     def step(self) -> Iterator[Row]:
-        self._embed(scenes := self._bed("scenes"), scenes)
-        ours, plain = (1000 * each for each in part("steps", self.run, scenes / "model").values())
+        found = part("steps", self._started("scenes"), self._bed("scenes") / "model")
+        ours, plain = (1000 * each for each in found.values())
         yield f"a mask step: {ours:.0f} ms", f"plain: {plain:.0f} ms", _long(ours, plain), "1.3"
 
     def compile(self) -> Iterator[Row]:
-        self._embed(scenes := self._bed("scenes"), scenes)
-        wait, usual, ours = part("compiled", self.run).values()
+        wait, usual, ours = part("compiled", self._started("scenes")).values()
         what = f"a compiled mask step: {1000 * ours:.0f} ms, after {wait:.0f} s"
         yield what, f"the usual: {1000 * usual:.0f} ms", _long(ours, usual), ""
 
@@ -127,6 +127,12 @@ class Bench:
             _fast(ours, plain),
             target,
         )
+
+    def _started(self, name: str) -> Path:
+        """A run folder that holds that bed's embeddings."""
+        bed = self._bed(name)
+        debias("embed", bed / "model", bed / "blind.csv", "--out", self.run)
+        return self.run
 
     def _embed(self, bed: Path, data: Path, *options: object) -> Cost:
         return self._fresh("embed", bed, data, "--keep-class-order", *options)

@@ -114,8 +114,6 @@ def answers(run: Path, plain: Path) -> Figures:
 
 @torch.no_grad()
 def gpu(run: Path) -> Figures:
-    if not torch.cuda.is_available():
-        return {}
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({"device": "cuda"})
     manifest, classifier = workspace.manifest, workspace.checkpoint.classifier().cuda()
     whole = Pass.over(np.arange(len(manifest)), 64, "", rough=True, shallow=True)
