@@ -31,6 +31,12 @@ def test_help_imports_no_torch():
     assert "evaluate" in result.stdout
 
 
+def test_no_stage_waits_for_the_slow_imports_of_another():
+    imported = python("-c", "import sys, debias_cli.pipeline.run; print(*sys.modules)").stdout
+    assert "torch" in imported.split()
+    assert not set(imported.split()) & {"sklearn", "matplotlib", "faiss"}
+
+
 def test_the_kmeans_process_imports_no_torch():
     code = "import sys, debias_cli.discovery.kmeans; print('torch' in sys.modules)"
     assert python("-c", code).stdout.strip() == "False"

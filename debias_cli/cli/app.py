@@ -1,5 +1,7 @@
 """The `debias` command."""
 
+import atexit
+import gc
 import os
 from functools import partial
 from importlib.metadata import version
@@ -62,6 +64,7 @@ def _root(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends seconds collecting torch's objects as it exits
     command = partial(app, prog_name="debias")
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         from debias_cli.cli.torchrun import take_part

@@ -1,7 +1,7 @@
 """Accuracy by group, and the figures of PruSC's section 6.3 and Table 1."""
 
 import numpy as np
-from sklearn.metrics.cluster import contingency_matrix
+import pandas as pd
 
 from debias_cli.evaluation.grouping import UNKNOWN, Grouping
 from debias_cli.evaluation.intervals import paired, wilson
@@ -66,8 +66,8 @@ def purity(clusters: np.ndarray, values: np.ndarray) -> float | None:
     """The share of rows that have their cluster's commonest value, among those that have one."""
     if not (known := values != UNKNOWN).any():
         return None
-    counts = contingency_matrix(clusters[known], values[known], sparse=True)
-    return float(counts.max(axis=1).sum() / known.sum())
+    counts = pd.Series(values[known]).groupby(clusters[known]).value_counts()
+    return float(counts.groupby(level=0).max().sum() / known.sum())
 
 
 def _minority(grouping: Grouping) -> np.ndarray:
