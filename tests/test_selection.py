@@ -1,8 +1,10 @@
 """The score, the rule that chooses by it, and the options that bind that rule."""
 
 import json
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
@@ -102,6 +104,28 @@ def test_the_price_is_stated_and_can_be_bounded(tmp_path):
     assert "within --max-accuracy-drop, so it is exported unchanged" in printed
     found = report(finished)
     assert (found["selected"], found["objections"]) == ("original", {"probe": "too costly"})
+
+
+def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyway(tmp_path):
+    bed, run = make_bed(tmp_path / "bed"), tmp_path / "run"
+    train(bed)
+    rows = pd.read_csv(bed.table)
+    validating = rows["split"] == "val"
+    rows.loc[validating, "right"] = [hit for _, hit in timm_hits(bed.model, bed, "val")]
+    easy = rows[rows["right"].eq(True)].groupby("label").head(5)
+    pd.concat([rows[~validating], easy]).to_csv(bed.table, index=False)
+
+    gentle = ("--sparsity", 0.01, "--finetune-lr", 1e-7)
+    warned = ok("run", bed.model, bed.table, "--out", run, *gentle, *QUICK).stderr
+    assert report(run)["selected"] == "original"
+    command = re.search(r"may have gone unseen.*: debias (export.*)", warned)[1].split()
+    assert "unseen" not in ok(*command).stderr
+    assert report(run)["selected"] == command[-1]
+
+
+def test_the_scarcest_class_may_have_no_hard_row():
+    assert validation(50, 9, 5, 2, 50, 4).scarcest() == (1, 2)
+    assert validation(50, 9, 5, 0).scarcest() == (1, 0)
 
 
 def test_select_group_reads_the_validation_rows_alone_and_only_when_asked(bed, tmp_path):

@@ -44,6 +44,12 @@ class Validation:
     def sizes(self) -> np.ndarray:
         return self._totals(np.ones(len(self.labels)))
 
+    def scarcest(self) -> tuple[int, int]:
+        """The class with the fewest rows that break the shortcut, and their number."""
+        classes, index = np.unique(self.labels, return_inverse=True)
+        counts = np.bincount(index, self.hard)
+        return int(classes[counts.argmin()]), int(counts.min())
+
     def scores(self, hits: np.ndarray) -> Scores:
         by_group = self._totals(hits) / self.sizes
         by_class = _accuracies(hits, self.labels)

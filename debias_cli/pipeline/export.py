@@ -13,8 +13,8 @@ from torch import Tensor
 
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, Candidate
-from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Candidate
+from debias_cli.evaluation.validation import PRIOR_ROWS, Scores, Validation
 from debias_cli.pipeline import files, judging, origin
 from debias_cli.pipeline.card import CARD, model_card
 from debias_cli.pipeline.folder import (
@@ -67,6 +67,7 @@ def export(
         max_accuracy_drop=rule.max_accuracy_drop,
     )
     _warn(repair)
+    _warn_of_few_rows(workspace, repair, rule.validation)
 
     inputs = _inputs(folder, names, guard)
     ruling = fingerprint(
@@ -144,6 +145,22 @@ def _warn(repair: Repair) -> None:
             "%s has a lower estimated score than the checkpoint. It is exported because you "
             "named it; without --method, the better of the two is kept.",
             repair.selected,
+        )
+
+
+def _warn_of_few_rows(workspace: Workspace, repair: Repair, validation: Validation) -> None:
+    """The guard also keeps the checkpoint where there is too little to tell by."""
+    unproven = [name for name, objection in repair.objections.items() if objection == UNPROVEN]
+    label, count = validation.scarcest()
+    if repair.selected == ORIGINAL and unproven and count < PRIOR_ROWS:
+        log.warning(
+            "A gain may have gone unseen: only %d of the validation images of class %s seem to "
+            "break the shortcut. Add more, or export a repair without that proof and check it on "
+            "true groups: debias export %s --name %s",
+            count,
+            workspace.classes[label],
+            workspace.folder.quoted,
+            max(unproven, key=lambda name: repair.candidates[name].validation.estimated_score),
         )
 
 
