@@ -27,6 +27,8 @@ FINETUNE_LR, GUMBEL_LR = 1e-4, 0.1
 PENALTIES = {"irm": 1.0, "rex": 10.0}
 STEPS = ("steps", "finetune_steps")
 USUAL_ROWS, LARGEST_SCALE = 5000, 25
+UNLEARNED, UNLEARNED_SCALE = 1 / 3, 3
+"""A checkpoint that fits less of its own hard cases has yet to learn the classes, which is slow."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,13 @@ class Method:
     """Whether its default steps grow with the data, and its learning rate is measured."""
     scale: float = 1
 
-    def sized(self, rows: int, classes: int) -> "Method":
-        """For that much training data. Four times the rows take twice the steps."""
+    def sized(self, rows: int, classes: int, fitted: float = 1) -> "Method":
+        """For that much training data, of whose hard cases the checkpoint has `fitted` that share.
+
+        Four times the rows take twice the steps.
+        """
         scale = math.sqrt(max(1, rows / USUAL_ROWS) * max(1, math.log2(classes)))
+        scale *= UNLEARNED_SCALE if fitted < UNLEARNED else 1
         return replace(self, scale=min(scale, LARGEST_SCALE)) if self.scales else self
 
     def settings(self, options: Mapping[str, Any]) -> Settings:

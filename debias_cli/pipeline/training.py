@@ -100,8 +100,10 @@ def trained(workspace: Workspace, stage: Stage, name: str) -> Candidate:
 def _plan(
     workspace: Workspace, stage: Stage, name: str, method: Method, options: Mapping[str, Any]
 ) -> Plan:
-    labels = workspace.labels[workspace.rows(TRAIN)]
-    sized = method.sized(len(labels), len(np.unique(labels)))
+    labels, train = workspace.labels, workspace.rows(TRAIN)
+    hard = train[(workspace.clusters()["probe"].to_numpy() != labels)[train]]
+    fitted = (workspace.embedded("predictions") == labels)[hard].mean() if len(hard) else 1
+    sized = method.sized(len(train), len(np.unique(labels[train])), fitted)
     return workspace.folder.plan(stage, options, name, method=sized)
 
 
