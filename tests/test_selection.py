@@ -8,8 +8,11 @@ import pandas as pd
 import pytest
 from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
+from debias_cli.evaluation import selection
 from debias_cli.evaluation.selection import Rule
 from debias_cli.evaluation.validation import Validation
+
+GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
 
 def validation(*sizes):
@@ -61,9 +64,9 @@ def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
 
 def test_the_same_gain_is_clear_on_more_rows():
     for times, expected in [(1, "original"), (20, "repair")]:
-        rows = validation(*np.multiply([50, 5, 50, 5], times))
-        before = hits(rows, *np.multiply([50, 2, 50, 3], times))
-        after = hits(rows, *np.multiply([48, 3, 50, 3], times))
+        rows = validation(*np.multiply([50, 10, 50, 10], times))
+        before = hits(rows, *np.multiply([50, 4, 50, 6], times))
+        after = hits(rows, *np.multiply([48, 5, 50, 6], times))
         assert Rule(rows, before).select({"repair": after}, True)[0] == expected
 
 
@@ -106,21 +109,57 @@ def test_the_price_is_stated_and_can_be_bounded(tmp_path):
     assert (found["selected"], found["objections"]) == ("original", {"probe": "too costly"})
 
 
-def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyway(tmp_path):
-    bed, run = make_bed(tmp_path / "bed"), tmp_path / "run"
+@pytest.fixture
+def without_hard_rows(tmp_path):
+    """A bed whose few validation rows the checkpoint all gets right."""
+    bed = make_bed(tmp_path / "bed")
     train(bed)
     rows = pd.read_csv(bed.table)
     validating = rows["split"] == "val"
     rows.loc[validating, "right"] = [hit for _, hit in timm_hits(bed.model, bed, "val")]
     easy = rows[rows["right"].eq(True)].groupby("label").head(5)
     pd.concat([rows[~validating], easy]).to_csv(bed.table, index=False)
+    return bed
 
-    gentle = ("--sparsity", 0.01, "--finetune-lr", 1e-7)
-    warned = ok("run", bed.model, bed.table, "--out", run, *gentle, *QUICK).stderr
+
+def test_a_repair_that_is_exported_without_proof_says_so(without_hard_rows, tmp_path):
+    bed, run = without_hard_rows, tmp_path / "run"
+    warned = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
+    assert report(run)["objections"][report(run)["selected"]] == "no clear gain"
+    ok("report", run)
+    for text in (
+        warned,
+        *((run / file).read_text() for file in ("report.html", "model/README.md")),
+    ):
+        assert "gain is unproven" in " ".join(text.split())
+
+
+def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyway(
+    without_hard_rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(selection, "HARMLESS_DROP", -1)  # so that any repair costs too much
+    bed, run = without_hard_rows, tmp_path / "run"
+    warned = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
     assert report(run)["selected"] == "original"
     command = re.search(r"may have gone unseen.*: debias (export.*)", warned)[1].split()
     assert "unseen" not in ok(*command).stderr
     assert report(run)["selected"] == command[-1]
+
+
+@pytest.mark.parametrize(
+    ("hard", "repaired", "selected"),
+    [
+        (2, (360, 40, 98, 2), "repair"),
+        (2, (355, 40, 98, 2), "repair"),
+        (2, (354, 40, 98, 2), "original"),
+        (2, (360, 36, 98, 2), "original"),
+        (10, (360, 40, 90, 10), "original"),
+    ],
+)
+def test_a_repair_need_only_be_harmless_where_no_gain_could_show(hard, repaired, selected):
+    rows = validation(360, 40, 100 - hard, hard)
+    chosen = Rule(rows, np.ones(500, bool)).select({"repair": hits(rows, *repaired)}, True)
+    assert chosen == (selected, {"repair": "no clear gain"})
 
 
 def test_the_scarcest_class_may_have_no_hard_row():

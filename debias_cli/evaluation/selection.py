@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.evaluation.validation import PRIOR_ROWS, Scores, Validation
 
 ORIGINAL = "original"
 STANDARD_ERRORS = 1.0
 """How clear a repair's gain must be before it replaces the checkpoint."""
+HARMLESS_DROP = 0.01
+"""The accuracy that a repair may lose where there are too few hard rows to show its gain."""
 CAUTION = 5
 """How hard a repair is steered back as its accuracy nears the least that is allowed."""
 COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
@@ -78,11 +80,23 @@ class Rule:
     def select(self, repairs: Mapping[str, np.ndarray], guard: bool) -> tuple[str, dict[str, str]]:
         """The model to export, and each objection to a repair."""
         objections = {name: self.objection(hits, guard) for name, hits in repairs.items()}
-        for allowed in [None] if guard else [None, COLLAPSED]:
-            if names := [name for name in repairs if objections[name] == allowed]:
-                break
+        sound = [name for name in repairs if not objections[name]]
+        names = sound or [n for n in repairs if self._is_excused(repairs[n], objections[n], guard)]
         best = max(names, key=lambda name: self.validation.score(repairs[name]), default=ORIGINAL)
         return best, {name: why for name, why in objections.items() if why}
+
+    @property
+    def can_miss_a_gain(self) -> bool:
+        """Whether some class has so few hard rows that its worst group may not be among them."""
+        return self.validation.scarcest()[1] < PRIOR_ROWS
+
+    def _is_excused(self, hits: np.ndarray, objection: str | None, guard: bool) -> bool:
+        """Where no gain could show, it is enough that no harm does."""
+        if objection != UNPROVEN:
+            return objection == COLLAPSED and not guard
+        gain, error = self.validation.gain(hits, self.original)
+        cheap = self.original.sum() - hits.sum() <= HARMLESS_DROP * len(hits)
+        return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
 
     def _is_better(self, hits: np.ndarray) -> bool:
         """A gain that is paid for in accuracy must also be too large for chance."""

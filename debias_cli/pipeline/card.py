@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from debias_cli.evaluation.selection import ORIGINAL, Candidate
+from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, Candidate
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.pipeline.results import Repair
@@ -77,6 +77,8 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
             f"model. {METHODS[exported.method].summary} Of its convolution and linear weights, the "
             f"head's aside, {exported.sparsity:.1%} are zero."
         )
+        if repair.objections.get(repair.selected) == UNPROVEN:
+            verdict += " Its gain is unproven: too few validation rows seem to break the shortcut."
     form, preprocessing = checkpoint.model.form, checkpoint.model.preprocessing
     details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
     details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}

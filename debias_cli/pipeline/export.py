@@ -13,8 +13,8 @@ from torch import Tensor
 
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Candidate
-from debias_cli.evaluation.validation import PRIOR_ROWS, Scores, Validation
+from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Candidate, Rule
+from debias_cli.evaluation.validation import Scores, Validation
 from debias_cli.pipeline import files, judging, origin
 from debias_cli.pipeline.card import CARD, model_card
 from debias_cli.pipeline.folder import (
@@ -67,7 +67,7 @@ def export(
         max_accuracy_drop=rule.max_accuracy_drop,
     )
     _warn(repair)
-    _warn_of_few_rows(workspace, repair, rule.validation)
+    _warn_of_few_rows(workspace, repair, rule)
 
     inputs = _inputs(folder, names, guard)
     ruling = fingerprint(
@@ -140,7 +140,7 @@ def _warn(repair: Repair) -> None:
                 else "Lower --finetune-lr, or the weight of its penalty.",
             )
     before, after = (repair.candidates[name].validation for name in (ORIGINAL, repair.selected))
-    if not repair.held_out and after.estimated_score < before.estimated_score:
+    if not (repair.held_out or repair.guard) and after.estimated_score < before.estimated_score:
         log.warning(
             "%s has a lower estimated score than the checkpoint. It is exported because you "
             "named it; without --method, the better of the two is kept.",
@@ -148,17 +148,25 @@ def _warn(repair: Repair) -> None:
         )
 
 
-def _warn_of_few_rows(workspace: Workspace, repair: Repair, validation: Validation) -> None:
-    """The guard also keeps the checkpoint where there is too little to tell by."""
+def _warn_of_few_rows(workspace: Workspace, repair: Repair, rule: Rule) -> None:
     unproven = [name for name, objection in repair.objections.items() if objection == UNPROVEN]
-    label, count = validation.scarcest()
-    if repair.selected == ORIGINAL and unproven and count < PRIOR_ROWS:
+    label, count = rule.validation.scarcest()
+    few = (
+        f"{f'only {count}' if count else 'none'} of the validation images of class "
+        f"{workspace.classes[label]} seem to break the shortcut"
+    )
+    if repair.selected in unproven:
         log.warning(
-            "A gain may have gone unseen: only %d of the validation images of class %s seem to "
-            "break the shortcut. Add more, or export a repair without that proof and check it on "
-            "true groups: debias export %s --name %s",
-            count,
-            workspace.classes[label],
+            "The gain is unproven: %s. %s is exported since it shows no harm. Check it on true "
+            "groups.",
+            few,
+            repair.selected,
+        )
+    elif repair.selected == ORIGINAL and unproven and rule.can_miss_a_gain:
+        log.warning(
+            "A gain may have gone unseen: %s. Add more, or export a repair without that proof and "
+            "check it on true groups: debias export %s --name %s",
+            few,
             workspace.folder.quoted,
             max(unproven, key=lambda name: repair.candidates[name].validation.estimated_score),
         )

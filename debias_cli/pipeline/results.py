@@ -110,7 +110,7 @@ class Repair:
     report: Path | None = None
     """The HTML report, where `prune` was to write one."""
     objections: dict[str, str] = field(default_factory=dict)
-    """For a repair that was ruled out: "collapsed", "too costly" or "no clear gain"."""
+    """What speaks against a repair: "collapsed", "too costly" or "no clear gain"."""
     select_group: list[str] = field(default_factory=list)
     """The columns of the true groups that the scores are over. Empty where they are inferred."""
     max_accuracy_drop: float | None = None

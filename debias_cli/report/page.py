@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import Candidate
+from debias_cli.evaluation.selection import UNPROVEN, Candidate
 from debias_cli.report import sheets, text
 
 LONGEST_TEXT = 300
@@ -92,6 +92,7 @@ def render(page: Page) -> str:
         scores=sheets.candidates(
             page.candidates, page.selected, page.validation["columns"], page.objections
         ),
+        unproven=page.objections.get(page.selected) == UNPROVEN,
         true_sheets=sheets.evaluation(page.evaluation) if page.evaluation else [],
     )
 
