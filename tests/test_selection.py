@@ -150,8 +150,9 @@ def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyw
     ("hard", "repaired", "selected"),
     [
         (2, (360, 40, 98, 2), "repair"),
-        (2, (355, 40, 98, 2), "repair"),
-        (2, (354, 40, 98, 2), "original"),
+        (2, (352, 40, 98, 2), "repair"),
+        (2, (351, 40, 98, 2), "original"),
+        (2, (360, 40, 95, 2), "original"),
         (2, (360, 36, 98, 2), "original"),
         (10, (360, 40, 90, 10), "original"),
     ],

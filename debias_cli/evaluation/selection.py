@@ -12,7 +12,7 @@ ORIGINAL = "original"
 STANDARD_ERRORS = 1.0
 """How clear a repair's gain must be before it replaces the checkpoint."""
 HARMLESS_DROP = 0.01
-"""The accuracy that a repair may lose where there are too few hard rows to show its gain."""
+"""The mean class accuracy that a repair may lose where too few hard rows could show its gain."""
 CAUTION = 5
 """How hard a repair is steered back as its accuracy nears the least that is allowed."""
 COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
@@ -95,7 +95,8 @@ class Rule:
         if objection != UNPROVEN:
             return objection == COLLAPSED and not guard
         gain, error = self.validation.gain(hits, self.original)
-        cheap = self.original.sum() - hits.sum() <= HARMLESS_DROP * len(hits)
+        after, before = self._class_accuracies(hits)
+        cheap = round(before - after, 12) <= HARMLESS_DROP
         return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
 
     def _is_better(self, hits: np.ndarray) -> bool:
@@ -115,8 +116,10 @@ class Rule:
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """
         chance = 1 / len(np.unique(self.validation.labels))
-        after, before = (
-            self.validation.scores(each).mean_class_accuracy - chance
-            for each in (hits, self.original)
-        )
+        after, before = self._class_accuracies(hits) - chance
         return before > 0 and after < before / 2
+
+    def _class_accuracies(self, hits: np.ndarray) -> np.ndarray:
+        """The repair's mean over classes, and the checkpoint's."""
+        both = hits, self.original
+        return np.array([self.validation.scores(each).mean_class_accuracy for each in both])
