@@ -62,6 +62,16 @@ def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
     assert (chosen, objections.get("repair")) == (selected, objection)
 
 
+@pytest.mark.parametrize(
+    ("right", "favoured", "selected"),
+    [(17, ["mixed"], "mixed"), (17, [], "plain"), (14, ["mixed"], "plain"), (19, [], "mixed")],
+)
+def test_a_favoured_repair_wins_only_a_near_tie(right, favoured, selected):
+    rows = validation(200, 20, 200, 20)
+    repairs = {"plain": hits(rows, 190, 18, 190, 18), "mixed": hits(rows, 190, right, 190, 18)}
+    assert Rule(rows, hits(rows, 200, 5, 200, 5)).select(repairs, True, favoured) == (selected, {})
+
+
 def test_the_same_gain_is_clear_on_more_rows():
     for times, expected in [(1, "original"), (20, "repair")]:
         rows = validation(*np.multiply([50, 10, 50, 10], times))

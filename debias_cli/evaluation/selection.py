@@ -1,6 +1,6 @@
 """Choosing between repairs, and whether to keep the checkpoint, with allowance for noise."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,13 +77,22 @@ class Rule:
             return COLLAPSED
         return UNPROVEN if guard and not self._is_better(hits) else None
 
-    def select(self, repairs: Mapping[str, np.ndarray], guard: bool) -> tuple[str, dict[str, str]]:
-        """The model to export, and each objection to a repair."""
+    def select(
+        self, repairs: Mapping[str, np.ndarray], guard: bool, favoured: Collection[str] = ()
+    ) -> tuple[str, dict[str, str]]:
+        """The model to export, and each objection to a repair. The `favoured` win a near tie."""
         objections = {name: self.objection(hits, guard) for name, hits in repairs.items()}
         sound = [name for name in repairs if not objections[name]]
         names = sound or [n for n in repairs if self._is_excused(repairs[n], objections[n], guard)]
-        best = max(names, key=lambda name: self.validation.score(repairs[name]), default=ORIGINAL)
+        best = self._best({name: repairs[name] for name in names}, favoured) if names else ORIGINAL
         return best, {name: why for name, why in objections.items() if why}
+
+    def _best(self, repairs: Mapping[str, np.ndarray], favoured: Collection[str]) -> str:
+        scores = {name: self.validation.score(hits) for name, hits in repairs.items()}
+        leader = max(scores, key=scores.__getitem__)
+        least = scores[leader] - self.validation.noise(repairs[leader])
+        tied = [name for name in scores if name in favoured and scores[name] >= least]
+        return max(tied, key=scores.__getitem__, default=leader)
 
     @property
     def can_miss_a_gain(self) -> bool:

@@ -50,7 +50,9 @@ def export(
     for name in names:
         scores = rule.validation.scores(hits[name])
         candidates[name] = replace(trained(workspace, FINETUNE_STAGE, name), validation=scores)
-    selected, objections = rule.select(hits, guard)
+    # Mixing helps on kinds of image that the validation split is too small to hold.
+    mixed = [name for name in names if auto and settings(folder, name).get("mix")]
+    selected, objections = rule.select(hits, guard, mixed)
     tensors = weights(workspace, selected)
     record, model = folder.record["model"], checkpoint.classifier(tensors).network
     source = record["path"], origin.evaluation_options(record)
@@ -74,9 +76,11 @@ def export(
         repair.select_group, rule.validation.groups.tolist(), rule.max_accuracy_drop
     )
     if folder.record.get("export") == _record(folder, inputs, ruling):
-        log.info("export is up to date.")
-        reported = json.loads(folder.file(REPORT).read_bytes())["candidates"][selected]
-        return _rescored(repair, reported["sparsity"], Scores(**reported["validation"]))
+        exported = json.loads(folder.file(REPORT).read_bytes())
+        if exported["selected"] == selected:  # another version's rule may have chosen otherwise
+            log.info("export is up to date.")
+            reported = exported["candidates"][selected]
+            return _rescored(repair, reported["sparsity"], Scores(**reported["validation"]))
     size = (
         options.get("batch_size")
         or folder.entry(FINETUNE_STAGE, names[0])["settings"]["batch_size"]

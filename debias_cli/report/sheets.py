@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.metrics import worst
 from debias_cli.evaluation.results import TINY, Evaluation, Group
-from debias_cli.evaluation.selection import COLLAPSED, TOO_COSTLY, UNPROVEN, Candidate
+from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, TOO_COSTLY, UNPROVEN, Candidate
 from debias_cli.report.text import Name, Note, Sheet, percent, points
 
 MOST_GROUPS, MOST_NAMED = 200, 12
@@ -103,6 +103,7 @@ def candidates(
         rows.append([name, *([_labels(each)] if labelled else []), *map(percent, figures)])
     estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
     notes: list[Note] = [[f"{name} {OBJECTIONS[why]}."] for name, why in (objections or {}).items()]
+    notes += _near_ties(scored, selected, objections or {})
     kind = "groups are inferred"
     if columns:
         kind = "its true groups choose the model"
@@ -115,6 +116,19 @@ def candidates(
         bold=list(scored).index(selected) if selected else -1,
         notes=notes + _folded(scored),
     )
+
+
+def _near_ties(
+    scored: Mapping[str, Candidate], selected: str | None, objections: Mapping[str, str]
+) -> list[Note]:
+    if selected is None or selected == ORIGINAL:
+        return []
+    least = scored[selected].validation.estimated_score
+    return [
+        [f"{name} scores higher than {selected}, but by less than the noise."]
+        for name, each in scored.items()
+        if name not in (ORIGINAL, *objections) and each.validation.estimated_score > least
+    ]
 
 
 def comparison(scored: Mapping[str, Candidate], evaluations: Mapping[str, Evaluation]) -> Sheet:
