@@ -25,6 +25,13 @@ def probe(features, labels, train):
     return folds.answers(probes, np.arange(len(labels)), features)[0]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_kmeans_neither_merges_nor_splits_clear_clusters(seed):
+    truth = np.arange(600) % 12
+    points = np.eye(12)[truth] + rng().normal(0, 0.01, (600, 12))
+    assert adjusted_rand_score(truth, kmeans(points, 12, seed).nearest(points)) == 1
+
+
 @pytest.mark.parametrize("isolate", [False, True])
 def test_kmeans_clusters_by_direction_and_assigns_rows_it_was_not_fitted_on(isolate):
     truth = np.arange(200) % 2

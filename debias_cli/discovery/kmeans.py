@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
-ITERATIONS = 25
+ITERATIONS, STARTS = 25, 3
 SAMPLE_ROWS, ROWS_PER_CLUSTER = 32_768, 40
 
 
@@ -51,6 +51,8 @@ def kmeans(
         index, device = faiss.index_cpu_to_gpu(resources, gpu, index), f"cuda:{gpu}"
     clustering = faiss.Clustering(points.shape[1], k)
     clustering.niter, clustering.spherical, clustering.seed = ITERATIONS, True, seed % 2**31
+    # One start from random rows often merges two clear clusters and splits a third.
+    clustering.init_method, clustering.nredo = faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS, STARTS
     # Left alone, FAISS fits on a sample of 256 rows a cluster, and warns below 39.
     clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(points)
     clustering.train(points, index)
