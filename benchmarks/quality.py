@@ -24,7 +24,7 @@ from typer.testing import CliRunner
 from debias_cli.cli.app import app
 
 BEDS = ["digits", "scenes", "memorised", "twocues", "patches", "clean"]
-BEDS += ["transformer", "sharpness", "subclasses", "few", "lopsided"]
+BEDS += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplanted"]
 WITH_EVERY_METHOD, ON_EVERY_BED = ("digits", "scenes", "patches"), ("auto", "afr", "dfr")
 RATES = {"finetune-lr": (1e-4, 1e-3)}
 BASELINES = {

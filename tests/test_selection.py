@@ -11,6 +11,7 @@ from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, tr
 from debias_cli.evaluation import selection
 from debias_cli.evaluation.selection import Rule
 from debias_cli.evaluation.validation import Validation
+from debias_cli.pipeline import judging
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -24,6 +25,11 @@ def validation(*sizes):
 def hits(rows, *right):
     """That many of each group."""
     return np.concatenate([np.arange(size) < n for size, n in zip(rows.sizes, right, strict=True)])
+
+
+def shares(rows, *right):
+    """That share of each group."""
+    return hits(rows, *np.round(rows.sizes * right))
 
 
 def test_the_score_prefers_an_even_model_to_a_more_accurate_one():
@@ -70,6 +76,32 @@ def test_a_favoured_repair_wins_only_a_near_tie(right, favoured, selected):
     rows = validation(200, 20, 200, 20)
     repairs = {"plain": hits(rows, 190, 18, 190, 18), "mixed": hits(rows, 190, right, 190, 18)}
     assert Rule(rows, hits(rows, 200, 5, 200, 5)).select(repairs, True, favoured) == (selected, {})
+
+
+@pytest.mark.parametrize(("hard", "selected"), [(200, "plain"), (1000, "mixed")])
+def test_a_tie_is_wider_where_the_probe_errs_more(hard, selected):
+    rows = validation(4000, hard, 4000, hard)
+    before = shares(rows, 1, 0.2, 1, 0.2)
+    plain, mixed = shares(rows, 0.9, 0.9, 0.9, 0.9), shares(rows, 0.85, 0.85, 0.85, 0.85)
+    assert (
+        Rule(rows, before).select({"plain": plain, "mixed": mixed}, True, ["mixed"])[0] == selected
+    )
+
+
+@pytest.mark.parametrize(("hard", "selected"), [(200, "repair"), (1000, "original")])
+def test_a_costly_gain_on_rows_that_may_be_merely_hard_is_no_proof(hard, selected):
+    rows = validation(4000, hard, 4000, hard)
+    before, after = shares(rows, 1, 0.6, 1, 0.6), shares(rows, 0.85, 0.85, 0.85, 0.85)
+    assert rows.gain(after, before)[0] == pytest.approx(0.05)
+    assert Rule(rows, before).select({"repair": after}, True)[0] == selected
+
+
+@pytest.mark.parametrize(("common", "selected"), [(0.85, "repair"), (0.75, "original")])
+def test_accuracy_that_moves_to_a_rare_class_is_no_cost(common, selected):
+    rows = validation(640, 160, 80, 20)
+    before, after = shares(rows, 1, 1, 0.85, 0.6), shares(rows, common, common, 0.95, 0.95)
+    assert after.mean() < before.mean() - 0.1
+    assert Rule(rows, before).select({"repair": after}, True)[0] == selected
 
 
 def test_the_same_gain_is_clear_on_more_rows():
@@ -154,6 +186,19 @@ def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyw
     command = re.search(r"may have gone unseen.*: debias (export.*)", warned)[1].split()
     assert "unseen" not in ok(*command).stderr
     assert report(run)["selected"] == command[-1]
+
+
+def test_a_higher_score_that_the_guard_refuses_says_how_to_export_anyway(
+    bed, tmp_path, monkeypatch
+):
+    run, real = tmp_path / "run", judging.hits
+    monkeypatch.setattr(judging, "hits", lambda space, name: real(space, name) | (name == "remix"))
+    monkeypatch.setattr(Rule, "_is_better", lambda *_: False)
+    monkeypatch.setattr(Rule, "can_miss_a_gain", False)
+    warned = ok("run", bed.model, bed.table, "--out", run, "--no-report", *QUICK).stderr
+    assert report(run)["selected"] == "original"
+    ok(*re.search(r"no shortcut to repair.*: debias (export.*)", warned)[1].split())
+    assert report(run)["selected"] == "remix"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ ORIGINAL = "original"
 STANDARD_ERRORS = 1.0
 """How clear a repair's gain must be before it replaces the checkpoint."""
 HARMLESS_DROP = 0.01
-"""The mean class accuracy that a repair may lose where too few hard rows could show its gain."""
+"""The mean class accuracy that a repair may lose, and still count as costing next to nothing."""
 CAUTION = 5
 """How hard a repair is steered back as its accuracy nears the least that is allowed."""
 COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
@@ -90,7 +90,7 @@ class Rule:
     def _best(self, repairs: Mapping[str, np.ndarray], favoured: Collection[str]) -> str:
         scores = {name: self.validation.score(hits) for name, hits in repairs.items()}
         leader = max(scores, key=scores.__getitem__)
-        least = scores[leader] - self.validation.noise(repairs[leader])
+        least = scores[leader] - self.validation.doubt(repairs[leader])
         tied = [name for name in scores if name in favoured and scores[name] >= least]
         return max(tied, key=scores.__getitem__, default=leader)
 
@@ -104,15 +104,23 @@ class Rule:
         if objection != UNPROVEN:
             return objection == COLLAPSED and not guard
         gain, error = self.validation.gain(hits, self.original)
-        after, before = self._class_accuracies(hits)
-        cheap = round(before - after, 12) <= HARMLESS_DROP
-        return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
+        return self.can_miss_a_gain and self._is_cheap(hits) and gain > -STANDARD_ERRORS * error
 
     def _is_better(self, hits: np.ndarray) -> bool:
-        """A gain that is paid for in accuracy must also be too large for chance."""
-        gain, error = self.validation.gain(hits, self.original)
-        higher = self.validation.score(hits) > self.validation.score(self.original)
-        return higher and (hits.sum() >= self.original.sum() or gain > STANDARD_ERRORS * error)
+        """The more a repair costs, the more it must show."""
+        rows = self.validation
+        rise = rows.score(hits) - rows.score(self.original)
+        if rise <= 0 or hits.sum() >= self.original.sum():
+            return rise > 0
+        if self._is_cheap(hits) and rise > rows.noise(self.original):
+            return True
+        # Even with no shortcut, accuracy can be traded for a gain on rows that are merely hard.
+        gain, error = rows.gain(hits, self.original)
+        return gain > STANDARD_ERRORS * error + rows.expected_lag
+
+    def _is_cheap(self, hits: np.ndarray) -> bool:
+        after, before = self._class_accuracies(hits)
+        return round(before - after, 12) <= HARMLESS_DROP
 
     def _spare(self, hits: np.ndarray) -> float:
         """How much more accuracy may be lost."""

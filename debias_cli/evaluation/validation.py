@@ -67,6 +67,10 @@ class Validation:
         variances = steadied * (1 - steadied) / (self.sizes + PRIOR_ROWS)
         return float(np.sqrt(variances.mean() / len(steadied) + variances[steadied.argmin()])) / 2
 
+    def doubt(self, hits: np.ndarray) -> float:
+        """How far another model's score may lie from this one's, and say nothing of a shortcut."""
+        return self.noise(hits) + self.expected_lag
+
     def gain(self, hits: np.ndarray, before: np.ndarray) -> tuple[float, float]:
         """The rise in the mean over groups, and its standard error. Rows are compared in pairs."""
         change, weights = hits.astype(float) - before, self._row_weights()
@@ -79,9 +83,14 @@ class Validation:
         if self._hard.all() or not self._hard.any():
             return 0.0
         steadied = self._steadied(hits)
+        gap = steadied[~self._hard].mean() - steadied[self._hard].mean()
+        return float(gap - self.expected_lag)
+
+    @cached_property
+    def expected_lag(self) -> float:
+        """Roughly, how far the hard rows would trail the rest if there were no shortcut."""
         error = 0 if self.columns else _accuracies(self.hard, self.labels).mean()
-        expected = EXPECTED_LAG * error**2
-        return float(steadied[~self._hard].mean() - steadied[self._hard].mean() - expected)
+        return float(EXPECTED_LAG * error**2)
 
     def _steadied(self, hits: np.ndarray) -> np.ndarray:
         """Each group's accuracy, drawn towards that of its kind: a few rows say little."""

@@ -69,7 +69,7 @@ def export(
         max_accuracy_drop=rule.max_accuracy_drop,
     )
     _warn(repair)
-    _warn_of_few_rows(workspace, repair, rule)
+    _warn_of_doubt(workspace, repair, rule)
 
     inputs = _inputs(folder, names, guard)
     ruling = fingerprint(
@@ -152,7 +152,7 @@ def _warn(repair: Repair) -> None:
         )
 
 
-def _warn_of_few_rows(workspace: Workspace, repair: Repair, rule: Rule) -> None:
+def _warn_of_doubt(workspace: Workspace, repair: Repair, rule: Rule) -> None:
     unproven = [name for name, objection in repair.objections.items() if objection == UNPROVEN]
     label, count = rule.validation.scarcest()
     few = (
@@ -166,14 +166,24 @@ def _warn_of_few_rows(workspace: Workspace, repair: Repair, rule: Rule) -> None:
             few,
             repair.selected,
         )
-    elif repair.selected == ORIGINAL and unproven and rule.can_miss_a_gain:
-        log.warning(
-            "A gain may have gone unseen: %s. Add more, or export a repair without that proof and "
-            "check it on true groups: debias export %s --name %s",
-            few,
-            workspace.folder.quoted,
-            max(unproven, key=lambda name: repair.candidates[name].validation.estimated_score),
-        )
+    elif repair.selected == ORIGINAL and unproven:
+        scores = {name: each.validation.estimated_score for name, each in repair.candidates.items()}
+        best = max(unproven, key=scores.__getitem__)
+        anyway = f"check it on true groups: debias export {workspace.folder.quoted} --name {best}"
+        if rule.can_miss_a_gain:
+            log.warning(
+                "A gain may have gone unseen: %s. Add more, or export a repair without that proof "
+                "and %s",
+                few,
+                anyway,
+            )
+        elif scores[best] > scores[ORIGINAL]:
+            log.warning(
+                "%s scores higher than the checkpoint, but it costs accuracy, and could score so "
+                "with no shortcut to repair. If you know of one, export it and %s",
+                best,
+                anyway,
+            )
 
 
 def _write(

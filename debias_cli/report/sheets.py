@@ -11,7 +11,7 @@ MOST_GROUPS, MOST_NAMED = 200, 12
 OBJECTIONS = {
     COLLAPSED: "has collapsed",
     TOO_COSTLY: "loses more accuracy than --max-accuracy-drop allows",
-    UNPROVEN: "shows no gain on the checkpoint that stands clear of the noise",
+    UNPROVEN: "shows no gain on the checkpoint that is clear enough for what it costs",
 }
 BY_ATTRIBUTE = {
     "worst group": "worst_group_accuracy",
@@ -125,7 +125,7 @@ def _near_ties(
         return []
     least = scored[selected].validation.estimated_score
     return [
-        [f"{name} scores higher than {selected}, but by less than the noise."]
+        [f"{name} scores higher than {selected}, but by too little to trust."]
         for name, each in scored.items()
         if name not in (ORIGINAL, *objections) and each.validation.estimated_score > least
     ]
