@@ -104,6 +104,15 @@ def test_accuracy_that_moves_to_a_rare_class_is_no_cost(common, selected):
     assert Rule(rows, before).select({"repair": after}, True)[0] == selected
 
 
+def test_a_cost_that_a_rare_class_is_too_small_to_show_counts_as_slight():
+    for times, expected in [(1, "repair"), (20, "original")]:
+        rows = validation(*np.multiply([640, 160, 80, 20], times))
+        before, after = shares(rows, 1, 1, 0.9, 0.5), shares(rows, 0.9, 0.925, 0.9, 0.85)
+        error = np.sqrt((76 / 800**2 + 7 / 100**2) / times) / 2
+        assert rows.class_error(after, before) == pytest.approx(error)
+        assert Rule(rows, before).select({"repair": after}, True)[0] == expected
+
+
 def test_the_same_gain_is_clear_on_more_rows():
     for times, expected in [(1, "original"), (20, "repair")]:
         rows = validation(*np.multiply([50, 10, 50, 10], times))

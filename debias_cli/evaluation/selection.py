@@ -104,7 +104,8 @@ class Rule:
         if objection != UNPROVEN:
             return objection == COLLAPSED and not guard
         gain, error = self.validation.gain(hits, self.original)
-        return self.can_miss_a_gain and self._is_cheap(hits) and gain > -STANDARD_ERRORS * error
+        cheap = self._class_drop(hits) <= HARMLESS_DROP
+        return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
 
     def _is_better(self, hits: np.ndarray) -> bool:
         """The more a repair costs, the more it must show."""
@@ -112,15 +113,16 @@ class Rule:
         rise = rows.score(hits) - rows.score(self.original)
         if rise <= 0 or hits.sum() >= self.original.sum():
             return rise > 0
-        if self._is_cheap(hits) and rise > rows.noise(self.original):
+        slight = max(HARMLESS_DROP, rows.class_error(hits, self.original))
+        if self._class_drop(hits) <= slight and rise > rows.noise(self.original):
             return True
         # Even with no shortcut, accuracy can be traded for a gain on rows that are merely hard.
         gain, error = rows.gain(hits, self.original)
         return gain > STANDARD_ERRORS * error + rows.expected_lag
 
-    def _is_cheap(self, hits: np.ndarray) -> bool:
+    def _class_drop(self, hits: np.ndarray) -> float:
         after, before = self._class_accuracies(hits)
-        return round(before - after, 12) <= HARMLESS_DROP
+        return round(float(before - after), 12)
 
     def _spare(self, hits: np.ndarray) -> float:
         """How much more accuracy may be lost."""

@@ -78,6 +78,11 @@ class Validation:
         variance = weights**2 @ self._totals(change**2) + weights.max() ** 2
         return float(weights @ self._totals(change)), float(np.sqrt(variance))
 
+    def class_error(self, hits: np.ndarray, before: np.ndarray) -> float:
+        """The standard error of the change in the mean over classes."""
+        _, index, sizes = np.unique(self.labels, return_inverse=True, return_counts=True)
+        return float(np.sqrt((np.bincount(index, hits != before) / sizes**2).sum())) / len(sizes)
+
     def lag(self, hits: np.ndarray) -> float:
         """How far the groups that break the shortcut trail the rest, beyond what is expected."""
         if self._hard.all() or not self._hard.any():
