@@ -1,14 +1,11 @@
 """A user's model with its layers found and its classes named, and copies of it."""
 
 import copy
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -72,20 +69,6 @@ class Checkpoint:
             name: tensors[name].to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
             for name, dtype in self.model.dtypes.items()
         }
-
-    def fingerprint(self) -> str:
-        model = self.model
-        digest = hashlib.sha256(safetensors.torch.save(self.weights_of(model.network)))
-        modules = [(name, type(module).__name__) for name, module in model.network.named_modules()]
-        identity = [
-            model.form.architecture,
-            modules,
-            model.preprocessing,
-            self.layers,
-            self.classes,
-        ]
-        digest.update(json.dumps(identity, default=repr).encode())
-        return digest.hexdigest()
 
     def write(self, weights: dict[str, Tensor], folder: Path) -> Classifier:
         """Write a model folder with these weights, and read it back as its user will."""

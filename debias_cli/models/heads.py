@@ -8,7 +8,10 @@ from debias_cli.models.state_dict import Tensors, compare, under
 
 
 class Assumed(nn.ReLU):
-    """An activation that a state dict leaves room for, but can't name."""
+    """An activation that a state dict leaves room for, but can't name.
+
+    Its own name is part of a checkpoint's stored fingerprint, as every module's is.
+    """
 
 
 def refit_head(network: nn.Module, name: str, tensors: Tensors) -> bool:

@@ -22,13 +22,13 @@ from debias_cli.hints import Hints
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.pipeline import attributes as labelling
 from debias_cli.pipeline import changes, checks, crew, files, origin, shards, sources
+from debias_cli.pipeline.fingerprints import fingerprint
 from debias_cli.pipeline.folder import (
     EMBED_STAGE,
     EMBEDDINGS,
     SAMPLES,
     SKIPPED,
     RunFolder,
-    fingerprint,
 )
 from debias_cli.pipeline.results import Overview, Split
 from debias_cli.pipeline.saves import saving
@@ -82,7 +82,9 @@ def embed(
         identity = identify(manifest.inputs, before, runtime.progress)
     record = {
         "home": _absolute(out),
-        "model": origin.remember(model, hints, checkpoint),
+        "model": origin.remember(
+            model, hints, checkpoint, folder.record.get("model", {}).get("fingerprint")
+        ),
         "data": {
             "path": _absolute(data),
             "val": _absolute(val),

@@ -17,6 +17,7 @@ from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Candi
 from debias_cli.evaluation.validation import Scores, Validation
 from debias_cli.pipeline import files, judging, origin
 from debias_cli.pipeline.card import CARD, model_card
+from debias_cli.pipeline.fingerprints import fingerprint
 from debias_cli.pipeline.folder import (
     CLUSTER_STAGE,
     FINETUNE_STAGE,
@@ -26,7 +27,6 @@ from debias_cli.pipeline.folder import (
     TASKSET_STAGE,
     WEIGHTS,
     RunFolder,
-    fingerprint,
 )
 from debias_cli.pipeline.inference import Pass
 from debias_cli.pipeline.results import SCHEMA, Repair, validation_entry

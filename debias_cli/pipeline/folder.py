@@ -1,6 +1,5 @@
 """The run folder: where things lie, and which stages are up to date."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from typing import Any
 from debias_cli.errors import DebiasError, listed
 from debias_cli.methods.method import SELECTING, Method
 from debias_cli.pipeline import files, moving
+from debias_cli.pipeline.fingerprints import fingerprint
 from debias_cli.settings import Settings, flag
 
 log = logging.getLogger(__name__)
@@ -77,10 +77,6 @@ class Plan:
         """The same plan, out of date once that digest changes."""
         both = fingerprint(self.entry["fingerprint"], digest)
         return replace(self, entry=self.entry | {"fingerprint": both})
-
-
-def fingerprint(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 class RunFolder:

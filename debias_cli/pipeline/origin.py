@@ -14,6 +14,7 @@ from debias_cli.hints import PREPROCESSING, Hints
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.hub import hub_name
 from debias_cli.models.own_code import is_own
+from debias_cli.pipeline.fingerprints import of_checkpoint
 from debias_cli.pipeline.sources import ModelSource, open_checkpoint
 from debias_cli.runtime import silent
 
@@ -21,7 +22,9 @@ OPENING = ("arch", "weights_key", "trust_pickle", "classes", *PREPROCESSING)
 TAPS = ("feature_layer", "probe_layer")
 
 
-def remember(model: ModelSource, hints: Hints, checkpoint: Checkpoint) -> dict[str, Any]:
+def remember(
+    model: ModelSource, hints: Hints, checkpoint: Checkpoint, stored: str | None
+) -> dict[str, Any]:
     source = None if isinstance(model, nn.Module) else os.fspath(model)
     if source and not hub_name(source):
         source = _absolute(source)
@@ -37,7 +40,7 @@ def remember(model: ModelSource, hints: Hints, checkpoint: Checkpoint) -> dict[s
         "path": source,
         "options": options,
         "trusted": _digests(source, options),
-        "fingerprint": checkpoint.fingerprint(),
+        "fingerprint": of_checkpoint(checkpoint, stored),
         "architecture": form.architecture,
         "library": form.library,
         "classes": checkpoint.classes,
@@ -53,7 +56,7 @@ def reopen(record: Mapping[str, Any]) -> Checkpoint:
         found = {"arch": record["architecture"]} if record["library"] != "torch" else {}
         hints = Hints.of(found | options | {"classes": record["classes"]})
         checkpoint = open_checkpoint(source, None, hints, silent)
-        if checkpoint.fingerprint() == record["fingerprint"]:
+        if of_checkpoint(checkpoint, record["fingerprint"]) == record["fingerprint"]:
             return checkpoint
     raise DebiasError(f"{source} has changed since it was embedded. Run debias embed again.")
 

@@ -18,6 +18,7 @@ from debias_cli.methods.masking import MASKS, MaskLearner
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
 from debias_cli.pipeline import crew, files, judging
+from debias_cli.pipeline.fingerprints import fingerprint
 from debias_cli.pipeline.folder import (
     FINETUNE_STAGE,
     HITS,
@@ -27,7 +28,6 @@ from debias_cli.pipeline.folder import (
     WEIGHTS,
     Plan,
     Stage,
-    fingerprint,
 )
 from debias_cli.pipeline.lesson import Learned, Lesson
 from debias_cli.pipeline.refit import refit
