@@ -18,18 +18,18 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from debias_cli.data.loader import load
-from debias_cli.discovery.findings import Findings
-from debias_cli.discovery.taskset import from_probe
-from debias_cli.methods.batches import Batches
-from debias_cli.methods.loop import Trainer
-from debias_cli.methods.masking import SensitivityLearner
+from debias_cli.groups.signals import Signals
+from debias_cli.inference import InferenceLoop
 from debias_cli.methods.registry import METHODS
-from debias_cli.models.pace import fastest, laid_out
-from debias_cli.pipeline import cluster
-from debias_cli.pipeline.folder import RunFolder
-from debias_cli.pipeline.inference import Pass
-from debias_cli.pipeline.workspace import Workspace
+from debias_cli.models.execution import converted_weights, fastest_mode
+from debias_cli.run.folder import RunFolder
+from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
+from debias_cli.stages import cluster
+from debias_cli.training.batches import Batches
+from debias_cli.training.loop import Trainer
+from debias_cli.training.masking import SensitivityLearner
+from debias_cli.training.taskset import from_probe
 
 Figures = dict[str, float]
 ROUNDS = 15
@@ -52,11 +52,11 @@ def in_turn(**works: Callable[[], object]) -> Figures:
 def _mask_trainer(run: Path) -> Trainer:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({})
     rows, settings = workspace.rows("train"), METHODS["adjust"].settings({})
-    task = from_probe(Findings(rows, workspace.labels[rows], rows % 2, rows % 2), None)
+    task = from_probe(Signals(rows, workspace.labels[rows], rows % 2, rows % 2), None)
     classifier = workspace.checkpoint.classifier().to(runtime.device)
     learner = SensitivityLearner(classifier, task, settings).to(runtime.device)
     trainer = Trainer(learner, Batches(workspace.manifest, task, "mask", settings, runtime), 1, "")
-    classifier.pace = fastest(classifier, trainer.first.inputs, rough=True)
+    classifier.pace = fastest_mode(classifier, trainer.first.inputs, rough=True)
     return trainer
 
 
@@ -116,11 +116,11 @@ def answers(run: Path, plain: Path) -> Figures:
 def gpu(run: Path) -> Figures:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({"device": "cuda"})
     manifest, classifier = workspace.manifest, workspace.checkpoint.classifier().cuda()
-    whole = Pass.over(np.arange(len(manifest)), 64, "", rough=True, shallow=True)
+    whole = InferenceLoop.over(np.arange(len(manifest)), 64, "", rough=True, shallow=True)
     inputs = next(load(manifest, whole.batches[:1], runtime))
-    pace = fastest(classifier, inputs, rough=True)
+    pace = fastest_mode(classifier, inputs, rough=True)
     with classifier.running(pace):
-        weights = laid_out(classifier, pace)
+        weights = converted_weights(classifier, pace)
         forward = timed(lambda: [classifier(inputs, weights) for _ in whole.batches])
     return {
         "forward": forward,

@@ -7,15 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from debias_cli.errors import DebiasError
-from debias_cli.hints import InputOptions
-from debias_cli.settings import Options
+from debias_cli.options.loading import InputOptions
+from debias_cli.options.settings import Options
 
 if TYPE_CHECKING:
+    from debias_cli.api import Run, embed, repair
     from debias_cli.evaluation.results import Evaluation
-    from debias_cli.pipeline.evaluate import evaluate
-    from debias_cli.pipeline.inspect import inspect
-    from debias_cli.pipeline.results import Comparison, Inspection, Repair
-    from debias_cli.pipeline.run import Run, embed, repair
+    from debias_cli.results import Comparison, Inspection, Repair
+    from debias_cli.stages.evaluate import evaluate
+    from debias_cli.stages.inspect import inspect
 
 __all__ = [
     "Comparison",
@@ -34,15 +34,15 @@ __all__ = [
 
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
-    "Comparison": "pipeline.results",
+    "Comparison": "results",
     "Evaluation": "evaluation.results",
-    "Inspection": "pipeline.results",
-    "Repair": "pipeline.results",
-    "Run": "pipeline.run",
-    "embed": "pipeline.run",
-    "evaluate": "pipeline.evaluate",
-    "inspect": "pipeline.inspect",
-    "repair": "pipeline.run",
+    "Inspection": "results",
+    "Repair": "results",
+    "Run": "api",
+    "embed": "api",
+    "evaluate": "stages.evaluate",
+    "inspect": "stages.inspect",
+    "repair": "api",
 }
 
 if not TYPE_CHECKING:

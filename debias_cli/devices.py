@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from debias_cli.errors import DebiasError, HaltedError
-from debias_cli.settings import AUTO
+from debias_cli.options.settings import AUTO
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def find_device(name: str) -> torch.device:
     return torch.device(wanted)
 
 
-def onto(device: torch.device, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+def to_device(device: torch.device, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
     """A plain copy to a GPU would first wait for all the work that is queued there."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 

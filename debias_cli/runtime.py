@@ -11,8 +11,8 @@ import torch
 from joblib import cpu_count
 
 from debias_cli.devices import find_device
-from debias_cli.settings import Settings
-from debias_cli.team import ALONE, Team
+from debias_cli.options.settings import Settings
+from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
 
 MOST_WORKERS = 16
 
@@ -29,8 +29,8 @@ class Runtime:
     device: torch.device
     workers: int
     progress: Progress
-    team: Team = ALONE
-    """Those at work on the job in hand: see `pipeline.crew`."""
+    processes: ProcessGroup = SINGLE_PROCESS
+    """Those that share the job in hand: see `training.distributed`."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any], progress: Progress | None = None) -> "Runtime":

@@ -17,7 +17,7 @@ from torch.utils.data import TensorDataset
 from typer.testing import CliRunner
 
 from debias_cli.cli.app import app
-from debias_cli.discovery.findings import Findings
+from debias_cli.groups.signals import Signals
 
 SIDE = 32
 NO_MASK = ("--finetune-steps", 2, "--device", "cpu", "--no-report")
@@ -106,7 +106,7 @@ def points(size, seed):
 def findings(counts):
     """From {(label, cluster): rows}. The probe predicts the cluster."""
     labels, clusters = np.repeat(list(counts), list(counts.values()), axis=0).T
-    return Findings(np.arange(len(labels)), labels, clusters, clusters)
+    return Signals(np.arange(len(labels)), labels, clusters, clusters)
 
 
 def mlp():

@@ -8,11 +8,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import findings
 
-from debias_cli.discovery.clusters import NEUTRAL, dominant_classes
-from debias_cli.discovery.kmeans import kmeans, sample_for
-from debias_cli.discovery.probe import FOLDS, Folds, Probe
-from debias_cli.discovery.taskset import from_clusters, from_probe
-from debias_cli.methods.batches import Sampler
+from debias_cli.groups.clusters import NEUTRAL, dominant_classes
+from debias_cli.groups.kmeans import kmeans, sample_for
+from debias_cli.groups.probe import FOLDS, Folds, Probe
+from debias_cli.training.batches import Sampler
+from debias_cli.training.taskset import from_clusters, from_probe
 
 
 def rng():

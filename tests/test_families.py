@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from support import SIDE, embedded, make_bed, ok, plain_timm, settled
 from torchvision.transforms.functional import to_tensor
 
-from debias_cli.evaluation.saliency import evidence
+from debias_cli.evaluation.saliency import saliency_map
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers, find_map
 
@@ -104,7 +104,7 @@ def test_a_family(few, tmp_path, arch):
     zeros = torch.cat([(w == 0).flatten() for w in network.parameters() if w.dim() > 1])
     assert 0.45 < zeros.float().mean() < 0.55
     classifier = Classifier(network, find_layers(network, inputs[0]))
-    maps, _ = evidence(classifier, inputs[:4], find_map(network, inputs[0]))
+    maps, _ = saliency_map(classifier, inputs[:4], find_map(network, inputs[0]))
     assert maps.shape == (4, 2 * SIDE, 2 * SIDE)
     assert maps.max() == 1
     if ":" not in arch:

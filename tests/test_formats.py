@@ -12,14 +12,14 @@ from support import contents, evaluation, ok, report
 from torch import nn
 
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.form import Model
 from debias_cli.models.heads import Assumed
 from debias_cli.models.layers import find_layers
+from debias_cli.models.model_format import Model
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.models.state_dict import dtypes_of
 from debias_cli.models.transformers_format import Processor
-from debias_cli.pipeline.fingerprints import of_checkpoint
-from debias_cli.pipeline.folder import FORMAT
+from debias_cli.run.fingerprints import of_checkpoint
+from debias_cli.run.folder import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 from support import evaluation, make_bed, ok, report, torchrun
 
-from debias_cli.discovery.kmeans import kmeans
-from debias_cli.methods.loop import Trainer
-from debias_cli.models.pace import has_bfloat16
+from debias_cli.groups.kmeans import kmeans
+from debias_cli.models.execution import has_bfloat16
+from debias_cli.training.loop import Trainer
 
 pytestmark = pytest.mark.gpu
 

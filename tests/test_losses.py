@@ -3,7 +3,7 @@ from math import e, log
 import pytest
 import torch
 
-from debias_cli.pruning.losses import contrastive_loss, cross_entropy, pairs
+from debias_cli.training.losses import contrastive_loss, cross_entropy, pairs
 
 EAST, NORTH, WEST = [1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]
 

@@ -7,19 +7,19 @@ import pytest
 import torch
 from torch import nn
 
-from debias_cli.discovery.taskset import TaskSet
 from debias_cli.methods.afr import AnchoredHead
-from debias_cli.methods.batches import Batch
 from debias_cli.methods.dfr import SparseHead
-from debias_cli.methods.last_layer import LinearHead
-from debias_cli.methods.masking import GumbelLearner
 from debias_cli.methods.sfp import SfpLearner
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
+from debias_cli.options.settings import Settings
 from debias_cli.pruning.features import trimming, under_threshold
 from debias_cli.pruning.gumbel import GumbelMask, gates
-from debias_cli.pruning.objectives import Objective
-from debias_cli.settings import Settings
+from debias_cli.training.batches import Batch
+from debias_cli.training.head import LinearHead
+from debias_cli.training.masking import GumbelLearner
+from debias_cli.training.objectives import Objective
+from debias_cli.training.taskset import TaskSet
 
 # Three samples that each give class 0 a chance of 3/4. The last is of class 1, and is alone in
 # its environment. A third environment is missing from the batch.

@@ -32,13 +32,13 @@ def test_help_imports_no_torch():
 
 
 def test_no_stage_waits_for_the_slow_imports_of_another():
-    imported = python("-c", "import sys, debias_cli.pipeline.run; print(*sys.modules)").stdout
+    imported = python("-c", "import sys, debias_cli.api; print(*sys.modules)").stdout
     assert "torch" in imported.split()
     assert not set(imported.split()) & {"sklearn", "matplotlib", "faiss"}
 
 
 def test_the_kmeans_process_imports_no_torch():
-    code = "import sys, debias_cli.discovery.kmeans; print('torch' in sys.modules)"
+    code = "import sys, debias_cli.groups.kmeans; print('torch' in sys.modules)"
     assert python("-c", code).stdout.strip() == "False"
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import debias_cli
-from debias_cli.evaluation.saliency import evidence
+from debias_cli.evaluation.saliency import saliency_map
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers, find_map
 
@@ -135,7 +135,7 @@ def test_the_evidence_lies_on_what_the_model_reads():
         network[2].weight.zero_()[1, 8 * 1 + 6] = 1  # the second row's seventh position
     inputs = torch.ones(1, 3, 16, 16)
     classifier = Classifier(network, find_layers(network, inputs[0]))
-    maps, answers = evidence(classifier, inputs, find_map(network, inputs[0]))
+    maps, answers = saliency_map(classifier, inputs, find_map(network, inputs[0]))
     assert answers.tolist() == [1]
     assert maps[0, 2:4, 12:14].min() == pytest.approx(1)
     assert not maps[0, 8:].any()

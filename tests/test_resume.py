@@ -16,7 +16,7 @@ from PIL import Image
 from support import BOTH, NO_MASK, QUICK, contents, debias, ok, refused, write_table
 
 import debias_cli
-from debias_cli.pipeline import saves, shards
+from debias_cli.run import checkpointer, shards
 
 SHORT = {"steps": 6, "finetune_steps": 10, "batch_size": 8, "device": "cpu", "report": False}
 
@@ -34,7 +34,7 @@ def results(run):
     ],
 )
 def test_ctrl_c_in_every_stage_ends_in_the_same_bytes(bed, tmp_path, monkeypatch, options):
-    monkeypatch.setattr(saves, "MOST_SPENT", math.inf)
+    monkeypatch.setattr(checkpointer, "MOST_SPENT", math.inf)
     monkeypatch.setattr(shards, "SHARD_ROWS", 40)
     given = {name: value for name, value in (SHORT | options).items() if value is not None}
     debias_cli.repair(bed.model, bed.table, tmp_path / "whole", **given)
@@ -116,12 +116,12 @@ def test_a_save_is_used_only_for_the_same_work_and_only_if_whole(bed, clustered,
 def test_saves_are_a_tenth_apart_or_four_minutes(tmp_path, monkeypatch):
     for seconds, expected in [(1, range(100, 1001, 100)), (60, range(4, 1001, 4))]:
         clock = [0]
-        monkeypatch.setattr(saves.time, "monotonic", lambda clock=clock: clock[0])
-        keeper, due = saves.Saves(tmp_path), []
+        monkeypatch.setattr(checkpointer.time, "monotonic", lambda clock=clock: clock[0])
+        saver, due = checkpointer.Checkpointer(tmp_path), []
         for done in range(1, 1001):
             clock[0] += seconds
-            if keeper.is_due(done, 1000):
-                keeper.keep(saves.Snapshot({}, {}))
+            if saver.is_due(done, 1000):
+                saver.keep(checkpointer.Snapshot({}, {}))
                 due.append(done)
         assert due == list(expected)
 

@@ -9,9 +9,9 @@ import pytest
 from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
 from debias_cli.evaluation import selection
-from debias_cli.evaluation.selection import Rule
+from debias_cli.evaluation.selection import Selector
 from debias_cli.evaluation.validation import Validation
-from debias_cli.pipeline import judging
+from debias_cli.run import judging
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -63,7 +63,7 @@ def test_one_row_cannot_decide_the_score():
 )
 def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
     rows = validation(200, 20, 200, 20)
-    rule = Rule(rows, hits(rows, 200, 10, 200, 10), bound)
+    rule = Selector(rows, hits(rows, 200, 10, 200, 10), bound)
     chosen, objections = rule.select({"repair": hits(rows, *repaired)}, guard)
     assert (chosen, objections.get("repair")) == (selected, objection)
 
@@ -75,7 +75,10 @@ def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
 def test_a_favoured_repair_wins_only_a_near_tie(right, favoured, selected):
     rows = validation(200, 20, 200, 20)
     repairs = {"plain": hits(rows, 190, 18, 190, 18), "mixed": hits(rows, 190, right, 190, 18)}
-    assert Rule(rows, hits(rows, 200, 5, 200, 5)).select(repairs, True, favoured) == (selected, {})
+    assert Selector(rows, hits(rows, 200, 5, 200, 5)).select(repairs, True, favoured) == (
+        selected,
+        {},
+    )
 
 
 @pytest.mark.parametrize(("hard", "selected"), [(200, "plain"), (1000, "mixed")])
@@ -84,7 +87,8 @@ def test_a_tie_is_wider_where_the_probe_errs_more(hard, selected):
     before = shares(rows, 1, 0.2, 1, 0.2)
     plain, mixed = shares(rows, 0.9, 0.9, 0.9, 0.9), shares(rows, 0.85, 0.85, 0.85, 0.85)
     assert (
-        Rule(rows, before).select({"plain": plain, "mixed": mixed}, True, ["mixed"])[0] == selected
+        Selector(rows, before).select({"plain": plain, "mixed": mixed}, True, ["mixed"])[0]
+        == selected
     )
 
 
@@ -93,7 +97,7 @@ def test_a_costly_gain_on_rows_that_may_be_merely_hard_is_no_proof(hard, selecte
     rows = validation(4000, hard, 4000, hard)
     before, after = shares(rows, 1, 0.6, 1, 0.6), shares(rows, 0.85, 0.85, 0.85, 0.85)
     assert rows.gain(after, before)[0] == pytest.approx(0.05)
-    assert Rule(rows, before).select({"repair": after}, True)[0] == selected
+    assert Selector(rows, before).select({"repair": after}, True)[0] == selected
 
 
 @pytest.mark.parametrize(("common", "selected"), [(0.85, "repair"), (0.75, "original")])
@@ -101,7 +105,7 @@ def test_accuracy_that_moves_to_a_rare_class_is_no_cost(common, selected):
     rows = validation(640, 160, 80, 20)
     before, after = shares(rows, 1, 1, 0.85, 0.6), shares(rows, common, common, 0.95, 0.95)
     assert after.mean() < before.mean() - 0.1
-    assert Rule(rows, before).select({"repair": after}, True)[0] == selected
+    assert Selector(rows, before).select({"repair": after}, True)[0] == selected
 
 
 def test_a_cost_that_a_rare_class_is_too_small_to_show_counts_as_slight():
@@ -110,7 +114,7 @@ def test_a_cost_that_a_rare_class_is_too_small_to_show_counts_as_slight():
         before, after = shares(rows, 1, 1, 0.9, 0.5), shares(rows, 0.9, 0.925, 0.9, 0.85)
         error = np.sqrt((76 / 800**2 + 7 / 100**2) / times) / 2
         assert rows.class_error(after, before) == pytest.approx(error)
-        assert Rule(rows, before).select({"repair": after}, True)[0] == expected
+        assert Selector(rows, before).select({"repair": after}, True)[0] == expected
 
 
 def test_the_same_gain_is_clear_on_more_rows():
@@ -118,7 +122,7 @@ def test_the_same_gain_is_clear_on_more_rows():
         rows = validation(*np.multiply([50, 10, 50, 10], times))
         before = hits(rows, *np.multiply([50, 4, 50, 6], times))
         after = hits(rows, *np.multiply([48, 5, 50, 6], times))
-        assert Rule(rows, before).select({"repair": after}, True)[0] == expected
+        assert Selector(rows, before).select({"repair": after}, True)[0] == expected
 
 
 def test_hard_rows_scattered_over_many_classes_add_up_to_a_clear_gain():
@@ -128,17 +132,17 @@ def test_hard_rows_scattered_over_many_classes_add_up_to_a_clear_gain():
     gain, error = rows.gain(after, before)
     assert gain == pytest.approx((2 / 8 - 3 / 392) / 2)
     assert error == pytest.approx(np.sqrt(3 / 16**2 + 3 / 784**2))
-    assert Rule(rows, before).select({"repair": after}, True) == ("repair", {})
+    assert Selector(rows, before).select({"repair": after}, True) == ("repair", {})
 
 
 def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
     rows = validation(190, 10, 190, 10)
     before, lagging = hits(rows, 190, 0, 190, 0), hits(rows, 171, 5, 171, 5)
-    free, bound = (Rule(rows, before, most).verdict(lagging) for most in (None, 0.02))
-    assert free.lag == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
-    assert bound.lag < 0
-    assert bound.merit < 0 < free.merit
-    assert Rule(rows, before).verdict(hits(rows, 95, 10, 95, 10)).lag < 0
+    free, bound = (Selector(rows, before, most).verdict(lagging) for most in (None, 0.02))
+    assert free.accuracy_gap == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
+    assert bound.accuracy_gap < 0
+    assert bound.constrained_score < 0 < free.constrained_score
+    assert Selector(rows, before).verdict(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
 
 
 def test_the_price_is_stated_and_can_be_bounded(tmp_path):
@@ -200,10 +204,10 @@ def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyw
 def test_a_higher_score_that_the_guard_refuses_says_how_to_export_anyway(
     bed, tmp_path, monkeypatch
 ):
-    run, real = tmp_path / "run", judging.hits
-    monkeypatch.setattr(judging, "hits", lambda space, name: real(space, name) | (name == "remix"))
-    monkeypatch.setattr(Rule, "_is_better", lambda *_: False)
-    monkeypatch.setattr(Rule, "can_miss_a_gain", False)
+    run, real = tmp_path / "run", judging.correct
+    monkeypatch.setattr(judging, "correct", lambda space, name: real(space, name) | (name == "remix"))
+    monkeypatch.setattr(Selector, "_is_better", lambda *_: False)
+    monkeypatch.setattr(Selector, "can_miss_a_gain", False)
     warned = ok("run", bed.model, bed.table, "--out", run, "--no-report", *QUICK).stderr
     assert report(run)["selected"] == "original"
     ok(*re.search(r"no shortcut to repair.*: debias (export.*)", warned)[1].split())
@@ -223,7 +227,7 @@ def test_a_higher_score_that_the_guard_refuses_says_how_to_export_anyway(
 )
 def test_a_repair_need_only_be_harmless_where_no_gain_could_show(hard, repaired, selected):
     rows = validation(360, 40, 100 - hard, hard)
-    chosen = Rule(rows, np.ones(500, bool)).select({"repair": hits(rows, *repaired)}, True)
+    chosen = Selector(rows, np.ones(500, bool)).select({"repair": hits(rows, *repaired)}, True)
     assert chosen == (selected, {"repair": "no clear gain"})
 
 

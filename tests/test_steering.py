@@ -10,14 +10,14 @@ from torch import nn
 
 import debias_cli
 from debias_cli.data.mixing import mix
-from debias_cli.discovery.findings import Findings
-from debias_cli.evaluation.selection import Verdict
-from debias_cli.methods.rates import measured_rate
+from debias_cli.evaluation.selection import ValidationResult
+from debias_cli.groups.signals import Signals
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
-from debias_cli.pruning.sensitivity import sensitivities
-from debias_cli.settings import Settings
+from debias_cli.options.settings import Settings
+from debias_cli.pruning.importance import sensitivities
+from debias_cli.training.rates import measured_rate
 
 
 def classifier(network, example):
@@ -88,13 +88,18 @@ def test_sensitivity_ignores_a_scale_that_the_next_layer_undoes():
 def test_the_last_step_that_is_not_clearly_worse_is_kept(merits, expected):
     method, rows = METHODS["adjust"], np.arange(4)
     settings, model = method.settings({"finetune_steps": 3}), convolutional()
-    found = Findings(rows, rows % 2, rows % 2, rows % 2, confidence=np.full(4, 0.9))
+    found = Signals(rows, rows % 2, rows % 2, rows % 2, confidence=np.full(4, 0.9))
     learner, seen = method.learner(model, {}, method.taskset(found, settings, None), settings), []
-    for step, merit in enumerate(merits, 1):
+    for step, constrained_score in enumerate(merits, 1):
         nn.init.normal_(model.head.weight)
         learner.after_step()
         seen.append(copy.deepcopy(model.state_dict()))
-        learner.review(lambda _, merit=merit: Verdict(merit, merit, 0.05, 1), step)
+        learner.review(
+            lambda _, constrained_score=constrained_score: ValidationResult(
+                constrained_score, constrained_score, 0.05, 1
+            ),
+            step,
+        )
     learner.finish()
     assert learner.found["stopped_at"] == expected
     assert learner.strength.item() == pytest.approx(0.6)

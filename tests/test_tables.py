@@ -7,8 +7,8 @@ import pytest
 
 from debias_cli import DebiasError
 from debias_cli.data.labels import names_from_data, output_indices
-from debias_cli.hints import Hints
-from debias_cli.pipeline.sources import open_for_repair
+from debias_cli.inputs import open_for_repair
+from debias_cli.options.loading import LoadOptions
 
 CLEAN = "path,label,split\nx/a.png,crème,train\nx/b c.png,NA,val\nx/d.png,NA,train\n"
 FORMS = {
@@ -51,7 +51,7 @@ ROWS = pd.DataFrame(
 def read(path, content=None, **hints):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return open_for_repair(path, None, Hints.of(hints)).listing(["train", "val"])
+    return open_for_repair(path, None, LoadOptions.of(hints)).listing(["train", "val"])
 
 
 def assert_clean(listing):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import findings
 
-from debias_cli.discovery.findings import Fit, by_errors, by_truth
+from debias_cli.groups.signals import Fit, by_errors, by_truth
 from debias_cli.methods.registry import METHODS
 
 

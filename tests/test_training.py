@@ -6,27 +6,27 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from debias_cli.data.augment import augment
-from debias_cli.discovery.findings import Findings
-from debias_cli.discovery.taskset import from_probe
-from debias_cli.hints import Hints
-from debias_cli.methods.batches import Batches
-from debias_cli.methods.loop import Trainer
-from debias_cli.methods.masking import GumbelLearner, ThresholdLearner
+from debias_cli.groups.signals import Signals
+from debias_cli.inputs import manifest_of, open_checkpoint, open_for_repair
 from debias_cli.methods.sfp import SfpLearner
-from debias_cli.methods.steering import SteeredLearner
-from debias_cli.pipeline.sources import manifest_of, open_checkpoint, open_for_repair
+from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import MIXES, Settings
 from debias_cli.runtime import Runtime
-from debias_cli.settings import MIXES, Settings
+from debias_cli.training.batches import Batches
+from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.training.loop import Trainer
+from debias_cli.training.masking import GumbelLearner, ThresholdLearner
+from debias_cli.training.taskset import from_probe
 
 
 @pytest.fixture
 def trainer(bed):
     def build(kind=ThresholdLearner, **options):
-        checkpoint = open_checkpoint(bed.model, bed.table, Hints(), print)
-        listing = open_for_repair(bed.table, None, Hints()).listing(["train"])
+        checkpoint = open_checkpoint(bed.model, bed.table, LoadOptions(), print)
+        listing = open_for_repair(bed.table, None, LoadOptions()).listing(["train"])
         manifest, settings = manifest_of(listing, checkpoint), Settings(batch_size=16, **options)
         rows = manifest.rows("train")
-        task = from_probe(Findings(rows, manifest.labels[rows], rows % 2, rows % 2), None)
+        task = from_probe(Signals(rows, manifest.labels[rows], rows % 2, rows % 2), None)
         batches = Batches(manifest, task, "mask", settings, Runtime.of({"device": "cpu"}))
         return Trainer(kind(checkpoint.classifier(), task, settings), batches, 6, "Masking")
 
@@ -81,7 +81,7 @@ class Reads(TorchDispatchMode):
     [
         ThresholdLearner,
         GumbelLearner,
-        lambda classifier, *rest: SteeredLearner(classifier, None, *rest),
+        lambda classifier, *rest: LogitAdjustedLearner(classifier, None, *rest),
         lambda classifier, *rest: SfpLearner(classifier, None, *rest),
     ],
 )

@@ -12,8 +12,8 @@ import debias_cli
 from debias_cli.data import loader
 from debias_cli.data.images import read_image
 from debias_cli.data.manifest import Manifest
-from debias_cli.models import pace
-from debias_cli.models.classifier import Classifier, Pace
+from debias_cli.models import execution
+from debias_cli.models.classifier import Classifier, ExecutionMode
 from debias_cli.models.layers import find_layers
 from debias_cli.runtime import Runtime
 
@@ -24,31 +24,31 @@ class Viewing(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("last", "rough", "expected"),
+    ("last", "allow_bf16", "expected"),
     [
-        (nn.Flatten(), True, Pace(channels_last=True, bfloat16=True)),
-        (nn.Flatten(), False, Pace(channels_last=True)),
-        (Viewing(), True, Pace(bfloat16=True)),
-        (Viewing(), False, Pace()),
+        (nn.Flatten(), True, ExecutionMode(channels_last=True, bfloat16=True)),
+        (nn.Flatten(), False, ExecutionMode(channels_last=True)),
+        (Viewing(), True, ExecutionMode(bfloat16=True)),
+        (Viewing(), False, ExecutionMode()),
     ],
 )
-def test_a_network_gets_the_fastest_pace_that_it_takes(monkeypatch, last, rough, expected):
-    monkeypatch.setattr(pace, "has_bfloat16", lambda _: True)
+def test_a_network_gets_the_fastest_mode_that_it_takes(monkeypatch, last, allow_bf16, expected):
+    monkeypatch.setattr(execution, "has_bfloat16", lambda _: True)
     torch.manual_seed(0)
     network = settled(nn.Sequential(nn.Conv2d(3, 8, 3), last, nn.Linear(8 * 36, 2)), (3, 8, 8))
     images = torch.randn(4, 3, 8, 8)
     model = Classifier(network, find_layers(network, images[0]))
     exact = model(images).logits
-    assert pace.fastest(model, images, rough) == expected
+    assert execution.fastest_mode(model, images, allow_bf16) == expected
     assert torch.equal(model(images).logits, exact)
 
 
 def test_only_training_rows_are_embedded_in_bfloat16(tmp_path, monkeypatch):
-    monkeypatch.setattr(pace, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(execution, "has_bfloat16", lambda _: True)
     bed = make_bed(tmp_path / "bed", sizes=(120, 10, 0))
-    samples, rough = embedded(tmp_path / "a", bed.model, bed.table)
+    samples, reduced = embedded(tmp_path / "a", bed.model, bed.table)
     _, exact = embedded(tmp_path / "b", bed.model, bed.table, "--precision", "float32")
-    gaps, val = (rough - exact).norm(dim=1), torch.tensor(samples["split"] == "val")
+    gaps, val = (reduced - exact).norm(dim=1), torch.tensor(samples["split"] == "val")
     assert gaps[val].max() == 0 < gaps[~val].min()
     assert gaps.norm() < 0.1 * exact.norm()
 

@@ -21,12 +21,12 @@ def demo(
 ) -> None:
     """Train a biased model on digits, repair it, and compare. Needs no download."""
     with reporting() as progress:
-        from debias_cli.demo import bed
-        from debias_cli.report import sheets
+        from debias_cli.demo import example
+        from debias_cli.report import tables
 
         given = o.given(context)
-        say(bed.STORY)
-        made = bed.build(out, given, progress)
+        say(example.STORY)
+        made = example.build(out, given, progress)
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
         views.overview(run.overview())
         views.clustering(run.cluster(**given))
@@ -35,12 +35,12 @@ def demo(
         result = debias_cli.evaluate(
             repair.path,
             made.table,
-            groups=bed.ATTRIBUTE,
+            groups=example.ATTRIBUTE,
             baseline=made.model,
             progress=progress,
             **given,
         )
         say("On test images, by the true background, which the repair was never told", "bold")
-        views.show_sheets(sheets.evaluation(result))
-        repair = replace(repair, report=run.report(made.table, groups=bed.ATTRIBUTE, **given))
+        views.show_tables(tables.evaluation(result))
+        repair = replace(repair, report=run.report(made.table, groups=example.ATTRIBUTE, **given))
         finish(views.where(repair), "run", "YOUR_MODEL", "YOUR_DATA.csv", "--out", "run")

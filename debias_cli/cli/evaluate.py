@@ -57,7 +57,7 @@ def evaluate(
     """Score a model by group, compare it with a baseline, and gate it."""
     with reporting() as progress:
         from debias_cli.evaluation.gates import FIGURES
-        from debias_cli.report import sheets
+        from debias_cli.report import tables
 
         asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
         targets = outputs.checked(asked, as_json, [model, data, baseline, config])
@@ -79,7 +79,7 @@ def evaluate(
         if as_json:
             typer.echo(json.dumps(result.to_dict(), indent=2))
         elif outputs.STDOUT not in targets.values():
-            views.show_sheets(sheets.evaluation(result))
+            views.show_tables(tables.evaluation(result))
         outputs.write(result, targets)
     if not result.passed:
         raise typer.Exit(GATE_FAILED)

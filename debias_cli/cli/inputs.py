@@ -6,8 +6,8 @@ from typing import Annotated, Any, cast
 import typer
 
 from debias_cli.cli import options as o
-from debias_cli.hints import HINTS, InputOptions, as_typed
-from debias_cli.settings import flag
+from debias_cli.options.loading import LOAD_OPTIONS, InputOptions, as_typed
+from debias_cli.options.settings import flag
 
 _MODEL, _IMAGES = "Model", "Preprocessing, where it isn't the model's own"
 
@@ -43,7 +43,7 @@ _OPTIONS = {
     "skip_unreadable": _flag("--skip-unreadable", "Leave out images that can't be read.", o.DATA),
 }
 
-OF_THE_MODEL = HINTS[: HINTS.index("images")]
+OF_THE_MODEL = LOAD_OPTIONS[: LOAD_OPTIONS.index("images")]
 
 
 def with_options(*but: str) -> Callable[[o.Command], o.Command]:
@@ -51,7 +51,9 @@ def with_options(*but: str) -> Callable[[o.Command], o.Command]:
 
 
 def given(context: typer.Context) -> InputOptions:
-    typed = {name: value for name in HINTS if (value := context.params.get(name)) is not None}
+    typed = {
+        name: value for name in LOAD_OPTIONS if (value := context.params.get(name)) is not None
+    }
     return cast(InputOptions, {**o.given(context), **typed})
 
 

@@ -11,10 +11,10 @@ from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
 from debias_cli.cli.console import finish, reporting, say
 from debias_cli.errors import listed
-from debias_cli.hints import HINTS
+from debias_cli.options.loading import LOAD_OPTIONS
 
 if TYPE_CHECKING:
-    from debias_cli.pipeline.results import DataSummary, ModelSummary
+    from debias_cli.results import DataSummary, ModelSummary
 
 
 @inputs.with_options("keep_class_order", "skip_unreadable")
@@ -41,7 +41,7 @@ def inspect(
             return
         _show_model(found.model)
         again: dict[str, object] = {"val": val} if val else {}
-        again |= {name: value for name, value in given.items() if name in HINTS}
+        again |= {name: value for name, value in given.items() if name in LOAD_OPTIONS}
         if found.data:
             _show_data(found.data)
             again |= {"skip_unreadable": True} if found.data.unreadable else {}

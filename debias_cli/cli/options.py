@@ -8,7 +8,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from debias_cli.settings import NAMES, Options, Settings, read_config
+from debias_cli.options.settings import NAMES, Options, Settings, read_config
 
 _DEFAULTS = Settings()
 DATA, _MACHINE = "Data", "Machine"

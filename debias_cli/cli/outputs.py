@@ -53,7 +53,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
-    from debias_cli.pipeline import files
+    from debias_cli import files
     from debias_cli.report.junit import junit
     from debias_cli.report.markdown import markdown
 

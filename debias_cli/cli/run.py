@@ -4,7 +4,7 @@ import debias_cli
 from debias_cli.cli import inputs, tuning, views
 from debias_cli.cli import options as o
 from debias_cli.cli.console import reporting
-from debias_cli.hints import separate
+from debias_cli.options.loading import separate
 
 
 @inputs.with_options()
@@ -26,8 +26,8 @@ def run(
 ) -> None:
     """Repair a checkpoint: embed, cluster and prune."""
     with reporting() as progress:
-        from debias_cli.pipeline import candidates, usage
-        from debias_cli.pipeline.lock import locked
+        from debias_cli.run import candidates, usage
+        from debias_cli.run.lock import locked
 
         given = inputs.given(context)
         _, settings = separate(given)

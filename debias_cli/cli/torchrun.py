@@ -5,16 +5,16 @@ from collections.abc import Callable
 import typer
 
 from debias_cli.cli.console import reporting
-from debias_cli.pipeline import crew
+from debias_cli.training import distributed
 
 
 def take_part(command: Callable[[], None]) -> None:
-    with crew.assembled() as team:
-        if team.rank == 0:
+    with distributed.assembled() as processes:
+        if processes.rank == 0:
             command()
             return
         try:
             with reporting(quiet=True):
-                crew.serve()
+                distributed.serve()
         except typer.Exit as stop:
             raise SystemExit(stop.exit_code) from stop

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from debias_cli.cli.options import Effort, K, Precision, adding, option
-from debias_cli.settings import Settings
+from debias_cli.options.settings import Settings
 
 _D = Settings()
 _OWN = "the method's"

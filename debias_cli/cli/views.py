@@ -12,13 +12,13 @@ from rich.table import Table
 from debias_cli.cli.console import finish, plain, say, show, stdout
 from debias_cli.cli.inputs import as_flags
 from debias_cli.errors import listed
-from debias_cli.report.text import Sheet
+from debias_cli.report import text
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from debias_cli.evaluation.selection import Candidate
-    from debias_cli.pipeline import results
+    from debias_cli import results
+    from debias_cli.evaluation.selection import CandidateSummary
 
 MOST_ROWS = 40
 
@@ -37,25 +37,27 @@ def table(
     show(grid)
 
 
-def show_sheets(sheets: Iterable[Sheet]) -> None:
-    for sheet in sheets:
-        say(sheet.title, "bold")
-        columns = zip([*sheet.left, *sheet.right], *sheet.rows, strict=True)
+def show_tables(contents: Iterable[text.Table]) -> None:
+    for content in contents:
+        say(content.title, "bold")
+        columns = zip([*content.left, *content.right], *content.rows, strict=True)
         width = sum(max(map(cell_len, column)) + 2 for column in columns)
-        if (last := sheet.detachable) and width > stdout.width:
-            first = len(sheet.left)
-            table(sheet.left, sheet.right[:-last], (r[:-last] for r in sheet.rows), sheet.bold)
+        if (last := content.detachable) and width > stdout.width:
+            first = len(content.left)
             table(
-                sheet.left,
-                sheet.right[-last:],
-                ([*r[:first], *r[-last:]] for r in sheet.rows),
-                sheet.bold,
+                content.left, content.right[:-last], (r[:-last] for r in content.rows), content.bold
+            )
+            table(
+                content.left,
+                content.right[-last:],
+                ([*r[:first], *r[-last:]] for r in content.rows),
+                content.bold,
             )
         else:
-            table(sheet.left, sheet.right, sheet.rows, sheet.bold)
-        for note in sheet.notes:
+            table(content.left, content.right, content.rows, content.bold)
+        for note in content.notes:
             say("".join(note))
-        if sheet.notes:
+        if content.notes:
             say("")
 
 
@@ -104,16 +106,16 @@ def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
     table(["candidate"], ["images", "hard cases (estimate)"], rows)
 
 
-def candidates(scored: Mapping[str, Candidate]) -> None:
-    from debias_cli.report import sheets
+def candidates(scored: Mapping[str, CandidateSummary]) -> None:
+    from debias_cli.report import tables
 
-    show_sheets([sheets.candidates(scored, None)])
+    show_tables([tables.candidates(scored, None)])
 
 
 def comparison(found: results.Comparison, folder: Path) -> None:
-    from debias_cli.report import sheets
+    from debias_cli.report import tables
 
-    show_sheets([sheets.comparison(found.candidates, found.evaluations)])
+    show_tables([tables.comparison(found.candidates, found.evaluations)])
     if found.held_out:
         say("The checkpoint was trained on the validation rows, which flatters its figures.")
     if found.unfinished:
@@ -126,10 +128,10 @@ def comparison(found: results.Comparison, folder: Path) -> None:
 
 
 def verdict(repair: results.Repair) -> None:
-    from debias_cli.report import sheets
+    from debias_cli.report import tables
 
     ruling = repair.selected, repair.select_group, repair.objections
-    show_sheets([sheets.candidates(repair.candidates, *ruling)])
+    show_tables([tables.candidates(repair.candidates, *ruling)])
     if repair.held_out:
         say("The checkpoint was trained on these rows, so it wasn't a candidate: the guard is off.")
     if repair.selected == "original":

@@ -4,7 +4,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from debias_cli.devices import onto
+from debias_cli.devices import to_device
 
 SHIFT, ZOOM, TURN = 1 / 16, 0.1, np.radians(7)
 """At strength 1, the most that an image moves (as a share of its side), is zoomed, and turns."""
@@ -23,6 +23,6 @@ def augment(inputs: Tensor, kind: str, rng: np.random.Generator, strength: float
         [mirror * cos, -sin * height / width, 2 * SHIFT * across],
         [mirror * sin * width / height, cos, 2 * SHIFT * down],
     ]
-    maps = onto(inputs.device, np.moveaxis(np.array(rows), -1, 0), inputs.dtype)
+    maps = to_device(inputs.device, np.moveaxis(np.array(rows), -1, 0), inputs.dtype)
     grid = F.affine_grid(maps, list(inputs.shape), align_corners=False)
     return F.grid_sample(inputs, grid, padding_mode="reflection", align_corners=False)

@@ -21,7 +21,7 @@ from debias_cli.data.parquet import PACKED
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
 from debias_cli.errors import DebiasError, listed
-from debias_cli.hints import Hints
+from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 
@@ -67,28 +67,28 @@ class Part:
     table: Table
     home: Path
     splits: pd.Series
-    hints: Hints
+    options: LoadOptions
 
     @classmethod
-    def of(cls, place: Place, hints: Hints) -> "Part":
+    def of(cls, place: Place, options: LoadOptions) -> "Part":
         if place.path.is_dir():
-            table, home, hints = class_folders(place.path), place.path.resolve(), Hints()
+            table, home, options = class_folders(place.path), place.path.resolve(), LoadOptions()
         else:
-            table = read_table(place.path, hints)
-            table = published.completed(table, columns.path_column(table, hints.path_column))
-            images = None if table.packed else hints.images
+            table = read_table(place.path, options)
+            table = published.completed(table, columns.path_column(table, options.path_column))
+            images = None if table.packed else options.images
             home = images.resolve() if images else published.home(place.path)
-        return cls(table, home, _splits(table, hints, place.split or UNSPLIT), hints)
+        return cls(table, home, _splits(table, options, place.split or UNSPLIT), options)
 
     def listing(self, wanted: Collection[str], attributes: Sequence[str]) -> Listing:
         table = self.table.where(self.splits.isin(wanted))
-        path = columns.path_column(table, self.hints.path_column)
+        path = columns.path_column(table, self.options.path_column)
         order: list[str] = []
         if table.path.is_dir():
             table = _in_classes(table)
             labels, paths = table.column("label"), table.column(path).tolist()
         else:
-            label = columns.label_columns(table, self.hints.label_column)
+            label = columns.label_columns(table, self.options.label_column)
             if published.is_chexpert(table, path):
                 table = published.certain(table, label[0])
             labels, order = _labels(table, label)
@@ -110,7 +110,7 @@ class Part:
         if not written or PACKED.fullmatch(written[0]):
             return written
         splits = self.splits[cells.index].tolist()
-        return locate(written, splits, self.home, only_here=self.hints.images is not None)
+        return locate(written, splits, self.home, only_here=self.options.images is not None)
 
 
 @dataclass(frozen=True)
@@ -122,9 +122,9 @@ class Source:
     parts: list[Part]
 
     @classmethod
-    def open(cls, data: Path, hints: Hints) -> "Source":
-        parts = [part for place in places(data) for part in _parts(place, data, hints)]
-        whole = hints.images or (data if data.is_dir() else parts[0].home)
+    def open(cls, data: Path, options: LoadOptions) -> "Source":
+        parts = [part for place in places(data) for part in _parts(place, data, options)]
+        whole = options.images or (data if data.is_dir() else parts[0].home)
         return cls(data, whole.resolve(), parts)
 
     @property
@@ -164,7 +164,7 @@ class Source:
         """That split's images, whatever state their rows are in."""
         paths: list[str] = []
         for part in self.parts:
-            cells = part.table.column(columns.path_column(part.table, part.hints.path_column))
+            cells = part.table.column(columns.path_column(part.table, part.options.path_column))
             try:
                 paths += self._rooted(part.home, part.paths(cells[part.splits == split]))
             except DebiasError:
@@ -178,22 +178,22 @@ class Source:
         return [posixpath.join(prefix, path) for path in paths]
 
 
-def _parts(place: Place, data: Path, hints: Hints) -> list[Part]:
+def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
     try:
-        part = Part.of(place, hints)
+        part = Part.of(place, options)
         if data.is_dir() and place.path.stem.lower() == "metadata":
-            columns.label_columns(part.table, hints.label_column)
+            columns.label_columns(part.table, options.label_column)
     except columns.NoColumnError:
         if not (data.is_dir() and (folders := instead_of_metadata(place))):
             raise
         log.info("%s gives no labels, so the class folders beside it are used.", place.path)
-        return [Part.of(folder, hints) for folder in folders]
+        return [Part.of(folder, options) for folder in folders]
     return [part]
 
 
-def _splits(table: Table, hints: Hints, default: str) -> pd.Series:
-    labels = [hints.label_column or "", *columns.usual(table.names, columns.LABELS)]
-    name = columns.split_column(table, hints.split_column, taken=labels)
+def _splits(table: Table, options: LoadOptions, default: str) -> pd.Series:
+    labels = [options.label_column or "", *columns.usual(table.names, columns.LABELS)]
+    name = columns.split_column(table, options.split_column, taken=labels)
     if name is None:
         return pd.Series(default, index=table.rows.index, dtype=object)
     written = table.filled(name)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debias_cli.devices import onto
-from debias_cli.team import ALONE, Team
+from debias_cli.devices import to_device
+from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
 
 UNMIXED = 0.25
 """The share of images that are left as they are: the model must still know real ones."""
@@ -29,16 +29,18 @@ class Restyling(NamedTuple):
 
     partners: Tensor
     shares: Tensor
-    team: Team = ALONE
+    processes: ProcessGroup = SINGLE_PROCESS
 
     def __call__(self, maps: Tensor) -> Tensor:
         """MixStyle (Zhou et al., arXiv:2104.02008), on maps of (batch, channels, positions)."""
         own = torch.var_mean(maps.detach().float(), dim=2, correction=0, keepdim=True)
-        variance, mean = (self.team.joined(figures, len(self.shares)) for figures in own)
+        variance, mean = (self.processes.gather(figures, len(self.shares)) for figures in own)
         spread, shares = (variance + 1e-6).sqrt(), self.shares[:, None, None]
         gain = spread.lerp(spread[self.partners], shares) / spread
         offset = mean.lerp(mean[self.partners], shares) - gain * mean
-        return torch.addcmul(self.team.share(offset).to(maps), maps, self.team.share(gain).to(maps))
+        return torch.addcmul(
+            self.processes.shard(offset).to(maps), maps, self.processes.shard(gain).to(maps)
+        )
 
 
 def mix(
@@ -55,18 +57,18 @@ def mix(
     def partners() -> Tensor:
         """Of another class, where the batch has one: that is what breaks a shortcut."""
         lots = rng.random((count, count)) + (labels[:, None] != labels)
-        return onto(inputs.device, lots.argmax(axis=1))
+        return to_device(inputs.device, lots.argmax(axis=1))
 
     if "surroundings" in kinds:
         inputs = inputs.lerp(inputs[partners()], _outside(inputs, chosen("surroundings"), rng))
     if "colour" in kinds:
         noise = TINT * chosen("colour")[:, None] * rng.standard_normal((2, *inputs.shape[:2]))
-        gain, offset = onto(inputs.device, noise, inputs.dtype)[..., None, None]
+        gain, offset = to_device(inputs.device, noise, inputs.dtype)[..., None, None]
         spread, mean = torch.std_mean(inputs)
         inputs = mean + (inputs - mean) * gain.exp() + spread * offset
     if "style" not in kinds:
         return inputs, None
-    shares = onto(inputs.device, chosen("style") * rng.random(count), inputs.dtype)
+    shares = to_device(inputs.device, chosen("style") * rng.random(count), inputs.dtype)
     return inputs, Restyling(partners(), shares)
 
 
@@ -76,7 +78,7 @@ def _outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Te
     radii = np.where(chosen, rng.uniform(*RADIUS, (2, count)), np.inf)
     centres = rng.uniform(-OFF_CENTRE, OFF_CENTRE, (2, count))
     down, across = (
-        onto(
+        to_device(
             inputs.device,
             (np.linspace(-1, 1, side) - centre[:, None]) / radius[:, None],
             inputs.dtype,

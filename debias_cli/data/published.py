@@ -11,7 +11,7 @@ from debias_cli.data.folders import entries
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_lines, read_table
 from debias_cli.errors import DebiasError
-from debias_cli.hints import Hints
+from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _with_metadata(table: Table, path: str) -> Table:
     for folder in (table.path.parent, home(table.path)):
         for entry in entries(folder):
             if entry.name.lower() in wanted:
-                other = read_table(folder / entry.name, Hints())
+                other = read_table(folder / entry.name, LoadOptions())
                 ids = other.column(columns.path_column(other, None))
                 more = other.rows.drop(columns=[n for n in other.names if table.has(n)])
                 more = more.set_axis(ids)[~ids.duplicated().to_numpy()]

@@ -12,7 +12,7 @@ from debias_cli.data import columns
 from debias_cli.data.parquet import read_parquet
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError
-from debias_cli.hints import Hints
+from debias_cli.options.loading import LoadOptions
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".jsonl", ".parquet")
 SEPARATORS = ",;\t|"
@@ -22,9 +22,9 @@ HEADER_WITHIN = 50
 """Rows searched for the header, which a title or notes may precede."""
 
 
-def read_table(path: Path, hints: Hints) -> Table:
+def read_table(path: Path, options: LoadOptions) -> Table:
     try:
-        table = _READERS.get(path.suffix.lower(), _delimited)(path, hints)
+        table = _READERS.get(path.suffix.lower(), _delimited)(path, options)
     except DebiasError:
         raise
     except Exception as error:  # each format's library has its own errors for a broken file
@@ -44,10 +44,10 @@ def read_lines(path: Path) -> list[str]:
     return io.StringIO(text, newline=None).readlines()
 
 
-def _delimited(path: Path, hints: Hints) -> Table:
+def _delimited(path: Path, options: LoadOptions) -> Table:
     lines = read_lines(path)
     readings = [
-        (_unlike_header(names, hints), above, separator)
+        (_unlike_header(names, options), above, separator)
         for separator in SEPARATORS
         for above, line in enumerate(lines[:HEADER_WITHIN])
         for names in csv.reader(
@@ -59,7 +59,7 @@ def _delimited(path: Path, hints: Hints) -> Table:
         raise DebiasError(f"{path} is empty. It needs a header, and a row for each image.")
     (one_cell, *_), above, separator = min(readings)
     if one_cell:
-        return _spaced(path, lines, hints)
+        return _spaced(path, lines, options)
     # A title may hold a stray quote, and a row may end in more separators than the header does.
     body = (line.rstrip("\n" + separator) for line in lines[above + 1 :])
     try:
@@ -81,10 +81,10 @@ def _delimited(path: Path, hints: Hints) -> Table:
     return _below_header(path, grid.set_axis(grid.index + above))
 
 
-def _spaced(path: Path, lines: list[str], hints: Hints) -> Table:
+def _spaced(path: Path, lines: list[str], options: LoadOptions) -> Table:
     """Runs of spaces part the columns. As in CelebA, the first may have no name."""
     cells = {number: line.split() for number, line in enumerate(lines) if line.strip()}
-    above = min(list(cells)[:HEADER_WITHIN], key=lambda n: _unlike_header(cells[n], hints))
+    above = min(list(cells)[:HEADER_WITHIN], key=lambda n: _unlike_header(cells[n], options))
     width = len(cells[above])
     if all(len(row) == width + 1 for number, row in cells.items() if number > above):
         cells[above], width = ["path", *cells[above]], width + 1
@@ -97,21 +97,21 @@ def _spaced(path: Path, lines: list[str], hints: Hints) -> Table:
     return _below_header(path, pd.DataFrame(list(rows.values()), index=list(rows)))
 
 
-def _excel(path: Path, hints: Hints) -> Table:
+def _excel(path: Path, options: LoadOptions) -> Table:
     """The first sheet that has a header."""
-    sheets = pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False)
-    grids = [_as_text(grid) for grid in sheets.values() if not grid.empty]
+    tables = pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False)
+    grids = [_as_text(grid) for grid in tables.values() if not grid.empty]
     if not grids:
         return Table(path, pd.DataFrame())
     _, sheet, above = min(
-        (_unlike_header(names, hints), sheet, above)
+        (_unlike_header(names, options), sheet, above)
         for sheet, grid in enumerate(grids)
         for above, names in enumerate(grid[:HEADER_WITHIN].to_numpy().tolist())
     )
     return _below_header(path, grids[sheet][above:])
 
 
-def _json(path: Path, hints: Hints) -> Table:
+def _json(path: Path, options: LoadOptions) -> Table:
     """An object a line, or one list of objects."""
     lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip()}
     text = "".join(lines.values())
@@ -120,12 +120,12 @@ def _json(path: Path, hints: Hints) -> Table:
     return Table(path, _as_text(rows.set_axis(range(1, len(rows) + 1) if is_list else list(lines))))
 
 
-def _parquet(path: Path, hints: Hints) -> Table:
+def _parquet(path: Path, options: LoadOptions) -> Table:
     rows, packed, vocabularies = read_parquet(path)
     return Table(path, _as_text(rows.set_axis(range(1, len(rows) + 1))), packed, vocabularies)
 
 
-def _unlike_header(cells: Sequence[str], hints: Hints) -> tuple[bool, bool, bool]:
+def _unlike_header(cells: Sequence[str], options: LoadOptions) -> tuple[bool, bool, bool]:
     """Sorts first for the row that is most like a header."""
     names = [cell.strip().casefold() for cell in cells if cell.strip()]
 
@@ -134,8 +134,8 @@ def _unlike_header(cells: Sequence[str], hints: Hints) -> tuple[bool, bool, bool
 
     return (
         len(names) < 2,
-        lacks(hints.path_column, columns.PATHS),
-        lacks(hints.label_column, columns.LABELS),
+        lacks(options.path_column, columns.PATHS),
+        lacks(options.label_column, columns.LABELS),
     )
 
 
@@ -151,7 +151,7 @@ def _as_text(rows: pd.DataFrame) -> pd.DataFrame:
     return text.apply(lambda column: column.str.strip()).rename(columns=lambda n: str(n).strip())
 
 
-_READERS: dict[str, Callable[[Path, Hints], Table]] = {
+_READERS: dict[str, Callable[[Path, LoadOptions], Table]] = {
     ".xlsx": _excel,
     ".json": _json,
     ".jsonl": _json,

@@ -20,14 +20,14 @@ SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 COPIES = 2
 
 
-class Example(NamedTuple):
+class Sample(NamedTuple):
     image: Image.Image
     label: str
     split: str
     background: str
 
 
-def examples(rng: np.random.Generator) -> Iterator[Example]:
+def samples(rng: np.random.Generator) -> Iterator[Sample]:
     """Each digit twice, in one split. In the test split it is once on each colour."""
     digits = load_digits()
     splits = rng.choice(list(SHARES), len(digits.target), p=list(SHARES.values()))
@@ -36,7 +36,7 @@ def examples(rng: np.random.Generator) -> Iterator[Example]:
         for copy in range(COPIES):
             usual = copy == 0 if split == "test" else rng.random() < BIAS
             background = list(BACKGROUNDS)[parity if usual else 1 - parity]
-            yield Example(_draw(strokes, background, rng), CLASSES[parity], str(split), background)
+            yield Sample(_draw(strokes, background, rng), CLASSES[parity], str(split), background)
 
 
 def _draw(strokes: np.ndarray, background: str, rng: np.random.Generator) -> Image.Image:

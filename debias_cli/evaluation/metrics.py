@@ -12,11 +12,14 @@ def difference(gained: int, lost: int, total: int) -> Difference:
     return Difference((gained - lost) / total, paired(gained, lost, total))
 
 
-def by_group(grouping: Grouping, hits: np.ndarray, baseline: np.ndarray | None) -> list[Group]:
-    """`hits` and `baseline` say whether each model classified each row correctly."""
-    sizes, right = grouping.count().tolist(), grouping.count(hits).tolist()
-    before = hits if baseline is None else baseline
-    gained, lost = grouping.count(hits & ~before).tolist(), grouping.count(before & ~hits).tolist()
+def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | None) -> list[Group]:
+    """`correct` and `baseline` say whether each model classified each row correctly."""
+    sizes, right = grouping.count().tolist(), grouping.count(correct).tolist()
+    before = correct if baseline is None else baseline
+    gained, lost = (
+        grouping.count(correct & ~before).tolist(),
+        grouping.count(before & ~correct).tolist(),
+    )
     train, minority = grouping.train_counts, _minority(grouping)
     return [
         Group(
@@ -36,9 +39,9 @@ def by_group(grouping: Grouping, hits: np.ndarray, baseline: np.ndarray | None) 
     ]
 
 
-def summarise(grouping: Grouping, hits: np.ndarray, cluster_purity: float | None) -> Attribute:
+def summarise(grouping: Grouping, correct: np.ndarray, cluster_purity: float | None) -> Attribute:
     """An empty group has no accuracy, so a figure that gives it weight has no value."""
-    sizes, right, train = grouping.count(), grouping.count(hits), grouping.train_counts
+    sizes, right, train = grouping.count(), grouping.count(correct), grouping.train_counts
     filled, minority = sizes > 0, _minority(grouping)
     accuracies = right[filled] / sizes[filled]
     weighted = None
@@ -51,7 +54,7 @@ def summarise(grouping: Grouping, hits: np.ndarray, cluster_purity: float | None
         worst_group_accuracy=float(accuracies.min()),
         minority_group_accuracy=float(right[minority].sum() / rare) if rare else None,
         unbiased_accuracy=float(accuracies.mean()),
-        unbiased_accuracy_gap=float(hits.mean() - accuracies.mean()),
+        unbiased_accuracy_gap=float(correct.mean() - accuracies.mean()),
         train_weighted_accuracy=weighted,
         cluster_purity=cluster_purity,
     )

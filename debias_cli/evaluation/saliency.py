@@ -11,7 +11,7 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Tap, tensors_in
 
 
-def evidence(classifier: Classifier, inputs: Tensor, tap: Tap | None) -> tuple[Tensor, Tensor]:
+def saliency_map(classifier: Classifier, inputs: Tensor, tap: Tap | None) -> tuple[Tensor, Tensor]:
     """A map from 0 to 1 for each image, and the class that the model gives it.
 
     It is Grad-CAM without the pooling of gradients, which lets it read a layer that is early enough
@@ -23,9 +23,8 @@ def evidence(classifier: Classifier, inputs: Tensor, tap: Tap | None) -> tuple[T
 
     def keep(_: nn.Module, __: Any, output: Any) -> Any:
         seen.append(next(tensors_in(output)))
-        return (
-            output.clone() if isinstance(output, Tensor) else None
-        )  # a later ReLU may be in place
+        # A later ReLU may work in place.
+        return output.clone() if isinstance(output, Tensor) else None
 
     module = classifier.network.get_submodule(tap.name) if tap else nn.Identity()
     with torch.enable_grad(), module.register_forward_hook(keep):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.evaluation.validation import PRIOR_ROWS, Scores, Validation
+from debias_cli.evaluation.validation import PSEUDO_COUNTS, Scores, Validation
 
 ORIGINAL = "original"
 STANDARD_ERRORS = 1.0
@@ -19,7 +19,7 @@ COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateSummary:
     """A model as it scores on the validation split, and the labels that it learned from."""
 
     method: str
@@ -43,52 +43,52 @@ class Candidate:
         return ", ".join(f"{kind} ({columns})" for kind, columns in used.items() if columns)
 
 
-class Verdict(NamedTuple):
+class ValidationResult(NamedTuple):
     """On a model that is still training."""
 
     score: float
-    merit: float
+    constrained_score: float
     """What its steps are compared by. One that costs too much is below any that doesn't."""
     noise: float
-    """By how much its merit may fall short of an earlier step's by chance."""
-    lag: float
+    """By how much its constrained score may fall short of an earlier step's by chance."""
+    accuracy_gap: float
     """Above zero where the shortcut should be corrected harder, and below where less hard."""
 
 
 @dataclass(frozen=True)
-class Rule:
+class Selector:
     validation: Validation
     original: np.ndarray
-    """Whether the checkpoint gets each row right, as `hits` are for any other model."""
+    """Whether the checkpoint gets each row right, as `correct` says for any other model."""
     max_accuracy_drop: float | None = None
 
-    def verdict(self, hits: np.ndarray) -> Verdict:
-        score, spare = self.validation.score(hits), self._spare(hits)
-        lag = min(self.validation.lag(hits), CAUTION * spare)
+    def verdict(self, correct: np.ndarray) -> ValidationResult:
+        score, spare = self.validation.score(correct), self._spare(correct)
+        lag = min(self.validation.accuracy_gap(correct), CAUTION * spare)
         if spare < 0:
-            return Verdict(score, spare, 0, lag)
-        return Verdict(score, score, self.validation.noise(hits), lag)
+            return ValidationResult(score, spare, 0, lag)
+        return ValidationResult(score, score, self.validation.noise(correct), lag)
 
-    def objection(self, hits: np.ndarray, guard: bool) -> str | None:
+    def objection(self, correct: np.ndarray, guard: bool) -> str | None:
         """Why this repair shouldn't be exported. Only under the `guard` must it prove a gain."""
-        if self._spare(hits) < 0:
+        if self._spare(correct) < 0:
             return TOO_COSTLY
-        if self._has_collapsed(hits):
+        if self._has_collapsed(correct):
             return COLLAPSED
-        return UNPROVEN if guard and not self._is_better(hits) else None
+        return UNPROVEN if guard and not self._is_better(correct) else None
 
     def select(
         self, repairs: Mapping[str, np.ndarray], guard: bool, favoured: Collection[str] = ()
     ) -> tuple[str, dict[str, str]]:
         """The model to export, and each objection to a repair. The `favoured` win a near tie."""
-        objections = {name: self.objection(hits, guard) for name, hits in repairs.items()}
+        objections = {name: self.objection(correct, guard) for name, correct in repairs.items()}
         sound = [name for name in repairs if not objections[name]]
         names = sound or [n for n in repairs if self._is_excused(repairs[n], objections[n], guard)]
         best = self._best({name: repairs[name] for name in names}, favoured) if names else ORIGINAL
         return best, {name: why for name, why in objections.items() if why}
 
     def _best(self, repairs: Mapping[str, np.ndarray], favoured: Collection[str]) -> str:
-        scores = {name: self.validation.score(hits) for name, hits in repairs.items()}
+        scores = {name: self.validation.score(correct) for name, correct in repairs.items()}
         leader = max(scores, key=scores.__getitem__)
         least = scores[leader] - self.validation.doubt(repairs[leader])
         tied = [name for name in scores if name in favoured and scores[name] >= least]
@@ -97,48 +97,48 @@ class Rule:
     @property
     def can_miss_a_gain(self) -> bool:
         """Whether some class has so few hard rows that its worst group may not be among them."""
-        return self.validation.scarcest()[1] < PRIOR_ROWS
+        return self.validation.scarcest()[1] < PSEUDO_COUNTS
 
-    def _is_excused(self, hits: np.ndarray, objection: str | None, guard: bool) -> bool:
+    def _is_excused(self, correct: np.ndarray, objection: str | None, guard: bool) -> bool:
         """Where no gain could show, it is enough that no harm does."""
         if objection != UNPROVEN:
             return objection == COLLAPSED and not guard
-        gain, error = self.validation.gain(hits, self.original)
-        cheap = self._class_drop(hits) <= HARMLESS_DROP
+        gain, error = self.validation.gain(correct, self.original)
+        cheap = self._class_drop(correct) <= HARMLESS_DROP
         return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
 
-    def _is_better(self, hits: np.ndarray) -> bool:
+    def _is_better(self, correct: np.ndarray) -> bool:
         """The more a repair costs, the more it must show."""
         rows = self.validation
-        rise = rows.score(hits) - rows.score(self.original)
-        if rise <= 0 or hits.sum() >= self.original.sum():
+        rise = rows.score(correct) - rows.score(self.original)
+        if rise <= 0 or correct.sum() >= self.original.sum():
             return rise > 0
-        slight = max(HARMLESS_DROP, rows.class_error(hits, self.original))
-        if self._class_drop(hits) <= slight and rise > rows.noise(self.original):
+        slight = max(HARMLESS_DROP, rows.class_error(correct, self.original))
+        if self._class_drop(correct) <= slight and rise > rows.noise(self.original):
             return True
         # Even with no shortcut, accuracy can be traded for a gain on rows that are merely hard.
-        gain, error = rows.gain(hits, self.original)
-        return gain > STANDARD_ERRORS * error + rows.expected_lag
+        gain, error = rows.gain(correct, self.original)
+        return gain > STANDARD_ERRORS * error + rows.expected_gap
 
-    def _class_drop(self, hits: np.ndarray) -> float:
-        after, before = self._class_accuracies(hits)
+    def _class_drop(self, correct: np.ndarray) -> float:
+        after, before = self._class_accuracies(correct)
         return round(float(before - after), 12)
 
-    def _spare(self, hits: np.ndarray) -> float:
+    def _spare(self, correct: np.ndarray) -> float:
         """How much more accuracy may be lost."""
         allowed = 1 if self.max_accuracy_drop is None else self.max_accuracy_drop
-        return round(float(hits.mean() - self.original.mean()) + allowed, 12)
+        return round(float(correct.mean() - self.original.mean()) + allowed, 12)
 
-    def _has_collapsed(self, hits: np.ndarray) -> bool:
+    def _has_collapsed(self, correct: np.ndarray) -> bool:
         """Whether a repair has lost over half of the checkpoint's lead on guessing.
 
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """
         chance = 1 / len(np.unique(self.validation.labels))
-        after, before = self._class_accuracies(hits) - chance
+        after, before = self._class_accuracies(correct) - chance
         return before > 0 and after < before / 2
 
-    def _class_accuracies(self, hits: np.ndarray) -> np.ndarray:
+    def _class_accuracies(self, correct: np.ndarray) -> np.ndarray:
         """The repair's mean over classes, and the checkpoint's."""
-        both = hits, self.original
+        both = correct, self.original
         return np.array([self.validation.scores(each).mean_class_accuracy for each in both])

@@ -11,9 +11,9 @@ import numpy as np
 
 from debias_cli.evaluation.grouping import UNKNOWN
 
-PRIOR_ROWS = 10
+PSEUDO_COUNTS = 10
 """In the score, a group has this many more rows, as accurate as all the groups of its kind."""
-EXPECTED_LAG = 2
+EXPECTED_GAP = 2
 """Times the square of the probe's error: the more it errs, the more of its errors are rows that are
 merely hard, on which any model lags."""
 
@@ -50,63 +50,71 @@ class Validation:
         counts = np.bincount(index, self.hard)
         return int(classes[counts.argmin()]), int(counts.min())
 
-    def scores(self, hits: np.ndarray) -> Scores:
-        by_group = self._totals(hits) / self.sizes
-        by_class = _accuracies(hits, self.labels)
-        figures = hits.mean(), by_class.mean(), by_group.mean(), by_group.min(), self.score(hits)
+    def scores(self, correct: np.ndarray) -> Scores:
+        by_group = self._totals(correct) / self.sizes
+        by_class = _accuracies(correct, self.labels)
+        figures = (
+            correct.mean(),
+            by_class.mean(),
+            by_group.mean(),
+            by_group.min(),
+            self.score(correct),
+        )
         return Scores(*map(float, figures))
 
-    def score(self, hits: np.ndarray) -> float:
+    def score(self, correct: np.ndarray) -> float:
         """The mean alone can favour a checkpoint that fails one group; the worst alone can tie."""
-        steadied = self._steadied(hits)
-        return float(steadied.mean() + steadied.min()) / 2
+        shrunk = self._shrunk_accuracy(correct)
+        return float(shrunk.mean() + shrunk.min()) / 2
 
-    def noise(self, hits: np.ndarray) -> float:
+    def noise(self, correct: np.ndarray) -> float:
         """Roughly, the score's standard error."""
-        steadied = self._steadied(hits)
-        variances = steadied * (1 - steadied) / (self.sizes + PRIOR_ROWS)
-        return float(np.sqrt(variances.mean() / len(steadied) + variances[steadied.argmin()])) / 2
+        shrunk = self._shrunk_accuracy(correct)
+        variances = shrunk * (1 - shrunk) / (self.sizes + PSEUDO_COUNTS)
+        return float(np.sqrt(variances.mean() / len(shrunk) + variances[shrunk.argmin()])) / 2
 
-    def doubt(self, hits: np.ndarray) -> float:
+    def doubt(self, correct: np.ndarray) -> float:
         """How far another model's score may lie from this one's, and say nothing of a shortcut."""
-        return self.noise(hits) + self.expected_lag
+        return self.noise(correct) + self.expected_gap
 
-    def gain(self, hits: np.ndarray, before: np.ndarray) -> tuple[float, float]:
+    def gain(self, correct: np.ndarray, before: np.ndarray) -> tuple[float, float]:
         """The rise in the mean over groups, and its standard error. Rows are compared in pairs."""
-        change, weights = hits.astype(float) - before, self._row_weights()
+        change, weights = correct.astype(float) - before, self._row_weights()
         # One more row that changed, or a gain on a single row would seem to be known exactly.
         variance = weights**2 @ self._totals(change**2) + weights.max() ** 2
         return float(weights @ self._totals(change)), float(np.sqrt(variance))
 
-    def class_error(self, hits: np.ndarray, before: np.ndarray) -> float:
+    def class_error(self, correct: np.ndarray, before: np.ndarray) -> float:
         """The standard error of the change in the mean over classes."""
         _, index, sizes = np.unique(self.labels, return_inverse=True, return_counts=True)
-        return float(np.sqrt((np.bincount(index, hits != before) / sizes**2).sum())) / len(sizes)
+        return float(np.sqrt((np.bincount(index, correct != before) / sizes**2).sum())) / len(sizes)
 
-    def lag(self, hits: np.ndarray) -> float:
+    def accuracy_gap(self, correct: np.ndarray) -> float:
         """How far the groups that break the shortcut trail the rest, beyond what is expected."""
         if self._hard.all() or not self._hard.any():
             return 0.0
-        steadied = self._steadied(hits)
-        gap = steadied[~self._hard].mean() - steadied[self._hard].mean()
-        return float(gap - self.expected_lag)
+        shrunk = self._shrunk_accuracy(correct)
+        gap = shrunk[~self._hard].mean() - shrunk[self._hard].mean()
+        return float(gap - self.expected_gap)
 
     @cached_property
-    def expected_lag(self) -> float:
+    def expected_gap(self) -> float:
         """Roughly, how far the hard rows would trail the rest if there were no shortcut."""
         error = 0 if self.columns else _accuracies(self.hard, self.labels).mean()
-        return float(EXPECTED_LAG * error**2)
+        return float(EXPECTED_GAP * error**2)
 
-    def _steadied(self, hits: np.ndarray) -> np.ndarray:
+    def _shrunk_accuracy(self, correct: np.ndarray) -> np.ndarray:
         """Each group's accuracy, drawn towards that of its kind: a few rows say little."""
-        right, kinds = self._totals(hits), self._hard.astype(int)
+        right, kinds = self._totals(correct), self._hard.astype(int)
         pooled = np.bincount(kinds, right)[kinds] / np.bincount(kinds, self.sizes)[kinds]
-        return (right + PRIOR_ROWS * pooled) / (self.sizes + PRIOR_ROWS)
+        return (right + PSEUDO_COUNTS * pooled) / (self.sizes + PSEUDO_COUNTS)
 
     def _row_weights(self) -> np.ndarray:
-        """What one row of each group counts for, in the mean of the steadied accuracies."""
-        own, kinds = 1 / (self.sizes + PRIOR_ROWS), self._hard.astype(int)
-        lent = np.bincount(kinds, PRIOR_ROWS * own)[kinds] / np.bincount(kinds, self.sizes)[kinds]
+        """What one row of each group counts for, in the mean of the shrunk accuracies."""
+        own, kinds = 1 / (self.sizes + PSEUDO_COUNTS), self._hard.astype(int)
+        lent = (
+            np.bincount(kinds, PSEUDO_COUNTS * own)[kinds] / np.bincount(kinds, self.sizes)[kinds]
+        )
         return (own + lent) / len(own)
 
     @cached_property
@@ -118,6 +126,6 @@ class Validation:
         return np.bincount(np.unique(self.groups[known], return_inverse=True)[1], values[known])
 
 
-def _accuracies(hits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _accuracies(correct: np.ndarray, groups: np.ndarray) -> np.ndarray:
     _, group = np.unique(groups, return_inverse=True)
-    return np.bincount(group, hits) / np.bincount(group)
+    return np.bincount(group, correct) / np.bincount(group)

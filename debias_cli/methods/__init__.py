@@ -1,1 +1,1 @@
-"""The methods, and the one training loop that they share."""
+"""A file for each method: its recipe and its own settings. None imports torch at the top."""

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from debias_cli.discovery.findings import Findings
-from debias_cli.discovery.taskset import TaskSet, from_probe
+from debias_cli.groups.signals import Signals
 from debias_cli.methods.method import CONTRAST, MASKING, ON_IMAGES, SELECTING, Method
-from debias_cli.methods.steering import SteeredLearner
-from debias_cli.settings import MIXES, Options, Settings
+from debias_cli.options.settings import MIXES, Options, Settings
+from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.training.taskset import TaskSet, from_probe
 
 SUREST = 0.99
 
 
-def _taskset(found: Findings, _: Settings, rng: np.random.Generator) -> TaskSet:
+def _taskset(found: Signals, _: Settings, rng: np.random.Generator) -> TaskSet:
     assert found.confidence is not None, "the taskset stage always gives it"
     sure, others = found.confidence.clip(max=SUREST), max(1, len(np.unique(found.labels)) - 1)
     return replace(from_probe(found, rng), odds=np.log(sure * others / (1 - sure)).round(4))
@@ -27,7 +27,7 @@ ADJUST = Method(
     taskset=_taskset,
     options=(*MASKING, *CONTRAST, *ON_IMAGES, *SELECTING),
     defaults=_DEFAULTS,
-    learner=SteeredLearner,
+    learner=LogitAdjustedLearner,
     scales=True,
 )
 REMIX = replace(

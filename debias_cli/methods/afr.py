@@ -4,11 +4,11 @@ Feature Reweighting", arXiv:2306.11074."""
 import numpy as np
 from torch import Tensor
 
-from debias_cli.discovery.findings import Findings, by_errors
-from debias_cli.discovery.taskset import TaskSet
-from debias_cli.methods.last_layer import HeadLearner
+from debias_cli.groups.signals import Signals, by_errors
 from debias_cli.methods.method import Method
-from debias_cli.settings import Settings
+from debias_cli.options.settings import Settings
+from debias_cli.training.head import HeadLearner
+from debias_cli.training.taskset import TaskSet
 
 
 class AnchoredHead(HeadLearner):
@@ -17,7 +17,7 @@ class AnchoredHead(HeadLearner):
         return {"anchor": self.settings.anchor * (weight.square().sum() + bias.square().sum())}
 
 
-def _taskset(found: Findings, settings: Settings, _: np.random.Generator) -> TaskSet:
+def _taskset(found: Signals, settings: Settings, _: np.random.Generator) -> TaskSet:
     assert found.fit, "the taskset stage always gives it"
     sizes = np.bincount(found.labels)[found.labels]
     weights = np.exp(-settings.gamma * found.fit.probability.astype(np.float64)) / sizes

@@ -7,10 +7,10 @@ checkpoint is that model.
 
 import numpy as np
 
-from debias_cli.discovery.findings import SOURCES, Findings
-from debias_cli.discovery.taskset import TaskSet
+from debias_cli.groups.signals import SOURCES, Signals
 from debias_cli.methods.method import CONTRAST, DIVIDING, MASKING, ON_IMAGES, Method
-from debias_cli.settings import Settings
+from debias_cli.options.settings import Settings
+from debias_cli.training.taskset import TaskSet
 
 HARD_ODDS = 0.5
 """A third of the draws, which is near what the authors' weights give on their data."""
@@ -18,7 +18,7 @@ MOST_UPWEIGHT = 10
 """A well-fitted checkpoint's few errors are often merely odd, and more weight overfits them."""
 
 
-def _taskset(found: Findings, settings: Settings, _: np.random.Generator) -> TaskSet:
+def _taskset(found: Signals, settings: Settings, _: np.random.Generator) -> TaskSet:
     division = SOURCES[settings.group_source](found)
     hard = division.hard
     for_a_third = HARD_ODDS * (~hard).sum() / max(1, hard.sum())

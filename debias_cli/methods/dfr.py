@@ -7,11 +7,11 @@ The authors average heads fitted on balanced subsamples. One head on balanced dr
 import numpy as np
 from torch import Tensor
 
-from debias_cli.discovery.findings import Findings, by_probe, by_truth, cells_of
-from debias_cli.discovery.taskset import TaskSet, evenly
-from debias_cli.methods.last_layer import HeadLearner
+from debias_cli.groups.signals import Signals, by_probe, by_truth, cells_of
 from debias_cli.methods.method import Method
-from debias_cli.settings import Settings
+from debias_cli.options.settings import Settings
+from debias_cli.training.head import HeadLearner
+from debias_cli.training.taskset import TaskSet, evenly
 
 
 class SparseHead(HeadLearner):
@@ -21,7 +21,7 @@ class SparseHead(HeadLearner):
         return {"l1": self.settings.l1 * self.weight.abs().sum()}
 
 
-def _taskset(found: Findings, settings: Settings, _: np.random.Generator) -> TaskSet:
+def _taskset(found: Signals, settings: Settings, _: np.random.Generator) -> TaskSet:
     labels = found.labels
     if found.values is None:
         return TaskSet.of(found, by_probe(found), evenly(labels, labels))

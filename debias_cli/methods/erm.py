@@ -1,7 +1,7 @@
 """Plain further training: the control that shows what more steps alone would do."""
 
-from debias_cli.discovery.taskset import as_it_is
 from debias_cli.methods.method import ON_IMAGES, Method
+from debias_cli.training.taskset import as_it_is
 
 ERM = Method(
     name="erm",

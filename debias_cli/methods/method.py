@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from debias_cli.discovery.findings import Findings
-from debias_cli.discovery.taskset import TaskSet
-from debias_cli.methods.finetuning import FinetuneLearner
-from debias_cli.methods.last_layer import HeadLearner
-from debias_cli.settings import EFFORTS, Options, Settings
+from debias_cli.groups.signals import Signals
+from debias_cli.options.settings import EFFORTS, Options, Settings
+from debias_cli.training.finetuning import FinetuneLearner
+from debias_cli.training.head import HeadLearner
+from debias_cli.training.taskset import TaskSet
 
 MACHINE = ("seed", "batch_size", "precision", "device", "workers")
 COMPARING = ("objective", "environment", "group", "penalty", "dro_step")
@@ -36,7 +36,7 @@ class Method:
     name: str
     summary: str
     """A sentence for the model card."""
-    taskset: Callable[[Findings, Settings, np.random.Generator], TaskSet]
+    taskset: Callable[[Signals, Settings, np.random.Generator], TaskSet]
     options: tuple[str, ...]
     """The settings that it takes beyond those that every method does."""
     defaults: Options = field(default_factory=Options)

@@ -5,8 +5,8 @@ The paper retrains the subnetwork from its initial weights. A checkpoint doesn't
 the subnetwork trains on from where it is.
 """
 
-from debias_cli.discovery.taskset import as_it_is
 from debias_cli.methods.method import MASKING, ON_IMAGES, Method
+from debias_cli.training.taskset import as_it_is
 
 MRM = Method(
     name="mrm",

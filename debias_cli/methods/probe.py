@@ -4,9 +4,9 @@ A well-fitted model's last embeddings cluster by class, which leaves PruSC few h
 probe finds rows that break the shortcut even when the checkpoint gets every one of them right.
 """
 
-from debias_cli.discovery.findings import SOURCES
-from debias_cli.discovery.taskset import from_probe
+from debias_cli.groups.signals import SOURCES
 from debias_cli.methods.method import CONTRAST, MASKING, ON_IMAGES, Method
+from debias_cli.training.taskset import from_probe
 
 PROBE = Method(
     name="probe",

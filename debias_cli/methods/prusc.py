@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from debias_cli.discovery.findings import SOURCES, Findings
-from debias_cli.discovery.taskset import TaskSet, from_clusters, spread
+from debias_cli.groups.signals import SOURCES, Signals
 from debias_cli.methods.method import CONTRAST, DIVIDING, MASKING, ON_IMAGES, Method
-from debias_cli.settings import Settings
+from debias_cli.options.settings import Settings
+from debias_cli.training.taskset import TaskSet, from_clusters, spread
 
 
-def _taskset(found: Findings, settings: Settings, rng: np.random.Generator) -> TaskSet:
+def _taskset(found: Signals, settings: Settings, rng: np.random.Generator) -> TaskSet:
     division = SOURCES[settings.group_source](found)
     tenth = from_clusters(found, rng, None if settings.group_source == "clusters" else division)
     return tenth if settings.task_set == "tenth" else spread(tenth, found, division)

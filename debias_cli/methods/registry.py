@@ -11,7 +11,7 @@ from debias_cli.methods.mrm import MRM
 from debias_cli.methods.probe import PROBE
 from debias_cli.methods.prusc import PRUSC
 from debias_cli.methods.sfp import SFP
-from debias_cli.settings import AUTO
+from debias_cli.options.settings import AUTO
 
 AUTO_METHODS = (ADJUST, REMIX)
 METHODS = {m.name: m for m in (*AUTO_METHODS, PRUSC, PROBE, SFP, ERM, MRM, DCWP, DFR, AFR)}

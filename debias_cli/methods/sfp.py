@@ -11,14 +11,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from debias_cli.discovery.taskset import TaskSet, as_it_is
-from debias_cli.methods.batches import Batch
-from debias_cli.methods.finetuning import FinetuneLearner
 from debias_cli.methods.method import ON_IMAGES, Method
 from debias_cli.models.classifier import Classifier, Outputs
+from debias_cli.options.settings import Settings
 from debias_cli.pruning.features import feature_penalty, trimming, under_threshold
-from debias_cli.pruning.losses import cross_entropy, mean_where
-from debias_cli.settings import Settings
+from debias_cli.training.batches import Batch
+from debias_cli.training.finetuning import FinetuneLearner
+from debias_cli.training.losses import cross_entropy, mean_where
+from debias_cli.training.taskset import TaskSet, as_it_is
 
 LAST_STEPS = 0.25
 """The share of the steps whose features decide the trimming. By then the weights move little."""

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError, listed
-from debias_cli.hints import Hints
 from debias_cli.models import state_dict
 from debias_cli.models.classifier import Classifier
-from debias_cli.models.form import Model
 from debias_cli.models.layers import Layers, find_layers
+from debias_cli.models.model_format import Model
+from debias_cli.options.loading import LoadOptions
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Checkpoint:
     layers: Layers
 
     @classmethod
-    def of(cls, model: Model, example: Tensor, hints: Hints) -> "Checkpoint":
-        layers = find_layers(model.network, example, hints.feature_layer, hints.probe_layer)
+    def of(cls, model: Model, example: Tensor, options: LoadOptions) -> "Checkpoint":
+        layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
         names = model.classes
-        if not hints.classes and names and len(names) == 1:
+        if not options.classes and names and len(names) == 1:
             names = None  # one logit's name leaves the other class without one
         return cls(model, layers).named(names)
 
@@ -73,5 +73,5 @@ class Checkpoint:
     def write(self, weights: dict[str, Tensor], folder: Path) -> Classifier:
         """Write a model folder with these weights, and read it back as its user will."""
         with torch.random.fork_rng(devices=[]):
-            self.model.form.write(self.model, weights, folder)
-            return Classifier(self.model.form.read_back(self.model, folder), self.layers)
+            self.model.format.write(self.model, weights, folder)
+            return Classifier(self.model.format.read_back(self.model, folder), self.layers)

@@ -11,7 +11,7 @@ from torch.func import functional_call
 from torch.utils._pytree import tree_map
 
 from debias_cli.models.layers import WEIGHT_LAYERS, Layers, Tap, as_logits, tensors_in
-from debias_cli.team import ALONE, Team
+from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 class Outputs(NamedTuple):
@@ -22,8 +22,8 @@ class Outputs(NamedTuple):
     """An early layer's mean and maximum per channel, where asked for."""
 
 
-class Pace(NamedTuple):
-    """How a network is run. See `models.pace` for which is fastest."""
+class ExecutionMode(NamedTuple):
+    """How a network is run. See `models.execution` for which is fastest."""
 
     channels_last: bool = False
     bfloat16: bool = False
@@ -36,17 +36,19 @@ class Classifier(nn.Module):
     def __init__(self, network: nn.Module, layers: Layers) -> None:
         super().__init__()
         self.network, self.layers = network, layers
-        self.pace, self.team = Pace(), ALONE
+        self.mode, self.processes = ExecutionMode(), SINGLE_PROCESS
         self.eval()
 
     @contextmanager
-    def running(self, pace: Pace, team: Team = ALONE) -> Iterator[None]:
-        """In a team, each process runs its share of a batch, and gets the outputs for all of it."""
-        self.pace, self.team = pace, team
+    def running(
+        self, mode: ExecutionMode, processes: ProcessGroup = SINGLE_PROCESS
+    ) -> Iterator[None]:
+        """Each process runs its shard of a batch, and gets the outputs for all of it."""
+        self.mode, self.processes = mode, processes
         try:
             yield
         finally:
-            self.pace, self.team = Pace(), ALONE
+            self.mode, self.processes = ExecutionMode(), SINGLE_PROCESS
 
     @property
     def head(self) -> nn.Module:
@@ -68,7 +70,7 @@ class Classifier(nn.Module):
         """
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
-        count, inputs = len(inputs), self.team.share(inputs)
+        count, inputs = len(inputs), self.processes.shard(inputs)
 
         def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
             seen["head"] = output.clone() if layers.squashed else output
@@ -93,14 +95,14 @@ class Classifier(nn.Module):
             if restyle:
                 change = partial(_changed, restyle, layers.early)
                 hooks.enter_context(find(layers.early.name).register_forward_hook(change))
-            if self.pace.bfloat16:
+            if self.mode.bfloat16:
                 hooks.enter_context(torch.autocast(inputs.device.type, torch.bfloat16))
-            if self.pace.channels_last:
+            if self.mode.channels_last:
                 inputs = inputs.contiguous(memory_format=torch.channels_last)
             output = functional_call(self.network, dict(weights or {}), (inputs,))
         logits = as_logits(seen["head"] if layers.squashed else output)
         logits, embeddings, *early = (
-            self.team.joined(part.float(), count)
+            self.processes.gather(part.float(), count)
             for part in (logits, seen["embeddings"], *([seen["shallow"]] if shallow else []))
         )
         return Outputs(logits, embeddings, *early)

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from torch.nn.utils import prune
 
 from debias_cli.models import identify, libraries
-from debias_cli.models.form import Form, Model
 from debias_cli.models.libraries import Blueprint, Built
-from debias_cli.models.plain_format import PlainForm
+from debias_cli.models.model_format import Model, ModelFormat
+from debias_cli.models.plain_format import PlainFormat
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.models.state_dict import dtypes_of
-from debias_cli.models.timm_format import TimmForm
+from debias_cli.models.timm_format import TimmFormat
 from debias_cli.runtime import silent
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -25,12 +25,12 @@ def from_module(module: nn.Module) -> Model:
     network = network.to("cpu").float().eval()
     config: Any = getattr(network, "pretrained_cfg", {})
     preprocessing = Preprocessing.of_timm(network) if config else None
-    form: Form = PlainForm(type(network).__name__)
+    model_format: ModelFormat = PlainFormat(type(network).__name__)
     if built := _rebuilt(network, config.get("architecture"), preprocessing):
         preprocessing = preprocessing or built.blueprint.preprocessing(built.network)
         built.network.__dict__["pretrained_cfg"] = config
-        form = form_of(built)
-    return Model(network, dtypes, form, preprocessing, config.get("label_names"))
+        model_format = format_of(built)
+    return Model(network, dtypes, model_format, preprocessing, config.get("label_names"))
 
 
 def unwrap(network: nn.Module) -> nn.Module:
@@ -44,10 +44,10 @@ def unwrap(network: nn.Module) -> nn.Module:
     return network
 
 
-def form_of(built: Built) -> Form:
+def format_of(built: Built) -> ModelFormat:
     if built.blueprint.is_timm and not built.altered and "num_classes" in built.blueprint.arguments:
-        return TimmForm.of(built)
-    return PlainForm(built.blueprint.arch, built.blueprint)
+        return TimmFormat.of(built)
+    return PlainFormat(built.blueprint.arch, built.blueprint)
 
 
 def _rebuilt(network: nn.Module, arch: str | None, declared: Preprocessing | None) -> Built | None:

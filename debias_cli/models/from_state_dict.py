@@ -8,15 +8,15 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError, listed
-from debias_cli.hints import Hints
 from debias_cli.models import identify, libraries, state_dict
-from debias_cli.models.form import Model
-from debias_cli.models.from_module import form_of, unwrap
+from debias_cli.models.from_module import format_of, unwrap
 from debias_cli.models.heads import Assumed
 from debias_cli.models.libraries import MARK, Blueprint, Built
+from debias_cli.models.model_format import Model
 from debias_cli.models.own_code import TORCHVISION, build_own, is_own
-from debias_cli.models.plain_format import PlainForm
+from debias_cli.models.plain_format import PlainFormat
 from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.options.loading import LoadOptions
 from debias_cli.runtime import Progress, silent
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ OWN_CODE = "--arch file.py:function builds it with your own code."
 class Stored:
     path: Path
     tensors: dict[str, Tensor]
-    said: Hints
+    recorded: LoadOptions
     """What the file itself records."""
     suggested: list[Blueprint] = field(default_factory=list)
     """The architectures that those records may mean, the likeliest first."""
@@ -37,16 +37,16 @@ class Stored:
         return state_dict.load(network, self.tensors, f"{self.path} doesn't fit {arch}", fix)
 
 
-def from_state_dict(stored: Stored, hints: Hints, progress: Progress) -> Model:
+def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) -> Model:
     """The architecture is --arch's, or the one that the file names, or the only one that fits."""
-    if hints.arch and is_own(hints.arch):
+    if options.arch and is_own(options.arch):
         own = build_own(
-            hints.arch, lambda make: libraries.stored_outputs(make(MARK), stored.tensors)
+            options.arch, lambda make: libraries.stored_outputs(make(MARK), stored.tensors)
         )
-        return into_module(stored, own, Path(hints.arch).name)
-    size = hints.image_size or stored.said.image_size
-    if hints.arch:
-        arch = libraries.named(hints.arch)
+        return into_module(stored, own, Path(options.arch).name)
+    size = options.image_size or stored.recorded.image_size
+    if options.arch:
+        arch = libraries.named(options.arch)
         noted = (b for b in stored.suggested if b.arch.partition(".")[0] == arch.partition(".")[0])
         built = _build(replace(next(noted, Blueprint(arch)), arch=arch), stored, size)
     else:
@@ -59,20 +59,20 @@ def from_state_dict(stored: Stored, hints: Hints, progress: Progress) -> Model:
     dtypes = stored.load_into(built.network, arch, fix)
     if any(isinstance(module, Assumed) for module in built.network.modules()):
         log.warning("A ReLU is assumed between the head's layers. If it has another, %s", OWN_CODE)
-    if hasattr(built.network, "transform_input") and not (hints.mean or stored.said.mean):
+    if hasattr(built.network, "transform_input") and not (options.mean or stored.recorded.mean):
         log.warning(
             "If this model began as torchvision's pretrained one, it had transform_input=True: "
             "give --mean 0.5 --std 0.5, which does the same."
         )
     preprocessing = built.blueprint.preprocessing(built.network)
-    return Model(built.network, dtypes, form_of(built), preprocessing, None)
+    return Model(built.network, dtypes, format_of(built), preprocessing, None)
 
 
 def into_module(stored: Stored, module: nn.Module, name: str) -> Model:
     network = unwrap(module).float().eval()
     dtypes = stored.load_into(network, name, "Have --arch give the model that was saved.")
     declared = Preprocessing.of_timm(network) if hasattr(network, "pretrained_cfg") else None
-    return Model(network, dtypes, PlainForm(name), declared, None)
+    return Model(network, dtypes, PlainFormat(name), declared, None)
 
 
 def _build(blueprint: Blueprint, stored: Stored, size: tuple[int, int] | None) -> Built:

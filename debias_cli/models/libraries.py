@@ -81,7 +81,9 @@ class Blueprint:
         (crop, *_), (resize, *_) = preset.crop_size, preset.resize_size
         sizes = {"image_size": (crop, crop), "crop_pct": crop_share(crop, resize)}
         colours = {"mean": preset.mean, "std": preset.std}
-        return Preprocessing().but(sizes | colours | {"interpolation": preset.interpolation.value})
+        return Preprocessing().updated(
+            sizes | colours | {"interpolation": preset.interpolation.value}
+        )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from debias_cli.errors import DebiasError, listed
-from debias_cli.hints import Hints
 from debias_cli.models import (
     hub,
     plain_format,
@@ -22,13 +21,14 @@ from debias_cli.models import (
     transformers_format,
     weights_file,
 )
-from debias_cli.models.form import CONFIG, WEIGHTS, Model
 from debias_cli.models.from_module import from_module
 from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
 from debias_cli.models.heads import is_grey
 from debias_cli.models.libraries import Blueprint, is_architecture
+from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
 from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.options.loading import LoadOptions
 from debias_cli.runtime import Progress
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ FOLDER_KEYS = ("architecture", "model_type", "module")
 
 def open_model(
     source: str | nn.Module,
-    hints: Hints,
+    options: LoadOptions,
     progress: Progress,
     from_files: bool = True,
     like: Model | None = None,
@@ -50,43 +50,43 @@ def open_model(
         if isinstance(source, nn.Module):
             model = from_module(source)
         elif name := hub.hub_name(source):
-            model = _from_hub(name, hints)
+            model = _from_hub(name, options)
         else:
-            model = _from_path(Path(source).expanduser(), hints, progress, like)
+            model = _from_path(Path(source).expanduser(), options, progress, like)
     if model.preprocessing is None and from_files:
         model = replace(model, preprocessing=Preprocessing())
-        _warn_of_guesses(hints)
-    return _told(model, hints)
+        _warn_of_guesses(options)
+    return _with_options(model, options)
 
 
-def _told(model: Model, hints: Hints) -> Model:
-    preprocessing, changes = model.preprocessing, hints.preprocessing()
+def _with_options(model: Model, options: LoadOptions) -> Model:
+    preprocessing, changes = model.preprocessing, options.preprocessing()
     if preprocessing or changes:
         if is_grey(model.network):
             changes["channels"] = 1
-        preprocessing = (preprocessing or Preprocessing()).but(changes)
-    return replace(model, preprocessing=preprocessing, classes=hints.classes or model.classes)
+        preprocessing = (preprocessing or Preprocessing()).updated(changes)
+    return replace(model, preprocessing=preprocessing, classes=options.classes or model.classes)
 
 
-def _warn_of_guesses(hints: Hints) -> None:
+def _warn_of_guesses(options: LoadOptions) -> None:
     guesses = {
-        "--image-size 224": hints.image_size,
-        "ImageNet's --mean": hints.mean,
-        "ImageNet's --std": hints.std,
+        "--image-size 224": options.image_size,
+        "ImageNet's --mean": options.mean,
+        "ImageNet's --std": options.std,
     }
     if assumed := [guess for guess, given in guesses.items() if given is None]:
         log.warning("The model doesn't say how to preprocess images. Assuming %s.", listed(assumed))
 
 
-def _from_hub(name: str, hints: Hints) -> Model:
+def _from_hub(name: str, options: LoadOptions) -> Model:
     folder = hub.download(name, CONFIG).parent
     if "architecture" not in (config := _config(folder)):
         return transformers_format.read(name)
     file = hub.download(name, *timm_format.WEIGHTS_FILES)
-    return timm_format.read_folder(folder, config, file, _tensors(file, hints))
+    return timm_format.read_folder(folder, config, file, _tensors(file, options))
 
 
-def _from_path(path: Path, hints: Hints, progress: Progress, like: Model | None) -> Model:
+def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model | None) -> Model:
     if not path.exists():
         on_hub = f" On the Hugging Face Hub it is timm/{path}." if timm.is_model(path.name) else ""
         raise DebiasError(
@@ -95,7 +95,7 @@ def _from_path(path: Path, hints: Hints, progress: Progress, like: Model | None)
     if path.name in (CONFIG, *timm_format.WEIGHTS_FILES) and _is_model_folder(path.parent):
         path = path.parent
     if not path.is_dir():
-        return _from_file(path, hints, progress, like)
+        return _from_file(path, options, progress, like)
     if not (path / CONFIG).is_file():
         files = [file.name for file in path.iterdir() if file.suffix in weights_file.SUFFIXES]
         fix = f"one of its files as MODEL: {listed(sorted(files))}" if files else "a model's folder"
@@ -106,17 +106,19 @@ def _from_path(path: Path, hints: Hints, progress: Progress, like: Model | None)
     file = next(
         (path / n for n in timm_format.WEIGHTS_FILES if (path / n).exists()), path / WEIGHTS
     )
-    tensors = _tensors(file, hints)
+    tensors = _tensors(file, options)
     if "architecture" in config:
         return timm_format.read_folder(path, config, file, tensors)
-    blueprint, said = plain_format.read_config(config, path)
-    if blueprint is None and hints.arch is None and like is None:
+    blueprint, recorded = plain_format.read_config(config, path)
+    if blueprint is None and options.arch is None and like is None:
         raise DebiasError(
             f"{path} holds the weights of {config['module']}, which only your own code builds. "
             "Give --arch file.py:function, or --arch PICKLED_MODEL with --trust-pickle."
         )
-    stored = Stored(file, tensors, said, [blueprint] if blueprint else [])
-    return _from_stored(stored, replace(hints, arch=None) if blueprint else hints, progress, like)
+    stored = Stored(file, tensors, recorded, [blueprint] if blueprint else [])
+    return _from_stored(
+        stored, replace(options, arch=None) if blueprint else options, progress, like
+    )
 
 
 def _is_model_folder(folder: Path) -> bool:
@@ -138,8 +140,8 @@ def _config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def _read(path: Path, hints: Hints, key: str | None) -> tuple[Any, saved.Weights]:
-    content = weights_file.read_weights(path, hints.trust_pickle)
+def _read(path: Path, options: LoadOptions, key: str | None) -> tuple[Any, saved.Weights]:
+    content = weights_file.read_weights(path, options.trust_pickle)
     if isinstance(content, torch.jit.ScriptModule):
         raise weights_file.not_torchscript(path)
     if (weights := saved.find_weights(content, key, path)) is not None:
@@ -150,37 +152,39 @@ def _read(path: Path, hints: Hints, key: str | None) -> tuple[Any, saved.Weights
     raise DebiasError(f"{path} holds no model's weights. Give the file that has its state_dict().")
 
 
-def _tensors(file: Path, hints: Hints) -> dict[str, torch.Tensor]:
-    _, weights = _read(file, hints, None)
+def _tensors(file: Path, options: LoadOptions) -> dict[str, torch.Tensor]:
+    _, weights = _read(file, options, None)
     return state_dict.unwrapped(weights.state_dict() if isinstance(weights, nn.Module) else weights)
 
 
-def _from_file(path: Path, hints: Hints, progress: Progress, like: Model | None) -> Model:
-    content, weights = _read(path, hints, hints.weights_key)
-    said = saved.notes(content)
+def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model | None) -> Model:
+    content, weights = _read(path, options, options.weights_key)
+    recorded = saved.notes(content)
     if isinstance(weights, nn.Module):
-        return _told(from_module(weights), said)
-    name = said.arch or ""
+        return _with_options(from_module(weights), recorded)
+    name = recorded.arch or ""
     blueprints = [Blueprint(name, saved.timm_arguments(content)), Blueprint(TORCHVISION + name)]
     blueprints = blueprints[::-1] if saved.is_torchvisions(content) else blueprints
     suggested = [blueprint for blueprint in blueprints if is_architecture(blueprint.arch)]
-    stored = Stored(path, state_dict.unwrapped(weights), said, suggested)
-    return _from_stored(stored, hints, progress, like)
+    stored = Stored(path, state_dict.unwrapped(weights), recorded, suggested)
+    return _from_stored(stored, options, progress, like)
 
 
-def _from_stored(stored: Stored, hints: Hints, progress: Progress, like: Model | None) -> Model:
+def _from_stored(
+    stored: Stored, options: LoadOptions, progress: Progress, like: Model | None
+) -> Model:
     sibling = like if like and state_dict.fits(like.network, stored.tensors) else None
-    if sibling and not hints.arch and not stored.suggested:
-        model = into_module(stored, copy.deepcopy(sibling.network), sibling.form.architecture)
-    elif hints.arch and Path(hints.arch).is_file():
-        _, module = _read(Path(hints.arch), hints, None)
+    if sibling and not options.arch and not stored.suggested:
+        model = into_module(stored, copy.deepcopy(sibling.network), sibling.format.architecture)
+    elif options.arch and Path(options.arch).is_file():
+        _, module = _read(Path(options.arch), options, None)
         if not isinstance(module, nn.Module):
             raise DebiasError(
-                f"{hints.arch} is no pickled model. Give --arch a name or a function."
+                f"{options.arch} is no pickled model. Give --arch a name or a function."
             )
         model = into_module(stored, module, type(module).__name__)
     else:
-        model = from_state_dict(stored, hints, progress)
+        model = from_state_dict(stored, options, progress)
     if sibling:
         model = replace(model, preprocessing=sibling.preprocessing, classes=sibling.classes)
-    return _told(model, stored.said)
+    return _with_options(model, stored.recorded)

@@ -10,10 +10,10 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
-from debias_cli.hints import PREPROCESSING, Hints
 from debias_cli.models import state_dict
-from debias_cli.models.form import CONFIG, WEIGHTS, Model, write_folder
 from debias_cli.models.libraries import Blueprint, is_architecture
+from debias_cli.models.model_format import CONFIG, WEIGHTS, Model, write_folder
+from debias_cli.options.loading import PREPROCESSING, LoadOptions
 
 LOADING = """\
 from safetensors.torch import load_file
@@ -23,7 +23,7 @@ model.load_state_dict(load_file("path/to/this/folder/model.safetensors"), strict
 
 
 @dataclass(frozen=True)
-class PlainForm:
+class PlainFormat:
     architecture: str
     blueprint: Blueprint | None = None
     """None where only the user's code can build the network."""
@@ -50,14 +50,14 @@ class PlainForm:
         return network
 
 
-def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | None, Hints]:
+def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | None, LoadOptions]:
     """A config can name a library's architecture, but never code to run."""
     try:
         blueprint = Blueprint(**config["blueprint"]) if config["blueprint"] else None
         if blueprint and not is_architecture(blueprint.arch):
             raise ValueError(f"there is no architecture {blueprint.arch!r}")
         used = {name: (config["preprocessing"] or {}).get(name) for name in PREPROCESSING}
-        return blueprint, Hints.of({"classes": config["label_names"], **used})
+        return blueprint, LoadOptions.of({"classes": config["label_names"], **used})
     except (AttributeError, KeyError, TypeError, ValueError, DebiasError) as error:
         raise DebiasError(
             f"{folder / CONFIG} isn't as debias wrote it: {error}. Export the model again."

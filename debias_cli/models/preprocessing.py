@@ -27,9 +27,9 @@ class Preprocessing:
     def of_timm(cls, network: nn.Module) -> "Preprocessing":
         declared = timm.data.resolve_model_data_config(network)
         channels, *size = declared.pop("input_size")
-        return cls().but(declared | {"image_size": size, "channels": channels})
+        return cls().updated(declared | {"image_size": size, "channels": channels})
 
-    def but(self, changes: Mapping[str, Any]) -> Self:
+    def updated(self, changes: Mapping[str, Any]) -> Self:
         tupled: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()
         }

@@ -10,9 +10,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError, listed
-from debias_cli.hints import Hints
 from debias_cli.models.preprocessing import crop_share
 from debias_cli.models.state_dict import under
+from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 
@@ -47,49 +47,53 @@ def find_weights(saved: Any, key: str | None, path: Path) -> Weights | None:
     return found[name]
 
 
-def notes(saved: Any) -> Hints:
+def notes(saved: Any) -> LoadOptions:
     """What the script recorded, as far as it makes sense as an option."""
-    said = _recorded(saved)
-    found = {name: [said.get(key) for key in keys] for name, keys in NOTES.items()}
+    recorded = _recorded(saved)
+    found = {name: [recorded.get(key) for key in keys] for name, keys in NOTES.items()}
     with suppress(KeyError, TypeError, ZeroDivisionError):
-        found["crop_pct"].append(crop_share(said["val_crop_size"], said["val_resize_size"]))
+        found["crop_pct"].append(crop_share(recorded["val_crop_size"], recorded["val_resize_size"]))
     with suppress(KeyError, TypeError):
-        found["image_size"].insert(0, said["input_size"][-2:])
+        found["image_size"].insert(0, recorded["input_size"][-2:])
     with suppress(KeyError, TypeError, AttributeError):
-        found["classes"].insert(0, sorted(said["class_to_idx"], key=said["class_to_idx"].get))
+        found["classes"].insert(
+            0, sorted(recorded["class_to_idx"], key=recorded["class_to_idx"].get)
+        )
     valid = {name: v for name, values in found.items() for v in values[::-1] if _valid(name, v)}
-    return Hints.of(valid)
+    return LoadOptions.of(valid)
 
 
 def timm_arguments(saved: Any) -> dict[str, Any]:
     """The choices of timm's training script that change what the network computes."""
-    said = _recorded(saved)
-    extra = said.get("model_kwargs") if isinstance(said.get("model_kwargs"), Mapping) else {}
-    given = {"global_pool": said.get("gp"), **(extra or {})}
+    recorded = _recorded(saved)
+    extra = (
+        recorded.get("model_kwargs") if isinstance(recorded.get("model_kwargs"), Mapping) else {}
+    )
+    given = {"global_pool": recorded.get("gp"), **(extra or {})}
     return {name: v for name, v in given.items() if isinstance(v, bool | int | float | str)}
 
 
 def is_torchvisions(saved: Any) -> bool:
     """Whether a script that names an architecture means torchvision's, rather than timm's."""
-    said = _recorded(saved)
-    return "val_crop_size" in said or "best_acc1" in said
+    recorded = _recorded(saved)
+    return "val_crop_size" in recorded or "best_acc1" in recorded
 
 
 def _recorded(saved: Any) -> dict[str, Any]:
     if not isinstance(saved, Mapping):
         return {}
-    said = dict(saved)
+    recorded = dict(saved)
     for settings in map(saved.get, SETTINGS):
         if isinstance(settings, argparse.Namespace | Mapping):
-            said |= settings if isinstance(settings, Mapping) else vars(settings)
-    return said
+            recorded |= settings if isinstance(settings, Mapping) else vars(settings)
+    return recorded
 
 
 def _valid(name: str, value: Any) -> bool:
     if name == "classes" and not (isinstance(value, list | tuple) and len(value) > 1):
         return False
     try:
-        Hints.of({name: value})
+        LoadOptions.of({name: value})
     except DebiasError:
         return False
     return value is not None

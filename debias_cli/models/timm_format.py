@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
-from debias_cli.models.form import CONFIG, WEIGHTS, Model, write_folder
 from debias_cli.models.libraries import Built
+from debias_cli.models.model_format import CONFIG, WEIGHTS, Model, write_folder
 from debias_cli.models.preprocessing import Preprocessing
 
 WEIGHTS_FILES = (WEIGHTS, "pytorch_model.bin")
@@ -23,12 +23,12 @@ transform = timm.data.create_transform(**timm.data.resolve_model_data_config(mod
 
 
 @dataclass(frozen=True)
-class TimmForm:
+class TimmFormat:
     config: Mapping[str, Any]
     library, loading = "timm", LOADING
 
     @classmethod
-    def of(cls, built: Built) -> "TimmForm":
+    def of(cls, built: Built) -> "TimmFormat":
         arguments = dict(built.blueprint.arguments)
         published = timm.models.filter_pretrained_cfg(built.network.pretrained_cfg, True)
         unrelated = ("tag", "custom_load", "license", "label_offset", "label_names", "origin_url")
@@ -82,7 +82,7 @@ def read_folder(
     names = network.pretrained_cfg.get("label_names")
     if isinstance(names, Mapping):
         names = _in_order(names, max(2, network.num_classes))
-    return Model(network, dtypes, TimmForm(config), Preprocessing.of_timm(network), names)
+    return Model(network, dtypes, TimmFormat(config), Preprocessing.of_timm(network), names)
 
 
 def _in_order(names: Mapping[str, Any], outputs: int) -> list[str]:

@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
-from debias_cli.models.form import CONFIG, Model
+from debias_cli.models.model_format import CONFIG, Model
 from debias_cli.models.preprocessing import Preprocessing, crop_share
 from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.weights_file import SUFFIXES, check_whole
@@ -53,9 +53,9 @@ class Processor(Preprocessing):
             std=tuple(processor.image_std) if normalises else (1.0,) * channels,
         )
 
-    def but(self, changes: Mapping[str, Any]) -> "Processor":
+    def updated(self, changes: Mapping[str, Any]) -> "Processor":
         """Processors differ in which sizes they heed, so a changed one is always CLIP's kind."""
-        wanted = super().but(changes)
+        wanted = super().updated(changes)
         if wanted == self:
             return self
         height, width = (int(side / wanted.crop_pct) for side in wanted.image_size)
@@ -79,7 +79,7 @@ class Processor(Preprocessing):
 
 
 @dataclass(frozen=True)
-class TransformersForm:
+class TransformersFormat:
     architecture: str
     library, loading = "transformers", LOADING
 
@@ -111,8 +111,8 @@ def read(source: str) -> Model:
     network = _network(source)
     dtypes = dtypes_of(network.state_dict())
     processor = _processor(source, network.config)
-    form, names = TransformersForm(type(network).__name__), _names(network.config)
-    return Model(network.float(), dtypes, form, processor, names and distinct(names))
+    model_format, names = TransformersFormat(type(network).__name__), _names(network.config)
+    return Model(network.float(), dtypes, model_format, processor, names and distinct(names))
 
 
 def distinct(names: list[str]) -> list[str]:
@@ -160,7 +160,7 @@ def _processor(source: str, config: Any) -> Processor:
             usual = Processor.of(load(folder), 3)
     side = getattr(config, "image_size", None)
     size = (side, side) if isinstance(side, int) else side or usual.image_size
-    return usual.but({"image_size": size, "channels": channels})
+    return usual.updated({"image_size": size, "channels": channels})
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Masks and the losses that train them. Tensors in, tensors out."""
+"""Scoring weights, choosing among them, and applying the choice. Tensors in, tensors out."""

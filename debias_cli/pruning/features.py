@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from debias_cli.pruning.losses import mean_where
+from debias_cli.training.losses import mean_where
 
 
 def under_threshold(losses: Tensor, last_mean: Tensor, minority_share: float) -> Tensor:

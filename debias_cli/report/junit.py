@@ -4,7 +4,7 @@ import json
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report.sheets import name_of
+from debias_cli.report.tables import name_of
 from debias_cli.report.text import visible
 
 SUITE = "debias evaluate"

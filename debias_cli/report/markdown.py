@@ -4,22 +4,22 @@ import re
 from collections.abc import Iterable
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report import sheets
-from debias_cli.report.text import Name, Sheet, visible
+from debias_cli.report import tables
+from debias_cli.report.text import Name, Table, visible
 
 
 def markdown(result: Evaluation) -> str:
     """The verdict comes first, since a reviewer may read no further."""
-    return "\n\n".join(map(_sheet, reversed(sheets.evaluation(result)))) + "\n"
+    return "\n\n".join(map(_table, reversed(tables.evaluation(result)))) + "\n"
 
 
-def _sheet(sheet: Sheet) -> str:
-    rule = ["---"] * len(sheet.left) + ["--:"] * len(sheet.right)
-    lines = [f"### {sheet.title}", "", _row([*sheet.left, *sheet.right]), _row(rule)]
-    for index, row in enumerate(sheet.rows):
+def _table(table: Table) -> str:
+    rule = ["---"] * len(table.left) + ["--:"] * len(table.right)
+    lines = [f"### {table.title}", "", _row([*table.left, *table.right]), _row(rule)]
+    for index, row in enumerate(table.rows):
         cells = [_inline(cell).replace("|", r"\|") for cell in row]
-        lines.append(_row(f"**{cell}**" if index == sheet.bold else cell for cell in cells))
-    notes = ["- " + "".join(map(_inline, note)) for note in sheet.notes]
+        lines.append(_row(f"**{cell}**" if index == table.bold else cell for cell in cells))
+    notes = ["- " + "".join(map(_inline, note)) for note in table.notes]
     return "\n".join([*lines, "", *notes] if notes else lines)
 
 

@@ -8,8 +8,8 @@ import jinja2
 from markupsafe import Markup
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import UNPROVEN, Candidate
-from debias_cli.report import sheets, text
+from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary
+from debias_cli.report import tables, text
 
 LONGEST_TEXT = 300
 
@@ -35,7 +35,7 @@ class ClusterPictures(NamedTuple):
     pictures: list[Picture]
 
 
-class Look(NamedTuple):
+class Saliency(NamedTuple):
     """One image, and for each model its evidence and its answer."""
 
     picture: Picture
@@ -58,7 +58,7 @@ class Page:
     """What the selected method does; empty where the checkpoint was kept."""
     guard: bool
     validation: Mapping[str, Any]
-    candidates: Mapping[str, Candidate]
+    candidates: Mapping[str, CandidateSummary]
     smallest_group: int
     objections: Mapping[str, str]
     evaluation: Evaluation | None
@@ -66,7 +66,7 @@ class Page:
     class_count: int
     clusters: Sequence[ClusterPictures]
     cluster_count: int
-    looks: Sequence[Look]
+    looks: Sequence[Saliency]
     maps: Sequence[Map]
     mapped: int
     layers: Mapping[str, float]
@@ -89,11 +89,11 @@ def render(page: Page) -> str:
     environment.filters |= {"percent": text.percent, "count": "{:,}".format, "uri": Markup}
     return environment.get_template("report.html").render(
         **vars(page),
-        scores=sheets.candidates(
+        scores=tables.candidates(
             page.candidates, page.selected, page.validation["columns"], page.objections
         ),
         unproven=page.objections.get(page.selected) == UNPROVEN,
-        true_sheets=sheets.evaluation(page.evaluation) if page.evaluation else [],
+        true_tables=tables.evaluation(page.evaluation) if page.evaluation else [],
     )
 
 

@@ -14,7 +14,7 @@ Note = Sequence[str]
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     title: str
     left: Sequence[str]
     """The headers of the columns of text."""

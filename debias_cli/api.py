@@ -1,0 +1,256 @@
+"""The public way to repair: all at once, or stage by stage."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar, Unpack, cast
+
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation.scored_rows import Groups, Request
+from debias_cli.evaluation.selection import CandidateSummary
+from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
+from debias_cli.options.loading import InputOptions, separate
+from debias_cli.options.settings import Options, Settings
+from debias_cli.results import Clustering, Comparison, Overview, Repair, TaskSetSize
+from debias_cli.run import candidates, changes, judging, training, usage
+from debias_cli.run.candidates import Methods
+from debias_cli.run.folder import (
+    CLUSTER_STAGE,
+    FINETUNE_STAGE,
+    MASK_STAGE,
+    PAGE,
+    TASKSET_STAGE,
+    RunFolder,
+)
+from debias_cli.run.lock import locked
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Progress, Runtime
+from debias_cli.stages import cluster, export, taskset
+from debias_cli.stages import compare as comparison
+from debias_cli.stages import embed as embedding
+
+_Stage = TypeVar("_Stage", bound=Callable[..., Any])
+
+
+def _exclusive(stage: _Stage) -> _Stage:
+    """Holds the folder's lock, and first catches up with what another process has done there."""
+
+    @wraps(stage)
+    def guarded(run: "Run", *arguments: Any, **options: Any) -> Any:
+        with locked(run._workspace.folder.path):
+            run._workspace = run._workspace.refreshed()
+            return stage(run, *arguments, **options)
+
+    return cast(_Stage, guarded)
+
+
+class Run:
+    """A run folder, with a method for each stage after `embed`.
+
+    A stage that is up to date is skipped. An option that is left out keeps the value it was last
+    given since `embed`, but for those of `taskset`, `select_group` and `max_accuracy_drop`. A stage
+    ignores the options of other stages, and refuses one that affects none of its candidates.
+    """
+
+    def __init__(
+        self,
+        path: PathSource,
+        *,
+        images: PathSource | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Open a folder that `embed` started. `images` says where the images have moved to."""
+        self._workspace = Workspace(RunFolder.open(Path(path).expanduser()), as_path(images))
+        self._progress = progress
+
+    def overview(self) -> Overview:
+        """What was embedded, and the checkpoint's accuracy on it."""
+        return embedding.overview(self._workspace)
+
+    @_exclusive
+    def cluster(self, **options: Unpack[Options]) -> Clustering:
+        """Run k-means on the embeddings, and fit the shallow probe."""
+        return cluster.cluster(self._workspace, options, Runtime.of(options, self._progress))
+
+    @_exclusive
+    def taskset(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> dict[str, TaskSetSize]:
+        """Choose the rows that each candidate learns from."""
+        runtime, chosen = Runtime.of(options, self._progress), candidates.named(methods, name)
+        usage.check(chosen, options, self._workspace.folder)
+        return {
+            n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+        }
+
+    @_exclusive
+    def mask(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> dict[str, CandidateSummary]:
+        """Learn which weights to keep, by default for every candidate that has a task set."""
+        runtime, folder = Runtime.of(options, self._progress), self._workspace.folder
+        chosen = candidates.ready(folder, TASKSET_STAGE, methods, name)
+        masked = {n: m for n, m in chosen.items() if folder.is_masked(n)}
+        if not masked:
+            raise DebiasError(
+                f"There is no mask to learn for {' or '.join(chosen)}. Go on with: debias finetune "
+                f"{folder.quoted}"
+            )
+        usage.check(chosen, options, folder, MASK_STAGE.settings)
+        changes.check(self._workspace, runtime.progress)
+        return {
+            n: training.mask(self._workspace, n, m, options, runtime) for n, m in masked.items()
+        }
+
+    @_exclusive
+    def finetune(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> dict[str, CandidateSummary]:
+        """Train the weights that are left, by default for every candidate that is ready."""
+        runtime = Runtime.of(options, self._progress)
+        chosen = candidates.ready(self._workspace.folder, MASK_STAGE, methods, name)
+        usage.check(chosen, options, self._workspace.folder, FINETUNE_STAGE.settings)
+        changes.check(self._workspace, runtime.progress)
+        return {
+            n: training.finetune(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+        }
+
+    @_exclusive
+    def export(
+        self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
+    ) -> Repair:
+        """Write the best of these candidates: by default, of all trained and the checkpoint."""
+        runtime = Runtime.of(options, self._progress)
+        chosen = candidates.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
+        changes.check(self._workspace, runtime.progress)
+        auto = candidates.is_auto(methods, name)
+        return export.export(self._workspace, list(chosen), auto, options, runtime)
+
+    @_exclusive
+    def prune(
+        self,
+        methods: Methods = "auto",
+        *,
+        name: str | None = None,
+        report: bool = True,
+        **options: Unpack[Options],
+    ) -> Repair:
+        """Whichever of `taskset`, `mask`, `finetune`, `export` and `report` is outstanding."""
+        methods = methods or "auto"
+        self._workspace.folder.require(CLUSTER_STAGE)
+        judging.rule(self._workspace, Settings.of(options))  # a bad column needn't wait for a mask
+        if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
+            self.mask(methods, name=name, **options)
+        self.finetune(methods, name=name, **options)
+        repair, page = self.export(methods, name=name, **options), self._workspace.folder.file(PAGE)
+        if report and not page.exists():
+            self.report(**options)
+        return replace(repair, report=page if report else None)
+
+    @_exclusive
+    def report(
+        self,
+        data: DataSource | None = None,
+        *,
+        groups: Groups = (),
+        cross: bool = False,
+        split: str | None = None,
+        **options: Unpack[InputOptions],
+    ) -> Path:
+        """Write report.html. With `data`, it has the figures that `evaluate` would give."""
+        from debias_cli.stages.report import report  # Matplotlib is slow to import
+
+        return report(self._workspace, *self._asked(data, groups, cross, split, options))
+
+    def compare(
+        self,
+        data: DataSource | None = None,
+        *,
+        groups: Groups = (),
+        cross: bool = False,
+        split: str | None = None,
+        **options: Unpack[InputOptions],
+    ) -> Comparison:
+        """Every candidate. With `data`, each has the figures that `evaluate` would give."""
+        asked = self._asked(data, groups, cross, split, options)
+        return comparison.compare(self._workspace, *asked)
+
+    def _asked(
+        self,
+        data: DataSource | None,
+        groups: Groups,
+        cross: bool,
+        split: str | None,
+        options: InputOptions,
+    ) -> tuple[Request | None, Runtime]:
+        load_options, given = separate(options)
+        runtime, settings = Runtime.of(given, self._progress), Settings.of(given)
+        if data is not None:
+            return Request(
+                data, groups or settings.group, cross, split, load_options, settings
+            ), runtime
+        if groups or cross or split:
+            raise DebiasError("--group, --cross and --split need rows to score. Give --data.")
+        return None, runtime
+
+
+def embed(
+    model: ModelSource,
+    data: DataSource,
+    out: PathSource,
+    *,
+    val: DataSource | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[InputOptions],
+) -> Run:
+    """Start a run in the folder `out` with one pass over the data. See `repair` for the rest."""
+    load_options, settings = separate(options)
+    path, runtime = Path(out).expanduser(), Runtime.of(settings, progress)
+    with locked(path):
+        workspace = embedding.embed(
+            model, data, val, attributes or {}, path, load_options, settings, runtime
+        )
+        run = Run(path, progress=progress)
+    run._workspace = workspace  # which holds the model and the data, wherever they came from
+    return run
+
+
+def repair(
+    model: ModelSource,
+    data: DataSource,
+    out: PathSource,
+    *,
+    val: DataSource | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    methods: Methods = "auto",
+    name: str | None = None,
+    report: bool = True,
+    progress: Progress | None = None,
+    **options: Unpack[InputOptions],
+) -> Repair:
+    """Embed, cluster and prune. The repaired model is returned, and written to `out`/model.
+
+    Args:
+        model: A model folder, a checkpoint file, a hub name, or a module, which is copied.
+        data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
+        out: The run folder.
+        val: Validation data, of the same kind as `data`.
+        attributes: For a Dataset, what stands in for the columns that `group` and `environment`
+            name: by name, a value for each item of `data` and then of `val`.
+        methods: "auto", a method's name, or several.
+        name: A name for the one method's candidate.
+        report: Whether to write `out`/report.html.
+        progress: Called with a task's name, the units done and their total.
+        options: The settings, and what the files leave unsaid, such as `arch` and `classes`.
+
+    Raises:
+        DebiasError: The usage or the input is bad.
+    """
+    _, settings = separate(options)
+    usage.check(candidates.named(methods, name), settings)  # which needn't wait for the embedding
+    with locked(Path(out).expanduser()):
+        run = embed(model, data, out, val=val, attributes=attributes, progress=progress, **options)
+        run.cluster(**settings)
+        return run.prune(methods, name=name, report=report, **settings)

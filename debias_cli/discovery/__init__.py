@@ -1,1 +1,0 @@
-"""Finding the groups that a shortcut makes. Arrays in, arrays out."""

@@ -1,0 +1,81 @@
+"""What is looked at before any training, because it would ruin a run without an error."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from debias_cli.data.images import ImageFiles
+from debias_cli.data.listing import Listing, Source
+from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest
+from debias_cli.data.screening import copies, described
+from debias_cli.errors import DebiasError, listed
+from debias_cli.evaluation.class_order import far_better_order, is_near_chance
+from debias_cli.options.loading import as_typed
+from debias_cli.runtime import Progress
+
+log = logging.getLogger(__name__)
+
+
+def check_trainable(manifest: Manifest, classes: list[str]) -> None:
+    counts = np.bincount(manifest.labels[manifest.rows(TRAIN)], minlength=len(classes))
+    present = [name for name, count in zip(classes, counts, strict=True) if count]
+    if len(present) < 2:
+        found = f"only the class {present[0]!r}" if present else "no rows"
+        raise DebiasError(
+            f"The training split has {found}. Add training rows of at least two classes."
+        )
+    if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        log.warning("No training rows for %s: a repair will forget such a class.", listed(absent))
+
+
+def check_fit(
+    labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], stop: bool
+) -> None:
+    """For data like the training data: elsewhere a shortcut alone can put a model near chance."""
+    if not check_order(labels, predicted, classes, stop) and is_near_chance(labels, predicted):
+        log.warning(
+            "The model gets %s right, which is near chance. If it does better in your own code, "
+            "its preprocessing differs: check --image-size, --crop-pct, --mean and --std.",
+            f"{(labels == predicted).mean():.1%}",
+        )
+
+
+def check_order(
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    classes: Sequence[str],
+    stop: bool,
+    who: str = "model",
+) -> bool:
+    """Whether another order of classes fits far better. That warns, or can `stop` the work."""
+    if better := far_better_order(labels, predicted, len(classes)):
+        order = shlex.quote(as_typed(classes[index] for index in better.order))
+        message = (
+            f"The {who}'s classes look out of order: it gets {(labels == predicted).mean():.1%} "
+            f"right, and would get {better.accuracy:.1%} with --classes {order}"
+        )
+        if stop:
+            raise DebiasError(f"{message} (or give --keep-class-order to go on as it is).")
+        log.warning("%s", message)
+    return better is not None
+
+
+def check_leaks(source: Source, listing: Listing, progress: Progress) -> None:
+    """Warns of images in two splits. Those outside `listing` are compared, and never decoded."""
+    paths, splits = listing.rows["path"].tolist(), listing.rows["split"].tolist()
+    for split in sorted(source.splits & {TRAIN, VAL, TEST} - set(splits)):
+        more = source.paths(split)
+        paths, splits = paths + more, splits + [split] * len(more)
+    if len(set(splits)) < 2:
+        return
+    files = ImageFiles(source.root, paths)
+    if leaked := copies(files, progress, splits):
+        among = {splits[row] for rows in leaked for row in rows}
+        log.warning(
+            "%s duplicate images are in more than one split (%s), which flatters the scores: %s.",
+            f"{len(leaked):,}",
+            ", ".join(split for split in (TRAIN, VAL, TEST) if split in among),
+            described(files, leaked),
+        )

@@ -1,0 +1,106 @@
+"""The rows that an evaluation scores, and the training rows that it weighs them by."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from debias_cli import inputs as sources
+from debias_cli.data.columns import SPLIT_NAMES
+from debias_cli.data.from_dataset import read_datasets
+from debias_cli.data.labels import loosely, output_indices
+from debias_cli.data.listing import UNSPLIT, Listing, Source
+from debias_cli.data.manifest import TEST, TRAIN, Manifest
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation import checks
+from debias_cli.evaluation.grouping import Rows, as_text
+from debias_cli.inputs import DataSource, as_path
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import Settings
+from debias_cli.runtime import Progress
+
+log = logging.getLogger(__name__)
+
+ALL = "all"
+
+Groups = str | Sequence[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    data: DataSource
+    groups: Groups
+    cross: bool
+    split: str | None
+    load_options: LoadOptions
+    settings: Settings
+
+    @property
+    def columns(self) -> list[str]:
+        if isinstance(self.groups, Mapping):
+            return []
+        return [self.groups] if isinstance(self.groups, str) else list(self.groups)
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    request: Request
+    split: str
+    source: Source | None = None
+    listing: Listing | None = None
+
+    @classmethod
+    def read(cls, request: Request, progress: Progress) -> "ScoredRows":
+        """By default the test split's rows, or all where there are no splits."""
+        if (path := as_path(request.data)) is None:
+            if request.columns or request.split not in (None, ALL):
+                raise DebiasError(
+                    "A Dataset has no columns and no splits. Pass the rows to score, and groups "
+                    "as a mapping from an attribute's name to its values."
+                )
+            return cls(request, ALL)
+        source = Source.open(path, request.load_options)
+        split = loosely(request.split or (ALL if source.splits == {UNSPLIT} else TEST))
+        split = SPLIT_NAMES.get(split, split)
+        if split != ALL:
+            source.require(split, "--split")
+        listing = source.listing(source.splits if split == ALL else [split], request.columns)
+        if request.load_options.skip_unreadable:
+            listing, _ = sources.readable(listing, progress)
+        checks.check_leaks(source, listing, progress)
+        return cls(request, split, source, listing)
+
+    def for_model(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Manifest]:
+        """The checkpoint with its classes named, and the rows as it reads them."""
+        if self.source and self.listing:
+            checkpoint = _named(checkpoint, self.source, self.listing)
+            manifest = sources.manifest_of(self.listing, checkpoint)
+        else:
+            datasets: dict[str, Any] = {ALL: self.request.data}
+            manifest = read_datasets(datasets, checkpoint.classes, checkpoint.model.preprocessing)
+        if isinstance(groups := self.request.groups, Mapping):
+            attributes = {name: as_text(name, v, len(manifest)) for name, v in groups.items()}
+            manifest = replace(manifest, attributes=attributes)
+        return checkpoint, manifest
+
+    def training(self, checkpoint: Checkpoint) -> Rows | None:
+        """Their images needn't exist, and a fault in them costs only the figures that use them."""
+        if self.source is None or TRAIN not in self.source.splits:
+            return None
+        try:
+            listing = self.source.listing([TRAIN], self.request.columns)
+            labels = output_indices(listing.rows["label"], checkpoint.classes, listing.order)
+        except DebiasError as error:
+            log.warning("The figures that need the training rows are left out. %s", error)
+            return None
+        return Rows(labels, listing.attribute_values())
+
+
+def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoint:
+    """A class may be missing from the split that is scored, and still have its output."""
+    if not checkpoint.has_names and listing.rows["label"].nunique() < checkpoint.layers.classes:
+        with suppress(DebiasError):
+            listing = source.listing(source.splits)
+    return sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)

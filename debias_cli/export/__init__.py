@@ -1,0 +1,1 @@
+"""What is handed back: the model's folder and its card."""

@@ -1,0 +1,108 @@
+"""The model card. It holds no path or time, so equal runs give equal cards."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, CandidateSummary
+from debias_cli.methods.registry import METHODS
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.report.text import points
+from debias_cli.results import Repair
+
+CARD = "README.md"
+
+_TEMPLATE = """\
+---
+pipeline_tag: image-classification
+tags: [debias]
+---
+
+# {title}
+
+{verdict}
+
+## Use
+
+```python
+{loading}
+```
+
+The architecture, the classes in the outputs' order, the preprocessing and the repair's settings:
+
+{details}
+
+## Validation scores
+
+{scoring}
+
+| model | accuracy | mean group (estimate) | worst group (estimate) |
+|---|--:|--:|--:|
+{rows}
+
+{labels}
+
+{groups}{caveat}
+
+## Limits
+
+- Measure the worst group on test data with true groups before you rely on this model.
+- A repair usually costs some accuracy on data as biased as the training set. Here the validation
+  accuracy changed by {change} points.
+- Zeros make the file no smaller and the model no faster.
+"""
+_READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
+_FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
+_UNLABELLED = "This model learned from no group labels, and none were used to select it."
+_LABELLED = "This model learned from the true groups or environments that its settings name."
+_SELECTED = "This model learned from no group labels. Those of the validation rows selected it."
+_INFERRED = """\
+The group figures are estimates: their groups are each class's rows where a probe on an early layer
+is right, and those where it is wrong."""
+_TRUE = """\
+The group figures are over true groups. They are estimates all the same, since these rows chose the
+model."""
+
+
+def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> str:
+    exported = repair.candidates[repair.selected]
+    if repair.selected == ORIGINAL:
+        title = "Unchanged checkpoint"
+        verdict = "No repair by `debias` beat the checkpoint, so these are its own weights."
+    else:
+        title = "Image classifier repaired by debias"
+        verdict = (
+            f"The method `{exported.method}` {'pruned' if exported.masked else 'changed'} this "
+            f"model. {METHODS[exported.method].summary} Of its convolution and linear weights, the "
+            f"head's aside, {exported.sparsity:.1%} are zero."
+        )
+        if repair.objections.get(repair.selected) == UNPROVEN:
+            verdict += " Its gain is unproven: too few validation rows seem to break the shortcut."
+    form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
+    details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
+    details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}
+    # In an indented block, as JSON, no class name can become markup.
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
+    flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
+    return _TEMPLATE.format(
+        title=title,
+        verdict=textwrap.fill(verdict, 100),
+        scoring=_FOLDED if exported.cross_validated else _READ_BACK,
+        labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
+        groups=_TRUE if repair.select_group else _INFERRED,
+        change=points(-repair.accuracy_drop),
+        loading=form.loading,
+        details="\n".join(f"    {line}" for line in lines),
+        rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),
+        caveat=flattered if repair.held_out else "",
+    )
+
+
+def _row(name: str, candidate: CandidateSummary, exported: bool) -> str:
+    scores = candidate.validation
+    return (
+        f"| `{name}`{' (exported)' if exported else ''} | {scores.accuracy:.1%} "
+        f"| {scores.estimated_mean_group_accuracy:.1%} "
+        f"| {scores.estimated_worst_group_accuracy:.1%} |"
+    )

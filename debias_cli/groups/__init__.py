@@ -1,0 +1,1 @@
+"""Where groups come from. Arrays in, arrays out."""

@@ -1,0 +1,123 @@
+"""A classifier's pass over rows of a manifest."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from debias_cli.data.loader import load
+from debias_cli.data.manifest import Manifest
+from debias_cli.devices import halved, is_out_of_memory
+from debias_cli.errors import DebiasError
+from debias_cli.models.classifier import Classifier, ExecutionMode, Outputs
+from debias_cli.models.execution import EXAMPLES, converted_weights, fastest_mode
+from debias_cli.runtime import Runtime
+
+FEWEST_TUNED = 256
+"""Over fewer rows, the trial of a faster execution mode would cost more than it saves."""
+
+
+class NotFiniteError(DebiasError):
+    """A model gave NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class InferenceLoop:
+    task: str
+    batches: list[np.ndarray]
+    allow_bf16: list[bool]
+    """For each batch, whether it may be run in bfloat16."""
+    shallow: bool = False
+
+    @classmethod
+    def over(
+        cls, rows: np.ndarray, size: int, task: str, allow_bf16: bool = False, shallow: bool = False
+    ) -> "InferenceLoop":
+        batches = in_batches(rows, size)
+        return cls(task, batches, [allow_bf16] * len(batches), shallow)
+
+    def outputs(
+        self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
+    ) -> Iterator[Outputs]:
+        """On the CPU, for each batch from `start` on. Several processes take the batches in turn."""
+        processes, numbers = runtime.processes, range(start, len(self.batches))
+        done, total = sum(map(len, self.batches[:start])), sum(map(len, self.batches))
+        runner = _Runner(classifier.to(runtime.device), self, manifest, total >= FEWEST_TUNED)
+        own = numbers[processes.rank :: processes.size]
+        loaded = load(manifest, (self.batches[number] for number in own), runtime)
+        results = map(runner, loaded, (self.allow_bf16[number] for number in own))
+        runtime.progress(self.task, done, total)
+        for turn in numbers[:: processes.size]:
+            with processes.sharing_errors():
+                result = next(results, None)
+            for rows, each in zip(
+                self.batches[turn : turn + processes.size],
+                filter(None, processes.all_gather(result)),
+                strict=True,
+            ):
+                _check_finite(each, rows, manifest)
+                yield each
+                runtime.progress(self.task, done := done + len(rows), total)
+
+    def predictions(
+        self, classifier: Classifier, manifest: Manifest, runtime: Runtime
+    ) -> np.ndarray:
+        """The output that each row is classified as."""
+        batches = self.outputs(classifier, manifest, runtime)
+        return np.concatenate([batch.logits.argmax(dim=1).numpy() for batch in batches])
+
+
+def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def concatenated(parts: list[Outputs]) -> Outputs:
+    """On the CPU."""
+    columns = (column for column in zip(*parts, strict=True) if column[0] is not None)
+    return Outputs(*(torch.cat(column).cpu() for column in columns))
+
+
+class _Runner:
+    """Runs a batch at the fastest mode allowed, in as few parts as fit in memory."""
+
+    def __init__(
+        self, classifier: Classifier, plan: InferenceLoop, manifest: Manifest, tuned: bool
+    ) -> None:
+        self.classifier, self.plan, self.manifest, self.tuned = classifier, plan, manifest, tuned
+        self.size = max(map(len, plan.batches))
+        self.modes: dict[bool, tuple[ExecutionMode, dict[str, Tensor]]] = {}
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, allow_bf16: bool) -> Outputs:
+        while True:
+            try:
+                mode, weights = self._mode(allow_bf16, inputs.device)
+                with self.classifier.running(mode):
+                    parts, shallow = inputs.split(self.size), self.plan.shallow
+                    return concatenated([self.classifier(p, weights, shallow) for p in parts])
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            self.size = halved(self.size)
+
+    def _mode(
+        self, allow_bf16: bool, device: torch.device
+    ) -> tuple[ExecutionMode, dict[str, Tensor]]:
+        """Tried on the same rows wherever the pass starts, so that it ends the same."""
+        if self.tuned and allow_bf16 not in self.modes:
+            rows = itertools.islice(self.plan.batches[0].tolist(), min(EXAMPLES, self.size))
+            examples = torch.stack([self.manifest.inputs[row] for row in rows]).to(device)
+            mode = fastest_mode(self.classifier, examples, allow_bf16)
+            self.modes[allow_bf16] = mode, converted_weights(self.classifier, mode)
+        return self.modes.get(allow_bf16, (ExecutionMode(), {}))
+
+
+def _check_finite(outputs: Outputs, rows: np.ndarray, manifest: Manifest) -> None:
+    if not (finite := outputs.logits.isfinite().all(dim=1).numpy()).all():
+        raise NotFiniteError(
+            f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check its "
+            "weights for NaN, and its preprocessing for a standard deviation of zero."
+        )

@@ -1,0 +1,118 @@
+"""MODEL and DATA, in each form that the public functions take, made to fit each other."""
+
+import logging
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+from torch import nn
+from torch.utils.data import Dataset
+
+from debias_cli.data import screening
+from debias_cli.data.from_dataset import first_input
+from debias_cli.data.images import ImageInputs
+from debias_cli.data.labels import names_from_data, output_indices
+from debias_cli.data.listing import UNSPLIT, Listing, Source
+from debias_cli.data.manifest import TRAIN, VAL, Manifest
+from debias_cli.errors import DebiasError, listed
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.opening import open_model
+from debias_cli.options.loading import LoadOptions
+from debias_cli.runtime import Progress
+
+log = logging.getLogger(__name__)
+
+PathSource = str | PathLike[str]
+ModelSource = PathSource | nn.Module
+DataSource = PathSource | Dataset[Any]
+
+UNUSED = "unused"
+NO_UNIT = ("", "-1", "nan", "unknown")
+
+
+def as_path(source: object) -> Path | None:
+    return Path(source).expanduser() if isinstance(source, str | PathLike) else None
+
+
+def open_checkpoint(
+    model: ModelSource,
+    data: DataSource | None,
+    options: LoadOptions,
+    progress: Progress,
+    like: Checkpoint | None = None,
+) -> Checkpoint:
+    """A Dataset gives an example of the input. Image files get the model's own size."""
+    source = model if isinstance(model, nn.Module) else os.fspath(model)
+    dataset = None if data is None or isinstance(data, str | PathLike) else data
+    opened = open_model(source, options, progress, dataset is None, like.model if like else None)
+    if dataset is not None:
+        return Checkpoint.of(opened, first_input(dataset, opened.preprocessing), options)
+    assert opened.preprocessing, "open_model gives it to a model that reads files"
+    return Checkpoint.of(opened, torch.zeros(opened.preprocessing.input_size), options)
+
+
+def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Source:
+    """Rows without a split are training rows. `val` replaces any validation rows in `data`."""
+    source = Source.open(data, options).relabelled({UNSPLIT: TRAIN})
+    if TRAIN not in source.splits:
+        raise DebiasError(f"The training split has no rows in {data}. Add some.")
+    if val is None:
+        return source
+    more = Source.open(val, options).relabelled({UNSPLIT: VAL, TRAIN: UNUSED})
+    more.require(VAL, "--val")
+    return replace(source, parts=source.relabelled({VAL: UNUSED}).parts + more.parts)
+
+
+def named_by(checkpoint: Checkpoint, labels: Collection[str], order: Sequence[str]) -> Checkpoint:
+    """The checkpoint with the data's names for its classes, if it has none of its own."""
+    if checkpoint.has_names:
+        return checkpoint
+    outputs = checkpoint.layers.classes
+    synsets = timm.data.ImageNetInfo().label_names() if outputs == 1000 else []
+    if set(labels) <= set(synsets):
+        return checkpoint.named(synsets)
+    natural = checkpoint.model.format.library == "timm"
+    if names := names_from_data(labels, outputs, order, natural):
+        log.info(
+            "The model doesn't name its classes, so they are taken in this order: %s. --classes "
+            "gives another.",
+            listed(names),
+        )
+    return checkpoint.named(names)
+
+
+def readable(listing: Listing, progress: Progress) -> tuple[Listing, pd.DataFrame]:
+    """The rows whose images can be decoded, and the path and reason of each other one."""
+    paths = listing.rows["path"]
+    faults = screening.unreadable(listing.files, progress)
+    if len(faults) == len(paths):
+        raise screening.refusal(listing, faults)
+    if faults:
+        cited = listed(map(listing.cite, faults), most=5)
+        log.warning("Left out %s unreadable images: %s.", f"{len(faults):,}", cited)
+    skipped = pd.DataFrame(
+        {"path": paths[list(faults)], "reason": list(faults.values())}, dtype=str
+    )
+    return listing.where(~paths.index.to_series().isin(faults)), skipped
+
+
+def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) -> Manifest:
+    """Unless it is `exact`, large JPEGs are decoded at a reduced size."""
+    rows, preprocessing = listing.rows, checkpoint.model.preprocessing
+    assert preprocessing, "open_model gives it to a model that reads files"
+    paths, alone = rows["path"].tolist(), rows["unit"].str.casefold().isin(NO_UNIT)
+    return Manifest(
+        ImageInputs(listing.files, preprocessing, None if exact else preprocessing.ample_side),
+        paths,
+        output_indices(rows["label"], checkpoint.classes, listing.order),
+        np.array(rows["split"], dtype=str),
+        listing.attribute_values(),
+        units=rows["unit"].mask(alone, rows["path"]).factorize()[0],
+    )

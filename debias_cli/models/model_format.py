@@ -1,0 +1,48 @@
+"""A model as its user keeps it, so that a repair can be handed back in the same form."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from debias_cli.models.preprocessing import Preprocessing
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+class ModelFormat(Protocol):
+    @property
+    def architecture(self) -> str: ...
+
+    @property
+    def library(self) -> str:
+        """timm, torchvision, transformers, or torch for the user's own code."""
+
+    @property
+    def loading(self) -> str:
+        """The Python that loads an export, for its model card."""
+
+    def write(self, model: "Model", weights: dict[str, Tensor], folder: Path) -> None: ...
+
+    def read_back(self, model: "Model", folder: Path) -> nn.Module: ...
+
+
+@dataclass(frozen=True)
+class Model:
+    network: nn.Module
+    """In float32 on the CPU, and never changed."""
+    dtypes: Mapping[str, torch.dtype]
+    """How the user stored each tensor. An export has these keys and no other."""
+    format: ModelFormat
+    preprocessing: Preprocessing | None
+    classes: Sequence[str] | None
+
+
+def write_folder(folder: Path, config: Mapping[str, Any], weights: dict[str, Tensor]) -> None:
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")

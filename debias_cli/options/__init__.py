@@ -1,0 +1,1 @@
+"""The options, each declared once. Nothing here imports torch."""

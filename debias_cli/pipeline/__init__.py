@@ -1,1 +1,0 @@
-"""The stages, the run folder, and the public functions that compose them."""

@@ -1,0 +1,167 @@
+"""The report's pictures: which rows to show, and what the models make of them."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.manifold import TSNE
+from sklearn.preprocessing import normalize
+
+from debias_cli.data.images import ImageInputs
+from debias_cli.data.manifest import TRAIN, VAL, rank_within
+from debias_cli.evaluation.saliency import saliency_map
+from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.layers import find_map
+from debias_cli.report import charts
+from debias_cli.report.page import ClassPictures, ClusterPictures, Map, Picture, Saliency
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime, random_stream
+
+MOST_CLASSES, MOST_CLUSTERS, PER_SHEET, LOOKS, SIDE = 10, 20, 12, 12, 128
+MAPPED, FEWEST_MAPPED = 600, 8
+SECONDS = 12
+"""How long the models may run for one section. A slow one is shown on fewer images."""
+
+
+class Gallery:
+    def __init__(
+        self, workspace: Workspace, models: Sequence[Classifier], runtime: Runtime
+    ) -> None:
+        self.manifest, self.names = workspace.manifest, workspace.classes
+        self.models, self.device = (
+            [m.to(runtime.device).requires_grad_(False) for m in models],
+            runtime.device,
+        )
+        found = workspace.clusters()
+        self.labels, self.train = self.manifest.labels, self.manifest.rows(TRAIN)
+        self.clusters, self.sureness = found["cluster"].to_numpy(), found["confidence"].to_numpy()
+        self.breaks = found["probe"].to_numpy() != self.labels
+        self.rng = random_stream(0, "report")
+
+    @cached_property
+    def has_images(self) -> bool:
+        shape = self.manifest.inputs[0].shape
+        return len(shape) == 3 and shape[0] in (1, 3)
+
+    def by_class(self) -> list[ClassPictures]:
+        labels, breaks = self.labels[self.train], self.breaks[self.train]
+        sizes, breakers = np.bincount(labels), np.bincount(labels, breaks)
+        found = []
+        for label in _largest(np.where(sizes > 0, breakers + 1, 0), MOST_CLASSES):
+            rows = self.train[labels == label]
+            rows = rows[np.argsort(-self.sureness[rows], kind="stable")]
+            following, breaking = (self._pictures(rows[self.breaks[rows] == b]) for b in (0, 1))
+            counts = len(rows), int(breakers[label])
+            found.append(ClassPictures(self.names[label], following, breaking, *counts))
+        return found
+
+    def by_cluster(self) -> list[ClusterPictures]:
+        clusters, labels = self.clusters[self.train], self.labels[self.train]
+        counts = class_counts(clusters, labels, clusters.max() + 1, len(self.names))
+        dominant, found = dominant_classes(counts) != NEUTRAL, []
+        for number in _largest(counts.sum(axis=1), MOST_CLUSTERS):
+            rows = self.train[clusters == number]
+            shares = counts[number] / len(rows)
+            commonest = np.argsort(-shares, kind="stable")[:3]
+            mix = [
+                (self.names[label], float(shares[label])) for label in commonest if shares[label]
+            ]
+            pictures = self._pictures(self.rng.permutation(rows))
+            found.append(ClusterPictures(number, len(rows), mix, dominant[number], pictures))
+        return found
+
+    def looks(self) -> list[Saliency]:
+        """The classes take turns, and rows that break the shortcut come first."""
+        rows = self.rng.permutation(self.manifest.rows(VAL))
+        turn = rank_within(2 * self.labels[rows] + self.breaks[rows], self.rng)
+        tap = find_map(self.models[0].network, self.manifest.inputs[0].to(self.device))
+        found, deadline = [], time.monotonic() + SECONDS
+        for row in rows[np.lexsort((turn, ~self.breaks[rows]))][:LOOKS]:
+            inputs = self.manifest.inputs[row]
+            image, views = _as_picture(inputs), []
+            for model in self.models:
+                maps, answers = saliency_map(model, inputs[None].to(self.device), tap)
+                views.append(Picture(charts.lit(image, maps[0].numpy()), self.names[answers[0]]))
+            picture = Picture(charts.picture(image), self.manifest.paths[row])
+            found.append(Saliency(picture, self.names[self.labels[row]], views))
+            if time.monotonic() > deadline:
+                break
+        return found
+
+    def maps(self) -> tuple[list[Map], int]:
+        """The maps, and how many rows are on them."""
+        order = self.rng.permutation(len(self.labels))
+        rare = order[self.breaks[order]][: MAPPED // 4]
+        rows = self.rng.permutation(np.r_[rare, order[~self.breaks[order]][: MAPPED - len(rare)]])
+        if len(rows) < FEWEST_MAPPED:
+            return [], 0
+        embeddings = self._embeddings(rows)
+        rows = rows[: len(embeddings[0])]
+        planes = [_flattened(points) for points in embeddings]
+        ways: list[tuple[str, np.ndarray, Callable[[int], str]]] = [
+            ("Coloured by class", self.labels[rows], self.names.__getitem__),
+            ("Coloured by the checkpoint's clusters", self.clusters[rows], "cluster {}".format),
+        ]
+        maps = []
+        for title, values, name in ways:
+            shown = _largest(np.bincount(values), len(charts.PALETTE))
+            colours = [shown.index(v) if v in shown else len(charts.PALETTE) for v in values]
+            legend = [(name(value), charts.colour(index)) for index, value in enumerate(shown)]
+            legend += [("others", charts.OTHER)] if len(charts.PALETTE) in colours else []
+            maps.append(
+                Map(title, legend, [charts.scatter(p, colours, self.breaks[rows]) for p in planes])
+            )
+        return maps, len(rows)
+
+    @torch.no_grad()
+    def _embeddings(self, rows: np.ndarray) -> list[np.ndarray]:
+        """For each model, those of as many of the rows as there is time for."""
+        batches, deadline = [], time.monotonic() + SECONDS
+        for batch in np.split(rows, range(FEWEST_MAPPED, len(rows), FEWEST_MAPPED)):
+            inputs = torch.stack([self.manifest.inputs[row] for row in batch]).to(self.device)
+            batches.append([model(inputs).embeddings.cpu().numpy() for model in self.models])
+            if time.monotonic() > deadline:
+                break
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def _pictures(self, rows: np.ndarray) -> list[Picture]:
+        inputs = self.manifest.inputs
+
+        def picture(row: int) -> Picture:
+            image = (
+                inputs.files.read(row, SIDE)
+                if isinstance(inputs, ImageInputs)
+                else _as_picture(inputs[row])
+            )
+            image.thumbnail((SIDE, SIDE))
+            return Picture(charts.picture(image), self.manifest.paths[row])
+
+        # A user's Dataset may not be safe to read from several threads.
+        with ThreadPoolExecutor(4 if isinstance(inputs, ImageInputs) else 1) as pool:
+            return list(pool.map(picture, rows[:PER_SHEET].tolist()))
+
+
+def _largest(sizes: np.ndarray, most: int) -> list[int]:
+    """The places of the largest sizes above zero, in their own order."""
+    return sorted(int(i) for i in np.argsort(-sizes, kind="stable")[:most] if sizes[i])
+
+
+def _as_picture(inputs: torch.Tensor) -> Image.Image:
+    """What the model sees, stretched over the full range since it may be normalised."""
+    pixels = inputs.detach().expand(3, -1, -1).permute(1, 2, 0).numpy()
+    scaled = 255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12)
+    image = Image.fromarray(scaled.astype(np.uint8))
+    image.thumbnail((SIDE, SIDE))
+    return image
+
+
+def _flattened(points: np.ndarray) -> np.ndarray:
+    perplexity = min(30, (len(points) - 1) / 3)
+    return TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0).fit_transform(
+        normalize(points)
+    )

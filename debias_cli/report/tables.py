@@ -1,0 +1,232 @@
+"""The tables that the terminal, Markdown and the page all show."""
+
+from collections.abc import Mapping, Sequence
+
+from debias_cli.evaluation.metrics import worst
+from debias_cli.evaluation.results import TINY, Evaluation, Group
+from debias_cli.evaluation.selection import (
+    COLLAPSED,
+    ORIGINAL,
+    TOO_COSTLY,
+    UNPROVEN,
+    CandidateSummary,
+)
+from debias_cli.report.text import Name, Note, Table, percent, points
+
+MOST_GROUPS, MOST_NAMED = 200, 12
+OBJECTIONS = {
+    COLLAPSED: "has collapsed",
+    TOO_COSTLY: "loses more accuracy than --max-accuracy-drop allows",
+    UNPROVEN: "shows no gain on the checkpoint that is clear enough for what it costs",
+}
+BY_ATTRIBUTE = {
+    "worst group": "worst_group_accuracy",
+    "minority group": "minority_group_accuracy",
+    "average, weighted as in training": "train_weighted_accuracy",
+    "unbiased accuracy": "unbiased_accuracy",
+    "unbiased accuracy gap": "unbiased_accuracy_gap",
+    "cluster purity": "cluster_purity",
+}
+
+
+def evaluation(result: Evaluation) -> list[Table]:
+    """The groups, then the figures over them, and last the gates."""
+    kinds = {"groups": "By group"} if result.groups else {"classes": "By class"}
+    if result.estimated_groups:
+        kinds["estimated_groups"] = "By inferred group; these figures are estimates"
+    tables = [_groups(result, kind, title) for kind, title in kinds.items()]
+    return [*tables, figures(result), *([gates(result)] if result.gates else [])]
+
+
+def figures(result: Evaluation) -> Table:
+    models = [result.baseline, result] if result.baseline else [result]
+    values: list[tuple[str, str, list[float | None]]] = [
+        ("average, plain", "", [model.accuracy for model in models])
+    ]
+    for index, attribute in enumerate(result.attributes):
+        by = Name(" × ".join(attribute.columns))
+        for title, name in BY_ATTRIBUTE.items():
+            values.append((title, by, [getattr(model.attributes[index], name) for model in models]))
+    if result.estimated_groups:
+        estimates = [model.estimated_worst_group_accuracy for model in models]
+        values.append(("worst group (estimate)", "inferred", estimates))
+    purities = [model.clusters.class_purity if model.clusters else None for model in models]
+    values.append(("cluster purity", "class", purities))
+    values.append(("zeros", "", [model.sparsity for model in models]))
+
+    rows = [[title, by, *map(percent, both), *_change(both)] for title, by, both in values]
+    notes: list[Note] = [[f"The plain average's 95% interval is {_range(result.interval)}."]]
+    if result.difference:
+        low, high = map(points, result.difference.interval)
+        notes.append([f"That of its change is {low} to {high} points."])
+    if group := worst(result.groups):
+        size = f": {percent(group.accuracy)} of {group.samples:,} images."
+        notes.append(["The worst group is ", name_of(group), size])
+    else:
+        notes.append(["For the true worst group, name an attribute column with --group."])
+    if any(a.train_weighted_accuracy is None for a in result.attributes):
+        notes.append(["n/a: the data has no training rows for this, or a group it needs is empty."])
+    for attribute in result.attributes:
+        if attribute.unknown:
+            count = f" is unknown in {attribute.unknown:,} rows, which are in none of its groups."
+            notes.append([Name(" or ".join(attribute.columns)), count])
+    right = ["baseline", "model", "change"] if result.baseline else ["model"]
+    title = f"{result.samples:,} images, split {result.split}"
+    return Table(title, ["figure", "by"], right, rows, notes=notes)
+
+
+def gates(result: Evaluation) -> Table:
+    rows = [
+        [
+            gate.name,
+            "passed" if gate.passed else "FAILED",
+            f"{gate.threshold:.2%}",
+            f"{gate.value:z.2%}",
+        ]
+        for gate in result.gates
+    ]
+    failed = sum(not gate.passed for gate in result.gates)
+    title = f"Gates failed: {failed} of {len(rows)}" if failed else "Every gate passed"
+    return Table(title, ["gate", "result"], ["threshold", "value"], rows)
+
+
+def candidates(
+    scored: Mapping[str, CandidateSummary],
+    selected: str | None,
+    columns: Sequence[str] = (),
+    objections: Mapping[str, str] | None = None,
+) -> Table:
+    """`columns` are those of the true groups that the scores are over, if any.
+
+    The labels get a column once any candidate has used more than the classes.
+    """
+    labelled = any(each.labels for each in scored.values())
+    rows = []
+    for name, each in scored.items():
+        scores = each.validation
+        figures = [each.sparsity, scores.accuracy, scores.estimated_mean_group_accuracy]
+        figures += [scores.estimated_worst_group_accuracy, scores.estimated_score]
+        rows.append([name, *([_labels(each)] if labelled else []), *map(percent, figures)])
+    estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
+    notes: list[Note] = [[f"{name} {OBJECTIONS[why]}."] for name, why in (objections or {}).items()]
+    notes += _near_ties(scored, selected, objections or {})
+    kind = "groups are inferred"
+    if columns:
+        kind = "its true groups choose the model"
+        notes.append(["The groups are class × ", Name(" × ".join(columns)), "."])
+    return Table(
+        f"On the validation split; {kind}, so their figures are estimates",
+        ["candidate", "labels"] if labelled else ["candidate"],
+        ["zeros", "accuracy", *estimates],
+        rows,
+        bold=list(scored).index(selected) if selected else -1,
+        notes=notes + _folded(scored),
+    )
+
+
+def _near_ties(
+    scored: Mapping[str, CandidateSummary], selected: str | None, objections: Mapping[str, str]
+) -> list[Note]:
+    if selected is None or selected == ORIGINAL:
+        return []
+    least = scored[selected].validation.estimated_score
+    return [
+        [f"{name} scores higher than {selected}, but by too little to trust."]
+        for name, each in scored.items()
+        if name not in (ORIGINAL, *objections) and each.validation.estimated_score > least
+    ]
+
+
+def comparison(
+    scored: Mapping[str, CandidateSummary], evaluations: Mapping[str, Evaluation]
+) -> Table:
+    """`evaluations` is empty, or has every candidate's figures on the same rows."""
+    columns: dict[str, list[float | None]] = {
+        "zeros": [each.sparsity for each in scored.values()],
+        "val accuracy": [each.validation.accuracy for each in scored.values()],
+        "val score (est.)": [each.validation.estimated_score for each in scored.values()],
+    }
+    notes: list[Note] = [["The score is over inferred groups, so it is an estimate."]]
+    shared = len(columns)
+    if results := list(evaluations.values()):
+        first = results[0]
+        columns[f"{first.split} accuracy"] = [result.accuracy for result in results]
+        for index, attribute in enumerate(first.attributes):
+            by = f" by {' × '.join(attribute.columns)}" if len(first.attributes) > 1 else ""
+            found = [result.attributes[index] for result in results]
+            columns[f"mean group{by}"] = [each.unbiased_accuracy for each in found]
+            columns[f"worst group{by}"] = [each.worst_group_accuracy for each in found]
+        named = "; ".join(" × ".join(each.columns) for each in first.attributes)
+        groups = [", by their true ", Name(named)] if named else []
+        notes.append([f"The last columns are on {first.samples:,} images", *groups, "."])
+    rows = [
+        [name, each.method, _labels(each), *map(percent, figures)]
+        for (name, each), *figures in zip(scored.items(), *columns.values(), strict=True)
+    ]
+    left, notes = ["candidate", "method", "labels"], notes + _folded(scored)
+    return Table("Candidates", left, list(columns), rows, -1, notes, len(columns) - shared)
+
+
+def _labels(candidate: CandidateSummary) -> Name:
+    return Name(candidate.labels or "classes only")
+
+
+def _folded(scored: Mapping[str, CandidateSummary]) -> list[Note]:
+    names = ", ".join(name for name, each in scored.items() if each.cross_validated)
+    return (
+        [[f"Learned from the validation rows, and so cross-validated: {names}."]] if names else []
+    )
+
+
+def name_of(group: Group) -> Name:
+    return Name(", ".join([group.label, *(f"{k}={v}" for k, v in group.attributes.items())]))
+
+
+def _groups(result: Evaluation, kind: str, title: str) -> Table:
+    groups: list[Group] = getattr(result, kind)
+    pairs = zip(groups, getattr(result.baseline or result, kind), strict=True)
+    filled = [(group, before) for group, before in pairs if group.samples]
+    notes = [
+        *_naming("Empty, and so in no figure: ", [g for g in groups if not g.samples]),
+        *_naming(f"Under {TINY} images, so uncertain: ", [g for g in groups if g.tiny]),
+        *_naming("Fewest training rows: ", [g for g in groups if g.minority and kind == "groups"]),
+    ]
+    if len(filled) > MOST_GROUPS:
+        notes.append([f"These are the worst {MOST_GROUPS} of {len(filled):,}; the JSON has all."])
+        filled = sorted(filled, key=lambda pair: pair[0].accuracy or 0)[:MOST_GROUPS]
+    rows = []
+    for group, before in filled:
+        own = [percent(group.accuracy), _range(group.interval)]
+        if change := group.difference:
+            span = " to ".join(map(points, change.interval))
+            own = [percent(before.accuracy), *own, points(change.value), span]
+        rows.append([name_of(group), f"{group.samples:,}", *own])
+    right = ["accuracy", "95% interval"]
+    right = ["baseline", *right, "change", "95% interval"] if result.baseline else right
+    bold = min(range(len(filled)), key=lambda index: filled[index][0].accuracy or 0)
+    return Table(
+        title,
+        ["class" if kind == "classes" else "group"],
+        ["images", *right],
+        rows,
+        bold,
+        notes,
+        2 if result.baseline else 0,
+    )
+
+
+def _naming(why: str, groups: list[Group]) -> list[Note]:
+    parts = [part for group in groups[:MOST_NAMED] for part in (name_of(group), "; ")][:-1]
+    more = f" and {len(groups) - MOST_NAMED:,} more" if len(groups) > MOST_NAMED else ""
+    return [[why, *parts, f"{more}."]] if groups else []
+
+
+def _change(both: list[float | None]) -> list[str]:
+    if len(both) < 2:
+        return []
+    before, after = both
+    return ["n/a" if before is None or after is None else points(after - before)]
+
+
+def _range(interval: tuple[float, float] | None) -> str:
+    return " to ".join(f"{100 * end:z.1f}" for end in interval or ())

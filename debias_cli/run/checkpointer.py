@@ -1,0 +1,81 @@
+"""A stage's work in progress, from which the same command goes on after any stop."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+
+from debias_cli import files
+from debias_cli.data.images import UnreadableError
+from debias_cli.errors import DebiasError, HaltedError
+from debias_cli.run.folder import SAVES, Plan, RunFolder
+from debias_cli.training.loop import Snapshot
+
+PARTS, LONGEST_SECONDS = 10, 240
+MOST_SPENT = 0.1
+"""The share of the time that saving may take. A GPU trains faster than a disk writes."""
+
+
+class Checkpointer:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._done: int | None = None
+        self._at, self._took = time.monotonic(), 0.0
+
+    def is_due(self, done: int, total: int) -> bool:
+        """After each tenth of the work, or sooner where that takes long."""
+        waited = time.monotonic() - self._at
+        self._done = done - 1 if self._done is None else self._done
+        part = done - self._done >= max(1, math.floor(total / PARTS))
+        if due := waited >= LONGEST_SECONDS or (part and MOST_SPENT * waited >= self._took):
+            self._done = done
+        return due
+
+    def keep(self, snapshot: Snapshot, name: str = "state") -> None:
+        start = time.monotonic()
+        notes = {"notes": json.dumps(snapshot.notes)} if snapshot.notes else None
+        with files.staged(self._file(name)) as draft:
+            try:
+                safetensors.torch.save_file(snapshot.tensors, draft, notes)
+            except SafetensorError as error:
+                raise OSError(str(error)) from error
+            draft.chmod(self.path.stat().st_mode & 0o666)  # safetensors makes it private
+        self._at = time.monotonic()
+        self._took = self._at - start
+
+    def last(self, name: str = "state") -> Snapshot | None:
+        """Nothing if there is none, or if it is damaged."""
+        with suppress(OSError, SafetensorError), safe_open(self._file(name), "pt") as file:
+            notes = json.loads((file.metadata() or {}).get("notes", "{}"))
+            return Snapshot({key: file.get_tensor(key).clone() for key in list(file.keys())}, notes)
+        return None
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{name}.safetensors"
+
+
+@contextmanager
+def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
+    """The saves go when the stage ends, or fails in a way that going on couldn't mend."""
+    home, stage = folder.file(SAVES), f"{plan.candidate}@{plan.stage.name}"
+    saves = Checkpointer(home / f"{stage}@{plan.entry['fingerprint']}")
+
+    def clear(sparing: Path | None = None) -> None:
+        with suppress(OSError):
+            for path in set(home.glob(f"{stage}@*")) - {sparing}:
+                files.remove(path)
+            home.rmdir()  # which fails while it holds others
+
+    clear(sparing=saves.path)
+    try:
+        yield saves
+    except DebiasError as error:
+        if not isinstance(error, HaltedError | UnreadableError):
+            clear()
+        raise
+    clear()

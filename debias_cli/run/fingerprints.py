@@ -1,0 +1,52 @@
+"""Digests of what a stage was made from. Run folders store them, so they hash plain values only."""
+
+import hashlib
+import json
+from typing import Any
+
+import safetensors.torch
+
+from debias_cli.models.checkpoint import Checkpoint
+
+PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
+LAYERS = ("head", "twins", "features", "early", "classes", "squashed")
+"""Spelt out, so that a field that is added to either class changes no stored fingerprint."""
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
+    """The `stored` fingerprint if it is this checkpoint's, in any release's spelling."""
+    model, layers = checkpoint.model, checkpoint.layers
+    weights = hashlib.sha256(safetensors.torch.save(checkpoint.weights_of(model.network)))
+    modules = [(name, type(module).__name__) for name, module in model.network.named_modules()]
+    steps = model.preprocessing and [getattr(model.preprocessing, key) for key in PREPROCESSING]
+    head, features, early = (
+        tap and (tap.name, tap.channel_axis) for tap in (layers.head, layers.features, layers.early)
+    )
+    plain = steps, (head, layers.twins, features, early, layers.classes, layers.squashed)
+    found = []
+    for described in (plain, _as_first_released(*plain, model.format.library)):
+        digest = weights.copy()
+        identity = [model.format.architecture, modules, *described, checkpoint.classes]
+        digest.update(json.dumps(identity).encode())
+        found.append(digest.hexdigest())
+    return stored if stored and stored in found else found[0]
+
+
+def _as_first_released(steps: Any, layers: Any, library: str) -> tuple[str | None, str]:
+    """The first release hashed this text. It follows no class's name, and must never change."""
+
+    def call(name: str, keys: tuple[str, ...], texts: Any) -> str:
+        return f"{name}({', '.join(map('{}={}'.format, keys, texts))})"
+
+    texts = [
+        call("Tap", ("name", "channel_axis"), map(repr, value))
+        if value and key in ("head", "features", "early")
+        else repr(value)
+        for key, value in zip(LAYERS, layers, strict=True)
+    ]
+    kind = "Processor" if library == "transformers" else "Preprocessing"
+    return steps and call(kind, PREPROCESSING, map(repr, steps)), call("Layers", LAYERS, texts)

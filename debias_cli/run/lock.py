@@ -1,0 +1,39 @@
+"""One writer at a time in a run folder. The system frees the lock of a process that is killed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from debias_cli import files
+from debias_cli.errors import DebiasError
+from debias_cli.run.folder import RECORD
+
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Blocks may nest. A folder that was made for the lock, and holds nothing else, goes again."""
+    if folder.is_file():
+        raise DebiasError(f"{folder} is a file. Give --out a folder.")
+    file = folder.resolve() / LOCK
+    lock, made = FileLock(file, is_singleton=True), [p for p in file.parents if not p.exists()]
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise DebiasError(
+            f"Another debias is at work in {folder}. Wait for it to end, or use another folder."
+        ) from error
+    except OSError as error:
+        raise files.unwritable(folder, error) from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if lock.lock_counter == 1 and not (folder / RECORD).exists():
+                file.unlink()
+                for path in made:
+                    path.rmdir()
+        lock.release()

@@ -1,0 +1,55 @@
+"""Refusing options that can't work, or that would do nothing, before any training."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from debias_cli.errors import DebiasError
+from debias_cli.methods.method import MACHINE, SELECTING, Method
+from debias_cli.options.settings import NAMES, Settings, flag
+from debias_cli.run.folder import CLUSTER_STAGE, RunFolder
+
+
+def check(
+    chosen: Mapping[str, Method],
+    options: Mapping[str, Any],
+    folder: RunFolder | None = None,
+    only: Collection[str] | None = None,
+) -> None:
+    """Each option must have an effect on at least one of these candidates.
+
+    Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
+    """
+    Settings.of(options)
+    given = {name: options[name] for name in NAMES if name in options and name in (only or NAMES)}
+    used = {*MACHINE, *SELECTING}
+    causes: dict[str, str] = {}
+    if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).get("result", {}).get("k"):
+        used.add("k")
+    for name, method in chosen.items():
+        earlier = folder.remembered(name, with_design=only is not None) if folder else {}
+        settings = method.settings(earlier | given)
+        _check_labels(method, settings)
+        used |= {*method.uses(settings)}
+        causes |= method.ignored(settings)
+    methods = {method.name: method for method in chosen.values()}
+    for name, value in given.items():
+        if name in used or value in (None, [], ()):
+            continue
+        idle = f"{flag(name)} has no effect on {' or '.join(methods)}"
+        if name in causes:
+            raise DebiasError(f"{idle} with {causes[name]}. Leave it out, or change that.")
+        taken = [flag(other) for other in NAMES if other in used - {*MACHINE, "k"}]
+        raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
+
+
+def _check_labels(method: Method, settings: Settings) -> None:
+    if settings.objective != "erm" and not (settings.environment or settings.group):
+        raise DebiasError(
+            f"--objective {settings.objective} compares environments or groups, and has neither. "
+            "Name a column with --environment or --group."
+        )
+    if settings.group_source == "true" and not settings.group:
+        raise DebiasError(
+            f"{method.name} with --group-source true needs true groups. Name their column with "
+            "--group."
+        )

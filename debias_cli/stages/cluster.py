@@ -1,0 +1,123 @@
+"""The cluster stage: k-means on the last embeddings, and the probe on the shallow features."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from debias_cli import files
+from debias_cli.data.manifest import TRAIN
+from debias_cli.errors import DebiasError
+from debias_cli.groups.clusters import NEUTRAL, class_counts, default_k, dominant_classes
+from debias_cli.groups.kmeans import Centres, kmeans, sample_for
+from debias_cli.groups.probe import FOLDS, Folds, Probe
+from debias_cli.results import Cluster, Clustering
+from debias_cli.run.checkpointer import Checkpointer, saving
+from debias_cli.run.folder import CLUSTER_STAGE, CLUSTERS, Plan
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime, random_stream
+from debias_cli.training.loop import Snapshot
+
+log = logging.getLogger(__name__)
+
+
+def cluster(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Clustering:
+    plan = workspace.folder.plan(CLUSTER_STAGE, options)
+    if not workspace.folder.skip(plan):
+        with saving(workspace.folder, plan) as saves:
+            _fit(workspace, plan, runtime, saves)
+    return _summary(workspace)
+
+
+def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> np.ndarray:
+    """Every row's cluster, by k-means on the training rows."""
+    return _nearest(workspace, _centres(workspace, k, seed, runtime))
+
+
+def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centres:
+    train = workspace.rows(TRAIN)
+    classes = len(np.unique(workspace.labels[train]))
+    if k > len(train):
+        raise DebiasError(
+            f"Can't make {k:,} clusters of {len(train):,} training images. Give a --k of at most "
+            f"{len(train)}."
+        )
+    if k < classes:
+        log.warning(
+            "There are more classes (%d) than clusters (%d), so prusc will find few hard cases. "
+            "Raise --k if there are images enough.",
+            classes,
+            k,
+        )
+    gpu = (runtime.device.index or 0) if runtime.device.type == "cuda" else None
+    runtime.progress("Clustering", 0, 1)
+    sample = sample_for(k, train, random_stream(seed, "k-means"))
+    found = kmeans(workspace.embedded("embeddings", sample), k, seed, gpu)
+    runtime.progress("Clustering", 1, 1)
+    if gpu is not None and found.device == "cpu":
+        log.info("This build of FAISS can't use the GPU, so k-means ran on the CPU.")
+    return found
+
+
+def _nearest(workspace: Workspace, centres: Centres) -> np.ndarray:
+    return np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
+
+
+def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, saves: Checkpointer) -> None:
+    labels, train, seed = workspace.labels, workspace.rows(TRAIN), plan.settings.seed
+    k = plan.settings.k or default_k(len(np.unique(labels[train])), len(train))
+    if not (found := saves.last("clusters")):
+        centres = _centres(workspace, k, seed, runtime)
+        clusters = torch.from_numpy(_nearest(workspace, centres))
+        found = Snapshot({"clusters": clusters}, {"k": k, "device": centres.device})
+        saves.keep(found, "clusters")
+    probe, confidence = _verdicts(workspace, seed, runtime, saves)
+    table = {
+        "cluster": found.tensors["clusters"].numpy(),
+        "probe": probe,
+        "confidence": confidence.round(4),
+    }
+    workspace.folder.publish(plan, {CLUSTERS: files.as_csv(pd.DataFrame(table))}, found.notes)
+
+
+def _verdicts(
+    workspace: Workspace, seed: int, runtime: Runtime, saves: Checkpointer
+) -> list[np.ndarray]:
+    """The probe's class for each row, and its probability."""
+    folds = Folds.of(workspace.labels, workspace.rows(TRAIN), random_stream(seed, "probe"))
+    sampled, probes, task = workspace.embedded("shallow", folds.sample), [], "Fitting the probe"
+    for fold in range(FOLDS + 1):
+        runtime.progress(task, fold, FOLDS + 1)
+        if not (saved := saves.last(f"probe-{fold}")):
+            fitted = folds.probe(fold, sampled)._asdict()
+            saved = Snapshot({name: torch.tensor(part) for name, part in fitted.items()}, {})
+            saves.keep(saved, f"probe-{fold}")
+        probes.append(Probe(**{name: part.numpy() for name, part in saved.tensors.items()}))
+    parts = [folds.answers(probes, *shard) for shard in workspace.shards("shallow")]
+    runtime.progress(task, FOLDS + 1, FOLDS + 1)
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def _summary(workspace: Workspace) -> Clustering:
+    result, names = workspace.folder.entry(CLUSTER_STAGE)["result"], workspace.classes
+    train = workspace.rows(TRAIN)
+    table, labels = workspace.clusters().iloc[train], workspace.labels[train]
+    counts = class_counts(table["cluster"].to_numpy(), labels, result["k"], len(names))
+    clusters = [
+        Cluster(
+            {names[i]: int(row[i]) for i in sorted(np.flatnonzero(row), key=(-row).__getitem__)},
+            None if dominant == NEUTRAL else names[dominant],
+        )
+        for row, dominant in zip(counts, dominant_classes(counts), strict=True)
+    ]
+    wrong = np.bincount(labels[table["probe"] != labels], minlength=len(names))
+    return Clustering(
+        result["device"],
+        clusters,
+        workspace.folder.record["model"]["probe_layer"],
+        samples=dict(zip(names, counts.sum(axis=0).tolist(), strict=True)),
+        probe_wrong=dict(zip(names, wrong.tolist(), strict=True)),
+    )

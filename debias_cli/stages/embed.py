@@ -1,0 +1,203 @@
+"""The embed stage: one pass gives the last embeddings, the shallow features and the logits."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from debias_cli import files
+from debias_cli import inputs as sources
+from debias_cli.data.from_dataset import read_datasets
+from debias_cli.data.identity import identify
+from debias_cli.data.listing import Listing
+from debias_cli.data.manifest import TRAIN, VAL, Manifest, hold_out
+from debias_cli.data.screening import naming_all_unreadable
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation import checks
+from debias_cli.evaluation.grouping import as_text
+from debias_cli.inputs import DataSource, ModelSource, as_path
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import Settings
+from debias_cli.results import Overview, Split
+from debias_cli.run import changes, origin, shards
+from debias_cli.run import columns as labelling
+from debias_cli.run.checkpointer import saving
+from debias_cli.run.fingerprints import fingerprint
+from debias_cli.run.folder import (
+    EMBED_STAGE,
+    EMBEDDINGS,
+    SAMPLES,
+    SKIPPED,
+    RunFolder,
+)
+from debias_cli.run.shards import Sharding
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Progress, Runtime
+from debias_cli.training import distributed
+
+log = logging.getLogger(__name__)
+
+
+class _Read(NamedTuple):
+    checkpoint: Checkpoint
+    manifest: Manifest
+    listing: Listing | None = None
+    skipped: pd.DataFrame = pd.DataFrame()
+    rows: str | None = None
+    """Their digest, with those that were skipped."""
+
+
+def embed(
+    model: ModelSource,
+    data: DataSource,
+    val: DataSource | None,
+    attributes: Mapping[str, Any],
+    out: Path,
+    load_options: LoadOptions,
+    options: Mapping[str, Any],
+    runtime: Runtime,
+) -> Workspace:
+    given = [
+        path for source in (model, data, val, load_options.images) if (path := as_path(source))
+    ]
+    folder = RunFolder.open_or_start(out, given)
+    folder.forget_options()
+    if attributes and as_path(data):
+        raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
+    checkpoint, manifest, listing, skipped, rows = _read(
+        model, data, val, load_options, Settings.of(options), runtime.progress
+    )
+    texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
+    manifest = replace(manifest, attributes=texts)
+    checks.check_trainable(manifest, checkpoint.classes)
+    if held_out := not len(manifest.rows(VAL)):
+        manifest = hold_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
+        log.warning(
+            "There is no validation split, so a fifth of the training rows serve as one. The "
+            "checkpoint has seen them, so the guard against exporting a worse model is off."
+        )
+    with naming_all_unreadable(listing, runtime.progress):
+        before = folder.record.get("data", {}).get("identity", {})
+        identity = identify(manifest.inputs, before, runtime.progress)
+    record = {
+        "home": _absolute(out),
+        "model": origin.remember(
+            model, load_options, checkpoint, folder.record.get("model", {}).get("fingerprint")
+        ),
+        "data": {
+            "path": _absolute(data),
+            "val": _absolute(val),
+            "images": listing and str(listing.root),
+            "options": labelling.remember(load_options),
+            "held_out": held_out,
+            "skipped": len(skipped),
+            "rows": rows,
+            "identity": identity,
+        },
+    }
+    workspace = Workspace(folder, is_checked=True)
+    workspace.checkpoint, workspace.manifest = checkpoint, manifest
+    _embed(workspace, record, listing, not load_options.keep_class_order, options, runtime)
+    if len(skipped):
+        files.write(folder.file(SKIPPED), files.as_csv(skipped))
+    else:
+        files.remove(folder.file(SKIPPED))
+    return workspace
+
+
+def _embed(
+    workspace: Workspace,
+    record: dict[str, Any],
+    listing: Listing | None,
+    strict: bool,
+    options: Mapping[str, Any],
+    runtime: Runtime,
+) -> None:
+    folder, checkpoint, manifest = workspace.folder, workspace.checkpoint, workspace.manifest
+    names = np.array(checkpoint.classes, dtype=object)[manifest.labels]
+    samples = files.as_csv(
+        pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
+    )
+    inputs = fingerprint(
+        record["model"]["fingerprint"],
+        hashlib.sha256(samples).hexdigest(),
+        record["data"]["identity"]["digest"],
+        record["data"]["held_out"],
+    )
+    plan = folder.plan(EMBED_STAGE, options, inputs=inputs)
+    if folder.skip(plan):
+        checks.check_fit(
+            manifest.labels, workspace.embedded("predictions"), checkpoint.classes, strict
+        )
+        folder.record |= record
+        folder.save()
+        return
+    sharding = Sharding.of(manifest, plan.settings)
+    with saving(folder, plan) as saves, naming_all_unreadable(listing, runtime.progress):
+        start = sharding.saved(saves)
+        with distributed.ordering(
+            partial(sharding.follow, start), record["model"], manifest, runtime
+        ) as joint:
+            sharding.write(start, checkpoint, manifest, joint, saves)
+        count = len(sharding.shards)
+        predicted = [logits.argmax(axis=1) for logits in shards.read(saves.path, count, "logits")]
+        checks.check_fit(manifest.labels, np.concatenate(predicted), checkpoint.classes, strict)
+        folder.record |= record
+        with folder.publishing(plan, {"shards": count}):
+            files.write(folder.file(SAMPLES), samples)
+            with files.staged(folder.file(EMBEDDINGS)) as draft:
+                saves.path.rename(draft)
+
+
+def overview(workspace: Workspace) -> Overview:
+    workspace.folder.require(EMBED_STAGE)
+    correct = workspace.embedded("predictions") == workspace.labels
+    splits = {name: correct[workspace.rows(name)] for name in (TRAIN, VAL)}
+    model = workspace.folder.record["model"]
+    return Overview(
+        model["architecture"],
+        workspace.classes,
+        model["preprocessing"],
+        [Split(name, len(part), float(part.mean())) for name, part in splits.items()],
+    )
+
+
+def _read(
+    model: ModelSource,
+    data: DataSource,
+    val: DataSource | None,
+    load_options: LoadOptions,
+    settings: Settings,
+    progress: Progress,
+) -> _Read:
+    """The model, and the training and validation rows."""
+    path = as_path(data)
+    if val is not None and (path is None) != (as_path(val) is None):
+        raise DebiasError("data and val must both be paths, or both be Datasets.")
+    checkpoint = sources.open_checkpoint(model, data, load_options, progress)
+    if path is None:
+        datasets: dict[str, Any] = {TRAIN: data} | ({} if val is None else {VAL: val})
+        preprocessing = checkpoint.model.preprocessing
+        return _Read(checkpoint, read_datasets(datasets, checkpoint.classes, preprocessing))
+    source = sources.open_for_repair(path, as_path(val), load_options)
+    labelling.check_named(source, settings)
+    listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
+    rows = changes.rows_digest(listing)
+    checkpoint = sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    if load_options.skip_unreadable:
+        listing, skipped = sources.readable(listing, progress)
+    checks.check_leaks(source, listing, progress)
+    manifest = sources.manifest_of(listing, checkpoint, exact=False)
+    return _Read(checkpoint, manifest, listing, skipped, rows)
+
+
+def _absolute(source: object) -> str | None:
+    path = as_path(source)
+    return str(path.resolve()) if path else None

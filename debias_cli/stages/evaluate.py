@@ -1,0 +1,236 @@
+"""Scoring a model, alone or against a baseline."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+
+from debias_cli import inputs as sources
+from debias_cli.data.manifest import TRAIN, Manifest
+from debias_cli.data.screening import naming_all_unreadable
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation import checks, metrics
+from debias_cli.evaluation import gates as gating
+from debias_cli.evaluation.grouping import Grouping, Rows, group_by
+from debias_cli.evaluation.intervals import wilson
+from debias_cli.evaluation.results import Clusters, Evaluation
+from debias_cli.evaluation.scored_rows import Groups, Request, ScoredRows
+from debias_cli.groups.clusters import default_k
+from debias_cli.groups.kmeans import kmeans
+from debias_cli.groups.probe import FOLDS, Folds
+from debias_cli.inference import InferenceLoop
+from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.loading import InputOptions, separate
+from debias_cli.options.settings import Settings
+from debias_cli.run.folder import CLUSTER_STAGE, MODEL, RECORD, RunFolder
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Progress, Runtime, random_stream
+
+MOST_CLUSTERED = 20_000
+SHORTCUT = "shortcut"
+
+
+class _Seen(NamedTuple):
+    """What one model made of the rows."""
+
+    answers: np.ndarray
+    """Class names."""
+    confidence: np.ndarray
+    correct: np.ndarray
+    sparsity: float
+    sample: np.ndarray
+    """The rows that were clustered."""
+    clusters: np.ndarray | None
+    k: int
+
+
+class _Groupings(NamedTuple):
+    classes: Grouping
+    true: list[Grouping]
+    inferred: Grouping | None
+
+
+def evaluate(
+    model: ModelSource,
+    data: DataSource,
+    *,
+    groups: Groups = (),
+    cross: bool = False,
+    baseline: ModelSource | None = None,
+    split: str | None = None,
+    run: PathSource | None = None,
+    gates: Mapping[str, float] | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[InputOptions],
+) -> Evaluation:
+    """Accuracy over all rows, by class, and by class and attribute value.
+
+    Args:
+        model: A model folder, a checkpoint file, a hub name, a run folder, or a module.
+        data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
+        groups: A table's attribute columns, or a mapping from an attribute's name to its value
+            for each row scored.
+        cross: Whether a group has a value of every attribute, rather than of one.
+        baseline: Another model to score on the same rows.
+        split: "train", "val", "test" or "all". By default the test split, or all rows where the
+            data has no splits.
+        run: A run folder, whose probe infers groups where none are given.
+        gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. A failed one
+            raises nothing: see `Evaluation.passed`.
+        progress: Called with a task's name, the units done and their total.
+        options: What the files leave unsaid, for both models.
+
+    Raises:
+        DebiasError: The usage or the input is bad, or a gate can't be computed.
+    """
+    load_options, settings = separate(options)
+    if "max_accuracy_drop" in settings:
+        raise DebiasError("Here max_accuracy_drop is a gate. Give it among the gates.")
+    runtime = Runtime.of(settings, progress)
+    groups = groups or Settings.of(settings).group
+    thresholds = gating.checked(gates or {}, bool(groups), baseline is not None)
+    if (folder := as_path(model)) and (folder / RECORD).is_file():
+        model, run = folder / MODEL, run or folder
+    elif run is not None and groups:
+        raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
+    request = Request(data, groups, cross, split, load_options, Settings.of(settings))
+    workspace = Workspace(RunFolder.open(path)) if (path := as_path(run)) and not groups else None
+    checkpoint = sources.open_checkpoint(model, data, load_options, runtime.progress)
+    other = None
+    if baseline is not None:
+        other = sources.open_checkpoint(
+            baseline, data, load_options, runtime.progress, like=checkpoint
+        )
+    rows = ScoredRows.read(request, runtime.progress)
+    result = measure(checkpoint, other, rows, runtime, workspace)
+    return replace(result, gates=gating.judge(result, thresholds))
+
+
+def measure(
+    model: Checkpoint,
+    baseline: Checkpoint | None,
+    rows: ScoredRows,
+    runtime: Runtime,
+    run: Workspace | None = None,
+    title: str = "",
+) -> Evaluation:
+    """Each model has its own preprocessing and order of classes, and both have the same groups."""
+    request = rows.request
+    given = {"model": model} | ({"baseline": baseline} if baseline else {})
+    fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
+    model, manifest = fitted["model"]
+    scored, train = Rows(manifest.labels, manifest.attributes), rows.training(model)
+    columns = list(manifest.attributes)
+    sets = [columns] if request.cross and columns else [[name] for name in columns]
+    classes, *true = (group_by(names, scored, train, model.classes) for names in [[], *sets])
+    with naming_all_unreadable(rows.listing, runtime.progress):
+        inferred = None
+        if run:
+            scored = Rows(
+                scored.labels, {SHORTCUT: _verdicts(run, rows, request.settings, runtime)}
+            )
+            inferred = group_by([SHORTCUT], scored, None, model.classes)
+        seen = {
+            role: _see(*pair, request.settings, runtime, title or role)
+            for role, pair in fitted.items()
+        }
+    groupings, before = _Groupings(classes, true, inferred), seen.get("baseline")
+    return replace(
+        _figures(rows.split, groupings, seen["model"], before.correct if before else None),
+        baseline=_figures(rows.split, groupings, before, None) if before else None,
+        predictions=_predictions(manifest, model, seen, scored.attributes if run else {}),
+    )
+
+
+def _see(
+    checkpoint: Checkpoint, manifest: Manifest, settings: Settings, runtime: Runtime, role: str
+) -> _Seen:
+    classifier, rows, labels = checkpoint.classifier(), np.arange(len(manifest)), manifest.labels
+    sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
+    k = settings.k or default_k(len(np.unique(labels)), len(sample))
+    kept, done, parts = np.isin(rows, sample), 0, []
+    scoring = InferenceLoop.over(rows, settings.batch_size, f"Scoring the {role}")
+    for batch in scoring.outputs(classifier, manifest, runtime):
+        answers, confidence = batch.logits.argmax(dim=1), batch.logits.softmax(dim=1).amax(dim=1)
+        parts.append(
+            (answers, confidence, batch.embeddings.numpy()[kept[done : done + len(answers)]])
+        )
+        done += len(answers)
+    predicted, sureness, embeddings = map(np.concatenate, zip(*parts, strict=True))
+    checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
+    clusters = None
+    if len(sample) > k:
+        clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
+    names = np.array(checkpoint.classes, dtype=object)[predicted]
+    return _Seen(names, sureness, predicted == labels, classifier.sparsity(), sample, clusters, k)
+
+
+def _verdicts(run: Workspace, rows: ScoredRows, settings: Settings, runtime: Runtime) -> np.ndarray:
+    """Whether the run's probe, on its checkpoint's features, is right about each row."""
+    run.folder.require(CLUSTER_STAGE)
+    checkpoint, manifest = rows.for_model(run.checkpoint)
+    folds = Folds.of(run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"))
+    probe = folds.probe(FOLDS, run.embedded("shallow", folds.sample))
+    every = np.arange(len(manifest))
+    inferring = InferenceLoop.over(every, settings.batch_size, "Inferring groups", shallow=True)
+    batches = inferring.outputs(checkpoint.classifier(), manifest, runtime)
+    predicted = np.concatenate([probe.answers(np.asarray(b.shallow))[0] for b in batches])
+    return np.where(predicted == manifest.labels, "followed", "broken").astype(object)
+
+
+def _figures(split: str, by: _Groupings, seen: _Seen, baseline: np.ndarray | None) -> Evaluation:
+    def purity(values: np.ndarray) -> float | None:
+        return None if seen.clusters is None else metrics.purity(seen.clusters, values[seen.sample])
+
+    correct, change = seen.correct, None
+    if baseline is not None:
+        gained, lost = int((correct & ~baseline).sum()), int((baseline & ~correct).sum())
+        change = metrics.difference(gained, lost, len(correct))
+    groups = [group for each in by.true for group in metrics.by_group(each, correct, baseline)]
+    estimated = metrics.by_group(by.inferred, correct, baseline) if by.inferred else []
+    worst, estimate, by_class = (
+        metrics.worst(groups),
+        metrics.worst(estimated),
+        purity(by.classes.groups),
+    )
+    return Evaluation(
+        split=split,
+        samples=len(correct),
+        accuracy=float(correct.mean()),
+        interval=wilson(int(correct.sum()), len(correct)),
+        difference=change,
+        worst_group_accuracy=worst.accuracy if worst else None,
+        sparsity=seen.sparsity,
+        classes=metrics.by_group(by.classes, correct, baseline),
+        groups=groups,
+        attributes=[metrics.summarise(each, correct, purity(each.values)) for each in by.true],
+        clusters=None if by_class is None else Clusters(seen.k, by_class),
+        estimated_groups=estimated,
+        estimated_worst_group_accuracy=estimate.accuracy if estimate else None,
+    )
+
+
+def _predictions(
+    manifest: Manifest,
+    model: Checkpoint,
+    seen: Mapping[str, _Seen],
+    inferred: Mapping[str, np.ndarray],
+) -> pd.DataFrame:
+    columns = {
+        "path": manifest.paths,
+        "label": np.array(model.classes, dtype=object)[manifest.labels],
+    }
+    for role, one in seen.items():
+        prefix = "" if role == "model" else f"{role}_"
+        figures = {
+            "predicted": one.answers,
+            "confidence": one.confidence,
+            "correct": one.correct.astype(int),
+        }
+        columns |= {prefix + name: values for name, values in figures.items()}
+    columns |= {f"group_{name}": values for name, values in manifest.attributes.items()}
+    columns |= {f"estimated_{name}": values for name, values in inferred.items()}
+    return pd.DataFrame(columns)

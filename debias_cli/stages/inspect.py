@@ -1,0 +1,131 @@
+"""What would be loaded, and how. Nothing is trained or written."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from debias_cli.data import screening
+from debias_cli.data.listing import UNSPLIT, Listing, Source
+from debias_cli.data.manifest import TEST, TRAIN, VAL
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation import checks
+from debias_cli.inference import InferenceLoop
+from debias_cli.inputs import (
+    UNUSED,
+    ModelSource,
+    PathSource,
+    as_path,
+    manifest_of,
+    named_by,
+    open_checkpoint,
+    open_for_repair,
+)
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.loading import InputOptions, separate
+from debias_cli.options.settings import Settings
+from debias_cli.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
+from debias_cli.runtime import Progress, Runtime, random_stream
+
+log = logging.getLogger(__name__)
+
+SAMPLE = 256
+
+
+def inspect(
+    model: ModelSource,
+    data: PathSource | None = None,
+    *,
+    val: PathSource | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[InputOptions],
+) -> Inspection:
+    """How the model and the data are read, what is amiss in them, and the accuracy on a sample.
+
+    Raises:
+        DebiasError: The usage or the input is bad. Unreadable images are reported instead.
+    """
+    load_options, settings = separate(options)
+    runtime = Runtime.of(settings, progress)
+    checkpoint = open_checkpoint(model, None, load_options, runtime.progress)
+    if data is None:
+        return Inspection(_model(checkpoint), None)
+    path, val = Path(data).expanduser(), as_path(val)
+    source = open_for_repair(path, val, load_options) if val else Source.open(path, load_options)
+    source = source.relabelled({UNSPLIT: TRAIN})
+    listing = _labelled(source)
+    checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    return Inspection(
+        _model(checkpoint), _data(listing, checkpoint, Settings.of(settings), runtime)
+    )
+
+
+def _labelled(source: Source) -> Listing:
+    """Every row, or those that a repair uses where the test rows have no labels."""
+    try:
+        return source.listing(source.splits - {UNUSED})
+    except DebiasError as error:
+        if not source.splits & {TRAIN, VAL}:
+            raise
+        listing = source.listing((TRAIN, VAL))
+        log.warning("The test split is left out, as a repair leaves it: %s", error)
+        return listing
+
+
+def _model(checkpoint: Checkpoint) -> ModelSummary:
+    model, layers, classifier = checkpoint.model, checkpoint.layers, checkpoint.classifier()
+    assert model.preprocessing, "open_model gives it to a model that reads files"
+    stored = {str(d).removeprefix("torch.") for d in model.dtypes.values() if d.is_floating_point}
+    return ModelSummary(
+        architecture=model.format.architecture,
+        library=model.format.library,
+        parameters=sum(weight.numel() for weight in classifier.parameters()),
+        dtypes=sorted(stored),
+        sparsity=classifier.sparsity(),
+        head=layers.head.name,
+        feature_layer=layers.features.name if layers.features else None,
+        probe_layer=layers.early.name,
+        classes=checkpoint.classes,
+        preprocessing=model.preprocessing.to_dict(),
+    )
+
+
+def _data(
+    listing: Listing, checkpoint: Checkpoint, settings: Settings, runtime: Runtime
+) -> DataSummary:
+    manifest, classes = manifest_of(listing, checkpoint), checkpoint.classes
+    faults = screening.unreadable(listing.files, runtime.progress)
+    counts = {
+        split: dict(
+            zip(
+                classes,
+                np.bincount(manifest.labels[rows], minlength=len(classes)).tolist(),
+                strict=True,
+            )
+        )
+        for split in (TRAIN, VAL, TEST)
+        if len(rows := manifest.rows(split))
+    }
+    unreadable = [
+        Unreadable(manifest.paths[row], listing.row_number(row), reason)
+        for row, reason in faults.items()
+    ]
+    duplicates = [
+        [Copy(manifest.paths[row], str(manifest.splits[row])) for row in rows]
+        for rows in screening.copies(listing.files, runtime.progress)
+    ]
+    # A choice of options is a kind of selection, so test rows are the last resort.
+    pool = (
+        np.flatnonzero(manifest.splits != TEST) if counts.keys() != {TEST} else manifest.rows(TEST)
+    )
+    pool = np.setdiff1d(pool, list(faults))
+    rows = np.sort(random_stream(settings.seed, "inspect").permutation(pool)[:SAMPLE])
+    summary = DataSummary(str(listing.root), counts, unreadable, duplicates, len(rows), None)
+    if not len(rows):
+        return summary
+    scoring = InferenceLoop.over(rows, settings.batch_size, "Scoring a sample")
+    predicted = scoring.predictions(checkpoint.classifier(), manifest, runtime)
+    checks.check_fit(manifest.labels[rows], predicted, classes, stop=False)
+    return replace(summary, accuracy=float((predicted == manifest.labels[rows]).mean()))

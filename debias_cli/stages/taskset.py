@@ -1,0 +1,123 @@
+"""The taskset stage: what a candidate is, and the rows that it learns from."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from debias_cli import files
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.errors import DebiasError, listed
+from debias_cli.evaluation.grouping import UNKNOWN
+from debias_cli.groups.signals import Fit, Signals, cells_of
+from debias_cli.methods.method import Method
+from debias_cli.options.settings import Settings
+from debias_cli.results import TaskSetSize
+from debias_cli.run import columns as attributes
+from debias_cli.run import refit
+from debias_cli.run.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime, random_stream
+from debias_cli.stages import cluster
+from debias_cli.training.taskset import TaskSet
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment", "odds")
+
+
+class _Known(NamedTuple):
+    """The rows that have every label that the candidate needs, and those labels."""
+
+    rows: np.ndarray
+    values: np.ndarray | None
+    environments: np.ndarray | None
+
+
+def taskset(
+    workspace: Workspace,
+    candidate: str,
+    method: Method,
+    options: Mapping[str, Any],
+    runtime: Runtime,
+) -> TaskSetSize:
+    folder = workspace.folder
+    plan = folder.plan(TASKSET_STAGE, options, candidate, method.name, method)
+    known = _known(workspace, method, plan.settings)
+    if labels := [column for column in known[1:] if column is not None]:
+        plan = plan.depending_on(hashlib.sha256(np.stack([known.rows, *labels]).data).hexdigest())
+    if not folder.skip(plan):
+        if method.head:
+            refit.linear_head(workspace)  # so that a model without one is refused before training
+        task = _task(workspace, method, plan, known, runtime)
+        if "beta" in method.options and not task.hard.any():
+            log.warning(
+                "%s found no hard cases: no row seems to break a shortcut. It goes on, but has "
+                "little to learn from.",
+                candidate,
+            )
+        table = pd.DataFrame(dict(zip(COLUMNS, vars(task).values(), strict=True)))
+        result = {"samples": len(task.rows), "hard_cases": int(task.hard.sum())}
+        result["masked"] = plan.settings.mask != "none"
+        folder.publish(plan, {TASKSET: files.as_csv(table.astype({"hard": int}))}, result)
+    return TaskSetSize(**folder.entry(TASKSET_STAGE, candidate)["result"])
+
+
+def read_taskset(workspace: Workspace, candidate: str) -> TaskSet:
+    table = files.read_csv(workspace.folder.file(TASKSET, candidate)).astype({"hard": bool})
+    table = table.reindex(columns=COLUMNS, fill_value=0)
+    return TaskSet(*(table[name].to_numpy() for name in COLUMNS))
+
+
+def _known(workspace: Workspace, method: Method, settings: Settings) -> _Known:
+    split = VAL if method.head else TRAIN
+    asked = {"--group": settings.group} if settings.group else {}
+    asked |= {"--environment": [settings.environment]} if settings.environment else {}
+    found = {o: attributes.values(workspace, columns, split, o) for o, columns in asked.items()}
+    rows, labels = workspace.rows(split), workspace.labels
+    kept = np.ones(len(rows), dtype=bool)
+    for option, numbers in found.items():
+        kept &= numbers != UNKNOWN
+        if gaps := int((numbers == UNKNOWN).sum()):
+            columns = listed(asked[option])
+            log.warning("Left out %s %s rows that have no %s.", f"{gaps:,}", split, columns)
+    if len(lost := np.setdiff1d(labels[workspace.rows(TRAIN)], labels[rows[kept]])):
+        having = f" that have a {listed(chain(*asked.values()))}" if asked else ""
+        raise DebiasError(
+            f"{method.name} learns from the {split} rows{having}, and there are none of "
+            f"{listed(workspace.classes[label] for label in lost)}. Add some."
+        )
+    values, environments = (
+        found[option][kept] if option in found else None for option in ("--group", "--environment")
+    )
+    return _Known(rows[kept], values, environments)
+
+
+def _task(
+    workspace: Workspace, method: Method, plan: Plan, known: _Known, runtime: Runtime
+) -> TaskSet:
+    settings, rows, labels = plan.settings, known.rows, workspace.labels
+    table = workspace.clusters()
+    clusters, probe, sure = (table[name].to_numpy() for name in ("cluster", "probe", "confidence"))
+    if settings.k and settings.k != workspace.folder.entry(CLUSTER_STAGE)["result"]["k"]:
+        clusters = cluster.assign(workspace, settings.k, settings.seed, runtime)
+    fit = Fit(*(column[rows] for column in workspace.fit()))
+    found = Signals(rows, labels[rows], clusters[rows], probe[rows], fit, known.values, sure[rows])
+    task = method.taskset(found, settings, random_stream(settings.seed, "task set"))
+    if settings.objective == "erm":
+        return task
+    environments = known.environments
+    if environments is None:
+        assert known.values is not None, "an objective is refused with neither"
+        environments = cells_of(found.labels, known.values)
+    task = task.among(environments[np.searchsorted(rows, task.rows)])
+    if task.environment_count < 2:
+        raise DebiasError(
+            f"The task set of {plan.candidate} holds one environment only, so there is nothing to "
+            "compare. Give another --environment, or a method that learns from every row."
+        )
+    return task

@@ -1,0 +1,71 @@
+"""Training the weights that are left. Those that are zero stay so."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from debias_cli.models.classifier import Classifier, Outputs
+from debias_cli.options.settings import Settings
+from debias_cli.pruning.masks import zero_pruned
+from debias_cli.training.batches import Batch
+from debias_cli.training.loop import EXAMPLES, Learner
+from debias_cli.training.rates import measured_rate
+from debias_cli.training.taskset import TaskSet
+
+WARM_UP = 0.1
+
+
+class FinetuneLearner(Learner):
+    remedy = "Lower --finetune-lr."
+    head_speed = 30
+    """The head learns this much faster: it stood still while the mask moved what it reads."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        keep: Mapping[str, Tensor] | None,
+        task: TaskSet,
+        settings: Settings,
+    ) -> None:
+        """With no mask to `keep`, the checkpoint's own zeros stay."""
+        super().__init__(task, settings)
+        self.classifier = classifier.requires_grad_(settings.layers == "all")
+        classifier.head.requires_grad_(True)
+        self.weights = classifier.prunable()
+        own = (
+            {name: w != 0 for name, w in self.weights.items() if not w.all()}
+            if keep is None
+            else keep
+        )
+        self.keep = {name: kept.to(self.weights[name]) for name, kept in own.items()}
+        zero_pruned(self.weights, self.keep)
+        self.full_rate = settings.finetune_lr
+
+    def prepare(self, first: Batch) -> None:
+        if self.full_rate is None:
+            self.full_rate = measured_rate(
+                self.classifier, first.inputs[:EXAMPLES], first.labels[:EXAMPLES]
+            )
+            self.found["finetune_lr"] = self.full_rate
+
+    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        outputs = self.classifier(batch.inputs, restyle=batch.restyle)
+        return self.task_loss(outputs.logits, batch) | self.extra_terms(outputs, batch, elapsed)
+
+    def extra_terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        return self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
+
+    def rate(self, elapsed: float) -> float:
+        return min(elapsed / WARM_UP, (1 - elapsed) / (1 - WARM_UP))
+
+    def after_step(self) -> None:
+        zero_pruned(self.weights, self.keep)
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        rate, head = self.full_rate or 0, list(self.classifier.head.parameters())
+        body = [p for p in self.classifier.parameters() if all(p is not h for h in head)]
+        groups: list[dict[str, Any]] = [{"params": body}]
+        groups.append({"params": head, "lr": self.head_speed * rate})
+        return torch.optim.AdamW(groups, rate, fused=True)

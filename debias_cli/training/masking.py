@@ -1,0 +1,96 @@
+"""Learning the mask, with the weights frozen."""
+
+import torch
+from torch import Tensor, nn
+
+from debias_cli.models.classifier import Classifier
+from debias_cli.options.settings import Settings
+from debias_cli.pruning.gumbel import GumbelMask
+from debias_cli.pruning.importance import sensitivities
+from debias_cli.pruning.masks import Mask, zero_pruned
+from debias_cli.training.batches import Batch
+from debias_cli.training.loop import EXAMPLES, Learner
+from debias_cli.training.taskset import TaskSet
+
+RAMP = 0.5
+"""The share of the steps over which sparsity rises. The learning rate falls over the rest."""
+ALPHA_IN_ALL = 0.15
+"""The default --alpha, times the number of weights."""
+
+
+class MaskLearner(Learner):
+    remedy = "Lower --mask-lr or --beta, or raise --temperature."
+    mask: nn.Module
+
+    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
+        super().__init__(task, settings)
+        self.classifier = classifier.requires_grad_(False)
+        self.weights = classifier.prunable()
+
+    def losses(self, batch: Batch, masked: dict[str, Tensor]) -> dict[str, Tensor]:
+        logits, embeddings, _ = self.classifier(batch.inputs, masked, restyle=batch.restyle)
+        return self.task_loss(logits, batch) | self.contrast(embeddings, batch, self.settings.beta)
+
+    def rate(self, elapsed: float) -> float:
+        return min(1.0, (1 - elapsed) / (1 - RAMP))
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.mask.parameters(), self.settings.mask_lr, fused=True)
+
+    def finish(self) -> None:
+        self.keep = self.decide()
+        zero_pruned(self.weights, self.keep)
+
+    def decide(self) -> dict[str, Tensor]:
+        """True for each weight to keep."""
+        raise NotImplementedError
+
+
+class ThresholdLearner(MaskLearner):
+    mask: Mask
+
+    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task, settings)
+        self.mask = Mask(self.weights)
+
+    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        sparsity = self.settings.sparsity * min(1.0, elapsed / RAMP)
+        return self.losses(batch, self.mask(self.weights, sparsity))
+
+    def decide(self) -> dict[str, Tensor]:
+        return self.mask.decide(self.weights, self.settings.sparsity)
+
+
+class SensitivityLearner(ThresholdLearner):
+    def prepare(self, first: Batch) -> None:
+        self.mask.start_from(sensitivities(self.classifier, first.inputs[:EXAMPLES], first.seed))
+
+
+class GumbelLearner(MaskLearner):
+    remedy = "Lower --mask-lr, --alpha or --beta, or raise --temperature."
+    mask: GumbelMask
+
+    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task, settings)
+        self.mask = GumbelMask(self.weights)
+        default = float(f"{ALPHA_IN_ALL / self.mask.size:.2g}")
+        self.alpha = self.found["alpha"] = default if settings.alpha is None else settings.alpha
+
+    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        terms = self.losses(batch, self.mask(self.weights, batch.seed))
+        return terms | {"mask_logits": self.alpha * self.mask.total()}
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        # In a large network --alpha is near Adam's usual epsilon, which would smother the penalty.
+        rate = self.settings.mask_lr
+        return torch.optim.Adam(self.mask.parameters(), rate, eps=1e-12, fused=True)
+
+    def decide(self) -> dict[str, Tensor]:
+        return self.mask.decide(self.weights)
+
+
+MASKS: dict[str, type[MaskLearner]] = {
+    "threshold": ThresholdLearner,
+    "sensitivity": SensitivityLearner,
+    "gumbel": GumbelLearner,
+}
