@@ -8,9 +8,9 @@ from typing import Any
 
 from trials import SHORTCUT, Bench, Trial, arguments, benches, cell, show
 
-from debias_cli.methods.prusc import PRUSC
+from debias_cli.methods.prusc import METHOD
 
-DEFAULTS = PRUSC.settings({})
+DEFAULTS = METHOD.settings({})
 ALL_STEPS = DEFAULTS.steps + DEFAULTS.finetune_steps
 
 

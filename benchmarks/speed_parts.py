@@ -18,7 +18,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from debias_cli.data.loader import load
-from debias_cli.groups.signals import Signals
+from debias_cli.groups.groups import Groups
 from debias_cli.inference import InferenceLoop
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.execution import converted_weights, fastest_mode
@@ -29,7 +29,7 @@ from debias_cli.stages import cluster
 from debias_cli.training.batches import Batches
 from debias_cli.training.loop import Trainer
 from debias_cli.training.masking import SensitivityLearner
-from debias_cli.training.taskset import from_probe
+from debias_cli.training.taskset import TaskSet
 
 Figures = dict[str, float]
 ROUNDS = 15
@@ -52,25 +52,25 @@ def in_turn(**works: Callable[[], object]) -> Figures:
 def _mask_trainer(run: Path) -> Trainer:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({})
     rows, settings = workspace.rows("train"), METHODS["adjust"].settings({})
-    task = from_probe(Signals(rows, workspace.labels[rows], rows % 2, rows % 2), None)
+    task = TaskSet.balanced(Groups(rows, workspace.labels[rows], rows % 2, rows % 2 == 1))
     classifier = workspace.checkpoint.classifier().to(runtime.device)
     learner = SensitivityLearner(classifier, task, settings).to(runtime.device)
     trainer = Trainer(learner, Batches(workspace.manifest, task, "mask", settings, runtime), 1, "")
-    classifier.pace = fastest_mode(classifier, trainer.first.inputs, rough=True)
+    classifier.mode = fastest_mode(classifier, trainer.first.inputs, allow_bf16=True)
     return trainer
 
 
 def steps(run: Path, model: Path) -> Figures:
     """The plain step has the same precision and layout, and a fused optimiser."""
     trainer = _mask_trainer(run)
-    batch, pace = trainer.first, trainer.learner.classifier.pace
+    batch, mode = trainer.first, trainer.learner.classifier.mode
     network = timm.create_model(f"local-dir:{model}", pretrained=True).train()
     network.to(batch.inputs.device, memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), 1e-5, fused=True)
 
     def plain() -> None:
         optimiser.zero_grad()
-        with torch.autocast(batch.inputs.device.type, torch.bfloat16, enabled=pace.bfloat16):
+        with torch.autocast(batch.inputs.device.type, torch.bfloat16, enabled=mode.bfloat16):
             logits = network(batch.inputs.contiguous(memory_format=torch.channels_last))
         F.cross_entropy(logits.float(), batch.labels).backward()
         optimiser.step()
@@ -107,7 +107,10 @@ def clustering(run: Path) -> Figures:
 
 def answers(run: Path, plain: Path) -> Figures:
     workspace = Workspace(RunFolder.open(run))
-    ours, theirs = workspace.embedded("predictions"), torch.load(plain)[1].argmax(dim=1).numpy()
+    ours, theirs = (
+        workspace.task.predict(workspace.embedded("logits")),
+        torch.load(plain)[1].argmax(dim=1).numpy(),
+    )
     accuracies = {"ours": ours == workspace.labels, "plain": theirs == workspace.labels}
     return {key: hits.mean() for key, hits in (accuracies | {"same": ours == theirs}).items()}
 
@@ -116,16 +119,16 @@ def answers(run: Path, plain: Path) -> Figures:
 def gpu(run: Path) -> Figures:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({"device": "cuda"})
     manifest, classifier = workspace.manifest, workspace.checkpoint.classifier().cuda()
-    whole = InferenceLoop.over(np.arange(len(manifest)), 64, "", rough=True, shallow=True)
+    whole = InferenceLoop.over(np.arange(len(manifest)), 64, "", allow_bf16=True, shallow=True)
     inputs = next(load(manifest, whole.batches[:1], runtime))
-    pace = fastest_mode(classifier, inputs, rough=True)
-    with classifier.running(pace):
-        weights = converted_weights(classifier, pace)
+    mode = fastest_mode(classifier, inputs, allow_bf16=True)
+    with classifier.running(mode):
+        weights = converted_weights(classifier, mode)
         forward = timed(lambda: [classifier(inputs, weights) for _ in whole.batches])
     return {
         "forward": forward,
         "decoding": timed(lambda: sum(1 for _ in load(manifest, whole.batches, runtime))),
-        "ours": timed(lambda: whole.predictions(classifier, manifest, runtime)),
+        "ours": timed(lambda: whole.logits(classifier, manifest, runtime)),
     }
 
 

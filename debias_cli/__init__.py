@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from debias_cli.errors import DebiasError
-from debias_cli.options.loading import InputOptions
-from debias_cli.options.settings import Options
+from debias_cli.options.keywords import InputOptions, Options
 
 if TYPE_CHECKING:
     from debias_cli.api import Run, embed, repair

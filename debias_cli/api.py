@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, cast
 
+from debias_cli.config import checked, separate
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.scored_rows import Groups, Request
+from debias_cli.evaluation.scored_rows import Attributes, Request
 from debias_cli.evaluation.selection import CandidateSummary
 from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
-from debias_cli.options.loading import InputOptions, separate
-from debias_cli.options.settings import Options, Settings
+from debias_cli.options.keywords import InputOptions, Options
+from debias_cli.options.settings import Settings
 from debias_cli.results import Clustering, Comparison, Overview, Repair, TaskSetSize
-from debias_cli.run import candidates, changes, judging, training, usage
-from debias_cli.run.candidates import Methods
+from debias_cli.run import changes, requested, usage
+from debias_cli.run.candidate import Candidate
 from debias_cli.run.folder import (
     CLUSTER_STAGE,
     FINETUNE_STAGE,
@@ -24,10 +25,11 @@ from debias_cli.run.folder import (
     RunFolder,
 )
 from debias_cli.run.lock import locked
+from debias_cli.run.requested import Methods
+from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
-from debias_cli.stages import cluster, export, taskset
-from debias_cli.stages import compare as comparison
+from debias_cli.stages import cluster, compare, export, finetune, mask, taskset
 from debias_cli.stages import embed as embedding
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
@@ -38,8 +40,9 @@ def _exclusive(stage: _Stage) -> _Stage:
 
     @wraps(stage)
     def guarded(run: "Run", *arguments: Any, **options: Any) -> Any:
-        with locked(run._workspace.folder.path):
-            run._workspace = run._workspace.refreshed()
+        with locked(run._workspace.folder.path) as outermost:
+            if outermost:
+                run._workspace = run._workspace.refreshed()
             return stage(run, *arguments, **options)
 
     return cast(_Stage, guarded)
@@ -71,14 +74,14 @@ class Run:
     @_exclusive
     def cluster(self, **options: Unpack[Options]) -> Clustering:
         """Run k-means on the embeddings, and fit the shallow probe."""
-        return cluster.cluster(self._workspace, options, Runtime.of(options, self._progress))
+        return cluster.cluster(self._workspace, options, self._runtime(options))
 
     @_exclusive
     def taskset(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, TaskSetSize]:
         """Choose the rows that each candidate learns from."""
-        runtime, chosen = Runtime.of(options, self._progress), candidates.named(methods, name)
+        runtime, chosen = self._runtime(options), requested.named(methods, name)
         usage.check(chosen, options, self._workspace.folder)
         return {
             n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
@@ -89,9 +92,9 @@ class Run:
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
         """Learn which weights to keep, by default for every candidate that has a task set."""
-        runtime, folder = Runtime.of(options, self._progress), self._workspace.folder
-        chosen = candidates.ready(folder, TASKSET_STAGE, methods, name)
-        masked = {n: m for n, m in chosen.items() if folder.is_masked(n)}
+        runtime, folder = self._runtime(options), self._workspace.folder
+        chosen = requested.ready(folder, TASKSET_STAGE, methods, name)
+        masked = [n for n in chosen if folder.is_masked(n)]
         if not masked:
             raise DebiasError(
                 f"There is no mask to learn for {' or '.join(chosen)}. Go on with: debias finetune "
@@ -99,21 +102,19 @@ class Run:
             )
         usage.check(chosen, options, folder, MASK_STAGE.settings)
         changes.check(self._workspace, runtime.progress)
-        return {
-            n: training.mask(self._workspace, n, m, options, runtime) for n, m in masked.items()
-        }
+        return {n: mask.mask(Candidate(self._workspace, n), options, runtime) for n in masked}
 
     @_exclusive
     def finetune(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
         """Train the weights that are left, by default for every candidate that is ready."""
-        runtime = Runtime.of(options, self._progress)
-        chosen = candidates.ready(self._workspace.folder, MASK_STAGE, methods, name)
+        runtime = self._runtime(options)
+        chosen = requested.ready(self._workspace.folder, MASK_STAGE, methods, name)
         usage.check(chosen, options, self._workspace.folder, FINETUNE_STAGE.settings)
         changes.check(self._workspace, runtime.progress)
         return {
-            n: training.finetune(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+            n: finetune.finetune(Candidate(self._workspace, n), options, runtime) for n in chosen
         }
 
     @_exclusive
@@ -121,10 +122,10 @@ class Run:
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> Repair:
         """Write the best of these candidates: by default, of all trained and the checkpoint."""
-        runtime = Runtime.of(options, self._progress)
-        chosen = candidates.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
+        runtime = self._runtime(options)
+        chosen = requested.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
         changes.check(self._workspace, runtime.progress)
-        auto = candidates.is_auto(methods, name)
+        auto = requested.is_auto(methods, name)
         return export.export(self._workspace, list(chosen), auto, options, runtime)
 
     @_exclusive
@@ -139,7 +140,9 @@ class Run:
         """Whichever of `taskset`, `mask`, `finetune`, `export` and `report` is outstanding."""
         methods = methods or "auto"
         self._workspace.folder.require(CLUSTER_STAGE)
-        judging.rule(self._workspace, Settings.of(options))  # a bad column needn't wait for a mask
+        selector_for(
+            self._workspace, Settings.of(checked(options))
+        )  # a bad column needn't wait for a mask
         if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
             self.mask(methods, name=name, **options)
         self.finetune(methods, name=name, **options)
@@ -153,7 +156,7 @@ class Run:
         self,
         data: DataSource | None = None,
         *,
-        groups: Groups = (),
+        groups: Attributes = (),
         cross: bool = False,
         split: str | None = None,
         **options: Unpack[InputOptions],
@@ -167,19 +170,24 @@ class Run:
         self,
         data: DataSource | None = None,
         *,
-        groups: Groups = (),
+        groups: Attributes = (),
         cross: bool = False,
         split: str | None = None,
         **options: Unpack[InputOptions],
     ) -> Comparison:
         """Every candidate. With `data`, each has the figures that `evaluate` would give."""
         asked = self._asked(data, groups, cross, split, options)
-        return comparison.compare(self._workspace, *asked)
+        return compare.compare(self._workspace, *asked)
+
+    def _runtime(self, options: Options) -> Runtime:
+        """Checks every option, and puts each in its one spelling, before any work starts."""
+        options.update(checked(options))
+        return Runtime.of(options, self._progress)
 
     def _asked(
         self,
         data: DataSource | None,
-        groups: Groups,
+        groups: Attributes,
         cross: bool,
         split: str | None,
         options: InputOptions,
@@ -248,9 +256,24 @@ def repair(
     Raises:
         DebiasError: The usage or the input is bad.
     """
+    start = partial(embed, model, data, out, val=val, attributes=attributes, progress=progress)
+    return all_stages(start, out, methods, name, report, options)
+
+
+def all_stages(
+    start: Callable[..., Run],
+    out: PathSource,
+    methods: Methods,
+    name: str | None,
+    report: bool,
+    options: InputOptions,
+    show: Callable[[Overview | Clustering], None] = lambda _: None,
+) -> Repair:
+    """`repair`, for a caller that would `show` what the early stages find."""
     _, settings = separate(options)
-    usage.check(candidates.named(methods, name), settings)  # which needn't wait for the embedding
+    usage.check(requested.named(methods, name), settings)  # which needn't wait for the embedding
     with locked(Path(out).expanduser()):
-        run = embed(model, data, out, val=val, attributes=attributes, progress=progress, **options)
-        run.cluster(**settings)
+        run = start(**options)
+        show(run.overview())
+        show(run.cluster(**settings))
         return run.prune(methods, name=name, report=report, **settings)

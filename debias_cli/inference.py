@@ -26,7 +26,7 @@ class NotFiniteError(DebiasError):
 
 @dataclass(frozen=True)
 class InferenceLoop:
-    task: str
+    title: str
     batches: list[np.ndarray]
     allow_bf16: list[bool]
     """For each batch, whether it may be run in bfloat16."""
@@ -34,22 +34,27 @@ class InferenceLoop:
 
     @classmethod
     def over(
-        cls, rows: np.ndarray, size: int, task: str, allow_bf16: bool = False, shallow: bool = False
+        cls,
+        rows: np.ndarray,
+        size: int,
+        title: str,
+        allow_bf16: bool = False,
+        shallow: bool = False,
     ) -> "InferenceLoop":
         batches = in_batches(rows, size)
-        return cls(task, batches, [allow_bf16] * len(batches), shallow)
+        return cls(title, batches, [allow_bf16] * len(batches), shallow)
 
     def outputs(
         self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
     ) -> Iterator[Outputs]:
-        """On the CPU, for each batch from `start` on. Several processes take the batches in turn."""
+        """On the CPU, for each batch from `start` on. Processes take the batches in turn."""
         processes, numbers = runtime.processes, range(start, len(self.batches))
         done, total = sum(map(len, self.batches[:start])), sum(map(len, self.batches))
         runner = _Runner(classifier.to(runtime.device), self, manifest, total >= FEWEST_TUNED)
         own = numbers[processes.rank :: processes.size]
         loaded = load(manifest, (self.batches[number] for number in own), runtime)
         results = map(runner, loaded, (self.allow_bf16[number] for number in own))
-        runtime.progress(self.task, done, total)
+        runtime.progress(self.title, done, total)
         for turn in numbers[:: processes.size]:
             with processes.sharing_errors():
                 result = next(results, None)
@@ -60,14 +65,10 @@ class InferenceLoop:
             ):
                 _check_finite(each, rows, manifest)
                 yield each
-                runtime.progress(self.task, done := done + len(rows), total)
+                runtime.progress(self.title, done := done + len(rows), total)
 
-    def predictions(
-        self, classifier: Classifier, manifest: Manifest, runtime: Runtime
-    ) -> np.ndarray:
-        """The output that each row is classified as."""
-        batches = self.outputs(classifier, manifest, runtime)
-        return np.concatenate([batch.logits.argmax(dim=1).numpy() for batch in batches])
+    def logits(self, classifier: Classifier, manifest: Manifest, runtime: Runtime) -> np.ndarray:
+        return torch.cat([b.logits for b in self.outputs(classifier, manifest, runtime)]).numpy()
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
@@ -84,10 +85,10 @@ class _Runner:
     """Runs a batch at the fastest mode allowed, in as few parts as fit in memory."""
 
     def __init__(
-        self, classifier: Classifier, plan: InferenceLoop, manifest: Manifest, tuned: bool
+        self, classifier: Classifier, loop: InferenceLoop, manifest: Manifest, tuned: bool
     ) -> None:
-        self.classifier, self.plan, self.manifest, self.tuned = classifier, plan, manifest, tuned
-        self.size = max(map(len, plan.batches))
+        self.classifier, self.loop, self.manifest, self.tuned = classifier, loop, manifest, tuned
+        self.size = max(map(len, loop.batches))
         self.modes: dict[bool, tuple[ExecutionMode, dict[str, Tensor]]] = {}
 
     @torch.no_grad()
@@ -96,7 +97,7 @@ class _Runner:
             try:
                 mode, weights = self._mode(allow_bf16, inputs.device)
                 with self.classifier.running(mode):
-                    parts, shallow = inputs.split(self.size), self.plan.shallow
+                    parts, shallow = inputs.split(self.size), self.loop.shallow
                     return concatenated([self.classifier(p, weights, shallow) for p in parts])
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
@@ -108,7 +109,7 @@ class _Runner:
     ) -> tuple[ExecutionMode, dict[str, Tensor]]:
         """Tried on the same rows wherever the pass starts, so that it ends the same."""
         if self.tuned and allow_bf16 not in self.modes:
-            rows = itertools.islice(self.plan.batches[0].tolist(), min(EXAMPLES, self.size))
+            rows = itertools.islice(self.loop.batches[0].tolist(), min(EXAMPLES, self.size))
             examples = torch.stack([self.manifest.inputs[row] for row in rows]).to(device)
             mode = fastest_mode(self.classifier, examples, allow_bf16)
             self.modes[allow_bf16] = mode, converted_weights(self.classifier, mode)

@@ -117,7 +117,7 @@ class Repair:
 
     @property
     def accuracy_drop(self) -> float:
-        """The price: how much less accurate than the checkpoint it is on the validation split."""
+        """How much less accurate than the checkpoint it is on the validation split."""
         before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
         return before.accuracy - after.accuracy
 

@@ -34,7 +34,6 @@ class Runtime:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], progress: Progress | None = None) -> "Runtime":
-        """Checks every option, so that a bad one stops the work before it starts."""
         settings = Settings.of(options)
         found, workers = find_device(settings.device), settings.workers
         if workers is None:

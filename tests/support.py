@@ -103,10 +103,11 @@ def points(size, seed):
     return TensorDataset(torch.stack([4.0 * cue - 2, labels - 0.5], dim=1) + noise, labels), cue
 
 
-def findings(counts):
+def signals(counts):
     """From {(label, cluster): rows}. The probe predicts the cluster."""
     labels, clusters = np.repeat(list(counts), list(counts.values()), axis=0).T
-    return Signals(np.arange(len(labels)), labels, clusters, clusters)
+    sure = np.full(len(labels), 0.9)
+    return Signals(np.arange(len(labels)), labels, clusters, clusters, sure, sure > 0, sure)
 
 
 def mlp():

@@ -10,8 +10,7 @@ from support import contents, mlp, plain_timm, points, refused, report
 from torch.utils.data import TensorDataset
 
 import debias_cli
-from debias_cli.options.loading import LOAD_OPTIONS
-from debias_cli.options.settings import NAMES
+from debias_cli.config import OPTIONS, SETTINGS
 
 TRAIN, VAL, (TEST, TEST_CUE) = points(600, 0)[0], points(300, 1)[0], points(600, 2)
 QUICK = {"steps": 3, "finetune_steps": 2, "device": "cpu", "report": False}
@@ -126,5 +125,5 @@ def test_bad_arguments_raise_the_one_error(tmp_path, arguments, expected):
 
 def test_every_public_name_exists_and_every_setting_is_an_option():
     assert [getattr(debias_cli, name).__name__ for name in debias_cli.__all__] == debias_cli.__all__
-    assert tuple(get_type_hints(debias_cli.Options)) == NAMES
-    assert tuple(get_type_hints(debias_cli.InputOptions)) == NAMES + LOAD_OPTIONS
+    assert get_type_hints(debias_cli.Options).keys() == SETTINGS.keys()
+    assert get_type_hints(debias_cli.InputOptions).keys() == OPTIONS.keys()

@@ -6,13 +6,23 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import findings
+from support import signals
 
-from debias_cli.groups.clusters import NEUTRAL, dominant_classes
+from debias_cli.groups.clusters import NEUTRAL, dominant_classes, from_clusters
 from debias_cli.groups.kmeans import kmeans, sample_for
-from debias_cli.groups.probe import FOLDS, Folds, Probe
+from debias_cli.groups.probe import FOLDS, Folds, Probe, from_probe
+from debias_cli.methods.registry import METHODS
 from debias_cli.training.batches import Sampler
-from debias_cli.training.taskset import from_clusters, from_probe
+from debias_cli.training.taskset import TaskSet
+
+
+def prusc(found):
+    method = METHODS["prusc"]
+    return method.sampler(from_clusters(found), method.settings({"task_set": "tenth"}), rng())
+
+
+def balanced(found):
+    return TaskSet.balanced(from_probe(found))
 
 
 def rng():
@@ -22,7 +32,7 @@ def rng():
 def probe(features, labels, train):
     folds = Folds.of(labels, train, rng())
     probes = [folds.probe(fold, features[folds.sample]) for fold in range(FOLDS + 1)]
-    return folds.answers(probes, np.arange(len(labels)), features)[0]
+    return folds.predict(probes, np.arange(len(labels)), features)[0]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -47,36 +57,36 @@ def test_a_class_dominates_from_ninety_percent():
 
 
 def test_the_papers_task_set_takes_all_hard_cases_then_equal_draws():
-    found = findings(
+    found = signals(
         {(0, 0): 400, (0, 1): 60, (0, 2): 30, (0, 3): 5, (1, 0): 10, (1, 2): 10, (1, 3): 485}
     )
-    task = from_clusters(found, rng())
+    task = prusc(found)
     drawn = np.zeros((2, 4), int)
-    np.add.at(drawn, (found.labels[task.rows], task.clusters), 1)
+    np.add.at(drawn, (found.labels[task.rows], task.groups), 1)
     # Fifty a class. Cluster 2 is neutral, and has only ten rows of class 1 to give.
     assert drawn.tolist() == [[15, 15, 15, 5], [10, 0, 10, 30]]
-    assert task.hard.sum() == 15
+    assert task.conflicting.sum() == 15
 
 
 def test_the_task_set_grows_to_hold_every_hard_case_and_stays_balanced():
-    found = findings({(0, 0): 900, (1, 0): 90, (1, 1): 10})
-    task = from_clusters(found, rng())
-    assert task.hard.sum() == 90
+    found = signals({(0, 0): 900, (1, 0): 90, (1, 1): 10})
+    task = prusc(found)
+    assert task.conflicting.sum() == 90
     assert np.bincount(found.labels[task.rows]).tolist() == [90, 90]
 
 
 def test_the_probes_task_set_is_even_over_class_and_verdict():
-    found = findings({(0, 0): 90, (0, 1): 10, (1, 1): 20})
-    task = from_probe(found, rng())
-    shares = np.bincount(2 * found.labels + task.hard, task.weights)
+    found = signals({(0, 0): 90, (0, 1): 10, (1, 1): 20})
+    task = balanced(found)
+    shares = np.bincount(2 * found.labels + task.conflicting, task.weights)
     assert shares == pytest.approx([0.25, 0.25, 0.5])
 
 
 def test_only_the_rarer_of_a_classs_two_cells_has_a_margin():
-    found = findings({(0, 0): 90, (0, 1): 10, (1, 1): 20})
+    found = signals({(0, 0): 90, (0, 1): 10, (1, 1): 20})
     expected = np.repeat([0, np.log(3), 0], [90, 10, 20])
-    assert from_probe(found, rng()).margins == pytest.approx(expected)
-    assert not from_clusters(found, rng()).margins.any()
+    assert balanced(found).margins == pytest.approx(expected)
+    assert not prusc(found).margins.any()
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -84,11 +94,11 @@ def test_only_the_rarer_of_a_classs_two_cells_has_a_margin():
     st.dictionaries(
         st.tuples(st.integers(0, 5), st.integers(0, 5)), st.integers(1, 80), min_size=1
     ),
-    st.sampled_from([from_clusters, from_probe]),
+    st.sampled_from([prusc, balanced]),
 )
 def test_every_class_weighs_the_same_in_any_task_set(counts, build):
-    found = findings(counts)
-    task, present = build(found, rng()), np.unique(found.labels)
+    found = signals(counts)
+    task, present = build(found), np.unique(found.labels)
     shares = np.bincount(found.labels[task.rows], task.weights)
     assert shares[present] == pytest.approx(1 / len(present))
     assert len(set(task.rows)) == len(task.rows)
@@ -113,7 +123,7 @@ def test_the_probe_answers_as_scikit_learn_does(classes):
     features = labels[:, None] + rng().normal(5, 3, (300, 8))
     regression = LogisticRegression(C=1e-3, class_weight="balanced")
     theirs = make_pipeline(StandardScaler(), regression).fit(features, labels)
-    predicted, confidence = Probe.fitted(features, labels).answers(features)
+    predicted, confidence = Probe.fitted(features, labels).predict(features)
     assert (predicted == theirs.predict(features)).all()
     assert confidence == pytest.approx(theirs.predict_proba(features).max(axis=1))
 

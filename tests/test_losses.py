@@ -3,7 +3,8 @@ from math import e, log
 import pytest
 import torch
 
-from debias_cli.training.losses import contrastive_loss, cross_entropy, pairs
+from debias_cli.task import Task
+from debias_cli.training.losses import contrastive_loss, pairs
 
 EAST, NORTH, WEST = [1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]
 
@@ -52,7 +53,7 @@ def test_a_batch_without_anchors_gives_zero_and_a_zero_gradient(clusters):
 
 def test_a_margin_is_taken_from_the_samples_own_logit():
     logits, labels = torch.tensor([[2.0, 0.0], [0.0, 3.0]]), torch.tensor([0, 1])
-    found = cross_entropy(logits, labels, margins=torch.tensor([2.0, 0.0]))
+    found = Task().losses(logits, labels, margins=torch.tensor([2.0, 0.0]))
     assert found.tolist() == pytest.approx([log(2), log(1 + e**-3)])
 
 

@@ -121,7 +121,7 @@ def test_saves_are_a_tenth_apart_or_four_minutes(tmp_path, monkeypatch):
         for done in range(1, 1001):
             clock[0] += seconds
             if saver.is_due(done, 1000):
-                saver.keep(checkpointer.Snapshot({}, {}))
+                saver.save(checkpointer.Snapshot({}, {}))
                 due.append(done)
         assert due == list(expected)
 

@@ -11,7 +11,8 @@ from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, tr
 from debias_cli.evaluation import selection
 from debias_cli.evaluation.selection import Selector
 from debias_cli.evaluation.validation import Validation
-from debias_cli.run import judging
+from debias_cli.groups.groups import Groups
+from debias_cli.run.candidate import Candidate
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -19,7 +20,7 @@ GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 def validation(*sizes):
     """Of each class in turn, the rows that follow the shortcut and those that break it."""
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    return Validation(groups // 2, groups, groups % 2 == 1)
+    return Validation(Groups(np.arange(len(groups)), groups // 2, groups % 2, groups % 2 == 1))
 
 
 def hits(rows, *right):
@@ -138,11 +139,11 @@ def test_hard_rows_scattered_over_many_classes_add_up_to_a_clear_gain():
 def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
     rows = validation(190, 10, 190, 10)
     before, lagging = hits(rows, 190, 0, 190, 0), hits(rows, 171, 5, 171, 5)
-    free, bound = (Selector(rows, before, most).verdict(lagging) for most in (None, 0.02))
+    free, bound = (Selector(rows, before, most).validate(lagging) for most in (None, 0.02))
     assert free.accuracy_gap == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
     assert bound.accuracy_gap < 0
     assert bound.constrained_score < 0 < free.constrained_score
-    assert Selector(rows, before).verdict(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
+    assert Selector(rows, before).validate(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
 
 
 def test_the_price_is_stated_and_can_be_bounded(tmp_path):
@@ -204,8 +205,8 @@ def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyw
 def test_a_higher_score_that_the_guard_refuses_says_how_to_export_anyway(
     bed, tmp_path, monkeypatch
 ):
-    run, real = tmp_path / "run", judging.correct
-    monkeypatch.setattr(judging, "correct", lambda space, name: real(space, name) | (name == "remix"))
+    run, real = tmp_path / "run", Candidate.correct
+    monkeypatch.setattr(Candidate, "correct", lambda each: real(each) | (each.name == "remix"))
     monkeypatch.setattr(Selector, "_is_better", lambda *_: False)
     monkeypatch.setattr(Selector, "can_miss_a_gain", False)
     warned = ok("run", bed.model, bed.table, "--out", run, "--no-report", *QUICK).stderr

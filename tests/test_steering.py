@@ -11,12 +11,13 @@ from torch import nn
 import debias_cli
 from debias_cli.data.mixing import mix
 from debias_cli.evaluation.selection import ValidationResult
-from debias_cli.groups.signals import Signals
+from debias_cli.groups.groups import Groups
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.importance import sensitivities
+from debias_cli.training.logit_adjustment import LogitAdjustedLearner
 from debias_cli.training.rates import measured_rate
 
 
@@ -72,32 +73,30 @@ def test_the_learning_rate_follows_the_scale_of_the_weights():
 
 def test_sensitivity_ignores_a_scale_that_the_next_layer_undoes():
     model, images = convolutional(), torch.randn(16, 3, 8, 8)
-    before = sensitivities(model, images, 0)["0.weight"]
+    before = sensitivities(model, images, 0)["0.weight"].exp()
     with torch.no_grad():
         model.network[0].weight *= 100
         model.network[1].running_mean *= 100
         model.network[1].running_var *= 100**2
     torch.testing.assert_close(
-        sensitivities(model, images, 0)["0.weight"], before, rtol=0.01, atol=0
+        sensitivities(model, images, 0)["0.weight"].exp(), before, rtol=0.01, atol=0
     )
 
 
 @pytest.mark.parametrize(
-    ("merits", "expected"), [([0.5, 0.9, 0.6], 2), ([0.5, 0.9, 0.88], 3), ([0.9, 0.86, 0.82], 2)]
+    ("scores", "expected"), [([0.5, 0.9, 0.6], 2), ([0.5, 0.9, 0.88], 3), ([0.9, 0.86, 0.82], 2)]
 )
-def test_the_last_step_that_is_not_clearly_worse_is_kept(merits, expected):
+def test_the_last_step_that_is_not_clearly_worse_is_kept(scores, expected):
     method, rows = METHODS["adjust"], np.arange(4)
     settings, model = method.settings({"finetune_steps": 3}), convolutional()
-    found = Signals(rows, rows % 2, rows % 2, rows % 2, confidence=np.full(4, 0.9))
-    learner, seen = method.learner(model, {}, method.taskset(found, settings, None), settings), []
-    for step, constrained_score in enumerate(merits, 1):
+    task_set = method.sampler(Groups(rows, rows % 2, rows % 2, rows < 0), settings, None)
+    learner, seen = LogitAdjustedLearner(model, task_set, settings, keep={}), []
+    for step, score in enumerate(scores, 1):
         nn.init.normal_(model.head.weight)
         learner.after_step()
         seen.append(copy.deepcopy(model.state_dict()))
-        learner.review(
-            lambda _, constrained_score=constrained_score: ValidationResult(
-                constrained_score, constrained_score, 0.05, 1
-            ),
+        learner.validate(
+            lambda _, score=score: ValidationResult(score, score, 0.05, 1),
             step,
         )
     learner.finish()

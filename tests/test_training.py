@@ -6,17 +6,18 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from debias_cli.data.augment import augment
-from debias_cli.groups.signals import Signals
+from debias_cli.groups.groups import Groups
 from debias_cli.inputs import manifest_of, open_checkpoint, open_for_repair
-from debias_cli.methods.sfp import SfpLearner
+from debias_cli.methods.sfp import FeaturePruning, SfpSettings
 from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import MIXES, Settings
+from debias_cli.options.settings import MIXES
 from debias_cli.runtime import Runtime
 from debias_cli.training.batches import Batches
+from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
 from debias_cli.training.loop import Trainer
 from debias_cli.training.masking import GumbelLearner, ThresholdLearner
-from debias_cli.training.taskset import from_probe
+from debias_cli.training.taskset import TaskSet
 
 
 @pytest.fixture
@@ -24,9 +25,10 @@ def trainer(bed):
     def build(kind=ThresholdLearner, **options):
         checkpoint = open_checkpoint(bed.model, bed.table, LoadOptions(), print)
         listing = open_for_repair(bed.table, None, LoadOptions()).listing(["train"])
-        manifest, settings = manifest_of(listing, checkpoint), Settings(batch_size=16, **options)
+        manifest, settings = manifest_of(listing, checkpoint), SfpSettings(batch_size=16, **options)
         rows = manifest.rows("train")
-        task = from_probe(Signals(rows, manifest.labels[rows], rows % 2, rows % 2), None)
+        labels = manifest.labels[rows]
+        task = TaskSet.balanced(Groups(rows, labels, rows % 2, rows % 2 != labels))
         batches = Batches(manifest, task, "mask", settings, Runtime.of({"device": "cpu"}))
         return Trainer(kind(checkpoint.classifier(), task, settings), batches, 6, "Masking")
 
@@ -81,8 +83,8 @@ class Reads(TorchDispatchMode):
     [
         ThresholdLearner,
         GumbelLearner,
-        lambda classifier, *rest: LogitAdjustedLearner(classifier, None, *rest),
-        lambda classifier, *rest: SfpLearner(classifier, None, *rest),
+        LogitAdjustedLearner,
+        lambda *arguments: FinetuneLearner(*arguments, FeaturePruning),
     ],
 )
 def test_a_step_reads_no_value_back(trainer, kind):
@@ -95,10 +97,10 @@ def test_a_step_reads_no_value_back(trainer, kind):
     assert reads.seen
 
 
-def test_a_learner_is_reviewed_at_even_steps_and_at_the_last(trainer):
+def test_a_learner_is_validated_at_even_steps_and_at_the_last(trainer):
     made = trainer()
-    made.learner.reviews, made.learner.review = 2, lambda judge, step: judge(step)
-    made.fit(judge=lambda step: step / 10)
+    made.learner.validations, made.learner.validate = 2, lambda validator, step: validator(step)
+    made.fit(validator=lambda step: step / 10)
     assert [row.get("validation") for row in made.history] == [None, None, 0.3, None, None, 0.6]
 
 

@@ -9,21 +9,7 @@ from typing import Annotated
 
 import typer
 
-from debias_cli.cli import (
-    cluster,
-    compare,
-    demo,
-    embed,
-    evaluate,
-    export,
-    finetune,
-    inspect,
-    mask,
-    prune,
-    report,
-    run,
-    taskset,
-)
+from debias_cli.cli import compare, demo, evaluate, inspect, report, run, stages
 
 app = typer.Typer(
     help="Repair an image classifier that learned a shortcut, without group labels.",
@@ -42,9 +28,9 @@ for command in (
     report.report,
 ):
     app.command()(command)
-for stage in (embed.embed, cluster.cluster, prune.prune):
+for stage in (stages.embed, stages.cluster, stages.prune):
     app.command(rich_help_panel="The stages of run")(stage)
-for step in (taskset.taskset, mask.mask, finetune.finetune, export.export):
+for step in (stages.taskset, stages.mask, stages.finetune, stages.export):
     app.command(rich_help_panel="The stages of prune")(step)
 
 

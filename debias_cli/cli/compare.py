@@ -3,12 +3,13 @@ import json
 import typer
 
 import debias_cli
-from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
+from debias_cli.cli import views
 from debias_cli.cli.console import reporting
+from debias_cli.options.loading import OfData
 
 
-@inputs.with_options(*inputs.OF_THE_MODEL)
+@o.taking(*OfData.declared, *o.MACHINE)
 def compare(
     context: typer.Context,
     folder: o.Folder,
@@ -18,13 +19,10 @@ def compare(
     split: o.Split = None,
     as_json: o.Json = False,
     config: o.Config = None,
-    batch_size: o.BatchSize = None,
-    device: o.Device = None,
-    workers: o.Workers = None,
 ) -> None:
     """Show every candidate in one table, with the labels that each used."""
     with reporting() as progress:
-        given = inputs.given(context)
+        given = o.given(context)
         run = debias_cli.Run(folder, progress=progress)
         found = run.compare(data, groups=group or (), cross=cross, split=split, **given)
         if as_json:

@@ -113,7 +113,7 @@ class _Notes(logging.Handler):
 def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     """Shows the library's progress and notes, and turns its errors into exit codes.
 
-    A `quiet` process leaves the notes to its leader.
+    A `quiet` process leaves the notes to rank 0.
     """
     log, notes, progress = logging.getLogger("debias_cli"), _Notes(), ProgressDisplay()
     level = log.level

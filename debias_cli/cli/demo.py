@@ -10,21 +10,19 @@ from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
 
 
+@o.taking("effort", "seed", "device")
 def demo(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path(
         "debias-demo"
     ),
-    effort: o.Effort = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
 ) -> None:
     """Train a biased model on digits, repair it, and compare. Needs no download."""
     with reporting() as progress:
         from debias_cli.demo import example
         from debias_cli.report import tables
 
-        given = o.given(context)
+        given = o.settings(context)
         say(example.STORY)
         made = example.build(out, given, progress)
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)

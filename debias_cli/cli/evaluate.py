@@ -5,9 +5,10 @@ from typing import Annotated, Any
 import typer
 
 import debias_cli
-from debias_cli.cli import inputs, outputs, views
 from debias_cli.cli import options as o
+from debias_cli.cli import outputs, views
 from debias_cli.cli.console import GATE_FAILED, reporting
+from debias_cli.options.loading import LoadOptions
 
 _GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3", "Output"
 
@@ -16,7 +17,7 @@ def _gate(text: str) -> Any:
     return o.option(text, "F", _GATES)
 
 
-@inputs.with_options("keep_class_order", "probe_layer")
+@o.taking(*LoadOptions.declared, "seed", *o.MACHINE, but=("keep_class_order", "probe_layer"))
 def evaluate(
     context: typer.Context,
     model: o.Model,
@@ -48,11 +49,7 @@ def evaluate(
         Path | None, o.option("Write a CSV row for each image.", "FILE", _OUTPUT)
     ] = None,
     k: Annotated[int | None, o.option("The number of clusters, for their purity.", "N")] = None,
-    seed: o.Seed = None,
     config: o.Config = None,
-    batch_size: o.BatchSize = None,
-    device: o.Device = None,
-    workers: o.Workers = None,
 ) -> None:
     """Score a model by group, compare it with a baseline, and gate it."""
     with reporting() as progress:
@@ -62,7 +59,7 @@ def evaluate(
         asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
         targets = outputs.checked(asked, as_json, [model, data, baseline, config])
         gates = {name: context.params[name.replace("-", "_")] for name in FIGURES}
-        given = inputs.given(context)
+        given = o.given(context)
         given.pop("max_accuracy_drop", None)  # here a gate, which no --config sets
         result = debias_cli.evaluate(
             model,

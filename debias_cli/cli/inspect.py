@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import debias_cli
-from debias_cli.cli import inputs, views
 from debias_cli.cli import options as o
+from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
 from debias_cli.errors import listed
-from debias_cli.options.loading import LOAD_OPTIONS
+from debias_cli.options.loading import LoadOptions
 
 if TYPE_CHECKING:
     from debias_cli.results import DataSummary, ModelSummary
 
 
-@inputs.with_options("keep_class_order", "skip_unreadable")
+@o.taking(*LoadOptions.declared, "seed", *o.MACHINE, but=("keep_class_order", "skip_unreadable"))
 def inspect(
     context: typer.Context,
     model: o.Model,
@@ -26,33 +26,23 @@ def inspect(
     ] = None,
     val: o.Val = None,
     as_json: o.Json = False,
-    seed: o.Seed = None,
     config: o.Config = None,
-    batch_size: o.BatchSize = None,
-    device: o.Device = None,
-    workers: o.Workers = None,
 ) -> None:
     """Show how a model and its data would be read. Trains nothing."""
     with reporting() as progress:
-        given = inputs.given(context)
+        given = o.given(context)
         found = debias_cli.inspect(model, data, val=val, progress=progress, **given)
         if as_json:
             typer.echo(json.dumps(found.to_dict(), indent=2))
             return
         _show_model(found.model)
         again: dict[str, object] = {"val": val} if val else {}
-        again |= {name: value for name, value in given.items() if name in LOAD_OPTIONS}
+        again |= {name: value for name, value in given.items() if name in LoadOptions.declared}
         if found.data:
             _show_data(found.data)
             again |= {"skip_unreadable": True} if found.data.unreadable else {}
         finish(
-            "Nothing was written.",
-            "run",
-            model,
-            data or "DATA",
-            "--out",
-            "run",
-            *inputs.as_flags(again),
+            "Nothing was written.", "run", model, data or "DATA", "--out", "run", *o.as_flags(again)
         )
 
 

@@ -1,18 +1,23 @@
 """Arguments and options, declared once so that each means the same in every command."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
 
-from debias_cli.options.settings import NAMES, Options, Settings, read_config
+from debias_cli.config import OPTIONS, SETTINGS, read_config
+from debias_cli.methods.registry import METHODS
+from debias_cli.options.declaration import flag
+from debias_cli.options.keywords import InputOptions, Options
+from debias_cli.options.loading import OfData, as_typed
+from debias_cli.options.settings import AUTO, Settings
 
-_DEFAULTS = Settings()
-DATA, _MACHINE = "Data", "Machine"
-_METHODS = "auto, adjust, remix, prusc, probe, sfp, erm, mrm, dcwp, dfr or afr. Can be repeated."
+MACHINE = ("batch_size", "device", "workers")
+_METHODS = f"{', '.join([AUTO, *METHODS])}. Can be repeated."
+_COLUMNS = ("group", "column", "environment")
 
 Command = Callable[..., None]
 
@@ -37,7 +42,6 @@ Name = Annotated[
     typer.Option("--name", metavar="NAME", help="The candidate's name, if not its method's."),
 ]
 Config = Annotated[Path | None, option("A TOML file of settings. Options override it.", "FILE")]
-Seed = Annotated[int | None, option("The seed of every random choice.", "N", None, _DEFAULTS.seed)]
 
 Group = Annotated[list[str] | None, option("A column of true groups. Can be repeated.", "COL")]
 Cross = Annotated[bool, typer.Option("--cross", help="Combine the --group columns' values.")]
@@ -48,43 +52,22 @@ Scored = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Report = Annotated[bool, typer.Option("--report/--no-report", help="Write DIR/report.html.")]
 
-Val = Annotated[Path | None, option("Separate validation data.", "DATA", DATA)]
-Images = Annotated[
-    Path | None,
-    option("The folder that image paths start from.", "DIR", DATA, "the table's"),
-]
-
-K = Annotated[int | None, option("The number of clusters.", "N", None, "8, or two a class")]
-BatchSize = Annotated[
-    int | None, option("Images in one forward pass.", "N", _MACHINE, _DEFAULTS.batch_size)
-]
-Effort = Annotated[
-    str | None, option("quick, standard or thorough.", "LEVEL", None, _DEFAULTS.effort)
-]
-Precision = Annotated[
-    str | None,
-    option("auto (bfloat16 if native) or float32.", "KIND", _MACHINE, _DEFAULTS.precision),
-]
-Device = Annotated[
-    str | None, option("auto, cpu, cuda, cuda:N or mps.", "NAME", _MACHINE, _DEFAULTS.device)
-]
-Workers = Annotated[
-    int | None, option("Processes that read images.", "N", _MACHINE, "0 on a CPU, else up to 16")
-]
+Val = Annotated[Path | None, option("Separate validation data.", "DATA", OfData.panel)]
 
 
-def adding(options: Mapping[str, Any]) -> Callable[[Command], Command]:
-    """Gives a command these options, by name and annotation. It reads them through `given`."""
+def taking(*names: str, but: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Gives a command these declared options as flags. It reads them through `given`."""
+    flags = {name: _flag(name) for name in OPTIONS if name in names and name not in but}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def extended(**arguments: Any) -> None:
-            command(**{name: value for name, value in arguments.items() if name not in options})
+            command(**{name: value for name, value in arguments.items() if name not in flags})
 
         own = inspect.signature(command, eval_str=True)
         more = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in options.items()
+            for name, kind in flags.items()
         ]
         parameters = [*own.parameters.values(), *more]
         extended.__dict__["__signature__"] = own.replace(parameters=parameters)
@@ -94,18 +77,52 @@ def adding(options: Mapping[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def given(context: typer.Context) -> Options:
-    """The settings that the user chose. Commands declare them, and read them only through this."""
+def _flag(name: str) -> Any:
+    declared, kind, default, panel = OPTIONS[name]
+    if kind is bool:
+        return Annotated[
+            bool | None, typer.Option(flag(name), help=declared.help, rich_help_panel=panel)
+        ]
+    kind, text = kind if kind in (int, float) and not declared.expects else str, declared.help
+    if choices := OPTIONS[name].choices:
+        text += f": {', '.join(choices[:-1])} or {choices[-1]}."
+    metavar = declared.metavar or {int: "N", float: "F"}.get(
+        kind, "COL" if name.endswith(_COLUMNS) else "NAME"
+    )
+    if metavar == "COL" and default == []:
+        kind, text = list[str], f"{text} Can be repeated."
+    return Annotated[
+        kind | None,
+        option(text, metavar, panel, declared.shown or (None if default == [] else default)),
+    ]
+
+
+def given(context: typer.Context, among: Collection[str] = OPTIONS) -> InputOptions:
+    """The options that the user chose."""
     config = context.params.get("config")
-    typed = {n: context.params[n] for n in NAMES if context.params.get(n) not in (None, (), [])}
-    return cast(Options, (read_config(Path(config)) if config else {}) | typed)
+    typed = {n: context.params[n] for n in among if context.params.get(n) not in (None, (), [])}
+    return cast(InputOptions, {**(read_config(Path(config)) if config else {}), **typed})
+
+
+def settings(context: typer.Context) -> Options:
+    return given(context, SETTINGS)
+
+
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """The same options, as they are typed."""
+    words = []
+    for name, value in options.items():
+        words.append(flag(name))
+        if value is not True:
+            words.append(as_typed(value) if isinstance(value, list | tuple) else str(value))
+    return words
 
 
 def selection(context: typer.Context) -> list[str]:
     """The options that hold the next command to the same rule of selection."""
-    settings = Settings.of(given(context))
-    words = [word for column in settings.select_group for word in ("--select-group", column)]
-    bound = settings.max_accuracy_drop
+    chosen = Settings.of(given(context))
+    words = [word for column in chosen.select_group for word in ("--select-group", column)]
+    bound = chosen.max_accuracy_drop
     return words if bound is None else [*words, "--max-accuracy-drop", str(bound)]
 
 

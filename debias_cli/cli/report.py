@@ -1,12 +1,12 @@
 import typer
 
 import debias_cli
-from debias_cli.cli import inputs
 from debias_cli.cli import options as o
 from debias_cli.cli.console import reporting, say
+from debias_cli.options.loading import OfData
 
 
-@inputs.with_options(*inputs.OF_THE_MODEL)
+@o.taking(*OfData.declared, *o.MACHINE)
 def report(
     context: typer.Context,
     folder: o.Folder,
@@ -15,13 +15,10 @@ def report(
     cross: o.Cross = False,
     split: o.Split = None,
     config: o.Config = None,
-    batch_size: o.BatchSize = None,
-    device: o.Device = None,
-    workers: o.Workers = None,
 ) -> None:
     """Draw the suspected shortcut and the repair, as one HTML file."""
     with reporting() as progress:
-        given = inputs.given(context)
+        given = o.given(context)
         run = debias_cli.Run(folder, images=given.get("images"), progress=progress)
         page = run.report(data, groups=group or (), cross=cross, split=split, **given)
         say(f"The report is in {page}. Open it in a browser.")

@@ -1,14 +1,14 @@
+from functools import partial
+
 import typer
 
-import debias_cli
-from debias_cli.cli import inputs, tuning, views
 from debias_cli.cli import options as o
+from debias_cli.cli import views
 from debias_cli.cli.console import reporting
-from debias_cli.options.loading import separate
+from debias_cli.config import OPTIONS
 
 
-@inputs.with_options()
-@tuning.of_prune
+@o.taking(*OPTIONS)
 def run(
     context: typer.Context,
     model: o.Model,
@@ -18,22 +18,13 @@ def run(
     name: o.Name = None,
     report: o.Report = True,
     val: o.Val = None,
-    seed: o.Seed = None,
     config: o.Config = None,
-    batch_size: o.BatchSize = None,
-    device: o.Device = None,
-    workers: o.Workers = None,
 ) -> None:
     """Repair a checkpoint: embed, cluster and prune."""
     with reporting() as progress:
-        from debias_cli.run import candidates, usage
-        from debias_cli.run.lock import locked
+        from debias_cli.api import all_stages, embed
 
-        given = inputs.given(context)
-        _, settings = separate(given)
-        usage.check(candidates.named(method or (), name), settings)  # before the embedding
-        with locked(out.expanduser()):
-            started = debias_cli.embed(model, data, out, val=val, progress=progress, **given)
-            views.overview(started.overview())
-            views.clustering(started.cluster(**settings))
-            views.exported(started.prune(method or (), name=name, report=report, **settings))
+        start = partial(embed, model, data, out, val=val, progress=progress)
+        views.exported(
+            all_stages(start, out, method or (), name, report, o.given(context), views.stage)
+        )

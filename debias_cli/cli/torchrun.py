@@ -9,12 +9,12 @@ from debias_cli.training import distributed
 
 
 def take_part(command: Callable[[], None]) -> None:
-    with distributed.assembled() as processes:
+    with distributed.initialised() as processes:
         if processes.rank == 0:
             command()
             return
         try:
             with reporting(quiet=True):
-                distributed.serve()
+                distributed.run_worker()
         except typer.Exit as stop:
             raise SystemExit(stop.exit_code) from stop

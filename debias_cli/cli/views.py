@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from debias_cli.cli.console import finish, plain, say, show, stdout
-from debias_cli.cli.inputs import as_flags
+from debias_cli.cli.options import as_flags
 from debias_cli.errors import listed
 from debias_cli.report import text
 
@@ -59,6 +59,12 @@ def show_tables(contents: Iterable[text.Table]) -> None:
             say("".join(note))
         if content.notes:
             say("")
+
+
+def stage(found: results.Overview | results.Clustering) -> None:
+    from debias_cli.results import Overview
+
+    overview(found) if isinstance(found, Overview) else clustering(found)
 
 
 def overview(found: results.Overview) -> None:
@@ -141,8 +147,8 @@ def verdict(repair: results.Repair) -> None:
     say(f"Selected {repair.selected}.", "bold green")
     if repair.accuracy_drop > 0:
         hint = " --max-accuracy-drop bounds that." if repair.max_accuracy_drop is None else ""
-        price = f"{100 * repair.accuracy_drop:.1f} points of accuracy"
-        say(f"It costs {price} on the validation split.{hint}")
+        drop = f"{100 * repair.accuracy_drop:.1f} points of accuracy"
+        say(f"It costs {drop} on the validation split.{hint}")
     else:
         say("It costs no accuracy on the validation split.")
 

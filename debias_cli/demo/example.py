@@ -13,7 +13,8 @@ from debias_cli import files
 from debias_cli.demo.digits import BIAS, CLASSES, SIDE, Sample, samples
 from debias_cli.errors import DebiasError
 from debias_cli.models.preprocessing import Preprocessing
-from debias_cli.options.settings import Options, Settings
+from debias_cli.options.keywords import Options
+from debias_cli.options.settings import Settings
 from debias_cli.runtime import Progress, Runtime, random_stream
 
 STORY = (

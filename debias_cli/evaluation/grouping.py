@@ -11,9 +11,9 @@ import pandas as pd
 
 from debias_cli.data.labels import loosely, naturally
 from debias_cli.errors import DebiasError, listed
+from debias_cli.groups.groups import UNKNOWN
 
 MOST_GROUPS = 100_000
-UNKNOWN = -1
 
 
 class Rows(NamedTuple):

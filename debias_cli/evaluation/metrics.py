@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from debias_cli.evaluation.grouping import UNKNOWN, Grouping
+from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.intervals import paired, wilson
 from debias_cli.evaluation.results import TINY, Attribute, Difference, Group
+from debias_cli.groups.groups import UNKNOWN
 
 
 def difference(gained: int, lost: int, total: int) -> Difference:

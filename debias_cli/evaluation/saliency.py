@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,7 +12,9 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Tap, tensors_in
 
 
-def saliency_map(classifier: Classifier, inputs: Tensor, tap: Tap | None) -> tuple[Tensor, Tensor]:
+def saliency_map(
+    classifier: Classifier, inputs: Tensor, tap: Tap | None
+) -> tuple[Tensor, np.ndarray]:
     """A map from 0 to 1 for each image, and the class that the model gives it.
 
     It is Grad-CAM without the pooling of gradients, which lets it read a layer that is early enough
@@ -39,4 +42,4 @@ def saliency_map(classifier: Classifier, inputs: Tensor, tap: Tap | None) -> tup
         :, 0
     ].relu()
     top = maps.amax(dim=(1, 2), keepdim=True).clamp(min=torch.finfo(maps.dtype).tiny)
-    return maps / top, logits.argmax(dim=1).cpu()
+    return maps / top, classifier.task.predict(logits.detach().cpu().numpy())

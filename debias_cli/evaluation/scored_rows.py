@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from debias_cli import inputs as sources
 from debias_cli.data.columns import SPLIT_NAMES
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.labels import loosely, output_indices
@@ -15,7 +14,7 @@ from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import checks
 from debias_cli.evaluation.grouping import Rows, as_text
-from debias_cli.inputs import DataSource, as_path
+from debias_cli.inputs import DataSource, as_path, manifest_of, named_by, readable
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
@@ -25,13 +24,13 @@ log = logging.getLogger(__name__)
 
 ALL = "all"
 
-Groups = str | Sequence[str] | Mapping[str, Any]
+Attributes = str | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Request:
     data: DataSource
-    groups: Groups
+    groups: Attributes
     cross: bool
     split: str | None
     load_options: LoadOptions
@@ -68,7 +67,7 @@ class ScoredRows:
             source.require(split, "--split")
         listing = source.listing(source.splits if split == ALL else [split], request.columns)
         if request.load_options.skip_unreadable:
-            listing, _ = sources.readable(listing, progress)
+            listing, _ = readable(listing, progress)
         checks.check_leaks(source, listing, progress)
         return cls(request, split, source, listing)
 
@@ -76,7 +75,7 @@ class ScoredRows:
         """The checkpoint with its classes named, and the rows as it reads them."""
         if self.source and self.listing:
             checkpoint = _named(checkpoint, self.source, self.listing)
-            manifest = sources.manifest_of(self.listing, checkpoint)
+            manifest = manifest_of(self.listing, checkpoint)
         else:
             datasets: dict[str, Any] = {ALL: self.request.data}
             manifest = read_datasets(datasets, checkpoint.classes, checkpoint.model.preprocessing)
@@ -103,4 +102,4 @@ def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoi
     if not checkpoint.has_names and listing.rows["label"].nunique() < checkpoint.layers.classes:
         with suppress(DebiasError):
             listing = source.listing(source.splits)
-    return sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    return named_by(checkpoint, listing.rows["label"].unique(), listing.order)

@@ -49,7 +49,7 @@ class ValidationResult(NamedTuple):
     score: float
     constrained_score: float
     """What its steps are compared by. One that costs too much is below any that doesn't."""
-    noise: float
+    standard_error: float
     """By how much its constrained score may fall short of an earlier step's by chance."""
     accuracy_gap: float
     """Above zero where the shortcut should be corrected harder, and below where less hard."""
@@ -59,19 +59,19 @@ class ValidationResult(NamedTuple):
 class Selector:
     validation: Validation
     original: np.ndarray
-    """Whether the checkpoint gets each row right, as `correct` says for any other model."""
+    """Whether the checkpoint gets each row right."""
     max_accuracy_drop: float | None = None
 
-    def verdict(self, correct: np.ndarray) -> ValidationResult:
-        score, spare = self.validation.score(correct), self._spare(correct)
-        lag = min(self.validation.accuracy_gap(correct), CAUTION * spare)
-        if spare < 0:
-            return ValidationResult(score, spare, 0, lag)
-        return ValidationResult(score, score, self.validation.noise(correct), lag)
+    def validate(self, correct: np.ndarray) -> ValidationResult:
+        score, slack = self.validation.score(correct), self._slack(correct)
+        gap = min(self.validation.accuracy_gap(correct), CAUTION * slack)
+        if slack < 0:
+            return ValidationResult(score, slack, 0, gap)
+        return ValidationResult(score, score, self.validation.standard_error(correct), gap)
 
     def objection(self, correct: np.ndarray, guard: bool) -> str | None:
         """Why this repair shouldn't be exported. Only under the `guard` must it prove a gain."""
-        if self._spare(correct) < 0:
+        if self._slack(correct) < 0:
             return TOO_COSTLY
         if self._has_collapsed(correct):
             return COLLAPSED
@@ -90,13 +90,13 @@ class Selector:
     def _best(self, repairs: Mapping[str, np.ndarray], favoured: Collection[str]) -> str:
         scores = {name: self.validation.score(correct) for name, correct in repairs.items()}
         leader = max(scores, key=scores.__getitem__)
-        least = scores[leader] - self.validation.doubt(repairs[leader])
+        least = scores[leader] - self.validation.tie_margin(repairs[leader])
         tied = [name for name in scores if name in favoured and scores[name] >= least]
         return max(tied, key=scores.__getitem__, default=leader)
 
     @property
     def can_miss_a_gain(self) -> bool:
-        """Whether some class has so few hard rows that its worst group may not be among them."""
+        """Whether a class has so few conflicting rows that its worst group may be missed."""
         return self.validation.scarcest()[1] < PSEUDO_COUNTS
 
     def _is_excused(self, correct: np.ndarray, objection: str | None, guard: bool) -> bool:
@@ -114,7 +114,7 @@ class Selector:
         if rise <= 0 or correct.sum() >= self.original.sum():
             return rise > 0
         slight = max(HARMLESS_DROP, rows.class_error(correct, self.original))
-        if self._class_drop(correct) <= slight and rise > rows.noise(self.original):
+        if self._class_drop(correct) <= slight and rise > rows.standard_error(self.original):
             return True
         # Even with no shortcut, accuracy can be traded for a gain on rows that are merely hard.
         gain, error = rows.gain(correct, self.original)
@@ -124,7 +124,7 @@ class Selector:
         after, before = self._class_accuracies(correct)
         return round(float(before - after), 12)
 
-    def _spare(self, correct: np.ndarray) -> float:
+    def _slack(self, correct: np.ndarray) -> float:
         """How much more accuracy may be lost."""
         allowed = 1 if self.max_accuracy_drop is None else self.max_accuracy_drop
         return round(float(correct.mean() - self.original.mean()) + allowed, 12)
@@ -134,7 +134,7 @@ class Selector:
 
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """
-        chance = 1 / len(np.unique(self.validation.labels))
+        chance = 1 / len(np.unique(self.validation.groups.labels))
         after, before = self._class_accuracies(correct) - chance
         return before > 0 and after < before / 2
 

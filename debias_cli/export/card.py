@@ -57,15 +57,15 @@ _FOLDED = "The exported model learned from these rows, so its figures are cross-
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
 _LABELLED = "This model learned from the true groups or environments that its settings name."
 _SELECTED = "This model learned from no group labels. Those of the validation rows selected it."
-_INFERRED = """\
-The group figures are estimates: their groups are each class's rows where a probe on an early layer
-is right, and those where it is wrong."""
+_INFERRED = "The group figures are estimates: their groups are {}."
 _TRUE = """\
 The group figures are over true groups. They are estimates all the same, since these rows chose the
 model."""
 
 
-def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> str:
+def model_card(
+    repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, Any], groups: str
+) -> str:
     exported = repair.candidates[repair.selected]
     if repair.selected == ORIGINAL:
         title = "Unchanged checkpoint"
@@ -90,7 +90,7 @@ def model_card(repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, An
         verdict=textwrap.fill(verdict, 100),
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
         labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
-        groups=_TRUE if repair.select_group else _INFERRED,
+        groups=_TRUE if repair.select_group else textwrap.fill(_INFERRED.format(groups), 100),
         change=points(-repair.accuracy_drop),
         loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),

@@ -1,6 +1,9 @@
-"""What clusters say about classes (PruSC, section 5.2.2)."""
+"""Groups from what clusters say about classes (PruSC, section 5.2.2)."""
 
 import numpy as np
+
+from debias_cli.groups.groups import Groups
+from debias_cli.groups.signals import Signals
 
 NEUTRAL = -1
 PURITY = 0.9
@@ -22,8 +25,11 @@ def dominant_classes(counts: np.ndarray) -> np.ndarray:
     return np.where(top_share >= PURITY, counts.argmax(axis=1), NEUTRAL)
 
 
-def hard_cases(clusters: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Whether each row lies in a cluster that another class dominates (Eq. 6)."""
+def from_clusters(signals: Signals) -> Groups:
+    """A row is bias-conflicting when another class dominates its cluster (Eq. 6)."""
+    clusters, labels = signals.clusters, signals.labels
     counts = class_counts(clusters, labels, clusters.max() + 1, labels.max() + 1)
     dominant = dominant_classes(counts)[clusters]
-    return (dominant != NEUTRAL) & (dominant != labels)
+    conflicting = (dominant != NEUTRAL) & (dominant != labels)
+    description = "each class's rows in clusters that another class dominates, and the rest"
+    return Groups(signals.rows, labels, clusters, conflicting, description)

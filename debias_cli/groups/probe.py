@@ -12,10 +12,15 @@ import numpy as np
 from scipy.special import softmax
 
 from debias_cli.data.manifest import rank_within
+from debias_cli.groups.groups import Groups
+from debias_cli.groups.signals import Signals
 
 FOLDS = 3
 INVERSE_REGULARISATION = 1e-3
 SAMPLE_ROWS, ROWS_PER_CLASS = 32_768, 64
+DESCRIPTION = (
+    "each class's rows where a probe on an early layer is right, and those where it is wrong"
+)
 
 
 class Probe(NamedTuple):
@@ -46,14 +51,14 @@ class Probe(NamedTuple):
             weight, bias = np.vstack([0 * weight, weight]), np.hstack([0, bias])
         return cls(regression.classes_, np.ascontiguousarray(weight), bias)
 
-    def answers(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's class, and its probability."""
         logits = features @ self.weight.T + self.bias
         return self.classes[logits.argmax(axis=1)], softmax(logits, axis=1).max(axis=1)
 
 
 class Folds(NamedTuple):
-    """A probe for each fold, so that no row is judged by one that was fitted on it."""
+    """A probe for each fold, so that no row is scored by one that was fitted on it."""
 
     labels: np.ndarray
     numbers: np.ndarray
@@ -74,16 +79,18 @@ class Folds(NamedTuple):
         others = self.numbers[self.sample] != fold
         return Probe.fitted(sampled[others], self.labels[self.sample][others])
 
-    def answers(
+    def predict(
         self, probes: Sequence[Probe], rows: np.ndarray, features: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         predicted, confidence = np.empty_like(rows), np.empty(len(rows))
         for fold, probe in enumerate(probes):
             asked = self.numbers[rows] == fold
-            predicted[asked], confidence[asked] = probe.answers(features[asked])
+            predicted[asked], confidence[asked] = probe.predict(features[asked])
         return predicted, confidence
 
 
-def probe_cells(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """A number for each class × (probe right, probe wrong): even where right, odd where wrong."""
-    return 2 * labels + (predicted != labels)
+def from_probe(signals: Signals) -> Groups:
+    """A row's value is the class that the probe predicts."""
+    labels, predicted = signals.labels, signals.probe
+    bias = predicted, signals.confidence
+    return Groups(signals.rows, labels, predicted, predicted != labels, DESCRIPTION, bias=bias)

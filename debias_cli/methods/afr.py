@@ -1,34 +1,49 @@
 """AFR: Qiu, Potapczynski, Izmailov and Wilson, "Simple and Fast Group Robustness by Automatic
 Feature Reweighting", arXiv:2306.11074."""
 
-import numpy as np
-from torch import Tensor
+from __future__ import annotations
 
-from debias_cli.groups.signals import Signals, by_errors
+from typing import TYPE_CHECKING
+
 from debias_cli.methods.method import Method
+from debias_cli.options.declaration import FINETUNE, TASKSET, option
 from debias_cli.options.settings import Settings
-from debias_cli.training.head import HeadLearner
-from debias_cli.training.taskset import TaskSet
+from debias_cli.training.regulariser import Regulariser
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from debias_cli.groups.groups import Groups
+    from debias_cli.training.taskset import TaskSet
 
 
-class AnchoredHead(HeadLearner):
-    def penalty(self) -> dict[str, Tensor]:
-        weight, bias = self.change()
+class AfrSettings(Settings):
+    gamma: float = option(2.0, "afr: how much more a bad fit weighs.", TASKSET, 0, 100)
+    anchor: float = option(0.01, "afr: the pull to the checkpoint's head.", FINETUNE, 0)
+
+
+class Anchor(Regulariser):
+    def terms(self, *_: object) -> dict[str, Tensor]:
+        weight, bias = self.learner.change()
         return {"anchor": self.settings.anchor * (weight.square().sum() + bias.square().sum())}
 
 
-def _taskset(found: Signals, settings: Settings, _: np.random.Generator) -> TaskSet:
-    assert found.fit, "the taskset stage always gives it"
-    sizes = np.bincount(found.labels)[found.labels]
-    weights = np.exp(-settings.gamma * found.fit.probability.astype(np.float64)) / sizes
-    return TaskSet.of(found, by_errors(found), weights)
+def sampler(groups: Groups, settings: AfrSettings, _: object) -> TaskSet:
+    import numpy as np
+
+    from debias_cli.training.taskset import TaskSet
+
+    assert groups.alignment is not None, "the checkpoint's errors are graded"
+    sizes = np.bincount(groups.labels)[groups.labels]
+    return TaskSet.of(groups, np.exp(-settings.gamma * groups.alignment.astype(float)) / sizes)
 
 
-AFR = Method(
+METHOD = Method(
     name="afr",
     summary="It refitted the last layer on validation rows that were fitted badly, as in AFR.",
-    taskset=_taskset,
-    options=("gamma", "anchor"),
-    defaults={"finetune_steps": 300, "finetune_lr": 0.03},
-    head=AnchoredHead,
+    schema=AfrSettings,
+    defaults={"group_source": "errors", "finetune_steps": 300, "finetune_lr": 0.03},
+    sampler=sampler,
+    learner="head",
+    regulariser=Anchor,
 )

@@ -5,12 +5,17 @@ The paper finds the hard cases with a second model that is trained to be biased.
 checkpoint is that model.
 """
 
-import numpy as np
+from __future__ import annotations
 
-from debias_cli.groups.signals import SOURCES, Signals
-from debias_cli.methods.method import CONTRAST, DIVIDING, MASKING, ON_IMAGES, Method
-from debias_cli.options.settings import Settings
-from debias_cli.training.taskset import TaskSet
+from typing import TYPE_CHECKING
+
+from debias_cli.methods.method import Method
+from debias_cli.options.declaration import TASKSET, option
+from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings
+
+if TYPE_CHECKING:
+    from debias_cli.groups.groups import Groups
+    from debias_cli.training.taskset import TaskSet
 
 HARD_ODDS = 0.5
 """A third of the draws, which is near what the authors' weights give on their data."""
@@ -18,19 +23,29 @@ MOST_UPWEIGHT = 10
 """A well-fitted checkpoint's few errors are often merely odd, and more weight overfits them."""
 
 
-def _taskset(found: Signals, settings: Settings, _: np.random.Generator) -> TaskSet:
-    division = SOURCES[settings.group_source](found)
-    hard = division.hard
+class DcwpSettings(Settings):
+    upweight: float | None = option(
+        None, "dcwp: the weight of a hard case.", TASKSET, 1, 10**6, shown="up to 10"
+    )
+
+
+def sampler(groups: Groups, settings: DcwpSettings, _: object) -> TaskSet:
+    import numpy as np
+
+    from debias_cli.training.taskset import TaskSet
+
+    hard = groups.conflicting
     for_a_third = HARD_ODDS * (~hard).sum() / max(1, hard.sum())
     upweight = settings.upweight or np.clip(for_a_third, 1, MOST_UPWEIGHT)
-    return TaskSet.of(found, division, np.where(hard, upweight, 1.0))
+    return TaskSet.of(groups, np.where(hard, upweight, 1.0))
 
 
-DCWP = Method(
+METHOD = Method(
     name="dcwp",
     summary="It drew hard cases more often and aligned them with their class, as in DCWP.",
-    taskset=_taskset,
-    options=("upweight", *MASKING, *CONTRAST, *DIVIDING, *ON_IMAGES),
+    takes=(Masking, Contrast, GroupSource, OnImages),
+    schema=DcwpSettings,
+    sampler=sampler,
     defaults={
         "group_source": "errors",
         "sampling": "dcwp",

@@ -4,36 +4,46 @@ Spurious Correlations", arXiv:2204.02937.
 The authors average heads fitted on balanced subsamples. One head on balanced draws sees the same.
 """
 
-import numpy as np
-from torch import Tensor
+from __future__ import annotations
 
-from debias_cli.groups.signals import Signals, by_probe, by_truth, cells_of
+from typing import TYPE_CHECKING
+
 from debias_cli.methods.method import Method
+from debias_cli.options.declaration import FINETUNE, option
 from debias_cli.options.settings import Settings
-from debias_cli.training.head import HeadLearner
-from debias_cli.training.taskset import TaskSet, evenly
+from debias_cli.training.regulariser import Regulariser
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from debias_cli.groups.groups import Groups
+    from debias_cli.training.taskset import TaskSet
 
 
-class SparseHead(HeadLearner):
-    afresh = True
-
-    def penalty(self) -> dict[str, Tensor]:
-        return {"l1": self.settings.l1 * self.weight.abs().sum()}
+class DfrSettings(Settings):
+    l1: float = option(0.0001, "dfr: the penalty on the head's weights.", FINETUNE, 0)
 
 
-def _taskset(found: Signals, settings: Settings, _: np.random.Generator) -> TaskSet:
-    labels = found.labels
-    if found.values is None:
-        return TaskSet.of(found, by_probe(found), evenly(labels, labels))
-    return TaskSet.of(found, by_truth(found), evenly(labels, cells_of(labels, found.values)))
+class Lasso(Regulariser):
+    def terms(self, *_: object) -> dict[str, Tensor]:
+        return {"l1": self.settings.l1 * self.learner.weight.abs().sum()}
 
 
-DFR = Method(
+def sampler(groups: Groups, *_: object) -> TaskSet:
+    """Balanced over true groups, or else over classes."""
+    from debias_cli.training.taskset import TaskSet, evenly
+
+    cells = groups.cells if groups.columns else groups.labels
+    return TaskSet.of(groups, evenly(groups.labels, cells))
+
+
+METHOD = Method(
     name="dfr",
     summary="It refitted the last layer on balanced validation rows, as in DFR.",
-    taskset=_taskset,
-    options=("l1",),
+    schema=DfrSettings,
     defaults={"finetune_steps": 300, "finetune_lr": 0.03},
-    head=SparseHead,
+    sampler=sampler,
+    learner="fresh head",
+    regulariser=Lasso,
     reads_groups=True,
 )

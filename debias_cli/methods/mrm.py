@@ -5,13 +5,12 @@ The paper retrains the subnetwork from its initial weights. A checkpoint doesn't
 the subnetwork trains on from where it is.
 """
 
-from debias_cli.methods.method import MASKING, ON_IMAGES, Method
-from debias_cli.training.taskset import as_it_is
+from debias_cli.methods.method import Method
+from debias_cli.options.settings import Masking, OnImages
 
-MRM = Method(
+METHOD = Method(
     name="mrm",
     summary="It trained on the data as it is, as in MRM.",
-    taskset=lambda found, *_: as_it_is(found),
-    options=(*MASKING, *ON_IMAGES),
+    takes=(Masking, OnImages),
     defaults={"beta": 0, "finetune_steps": 200, "augment": "none"},
 )

@@ -4,15 +4,13 @@ A well-fitted model's last embeddings cluster by class, which leaves PruSC few h
 probe finds rows that break the shortcut even when the checkpoint gets every one of them right.
 """
 
-from debias_cli.groups.signals import SOURCES
-from debias_cli.methods.method import CONTRAST, MASKING, ON_IMAGES, Method
-from debias_cli.training.taskset import from_probe
+from debias_cli.methods.method import Method, group_balanced
+from debias_cli.options.settings import Contrast, Masking, OnImages
 
-PROBE = Method(
+METHOD = Method(
     name="probe",
     summary="It trained on the rows that seem to break the shortcut as often as on the others.",
-    taskset=lambda found, given, rng: from_probe(found, rng, SOURCES[given.group_source](found)),
-    options=(*MASKING, *CONTRAST, *ON_IMAGES),
-    defaults={"group_source": "probe"},
+    takes=(Masking, Contrast, OnImages),
+    sampler=group_balanced,
     reads_groups=True,
 )

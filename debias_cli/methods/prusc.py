@@ -1,24 +1,71 @@
 """PruSC: Le, Schlötterer and Seifert, "Out of Spuriousity", arXiv:2407.14974."""
 
-import numpy as np
+from __future__ import annotations
 
-from debias_cli.groups.signals import SOURCES, Signals
-from debias_cli.methods.method import CONTRAST, DIVIDING, MASKING, ON_IMAGES, Method
-from debias_cli.options.settings import Settings
-from debias_cli.training.taskset import TaskSet, from_clusters, spread
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from debias_cli.methods.method import Method
+from debias_cli.options.declaration import TASKSET, option
+from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from debias_cli.groups.groups import Groups
+    from debias_cli.training.taskset import TaskSet
+
+TASK_SHARE, FEWEST_PER_CLASS = 0.1, 32
 
 
-def _taskset(found: Signals, settings: Settings, rng: np.random.Generator) -> TaskSet:
-    division = SOURCES[settings.group_source](found)
-    tenth = from_clusters(found, rng, None if settings.group_source == "clusters" else division)
-    return tenth if settings.task_set == "tenth" else spread(tenth, found, division)
+class PruscSettings(Settings):
+    task_set: Literal["all", "tenth"] = option("all", "prusc: the rows to use", TASKSET)
 
 
-PRUSC = Method(
+def sampler(groups: Groups, settings: PruscSettings, rng: Generator) -> TaskSet:
+    """The paper's set has, for each class, all hard cases, then equal draws from its clusters.
+
+    It holds a tenth of the data, or more where the hard cases or small classes need that. What a
+    cluster is too small to give comes from the class's other clusters. Where another source stands
+    in for k-means, a class's groups are drawn evenly too.
+    """
+    import numpy as np
+
+    from debias_cli.data.manifest import rank_within
+    from debias_cli.groups.groups import cells_of
+    from debias_cli.training.taskset import TaskSet, evenly
+
+    labels, hard, clustered = groups.labels, groups.conflicting, settings.group_source == "clusters"
+    per_class = max(
+        math.ceil(TASK_SHARE * len(labels) / len(np.unique(labels))),
+        np.bincount(labels[hard]).max(initial=0) * (1 if clustered else 2),
+        FEWEST_PER_CLASS,
+    )
+    cells = cells_of(labels, groups.values)
+    turn = np.where(hard, -1, rank_within(cells, rng))
+    chosen = rank_within(labels, rng, priority=turn) < per_class
+    weights = evenly(labels[chosen], (labels if clustered else cells)[chosen])
+    if settings.task_set == "tenth":
+        return replace(TaskSet.of(groups).where(chosen), weights=weights)
+    # Every row, in those proportions: a tenth of a small data set is soon memorised, and the mask
+    # then prunes what the rest needs.
+    sizes = np.bincount(cells)
+    shares = np.bincount(cells[chosen], weights, len(sizes))
+    return TaskSet.of(groups, (shares / sizes)[cells]).where(shares[cells] > 0)
+
+
+METHOD = Method(
     name="prusc",
     summary="It trained on hard cases and even draws from clusters, as in PruSC.",
-    taskset=_taskset,
-    options=("task_set", *MASKING, *CONTRAST, *DIVIDING, *ON_IMAGES),
-    defaults={"mask_lr": 0.05, "finetune_steps": 100, "finetune_lr": 3e-4},
+    takes=(Masking, Contrast, GroupSource, OnImages),
+    schema=PruscSettings,
+    defaults={
+        "group_source": "clusters",
+        "mask_lr": 0.05,
+        "finetune_steps": 100,
+        "finetune_lr": 3e-4,
+    },
+    sampler=sampler,
     reads_groups=True,
 )

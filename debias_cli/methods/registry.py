@@ -1,20 +1,25 @@
 """The methods by name."""
 
+from importlib import import_module
+
 from debias_cli.errors import DebiasError, did_you_mean
-from debias_cli.methods.adjust import ADJUST, REMIX
-from debias_cli.methods.afr import AFR
-from debias_cli.methods.dcwp import DCWP
-from debias_cli.methods.dfr import DFR
-from debias_cli.methods.erm import ERM
 from debias_cli.methods.method import Method
-from debias_cli.methods.mrm import MRM
-from debias_cli.methods.probe import PROBE
-from debias_cli.methods.prusc import PRUSC
-from debias_cli.methods.sfp import SFP
 from debias_cli.options.settings import AUTO
 
-AUTO_METHODS = (ADJUST, REMIX)
-METHODS = {m.name: m for m in (*AUTO_METHODS, PRUSC, PROBE, SFP, ERM, MRM, DCWP, DFR, AFR)}
+MODULES = (
+    "adjust",
+    "remix",
+    "prusc",
+    "probe",
+    "sfp",
+    "erm",
+    "mrm",
+    "dcwp",
+    "dfr",
+    "afr",
+)
+METHODS: dict[str, Method] = {n: import_module(f"{__package__}.{n}").METHOD for n in MODULES}
+AUTO_METHODS = METHODS["adjust"], METHODS["remix"]
 
 
 def methods_named(name: str) -> tuple[Method, ...]:

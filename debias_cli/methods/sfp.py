@@ -5,77 +5,126 @@ Samples with a low loss are taken to follow the shortcut. Their last features ar
 the weights train, and the weakest directions of those features are then trimmed from the head.
 """
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+from debias_cli.methods.method import Chart, Method
+from debias_cli.options.declaration import FINETUNE, option
+from debias_cli.options.settings import OnImages, Settings, head_only
+from debias_cli.training.regulariser import Regulariser
 
-from debias_cli.methods.method import ON_IMAGES, Method
-from debias_cli.models.classifier import Classifier, Outputs
-from debias_cli.options.settings import Settings
-from debias_cli.pruning.features import feature_penalty, trimming, under_threshold
-from debias_cli.training.batches import Batch
-from debias_cli.training.finetuning import FinetuneLearner
-from debias_cli.training.losses import cross_entropy, mean_where
-from debias_cli.training.taskset import TaskSet, as_it_is
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from torch import Tensor
+
+    from debias_cli.models.classifier import Outputs
+    from debias_cli.training.batches import Batch
+    from debias_cli.training.finetuning import FinetuneLearner
+    from debias_cli.training.taskset import TaskSet
 
 LAST_STEPS = 0.25
 """The share of the steps whose features decide the trimming. By then the weights move little."""
+CHART_POINTS = 50
 
 
-class SfpLearner(FinetuneLearner):
+class SfpSettings(Settings):
+    eta: float = option(
+        0.03, "sfp: the weight of the penalty on features.", FINETUNE, 0, unless=head_only
+    )
+    minority_share: float | None = option(
+        None, "sfp: the share that breaks the shortcut.", FINETUNE, 0, 0.5, shown="estimated"
+    )
+    trim: float = option(
+        0.001, "sfp: the share of the features' energy to trim.", FINETUNE, 0, 0.99
+    )
+
+
+class FeaturePruning(Regulariser):
     remedy = "Lower --finetune-lr or --eta."
-    watched = ("under_share", "under_loss", "over_loss")
-    last_mean: Tensor
-    gram: Tensor
+    metrics = ("under_share", "under_loss", "over_loss")
 
-    def __init__(
-        self,
-        classifier: Classifier,
-        keep: Mapping[str, Tensor] | None,
-        task: TaskSet,
-        settings: Settings,
-    ) -> None:
-        super().__init__(classifier, keep, task, settings)
+    def __init__(self, learner: FinetuneLearner, task_set: TaskSet) -> None:
+        super().__init__(learner, task_set)
+        classifier, given = learner.classifier, self.settings.minority_share
         # Only the head's own input can be trimmed by a change to the head.
         classifier.layers = replace(classifier.layers, features=None)
-        given = settings.minority_share
-        self.minority_share = min(0.5, float(task.hard.mean())) if given is None else given
-        self.found["minority_share"] = round(self.minority_share, 4)
-        width = classifier.head.get_parameter("weight").shape[1]
-        self.register_buffer("last_mean", torch.tensor(torch.nan))
-        self.register_buffer("gram", torch.zeros(width, width))
+        self.share = min(0.5, float(task_set.conflicting.mean())) if given is None else given
+        learner.found["minority_share"] = round(self.share, 4)
+        self.weight = classifier.head.get_parameter("weight").detach()
+        learner.register_buffer("last_mean", self.weight.new_tensor(float("nan")))
+        learner.register_buffer("gram", self.weight.new_zeros([self.weight.shape[1]] * 2))
 
-    def extra_terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        losses = cross_entropy(outputs.logits.detach(), batch.labels, batch.margins)
-        last_mean = torch.where(self.last_mean.isnan(), losses.mean(), self.last_mean)
-        under = under_threshold(losses, last_mean, self.minority_share)
-        self.last_mean = losses.mean()
+    def terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+        from debias_cli.training.losses import mean_where
+
+        state, embeddings = self.learner, outputs.embeddings
+        losses = state.classifier.task.losses(outputs.logits.detach(), batch.labels, batch.margins)
+        last_mean = losses.mean().where(state.last_mean.isnan(), state.last_mean)
+        under, state.last_mean = under_threshold(losses, last_mean, self.share), losses.mean()
         if 1 - elapsed < max(LAST_STEPS, 1 / self.settings.finetune_steps):
-            features = outputs.embeddings.detach() * under[:, None]
-            self.gram += features.T @ features
+            features = embeddings.detach() * under[:, None]
+            state.gram += features.T @ features
         return {
-            "features": self.settings.eta * feature_penalty(outputs.embeddings, under),
+            "features": self.settings.eta
+            * mean_where(under, embeddings.abs().mean(dim=1)),  # Eq. 16
             "under_share": under.float().mean(),
             "under_loss": mean_where(under, losses),
             "over_loss": mean_where(~under, losses),
         }
 
-    @torch.no_grad()
     def finish(self) -> None:
-        if self.settings.trim and self.gram.any():
-            weight = self.classifier.head.get_parameter("weight")
-            projection = trimming(self.gram, self.settings.trim, self.classifier.layers.classes)
-            weight.copy_(torch.einsum("oi...,ij->oj...", weight, projection))
-            self.found["directions_kept"] = round(float(projection.trace()))
+        import torch
+
+        gram, classes = self.learner.gram, self.learner.classifier.layers.classes
+        if self.settings.trim and gram.any():
+            projection = trimming(gram, self.settings.trim, classes)
+            self.weight.copy_(torch.einsum("oi...,ij->oj...", self.weight, projection))
+            self.learner.found["directions_kept"] = round(float(projection.trace()))
 
 
-SFP = Method(
+def under_threshold(losses: Tensor, last_mean: Tensor, minority_share: float) -> Tensor:
+    """Algorithm 1, line 10. With shares that sum to 1, lines 7 and 8 cancel to this threshold."""
+    return losses - last_mean < minority_share * (losses.max() - losses.min())
+
+
+def trimming(gram: Tensor, share: float, fewest: int) -> Tensor:
+    """Eq. 14: the projection that drops the features' smallest singular values.
+
+    `gram` is FᵀF for the features F. The squares of those dropped make up at most `share` of all
+    the squares, and at least `fewest` directions are kept.
+    """
+    import torch
+
+    squares, directions = torch.linalg.eigh(gram.cpu().double())  # smallest first
+    small = int((squares.clamp(min=0).cumsum(dim=0) <= share * squares.sum()).sum())
+    kept = directions[:, max(0, min(small, len(squares) - fewest)) :]
+    return (kept @ kept.T).to(gram)
+
+
+def draw_threshold(history: pd.DataFrame, axes: Axes) -> None:
+    """The paper's Figure 3."""
+    bins = history.index // -(-len(history) // CHART_POINTS)
+    for side, share in {
+        "over": 1 - history["under_share"],
+        "under": history["under_share"],
+    }.items():
+        totals = history[["step"]].assign(share=share, loss=share * history[f"{side}_loss"])
+        means = totals.groupby(bins).mean().query("share > 0")
+        label = f"{side} the threshold: {share.mean():.0%} of samples"
+        axes.plot(means["step"], means["loss"] / means["share"], label=label)
+    axes.set(xlabel="step", ylabel="cross-entropy", xlim=(0, len(history)), ylim=(0, None))
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+
+
+METHOD = Method(
     name="sfp",
     summary="It shrank and trimmed the features of the rows with a low loss, as in SFP.",
-    taskset=lambda found, *_: as_it_is(found),
-    options=("eta", "minority_share", "trim", *ON_IMAGES),
+    takes=(OnImages,),
+    schema=SfpSettings,
     defaults={"finetune_steps": 400, "augment": "none"},
-    learner=SfpLearner,
+    regulariser=FeaturePruning,
+    chart=Chart("The loss under and over the threshold", draw_threshold),
 )

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map
 
 from debias_cli.models.layers import WEIGHT_LAYERS, Layers, Tap, as_logits, tensors_in
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
+from debias_cli.task import Task
 
 
 class Outputs(NamedTuple):
@@ -32,6 +33,8 @@ class ExecutionMode(NamedTuple):
 class Classifier(nn.Module):
     """Stays in eval mode even while it learns: batches of a task set are unlike the data, and
     must not move the batch norm's statistics."""
+
+    task = Task()
 
     def __init__(self, network: nn.Module, layers: Layers) -> None:
         super().__init__()

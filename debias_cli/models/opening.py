@@ -117,7 +117,7 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
         )
     stored = Stored(file, tensors, recorded, [blueprint] if blueprint else [])
     return _from_stored(
-        stored, replace(options, arch=None) if blueprint else options, progress, like
+        stored, options.model_copy(update={"arch": None}) if blueprint else options, progress, like
     )
 
 

@@ -13,7 +13,7 @@ from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model, write_folder
-from debias_cli.options.loading import PREPROCESSING, LoadOptions
+from debias_cli.options.loading import LoadOptions, OfImages
 
 LOADING = """\
 from safetensors.torch import load_file
@@ -56,7 +56,7 @@ def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | No
         blueprint = Blueprint(**config["blueprint"]) if config["blueprint"] else None
         if blueprint and not is_architecture(blueprint.arch):
             raise ValueError(f"there is no architecture {blueprint.arch!r}")
-        used = {name: (config["preprocessing"] or {}).get(name) for name in PREPROCESSING}
+        used = {name: (config["preprocessing"] or {}).get(name) for name in OfImages.declared}
         return blueprint, LoadOptions.of({"classes": config["label_names"], **used})
     except (AttributeError, KeyError, TypeError, ValueError, DebiasError) as error:
         raise DebiasError(

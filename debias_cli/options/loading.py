@@ -2,99 +2,119 @@
 
 import csv
 import io
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import partial
-from os import PathLike
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, Literal, Self
 
-from debias_cli.errors import DebiasError, did_you_mean
-from debias_cli.options.settings import NAMES, Options, flag
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
-CROP_MODES = ("center", "squash", "border")
-INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
+from debias_cli.options.declaration import Section, option
+
 LARGEST_SIDE = 4096
+_PER_CHANNEL = "one number or three, such as 0.5,0.5,0.5, for pixels that run from 0 to 1"
+_SIZE = f"a side or HEIGHTxWIDTH, of up to {LARGEST_SIDE} pixels"
 
 
-class InputOptions(Options, total=False):
-    """The settings, and what MODEL and DATA leave unsaid. Each is named after its option."""
-
-    arch: str
-    weights_key: str
-    trust_pickle: bool
-    classes: Sequence[str]
-    keep_class_order: bool
-    image_size: int | tuple[int, int]
-    crop_pct: float
-    crop_mode: str
-    interpolation: str
-    mean: Sequence[float]
-    std: Sequence[float]
-    feature_layer: str
-    probe_layer: str
-    images: str | PathLike[str]
-    path_column: str
-    label_column: str
-    split_column: str
-    skip_unreadable: bool
+def _names(value: Any) -> Any:
+    if isinstance(value, str):
+        value = [name.strip() for name in next(csv.reader([value], skipinitialspace=True), [])]
+    return tuple(map(str, value)) if isinstance(value, Iterable) else value
 
 
-@dataclass(frozen=True)
-class LoadOptions:
-    arch: str | None = None
-    weights_key: str | None = None
-    trust_pickle: bool = False
-    classes: tuple[str, ...] | None = None
-    keep_class_order: bool = False
-    image_size: tuple[int, int] | None = None
-    crop_pct: float | None = None
-    crop_mode: str | None = None
-    interpolation: str | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    feature_layer: str | None = None
-    probe_layer: str | None = None
-    images: Path | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    skip_unreadable: bool = False
+def _numbers(value: Any) -> Any:
+    if isinstance(value, str):
+        value = re.split(r"[\s,;x×X]+", value.strip(" []()"))
+    return tuple(value) if isinstance(value, Iterable) else (value,)
+
+
+def _sides(value: Any) -> Any:
+    return sides * 2 if len(sides := _numbers(value)) == 1 else sides
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Classes = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1), BeforeValidator(_names)
+]
+Side = Annotated[int, Field(ge=1, le=LARGEST_SIDE, strict=False)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_sides)]
+Crop = Annotated[float, Field(ge=0.1, le=1.5, strict=False)]
+Level = Annotated[float, Field(ge=0, le=1, strict=False)]
+Spread = Annotated[Level, Field(gt=0)]
+Mean = Annotated[tuple[Level] | tuple[Level, Level, Level], BeforeValidator(_numbers)]
+Std = Annotated[tuple[Spread] | tuple[Spread, Spread, Spread], BeforeValidator(_numbers)]
+Folder = Annotated[Path, Field(strict=False), AfterValidator(Path.expanduser)]
+
+
+class OfModel(Section):
+    panel = "Model"
+    arch: Text | None = option(None, "A timm name, torchvision:NAME, or file.py:function.")
+    classes: Classes | None = option(
+        None,
+        "The names of the model's outputs, in order.",
+        metavar="A,B",
+        expects="names with commas between them",
+    )
+    keep_class_order: bool = option(False, "Go on even if another order fits far better.")
+    weights_key: Text | None = option(None, "Which weights in the file, such as state_dict.")
+    trust_pickle: bool = option(False, "Open a pickled model, which runs its code.")
+    feature_layer: Text | None = option(None, "The layer whose output is the embedding.")
+    probe_layer: Text | None = option(None, "The early layer that the probe reads.")
+
+
+class OfImages(Section):
+    panel = "Preprocessing, where it isn't the model's own"
+    image_size: Size | None = option(
+        None, "The input's side, or HEIGHTxWIDTH.", metavar="N", expects=_SIZE
+    )
+    crop_pct: Crop | None = option(
+        None,
+        "The share of the resized image that is kept.",
+        metavar="F",
+        expects="a fraction such as 0.875",
+    )
+    crop_mode: Literal["center", "squash", "border"] | None = option(
+        None, "How an image is cut to shape"
+    )
+    interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos"] | None = option(
+        None, "How it is resized"
+    )
+    mean: Mean | None = option(
+        None, "Subtracted from each channel, of 0 to 1.", metavar="A,B,C", expects=_PER_CHANNEL
+    )
+    std: Std | None = option(
+        None,
+        "What each channel is then divided by.",
+        metavar="A,B,C",
+        expects=f"above 0: {_PER_CHANNEL}",
+    )
+
+
+class OfData(Section):
+    panel = "Data"
+    images: Folder | None = option(
+        None,
+        "The folder that image paths start from.",
+        metavar="DIR",
+        shown="the table's",
+        expects="a folder",
+    )
+    path_column: Text | None = option(None, "The column of image paths or ids.")
+    label_column: Text | None = option(None, "The column of labels.")
+    split_column: Text | None = option(None, "The column of splits.")
+    skip_unreadable: bool = option(False, "Leave out images that can't be read.")
+
+
+class LoadOptions(OfModel, OfImages, OfData):
+    """Each value may be in its Python form, or as typed on a command line."""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "LoadOptions":
-        """Each value may be in its Python form, or as typed on a command line."""
-        parsed = {}
-        for name, value in given.items():
-            if value is not None:
-                parse, expected = _PARSERS.get(name, (_text, "text"))
-                try:
-                    parsed[name] = parse(value)
-                except (TypeError, ValueError) as error:
-                    raise DebiasError(f"{flag(name)} must be {expected}, not {value!r}.") from error
-        return cls(**parsed)
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return super().of({name: value for name, value in given.items() if value is not None})
 
     def preprocessing(self) -> dict[str, Any]:
         """Those of the preprocessing options that were given."""
-        return {name: value for name in PREPROCESSING if (value := getattr(self, name)) is not None}
-
-
-LOAD_OPTIONS = tuple(hint.name for hint in fields(LoadOptions))
-PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
-
-
-def separate(options: Mapping[str, Any]) -> tuple[LoadOptions, Options]:
-    for key in options:
-        if key not in (*LOAD_OPTIONS, *NAMES):
-            raise DebiasError(f"No option {key!r}.{did_you_mean(key, (*LOAD_OPTIONS, *NAMES))}")
-    load_options = LoadOptions.of(
-        {key: value for key, value in options.items() if key in LOAD_OPTIONS}
-    )
-    return load_options, cast(
-        Options, {key: value for key, value in options.items() if key in NAMES}
-    )
+        return self.model_dump(include=set(OfImages.declared), exclude_none=True)
 
 
 def as_typed(values: Iterable[object]) -> str:
@@ -102,68 +122,3 @@ def as_typed(values: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(values)
     return line.getvalue()
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise ValueError
-
-
-def _text(value: Any) -> str:
-    _require(isinstance(value, str) and value.strip())
-    return value.strip()
-
-
-def _flag(value: Any) -> bool:
-    _require(isinstance(value, bool))
-    return value
-
-
-def _choice(choices: tuple[str, ...], value: Any) -> str:
-    _require(_text(value).lower() in choices)
-    return _text(value).lower()
-
-
-def _classes(value: Any) -> tuple[str, ...]:
-    if isinstance(value, str):
-        value = [name.strip() for name in next(csv.reader([value], skipinitialspace=True), [])]
-    names = tuple(map(str, value))
-    _require(names and all(names))
-    return names
-
-
-def _numbers(value: Any) -> tuple[float, ...]:
-    if isinstance(value, str):
-        value = re.split(r"[\s,;x×X]+", value.strip(" []()"))
-    return (float(value),) if isinstance(value, int | float) else tuple(map(float, value))
-
-
-def _size(value: Any) -> tuple[int, int]:
-    sides = _numbers(value)
-    _require(len(sides) in (1, 2) and all(s.is_integer() and 0 < s <= LARGEST_SIDE for s in sides))
-    return int(sides[0]), int(sides[-1])
-
-
-def _crop(value: Any) -> float:
-    _require(0.1 <= float(value) <= 1.5)
-    return float(value)
-
-
-def _channels(low: float, value: Any) -> tuple[float, ...]:
-    values = _numbers(value)
-    _require(len(values) in (1, 3) and all(low <= number <= 1 for number in values))
-    return values
-
-
-_PER_CHANNEL = "one number or three, such as 0.5,0.5,0.5, for pixels that run from 0 to 1"
-_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "classes": (_classes, "names with commas between them"),
-    "image_size": (_size, f"a side or HEIGHTxWIDTH, of up to {LARGEST_SIDE} pixels"),
-    "crop_pct": (_crop, "a fraction such as 0.875"),
-    "crop_mode": (partial(_choice, CROP_MODES), f"one of {', '.join(CROP_MODES)}"),
-    "interpolation": (partial(_choice, INTERPOLATIONS), f"one of {', '.join(INTERPOLATIONS)}"),
-    "mean": (partial(_channels, 0), _PER_CHANNEL),
-    "std": (partial(_channels, math.ulp(0)), f"above 0: {_PER_CHANNEL}"),
-    "images": (lambda value: Path(value).expanduser(), "a folder"),
-    **dict.fromkeys(("trust_pickle", "keep_class_order", "skip_unreadable"), (_flag, "a bool")),
-}

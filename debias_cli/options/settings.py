@@ -1,196 +1,229 @@
-"""Every setting, with its default and its valid range."""
+"""The settings that methods share. A method declares its own in its file."""
 
-import math
-import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields
-from pathlib import Path
-from typing import Any, TypedDict, get_args
+from typing import Annotated, Any, Literal
 
-from debias_cli.errors import DebiasError, did_you_mean
+from pydantic import AfterValidator, BeforeValidator
+
+from debias_cli.options.declaration import (
+    CLUSTER,
+    EMBED,
+    FINETUNE,
+    MASK,
+    TASKSET,
+    TRAINING,
+    Section,
+    flag,
+    option,
+)
 
 AUTO = "auto"
+OWN = "the method's"
 MIXES = ("surroundings", "colour", "style")
 EFFORTS = {"standard": 1.0, "quick": 0.25, "thorough": 3.0}
 """What each multiplies a default number of steps by."""
+PENALTIES = {"irm": 1.0, "rex": 10.0}
 
 
-class Options(TypedDict, total=False):
-    """The settings as keyword arguments. Each is named after its command-line option."""
-
-    seed: int
-    batch_size: int
-    effort: str
-    max_accuracy_drop: float
-    select_group: str | Sequence[str]
-    k: int
-    objective: str
-    environment: str
-    group: str | Sequence[str]
-    penalty: float
-    dro_step: float
-    group_source: str
-    task_set: str
-    mask: str
-    sparsity: float
-    alpha: float
-    steps: int
-    mask_lr: float
-    beta: float
-    temperature: float
-    sampling: str
-    finetune_steps: int
-    finetune_lr: float
-    finetune_beta: float
-    layers: str
-    augment: str
-    warp: float
-    mix: str | Sequence[str]
-    precision: str
-    eta: float
-    minority_share: float
-    trim: float
-    upweight: float
-    l1: float
-    gamma: float
-    anchor: float
-    device: str
-    workers: int
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
 
 
-def _between(default: float | None, low: float, high: float = math.inf) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
+Names = Annotated[
+    list[str], BeforeValidator(_listed), AfterValidator(lambda names: list(dict.fromkeys(names)))
+]
 
 
-def _one_of(*choices: str) -> Any:
-    """The first is the default."""
-    return field(default=choices[0], metadata={"choices": choices})
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Options with the defaults filled in. None stands for a default that depends on the job.
-
-    A method may have defaults of its own: see `Method.settings`.
-    """
-
-    seed: int = _between(0, 0, 2**63 - 1)
-    batch_size: int = _between(64, 1)
-    effort: str = _one_of(*EFFORTS)
-    max_accuracy_drop: float | None = _between(None, 0, 1)
-    select_group: list[str] = field(default_factory=list)
-    k: int | None = _between(None, 2)
-    objective: str = _one_of("erm", "irm", "rex", "dro")
-    environment: str | None = None
-    group: list[str] = field(default_factory=list)
-    penalty: float = _between(0.0, 0)
-    dro_step: float = _between(0.01, 0, 100)
-    group_source: str = _one_of("clusters", "probe", "errors", "true")
-    task_set: str = _one_of("all", "tenth")
-    mask: str = _one_of("threshold", "sensitivity", "gumbel", "none")
-    sparsity: float = _between(0.5, 0, 0.99)
-    alpha: float | None = _between(None, 0)
-    steps: int = _between(200, 1)
-    mask_lr: float = _between(0.02, 0)
-    beta: float = _between(1.0, 0)
-    temperature: float = _between(0.3, 0.001)
-    sampling: str = _one_of("prusc", "other-class", "supcon", "dcwp")
-    finetune_steps: int = _between(40, 0)
-    finetune_lr: float | None = _between(None, 0)
-    finetune_beta: float = _between(0.0, 0)
-    layers: str = _one_of("all", "head")
-    augment: str = _one_of("warp", "flip", "none")
-    warp: float = _between(1.0, 0, 5)
-    mix: list[str] = field(default_factory=list)
-    precision: str = _one_of(AUTO, "float32")
-    eta: float = _between(0.03, 0)
-    minority_share: float | None = _between(None, 0, 0.5)
-    trim: float = _between(0.001, 0, 0.99)
-    upweight: float | None = _between(None, 1, 10**6)
-    l1: float = _between(0.0001, 0)
-    gamma: float = _between(2.0, 0, 100)
-    anchor: float = _between(0.01, 0)
-    device: str = AUTO
-    workers: int | None = _between(None, 0, 256)
-
-    def __post_init__(self) -> None:
-        for setting in fields(self):
-            value = getattr(self, setting.name)
-            read = {"group": _names, "select_group": _names, "mix": _mixes}.get(setting.name)
-            object.__setattr__(self, setting.name, (read or _checked)(setting, value))
-
-    @property
-    def allow_bf16(self) -> bool:
-        """Whether bfloat16 may be used."""
-        return self.precision == AUTO
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Settings":
-        for key in options:
-            if key not in NAMES:
-                raise DebiasError(
-                    f"No setting {key!r}. There are: {', '.join(NAMES)}.{did_you_mean(key, NAMES)}"
-                )
-        return cls(**options)
-
-
-NAMES = tuple(setting.name for setting in fields(Settings))
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _names(setting: Field[Any], value: Any) -> list[str]:
-    names = [value] if isinstance(value, str) else value
-    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
-        raise DebiasError(f"{flag(setting.name)} must be a name, or a list of them, not {value!r}.")
-    return list(dict.fromkeys(names))
-
-
-def _mixes(setting: Field[Any], value: Any) -> list[str]:
-    typed = ",".join(_names(setting, value)).lower().replace("color", "colour")
-    kinds = set(typed.replace(",", " ").split())
+def _mixes(names: list[str]) -> list[str]:
+    kinds = set(" ".join(names).lower().replace("color", "colour").replace(",", " ").split())
     if kinds != {"none"} and not kinds <= {*MIXES}:
-        raise DebiasError(f"--mix must be none, or some of {', '.join(MIXES)}, not {value!r}.")
+        raise ValueError
     return [kind for kind in MIXES if kind in kinds]
 
 
-def _checked(setting: Field[Any], value: Any) -> Any:
-    """The value in its one spelling, so that 1 and 1.0, or IRM and irm, are the same setting."""
-    option, allowed = flag(setting.name), setting.metadata
-    kinds = get_args(setting.type) or (setting.type,)
-    if float in kinds and type(value) is int:
-        value = float(value)
-    if "choices" in allowed:
-        if (choice := str(value).strip().lower()) not in allowed["choices"]:
-            raise DebiasError(
-                f"{option} must be one of {', '.join(allowed['choices'])}, not {value!r}."
-            )
-        return choice
-    if type(value) not in kinds:
-        kind = {int: "a whole number", float: "a number", str: "text"}[kinds[0]]
-        raise DebiasError(f"{option} must be {kind}, not {value!r}.")
-    if "range" in allowed and value is not None:
-        low, high = allowed["range"]
-        if not low <= value <= high or value == math.inf:
-            span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-            raise DebiasError(f"{option} must be {span}, not {value!r}.")
-    return value
+def head_only(given: "Settings") -> str | bool:
+    return given.layers == "head" and "--layers head"
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The options in a TOML file, whose keys may be spelt with dashes or underscores."""
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        options = {key.lower().replace("-", "_"): value for key, value in table.items()}
-        Settings.of(options)
-    except OSError as error:
-        raise DebiasError(f"Can't read {path}: {error.strerror}. Check --config.") from error
-    except ValueError as error:
-        raise DebiasError(
-            f"{path} isn't TOML in UTF-8: {error}. Write lines such as: sparsity = 0.5"
-        ) from error
-    except DebiasError as error:
-        raise DebiasError(f"In {path}: {error}") from error
-    return options
+def _needs(name: str, *values: str) -> Any:
+    """For an option that has an effect only where that other has one of these values."""
+    return lambda given: (value := getattr(given, name)) not in values and f"{flag(name)} {value}"
+
+
+def _no_objective(given: "Settings") -> str | bool:
+    return given.objective == "erm" and "no --objective"
+
+
+def _groups_unread(given: "Settings") -> str | bool:
+    overridden = bool(given.environment) and "--environment"
+    return given.group_source != "true" and (overridden or _no_objective(given))
+
+
+def _no_contrast(given: "Settings") -> str | bool:
+    in_mask = given.mask != "none" and given.beta
+    return not (in_mask or (given.finetune_beta and not head_only(given))) and "no contrastive loss"
+
+
+_NO_PENALTY, _NO_TARGET = (
+    _needs("objective", *PENALTIES),
+    _needs("mask", "threshold", "sensitivity"),
+)
+_UNMASKED = _needs("mask", "threshold", "sensitivity", "gumbel")
+
+
+class General(Section):
+    seed: int = option(
+        0, "The seed of every random choice.", CLUSTER + TASKSET + TRAINING, 0, 2**63 - 1
+    )
+    effort: Literal["standard", "quick", "thorough"] = option(
+        "standard", "How long to train", TRAINING
+    )
+
+
+class Machine(Section):
+    panel = "Machine"
+    batch_size: int = option(64, "Images in one forward pass.", EMBED + TRAINING, 1)
+    precision: Literal["auto", "float32"] = option(
+        "auto", "Whether bfloat16 may be used", EMBED + TRAINING
+    )
+    device: str = option(AUTO, "auto, cpu, cuda, cuda:N or mps.")
+    workers: int | None = option(
+        None, "Processes that read images.", (), 0, 256, shown="0 on a CPU, else up to 16"
+    )
+
+    @property
+    def allow_bf16(self) -> bool:
+        return self.precision == AUTO
+
+
+class Objectives(Section):
+    panel = "Groups and objectives"
+    objective: Literal["erm", "irm", "rex", "dro"] = option("erm", "The loss", TASKSET)
+    environment: str | None = option(
+        None, "The column that the objective compares.", TASKSET, unless=_no_objective
+    )
+    group: Names = option([], "True groups to train on.", TASKSET, unless=_groups_unread)
+    penalty: float = option(
+        0.0,
+        "The weight of irm's or rex's penalty.",
+        TRAINING,
+        0,
+        shown="the objective's",
+        unless=_NO_PENALTY,
+    )
+    dro_step: float = option(
+        0.01, "The step size of dro's weights.", TRAINING, 0, 100, _needs("objective", "dro")
+    )
+
+
+class GroupSource(Section):
+    panel = Objectives.panel
+    group_source: Literal["clusters", "probe", "errors", "true"] = option(
+        "probe", "Where groups come from", TASKSET, shown=OWN
+    )
+    k: int | None = option(
+        None,
+        "The number of clusters.",
+        CLUSTER + TASKSET,
+        2,
+        shown="8, or two a class",
+        unless=_needs("group_source", "clusters"),
+    )
+
+
+class Masking(Section):
+    panel = "The mask"
+    mask: Literal["threshold", "sensitivity", "gumbel", "none"] = option(
+        "threshold", "The pruner", TASKSET, shown=OWN
+    )
+    sparsity: float = option(
+        0.5, "The share of weights to prune, the head's aside.", MASK, 0, 0.99, _NO_TARGET
+    )
+    alpha: float | None = option(
+        None,
+        "The Gumbel mask's penalty.",
+        MASK,
+        0,
+        shown="by the network's size",
+        unless=_needs("mask", "gumbel"),
+    )
+    steps: int = option(200, "Steps of mask learning.", MASK, 1, None, _UNMASKED, shown=OWN)
+    mask_lr: float = option(0.02, "The mask's learning rate.", MASK, 0, unless=_UNMASKED, shown=OWN)
+
+
+class Contrast(Section):
+    panel = "The contrastive loss"
+    beta: float = option(1.0, "Its weight in mask learning.", MASK, 0, unless=_UNMASKED, shown=OWN)
+    finetune_beta: float = option(
+        0.0, "Its weight in fine-tuning.", FINETUNE, 0, unless=head_only, shown=OWN
+    )
+    temperature: float = option(
+        0.3, "Its temperature.", TRAINING, 0.001, unless=_no_contrast, shown=OWN
+    )
+    sampling: Literal["prusc", "other-class", "supcon", "dcwp"] = option(
+        "prusc", "Its pairs", TRAINING, unless=_no_contrast, shown=OWN
+    )
+
+
+class Finetuning(Section):
+    panel = "Training"
+    finetune_steps: int = option(40, "Steps of fine-tuning.", FINETUNE, 0, shown=OWN)
+    finetune_lr: float | None = option(None, "Its learning rate.", FINETUNE, 0, shown=OWN)
+
+
+class OnImages(Section):
+    panel = Finetuning.panel
+    layers: Literal["all", "head"] = option("all", "What is fine-tuned", FINETUNE)
+    augment: Literal["warp", "flip", "none"] = option(
+        "warp", "Augmentation; flip warps too", TRAINING, shown=OWN
+    )
+    warp: float = option(
+        1.0,
+        "How far images are moved, zoomed and turned.",
+        TRAINING,
+        0,
+        5,
+        _needs("augment", "warp", "flip"),
+        shown=OWN,
+    )
+
+
+class Mixing(Section):
+    panel = Finetuning.panel
+    mix: Annotated[Names, AfterValidator(_mixes)] = option(
+        [],
+        f"remix: some of {','.join(MIXES)}.",
+        TRAINING,
+        metavar="A,B",
+        shown="all three",
+        expects=f"none, or some of {', '.join(MIXES)}",
+    )
+
+
+class Selection(Section):
+    """They choose the export, and steer a method that stops early."""
+
+    panel = "Selection"
+    select_group: Names = option([], "True groups of the validation rows.", FINETUNE)
+    max_accuracy_drop: float | None = option(
+        None, "The most validation accuracy to give up, as a fraction.", FINETUNE, 0, 1, shown="any"
+    )
+
+
+class Settings(
+    General,
+    Objectives,
+    GroupSource,
+    Masking,
+    Contrast,
+    Finetuning,
+    OnImages,
+    Mixing,
+    Selection,
+    Machine,
+):
+    """Options with the defaults filled in. None stands for a default that depends on the job.
+
+    A method may have other defaults: see `Method.settings`.
+    """
+
+    panel = "Of one method"

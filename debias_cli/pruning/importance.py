@@ -1,13 +1,24 @@
-"""How much a network's output rests on each weight."""
+"""How much a network's output rests on each weight, as a logarithm."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from debias_cli.models.classifier import Classifier
 
-PASSES = 4
+PASSES, MAGNITUDE_LIMIT = 4, 4.0
 FLOOR = 0.05
 """Of its layer's mean. A unit that is idle on one batch may matter on another."""
+
+
+def magnitudes(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Relative to the weight's own layer, so that none loses more for being small in scale."""
+    sizes = {name: weight.detach().abs().contiguous() for name, weight in weights.items()}
+    return {
+        name: (size / _positive(size.mean())).log().clamp(-MAGNITUDE_LIMIT, MAGNITUDE_LIMIT)
+        for name, size in sizes.items()
+    }
 
 
 def sensitivities(classifier: Classifier, inputs: Tensor, seed: int) -> dict[str, Tensor]:
@@ -31,14 +42,18 @@ def sensitivities(classifier: Classifier, inputs: Tensor, seed: int) -> dict[str
         for square, slope in zip(squares, slopes, strict=True):
             square.addcmul_(slope, slope)
     return {
-        name: weight.detach().abs() * _smoothed(square).sqrt()
+        name: _positive(weight.detach().abs() * _smoothed(square).sqrt()).log()
         for (name, weight), square in zip(weights.items(), squares, strict=True)
     }
 
 
+def _positive(values: Tensor) -> Tensor:
+    return values.clamp(min=torch.finfo(values.dtype).tiny)
+
+
 def _smoothed(square: Tensor) -> Tensor:
     """One weight's figure is noisy, so it is rebuilt from those of its output and its input."""
-    mean = square.mean().clamp(min=torch.finfo(square.dtype).tiny)
+    mean = _positive(square.mean())
     table = square.flatten(1) / mean
     rows, columns = (table.mean(dim, keepdim=True) + FLOOR for dim in (1, 0))
     return (mean * rows * columns).view(square.shape)

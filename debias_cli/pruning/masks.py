@@ -1,50 +1,30 @@
-"""A learned choice of which weights to keep."""
+"""A learned mask, and applying one to the weights."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-LOGIT_LIMIT = 4.0
-THRESHOLD_SAMPLE = 2**16
+from debias_cli.pruning.patterns import Unstructured
 
 
 class Mask(nn.Module):
-    """One logit for each weight. A weight is kept while its logit is above a global threshold.
+    """A score for each weight, which starts at its importance and is then learned."""
 
-    The logits start at each weight's log magnitude relative to its layer, so the first weights to
-    go are those that matter least, and no layer loses more for being small in scale.
-    """
-
-    sample: Tensor
-    """The places, layer by layer, of the logits that the threshold is read from."""
-
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+    def __init__(self, importance: Mapping[str, Tensor], pattern: Unstructured) -> None:
         super().__init__()
-        self.names = list(weights)
-        self.logits = nn.ParameterList(_initial_logits(weight) for weight in weights.values())
-        ends = np.cumsum([weight.numel() for weight in weights.values()])
-        size = min(ends[-1], THRESHOLD_SAMPLE)
-        sample = np.sort(np.random.default_rng(0).choice(ends[-1], size, replace=False))
-        layers = np.searchsorted(ends, sample, side="right")
-        self.counts = np.bincount(layers, minlength=len(ends)).tolist()
-        within = torch.from_numpy(sample - np.r_[0, ends][layers])
-        self.register_buffer("sample", within, persistent=False)
+        self.names, self.pattern = list(importance), pattern
+        self.logits = nn.ParameterList(importance.values())
 
     @torch.no_grad()
     def start_from(self, importance: Mapping[str, Tensor]) -> None:
-        """In place of the magnitudes, figures that can be compared between layers."""
         for name, logits in zip(self.names, self.logits, strict=True):
-            logits.copy_(importance[name].clamp(min=torch.finfo(logits.dtype).tiny).log())
+            logits.copy_(importance[name])
 
     def forward(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
-        """The weights with about that share zeroed. Sorting every logit would outlast the step."""
-        places = zip(self.logits, self.sample.split(self.counts), strict=True)
-        sample = torch.cat([logits.detach().flatten()[within] for logits, within in places])
-        threshold = sample.kthvalue(int(sparsity * len(sample)) + 1).values
+        """The weights with about that share zeroed."""
+        threshold = self.pattern.threshold(self._scores(), sparsity)
         return {
             name: _StraightThrough.apply(logits, weights[name], threshold)
             for name, logits in zip(self.names, self.logits, strict=True)
@@ -52,15 +32,11 @@ class Mask(nn.Module):
 
     def decide(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
         """True for each weight to keep: exactly that share goes, and any that was zero already."""
-        logits = torch.cat([layer.detach().flatten() for layer in self.logits]).cpu().numpy()
-        dropped = min(math.ceil(sparsity * len(logits)), len(logits) - 1)
-        keep = torch.ones(len(logits), dtype=torch.bool)
-        keep[np.argpartition(logits, dropped)[:dropped]] = False
-        parts = keep.split([layer.numel() for layer in self.logits])
-        return {
-            name: part.view(weights[name].shape) & (weights[name] != 0).cpu()
-            for name, part in zip(self.names, parts, strict=True)
-        }
+        chosen = zip(self.names, self.pattern.choose(self._scores(), sparsity), strict=True)
+        return {name: kept & (weights[name] != 0).cpu() for name, kept in chosen}
+
+    def _scores(self) -> list[Tensor]:
+        return [logits.detach() for logits in self.logits]
 
 
 class _StraightThrough(torch.autograd.Function):
@@ -74,12 +50,6 @@ class _StraightThrough(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient * ctx.saved_tensors[0], None, None
-
-
-def _initial_logits(weight: Tensor) -> nn.Parameter:
-    size = weight.detach().abs().contiguous()
-    relative = size / size.mean().clamp(min=torch.finfo(size.dtype).tiny)
-    return nn.Parameter(relative.log().clamp(-LOGIT_LIMIT, LOGIT_LIMIT))
 
 
 @torch.no_grad()

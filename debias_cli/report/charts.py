@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ def picture(image: Image.Image) -> str:
     return _uri("jpeg", file)
 
 
-def lit(image: Image.Image, evidence: np.ndarray) -> str:
+def overlaid(image: Image.Image, evidence: np.ndarray) -> str:
     """The image in grey, under a colour that grows with the evidence."""
     heat = np.asarray(Image.fromarray(evidence).resize(image.size, Image.Resampling.BILINEAR))
     grey = np.asarray(image.convert("L").convert("RGB"))
@@ -62,7 +62,7 @@ def losses(stages: Mapping[str, pd.DataFrame], but: Collection[str] = ()) -> str
     start = 0
     terms: dict[str, str] = {}
     for stage, history in stages.items():
-        means = _thinned(history, MOST_POINTS)
+        means = history.groupby(history.index // -(-len(history) // MOST_POINTS)).mean()
         for term in means.columns.drop(["step", *but], errors="ignore"):
             label = None if term in terms else term.replace("_", "-")
             shade = terms.setdefault(term, PALETTE[len(terms)])
@@ -75,22 +75,10 @@ def losses(stages: Mapping[str, pd.DataFrame], but: Collection[str] = ()) -> str
     return _saved(figure)
 
 
-def threshold(history: pd.DataFrame) -> str:
-    """SFP's Figure 3: the mean loss of the samples under its threshold, and of those over it."""
+def drawn(draw: Callable[[pd.DataFrame, Axes], None], history: pd.DataFrame) -> str:
     figure, axes = _figure(4.8, 3)
-    sides = {"over": 1 - history["under_share"], "under": history["under_share"]}
-    for shade, (side, share) in zip(PALETTE, sides.items(), strict=False):
-        totals = history[["step"]].assign(share=share, loss=share * history[f"{side}_loss"])
-        means = _thinned(totals, MOST_POINTS // 4).query("share > 0")
-        label = f"{side} the threshold: {share.mean():.0%} of samples"
-        axes.plot(means["step"], means["loss"] / means["share"], color=shade, label=label)
-    axes.set(xlabel="step", ylabel="cross-entropy", xlim=(0, len(history)), ylim=(0, None))
-    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+    draw(history, axes)
     return _saved(figure)
-
-
-def _thinned(history: pd.DataFrame, points: int) -> pd.DataFrame:
-    return history.groupby(history.index // -(-len(history) // points)).mean()
 
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:

@@ -22,7 +22,7 @@ from debias_cli.report.page import ClassPictures, ClusterPictures, Map, Picture,
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 
-MOST_CLASSES, MOST_CLUSTERS, PER_SHEET, LOOKS, SIDE = 10, 20, 12, 12, 128
+MOST_CLASSES, MOST_CLUSTERS, PER_GRID, SALIENCY_MAPS, SIDE = 10, 20, 12, 12, 128
 MAPPED, FEWEST_MAPPED = 600, 8
 SECONDS = 12
 """How long the models may run for one section. A slow one is shown on fewer images."""
@@ -37,10 +37,10 @@ class Gallery:
             [m.to(runtime.device).requires_grad_(False) for m in models],
             runtime.device,
         )
-        found = workspace.clusters()
         self.labels, self.train = self.manifest.labels, self.manifest.rows(TRAIN)
-        self.clusters, self.sureness = found["cluster"].to_numpy(), found["confidence"].to_numpy()
-        self.breaks = found["probe"].to_numpy() != self.labels
+        every = np.arange(len(self.labels))
+        groups, self.clusters = workspace.groups(every), workspace.signals(every).clusters
+        self.conflicting, self.confidence = groups.conflicting, groups.bias_prediction()[1]
         self.rng = random_stream(0, "report")
 
     @cached_property
@@ -49,15 +49,15 @@ class Gallery:
         return len(shape) == 3 and shape[0] in (1, 3)
 
     def by_class(self) -> list[ClassPictures]:
-        labels, breaks = self.labels[self.train], self.breaks[self.train]
-        sizes, breakers = np.bincount(labels), np.bincount(labels, breaks)
+        labels, conflicting = self.labels[self.train], self.conflicting[self.train]
+        sizes, conflicts = np.bincount(labels), np.bincount(labels, conflicting)
         found = []
-        for label in _largest(np.where(sizes > 0, breakers + 1, 0), MOST_CLASSES):
+        for label in _largest(np.where(sizes > 0, conflicts + 1, 0), MOST_CLASSES):
             rows = self.train[labels == label]
-            rows = rows[np.argsort(-self.sureness[rows], kind="stable")]
-            following, breaking = (self._pictures(rows[self.breaks[rows] == b]) for b in (0, 1))
-            counts = len(rows), int(breakers[label])
-            found.append(ClassPictures(self.names[label], following, breaking, *counts))
+            rows = rows[np.argsort(-self.confidence[rows], kind="stable")]
+            aligned, others = (self._pictures(rows[self.conflicting[rows] == b]) for b in (0, 1))
+            counts = len(rows), int(conflicts[label])
+            found.append(ClassPictures(self.names[label], aligned, others, *counts))
         return found
 
     def by_cluster(self) -> list[ClusterPictures]:
@@ -75,18 +75,20 @@ class Gallery:
             found.append(ClusterPictures(number, len(rows), mix, dominant[number], pictures))
         return found
 
-    def looks(self) -> list[Saliency]:
+    def saliency(self) -> list[Saliency]:
         """The classes take turns, and rows that break the shortcut come first."""
         rows = self.rng.permutation(self.manifest.rows(VAL))
-        turn = rank_within(2 * self.labels[rows] + self.breaks[rows], self.rng)
+        turn = rank_within(2 * self.labels[rows] + self.conflicting[rows], self.rng)
         tap = find_map(self.models[0].network, self.manifest.inputs[0].to(self.device))
         found, deadline = [], time.monotonic() + SECONDS
-        for row in rows[np.lexsort((turn, ~self.breaks[rows]))][:LOOKS]:
+        for row in rows[np.lexsort((turn, ~self.conflicting[rows]))][:SALIENCY_MAPS]:
             inputs = self.manifest.inputs[row]
             image, views = _as_picture(inputs), []
             for model in self.models:
                 maps, answers = saliency_map(model, inputs[None].to(self.device), tap)
-                views.append(Picture(charts.lit(image, maps[0].numpy()), self.names[answers[0]]))
+                views.append(
+                    Picture(charts.overlaid(image, maps[0].numpy()), self.names[answers[0]])
+                )
             picture = Picture(charts.picture(image), self.manifest.paths[row])
             found.append(Saliency(picture, self.names[self.labels[row]], views))
             if time.monotonic() > deadline:
@@ -96,8 +98,10 @@ class Gallery:
     def maps(self) -> tuple[list[Map], int]:
         """The maps, and how many rows are on them."""
         order = self.rng.permutation(len(self.labels))
-        rare = order[self.breaks[order]][: MAPPED // 4]
-        rows = self.rng.permutation(np.r_[rare, order[~self.breaks[order]][: MAPPED - len(rare)]])
+        rare = order[self.conflicting[order]][: MAPPED // 4]
+        rows = self.rng.permutation(
+            np.r_[rare, order[~self.conflicting[order]][: MAPPED - len(rare)]]
+        )
         if len(rows) < FEWEST_MAPPED:
             return [], 0
         embeddings = self._embeddings(rows)
@@ -114,7 +118,11 @@ class Gallery:
             legend = [(name(value), charts.colour(index)) for index, value in enumerate(shown)]
             legend += [("others", charts.OTHER)] if len(charts.PALETTE) in colours else []
             maps.append(
-                Map(title, legend, [charts.scatter(p, colours, self.breaks[rows]) for p in planes])
+                Map(
+                    title,
+                    legend,
+                    [charts.scatter(p, colours, self.conflicting[rows]) for p in planes],
+                )
             )
         return maps, len(rows)
 
@@ -143,7 +151,7 @@ class Gallery:
 
         # A user's Dataset may not be safe to read from several threads.
         with ThreadPoolExecutor(4 if isinstance(inputs, ImageInputs) else 1) as pool:
-            return list(pool.map(picture, rows[:PER_SHEET].tolist()))
+            return list(pool.map(picture, rows[:PER_GRID].tolist()))
 
 
 def _largest(sizes: np.ndarray, most: int) -> list[int]:

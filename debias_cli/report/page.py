@@ -21,10 +21,10 @@ class Picture(NamedTuple):
 
 class ClassPictures(NamedTuple):
     name: str
-    following: list[Picture]
-    breaking: list[Picture]
+    aligned: list[Picture]
+    conflicting: list[Picture]
     samples: int
-    breakers: int
+    conflicts: int
 
 
 class ClusterPictures(NamedTuple):
@@ -60,20 +60,22 @@ class Page:
     validation: Mapping[str, Any]
     candidates: Mapping[str, CandidateSummary]
     smallest_group: int
+    groups: str
+    """What the inferred groups are."""
     objections: Mapping[str, str]
     evaluation: Evaluation | None
     classes: Sequence[ClassPictures]
     class_count: int
     clusters: Sequence[ClusterPictures]
     cluster_count: int
-    looks: Sequence[Saliency]
+    saliency: Sequence[Saliency]
     maps: Sequence[Map]
     mapped: int
     layers: Mapping[str, float]
     zeros: str
     losses: Mapping[str, str]
-    thresholds: Mapping[str, str]
-    """For each candidate of SFP, the loss on either side of its threshold."""
+    charts: Mapping[str, tuple[str, str]]
+    """The caption and the picture of each candidate whose method has a chart of its own."""
     settings: Mapping[str, object]
 
 

@@ -1,16 +1,11 @@
 """Noticing, in a later stage, that DATA isn't what was embedded."""
 
 import hashlib
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
-from debias_cli import inputs as sources
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import Listing
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import DebiasError
-from debias_cli.options.loading import LoadOptions
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress
 
@@ -28,20 +23,18 @@ def rows_digest(listing: Listing) -> str:
 def check(workspace: Workspace, progress: Progress) -> None:
     if workspace.is_checked:
         return
-    data, inputs = workspace.folder.record["data"], workspace.manifest.inputs
-    if identify(inputs, data["identity"], progress)["digest"] != data["identity"]["digest"]:
-        raise _changed(f"An image under {workspace.images or data['images']}")
-    if workspace.images is None and _rows_now(data) not in (None, data["rows"]):
-        raise _changed(f"A training or validation row of {data['path']}")
+    data, inputs = workspace.folder.data, workspace.manifest.inputs
+    if identify(inputs, data.identity, progress)["digest"] != data.identity["digest"]:
+        raise _changed(f"An image under {workspace.images or data.images}")
+    if workspace.images is None and _rows_now(workspace) not in (None, data.rows):
+        raise _changed(f"A training or validation row of {data.path}")
     workspace.is_checked = True
 
 
-def _rows_now(data: Mapping[str, Any]) -> str | None:
+def _rows_now(workspace: Workspace) -> str | None:
     """Nothing if DATA can't be read: samples.csv holds all that a later stage needs of it."""
     try:
-        paths = Path(data["path"]), sources.as_path(data["val"])
-        source = sources.open_for_repair(*paths, LoadOptions.of(data["options"]))
-        return rows_digest(source.listing((TRAIN, VAL)))
+        return rows_digest(workspace.source.listing((TRAIN, VAL)))
     except DebiasError:
         return None
 

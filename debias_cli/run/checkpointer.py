@@ -19,6 +19,8 @@ from debias_cli.training.loop import Snapshot
 PARTS, LONGEST_SECONDS = 10, 240
 MOST_SPENT = 0.1
 """The share of the time that saving may take. A GPU trains faster than a disk writes."""
+RENAMED = {"merit": "best_score", "mask.sample": "mask.pattern.sample"}
+"""Keys in the saves of earlier releases."""
 
 
 class Checkpointer:
@@ -36,7 +38,7 @@ class Checkpointer:
             self._done = done
         return due
 
-    def keep(self, snapshot: Snapshot, name: str = "state") -> None:
+    def save(self, snapshot: Snapshot, name: str = "state") -> None:
         start = time.monotonic()
         notes = {"notes": json.dumps(snapshot.notes)} if snapshot.notes else None
         with files.staged(self._file(name)) as draft:
@@ -48,11 +50,12 @@ class Checkpointer:
         self._at = time.monotonic()
         self._took = self._at - start
 
-    def last(self, name: str = "state") -> Snapshot | None:
+    def load(self, name: str = "state") -> Snapshot | None:
         """Nothing if there is none, or if it is damaged."""
         with suppress(OSError, SafetensorError), safe_open(self._file(name), "pt") as file:
             notes = json.loads((file.metadata() or {}).get("notes", "{}"))
-            return Snapshot({key: file.get_tensor(key).clone() for key in list(file.keys())}, notes)
+            keys = {RENAMED.get(key, key): key for key in list(file.keys())}
+            return Snapshot({new: file.get_tensor(key).clone() for new, key in keys.items()}, notes)
         return None
 
     def _file(self, name: str) -> Path:
@@ -63,7 +66,7 @@ class Checkpointer:
 def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
     """The saves go when the stage ends, or fails in a way that going on couldn't mend."""
     home, stage = folder.file(SAVES), f"{plan.candidate}@{plan.stage.name}"
-    saves = Checkpointer(home / f"{stage}@{plan.entry['fingerprint']}")
+    checkpointer = Checkpointer(home / f"{stage}@{plan.entry.fingerprint}")
 
     def clear(sparing: Path | None = None) -> None:
         with suppress(OSError):
@@ -71,9 +74,9 @@ def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
                 files.remove(path)
             home.rmdir()  # which fails while it holds others
 
-    clear(sparing=saves.path)
+    clear(sparing=checkpointer.path)
     try:
-        yield saves
+        yield checkpointer
     except DebiasError as error:
         if not isinstance(error, HaltedError | UnreadableError):
             clear()

@@ -1,14 +1,12 @@
 """True groups and environments. They are read when a candidate asks for them, and not before."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from debias_cli import inputs as sources
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import DebiasError, did_you_mean, listed
@@ -17,18 +15,24 @@ from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
 from debias_cli.run.workspace import Workspace
 
-TABLE_HINTS = ("images", "path_column", "label_column", "split_column")
+TABLE_OPTIONS = ("images", "path_column", "label_column", "split_column")
 
 
-def remember(load_options: LoadOptions) -> dict[str, str]:
+def table_options(load_options: LoadOptions) -> dict[str, str]:
     """What it takes to read the table again as `embed` did."""
-    given = {name: value for name in TABLE_HINTS if (value := getattr(load_options, name))}
+    given = {name: value for name in TABLE_OPTIONS if (value := getattr(load_options, name))}
     return given | ({"images": str(load_options.images.resolve())} if load_options.images else {})
 
 
-def check_named(source: Source, settings: Settings) -> None:
+def named_in(settings: Settings) -> list[str]:
+    return [
+        name for name in (*settings.group, *settings.select_group, settings.environment) if name
+    ]
+
+
+def check_named(source: Source, columns: Sequence[str]) -> None:
     """So that a misspelt column needn't wait for the embedding. One table may lack a column."""
-    for name in filter(None, [*settings.group, *settings.select_group, settings.environment]):
+    for name in columns:
         tables = [part.table for part in source.parts]
         table = next((table for table in tables if table.has(name.strip())), tables[0])
         if table.path.is_dir():
@@ -39,10 +43,12 @@ def check_named(source: Source, settings: Settings) -> None:
         table.spelt(name)
 
 
-def values(workspace: Workspace, columns: Sequence[str], split: str, option: str) -> np.ndarray:
+def column_values(
+    workspace: Workspace, columns: Sequence[str], split: str, option: str
+) -> np.ndarray:
     """A number for each row of the split, by its values in these columns; UNKNOWN for a gap."""
     rows = workspace.rows(split)
-    if workspace.folder.record["data"]["path"] is None:
+    if workspace.folder.data.path is None:
         cells = {name: _given(workspace, name)[rows] for name in columns}
     else:
         cells = _read(workspace, columns, split)
@@ -79,25 +85,22 @@ def _given(workspace: Workspace, name: str) -> np.ndarray:
 
 
 def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str, np.ndarray]:
-    data, samples = workspace.folder.record["data"], workspace.samples
-    load_options = LoadOptions.of(data.get("options", {}))
-    load_options = replace(load_options, images=workspace.images or load_options.images)
-    for path in filter(None, (data["path"], data["val"])):
+    data, samples = workspace.folder.data, workspace.samples
+    for path in filter(None, (data.path, data.val)):
         if not Path(path).exists():
             raise DebiasError(
                 f"{listed(columns)} would be read from {path}, which is gone. Run debias embed "
                 "again, with DATA where it is now."
             )
-    source = sources.open_for_repair(Path(data["path"]), sources.as_path(data["val"]), load_options)
-    listed_as = TRAIN if data["held_out"] else split
-    samples = samples if data["held_out"] else samples[samples["split"] == split]
+    listed_as = TRAIN if data.held_out else split
+    samples = samples if data.held_out else samples[samples["split"] == split]
     places = np.full(len(samples), -1)
-    if listed_as in source.splits:
-        listing = source.listing([listed_as], columns)
+    if listed_as in workspace.source.splits:
+        listing = workspace.source.listing([listed_as], columns)
         places = _keys(listing.rows["path"]).get_indexer(_keys(samples["path"]))
     if (places < 0).any():
         raise DebiasError(
-            f"{data['path']} no longer lists {samples['path'][places < 0].iloc[0]} as it did. Run "
+            f"{data.path} no longer lists {samples['path'][places < 0].iloc[0]} as it did. Run "
             "debias embed again."
         )
     places = places[samples["split"] == split]

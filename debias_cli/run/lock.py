@@ -8,14 +8,14 @@ from filelock import FileLock, Timeout
 
 from debias_cli import files
 from debias_cli.errors import DebiasError
-from debias_cli.run.folder import RECORD
+from debias_cli.run.record import RECORD
 
 LOCK = ".lock"
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Blocks may nest. A folder that was made for the lock, and holds nothing else, goes again."""
+def locked(folder: Path) -> Iterator[bool]:
+    """Blocks may nest: the outermost is given True. A folder made only for the lock goes again."""
     if folder.is_file():
         raise DebiasError(f"{folder} is a file. Give --out a folder.")
     file = folder.resolve() / LOCK
@@ -29,7 +29,7 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise files.unwritable(folder, error) from error
     try:
-        yield
+        yield lock.lock_counter == 1
     finally:
         with suppress(OSError):
             if lock.lock_counter == 1 and not (folder / RECORD).exists():

@@ -2,15 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Any
+
+from debias_cli.run.record import Record
 
 
-def follow(record: dict[str, Any], folder: Path) -> None:
+def follow(record: Record, folder: Path) -> None:
     """A path that is gone becomes the one that lies as it did from the folder, if that exists."""
-    old, new = record.get("home"), folder.resolve()
-    if old in (None, str(new)):
+    old, new = record.home, folder.resolve()
+    if not (old and record.model and record.data) or old == str(new):
         return
-    model, data = record["model"], record["data"]
+    model, data = vars(record.model), vars(record.data)
     places = [(model, "path"), (model["options"], "arch"), (data["options"], "images")]
     for holder, key in (*places, (data, "path"), (data, "val"), (data, "images")):
         path, code, function = (holder.get(key) or "").partition(".py:")
@@ -18,7 +19,4 @@ def follow(record: dict[str, Any], folder: Path) -> None:
         if gone.is_absolute() and not gone.exists() and gone.anchor == Path(old).anchor:
             found = Path(os.path.normpath(new / os.path.relpath(gone, old)))
             if found.exists():
-                holder[key], record["home"] = (
-                    f"{found}:{function}" if code else str(found),
-                    str(new),
-                )
+                holder[key], record.home = f"{found}:{function}" if code else str(found), str(new)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +13,22 @@ from debias_cli.inputs import ModelSource, open_checkpoint
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.hub import hub_name
 from debias_cli.models.own_code import is_own
-from debias_cli.options.loading import PREPROCESSING, LoadOptions
+from debias_cli.options.loading import LoadOptions, OfImages
 from debias_cli.run.fingerprints import of_checkpoint
+from debias_cli.run.record import ModelRecord
 from debias_cli.runtime import silent
 
-OPENING = ("arch", "weights_key", "trust_pickle", "classes", *PREPROCESSING)
+OPENING = ("arch", "weights_key", "trust_pickle", "classes", *OfImages.declared)
 TAPS = ("feature_layer", "probe_layer")
 
 
 def remember(
     model: ModelSource, load_options: LoadOptions, checkpoint: Checkpoint, stored: str | None
-) -> dict[str, Any]:
+) -> ModelRecord:
     source = None if isinstance(model, nn.Module) else os.fspath(model)
     if source and not hub_name(source):
         source = _absolute(source)
-    options = {key: v for key, v in asdict(load_options).items() if v and key in (*OPENING, *TAPS)}
+    options = {key: v for key, v in load_options if v and key in (*OPENING, *TAPS)}
     if arch := load_options.arch:
         home, _, function = arch.rpartition(":")
         if is_own(arch) and home.endswith(".py"):
@@ -36,36 +36,36 @@ def remember(
         elif Path(arch).is_file():
             options["arch"] = _absolute(arch)
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
-    return {
-        "path": source,
-        "options": options,
-        "trusted": _digests(source, options),
-        "fingerprint": of_checkpoint(checkpoint, stored),
-        "architecture": form.architecture,
-        "library": form.library,
-        "classes": checkpoint.classes,
-        "preprocessing": preprocessing and preprocessing.to_dict(),
-        "probe_layer": checkpoint.layers.early.name,
-    }
+    return ModelRecord(
+        path=source,
+        options=options,
+        trusted=_digests(source, options),
+        fingerprint=of_checkpoint(checkpoint, stored),
+        architecture=form.architecture,
+        library=form.library,
+        classes=checkpoint.classes,
+        preprocessing=preprocessing.to_dict() if preprocessing else None,
+        probe_layer=checkpoint.layers.early.name,
+    )
 
 
-def reopen(record: Mapping[str, Any]) -> Checkpoint:
+def reopen(record: ModelRecord) -> Checkpoint:
     """Trust was given to the bytes that were embedded, and doesn't pass to a replaced file."""
-    source, options = record["path"], record["options"]
-    if _digests(source, options) == record["trusted"]:
-        found = {"arch": record["architecture"]} if record["library"] != "torch" else {}
-        load_options = LoadOptions.of(found | options | {"classes": record["classes"]})
+    source, options = str(record.path), record.options
+    if _digests(source, options) == record.trusted:
+        found = {"arch": record.architecture} if record.library != "torch" else {}
+        load_options = LoadOptions.of(found | options | {"classes": record.classes})
         checkpoint = open_checkpoint(source, None, load_options, silent)
-        if of_checkpoint(checkpoint, record["fingerprint"]) == record["fingerprint"]:
+        if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:
             return checkpoint
     raise DebiasError(f"{source} has changed since it was embedded. Run debias embed again.")
 
 
-def evaluation_options(record: Mapping[str, Any]) -> dict[str, Any]:
+def evaluation_options(record: ModelRecord) -> dict[str, Any]:
     """What `evaluate` needs in order to open the export, and the checkpoint as its baseline."""
-    options = {key: value for key, value in record["options"].items() if key in OPENING}
-    if record["library"] == "torch" and record["path"] and options.get("trust_pickle"):
-        options.setdefault("arch", record["path"])
+    options = {key: value for key, value in record.options.items() if key in OPENING}
+    if record.library == "torch" and record.path and options.get("trust_pickle"):
+        options.setdefault("arch", record.path)
     return options
 
 

@@ -33,7 +33,7 @@ def read(folder: Path, count: int, key: str) -> Iterator[np.ndarray]:
 class Sharding:
     """Validation rows get batches of their own, in float32: the checkpoint is judged by them."""
 
-    plan: InferenceLoop
+    loop: InferenceLoop
     shards: list[range]
     """Each one's batches."""
 
@@ -49,20 +49,20 @@ class Sharding:
         allow_bf16 = [settings.allow_bf16 and bool(manifest.splits[b[0]] == TRAIN) for b in batches]
         return cls(InferenceLoop("Embedding", batches, allow_bf16, shallow=True), shards)
 
-    def saved(self, saves: Checkpointer) -> int:
+    def saved(self, checkpointer: Checkpointer) -> int:
         """How many batches are done."""
         for number, shard in enumerate(self.shards):
-            if (last := saves.last(str(number))) is None:
+            if (last := checkpointer.load(str(number))) is None:
                 return shard.start
             if last.notes:
                 return last.notes["batches"]
-        return len(self.plan.batches)
+        return len(self.loop.batches)
 
     def follow(
         self, start: int, checkpoint: Checkpoint, manifest: Manifest, runtime: Runtime
     ) -> None:
-        """What another process does while the leader writes."""
-        for _ in self.plan.outputs(checkpoint.classifier(), manifest, runtime, start):
+        """What another process does while rank 0 writes."""
+        for _ in self.loop.outputs(checkpoint.classifier(), manifest, runtime, start):
             pass
 
     def write(
@@ -71,25 +71,25 @@ class Sharding:
         checkpoint: Checkpoint,
         manifest: Manifest,
         runtime: Runtime,
-        saves: Checkpointer,
+        checkpointer: Checkpointer,
     ) -> None:
         """A shard under way is saved in its batches' order, with a note of how far it is."""
         parts: list[Outputs] = []
-        total, number = len(self.plan.batches), sum(shard.stop <= start for shard in self.shards)
+        total, number = len(self.loop.batches), sum(shard.stop <= start for shard in self.shards)
         if start:
-            rows = sum(map(len, self.plan.batches[:start]))
+            rows = sum(map(len, self.loop.batches[:start]))
             log.info("Embedding goes on from image %s of %s.", f"{rows:,}", f"{len(manifest):,}")
-        if start < total and (last := saves.last(str(number))):
+        if start < total and (last := checkpointer.load(str(number))):
             parts = [Outputs(**last.tensors)]
-        batches = self.plan.outputs(checkpoint.classifier(), manifest, runtime, start)
+        batches = self.loop.outputs(checkpoint.classifier(), manifest, runtime, start)
         for done, batch in enumerate(batches, start + 1):
             parts.append(batch)
-            shard, due = self.shards[number], saves.is_due(done, total)
+            shard, due = self.shards[number], checkpointer.is_due(done, total)
             if done == shard.stop:
-                order = np.concatenate(self.plan.batches[shard.start : shard.stop]).argsort()
+                order = np.concatenate(self.loop.batches[shard.start : shard.stop]).argsort()
                 tensors = {name: t[order] for name, t in concatenated(parts)._asdict().items()}
-                saves.keep(Snapshot(tensors, {}), str(number))
+                checkpointer.save(Snapshot(tensors, {}), str(number))
                 parts, number = [], number + 1
             elif due:
                 parts = [concatenated(parts)]
-                saves.keep(Snapshot(parts[0]._asdict(), {"batches": done}), str(number))
+                checkpointer.save(Snapshot(parts[0]._asdict(), {"batches": done}), str(number))

@@ -3,10 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from debias_cli.config import SETTINGS
 from debias_cli.errors import DebiasError
-from debias_cli.methods.method import MACHINE, SELECTING, Method
-from debias_cli.options.settings import NAMES, Settings, flag
+from debias_cli.methods.method import Method
+from debias_cli.options.declaration import flag
+from debias_cli.options.settings import Machine, Selection, Settings
 from debias_cli.run.folder import CLUSTER_STAGE, RunFolder
+
+MACHINE = ("seed", *Machine.declared)
 
 
 def check(
@@ -19,11 +23,12 @@ def check(
 
     Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
     """
-    Settings.of(options)
-    given = {name: options[name] for name in NAMES if name in options and name in (only or NAMES)}
-    used = {*MACHINE, *SELECTING}
+    given = {
+        name: options[name] for name in SETTINGS if name in options and name in (only or SETTINGS)
+    }
+    used = {*MACHINE, *Selection.declared}
     causes: dict[str, str] = {}
-    if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).get("result", {}).get("k"):
+    if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).result.k:
         used.add("k")
     for name, method in chosen.items():
         earlier = folder.remembered(name, with_design=only is not None) if folder else {}
@@ -38,7 +43,7 @@ def check(
         idle = f"{flag(name)} has no effect on {' or '.join(methods)}"
         if name in causes:
             raise DebiasError(f"{idle} with {causes[name]}. Leave it out, or change that.")
-        taken = [flag(other) for other in NAMES if other in used - {*MACHINE, "k"}]
+        taken = [flag(other) for other in SETTINGS if other in used - {*MACHINE, "k"}]
         raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
 
 

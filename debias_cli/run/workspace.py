@@ -4,22 +4,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from debias_cli import files
 from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
-from debias_cli.data.manifest import VAL, Manifest
+from debias_cli.data.listing import Source
+from debias_cli.data.manifest import Manifest
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.validation import Validation
-from debias_cli.groups.probe import probe_cells
-from debias_cli.groups.signals import Fit
+from debias_cli.groups.groups import Groups
+from debias_cli.groups.registry import INFERRED, SOURCES
+from debias_cli.groups.signals import Signals
+from debias_cli.inputs import as_path, open_for_repair
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.loading import LoadOptions
 from debias_cli.run import origin, shards
 from debias_cli.run.folder import CLUSTERS, EMBED_STAGE, EMBEDDINGS, SAMPLES, RunFolder
+from debias_cli.task import Task
 
 
 @dataclass
@@ -30,20 +34,28 @@ class Workspace:
     images: Path | None = None
     is_checked: bool = False
     """Whether DATA is known to be what was embedded."""
+    task: ClassVar = Task()
 
     def refreshed(self) -> "Workspace":
-        """With run.json as it now is. What was loaded stays, unless other data is now embedded."""
+        """With run.json and DATA as they now are. What else was loaded stays, unless other data is
+        now embedded."""
         folder = RunFolder.open(self.folder.path)
-        if folder.entry(EMBED_STAGE).get("fingerprint") != self.folder.entry(EMBED_STAGE).get(
-            "fingerprint"
-        ):
+        if folder.entry(EMBED_STAGE).fingerprint != self.folder.entry(EMBED_STAGE).fingerprint:
             return Workspace(folder, self.images)
         self.folder.record = folder.record
+        vars(self).pop("source", None)
         return self
 
     @property
     def classes(self) -> list[str]:
-        return self.folder.record["model"]["classes"]
+        return self.folder.model.classes
+
+    @cached_property
+    def source(self) -> Source:
+        """DATA, parsed."""
+        data = self.folder.data
+        options = LoadOptions.of(data.options | ({"images": self.images} if self.images else {}))
+        return open_for_repair(Path(str(data.path)), as_path(data.val), options)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -58,19 +70,18 @@ class Workspace:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        model, data = self.folder.record["model"], self.folder.record["data"]
-        if model["path"] is None or data["path"] is None:
+        if self.folder.model.path is None or self.folder.data.path is None:
             raise DebiasError(
                 f"{self.folder.path} was started from Python, with a model or a data set in "
                 "memory. Go on from Python: pass them to debias_cli.embed again."
             )
-        return origin.reopen(model)
+        return origin.reopen(self.folder.model)
 
     @cached_property
     def manifest(self) -> Manifest:
         preprocessing, paths = self.checkpoint.model.preprocessing, self.samples["path"].tolist()
         assert preprocessing, "open_model gives it to a model that reads files"
-        root = self.images or Path(self.folder.record["data"]["images"])
+        root = self.images or Path(str(self.folder.data.images))
         splits = self.samples["split"].to_numpy(str)
         inputs = ImageInputs(ImageFiles(root, paths), preprocessing, preprocessing.ample_side)
         return Manifest(inputs, paths, self.labels, splits)
@@ -83,34 +94,41 @@ class Workspace:
         )
 
     def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """The "embeddings", "shallow" features, "logits" or "predictions" of all rows, or those."""
-        if name == "predictions":
-            return np.concatenate([part.argmax(axis=1) for _, part in self.shards("logits", rows)])
+        """The "embeddings", "shallow" features or "logits" of all rows, or of those."""
         return np.concatenate([part for _, part in self.shards(name, rows)])
 
-    def fit(self) -> Fit:
-        parts = []
-        for rows, logits in self.shards("logits"):
-            labels = self.labels[rows]
-            own = softmax(logits, axis=1)[np.arange(len(rows)), labels]
-            parts.append((logits.argmax(axis=1) == labels, own))
-        return Fit(*map(np.concatenate, zip(*parts, strict=True)))
+    @cached_property
+    def fit(self) -> list[np.ndarray]:
+        """Whether the checkpoint gets each row right, and its probability for the row's class."""
+        parts = [
+            (
+                self.task.correct(logits, self.labels[rows]),
+                self.task.probability(logits, self.labels[rows]),
+            )
+            for rows, logits in self.shards("logits")
+        ]
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
-    def clusters(self) -> pd.DataFrame:
-        return files.read_csv(self.folder.file(CLUSTERS))
+    def signals(self, split: str | np.ndarray) -> Signals:
+        """Of a split, or of those rows."""
+        rows = self.rows(split) if isinstance(split, str) else split
+        table = files.read_csv(self.folder.file(CLUSTERS))
+        clusters, probe, sure = (
+            table[n].to_numpy()[rows] for n in ("cluster", "probe", "confidence")
+        )
+        correct, own = (column[rows] for column in self.fit)
+        return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own)
 
-    def validation(self) -> Validation:
-        """The validation rows in their inferred groups."""
-        rows = self.rows(VAL)
-        labels, probe = self.labels[rows], self.clusters()["probe"].to_numpy()[rows]
-        return Validation(labels, probe_cells(labels, probe), probe != labels)
+    def groups(self, split: str | np.ndarray) -> Groups:
+        """The inferred groups."""
+        return SOURCES[INFERRED](self.signals(split))
 
     def shards(
         self, key: str, wanted: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each shard's rows and their values."""
         start, wanted = 0, None if wanted is None else np.unique(wanted)
-        count = self.folder.record["stages"]["embed"]["result"]["shards"]
+        count = self.folder.entry(EMBED_STAGE).result.shards
         for part in shards.read(self.folder.file(EMBEDDINGS), count, key):
             stop = start + len(part)
             if wanted is None:

@@ -11,12 +11,16 @@ import torch
 from debias_cli import files
 from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.scored_rows import ScoredRows
 from debias_cli.groups.clusters import NEUTRAL, class_counts, default_k, dominant_classes
 from debias_cli.groups.kmeans import Centres, kmeans, sample_for
 from debias_cli.groups.probe import FOLDS, Folds, Probe
+from debias_cli.inference import InferenceLoop
+from debias_cli.options.settings import Settings
 from debias_cli.results import Cluster, Clustering
 from debias_cli.run.checkpointer import Checkpointer, saving
 from debias_cli.run.folder import CLUSTER_STAGE, CLUSTERS, Plan
+from debias_cli.run.record import Result
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 from debias_cli.training.loop import Snapshot
@@ -27,14 +31,32 @@ log = logging.getLogger(__name__)
 def cluster(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Clustering:
     plan = workspace.folder.plan(CLUSTER_STAGE, options)
     if not workspace.folder.skip(plan):
-        with saving(workspace.folder, plan) as saves:
-            _fit(workspace, plan, runtime, saves)
+        with saving(workspace.folder, plan) as checkpointer:
+            _fit(workspace, plan, runtime, checkpointer)
     return _summary(workspace)
 
 
 def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> np.ndarray:
     """Every row's cluster, by k-means on the training rows."""
     return _nearest(workspace, _centres(workspace, k, seed, runtime))
+
+
+def find_conflicting(
+    run: Workspace, rows: ScoredRows, settings: Settings, runtime: Runtime
+) -> np.ndarray:
+    """Which of these other rows break the shortcut, by the probe on the run's checkpoint."""
+    run.folder.require(CLUSTER_STAGE)
+    checkpoint, manifest = rows.for_model(run.checkpoint)
+    folds = Folds.of(run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"))
+    probe = folds.probe(FOLDS, run.embedded("shallow", folds.sample))
+    loop = InferenceLoop.over(
+        np.arange(len(manifest)), settings.batch_size, "Inferring groups", shallow=True
+    )
+    batches = loop.outputs(checkpoint.classifier(), manifest, runtime)
+    return (
+        np.concatenate([probe.predict(np.asarray(b.shallow))[0] for b in batches])
+        != manifest.labels
+    )
 
 
 def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centres:
@@ -66,46 +88,47 @@ def _nearest(workspace: Workspace, centres: Centres) -> np.ndarray:
     return np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
 
 
-def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, saves: Checkpointer) -> None:
+def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, checkpointer: Checkpointer) -> None:
     labels, train, seed = workspace.labels, workspace.rows(TRAIN), plan.settings.seed
     k = plan.settings.k or default_k(len(np.unique(labels[train])), len(train))
-    if not (found := saves.last("clusters")):
+    if not (found := checkpointer.load("clusters")):
         centres = _centres(workspace, k, seed, runtime)
         clusters = torch.from_numpy(_nearest(workspace, centres))
         found = Snapshot({"clusters": clusters}, {"k": k, "device": centres.device})
-        saves.keep(found, "clusters")
-    probe, confidence = _verdicts(workspace, seed, runtime, saves)
+        checkpointer.save(found, "clusters")
+    probe, confidence = _probed(workspace, seed, runtime, checkpointer)
     table = {
         "cluster": found.tensors["clusters"].numpy(),
         "probe": probe,
         "confidence": confidence.round(4),
     }
-    workspace.folder.publish(plan, {CLUSTERS: files.as_csv(pd.DataFrame(table))}, found.notes)
+    workspace.folder.publish(
+        plan, {CLUSTERS: files.as_csv(pd.DataFrame(table))}, Result(**found.notes)
+    )
 
 
-def _verdicts(
-    workspace: Workspace, seed: int, runtime: Runtime, saves: Checkpointer
+def _probed(
+    workspace: Workspace, seed: int, runtime: Runtime, checkpointer: Checkpointer
 ) -> list[np.ndarray]:
     """The probe's class for each row, and its probability."""
     folds = Folds.of(workspace.labels, workspace.rows(TRAIN), random_stream(seed, "probe"))
     sampled, probes, task = workspace.embedded("shallow", folds.sample), [], "Fitting the probe"
     for fold in range(FOLDS + 1):
         runtime.progress(task, fold, FOLDS + 1)
-        if not (saved := saves.last(f"probe-{fold}")):
+        if not (saved := checkpointer.load(f"probe-{fold}")):
             fitted = folds.probe(fold, sampled)._asdict()
             saved = Snapshot({name: torch.tensor(part) for name, part in fitted.items()}, {})
-            saves.keep(saved, f"probe-{fold}")
+            checkpointer.save(saved, f"probe-{fold}")
         probes.append(Probe(**{name: part.numpy() for name, part in saved.tensors.items()}))
-    parts = [folds.answers(probes, *shard) for shard in workspace.shards("shallow")]
+    parts = [folds.predict(probes, *shard) for shard in workspace.shards("shallow")]
     runtime.progress(task, FOLDS + 1, FOLDS + 1)
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _summary(workspace: Workspace) -> Clustering:
-    result, names = workspace.folder.entry(CLUSTER_STAGE)["result"], workspace.classes
-    train = workspace.rows(TRAIN)
-    table, labels = workspace.clusters().iloc[train], workspace.labels[train]
-    counts = class_counts(table["cluster"].to_numpy(), labels, result["k"], len(names))
+    result, names = workspace.folder.entry(CLUSTER_STAGE).result, workspace.classes
+    train = workspace.signals(TRAIN)
+    counts = class_counts(train.clusters, train.labels, result.k, len(names))
     clusters = [
         Cluster(
             {names[i]: int(row[i]) for i in sorted(np.flatnonzero(row), key=(-row).__getitem__)},
@@ -113,11 +136,11 @@ def _summary(workspace: Workspace) -> Clustering:
         )
         for row, dominant in zip(counts, dominant_classes(counts), strict=True)
     ]
-    wrong = np.bincount(labels[table["probe"] != labels], minlength=len(names))
+    wrong = np.bincount(train.labels[train.probe != train.labels], minlength=len(names))
     return Clustering(
-        result["device"],
+        result.device,
         clusters,
-        workspace.folder.record["model"]["probe_layer"],
+        workspace.folder.model.probe_layer,
         samples=dict(zip(names, counts.sum(axis=0).tolist(), strict=True)),
         probe_wrong=dict(zip(names, wrong.tolist(), strict=True)),
     )

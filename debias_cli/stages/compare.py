@@ -5,11 +5,10 @@ from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.results import Comparison
-from debias_cli.run import training
+from debias_cli.run.candidate import Candidate
 from debias_cli.run.folder import CLUSTER_STAGE, FINETUNE_STAGE
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
-from debias_cli.stages import export
 from debias_cli.stages.evaluate import measure
 
 
@@ -18,19 +17,18 @@ def compare(workspace: Workspace, request: Request | None, runtime: Runtime) -> 
     folder = workspace.folder
     folder.require(CLUSTER_STAGE)
     done = [name for name in folder.candidates() if folder.is_done(FINETUNE_STAGE, name)]
-    candidates = {ORIGINAL: export.original(workspace, workspace.validation())}
-    candidates |= {name: training.trained(workspace, FINETUNE_STAGE, name) for name in done}
+    candidates = {name: Candidate(workspace, name) for name in (ORIGINAL, *done)}
     evaluations: dict[str, Evaluation] = {}
     if request:
         rows = ScoredRows.read(request, runtime.progress)
-        for name in candidates:
-            model = workspace.checkpoint.with_weights(export.weights(workspace, name))
+        for name, candidate in candidates.items():
+            model = workspace.checkpoint.with_weights(candidate.weights())
             evaluations[name] = measure(model, None, rows, runtime, title=f"candidate {name}")
     return Comparison(
-        candidates,
-        settings={name: export.settings(folder, name) for name in candidates},
+        {name: each.summary() for name, each in candidates.items()},
+        settings={name: each.settings() for name, each in candidates.items()},
         unfinished=[name for name in folder.candidates() if name not in done],
         validation_samples=len(workspace.rows(VAL)),
-        held_out=folder.record["data"]["held_out"],
+        held_out=folder.data.held_out,
         evaluations=evaluations,
     )

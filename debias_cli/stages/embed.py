@@ -12,31 +12,33 @@ import numpy as np
 import pandas as pd
 
 from debias_cli import files
-from debias_cli import inputs as sources
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.identity import identify
-from debias_cli.data.listing import Listing
+from debias_cli.data.listing import Listing, Source
 from debias_cli.data.manifest import TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import checks
 from debias_cli.evaluation.grouping import as_text
-from debias_cli.inputs import DataSource, ModelSource, as_path
+from debias_cli.inputs import (
+    DataSource,
+    ModelSource,
+    as_path,
+    manifest_of,
+    named_by,
+    open_checkpoint,
+    open_for_repair,
+    readable,
+)
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
 from debias_cli.results import Overview, Split
-from debias_cli.run import changes, origin, shards
-from debias_cli.run import columns as labelling
+from debias_cli.run import changes, columns, origin, shards
 from debias_cli.run.checkpointer import saving
 from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import (
-    EMBED_STAGE,
-    EMBEDDINGS,
-    SAMPLES,
-    SKIPPED,
-    RunFolder,
-)
+from debias_cli.run.folder import EMBED_STAGE, EMBEDDINGS, SAMPLES, SKIPPED, RunFolder
+from debias_cli.run.record import DataRecord, Result
 from debias_cli.run.shards import Sharding
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
@@ -48,6 +50,7 @@ log = logging.getLogger(__name__)
 class _Read(NamedTuple):
     checkpoint: Checkpoint
     manifest: Manifest
+    source: Source | None = None
     listing: Listing | None = None
     skipped: pd.DataFrame = pd.DataFrame()
     rows: str | None = None
@@ -64,15 +67,14 @@ def embed(
     options: Mapping[str, Any],
     runtime: Runtime,
 ) -> Workspace:
-    given = [
-        path for source in (model, data, val, load_options.images) if (path := as_path(source))
-    ]
+    given = [path for each in (model, data, val, load_options.images) if (path := as_path(each))]
     folder = RunFolder.open_or_start(out, given)
     folder.forget_options()
     if attributes and as_path(data):
         raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
-    checkpoint, manifest, listing, skipped, rows = _read(
-        model, data, val, load_options, Settings.of(options), runtime.progress
+    named = columns.named_in(Settings.of(options))
+    checkpoint, manifest, source, listing, skipped, rows = _read(
+        model, data, val, load_options, named, runtime.progress
     )
     texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
     manifest = replace(manifest, attributes=texts)
@@ -83,28 +85,28 @@ def embed(
             "There is no validation split, so a fifth of the training rows serve as one. The "
             "checkpoint has seen them, so the guard against exporting a worse model is off."
         )
+    record = folder.record
     with naming_all_unreadable(listing, runtime.progress):
-        before = folder.record.get("data", {}).get("identity", {})
-        identity = identify(manifest.inputs, before, runtime.progress)
-    record = {
-        "home": _absolute(out),
-        "model": origin.remember(
-            model, load_options, checkpoint, folder.record.get("model", {}).get("fingerprint")
-        ),
-        "data": {
-            "path": _absolute(data),
-            "val": _absolute(val),
-            "images": listing and str(listing.root),
-            "options": labelling.remember(load_options),
-            "held_out": held_out,
-            "skipped": len(skipped),
-            "rows": rows,
-            "identity": identity,
-        },
-    }
+        identity = identify(
+            manifest.inputs, record.data.identity if record.data else {}, runtime.progress
+        )
+    record.home, stored = _absolute(out), record.model.fingerprint if record.model else None
+    record.model = origin.remember(model, load_options, checkpoint, stored)
+    record.data = DataRecord(
+        path=_absolute(data),
+        val=_absolute(val),
+        images=str(listing.root) if listing else None,
+        options=columns.table_options(load_options),
+        held_out=held_out,
+        skipped=len(skipped),
+        rows=rows,
+        identity=identity,
+    )
     workspace = Workspace(folder, is_checked=True)
     workspace.checkpoint, workspace.manifest = checkpoint, manifest
-    _embed(workspace, record, listing, not load_options.keep_class_order, options, runtime)
+    if source and named:  # otherwise a table of millions of rows needn't stay in memory
+        workspace.source = source
+    _embed(workspace, listing, not load_options.keep_class_order, options, runtime)
     if len(skipped):
         files.write(folder.file(SKIPPED), files.as_csv(skipped))
     else:
@@ -114,7 +116,6 @@ def embed(
 
 def _embed(
     workspace: Workspace,
-    record: dict[str, Any],
     listing: Listing | None,
     strict: bool,
     options: Mapping[str, Any],
@@ -126,45 +127,44 @@ def _embed(
         pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
     )
     inputs = fingerprint(
-        record["model"]["fingerprint"],
+        folder.model.fingerprint,
         hashlib.sha256(samples).hexdigest(),
-        record["data"]["identity"]["digest"],
-        record["data"]["held_out"],
+        folder.data.identity["digest"],
+        folder.data.held_out,
     )
     plan = folder.plan(EMBED_STAGE, options, inputs=inputs)
+    sharding = Sharding.of(manifest, plan.settings)
+
+    def check_fit(home: Path) -> None:
+        predicted = [
+            *map(workspace.task.predict, shards.read(home, len(sharding.shards), "logits"))
+        ]
+        checks.check_fit(manifest.labels, np.concatenate(predicted), checkpoint.classes, strict)
+
     if folder.skip(plan):
-        checks.check_fit(
-            manifest.labels, workspace.embedded("predictions"), checkpoint.classes, strict
-        )
-        folder.record |= record
+        check_fit(folder.file(EMBEDDINGS))
         folder.save()
         return
-    sharding = Sharding.of(manifest, plan.settings)
-    with saving(folder, plan) as saves, naming_all_unreadable(listing, runtime.progress):
-        start = sharding.saved(saves)
-        with distributed.ordering(
-            partial(sharding.follow, start), record["model"], manifest, runtime
-        ) as joint:
-            sharding.write(start, checkpoint, manifest, joint, saves)
-        count = len(sharding.shards)
-        predicted = [logits.argmax(axis=1) for logits in shards.read(saves.path, count, "logits")]
-        checks.check_fit(manifest.labels, np.concatenate(predicted), checkpoint.classes, strict)
-        folder.record |= record
-        with folder.publishing(plan, {"shards": count}):
+    with saving(folder, plan) as checkpointer, naming_all_unreadable(listing, runtime.progress):
+        start = sharding.saved(checkpointer)
+        follow, reopen = partial(sharding.follow, start), partial(origin.reopen, folder.model)
+        with distributed.sharing(follow, reopen, manifest, runtime) as joint:
+            sharding.write(start, checkpoint, manifest, joint, checkpointer)
+        check_fit(checkpointer.path)
+        with folder.publishing(plan, Result(shards=len(sharding.shards))):
             files.write(folder.file(SAMPLES), samples)
             with files.staged(folder.file(EMBEDDINGS)) as draft:
-                saves.path.rename(draft)
+                checkpointer.path.rename(draft)
 
 
 def overview(workspace: Workspace) -> Overview:
     workspace.folder.require(EMBED_STAGE)
-    correct = workspace.embedded("predictions") == workspace.labels
-    splits = {name: correct[workspace.rows(name)] for name in (TRAIN, VAL)}
-    model = workspace.folder.record["model"]
+    splits = {name: workspace.fit[0][workspace.rows(name)] for name in (TRAIN, VAL)}
+    model = workspace.folder.model
     return Overview(
-        model["architecture"],
+        model.architecture,
         workspace.classes,
-        model["preprocessing"],
+        model.preprocessing,
         [Split(name, len(part), float(part.mean())) for name, part in splits.items()],
     )
 
@@ -174,28 +174,28 @@ def _read(
     data: DataSource,
     val: DataSource | None,
     load_options: LoadOptions,
-    settings: Settings,
+    named: list[str],
     progress: Progress,
 ) -> _Read:
     """The model, and the training and validation rows."""
     path = as_path(data)
     if val is not None and (path is None) != (as_path(val) is None):
         raise DebiasError("data and val must both be paths, or both be Datasets.")
-    checkpoint = sources.open_checkpoint(model, data, load_options, progress)
+    checkpoint = open_checkpoint(model, data, load_options, progress)
     if path is None:
         datasets: dict[str, Any] = {TRAIN: data} | ({} if val is None else {VAL: val})
         preprocessing = checkpoint.model.preprocessing
         return _Read(checkpoint, read_datasets(datasets, checkpoint.classes, preprocessing))
-    source = sources.open_for_repair(path, as_path(val), load_options)
-    labelling.check_named(source, settings)
+    source = open_for_repair(path, as_path(val), load_options)
+    columns.check_named(source, named)
     listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
     rows = changes.rows_digest(listing)
-    checkpoint = sources.named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
     if load_options.skip_unreadable:
-        listing, skipped = sources.readable(listing, progress)
+        listing, skipped = readable(listing, progress)
     checks.check_leaks(source, listing, progress)
-    manifest = sources.manifest_of(listing, checkpoint, exact=False)
-    return _Read(checkpoint, manifest, listing, skipped, rows)
+    manifest = manifest_of(listing, checkpoint, exact=False)
+    return _Read(checkpoint, manifest, source, listing, skipped, rows)
 
 
 def _absolute(source: object) -> str | None:

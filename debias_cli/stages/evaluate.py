@@ -7,8 +7,8 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from debias_cli import inputs as sources
-from debias_cli.data.manifest import TRAIN, Manifest
+from debias_cli.config import separate
+from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import checks, metrics
@@ -16,27 +16,28 @@ from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
 from debias_cli.evaluation.intervals import wilson
 from debias_cli.evaluation.results import Clusters, Evaluation
-from debias_cli.evaluation.scored_rows import Groups, Request, ScoredRows
+from debias_cli.evaluation.scored_rows import Attributes, Request, ScoredRows
 from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
-from debias_cli.groups.probe import FOLDS, Folds
 from debias_cli.inference import InferenceLoop
-from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
+from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path, open_checkpoint
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.options.loading import InputOptions, separate
+from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
-from debias_cli.run.folder import CLUSTER_STAGE, MODEL, RECORD, RunFolder
+from debias_cli.run.folder import MODEL, RunFolder
+from debias_cli.run.record import RECORD
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime, random_stream
+from debias_cli.stages.cluster import find_conflicting
 
 MOST_CLUSTERED = 20_000
 SHORTCUT = "shortcut"
 
 
-class _Seen(NamedTuple):
+class _Predictions(NamedTuple):
     """What one model made of the rows."""
 
-    answers: np.ndarray
+    names: np.ndarray
     """Class names."""
     confidence: np.ndarray
     correct: np.ndarray
@@ -57,7 +58,7 @@ def evaluate(
     model: ModelSource,
     data: DataSource,
     *,
-    groups: Groups = (),
+    groups: Attributes = (),
     cross: bool = False,
     baseline: ModelSource | None = None,
     split: str | None = None,
@@ -98,12 +99,10 @@ def evaluate(
         raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
     request = Request(data, groups, cross, split, load_options, Settings.of(settings))
     workspace = Workspace(RunFolder.open(path)) if (path := as_path(run)) and not groups else None
-    checkpoint = sources.open_checkpoint(model, data, load_options, runtime.progress)
+    checkpoint = open_checkpoint(model, data, load_options, runtime.progress)
     other = None
     if baseline is not None:
-        other = sources.open_checkpoint(
-            baseline, data, load_options, runtime.progress, like=checkpoint
-        )
+        other = open_checkpoint(baseline, data, load_options, runtime.progress, like=checkpoint)
     rows = ScoredRows.read(request, runtime.progress)
     result = measure(checkpoint, other, rows, runtime, workspace)
     return replace(result, gates=gating.judge(result, thresholds))
@@ -129,63 +128,56 @@ def measure(
     with naming_all_unreadable(rows.listing, runtime.progress):
         inferred = None
         if run:
-            scored = Rows(
-                scored.labels, {SHORTCUT: _verdicts(run, rows, request.settings, runtime)}
-            )
+            conflicting = find_conflicting(run, rows, request.settings, runtime)
+            values = np.where(conflicting, "broken", "followed").astype(object)
+            scored = Rows(scored.labels, {SHORTCUT: values})
             inferred = group_by([SHORTCUT], scored, None, model.classes)
-        seen = {
-            role: _see(*pair, request.settings, runtime, title or role)
+        outputs = {
+            role: _predict(*pair, request.settings, runtime, title or role)
             for role, pair in fitted.items()
         }
-    groupings, before = _Groupings(classes, true, inferred), seen.get("baseline")
+    groupings, before = _Groupings(classes, true, inferred), outputs.get("baseline")
     return replace(
-        _figures(rows.split, groupings, seen["model"], before.correct if before else None),
+        _figures(rows.split, groupings, outputs["model"], before.correct if before else None),
         baseline=_figures(rows.split, groupings, before, None) if before else None,
-        predictions=_predictions(manifest, model, seen, scored.attributes if run else {}),
+        predictions=_table(manifest, model, outputs, scored.attributes if run else {}),
     )
 
 
-def _see(
+def _predict(
     checkpoint: Checkpoint, manifest: Manifest, settings: Settings, runtime: Runtime, role: str
-) -> _Seen:
+) -> _Predictions:
     classifier, rows, labels = checkpoint.classifier(), np.arange(len(manifest)), manifest.labels
     sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
     k = settings.k or default_k(len(np.unique(labels)), len(sample))
     kept, done, parts = np.isin(rows, sample), 0, []
     scoring = InferenceLoop.over(rows, settings.batch_size, f"Scoring the {role}")
     for batch in scoring.outputs(classifier, manifest, runtime):
-        answers, confidence = batch.logits.argmax(dim=1), batch.logits.softmax(dim=1).amax(dim=1)
-        parts.append(
-            (answers, confidence, batch.embeddings.numpy()[kept[done : done + len(answers)]])
-        )
-        done += len(answers)
-    predicted, sureness, embeddings = map(np.concatenate, zip(*parts, strict=True))
+        predicted = classifier.task.predict(logits := batch.logits.numpy())
+        embeddings = batch.embeddings.numpy()[kept[done : (done := done + len(logits))]]
+        parts.append((predicted, classifier.task.probability(logits, predicted), embeddings))
+    predicted, confidence, embeddings = map(np.concatenate, zip(*parts, strict=True))
     checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
     clusters = None
     if len(sample) > k:
         clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
     names = np.array(checkpoint.classes, dtype=object)[predicted]
-    return _Seen(names, sureness, predicted == labels, classifier.sparsity(), sample, clusters, k)
+    return _Predictions(
+        names, confidence, predicted == labels, classifier.sparsity(), sample, clusters, k
+    )
 
 
-def _verdicts(run: Workspace, rows: ScoredRows, settings: Settings, runtime: Runtime) -> np.ndarray:
-    """Whether the run's probe, on its checkpoint's features, is right about each row."""
-    run.folder.require(CLUSTER_STAGE)
-    checkpoint, manifest = rows.for_model(run.checkpoint)
-    folds = Folds.of(run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"))
-    probe = folds.probe(FOLDS, run.embedded("shallow", folds.sample))
-    every = np.arange(len(manifest))
-    inferring = InferenceLoop.over(every, settings.batch_size, "Inferring groups", shallow=True)
-    batches = inferring.outputs(checkpoint.classifier(), manifest, runtime)
-    predicted = np.concatenate([probe.answers(np.asarray(b.shallow))[0] for b in batches])
-    return np.where(predicted == manifest.labels, "followed", "broken").astype(object)
-
-
-def _figures(split: str, by: _Groupings, seen: _Seen, baseline: np.ndarray | None) -> Evaluation:
+def _figures(
+    split: str, by: _Groupings, outputs: _Predictions, baseline: np.ndarray | None
+) -> Evaluation:
     def purity(values: np.ndarray) -> float | None:
-        return None if seen.clusters is None else metrics.purity(seen.clusters, values[seen.sample])
+        return (
+            None
+            if outputs.clusters is None
+            else metrics.purity(outputs.clusters, values[outputs.sample])
+        )
 
-    correct, change = seen.correct, None
+    correct, change = outputs.correct, None
     if baseline is not None:
         gained, lost = int((correct & ~baseline).sum()), int((baseline & ~correct).sum())
         change = metrics.difference(gained, lost, len(correct))
@@ -203,30 +195,30 @@ def _figures(split: str, by: _Groupings, seen: _Seen, baseline: np.ndarray | Non
         interval=wilson(int(correct.sum()), len(correct)),
         difference=change,
         worst_group_accuracy=worst.accuracy if worst else None,
-        sparsity=seen.sparsity,
+        sparsity=outputs.sparsity,
         classes=metrics.by_group(by.classes, correct, baseline),
         groups=groups,
         attributes=[metrics.summarise(each, correct, purity(each.values)) for each in by.true],
-        clusters=None if by_class is None else Clusters(seen.k, by_class),
+        clusters=None if by_class is None else Clusters(outputs.k, by_class),
         estimated_groups=estimated,
         estimated_worst_group_accuracy=estimate.accuracy if estimate else None,
     )
 
 
-def _predictions(
+def _table(
     manifest: Manifest,
     model: Checkpoint,
-    seen: Mapping[str, _Seen],
+    outputs: Mapping[str, _Predictions],
     inferred: Mapping[str, np.ndarray],
 ) -> pd.DataFrame:
     columns = {
         "path": manifest.paths,
         "label": np.array(model.classes, dtype=object)[manifest.labels],
     }
-    for role, one in seen.items():
+    for role, one in outputs.items():
         prefix = "" if role == "model" else f"{role}_"
         figures = {
-            "predicted": one.answers,
+            "predicted": one.names,
             "confidence": one.confidence,
             "correct": one.correct.astype(int),
         }

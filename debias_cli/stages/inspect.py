@@ -7,6 +7,7 @@ from typing import Unpack
 
 import numpy as np
 
+from debias_cli.config import separate
 from debias_cli.data import screening
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL
@@ -24,7 +25,7 @@ from debias_cli.inputs import (
     open_for_repair,
 )
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.options.loading import InputOptions, separate
+from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
 from debias_cli.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
 from debias_cli.runtime import Progress, Runtime, random_stream
@@ -125,7 +126,8 @@ def _data(
     summary = DataSummary(str(listing.root), counts, unreadable, duplicates, len(rows), None)
     if not len(rows):
         return summary
+    classifier = checkpoint.classifier()
     scoring = InferenceLoop.over(rows, settings.batch_size, "Scoring a sample")
-    predicted = scoring.predictions(checkpoint.classifier(), manifest, runtime)
+    predicted = classifier.task.predict(scoring.logits(classifier, manifest, runtime))
     checks.check_fit(manifest.labels[rows], predicted, classes, stop=False)
     return replace(summary, accuracy=float((predicted == manifest.labels[rows]).mean()))

@@ -5,37 +5,37 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from debias_cli import files
-from debias_cli.data.manifest import TRAIN
+from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import listed
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
-from debias_cli.evaluation.validation import Scores
+from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.export.writing import current
+from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
-from debias_cli.methods.sfp import SfpLearner
 from debias_cli.report import charts
 from debias_cli.report.gallery import Gallery
 from debias_cli.report.page import Page, render
-from debias_cli.run.folder import FINETUNE_STAGE, PAGE, RunFolder
+from debias_cli.run.candidate import Candidate
+from debias_cli.run.folder import FINETUNE_STAGE, PAGE
+from debias_cli.run.record import ModelRecord
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
-from debias_cli.stages import export
 from debias_cli.stages.evaluate import measure
-from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.stages.finetune import LEARNERS
 
 MOST_CURVES = 12
-NO_LOSSES = ("validation", *SfpLearner.watched, *LogitAdjustedLearner.watched)
 TASK, PARTS = "Drawing the report", 4
 
 
 def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> Path:
     """`request` asks for figures on other data, such as a test split with true groups."""
     folder, before = workspace.folder, workspace.checkpoint
-    exported = export.current(folder)
+    exported = current(folder)
     selected, candidates = exported["selected"], exported["candidates"]
-    repaired = before.with_weights(export.weights(workspace, selected))
+    repaired = before.with_weights(Candidate(workspace, selected).weights())
     after, evaluation = repaired.classifier(), None
     if request:
         evaluation = measure(repaired, before, ScoredRows.read(request, runtime.progress), runtime)
@@ -49,41 +49,46 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         (gallery.by_class(), gallery.by_cluster()) if gallery.has_images else ([], [])
     )
     runtime.progress(TASK, 1, PARTS)
-    looks = gallery.looks() if gallery.has_images else []
+    saliency = gallery.saliency() if gallery.has_images else []
     runtime.progress(TASK, 2, PARTS)
     maps, mapped = gallery.maps()
     runtime.progress(TASK, 3, PARTS)
-    train, model = workspace.rows(TRAIN), folder.record["model"]
+    train, groups = workspace.rows(TRAIN), workspace.groups(VAL)
     trained = sorted(candidates.keys() - {ORIGINAL}, key=lambda name: (name != selected, name))
-    histories = {name: _histories(folder, name) for name in trained[:MOST_CURVES]}
+    histories = {
+        name: (each := Candidate(workspace, name), each.losses()) for name in trained[:MOST_CURVES]
+    }
     page = Page(
-        architecture=model["architecture"],
+        architecture=folder.model.architecture,
         selected=selected,
         summary="" if selected == ORIGINAL else METHODS[candidates[selected]["method"]].summary,
         guard=exported["guard"],
         validation=exported["validation"],
         candidates={name: _candidate(name, entry) for name, entry in candidates.items()},
-        smallest_group=int(workspace.validation().sizes.min()),
+        smallest_group=int(Validation(groups).sizes.min()),
+        groups=groups.description,
         objections=exported["objections"],
         evaluation=evaluation,
         classes=classes,
         class_count=len(np.unique(gallery.labels[train])),
         clusters=clusters,
         cluster_count=len(np.unique(gallery.clusters[train])),
-        looks=looks,
+        saliency=saliency,
         maps=maps,
         mapped=mapped,
         layers=layers,
         zeros=charts.zeros_by_layer(list(layers.values())),
         losses={
-            name: charts.losses(stages, NO_LOSSES) for name, stages in histories.items() if stages
+            name: charts.losses(steps, _metrics(each.method))
+            for name, (each, steps) in histories.items()
+            if steps
         },
-        thresholds={
-            name: charts.threshold(history)
-            for name, stages in histories.items()
-            if "under_share" in (history := stages.get(FINETUNE_STAGE.name, pd.DataFrame()))
+        charts={
+            name: (chart.caption, charts.drawn(chart.draw, steps[FINETUNE_STAGE.name]))
+            for name, (each, steps) in histories.items()
+            if (chart := each.method.chart) and FINETUNE_STAGE.name in steps
         },
-        settings=_settings(model, candidates[selected]["settings"]),
+        settings=_settings(folder.model, candidates[selected]["settings"]),
     )
     files.write(folder.file(PAGE), render(page).encode())
     runtime.progress(TASK, PARTS, PARTS)
@@ -96,15 +101,13 @@ def _candidate(name: str, entry: Mapping[str, Any]) -> CandidateSummary:
     return CandidateSummary(**fields)
 
 
-def _histories(folder: RunFolder, name: str) -> dict[str, pd.DataFrame]:
-    paths = {s.name: folder.file(s.losses, name) for s in folder.training_stages(name)}
-    histories = {stage: files.read_csv(path) for stage, path in paths.items()}
-    return {stage: history for stage, history in histories.items() if len(history)}
+def _metrics(method: Method) -> tuple[str, ...]:
+    return "validation", *LEARNERS[method.learner].metrics, *method.regulariser.metrics
 
 
-def _settings(model: Mapping[str, Any], trained: Mapping[str, Any]) -> dict[str, object]:
-    shown = {"classes": model["classes"], "probe_layer": model["probe_layer"]}
-    shown |= {**(model["preprocessing"] or {}), **trained}
+def _settings(model: ModelRecord, trained: Mapping[str, Any]) -> dict[str, object]:
+    shown = {"classes": model.classes, "probe_layer": model.probe_layer}
+    shown |= {**(model.preprocessing or {}), **trained}
     return {
         name.replace("_", "-"): listed(value) if isinstance(value, list | tuple) else value
         for name, value in shown.items()

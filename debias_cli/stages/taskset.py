@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,22 +13,22 @@ import pandas as pd
 from debias_cli import files
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import DebiasError, listed
-from debias_cli.evaluation.grouping import UNKNOWN
-from debias_cli.groups.signals import Fit, Signals, cells_of
+from debias_cli.groups.groups import UNKNOWN, cells_of
+from debias_cli.groups.registry import SOURCES
 from debias_cli.methods.method import Method
-from debias_cli.options.settings import Settings
+from debias_cli.options.settings import Contrast, Settings
 from debias_cli.results import TaskSetSize
-from debias_cli.run import columns as attributes
-from debias_cli.run import refit
+from debias_cli.run.candidate import TASKSET_COLUMNS
+from debias_cli.run.columns import column_values
 from debias_cli.run.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
+from debias_cli.run.record import Result
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 from debias_cli.stages import cluster
+from debias_cli.stages.finetune import linear_head
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
-
-COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment", "odds")
 
 
 class _Known(NamedTuple):
@@ -51,33 +52,28 @@ def taskset(
     if labels := [column for column in known[1:] if column is not None]:
         plan = plan.depending_on(hashlib.sha256(np.stack([known.rows, *labels]).data).hexdigest())
     if not folder.skip(plan):
-        if method.head:
-            refit.linear_head(workspace)  # so that a model without one is refused before training
-        task = _task(workspace, method, plan, known, runtime)
-        if "beta" in method.options and not task.hard.any():
+        if method.refits_head:
+            linear_head(workspace)  # so that a model without one is refused before training
+        task_set = _task_set(workspace, method, plan, known, runtime)
+        if Contrast in method.takes and not task_set.conflicting.any():
             log.warning(
                 "%s found no hard cases: no row seems to break a shortcut. It goes on, but has "
                 "little to learn from.",
                 candidate,
             )
-        table = pd.DataFrame(dict(zip(COLUMNS, vars(task).values(), strict=True)))
-        result = {"samples": len(task.rows), "hard_cases": int(task.hard.sum())}
-        result["masked"] = plan.settings.mask != "none"
+        table = pd.DataFrame(dict(zip(TASKSET_COLUMNS, vars(task_set).values(), strict=True)))
+        result = Result(samples=len(task_set.rows), hard_cases=int(task_set.conflicting.sum()))
+        result.masked = plan.settings.mask != "none"
         folder.publish(plan, {TASKSET: files.as_csv(table.astype({"hard": int}))}, result)
-    return TaskSetSize(**folder.entry(TASKSET_STAGE, candidate)["result"])
-
-
-def read_taskset(workspace: Workspace, candidate: str) -> TaskSet:
-    table = files.read_csv(workspace.folder.file(TASKSET, candidate)).astype({"hard": bool})
-    table = table.reindex(columns=COLUMNS, fill_value=0)
-    return TaskSet(*(table[name].to_numpy() for name in COLUMNS))
+    result = folder.entry(TASKSET_STAGE, candidate).result
+    return TaskSetSize(result.samples, result.hard_cases, result.masked)
 
 
 def _known(workspace: Workspace, method: Method, settings: Settings) -> _Known:
-    split = VAL if method.head else TRAIN
+    split = VAL if method.refits_head else TRAIN
     asked = {"--group": settings.group} if settings.group else {}
     asked |= {"--environment": [settings.environment]} if settings.environment else {}
-    found = {o: attributes.values(workspace, columns, split, o) for o, columns in asked.items()}
+    found = {o: column_values(workspace, columns, split, o) for o, columns in asked.items()}
     rows, labels = workspace.rows(split), workspace.labels
     kept = np.ones(len(rows), dtype=bool)
     for option, numbers in found.items():
@@ -97,27 +93,27 @@ def _known(workspace: Workspace, method: Method, settings: Settings) -> _Known:
     return _Known(rows[kept], values, environments)
 
 
-def _task(
+def _task_set(
     workspace: Workspace, method: Method, plan: Plan, known: _Known, runtime: Runtime
 ) -> TaskSet:
-    settings, rows, labels = plan.settings, known.rows, workspace.labels
-    table = workspace.clusters()
-    clusters, probe, sure = (table[name].to_numpy() for name in ("cluster", "probe", "confidence"))
-    if settings.k and settings.k != workspace.folder.entry(CLUSTER_STAGE)["result"]["k"]:
-        clusters = cluster.assign(workspace, settings.k, settings.seed, runtime)
-    fit = Fit(*(column[rows] for column in workspace.fit()))
-    found = Signals(rows, labels[rows], clusters[rows], probe[rows], fit, known.values, sure[rows])
-    task = method.taskset(found, settings, random_stream(settings.seed, "task set"))
+    settings, rows = plan.settings, known.rows
+    signals = replace(workspace.signals(rows), values=known.values, columns=settings.group)
+    if settings.k and settings.k != workspace.folder.entry(CLUSTER_STAGE).result.k:
+        signals = replace(
+            signals, clusters=cluster.assign(workspace, settings.k, settings.seed, runtime)[rows]
+        )
+    groups = SOURCES[settings.group_source](signals)
+    task_set = method.sampler(groups, settings, random_stream(settings.seed, "task set"))
     if settings.objective == "erm":
-        return task
+        return task_set
     environments = known.environments
     if environments is None:
         assert known.values is not None, "an objective is refused with neither"
-        environments = cells_of(found.labels, known.values)
-    task = task.among(environments[np.searchsorted(rows, task.rows)])
-    if task.environment_count < 2:
+        environments = cells_of(groups.labels, known.values)
+    task_set = task_set.among(environments[np.searchsorted(rows, task_set.rows)])
+    if not task_set.environments.any():
         raise DebiasError(
             f"The task set of {plan.candidate} holds one environment only, so there is nothing to "
             "compare. Give another --environment, or a method that learns from every row."
         )
-    return task
+    return task_set

@@ -1,4 +1,4 @@
-"""Training batches. Each depends only on the seed, the stage and the step."""
+"""Training batches. Each depends only on the seed, the stream and the step."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,15 +23,26 @@ CLASSMATES = 4
 class Batch(NamedTuple):
     inputs: Tensor
     labels: Tensor
-    clusters: Tensor
     rows: Tensor
+    groups: Tensor
     environments: Tensor
-    hard: Tensor
+    bias_labels: Tensor
+    conflicting: Tensor
     margins: Tensor
-    odds: Tensor
+    bias_odds: Tensor
     seed: int
     """For any noise that the step needs."""
     restyle: Restyling | None = None
+
+
+class StoredFeatures(NamedTuple):
+    """For some rows, the embedding and then the logits, as the checkpoint gave them."""
+
+    rows: np.ndarray
+    values: np.ndarray
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        return self.values[np.searchsorted(self.rows, rows)]
 
 
 class Sampler:
@@ -56,59 +67,41 @@ class Sampler:
 @dataclass(frozen=True)
 class Batches:
     manifest: Manifest
-    task: TaskSet
-    stage: str
+    task_set: TaskSet
+    stream: str
     settings: Settings
     runtime: Runtime
+    features: StoredFeatures | None = None
+    """What stands in for the images."""
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
-        sampler = Sampler(self.manifest.labels[self.task.rows], self.task.weights)
+        given, processes, steps = self.settings, self.runtime.processes, range(start, stop)
+        rows, size = self.task_set.rows, given.batch_size
+        sampler = Sampler(self.manifest.labels[rows], self.task_set.weights)
 
         def draw(step: int) -> tuple[np.ndarray, np.random.Generator]:
-            rng = random_stream(self.settings.seed, self.stage, step)
-            return sampler.draw(self.settings.batch_size, rng), rng
+            rng = random_stream(given.seed, self.stream, step)
+            return sampler.draw(size, rng), rng
 
-        steps, task, processes, size = (
-            range(start, stop),
-            self.task,
-            self.runtime.processes,
-            self.settings.batch_size,
-        )
-        shares = self._load(draw(step)[0][processes.shard_indices(size)] for step in steps)
+        shards = self._load(rows[draw(step)[0][processes.shard_indices(size)]] for step in steps)
         for step in steps:
             with processes.sharing_errors():
-                share = next(shares)
-            inputs, (drawn, rng) = processes.gather(share, size), draw(step)
-            rows = task.rows[drawn]
-            whole = [self.manifest.labels[rows], task.clusters[drawn], rows]
-            whole += [task.environments[drawn], task.hard[drawn]]
-            labels, clusters, numbers, environments, hard = to_device(
-                inputs.device, np.stack(whole)
+                shard = next(shards)
+            inputs, (places, rng) = processes.gather(shard, size), draw(step)
+            drawn, labels = self.task_set.where(places), self.manifest.labels[rows[places]]
+            columns = labels, drawn.rows, drawn.groups, drawn.environments, drawn.bias_labels
+            *numbers, conflicting = to_device(
+                inputs.device, np.stack([*columns, drawn.conflicting])
             )
-            leads = to_device(
-                inputs.device, np.stack([task.margins[drawn], task.odds[drawn]]), inputs.dtype
+            shifts = to_device(
+                inputs.device, np.stack([drawn.margins, drawn.bias_odds]), inputs.dtype
             )
-            warped = augment(inputs, self.settings.augment, rng, self.settings.warp)
-            seed = int(rng.integers(2**63))
-            mixed, restyle = mix(warped, whole[0], self.settings.mix, rng)
-            known = labels, clusters, numbers, environments, hard > 0
-            yield Batch(
-                mixed,
-                *known,
-                leads[0],
-                leads[1],
-                seed,
-                restyle and restyle._replace(processes=processes),
-            )
+            warped, seed = augment(inputs, given.augment, rng, given.warp), int(rng.integers(2**63))
+            mixed, restyle = mix(warped, labels, given.mix, rng)
+            restyle = restyle and restyle._replace(processes=processes)
+            yield Batch._make([mixed, *numbers, conflicting > 0, *shifts, seed, restyle])
 
     def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        return load(self.manifest, (self.task.rows[drawn] for drawn in draws), self.runtime)
-
-
-@dataclass(frozen=True)
-class StoredBatches(Batches):
-    stored: Tensor
-    """What stands in for the image, for each row of the task set."""
-
-    def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        return (to_device(self.runtime.device, self.stored.numpy()[drawn]) for drawn in draws)
+        if features := self.features:
+            return (to_device(self.runtime.device, features.of(rows)) for rows in draws)
+        return load(self.manifest, draws, self.runtime)

@@ -1,13 +1,13 @@
-"""Many processes under torchrun. The leader runs the command, and it alone reads and writes the
-run folder. The others wait for its orders, and join in embedding and training."""
+"""Many processes under torchrun. Rank 0 runs the command, and it alone reads and writes the run
+folder. The workers wait for the jobs that it broadcasts, and join in embedding and training."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,20 +19,19 @@ from debias_cli.devices import find_device, is_out_of_memory
 from debias_cli.errors import DebiasError, HaltedError
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
-from debias_cli.run import origin
 from debias_cli.runtime import Runtime, silent
 
 PATIENCE = timedelta(days=1)
-"""The others wait while the leader lists, checks or clusters millions of images."""
+"""The workers wait while rank 0 lists, checks or clusters millions of images."""
 
 Job = Callable[[Checkpoint, Manifest, Runtime], object]
 
-_team = SINGLE_PROCESS
+_group = SINGLE_PROCESS
 
 
-class _Order(NamedTuple):
+class _Assignment(NamedTuple):
     job: Job
-    model: Mapping[str, Any]
+    open_checkpoint: Callable[[], Checkpoint]
     root: Path
     paths: list[str]
     labels: np.ndarray
@@ -43,25 +42,25 @@ class _Order(NamedTuple):
 
 
 @contextmanager
-def assembled() -> Iterator[ProcessGroup]:
-    """Within the block, the leader's stages give orders."""
-    global _team
+def initialised() -> Iterator[ProcessGroup]:
+    """Within the block, rank 0's stages share their jobs."""
+    global _group
     nccl = torch.cuda.is_available() and dist.is_nccl_available()
     dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=PATIENCE)
-    _team = ProcessGroup(dist.get_rank(), dist.get_world_size())
+    _group = ProcessGroup(dist.get_rank(), dist.get_world_size())
     try:
-        yield _team
+        yield _group
     finally:
-        _team = SINGLE_PROCESS
+        _group = SINGLE_PROCESS
         dist.destroy_process_group()
 
 
 @contextmanager
-def ordering(
-    job: Job, model: Mapping[str, Any], manifest: Manifest, runtime: Runtime
+def sharing(
+    job: Job, open_checkpoint: Callable[[], Checkpoint], manifest: Manifest, runtime: Runtime
 ) -> Iterator[Runtime]:
-    """The others do `job`, while the block does the leader's part with the runtime that it gets."""
-    if _team == SINGLE_PROCESS:
+    """The workers do `job`, while the block does rank 0's part with the runtime that it gets."""
+    if _group == SINGLE_PROCESS:
         yield runtime
         return
     assert isinstance(manifest.inputs, ImageInputs), "the command line reads only files"
@@ -72,36 +71,36 @@ def ordering(
         )
     rows = manifest.inputs.files.root.resolve(), manifest.paths, manifest.labels, manifest.splits
     with _explained():
-        keeps = manifest.kept is not None
-        _team.broadcast(_Order(job, model, *rows, keeps, runtime.device.type, runtime.workers))
-        with _team.sharing_errors():
-            pass  # the others open the model
-        yield replace(runtime, processes=_team)
+        keeps, machine = manifest.kept is not None, (runtime.device.type, runtime.workers)
+        _group.broadcast(_Assignment(job, open_checkpoint, *rows, keeps, *machine))
+        with _group.sharing_errors():
+            pass  # the workers open the model
+        yield replace(runtime, processes=_group)
 
 
-def serve() -> None:
-    """Follow orders until the leader has gone. It reports the errors that all of them meet."""
+def run_worker() -> None:
+    """Take jobs until rank 0 has gone. It reports the errors that all of them meet."""
     with suppress(_LostError), _explained():
-        while order := _team.broadcast(None):
+        while given := _group.broadcast(None):
             with suppress(DebiasError):
-                _obey(order)
+                _work(given)
 
 
-def _obey(order: _Order) -> None:
-    with _team.sharing_errors():
-        own = f"cuda:{os.environ['LOCAL_RANK']}" if order.device == "cuda" else order.device
+def _work(given: _Assignment) -> None:
+    with _group.sharing_errors():
+        own = f"cuda:{os.environ['LOCAL_RANK']}" if given.device == "cuda" else given.device
         try:
-            device, checkpoint = find_device(own), origin.reopen(order.model)
+            device, checkpoint = find_device(own), given.open_checkpoint()
         except DebiasError as error:
-            raise DebiasError(f"In process {_team.rank}: {error}") from error
+            raise DebiasError(f"In process {_group.rank}: {error}") from error
         inputs = checkpoint.model.preprocessing
         assert inputs, "open_model gives it to a model that reads files"
-        images = ImageInputs(ImageFiles(order.root, order.paths), inputs, inputs.ample_side)
+        images = ImageInputs(ImageFiles(given.root, given.paths), inputs, inputs.ample_side)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    kept: dict[int, torch.Tensor] | None = {} if order.keeps else None
-    manifest = Manifest(images, order.paths, order.labels, order.splits, kept=kept)
-    order.job(checkpoint, manifest, Runtime(device, order.workers, silent, _team))
+    kept: dict[int, torch.Tensor] | None = {} if given.keeps else None
+    manifest = Manifest(images, given.paths, given.labels, given.splits, kept=kept)
+    given.job(checkpoint, manifest, Runtime(device, given.workers, silent, _group))
 
 
 class _LostError(HaltedError):
@@ -115,8 +114,8 @@ def _explained() -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
             raise HaltedError(
-                f"Process {_team.rank} is out of memory, and can't halve the batch by itself. Give "
-                "a lower --batch-size."
+                f"Process {_group.rank} is out of memory, and can't halve the batch by itself. "
+                "Give a lower --batch-size."
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
             raise _LostError(

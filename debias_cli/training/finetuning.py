@@ -6,42 +6,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from debias_cli.models.classifier import Classifier, Outputs
+from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.masks import zero_pruned
 from debias_cli.training.batches import Batch
-from debias_cli.training.loop import EXAMPLES, Learner
+from debias_cli.training.learner import EXAMPLES, Learner
 from debias_cli.training.rates import measured_rate
+from debias_cli.training.regulariser import Regulariser
 from debias_cli.training.taskset import TaskSet
 
 WARM_UP = 0.1
 
 
 class FinetuneLearner(Learner):
-    remedy = "Lower --finetune-lr."
+    verb, stream = "Fine-tuning", "finetune"
     head_speed = 30
     """The head learns this much faster: it stood still while the mask moved what it reads."""
 
     def __init__(
         self,
         classifier: Classifier,
-        keep: Mapping[str, Tensor] | None,
-        task: TaskSet,
+        task_set: TaskSet,
         settings: Settings,
+        regulariser: type[Regulariser] = Regulariser,
+        keep: Mapping[str, Tensor] | None = None,
     ) -> None:
         """With no mask to `keep`, the checkpoint's own zeros stay."""
-        super().__init__(task, settings)
-        self.classifier = classifier.requires_grad_(settings.layers == "all")
+        super().__init__(classifier, task_set, settings)
+        classifier.requires_grad_(settings.layers == "all")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
-        own = (
-            {name: w != 0 for name, w in self.weights.items() if not w.all()}
-            if keep is None
-            else keep
-        )
-        self.keep = {name: kept.to(self.weights[name]) for name, kept in own.items()}
+        if keep is None:
+            keep = {name: w != 0 for name, w in self.weights.items() if not w.all()}
+        self.keep = {name: kept.to(self.weights[name]) for name, kept in keep.items()}
         zero_pruned(self.weights, self.keep)
         self.full_rate = settings.finetune_lr
+        self.regulariser, self.remedy = regulariser(self, task_set), regulariser.remedy
+        self.metrics += regulariser.metrics
 
     def prepare(self, first: Batch) -> None:
         if self.full_rate is None:
@@ -52,10 +53,12 @@ class FinetuneLearner(Learner):
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         outputs = self.classifier(batch.inputs, restyle=batch.restyle)
-        return self.task_loss(outputs.logits, batch) | self.extra_terms(outputs, batch, elapsed)
+        terms = self.task_loss(outputs.logits, batch)
+        terms |= self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
+        return terms | self.regulariser.terms(outputs, batch, elapsed)
 
-    def extra_terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        return self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
+    def finish(self) -> None:
+        self.regulariser.finish()
 
     def rate(self, elapsed: float) -> float:
         return min(elapsed / WARM_UP, (1 - elapsed) / (1 - WARM_UP))

@@ -3,16 +3,19 @@
 import copy
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from debias_cli.devices import to_device
 from debias_cli.errors import DebiasError
-from debias_cli.models.classifier import Classifier
+from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.layers import as_logits
 from debias_cli.options.settings import Settings
-from debias_cli.training.batches import Batch
-from debias_cli.training.loop import Learner
+from debias_cli.training.batches import Batch, StoredFeatures
+from debias_cli.training.learner import Learner
+from debias_cli.training.regulariser import Regulariser
 from debias_cli.training.taskset import TaskSet
 
 LEAST_SPREAD = 0.1
@@ -59,22 +62,31 @@ def move(classifier: Classifier, weight: Tensor, bias: Tensor) -> None:
 
 
 class HeadLearner(Learner):
-    """A sample's input is its embedding and then its logits, as the checkpoint gave them.
+    """Its inputs are `StoredFeatures`, and it starts from the checkpoint's head.
 
     The parameters act on standardised features, so that one learning rate suits any network.
     """
 
-    remedy = "Lower --finetune-lr."
+    verb, stream = "Fitting", "refit"
     afresh = False
-    """Whether it starts from zero, rather than from the checkpoint's head."""
+    stored: StoredFeatures
     centre: Tensor
     spread: Tensor
     old_weight: Tensor
     old_bias: Tensor
 
-    def __init__(self, head: LinearHead, stored: Tensor, task: TaskSet, settings: Settings) -> None:
-        super().__init__(task, settings)
-        features, self.gain = stored[:, : head.weight.shape[1]], head.gain
+    def __init__(
+        self,
+        classifier: Classifier,
+        task_set: TaskSet,
+        settings: Settings,
+        regulariser: type[Regulariser],
+        head: LinearHead,
+        stored: StoredFeatures,
+    ) -> None:
+        super().__init__(classifier, task_set, settings)
+        features = torch.from_numpy(stored.of(task_set.rows))[:, : head.weight.shape[1]]
+        self.stored, self.gain = stored, head.gain
         spread, centre = torch.std_mean(features, dim=0, correction=0)
         spread = spread.clamp(min=LEAST_SPREAD * float(spread.mean()) or 1)
         bias = torch.zeros(len(head.weight)) if head.bias is None else head.bias
@@ -85,6 +97,8 @@ class HeadLearner(Learner):
         start = 0 if self.afresh else 1
         self.weight = nn.Parameter(start * head.weight * spread)
         self.bias = nn.Parameter(start * (bias + head.weight @ self.centre), head.bias is not None)
+        self.regulariser, self.remedy = regulariser(self, task_set), regulariser.remedy
+        self.metrics += regulariser.metrics
 
     def change(self) -> tuple[Tensor, Tensor]:
         """What to add to the checkpoint's weight and bias."""
@@ -95,14 +109,27 @@ class HeadLearner(Learner):
         features, old = stored.tensor_split([len(self.spread)], dim=1)
         return old + self.gain * as_logits(F.linear(features, *self.change()))
 
-    def penalty(self) -> dict[str, Tensor]:
-        raise NotImplementedError
+    @torch.no_grad()
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        return self.logits(to_device(self.weight.device, self.stored.of(rows))).cpu().numpy()
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        return self.task_loss(self.logits(batch.inputs), batch) | self.penalty()
+        outputs = Outputs(self.logits(batch.inputs), batch.inputs[:, : len(self.spread)])
+        terms = self.task_loss(outputs.logits, batch)
+        return terms | self.regulariser.terms(outputs, batch, elapsed)
+
+    def finish(self) -> None:
+        move(self.classifier, *self.change())
+        self.regulariser.finish()
 
     def rate(self, elapsed: float) -> float:
         return 1 - elapsed
 
     def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), self.settings.finetune_lr or 0)
+        return torch.optim.Adam([self.weight, self.bias], self.settings.finetune_lr or 0)
+
+
+class FreshHeadLearner(HeadLearner):
+    """It starts from zero."""
+
+    afresh = True

@@ -1,8 +1,8 @@
-"""One stage's training, as every process of a processes runs it. It knows no run folder."""
+"""One stage's training, as each process runs it. It knows no run folder."""
 
 import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,101 +11,141 @@ import numpy as np
 from debias_cli.data.manifest import VAL, Manifest
 from debias_cli.devices import halved, is_out_of_memory
 from debias_cli.evaluation.selection import Selector, ValidationResult
+from debias_cli.groups.groups import cells_of
 from debias_cli.inference import InferenceLoop, NotFiniteError
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.execution import fastest_mode
 from debias_cli.options.settings import Settings
-from debias_cli.run.checkpointer import Checkpointer
-from debias_cli.runtime import Runtime, silent
+from debias_cli.runtime import Progress, Runtime, random_stream, silent
 from debias_cli.training.batches import Batches
-from debias_cli.training.loop import Learner, Trainer
+from debias_cli.training.head import HeadLearner
+from debias_cli.training.learner import Learner
+from debias_cli.training.loop import Checkpointer, Trainer
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
 
+FOLDS = 5
 
-class Learned(NamedTuple):
+
+class Trained(NamedTuple):
     trainer: Trainer
-    classifier: Classifier
-    correct: np.ndarray
-    """Whether it gets each validation row right."""
+    """That of the fit to the whole task set."""
+    logits: np.ndarray
+    """Each validation row's, from a fit that didn't learn from it."""
 
 
 @dataclass(frozen=True)
 class TrainingJob:
     candidate: str
-    stage: str
-    verb: str
-    learner: Callable[..., Learner]
-    """Takes the `classifier`, the `task` and the `settings`."""
-    task: TaskSet
+    learner: Callable[[Classifier, TaskSet, Settings], Learner]
+    task_set: TaskSet
     settings: Settings
     steps: int
-    rule: Selector | None = None
+    selector: Selector | None = None
 
     def __call__(
         self,
         checkpoint: Checkpoint,
         manifest: Manifest,
         runtime: Runtime,
-        saves: Checkpointer | None = None,
-    ) -> Learned:
-        """Out of memory, it goes back to the last save with half the batch."""
-        size = self.settings.batch_size
-        while True:
-            try:
-                return self._learn(checkpoint, manifest, runtime, saves, size)
-            except (RuntimeError, MemoryError) as error:
-                if runtime.processes.size > 1 or not is_out_of_memory(error):
-                    raise
-            size = halved(size)
-            gc.collect()
+        checkpointer: Checkpointer | None = None,
+    ) -> Trained:
+        rows = manifest.rows(VAL)
+        logits = np.empty((len(rows), len(checkpoint.classes)), np.float32)
+        folds = list(self._folds(rows, manifest.labels))
+        for number, (task_set, held_out) in enumerate(folds):
+            fold = replace(runtime, progress=_part(runtime.progress, number, len(folds)))
+            resumable = checkpointer if number == len(folds) - 1 else None
+            trainer = replace(self, task_set=task_set)._fit(checkpoint, manifest, fold, resumable)
+            if not held_out.any():
+                continue
+            if isinstance(learner := trainer.learner, HeadLearner):
+                logits[held_out] = learner.score(rows[held_out])
+            else:
+                title = f"Scoring {self.candidate}"
+                scoring = InferenceLoop.over(rows[held_out], learner.settings.batch_size, title)
+                logits[held_out] = _logits(scoring, learner.classifier, trainer, runtime)
+        return Trained(trainer, logits)
 
-    def _learn(
+    def _folds(self, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[TaskSet, np.ndarray]]:
+        """What each fit learns from, and which validation rows it scores. The last has every row,
+        and is the only one unless the task set holds validation rows: those are cross-fitted."""
+        every, folds = self.task_set, np.full(len(labels), FOLDS)
+        shared = every.where(np.isin(every.rows, rows))
+        if len(shared.rows):
+            shuffled = random_stream(self.settings.seed, "folds").random(len(shared.rows))
+            strata = cells_of(labels[shared.rows], shared.conflicting)
+            folds[shared.rows] = np.argsort(np.lexsort((shuffled, strata))) % FOLDS
+        for fold in np.unique(folds[shared.rows]):
+            yield every.where(folds[every.rows] != fold), folds[rows] == fold
+        yield every, folds[rows] == FOLDS
+
+    def _fit(
         self,
         checkpoint: Checkpoint,
         manifest: Manifest,
         runtime: Runtime,
-        saves: Checkpointer | None,
-        size: int,
-    ) -> Learned:
-        settings, processes = replace(self.settings, batch_size=size), runtime.processes
-        classifier, title = (
-            checkpoint.classifier().to(runtime.device),
-            f"{self.verb} {self.candidate}",
+        checkpointer: Checkpointer | None,
+    ) -> Trainer:
+        """Out of memory, it goes back to the last save with half the batch."""
+        settings = self.settings
+        while True:
+            try:
+                return self._attempt(checkpoint, settings, manifest, runtime, checkpointer)
+            except (RuntimeError, MemoryError) as error:
+                if runtime.processes.size > 1 or not is_out_of_memory(error):
+                    raise
+            settings = settings.model_copy(update={"batch_size": halved(settings.batch_size)})
+            gc.collect()
+
+    def _attempt(
+        self,
+        checkpoint: Checkpoint,
+        settings: Settings,
+        manifest: Manifest,
+        runtime: Runtime,
+        checkpointer: Checkpointer | None,
+    ) -> Trainer:
+        processes, size = runtime.processes, settings.batch_size
+        classifier = checkpoint.classifier().to(runtime.device)
+        learner = self.learner(classifier, self.task_set, settings).to(runtime.device)
+        batches = Batches(
+            manifest, self.task_set, learner.stream, settings, runtime, learner.stored
         )
-        learner = self.learner(classifier=classifier, task=self.task, settings=settings)
-        batches = Batches(manifest, self.task, self.stage, settings, runtime)
-        trainer = Trainer(learner.to(runtime.device), batches, self.steps, title)
-        if saved := saves and saves.last():
+        trainer = Trainer(learner, batches, self.steps, f"{learner.verb} {self.candidate}")
+        if saved := checkpointer and checkpointer.load():
             trainer.restore(saved)
-            log.info("%s goes on from step %d of %d.", title, len(trainer.history), self.steps)
+            log.info(
+                "%s goes on from step %d of %d.", trainer.title, len(trainer.history), self.steps
+            )
         if processes.size > 1:
             trainer.restore(processes.broadcast(trainer.snapshot()))
         if size != self.settings.batch_size:
             learner.found["batch_size"] = size
 
-        def correct(model: Classifier, task: str = "") -> np.ndarray:
-            """A review has no name, shows no progress, and may be as allow_bf16 as the training."""
+        def validator(model: Classifier) -> ValidationResult:
+            assert self.selector, "a learner that validates is given one"
             rows, quiet = manifest.rows(VAL), replace(runtime, progress=silent)
-            scoring = InferenceLoop.over(
-                rows, size, task, allow_bf16=settings.allow_bf16 and not task
-            )
-            try:
-                answers = scoring.predictions(model, manifest, runtime if task else quiet)
-            except NotFiniteError as error:
-                symptom = "the model's output isn't finite on the validation rows"
-                raise trainer.diverged(symptom) from error
-            return answers == manifest.labels[rows]
+            scoring = InferenceLoop.over(rows, size, "", settings.allow_bf16)
+            logits = _logits(scoring, model, trainer, quiet)
+            return self.selector.validate(model.task.correct(logits, manifest.labels[rows]))
 
-        def judge(model: Classifier) -> ValidationResult:
-            assert self.rule, "a learner that asks for reviews is given one"
-            return self.rule.verdict(correct(model))
+        mode = fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
+        with classifier.running(processes.broadcast(mode), processes):
+            trainer.fit(validator, checkpointer)
+        return trainer
 
-        mode = processes.broadcast(
-            fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
-        )
-        with classifier.running(mode, processes):
-            trainer.fit(judge, saves)
-        return Learned(trainer, classifier, correct(classifier, f"Scoring {self.candidate}"))
+
+def _logits(
+    loop: InferenceLoop, model: Classifier, trainer: Trainer, runtime: Runtime
+) -> np.ndarray:
+    try:
+        return loop.logits(model, trainer.batches.manifest, runtime)
+    except NotFiniteError as error:
+        raise trainer.diverged("the model's output isn't finite on the validation rows") from error
+
+
+def _part(progress: Progress, number: int, parts: int) -> Progress:
+    return lambda title, done, total: progress(title, number * total + done, parts * total)

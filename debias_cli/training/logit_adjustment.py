@@ -1,56 +1,47 @@
-"""Fine-tuning that watches the validation split: it corrects as hard as is needed, and no more."""
+"""Logit adjustment whose strength follows the validation split, with early stopping."""
 
 import copy
 import math
-from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from debias_cli.models.classifier import Classifier
-from debias_cli.options.settings import Settings
 from debias_cli.training.batches import Batch
 from debias_cli.training.finetuning import FinetuneLearner
-from debias_cli.training.loop import Judge
-from debias_cli.training.taskset import TaskSet
+from debias_cli.training.learner import Validator
 
 GAIN, LARGEST_CHANGE = 4, 0.2
-"""Of the strength, at one review. In larger changes it swings from one extreme to the other."""
+"""Of the strength, at one validation. In larger changes it swings from one extreme to the other."""
 WEAKEST, STRONGEST = -1.0, 1.2
 MEMORY = 0.1
-"""The averaged weights reach back over about this share of the steps."""
+"""The moving average of the weights reaches back over about this share of the steps."""
 
 
 class LogitAdjustedLearner(FinetuneLearner):
-    """In training, the probe's answer gets a head start of `strength` times its log-odds.
+    """In training, `strength` times the shortcut's log-odds is added to the logits.
 
-    A row that follows the shortcut then has little left to teach, and one that breaks it has
-    more, even if it is memorised. What is judged and kept is a running average of the weights.
+    A bias-aligned row then has little left to teach, and a bias-conflicting one has more, even if
+    it is memorised. What is validated and kept is an exponential moving average of the weights.
     """
 
-    watched = ("strength",)
-    reviews = 8
+    metrics = ("strength",)
+    validations = 8
     head_speed = 3
     strength: Tensor
-    constrained_score: Tensor
-    """The highest that any review has found."""
+    best_score: Tensor
 
-    def __init__(
-        self,
-        classifier: Classifier,
-        keep: Mapping[str, Tensor] | None,
-        task: TaskSet,
-        settings: Settings,
-    ) -> None:
-        super().__init__(classifier, keep, task, settings)
+    def __init__(self, classifier: Classifier, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(classifier, *arguments, **keywords)
         self.average = copy.deepcopy(classifier).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
         self.register_buffer("strength", torch.tensor(0.0))
-        self.register_buffer("constrained_score", torch.tensor(-math.inf, dtype=torch.float64))
+        self.register_buffer("best_score", torch.tensor(-math.inf, dtype=torch.float64))
 
     def task_loss(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
-        lead = (self.strength * batch.odds)[:, None]
-        adjusted = logits.scatter_add(1, batch.clusters[:, None], lead)
+        shift = (self.strength * batch.bias_odds)[:, None]
+        adjusted = logits.scatter_add(1, batch.bias_labels[:, None], shift)
         return super().task_loss(adjusted, batch) | {"strength": self.strength.clone()}
 
     @torch.no_grad()
@@ -63,18 +54,18 @@ class LogitAdjustedLearner(FinetuneLearner):
             if weight.requires_grad:
                 mean.lerp_(weight, share)
 
-    def review(self, judge: Judge, step: int) -> float:
-        verdict = judge(self.average)
-        change = max(-LARGEST_CHANGE, min(LARGEST_CHANGE, GAIN * verdict.accuracy_gap))
+    def validate(self, validator: Validator, step: int) -> float:
+        result = validator(self.average)
+        change = max(-LARGEST_CHANGE, min(LARGEST_CHANGE, GAIN * result.accuracy_gap))
         self.strength.add_(change).clamp_(WEAKEST, STRONGEST)
-        self.constrained_score.clamp_(min=verdict.constrained_score)
-        if (
-            verdict.constrained_score + verdict.noise >= self.constrained_score
-        ):  # in doubt, the later step is the better
+        self.best_score.clamp_(min=result.constrained_score)
+        # Within the noise, the later step is the better.
+        if result.constrained_score + result.standard_error >= self.best_score:
             self.best.load_state_dict(self.average.state_dict())
             self.found["stopped_at"] = step
-        return verdict.score
+        return result.score
 
     def finish(self) -> None:
-        if self.constrained_score.isfinite():
+        if self.best_score.isfinite():
             self.classifier.load_state_dict(self.best.state_dict())
+        super().finish()

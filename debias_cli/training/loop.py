@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -10,79 +9,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import ValidationResult
-from debias_cli.models.classifier import Classifier
-from debias_cli.options.settings import Settings
 from debias_cli.training.batches import Batch, Batches
-from debias_cli.training.losses import contrastive_loss, pairs
-from debias_cli.training.objectives import Objective
-from debias_cli.training.taskset import TaskSet
+from debias_cli.training.learner import Learner, Validator
 
 CHECK_EVERY = 10
 """Steps between looks at the loss, each of which makes a GPU wait."""
-EXAMPLES = 64
-"""The most rows that `prepare` runs. They aren't sharded, so a larger batch may not fit."""
 OPTIMISER = "optimiser"
-
-Judge = Callable[[Classifier], ValidationResult]
-
-
-class Learner(nn.Module):
-    """What one stage trains, and on which loss."""
-
-    remedy: str
-    """What to change when the loss isn't finite."""
-    watched: tuple[str, ...] = ()
-    """Terms that are recorded, and are no part of the loss."""
-    reviews = 0
-    """How many times it looks at the validation split while it trains."""
-
-    def __init__(self, task: TaskSet, settings: Settings) -> None:
-        super().__init__()
-        self.settings, self.objective = settings, Objective(settings, task.environment_count)
-        self.found: dict[str, float] = {}
-        """Values that it worked out for itself, to be shown beside the settings."""
-
-    def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        """The terms of the loss by name, when that share of the steps has gone."""
-        raise NotImplementedError
-
-    def prepare(self, first: Batch) -> None:
-        """What precedes the first step."""
-
-    def optimiser(self) -> torch.optim.Optimizer:
-        raise NotImplementedError
-
-    def rate(self, elapsed: float) -> float:
-        """The share of the full learning rate to use."""
-        raise NotImplementedError
-
-    def after_step(self) -> None:
-        """Restore whatever the optimiser must not change."""
-
-    def review(self, judge: Judge, step: int) -> float:
-        """Look at the validation split after that step, and give the score to be recorded."""
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        """What follows the last step."""
-
-    def changing(self) -> dict[str, Tensor]:
-        """What training moves. A network's buffers stand still, since it is in eval mode."""
-        parameters = self.named_parameters()
-        found = {n: p for n, p in parameters if p.requires_grad or not n.startswith("classifier.")}
-        return {n: b for n, b in self.named_buffers() if ".network." not in n} | found
-
-    def task_loss(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return self.objective(logits, batch.labels, batch.margins, batch.environments)
-
-    def contrast(self, embeddings: Tensor, batch: Batch, beta: float) -> dict[str, Tensor]:
-        if not beta:
-            return {}
-        # Uncentred, the loss falls fastest by giving every image the same embedding.
-        centred, given = embeddings - embeddings.mean(dim=0), self.settings
-        compared = pairs(given.sampling, batch.labels, batch.clusters, batch.hard, batch.rows)
-        return {"contrastive": beta * contrastive_loss(centred, compared, given.temperature)}
 
 
 class Snapshot(NamedTuple):
@@ -95,14 +27,16 @@ class Snapshot(NamedTuple):
 class Checkpointer(Protocol):
     def is_due(self, done: int, total: int) -> bool: ...
 
-    def keep(self, snapshot: Snapshot) -> None: ...
+    def save(self, snapshot: Snapshot) -> None: ...
+
+    def load(self) -> Snapshot | None: ...
 
 
 class Trainer:
     """`history` has a row for each step taken: its losses, and any validation score."""
 
-    def __init__(self, learner: Learner, batches: Batches, steps: int, task: str) -> None:
-        self.learner, self.batches, self.steps, self.task = learner, batches, steps, task
+    def __init__(self, learner: Learner, batches: Batches, steps: int, title: str) -> None:
+        self.learner, self.batches, self.steps, self.title = learner, batches, steps, title
         self.first = next(batches.between(0, 1))
         learner.prepare(self.first)
         self.optimiser = learner.optimiser()
@@ -112,28 +46,28 @@ class Trainer:
         if batches.runtime.processes.size > 1:  # a network may have a head that only training calls
             self._losses = DistributedDataParallel(learner, find_unused_parameters=True)
 
-    def fit(self, judge: Judge | None = None, checkpointer: Checkpointer | None = None) -> None:
-        """Train to the last step. `judge` is for a learner that asks for reviews."""
-        reviews, start, stop = self.learner.reviews, len(self.history), self.steps
-        reviewed = {math.ceil(stop * (review + 1) / reviews) for review in range(reviews)}
+    def fit(
+        self, validator: Validator | None = None, checkpointer: Checkpointer | None = None
+    ) -> None:
+        count, start, stop = self.learner.validations, len(self.history), self.steps
+        validated = {math.ceil(stop * (index + 1) / count) for index in range(count)}
         progress, pending = self.batches.runtime.progress, []
-        progress(self.task, start, stop)
+        progress(self.title, start, stop)
         for done, batch in enumerate(self.batches.between(start, stop), start + 1):
             pending.append(self.step(batch, elapsed=(done - 0.5) / stop))
             due = checkpointer and done < stop and checkpointer.is_due(done, stop)
-            if due or done in reviewed or done % CHECK_EVERY == 0 or done == stop:
+            if due or done in validated or done % CHECK_EVERY == 0 or done == stop:
                 self._record(pending)
                 pending = []
-            if done in reviewed and judge:
-                self.history[-1]["validation"] = self.learner.review(judge, done)
+            if done in validated and validator:
+                self.history[-1]["validation"] = self.learner.validate(validator, done)
             if checkpointer and due:
-                checkpointer.keep(self.snapshot())
-            if done == stop:
-                self.learner.finish()
-            progress(self.task, done, stop)
+                checkpointer.save(self.snapshot())
+            progress(self.title, done, stop)
+        self.learner.finish()
 
     def snapshot(self) -> Snapshot:
-        tensors = self.learner.changing()
+        tensors = self.learner.training_state()
         for index, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"{OPTIMISER}.{index}.{name}": value for name, value in state.items()}
         notes = {"history": self.history, "found": self.learner.found, "rates": self.full_rates}
@@ -141,7 +75,7 @@ class Trainer:
 
     @torch.no_grad()
     def restore(self, snapshot: Snapshot) -> None:
-        own, notes = self.learner.changing(), snapshot.notes
+        own, notes = self.learner.training_state(), snapshot.notes
         states: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for name, saved in snapshot.tensors.items():
             if name in own:
@@ -160,7 +94,7 @@ class Trainer:
         self.optimiser.zero_grad()
         with torch.enable_grad():  # a caller may be inside no_grad
             terms = self._losses(batch, elapsed)
-            summed = [term for name, term in terms.items() if name not in self.learner.watched]
+            summed = [term for name, term in terms.items() if name not in self.learner.metrics]
             torch.stack(summed).sum().backward()
         self.optimiser.step()
         self.learner.after_step()
@@ -178,4 +112,4 @@ class Trainer:
 
     def diverged(self, symptom: str) -> DebiasError:
         lower = " Or lower --penalty." if self.learner.settings.penalty else ""
-        return DebiasError(f"{self.task} diverged: {symptom}. {self.learner.remedy}{lower}")
+        return DebiasError(f"{self.title} diverged: {symptom}. {self.learner.remedy}{lower}")

@@ -1,20 +1,10 @@
-"""The losses that train a mask and the weights that it keeps."""
+"""The contrastive loss, and the pairs that it compares."""
 
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-
-def cross_entropy(logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
-    """Each sample's cross-entropy, in which its own class must lead by its margin."""
-    return F.cross_entropy(with_margins(logits, labels, margins), labels, reduction="none")
-
-
-def with_margins(logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
-    own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
-    return logits - margins[:, None] * own
 
 
 class Pairs(NamedTuple):
@@ -24,13 +14,15 @@ class Pairs(NamedTuple):
     negatives: Tensor
 
 
-def pairs(sampling: str, labels: Tensor, clusters: Tensor, hard: Tensor, rows: Tensor) -> Pairs:
+def pairs(
+    sampling: str, labels: Tensor, groups: Tensor, conflicting: Tensor, rows: Tensor
+) -> Pairs:
     """PruSC's pairs, the other two kinds in its Table 6, and DCWP's.
 
     `rows` keeps the anchor, and any second draw of it, out of both.
     """
-    classmates, neighbours = labels[:, None] == labels, clusters[:, None] == clusters
-    either_hard = hard[:, None] | hard
+    classmates, neighbours = labels[:, None] == labels, groups[:, None] == groups
+    either_hard = conflicting[:, None] | conflicting
     positives, negatives = {
         "prusc": (classmates & ~neighbours, neighbours),
         "other-class": (classmates & ~neighbours, neighbours & ~classmates),

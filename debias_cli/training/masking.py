@@ -6,10 +6,11 @@ from torch import Tensor, nn
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.gumbel import GumbelMask
-from debias_cli.pruning.importance import sensitivities
+from debias_cli.pruning.importance import magnitudes, sensitivities
 from debias_cli.pruning.masks import Mask, zero_pruned
+from debias_cli.pruning.patterns import Unstructured
 from debias_cli.training.batches import Batch
-from debias_cli.training.loop import EXAMPLES, Learner
+from debias_cli.training.learner import EXAMPLES, Learner
 from debias_cli.training.taskset import TaskSet
 
 RAMP = 0.5
@@ -19,12 +20,12 @@ ALPHA_IN_ALL = 0.15
 
 
 class MaskLearner(Learner):
+    verb, stream = "Masking", "mask"
     remedy = "Lower --mask-lr or --beta, or raise --temperature."
     mask: nn.Module
 
-    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
-        super().__init__(task, settings)
-        self.classifier = classifier.requires_grad_(False)
+    def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task_set, settings)
         self.weights = classifier.prunable()
 
     def losses(self, batch: Batch, masked: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -49,9 +50,9 @@ class MaskLearner(Learner):
 class ThresholdLearner(MaskLearner):
     mask: Mask
 
-    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
-        super().__init__(classifier, task, settings)
-        self.mask = Mask(self.weights)
+    def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task_set, settings)
+        self.mask = Mask(magnitudes(self.weights), Unstructured(self.weights.values()))
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         sparsity = self.settings.sparsity * min(1.0, elapsed / RAMP)
@@ -70,8 +71,8 @@ class GumbelLearner(MaskLearner):
     remedy = "Lower --mask-lr, --alpha or --beta, or raise --temperature."
     mask: GumbelMask
 
-    def __init__(self, classifier: Classifier, task: TaskSet, settings: Settings) -> None:
-        super().__init__(classifier, task, settings)
+    def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
+        super().__init__(classifier, task_set, settings)
         self.mask = GumbelMask(self.weights)
         default = float(f"{ALPHA_IN_ALL / self.mask.size:.2g}")
         self.alpha = self.found["alpha"] = default if settings.alpha is None else settings.alpha

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.options.settings import Settings
-from debias_cli.training.losses import cross_entropy, mean_where, with_margins
+from debias_cli.task import Task
+from debias_cli.training.losses import mean_where
 
 
 class Objective(nn.Module):
@@ -13,15 +14,15 @@ class Objective(nn.Module):
     log_shares: Tensor
     """DRO's weight on each environment, before the softmax."""
 
-    def __init__(self, settings: Settings, environments: int) -> None:
+    def __init__(self, task: Task, settings: Settings, environments: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.task, self.settings = task, settings
         self.register_buffer("log_shares", torch.zeros(environments))
 
     def forward(
         self, logits: Tensor, labels: Tensor, margins: Tensor, environments: Tensor
     ) -> dict[str, Tensor]:
-        kind, losses = self.settings.objective, cross_entropy(logits, labels, margins)
+        kind, losses = self.settings.objective, self.task.losses(logits, labels, margins)
         if kind == "erm":
             return {"cross_entropy": losses.mean()}
         sizes = self._totals(torch.ones_like(losses), environments)
@@ -34,15 +35,10 @@ class Objective(nn.Module):
         if kind == "rex":
             deviations = risks - risk
         else:
-            slopes = _slopes(with_margins(logits, labels, margins), labels)
+            slopes = self.task.slopes(logits, labels, margins)
             deviations = self._totals(slopes, environments) / sizes
         penalty = self.settings.penalty * mean_where(present, deviations.square())
         return {"cross_entropy": risk, kind: penalty}
 
     def _totals(self, values: Tensor, environments: Tensor) -> Tensor:
         return values.new_zeros(len(self.log_shares)).index_add(0, environments, values)
-
-
-def _slopes(logits: Tensor, labels: Tensor) -> Tensor:
-    """How fast each sample's cross-entropy grows as all its logits are scaled up."""
-    return (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, labels[:, None])[:, 0]

@@ -1,44 +1,52 @@
 """Task sets: the rows that a repair learns from, and how often each is drawn."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from debias_cli.data.manifest import rank_within
-from debias_cli.groups.signals import Division, Signals, by_clusters, by_probe, cells_of
+from debias_cli.groups.groups import Groups, cells_of
 
-TASK_SHARE = 0.1
-FEWEST_PER_CLASS = 32
-MARGIN = 0.5
+MARGIN, SUREST = 0.5, 0.99
 
 
 @dataclass(frozen=True)
 class TaskSet:
     rows: np.ndarray
-    clusters: np.ndarray
-    """Each row's cluster in the contrastive loss."""
-    hard: np.ndarray
-    """Whether the row is thought to break the shortcut."""
+    groups: np.ndarray
+    """Each row's value in its `Groups`, which the contrastive loss pairs rows by."""
+    conflicting: np.ndarray
     weights: np.ndarray
     """Each row's chance of being drawn."""
     margins: np.ndarray
     """How far the row's own logit must lead before the row counts as learned."""
     environments: np.ndarray
     """What an objective compares, numbered from 0 with no gap."""
-    odds: np.ndarray
-    """In logits, how far the probe's answer leads. Only a steered method reads it."""
+    bias_odds: np.ndarray
+    bias_labels: np.ndarray
+    """The class that the shortcut points to, with those log-odds, for logit adjustment."""
 
     @classmethod
-    def of(cls, found: Signals, division: Division, weights: np.ndarray) -> "TaskSet":
-        """Every row, in one environment and with no margin."""
-        zeros = np.zeros(len(weights))
-        chances, environments = weights / weights.sum(), zeros.astype(np.int64)
-        return cls(found.rows, *division, chances, zeros, environments, zeros)
+    def of(cls, groups: Groups, weights: np.ndarray | None = None) -> "TaskSet":
+        """Every row, in one environment and with no margin. By default, each as often as any."""
+        zeros, (predicted, probability) = np.zeros(len(groups.rows)), groups.bias_prediction()
+        weights = zeros + 1 if weights is None else weights
+        sure, others = probability.clip(max=SUREST), max(1, len(np.unique(groups.labels)) - 1)
+        odds = np.log(sure * others / (1 - sure)).round(4)
+        sampling = weights / weights.sum(), zeros, zeros.astype(np.int64)
+        return cls(groups.rows, groups.values, groups.conflicting, *sampling, odds, predicted)
 
-    @property
-    def environment_count(self) -> int:
-        return int(self.environments.max()) + 1
+    @classmethod
+    def balanced(cls, groups: Groups) -> "TaskSet":
+        """Every row, drawn evenly over class × (aligned, conflicting).
+
+        The rarer of a class's two cells gets a margin: its few rows are drawn so often that they
+        are soon fitted, and then teach nothing.
+        """
+        labels, cells = groups.labels, cells_of(groups.labels, groups.conflicting)
+        sizes = np.bincount(cells)[cells]
+        other_sizes = np.bincount(labels)[labels] - sizes
+        margins = MARGIN * np.log(np.maximum(other_sizes / sizes, 1))
+        return replace(cls.of(groups), weights=evenly(labels, cells), margins=margins)
 
     def where(self, kept: np.ndarray) -> "TaskSet":
         return TaskSet(**{name: column[kept] for name, column in vars(self).items()})
@@ -46,70 +54,15 @@ class TaskSet:
     def among(self, environments: np.ndarray) -> "TaskSet":
         """With each environment drawn as often as any other."""
         numbers = np.unique(environments, return_inverse=True)[1]
-        return replace(self, weights=balanced(numbers, self.weights), environments=numbers)
-
-
-def as_it_is(found: Signals) -> TaskSet:
-    """Every row, each as often as any other."""
-    return TaskSet.of(found, by_probe(found), np.ones(len(found.rows)))
-
-
-def from_clusters(
-    found: Signals, rng: np.random.Generator, division: Division | None = None
-) -> TaskSet:
-    """PruSC's set: for each class, all hard cases, then equal draws from its other clusters.
-
-    It holds a tenth of the data, or more where the hard cases or small classes need that. What a
-    cluster is too small to give comes from the class's other clusters. Where a `division` stands
-    in for k-means, a class's clusters are drawn evenly too.
-    """
-    labels, (clusters, hard) = found.labels, division or by_clusters(found)
-    per_class = max(
-        math.ceil(TASK_SHARE * len(labels) / len(np.unique(labels))),
-        np.bincount(labels[hard]).max(initial=0) * (2 if division else 1),
-        FEWEST_PER_CLASS,
-    )
-    cells = cells_of(labels, clusters)
-    turn = np.where(hard, -1, rank_within(cells, rng))
-    chosen = rank_within(labels, rng, priority=turn) < per_class
-    task = TaskSet.of(found, Division(clusters, hard), np.ones(len(labels))).where(chosen)
-    return replace(task, weights=evenly(labels[chosen], (cells if division else labels)[chosen]))
-
-
-def spread(task: TaskSet, found: Signals, division: Division) -> TaskSet:
-    """Every row, in the task set's proportions of class and cluster.
-
-    A tenth of a small data set is soon memorised, and the mask then prunes what the rest needs.
-    """
-    cells = cells_of(found.labels, division.clusters)
-    sizes = np.bincount(cells)
-    shares = np.bincount(cells[np.searchsorted(found.rows, task.rows)], task.weights, len(sizes))
-    return TaskSet.of(found, division, (shares / sizes)[cells]).where(shares[cells] > 0)
-
-
-def from_probe(
-    found: Signals, rng: np.random.Generator, division: Division | None = None
-) -> TaskSet:
-    """Every row, drawn evenly over class × (probe right, probe wrong), or over another division.
-
-    The rarer of a class's two cells gets a margin: its few rows are drawn so often that they are
-    soon fitted, and then teach nothing.
-    """
-    labels, division = found.labels, division or by_probe(found)
-    cells = cells_of(labels, division.hard)
-    sizes = np.bincount(cells)[cells]
-    other_sizes = np.bincount(labels)[labels] - sizes
-    margins = MARGIN * np.log(np.maximum(other_sizes / sizes, 1))
-    weights = evenly(labels, cells)
-    return replace(TaskSet.of(found, division, weights), weights=weights, margins=margins)
+        return replace(self, weights=_equalised(numbers, self.weights), environments=numbers)
 
 
 def evenly(labels: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Chances that are equal between classes, and between the cells of one class."""
-    return balanced(labels, 1 / np.bincount(cells)[cells])
+    return _equalised(labels, 1 / np.bincount(cells)[cells])
 
 
-def balanced(groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """These weights as chances, with the same total for each group."""
-    weights = weights / np.bincount(groups, weights)[groups]
+def _equalised(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """These weights as chances, with the same total for each part."""
+    weights = weights / np.bincount(parts, weights)[parts]
     return weights / weights.sum()

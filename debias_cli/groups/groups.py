@@ -1,0 +1,52 @@
+"""All that training, selection and the report know about a shortcut."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rows by their value of a suspected attribute. Every array has an entry for each row."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    values: np.ndarray
+    """A number for the row's value, or UNKNOWN."""
+    conflicting: np.ndarray
+    """Whether the row breaks the shortcut."""
+    description: str = ""
+    """Ends the sentence "The groups are ..."."""
+    columns: list[str] = field(default_factory=list)
+    """Those that hold the values, if they are true. Otherwise the groups are estimates."""
+    bias: tuple[np.ndarray, np.ndarray] | None = None
+    """See `bias_prediction`: for a source that predicts a class itself."""
+    alignment: np.ndarray | None = None
+    """From 0 to 1, how well the row follows the shortcut, for a source that can grade that."""
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """A number for each class × true value, or for each class × (aligned, conflicting)."""
+        if not self.columns:
+            return 2 * self.labels + self.conflicting
+        return cells_of(self.labels, self.values)
+
+    def bias_prediction(self) -> tuple[np.ndarray, np.ndarray]:
+        """The class that the shortcut alone points to, and its probability if classes were even."""
+        if self.bias:
+            return self.bias
+        values = np.unique(self.values, return_inverse=True)[1]
+        shares = np.zeros((values.max() + 1, self.labels.max() + 1))
+        np.add.at(shares, (values, self.labels), 1 / np.bincount(self.labels)[self.labels])
+        return shares.argmax(axis=1)[values], (shares.max(axis=1) / shares.sum(axis=1))[values]
+
+
+def cells_of(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A number for each class × value that occurs, from 0 with no gap."""
+    known, cells = values != UNKNOWN, np.full(len(labels), UNKNOWN)
+    pairs = labels * (int(values.max()) + 1) + values
+    cells[known] = np.unique(pairs[known], return_inverse=True)[1]
+    return cells

@@ -1,0 +1,96 @@
+"""How an option is declared. Its flag, config key, validation and fingerprint follow from that."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from debias_cli.errors import DebiasError
+
+EMBED, CLUSTER, TASKSET = ("embed",), ("cluster",), ("taskset",)
+MASK, FINETUNE, TRAINING = ("mask",), ("finetune",), ("mask", "finetune")
+KINDS: dict[Any, str] = {int: "a whole number", float: "a number", bool: "a bool"}
+KINDS |= {list[str]: "a name, or a list of them"}
+
+
+class Option(NamedTuple):
+    help: str
+    stages: tuple[str, ...] = ()
+    """Those whose result it changes, and whose fingerprint it therefore enters."""
+    ge: float | None = None
+    le: float | None = None
+    unless: Callable[[Any], str | bool] = lambda _: False
+    """From all the settings, a phrase for whatever leaves this one without effect."""
+    metavar: str = ""
+    shown: str | None = None
+    """The default as --help gives it, where that isn't the field's."""
+    expects: str = ""
+    """What a valid value is, where its type and range don't say."""
+
+
+def option(default: Any, *arguments: Any, **keywords: Any) -> Any:
+    """A field of a `Section`: its default, and then the parts of its `Option`."""
+    extra: Any = {"option": (declared := Option(*arguments, **keywords))}
+    return Field(default, ge=declared.ge, le=declared.le, json_schema_extra=extra)
+
+
+class Declaration(NamedTuple):
+    option: Option
+    kind: Any
+    """Its type, without None."""
+    default: Any
+    panel: str | None
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.kind) if get_origin(self.kind) is Literal else ()
+
+    def expected(self, wrong_type: bool) -> str:
+        low, high = self.option.ge, self.option.le
+        if self.option.expects or self.choices:
+            return self.option.expects or f"one of {', '.join(self.choices)}"
+        if wrong_type or low is None:
+            return KINDS.get(self.kind, "text")
+        return f"at least {low}" if high is None else f"from {low} to {high}"
+
+
+class Section(BaseModel):
+    """Options that --help shows together."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+    panel: ClassVar[str | None] = None
+    declared: ClassVar[dict[str, Declaration]] = {}
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        cls.declared = {n: d for b in cls.__bases__ for n, d in vars(b)["declared"].items()}
+        for name in [name for name in cls.model_fields if name not in cls.declared]:
+            field: Any = cls.model_fields[name]
+            kinds = get_args(field.annotation)
+            kind = kinds[0] if type(None) in kinds else field.annotation
+            cls.declared[name] = Declaration(
+                field.json_schema_extra["option"], kind, field.default, cls.panel
+            )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """From those of the given options that it declares."""
+        try:
+            return cls.model_validate(dict(given))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            expected = cls.declared[name].expected(fault["type"].endswith("_type"))
+            raise DebiasError(f"{flag(name)} must be {expected}, not {given[name]!r}.") from error
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: Any, info: ValidationInfo) -> Any:
+        """NumPy's values become Python's, and a choice may be in any letter case."""
+        value = value.tolist() if hasattr(value, "tolist") else value
+        is_choice = cls.declared[str(info.field_name)].choices and value is not None
+        return str(value).strip().lower() if is_choice else value
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

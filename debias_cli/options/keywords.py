@@ -1,0 +1,71 @@
+"""The options as keyword arguments, written out for type checkers. A test holds them in step."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import TypedDict
+
+
+class Options(TypedDict, total=False):
+    """The settings as keyword arguments. Each is named after its command-line option."""
+
+    seed: int
+    batch_size: int
+    effort: str
+    max_accuracy_drop: float
+    select_group: str | Sequence[str]
+    k: int
+    objective: str
+    environment: str
+    group: str | Sequence[str]
+    penalty: float
+    dro_step: float
+    group_source: str
+    task_set: str
+    mask: str
+    sparsity: float
+    alpha: float
+    steps: int
+    mask_lr: float
+    beta: float
+    temperature: float
+    sampling: str
+    finetune_steps: int
+    finetune_lr: float
+    finetune_beta: float
+    layers: str
+    augment: str
+    warp: float
+    mix: str | Sequence[str]
+    precision: str
+    eta: float
+    minority_share: float
+    trim: float
+    upweight: float
+    l1: float
+    gamma: float
+    anchor: float
+    device: str
+    workers: int
+
+
+class InputOptions(Options, total=False):
+    """The settings, and what MODEL and DATA leave unsaid. Each is named after its option."""
+
+    arch: str
+    weights_key: str
+    trust_pickle: bool
+    classes: Sequence[str]
+    keep_class_order: bool
+    image_size: int | tuple[int, int]
+    crop_pct: float
+    crop_mode: str
+    interpolation: str
+    mean: Sequence[float]
+    std: Sequence[float]
+    feature_layer: str
+    probe_layer: str
+    images: str | PathLike[str]
+    path_column: str
+    label_column: str
+    split_column: str
+    skip_unreadable: bool

@@ -1,0 +1,128 @@
+"""A model in a run folder: the checkpoint itself, or a repair of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors.torch import load_file
+from torch import Tensor
+
+from debias_cli import files
+from debias_cli.data.manifest import VAL
+from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
+from debias_cli.evaluation.validation import Validation
+from debias_cli.methods.method import Method
+from debias_cli.methods.registry import METHODS
+from debias_cli.run.folder import (
+    CLUSTER_STAGE,
+    CORRECT,
+    FINETUNE_STAGE,
+    LOGITS,
+    MASK,
+    TASKSET,
+    TASKSET_STAGE,
+    WEIGHTS,
+    Stage,
+)
+from debias_cli.run.workspace import Workspace
+from debias_cli.training.taskset import TaskSet
+
+TASKSET_COLUMNS = (
+    "row",
+    "cluster",
+    "hard",
+    "weight",
+    "margin",
+    "environment",
+    "odds",
+    "bias_label",
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    workspace: Workspace
+    name: str = ORIGINAL
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.workspace.folder.candidates()[self.name]]
+
+    def task_set(self) -> TaskSet:
+        table = files.read_csv(self.workspace.folder.file(TASKSET, self.name)).astype(
+            {"hard": bool}
+        )
+        # The first release kept the bias label as the cluster.
+        table = table.assign(bias_label=table.get("bias_label", table["cluster"]))
+        table = table.reindex(columns=TASKSET_COLUMNS, fill_value=0)
+        return TaskSet(*(table[name].to_numpy() for name in TASKSET_COLUMNS))
+
+    def mask(self) -> dict[str, Tensor] | None:
+        """True for each weight to keep."""
+        folder = self.workspace.folder
+        return load_file(folder.file(MASK, self.name)) if folder.is_masked(self.name) else None
+
+    def weights(self) -> dict[str, Tensor]:
+        if self.name == ORIGINAL:
+            return self.workspace.checkpoint.weights_of(self.workspace.checkpoint.model.network)
+        return load_file(self.workspace.folder.file(WEIGHTS, self.name))
+
+    def logits(self) -> np.ndarray | None:
+        """Of the validation rows. The first release didn't store them."""
+        if self.name == ORIGINAL:
+            return self.workspace.embedded("logits", self.workspace.rows(VAL))
+        path = self.workspace.folder.file(LOGITS, self.name)
+        return load_file(path)["logits"].numpy() if path.exists() else None
+
+    def correct(self) -> np.ndarray:
+        """Whether it gets each validation row right."""
+        if self.name == ORIGINAL:
+            return self.workspace.fit[0][self.workspace.rows(VAL)]
+        return files.read_csv(self.workspace.folder.file(CORRECT, self.name))["right"].to_numpy(
+            bool
+        )
+
+    def losses(self) -> dict[str, pd.DataFrame]:
+        """By stage, a row for each step."""
+        folder = self.workspace.folder
+        paths = {
+            s.name: folder.file(s.losses, self.name) for s in folder.training_stages(self.name)
+        }
+        return {stage: steps for stage, path in paths.items() if len(steps := files.read_csv(path))}
+
+    def settings(self) -> dict[str, Any]:
+        """Those that had an effect on it, and what it worked out for itself."""
+        folder = self.workspace.folder
+        used: dict[str, Any] = {}
+        for stage in (TASKSET_STAGE, *reversed(folder.training_stages(self.name))):
+            entry = folder.entry(stage, self.name)
+            used |= entry.settings | entry.result.found
+        if "k" in used:
+            used["k"] = used["k"] or folder.entry(CLUSTER_STAGE).result.k
+        return {key: value for key, value in sorted(used.items()) if value not in (None, [])}
+
+    def summary(
+        self, validation: Validation | None = None, stage: Stage = FINETUNE_STAGE
+    ) -> CandidateSummary:
+        """As that stage left it. By default it is scored on the inferred groups."""
+        workspace, folder = self.workspace, self.workspace.folder
+        entry, design = (
+            folder.entry(stage, self.name),
+            folder.entry(TASKSET_STAGE, self.name).settings,
+        )
+        scores = entry.result.validation
+        if validation or not scores:
+            scores = (validation or Validation(workspace.groups(VAL))).scores(self.correct())
+        if self.name == ORIGINAL:
+            return CandidateSummary(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
+        return CandidateSummary(
+            self.method.name,
+            entry.result.sparsity,
+            scores,
+            masked=folder.is_masked(self.name),
+            groups=design.get("group", []),
+            environment=design.get("environment"),
+            cross_validated=self.method.refits_head,
+            steered_by=entry.settings.get("select_group", []),
+        )

@@ -1,0 +1,38 @@
+"""The mask stage: learn which weights to prune, with the weights frozen."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import safetensors.torch
+
+from debias_cli.evaluation.selection import CandidateSummary
+from debias_cli.run.candidate import Candidate
+from debias_cli.run.folder import MASK, MASK_STAGE
+from debias_cli.run.training import plan_for, train
+from debias_cli.runtime import Runtime
+from debias_cli.training.job import Trained, TrainingJob
+from debias_cli.training.masking import MASKS, MaskLearner
+
+log = logging.getLogger(__name__)
+
+
+def mask(candidate: Candidate, options: Mapping[str, Any], runtime: Runtime) -> CandidateSummary:
+    workspace, plan = candidate.workspace, plan_for(candidate, MASK_STAGE, options)
+    if not workspace.folder.skip(plan):
+        settings, already = plan.settings, workspace.checkpoint.classifier().sparsity()
+        if settings.mask != "gumbel" and already >= settings.sparsity > 0:
+            log.warning(
+                "%.0f%% of the weights are zero already, so the mask can prune no more. Give a "
+                "higher --sparsity.",
+                100 * already,
+            )
+        learner, task_set = MASKS[settings.mask], candidate.task_set()
+        job = TrainingJob(candidate.name, learner, task_set, settings, settings.steps)
+        train(workspace, plan, job, runtime, _outputs)
+    return candidate.summary(stage=MASK_STAGE)
+
+
+def _outputs(trained: Trained) -> dict[str, bytes]:
+    assert isinstance(trained.trainer.learner, MaskLearner)
+    return {MASK: safetensors.torch.save(trained.trainer.learner.keep)}
