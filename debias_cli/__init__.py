@@ -10,21 +10,25 @@ from debias_cli.errors import DebiasError
 from debias_cli.options.keywords import InputOptions, Options
 
 if TYPE_CHECKING:
-    from debias_cli.api import Run, embed, repair
+    from debias_cli.api import Run, audit, embed, repair
+    from debias_cli.evaluation.findings import Audit, Finding
     from debias_cli.evaluation.results import Evaluation
     from debias_cli.results import Comparison, Inspection, Repair
     from debias_cli.stages.evaluate import evaluate
     from debias_cli.stages.inspect import inspect
 
 __all__ = [
+    "Audit",
     "Comparison",
     "DebiasError",
     "Evaluation",
+    "Finding",
     "InputOptions",
     "Inspection",
     "Options",
     "Repair",
     "Run",
+    "audit",
     "embed",
     "evaluate",
     "inspect",
@@ -33,11 +37,14 @@ __all__ = [
 
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
+    "Audit": "evaluation.findings",
     "Comparison": "results",
     "Evaluation": "evaluation.results",
+    "Finding": "evaluation.findings",
     "Inspection": "results",
     "Repair": "results",
     "Run": "api",
+    "audit": "api",
     "embed": "api",
     "evaluate": "stages.evaluate",
     "inspect": "stages.inspect",

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, wraps
+from numbers import Real
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, Unpack, cast
 
 from debias_cli.config import checked, separate
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.findings import Audit
 from debias_cli.evaluation.scored_rows import Attributes, Request
 from debias_cli.evaluation.selection import CandidateSummary
 from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
 from debias_cli.options.keywords import InputOptions, Options
-from debias_cli.options.settings import Settings
+from debias_cli.options.settings import COLUMN, Settings
 from debias_cli.results import Clustering, Comparison, Overview, Repair, TaskSetSize
 from debias_cli.run import changes, requested, usage
 from debias_cli.run.candidate import Candidate
@@ -29,8 +32,10 @@ from debias_cli.run.requested import Methods
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime
+from debias_cli.stages import audit as auditing
 from debias_cli.stages import cluster, compare, export, finetune, mask, taskset
 from debias_cli.stages import embed as embedding
+from debias_cli.stages.encode import encode
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 
@@ -77,11 +82,31 @@ class Run:
         return cluster.cluster(self._workspace, options, self._runtime(options))
 
     @_exclusive
+    def audit(
+        self, *, max_gap: float | None = None, report: bool = True, **options: Unpack[Options]
+    ) -> Audit:
+        """Name the shortcuts, and write audit.json and audit.html. See `debias_cli.audit`."""
+        from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
+
+        runtime, workspace = self._runtime(options), self._workspace
+        _check_gap(max_gap)
+        if max_gap is not None and workspace.folder.data.held_out:
+            raise DebiasError("--max-gap needs validation rows, to measure a gap on. Give --val.")
+        changes.check(workspace, runtime.progress)
+        given = Settings.of(options)
+        shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
+        found, evidence = auditing.audit(
+            workspace, {**options, "shortcut": shortcuts}, runtime, every_column=True
+        )
+        return write_audit(workspace, replace(found, max_gap=max_gap), evidence, report)
+
+    @_exclusive
     def taskset(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, TaskSetSize]:
         """Choose the rows that each candidate learns from."""
         runtime, chosen = self._runtime(options), requested.named(methods, name)
+        options = requested.steered(methods, name, options)
         usage.check(chosen, options, self._workspace.folder)
         return {
             n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
@@ -137,12 +162,21 @@ class Run:
         report: bool = True,
         **options: Unpack[Options],
     ) -> Repair:
-        """Whichever of `taskset`, `mask`, `finetune`, `export` and `report` is outstanding."""
+        """Whichever stages after `cluster` are outstanding, the audit and the report too."""
         methods = methods or "auto"
         self._workspace.folder.require(CLUSTER_STAGE)
+        runtime = self._runtime(options)
+        # A bad column or encoder needn't wait for a mask.
         selector_for(
-            self._workspace, Settings.of(checked(options))
-        )  # a bad column needn't wait for a mask
+            self._workspace, Settings(select_group=Settings.of(options).select_group), runtime
+        )
+        usage.check(
+            requested.named(methods, name),
+            requested.steered(methods, name, options),
+            self._workspace.folder,
+        )
+        changes.check(self._workspace, runtime.progress)
+        encode(self._workspace, options, runtime)
         if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
             self.mask(methods, name=name, **options)
         self.finetune(methods, name=name, **options)
@@ -260,6 +294,50 @@ def repair(
     return all_stages(start, out, methods, name, report, options)
 
 
+def audit(
+    model: ModelSource,
+    data: DataSource,
+    out: PathSource | None = None,
+    *,
+    val: DataSource | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    max_gap: float | None = None,
+    report: bool = True,
+    progress: Progress | None = None,
+    **options: Unpack[InputOptions],
+) -> Audit:
+    """Say whether the model leans on a shortcut, and on which. Nothing is trained.
+
+    The arguments are those of `repair`. Without `out`, no run folder is left. `shortcut` and
+    `group` name suspicions of your own, and `Audit.passed` says whether every confirmed gap is
+    within `max_gap`.
+
+    Raises:
+        DebiasError: The usage or the input is bad.
+    """
+    load_options, settings = separate(options)
+    runtime = Runtime.of(settings, progress)
+    _check_gap(max_gap)
+    with (
+        TemporaryDirectory(prefix="debias-") as scratch,
+        locked(path := Path(scratch if out is None else out).expanduser()),
+    ):
+        workspace = embedding.embed(
+            model, data, val, attributes or {}, path, load_options, settings, runtime, auditing=True
+        )
+        run = Run(path, progress=progress)
+        run._workspace = workspace
+        run.cluster(**settings)
+        return run.audit(max_gap=max_gap, report=report and out is not None, **settings)
+
+
+def _check_gap(max_gap: float | None) -> None:
+    if max_gap is not None and not (isinstance(max_gap, Real) and 0 <= float(max_gap) <= 1):
+        raise DebiasError(
+            f"--max-gap must be a fraction from 0 to 1, such as 0.2, not {max_gap!r}."
+        )
+
+
 def all_stages(
     start: Callable[..., Run],
     out: PathSource,
@@ -271,7 +349,8 @@ def all_stages(
 ) -> Repair:
     """`repair`, for a caller that would `show` what the early stages find."""
     _, settings = separate(options)
-    usage.check(requested.named(methods, name), settings)  # which needn't wait for the embedding
+    chosen, given = requested.named(methods, name), requested.steered(methods, name, settings)
+    usage.check(chosen, given)  # which needn't wait for the embedding
     with locked(Path(out).expanduser()):
         run = start(**options)
         show(run.overview())

@@ -70,7 +70,11 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """A table that `as_csv` wrote. The columns in `text` stay strings, whatever they spell."""
-    blanks = {name: [""] for name in pd.read_csv(path, nrows=0).columns if name not in text}
+    names = pd.read_csv(path, nrows=0).columns
+    blanks, text = (
+        {name: [""] for name in names if name not in text},
+        tuple(n for n in text if n in names),
+    )
     table = pd.read_csv(
         path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=blanks
     )

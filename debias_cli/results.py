@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
 
@@ -114,6 +115,8 @@ class Repair:
     select_group: list[str] = field(default_factory=list)
     """The columns of the true groups that the scores are over. Empty where they are inferred."""
     max_accuracy_drop: float | None = None
+    shortcuts: list[Change] = field(default_factory=list)
+    """What an audit finds in the checkpoint, and what the repair did to each."""
 
     @property
     def accuracy_drop(self) -> float:

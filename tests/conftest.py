@@ -1,9 +1,12 @@
 import json
+import os
 import shutil
 
 import pytest
 import torch
 from support import BOTH, QUICK, make_bed, ok
+
+os.environ["DEBIAS_ENCODER"] = "none"  # so that no test downloads the default
 
 
 def pytest_runtest_setup(item):

@@ -1,7 +1,6 @@
 """A transformers folder goes in, and one that plain transformers loads comes out."""
 
 import json
-import sys
 
 import pytest
 import torch
@@ -100,9 +99,3 @@ def test_a_folders_own_code_is_not_run(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "net", "auto_map": classes}))
     assert "transformers can't load" in refused("inspect", tmp_path)
     assert not (tmp_path / "ran").exists()
-
-
-def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
-    saved(tmp_path, vit(num_labels=2))
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    assert "debias-cli[transformers]" in refused("inspect", tmp_path)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from debias_cli.cli import compare, demo, evaluate, inspect, report, run, stages
+from debias_cli.cli import audit, compare, demo, evaluate, inspect, report, run, stages
 
 app = typer.Typer(
     help="Repair an image classifier that learned a shortcut, without group labels.",
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     inspect.inspect,
+    audit.audit,
     run.run,
     evaluate.evaluate,
     compare.compare,

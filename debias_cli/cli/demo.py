@@ -8,9 +8,11 @@ import debias_cli
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
+from debias_cli.options.keywords import Options
+from debias_cli.options.settings import NO_ENCODER
 
 
-@o.taking("effort", "seed", "device")
+@o.taking("effort", "encoder", "seed", "device")
 def demo(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path(
@@ -22,12 +24,13 @@ def demo(
         from debias_cli.demo import example
         from debias_cli.report import tables
 
-        given = o.settings(context)
+        given = Options(encoder=NO_ENCODER) | o.settings(context)
         say(example.STORY)
         made = example.build(out, given, progress)
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
         views.overview(run.overview())
         views.clustering(run.cluster(**given))
+        views.audit(run.audit(**given))
         repair = run.prune(report=False, **given)
         views.verdict(repair)
         result = debias_cli.evaluate(

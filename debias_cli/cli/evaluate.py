@@ -9,6 +9,7 @@ from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
 from debias_cli.cli.console import GATE_FAILED, reporting
 from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import Auditing
 
 _GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3", "Output"
 
@@ -17,7 +18,14 @@ def _gate(text: str) -> Any:
     return o.option(text, "F", _GATES)
 
 
-@o.taking(*LoadOptions.declared, "seed", *o.MACHINE, but=("keep_class_order", "probe_layer"))
+@o.taking(
+    *LoadOptions.declared,
+    "seed",
+    *Auditing.declared,
+    "shortcut",
+    *o.MACHINE,
+    but=("keep_class_order", "probe_layer"),
+)
 def evaluate(
     context: typer.Context,
     model: o.Model,

@@ -89,7 +89,7 @@ def _flag(name: str) -> Any:
     metavar = declared.metavar or {int: "N", float: "F"}.get(
         kind, "COL" if name.endswith(_COLUMNS) else "NAME"
     )
-    if metavar == "COL" and default == []:
+    if default == [] and name != "mix":
         kind, text = list[str], f"{text} Can be repeated."
     return Annotated[
         kind | None,

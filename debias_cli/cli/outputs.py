@@ -1,9 +1,10 @@
-"""The files that `evaluate` writes on request."""
+"""The files that `evaluate` and `audit` write on request."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ BEGINNINGS = (
 
 
 def checked(
-    asked: Mapping[str, Path | None], as_json: bool, inputs: Sequence[str | Path | None]
+    asked: Mapping[str, Path | None], as_json: bool, inputs: Sequence[PathLike[str] | str | None]
 ) -> dict[str, Path]:
     """Where each goes. A clash is refused now, not after the scoring."""
     targets = {
@@ -63,7 +64,13 @@ def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
             content = files.as_csv(result.predictions)
         else:
             content = {"markdown": markdown, "junit": junit}[kind](result).encode()
-        if path == STDOUT:
-            typer.echo(content, nl=False)
-        else:
-            files.write(path, content)
+        put(path, content)
+
+
+def put(path: Path, content: bytes) -> None:
+    from debias_cli import files
+
+    if path == STDOUT:
+        typer.echo(content, nl=False)
+    else:
+        files.write(path, content)

@@ -4,9 +4,10 @@ import debias_cli
 from debias_cli.cli import options as o
 from debias_cli.cli.console import reporting, say
 from debias_cli.options.loading import OfData
+from debias_cli.options.settings import Auditing
 
 
-@o.taking(*OfData.declared, *o.MACHINE)
+@o.taking(*OfData.declared, *Auditing.declared, "shortcut", *o.MACHINE)
 def report(
     context: typer.Context,
     folder: o.Folder,

@@ -17,7 +17,7 @@ from debias_cli.report import text
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from debias_cli import results
+    from debias_cli import Audit, results
     from debias_cli.evaluation.selection import CandidateSummary
 
 MOST_ROWS = 40
@@ -39,7 +39,8 @@ def table(
 
 def show_tables(contents: Iterable[text.Table]) -> None:
     for content in contents:
-        say(content.title, "bold")
+        if content.title:
+            say(content.title, "bold")
         columns = zip([*content.left, *content.right], *content.rows, strict=True)
         width = sum(max(map(cell_len, column)) + 2 for column in columns)
         if (last := content.detachable) and width > stdout.width:
@@ -107,6 +108,21 @@ def clustering(found: results.Clustering) -> None:
     rest(len(classes), "classes aren't shown")
 
 
+def audit(found: Audit) -> None:
+    from debias_cli.report import findings
+
+    say("".join(findings.headline(found)), "bold yellow" if found.findings else "bold green")
+    say("")
+    for number, finding in enumerate(found.findings[: findings.DETAILED], 1):
+        say(f"{number}. {finding.name}{'' if finding.confirmed else ' (unconfirmed)'}", "bold")
+        say("".join(findings.sentence(finding)))
+        show_tables([findings.cells(finding)])
+    if len(found.findings) > 1 or found.cleared:
+        show_tables([findings.ranked(found)])
+    for note in findings.scope(found):
+        say("".join(note))
+
+
 def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
     rows = [(name, f"{size.samples:,}", f"{size.hard_cases:,}") for name, size in sizes.items()]
     table(["candidate"], ["images", "hard cases (estimate)"], rows)
@@ -134,10 +150,14 @@ def comparison(found: results.Comparison, folder: Path) -> None:
 
 
 def verdict(repair: results.Repair) -> None:
-    from debias_cli.report import tables
+    from debias_cli.report import findings, tables
 
     ruling = repair.selected, repair.select_group, repair.objections
     show_tables([tables.candidates(repair.candidates, *ruling)])
+    if repair.shortcuts:
+        show_tables([findings.repaired(repair.shortcuts)])
+    else:
+        say("The audit names no shortcut in the checkpoint.")
     if repair.held_out:
         say("The checkpoint was trained on these rows, so it wasn't a candidate: the guard is off.")
     if repair.selected == "original":

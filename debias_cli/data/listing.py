@@ -105,6 +105,17 @@ class Part:
         more = pd.DataFrame({name: table.column(name) for name in attributes}, table.rows.index)
         return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order)
 
+    def other_columns(self) -> list[str]:
+        """Those with one name, beside the path's, the label's and the split's."""
+        table, given = self.table, self.options
+        if table.path.is_dir():
+            return []
+        labels = columns.label_columns(table, given.label_column)
+        taken = {columns.path_column(table, given.path_column), *labels, *table.packed, ""}
+        taken.add(columns.split_column(table, given.split_column, taken=labels) or "")
+        folded = [name.casefold() for name in table.names]
+        return [n for n in table.names if n not in taken and folded.count(n.casefold()) == 1]
+
     def paths(self, cells: pd.Series) -> list[str]:
         written = cells.str.replace("\\", "/", regex=False).tolist()
         if not written or PACKED.fullmatch(written[0]):

@@ -28,8 +28,8 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
             )
         if "group" in name and not groups:
             raise DebiasError(
-                f"--{name} needs true groups, since inferred ones give only an estimate. Name "
-                "their column with --group."
+                f"--{name} needs true groups, or groups in words. Name their column with "
+                "--group, or their values with --shortcut."
             )
         if "drop" in name and not baseline:
             raise DebiasError(f"--{name} needs a model to compare with. Give --baseline.")
@@ -39,9 +39,11 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
 def judge(result: Evaluation, gates: Mapping[str, float]) -> list[Gate]:
     judged = []
     for name, threshold in gates.items():
-        value = getattr(result, FIGURES[name])
+        estimated = "group" in name and not result.groups
+        figure = f"estimated_{FIGURES[name]}" if estimated else FIGURES[name]
+        value = getattr(result, figure)
         if "drop" in name:
-            value = getattr(result.baseline, FIGURES[name]) - value
+            value = getattr(result.baseline, figure) - value
         margin = threshold - value if "drop" in name else value - threshold
-        judged.append(Gate(name, float(threshold), value, margin >= -SLACK))
+        judged.append(Gate(name, float(threshold), value, margin >= -SLACK, estimated))
     return judged

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from debias_cli.data.labels import loosely, naturally
 from debias_cli.errors import DebiasError, listed
+from debias_cli.groups.columns import coded
 from debias_cli.groups.groups import UNKNOWN
 
 MOST_GROUPS = 100_000
@@ -45,21 +45,21 @@ def group_by(
     both = [scored] if train is None or not {*columns} <= {*train.attributes} else [scored, train]
     labels = np.concatenate([rows.labels for rows in both])
     present = np.unique(labels) if columns else np.arange(len(classes))
-    coded = [_coded(np.concatenate([rows.attributes[name] for rows in both])) for name in columns]
-    combinations = math.prod(len(spellings) for _, spellings in coded)
+    numbered = [coded(np.concatenate([rows.attributes[name] for rows in both])) for name in columns]
+    combinations = math.prod(len(spellings) for _, spellings in numbered)
     if len(present) * combinations > MOST_GROUPS:
         raise DebiasError(
             f"{listed(columns)} would make {len(present) * combinations:,} groups, and the limit "
             f"is {MOST_GROUPS:,}. Give --group a column with fewer values."
         )
     values, known = np.zeros(len(labels), dtype=np.int64), np.ones(len(labels), dtype=bool)
-    for codes, spellings in coded:
+    for codes, spellings in numbered:
         values, known = values * len(spellings) + codes, known & (codes != UNKNOWN)
     groups = np.where(known, np.searchsorted(present, labels) * combinations + values, UNKNOWN)
     names = [
         (classes[label], dict(zip(columns, spelt, strict=True)))
         for label in present.tolist()
-        for spelt in itertools.product(*(spellings for _, spellings in coded))
+        for spelt in itertools.product(*(spellings for _, spellings in numbered))
     ]
     size = len(scored.labels)
     if not known[:size].any():
@@ -82,12 +82,3 @@ def as_text(name: str, values: Any, rows: int) -> np.ndarray:
             "each row."
         )
     return np.array(["" if pd.isna(value) else str(value) for value in values], dtype=object)
-
-
-def _coded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """A number for each value, whatever its letter case, and each number's first spelling."""
-    codes, written = pd.factorize(values)
-    spellings = {loosely(value): value for value in reversed(written.tolist()) if value}
-    numbers = {key: number for number, key in enumerate(sorted(spellings, key=naturally))}
-    renumbered = np.array([numbers.get(loosely(value), UNKNOWN) for value in written])
-    return renumbered[codes], [spellings[key] for key in numbers]

@@ -73,6 +73,8 @@ class Gate:
     threshold: float
     value: float
     passed: bool
+    estimated: bool = False
+    """Whether the value is over groups that an encoder gave."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Evaluation:
     attributes: list[Attribute]
     clusters: Clusters | None
     estimated_groups: list[Group]
-    """Groups that a run's probe inferred. Their figures are estimates."""
+    """Groups from a run's probe, or from words. Their figures are estimates."""
     estimated_worst_group_accuracy: float | None
     baseline: "Evaluation | None" = None
     gates: list[Gate] = field(default_factory=list)

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from debias_cli.data.columns import SPLIT_NAMES
 from debias_cli.data.from_dataset import read_datasets
@@ -49,6 +51,8 @@ class ScoredRows:
     split: str
     source: Source | None = None
     listing: Listing | None = None
+    shortcuts: dict[str, np.ndarray] = field(default_factory=dict)
+    """Values in words, once they are read: every model has the same."""
 
     @classmethod
     def read(cls, request: Request, progress: Progress) -> "ScoredRows":

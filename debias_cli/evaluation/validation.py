@@ -97,7 +97,7 @@ class Validation:
         """Roughly, the accuracy gap that there would be with no shortcut."""
         error = (
             0
-            if self.groups.columns
+            if self.groups.columns or self.groups.named
             else _accuracies(self.groups.conflicting, self.groups.labels).mean()
         )
         return float(EXPECTED_GAP * error**2)

@@ -8,6 +8,8 @@ from typing import Any
 from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, CandidateSummary
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.report.findings import repaired
+from debias_cli.report.markdown import as_markdown
 from debias_cli.report.text import points
 from debias_cli.results import Repair
 
@@ -22,7 +24,7 @@ tags: [debias]
 # {title}
 
 {verdict}
-
+{shortcuts}
 ## Use
 
 ```python
@@ -88,6 +90,7 @@ def model_card(
     return _TEMPLATE.format(
         title=title,
         verdict=textwrap.fill(verdict, 100),
+        shortcuts=f"\n{as_markdown(repaired(repair.shortcuts))}\n" if repair.shortcuts else "",
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
         labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
         groups=_TRUE if repair.select_group else textwrap.fill(_INFERRED.format(groups), 100),

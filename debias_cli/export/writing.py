@@ -31,7 +31,12 @@ def write(
     """The repair, with the selected model's figures as it was read back from disk."""
     folder, checkpoint, groups = workspace.folder, workspace.checkpoint, validation.groups
     inputs = _inputs(folder, list(repair.candidates), repair.guard)
-    ruling = fingerprint(groups.columns, groups.cells.tolist(), repair.max_accuracy_drop)
+    ruling = fingerprint(
+        groups.columns,
+        groups.cells.tolist(),
+        repair.max_accuracy_drop,
+        *map(asdict, repair.shortcuts),
+    )
     if folder.record.export == _record(folder, inputs, ruling):
         exported = json.loads(folder.file(REPORT).read_bytes())
         if exported["selected"] == repair.selected:  # another release may have chosen otherwise
@@ -49,7 +54,7 @@ def write(
         repair = _rescored(repair, reloaded.sparsity(), scores)
         card = model_card(repair, checkpoint, candidate.settings(), groups.description)
         (draft / CARD).write_text(card, encoding="utf-8")
-        report.write_bytes(files.as_json(_report(workspace, repair)))
+        report.write_bytes(files.as_json(_report(workspace, repair, groups.description)))
     files.remove(folder.file(PAGE))  # which was of another model
     folder.record.export = _record(folder, inputs, ruling)
     folder.save()
@@ -88,17 +93,19 @@ def _record(folder: RunFolder, inputs: str, ruling: str) -> ExportRecord:
     return ExportRecord(inputs=inputs, ruling=ruling, outputs=digest.hexdigest())
 
 
-def _report(workspace: Workspace, repair: Repair) -> dict[str, Any]:
+def _report(workspace: Workspace, repair: Repair, groups: str) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "selected": repair.selected,
         "guard": repair.guard,
         "validation": validation_entry(
             len(workspace.rows(VAL)), repair.held_out, repair.select_group
-        ),
+        )
+        | {"description": groups},
         "accuracy_drop": repair.accuracy_drop,
         "max_accuracy_drop": repair.max_accuracy_drop,
         "objections": repair.objections,
+        "shortcuts": [asdict(change) for change in repair.shortcuts],
         "candidates": {
             name: asdict(summary) | {"settings": Candidate(workspace, name).settings()}
             for name, summary in repair.candidates.items()

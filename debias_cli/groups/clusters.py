@@ -4,6 +4,7 @@ import numpy as np
 
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
+from debias_cli.groups.suspects import Suspect, shares
 
 NEUTRAL = -1
 PURITY = 0.9
@@ -23,6 +24,17 @@ def dominant_classes(counts: np.ndarray) -> np.ndarray:
     """The class that makes up at least `PURITY` of each cluster, or else NEUTRAL."""
     top_share = counts.max(axis=1) / np.maximum(counts.sum(axis=1), 1)
     return np.where(top_share >= PURITY, counts.argmax(axis=1), NEUTRAL)
+
+
+def cluster_suspect(signals: Signals, training: np.ndarray, classes: list[str]) -> Suspect:
+    """A row's value is the class that is most at home in its cluster. Of all rows."""
+    clusters, labels = signals.clusters, signals.labels
+    counts = class_counts(clusters[training], labels[training], clusters.max() + 1, len(classes))
+    codes, values = (
+        shares(counts.T).argmax(axis=0)[clusters],
+        [f"clustered with {name}" for name in classes],
+    )
+    return Suspect("clusters", "clusters", values, signals.rows, codes, np.ones(len(codes)))
 
 
 def from_clusters(signals: Signals) -> Groups:

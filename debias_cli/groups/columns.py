@@ -1,9 +1,14 @@
-"""True groups, from columns that the user named."""
+"""True groups, from the table's columns."""
 
 import numpy as np
+import pandas as pd
 
+from debias_cli.data.labels import loosely, naturally
 from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
 from debias_cli.groups.signals import Signals
+from debias_cli.groups.suspects import Suspect
+
+MOST_VALUES, MOSTLY = 30, 0.9
 
 
 def from_columns(signals: Signals) -> Groups:
@@ -18,3 +23,25 @@ def from_columns(signals: Signals) -> Groups:
     return Groups(
         signals.rows, signals.labels, signals.values, conflicting, description, signals.columns
     )
+
+
+def column_suspect(name: str, cells: np.ndarray) -> Suspect | None:
+    """A column of many numbers is split at its median. One of many texts, such as ids, is None."""
+    codes, values = coded(cells)
+    if len(values) > MOST_VALUES:
+        numbers = pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float)
+        if np.isfinite(numbers).sum() < MOSTLY * (codes != UNKNOWN).sum():
+            return None
+        middle = np.median(numbers[np.isfinite(numbers)])
+        codes = np.where(np.isfinite(numbers), numbers > middle, UNKNOWN)
+        values = [f"up to {middle:g}", f"over {middle:g}"]
+    return Suspect(name, "column", values, np.arange(len(cells)), codes, np.ones(len(cells)))
+
+
+def coded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A number for each value, whatever its letter case, and each number's first spelling."""
+    codes, written = pd.factorize(values)
+    spellings = {loosely(value): value for value in reversed(written.tolist()) if value}
+    numbers = {key: number for number, key in enumerate(sorted(spellings, key=naturally))}
+    renumbered = np.array([numbers.get(loosely(value), UNKNOWN) for value in written])
+    return renumbered[codes], [spellings[key] for key in numbers]

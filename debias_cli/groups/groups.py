@@ -1,6 +1,6 @@
 """All that training, selection and the report know about a shortcut."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,11 +26,18 @@ class Groups:
     """See `bias_prediction`: for a source that predicts a class itself."""
     alignment: np.ndarray | None = None
     """From 0 to 1, how well the row follows the shortcut, for a source that can grade that."""
+    named: bool = False
+    """Whether the values are those of an attribute, and not a sign of how hard a row is."""
+
+    def where(self, kept: np.ndarray) -> "Groups":
+        """For a source that neither predicts nor grades."""
+        columns = ("rows", "labels", "values", "conflicting")
+        return replace(self, **{name: getattr(self, name)[kept] for name in columns})
 
     @cached_property
     def cells(self) -> np.ndarray:
         """A number for each class × true value, or for each class × (aligned, conflicting)."""
-        if not self.columns:
+        if not (self.columns or self.named):
             return 2 * self.labels + self.conflicting
         return cells_of(self.labels, self.values)
 

@@ -14,6 +14,7 @@ from scipy.special import softmax
 from debias_cli.data.manifest import rank_within
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
+from debias_cli.groups.suspects import Suspect
 
 FOLDS = 3
 INVERSE_REGULARISATION = 1e-3
@@ -87,6 +88,11 @@ class Folds(NamedTuple):
             asked = self.numbers[rows] == fold
             predicted[asked], confidence[asked] = probe.predict(features[asked])
         return predicted, confidence
+
+
+def probe_suspect(signals: Signals, classes: list[str]) -> Suspect:
+    values, weights = [f"at first sight {name}" for name in classes], np.ones(len(signals.rows))
+    return Suspect("early features", "probe", values, signals.rows, signals.probe, weights)
 
 
 def from_probe(signals: Signals) -> Groups:

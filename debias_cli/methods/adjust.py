@@ -1,12 +1,12 @@
 """Group-balanced sampling and logit adjustment, steered by the validation split."""
 
 from debias_cli.methods.method import Method, group_balanced
-from debias_cli.options.settings import Contrast, Masking, OnImages, Selection
+from debias_cli.options.settings import Contrast, Masking, OnImages, Selection, Steering
 
 METHOD = Method(
     name="adjust",
     summary="It learned most from the rows that seem to break the shortcut.",
-    takes=(Masking, Contrast, OnImages, Selection),
+    takes=(Masking, Contrast, OnImages, Selection, Steering),
     defaults={"mask": "sensitivity", "steps": 20, "finetune_steps": 120, "beta": 0.5, "warp": 1.5},
     sampler=group_balanced,
     learner="logit adjustment",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from debias_cli.methods.method import Method
 from debias_cli.options.declaration import TASKSET, option
-from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings
+from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings, Steering
 
 if TYPE_CHECKING:
     from debias_cli.groups.groups import Groups
@@ -43,7 +43,7 @@ def sampler(groups: Groups, settings: DcwpSettings, _: object) -> TaskSet:
 METHOD = Method(
     name="dcwp",
     summary="It drew hard cases more often and aligned them with their class, as in DCWP.",
-    takes=(Masking, Contrast, GroupSource, OnImages),
+    takes=(Masking, Contrast, GroupSource, OnImages, Steering),
     schema=DcwpSettings,
     sampler=sampler,
     defaults={

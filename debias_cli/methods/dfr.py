@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from debias_cli.methods.method import Method
 from debias_cli.options.declaration import FINETUNE, option
-from debias_cli.options.settings import Settings
+from debias_cli.options.settings import Settings, Steering
 from debias_cli.training.regulariser import Regulariser
 
 if TYPE_CHECKING:
@@ -30,16 +30,17 @@ class Lasso(Regulariser):
 
 
 def sampler(groups: Groups, *_: object) -> TaskSet:
-    """Balanced over true groups, or else over classes."""
+    """Balanced over true or named groups, or else over classes."""
     from debias_cli.training.taskset import TaskSet, evenly
 
-    cells = groups.cells if groups.columns else groups.labels
+    cells = groups.cells if groups.columns or groups.named else groups.labels
     return TaskSet.of(groups, evenly(groups.labels, cells))
 
 
 METHOD = Method(
     name="dfr",
     summary="It refitted the last layer on balanced validation rows, as in DFR.",
+    takes=(Steering,),
     schema=DfrSettings,
     defaults={"finetune_steps": 300, "finetune_lr": 0.03},
     sampler=sampler,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from debias_cli.options.declaration import Section
 from debias_cli.options.settings import (
     EFFORTS,
+    NAMED,
     PENALTIES,
     Finetuning,
     General,
@@ -82,7 +83,8 @@ class Method:
     @property
     def options(self) -> list[str]:
         own = [name for name in self.schema.declared if name not in Settings.declared]
-        return own + [name for part in (*self.takes, *EVERY_METHOD) for name in part.declared]
+        parts = *self.takes, *EVERY_METHOD
+        return own + [name for part in parts for name in part.declared]
 
     def sized(self, rows: int, classes: int, fitted: float = 1) -> Method:
         """For that much training data, where the checkpoint has `fitted` that share of the
@@ -120,6 +122,8 @@ class Method:
             defaults["augment"] = "warp"  # rare groups are drawn often, and would be memorised
         if given.group and self.reads_groups:
             defaults["group_source"] = "true"
+        if given.shortcut:
+            defaults["group_source"] = NAMED
         if given.mask == "gumbel":
             defaults["mask_lr"] = GUMBEL_LR
         return self.schema.of({**defaults, **options})

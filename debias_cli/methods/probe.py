@@ -5,12 +5,12 @@ probe finds rows that break the shortcut even when the checkpoint gets every one
 """
 
 from debias_cli.methods.method import Method, group_balanced
-from debias_cli.options.settings import Contrast, Masking, OnImages
+from debias_cli.options.settings import Contrast, Masking, OnImages, Steering
 
 METHOD = Method(
     name="probe",
     summary="It trained on the rows that seem to break the shortcut as often as on the others.",
-    takes=(Masking, Contrast, OnImages),
+    takes=(Masking, Contrast, OnImages, Steering),
     sampler=group_balanced,
     reads_groups=True,
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from debias_cli.methods.method import Method
 from debias_cli.options.declaration import TASKSET, option
-from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings
+from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings, Steering
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -58,7 +58,7 @@ def sampler(groups: Groups, settings: PruscSettings, rng: Generator) -> TaskSet:
 METHOD = Method(
     name="prusc",
     summary="It trained on hard cases and even draws from clusters, as in PruSC.",
-    takes=(Masking, Contrast, GroupSource, OnImages),
+    takes=(Masking, Contrast, GroupSource, OnImages, Steering),
     schema=PruscSettings,
     defaults={
         "group_source": "clusters",

@@ -60,7 +60,7 @@ class Processor(Preprocessing):
             return self
         height, width = (int(side / wanted.crop_pct) for side in wanted.image_size)
         squash = wanted.crop_mode == "squash"
-        with _transformers() as transformers:
+        with quietly() as transformers:
             processor = transformers.CLIPImageProcessor(
                 size={"height": height, "width": width}
                 if squash
@@ -92,7 +92,7 @@ class TransformersFormat:
         elif names != distinct(_names(config) or []):
             config.id2label = dict(enumerate(names))
             config.label2id = {name: index for index, name in enumerate(names)}
-        with _transformers():
+        with quietly():
             network.save_pretrained(folder)
             if isinstance(model.preprocessing, Processor):
                 model.preprocessing.processor.save_pretrained(folder)
@@ -129,7 +129,7 @@ def _names(config: Any) -> list[str] | None:
 
 
 def _network(source: str) -> Any:
-    with _transformers(source) as transformers:
+    with quietly(source) as transformers:
         network, report = transformers.AutoModelForImageClassification.from_pretrained(
             source,
             dtype="auto",
@@ -149,7 +149,7 @@ def _network(source: str) -> Any:
 
 def _processor(source: str, config: Any) -> Processor:
     channels = getattr(config, "num_channels", 3)
-    with _transformers(source) as transformers:
+    with quietly(source) as transformers:
         load = partial(transformers.AutoImageProcessor.from_pretrained, trust_remote_code=False)
         if not Path(source).is_dir() or any(Path(source).glob("*processor_config.json")):
             return Processor.of(load(source), channels)
@@ -164,15 +164,10 @@ def _processor(source: str, config: Any) -> Processor:
 
 
 @contextmanager
-def _transformers(source: str = "") -> Iterator[Any]:
+def quietly(source: str = "") -> Iterator[Any]:
     """The library, kept quiet. While it reads a source, its errors are the user's."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise DebiasError(
-            f"{source} is a transformers model. Install the extra that reads it: "
-            "pip install 'debias-cli[transformers]'"
-        ) from error
+    import transformers
+
     logs = transformers.utils.logging
     level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from debias_cli.errors import DebiasError
 
-EMBED, CLUSTER, TASKSET = ("embed",), ("cluster",), ("taskset",)
+EMBED, CLUSTER, AUDIT, TASKSET = ("embed",), ("cluster",), ("audit",), ("taskset",)
 MASK, FINETUNE, TRAINING = ("mask",), ("finetune",), ("mask", "finetune")
 KINDS: dict[Any, str] = {int: "a whole number", float: "a number", bool: "a bool"}
 KINDS |= {list[str]: "a name, or a list of them"}

@@ -44,6 +44,9 @@ class Options(TypedDict, total=False):
     l1: float
     gamma: float
     anchor: float
+    encoder: str | PathLike[str]
+    vocabulary: str | PathLike[str]
+    shortcut: str | Sequence[str]
     device: str
     workers: int
 

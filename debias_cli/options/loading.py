@@ -17,8 +17,7 @@ _SIZE = f"a side or HEIGHTxWIDTH, of up to {LARGEST_SIDE} pixels"
 
 
 def _names(value: Any) -> Any:
-    if isinstance(value, str):
-        value = [name.strip() for name in next(csv.reader([value], skipinitialspace=True), [])]
+    value = as_listed(value) if isinstance(value, str) else value
     return tuple(map(str, value)) if isinstance(value, Iterable) else value
 
 
@@ -115,6 +114,13 @@ class LoadOptions(OfModel, OfImages, OfData):
     def preprocessing(self) -> dict[str, Any]:
         """Those of the preprocessing options that were given."""
         return self.model_dump(include=set(OfImages.declared), exclude_none=True)
+
+
+def as_listed(text: str) -> list[str]:
+    return [
+        name.strip()
+        for name in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    ]
 
 
 def as_typed(values: Iterable[object]) -> str:

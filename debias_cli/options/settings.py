@@ -1,10 +1,12 @@
 """The settings that methods share. A method declares its own in its file."""
 
+import os
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
 from debias_cli.options.declaration import (
+    AUDIT,
     CLUSTER,
     EMBED,
     FINETUNE,
@@ -15,9 +17,14 @@ from debias_cli.options.declaration import (
     flag,
     option,
 )
+from debias_cli.options.loading import as_listed, as_typed
 
 AUTO = "auto"
 OWN = "the method's"
+ENCODER, NO_ENCODER = "google/siglip-base-patch16-224", "none"
+NAMED, COLUMN = "shortcut", "column:"
+"""The source of groups that --shortcut gives, and what marks a column among its entries."""
+_SHORTCUT = 'two or more different values with commas between them, such as "on land,on water"'
 MIXES = ("surroundings", "colour", "style")
 EFFORTS = {"standard": 1.0, "quick": 0.25, "thorough": 3.0}
 """What each multiplies a default number of steps by."""
@@ -38,6 +45,29 @@ def _mixes(names: list[str]) -> list[str]:
     if kinds != {"none"} and not kinds <= {*MIXES}:
         raise ValueError
     return [kind for kind in MIXES if kind in kinds]
+
+
+def _shortcuts(entries: list[str]) -> list[str]:
+    """Each in one spelling."""
+    for place, entry in enumerate(entries):
+        if not entry.startswith(COLUMN):
+            values = as_listed(entry)
+            if len({*map(str.casefold, values)}) < max(2, len(values)) or not all(values):
+                raise ValueError
+            entries[place] = as_typed(values)
+    return list(dict.fromkeys(entries))
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _not_steered(given: "Settings") -> str | bool:
+    return given.group_source != NAMED and f"--group-source {given.group_source}"
+
+
+def columns_among(shortcuts: list[str]) -> list[str]:
+    return [entry.removeprefix(COLUMN) for entry in shortcuts if entry.startswith(COLUMN)]
 
 
 def head_only(given: "Settings") -> str | bool:
@@ -117,7 +147,7 @@ class Objectives(Section):
 
 class GroupSource(Section):
     panel = Objectives.panel
-    group_source: Literal["clusters", "probe", "errors", "true"] = option(
+    group_source: Literal["clusters", "probe", "errors", "true", "shortcut"] = option(
         "probe", "Where groups come from", TASKSET, shown=OWN
     )
     k: int | None = option(
@@ -209,6 +239,32 @@ class Selection(Section):
     )
 
 
+class Auditing(Section):
+    panel = "Naming the shortcut"
+    encoder: Annotated[str | None, BeforeValidator(_path)] = option(
+        None,
+        "The image-and-text model that reads the words, or none.",
+        AUDIT,
+        metavar="NAME|FOLDER",
+        shown=ENCODER,
+    )
+    vocabulary: Annotated[str | None, BeforeValidator(_path)] = option(
+        None, "A TOML file of more attributes to look for.", metavar="FILE"
+    )
+
+
+class Steering(Section):
+    panel = Auditing.panel
+    shortcut: Annotated[Names, AfterValidator(_shortcuts)] = option(
+        [],
+        "A suspected shortcut, as its values in words.",
+        TASKSET,
+        metavar="A,B",
+        expects=_SHORTCUT,
+        unless=_not_steered,
+    )
+
+
 class Settings(
     General,
     Objectives,
@@ -219,6 +275,8 @@ class Settings(
     OnImages,
     Mixing,
     Selection,
+    Auditing,
+    Steering,
     Machine,
 ):
     """Options with the defaults filled in. None stands for a default that depends on the job.

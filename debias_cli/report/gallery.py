@@ -2,27 +2,32 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 
 import numpy as np
 import torch
-from PIL import Image
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import normalize
 
-from debias_cli.data.images import ImageInputs
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
+from debias_cli.data.pictures import as_picture
 from debias_cli.evaluation.saliency import saliency_map
 from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_map
 from debias_cli.report import charts
-from debias_cli.report.page import ClassPictures, ClusterPictures, Map, Picture, Saliency
+from debias_cli.report.page import (
+    SIDE,
+    ClassPictures,
+    ClusterPictures,
+    Map,
+    Picture,
+    Saliency,
+    thumbnails,
+)
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 
-MOST_CLASSES, MOST_CLUSTERS, PER_GRID, SALIENCY_MAPS, SIDE = 10, 20, 12, 12, 128
+MOST_CLASSES, MOST_CLUSTERS, PER_GRID, SALIENCY_MAPS = 10, 20, 12, 12
 MAPPED, FEWEST_MAPPED = 600, 8
 SECONDS = 12
 """How long the models may run for one section. A slow one is shown on fewer images."""
@@ -42,11 +47,6 @@ class Gallery:
         groups, self.clusters = workspace.groups(every), workspace.signals(every).clusters
         self.conflicting, self.confidence = groups.conflicting, groups.bias_prediction()[1]
         self.rng = random_stream(0, "report")
-
-    @cached_property
-    def has_images(self) -> bool:
-        shape = self.manifest.inputs[0].shape
-        return len(shape) == 3 and shape[0] in (1, 3)
 
     def by_class(self) -> list[ClassPictures]:
         labels, conflicting = self.labels[self.train], self.conflicting[self.train]
@@ -83,7 +83,8 @@ class Gallery:
         found, deadline = [], time.monotonic() + SECONDS
         for row in rows[np.lexsort((turn, ~self.conflicting[rows]))][:SALIENCY_MAPS]:
             inputs = self.manifest.inputs[row]
-            image, views = _as_picture(inputs), []
+            image, views = as_picture(inputs), []
+            image.thumbnail((SIDE, SIDE))
             for model in self.models:
                 maps, answers = saliency_map(model, inputs[None].to(self.device), tap)
                 views.append(
@@ -138,34 +139,12 @@ class Gallery:
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
     def _pictures(self, rows: np.ndarray) -> list[Picture]:
-        inputs = self.manifest.inputs
-
-        def picture(row: int) -> Picture:
-            image = (
-                inputs.files.read(row, SIDE)
-                if isinstance(inputs, ImageInputs)
-                else _as_picture(inputs[row])
-            )
-            image.thumbnail((SIDE, SIDE))
-            return Picture(charts.picture(image), self.manifest.paths[row])
-
-        # A user's Dataset may not be safe to read from several threads.
-        with ThreadPoolExecutor(4 if isinstance(inputs, ImageInputs) else 1) as pool:
-            return list(pool.map(picture, rows[:PER_GRID].tolist()))
+        return thumbnails(self.manifest, rows[:PER_GRID])
 
 
 def _largest(sizes: np.ndarray, most: int) -> list[int]:
     """The places of the largest sizes above zero, in their own order."""
     return sorted(int(i) for i in np.argsort(-sizes, kind="stable")[:most] if sizes[i])
-
-
-def _as_picture(inputs: torch.Tensor) -> Image.Image:
-    """What the model sees, stretched over the full range since it may be normalised."""
-    pixels = inputs.detach().expand(3, -1, -1).permute(1, 2, 0).numpy()
-    scaled = 255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12)
-    image = Image.fromarray(scaled.astype(np.uint8))
-    image.thumbnail((SIDE, SIDE))
-    return image
 
 
 def _flattened(points: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ def junit(result: Evaluation) -> str:
         case = SubElement(suite, "testcase", name=gate.name, classname=SUITE)
         if not gate.passed:
             side = "above" if gate.value > gate.threshold else "below"
-            SubElement(case, "failure", message=f"{gate.value:.6g} is {side} {gate.threshold:g}")
+            shown = f"{gate.value:.6g}{' (an estimate)' * gate.estimated}"
+            SubElement(case, "failure", message=f"{shown} is {side} {gate.threshold:g}")
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -1,26 +1,47 @@
-"""An evaluation as Markdown, for a pull request or a job's summary."""
+"""An evaluation or an audit as Markdown, for a pull request or a job's summary."""
 
 import re
 from collections.abc import Iterable
 
+from debias_cli.evaluation.findings import Audit
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report import tables
-from debias_cli.report.text import Name, Table, visible
+from debias_cli.report import findings, tables
+from debias_cli.report.text import Name, Note, Table, visible
 
 
 def markdown(result: Evaluation) -> str:
     """The verdict comes first, since a reviewer may read no further."""
-    return "\n\n".join(map(_table, reversed(tables.evaluation(result)))) + "\n"
+    return "\n\n".join(map(as_markdown, reversed(tables.evaluation(result)))) + "\n"
 
 
-def _table(table: Table) -> str:
+def audit_markdown(audit: Audit, command: str) -> str:
+    """It holds no picture, so nothing that was guessed of one image leaves the run folder."""
+    blocks = [f"### {_sentence(findings.headline(audit))}"]
+    for number, finding in enumerate(audit.findings[: findings.DETAILED], 1):
+        status = "" if finding.confirmed else " (unconfirmed)"
+        blocks.append(f"#### {number}. {_inline(Name(finding.name))}{status}")
+        blocks += [_sentence(findings.sentence(finding)), as_markdown(findings.cells(finding))]
+    if audit.findings or audit.cleared:
+        blocks.append(as_markdown(findings.ranked(audit)))
+    blocks.append("\n".join(f"- {_sentence(note)}" for note in findings.scope(audit)))
+    if audit.findings:
+        blocks.append(f"To repair it: {_inline(Name(command))}")
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_markdown(table: Table) -> str:
     rule = ["---"] * len(table.left) + ["--:"] * len(table.right)
-    lines = [f"### {table.title}", "", _row([*table.left, *table.right]), _row(rule)]
+    lines = [f"### {table.title}", ""] if table.title else []
+    lines += [_row([*table.left, *table.right]), _row(rule)]
     for index, row in enumerate(table.rows):
         cells = [_inline(cell).replace("|", r"\|") for cell in row]
         lines.append(_row(f"**{cell}**" if index == table.bold else cell for cell in cells))
-    notes = ["- " + "".join(map(_inline, note)) for note in table.notes]
+    notes = [f"- {_sentence(note)}" for note in table.notes]
     return "\n".join([*lines, "", *notes] if notes else lines)
+
+
+def _sentence(note: Note) -> str:
+    return "".join(map(_inline, note))
 
 
 def _row(cells: Iterable[str]) -> str:

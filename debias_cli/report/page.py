@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 from markupsafe import Markup
 
+from debias_cli.data.manifest import Manifest
+from debias_cli.data.pictures import pictures
+from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary
-from debias_cli.report import tables, text
+from debias_cli.report import charts, findings, tables, text
 
-LONGEST_TEXT = 300
+LONGEST_TEXT, SIDE = 300, 128
 
 
 class Picture(NamedTuple):
@@ -63,6 +67,7 @@ class Page:
     groups: str
     """What the inferred groups are."""
     objections: Mapping[str, str]
+    shortcuts: Sequence[Change]
     evaluation: Evaluation | None
     classes: Sequence[ClassPictures]
     class_count: int
@@ -79,7 +84,16 @@ class Page:
     settings: Mapping[str, object]
 
 
-def render(page: Page) -> str:
+def thumbnails(manifest: Manifest, rows: np.ndarray) -> list[Picture]:
+    images = pictures(manifest, rows.tolist(), SIDE)
+    for image in images:
+        image.thumbnail((SIDE, SIDE))
+    return [
+        Picture(charts.picture(i), manifest.paths[row]) for i, row in zip(images, rows, strict=True)
+    ]
+
+
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("debias_cli.report"),
         autoescape=True,
@@ -89,11 +103,16 @@ def render(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": text.percent, "count": "{:,}".format, "uri": Markup}
-    return environment.get_template("report.html").render(
+    return environment.get_template(name)
+
+
+def render(page: Page) -> str:
+    return template("report.html").render(
         **vars(page),
         scores=tables.candidates(
             page.candidates, page.selected, page.validation["columns"], page.objections
         ),
+        repaired=findings.repaired(page.shortcuts),
         unproven=page.objections.get(page.selected) == UNPROVEN,
         true_tables=tables.evaluation(page.evaluation) if page.evaluation else [],
     )

@@ -78,7 +78,7 @@ def figures(result: Evaluation) -> Table:
 def gates(result: Evaluation) -> Table:
     rows = [
         [
-            gate.name,
+            f"{gate.name} (estimate)" if gate.estimated else gate.name,
             "passed" if gate.passed else "FAILED",
             f"{gate.threshold:.2%}",
             f"{gate.value:z.2%}",

@@ -14,6 +14,7 @@ from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
 from debias_cli.evaluation.validation import Validation
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
+from debias_cli.options.settings import columns_among
 from debias_cli.run.folder import (
     CLUSTER_STAGE,
     CORRECT,
@@ -116,13 +117,15 @@ class Candidate:
             scores = (validation or Validation(workspace.groups(VAL))).scores(self.correct())
         if self.name == ORIGINAL:
             return CandidateSummary(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
+        named = columns_among(design.get("shortcut", []))
         return CandidateSummary(
             self.method.name,
             entry.result.sparsity,
             scores,
             masked=folder.is_masked(self.name),
-            groups=design.get("group", []),
+            groups=list(dict.fromkeys([*design.get("group", []), *named])),
             environment=design.get("environment"),
             cross_validated=self.method.refits_head,
-            steered_by=entry.settings.get("select_group", []),
+            steered_by=entry.settings.get("select_group")
+            or (named if "select_group" in entry.settings else []),
         )

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.data.listing import Source
-from debias_cli.data.manifest import TRAIN
+from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import DebiasError, did_you_mean, listed
 from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Settings
+from debias_cli.options.settings import Settings, columns_among
 from debias_cli.run.workspace import Workspace
 
 TABLE_OPTIONS = ("images", "path_column", "label_column", "split_column")
@@ -25,9 +25,8 @@ def table_options(load_options: LoadOptions) -> dict[str, str]:
 
 
 def named_in(settings: Settings) -> list[str]:
-    return [
-        name for name in (*settings.group, *settings.select_group, settings.environment) if name
-    ]
+    named = *columns_among(settings.shortcut), *settings.group, *settings.select_group
+    return list(filter(None, (*named, settings.environment)))
 
 
 def check_named(source: Source, columns: Sequence[str]) -> None:
@@ -48,10 +47,7 @@ def column_values(
 ) -> np.ndarray:
     """A number for each row of the split, by its values in these columns; UNKNOWN for a gap."""
     rows = workspace.rows(split)
-    if workspace.folder.data.path is None:
-        cells = {name: _given(workspace, name)[rows] for name in columns}
-    else:
-        cells = _read(workspace, columns, split)
+    cells = column_cells(workspace, columns, split)
     if not np.all([column != "" for column in cells.values()], axis=0).any():
         raise DebiasError(
             f"No {split} row has a value for {listed(columns)}. Fill some in, or give another "
@@ -72,6 +68,37 @@ def column_values(
             f"would be alone. Give {option} a column with fewer values."
         )
     return numbers
+
+
+def column_cells(
+    workspace: Workspace, columns: Sequence[str], split: str | None = None
+) -> dict[str, np.ndarray]:
+    """The text of that split's rows, or of all. A split whose table lacks the columns has gaps."""
+    if split and workspace.folder.data.path is None:
+        return {name: _given(workspace, name)[workspace.rows(split)] for name in columns}
+    if split:
+        return _read(workspace, columns, split)
+    cells = {name: np.full(len(workspace.labels), "", dtype=object) for name in columns}
+    for each in (TRAIN, VAL):
+        has = (
+            each == TRAIN
+            or workspace.folder.data.held_out
+            or set(columns) <= set(other_columns(workspace, VAL, columns))
+        )
+        for name, column in (column_cells(workspace, columns, each) if has else {}).items():
+            cells[name][workspace.rows(each)] = column
+    return cells
+
+
+def other_columns(
+    workspace: Workspace, split: str = TRAIN, among: Sequence[str] | None = None
+) -> list[str]:
+    """Those that all the split's tables have: `among` these, or beside path, label and split."""
+    if workspace.folder.data.path is None:
+        return list(workspace.manifest.attributes)
+    parts = [part for part in workspace.source.parts if (part.splits == split).any()]
+    names = parts[0].other_columns() if among is None else among
+    return [name for name in names if all(part.table.has(name.strip()) for part in parts)]
 
 
 def _given(workspace: Workspace, name: str) -> np.ndarray:

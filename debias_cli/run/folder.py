@@ -33,7 +33,21 @@ CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
 TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
 SKIPPED, PAGE, SAVES = "skipped.csv", "report.html", ".saves"
 CORRECT, LOGITS = "validation.csv", "validation.safetensors"
-OWN_NAMES = (RECORD, SAMPLES, SKIPPED, EMBEDDINGS, CLUSTERS, CANDIDATES, MODEL, REPORT, PAGE)
+AUDIT, MEASURED, ENCODED = "audit", "audit/sample.csv", "audit/images.safetensors"
+PROMPTS, FINDINGS, AUDIT_PAGE = "audit/prompts.safetensors", "audit.json", "audit.html"
+VOCABULARY = "audit/vocabulary.toml"
+OWN_NAMES: tuple[str, ...] = (
+    RECORD,
+    SAMPLES,
+    SKIPPED,
+    EMBEDDINGS,
+    CLUSTERS,
+    CANDIDATES,
+    MODEL,
+    REPORT,
+    PAGE,
+)
+OWN_NAMES += (AUDIT, FINDINGS, AUDIT_PAGE)
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,7 @@ class Stage:
 
 EMBED_STAGE = Stage("embed", None, (SAMPLES, f"{EMBEDDINGS}/*.safetensors"))
 CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, (CLUSTERS,))
+AUDIT_STAGE = Stage("audit", EMBED_STAGE, (MEASURED, ENCODED))
 TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, (TASKSET,), True)
 MASK_STAGE = Stage("mask", TASKSET_STAGE, (MASK, "mask-losses.csv"), True)
 FINETUNE_STAGE = Stage("finetune", MASK_STAGE, (WEIGHTS, CORRECT, "finetune-losses.csv"), True)
@@ -183,12 +198,16 @@ class RunFolder:
         entry.fingerprint = fingerprint(used, inputs, after)
         return Plan(stage, candidate, settings, entry)
 
+    def is_current(self, plan: Plan) -> bool:
+        """Whether the stage has been run as planned."""
+        same = self.entry(plan.stage, plan.candidate).fingerprint == plan.entry.fingerprint
+        return same and self.is_done(plan.stage, plan.candidate)
+
     def skip(self, plan: Plan) -> bool:
-        """Whether the stage has been run as planned. If so, its options are still noted."""
-        entry = self.entry(plan.stage, plan.candidate)
-        same = entry.fingerprint == plan.entry.fingerprint
-        if not (same and self.is_done(plan.stage, plan.candidate)):
+        """As `is_current`. If it is, its options are still noted."""
+        if not self.is_current(plan):
             return False
+        entry = self.entry(plan.stage, plan.candidate)
         if entry.options != plan.entry.options:
             entry.options = plan.entry.options
             self.save()

@@ -28,6 +28,8 @@ class Result(_Part):
     masked: bool = True
     sparsity: float = 0
     validation: Scores | None = None
+    encoder: dict[str, str] | None = None
+    """Its name, and the SHA-256 of its weights."""
     found: dict[str, int | float] = {}
 
 

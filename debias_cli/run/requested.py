@@ -7,7 +7,8 @@ from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS, methods_named
-from debias_cli.options.settings import AUTO
+from debias_cli.options.keywords import Options
+from debias_cli.options.settings import AUTO, COLUMN, Settings
 from debias_cli.run.folder import RunFolder, Stage
 
 Methods = str | Sequence[str]
@@ -20,6 +21,20 @@ def method_names(methods: Methods) -> list[str]:
 def is_auto(methods: Methods, name: str | None) -> bool:
     names = method_names(methods)
     return AUTO in names or not (names or name)
+
+
+def steered(methods: Methods, name: str | None, options: Options) -> Options:
+    """Under `auto`, the columns of --group are shortcuts like any other. An objective that compares
+    groups still has them too."""
+    given = Settings.of(options)
+    if not (given.group and {*method_names(methods)} <= {AUTO} and not name):
+        return options
+    shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
+    compared = given.objective != "erm" and not given.environment
+    return options | {
+        "shortcut": list(dict.fromkeys(shortcuts)),
+        "group": given.group if compared else [],
+    }
 
 
 def named(methods: Methods, name: str | None) -> dict[str, Method]:

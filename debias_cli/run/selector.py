@@ -1,5 +1,6 @@
 """The selector that a run's models are judged by."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +11,31 @@ from debias_cli.evaluation.selection import Selector
 from debias_cli.evaluation.validation import Validation
 from debias_cli.groups.columns import from_columns
 from debias_cli.groups.groups import UNKNOWN, Groups
-from debias_cli.options.settings import Settings
+from debias_cli.options.settings import Settings, columns_among
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.columns import column_values
+from debias_cli.run.encoding import Encoding
+from debias_cli.run.shortcuts import named_groups
 from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 
-def selector_for(workspace: Workspace, settings: Settings) -> Selector:
-    columns = settings.select_group
-    groups = _true_groups(workspace, columns) if columns else workspace.groups(VAL)
+def selector_for(workspace: Workspace, settings: Settings, runtime: Runtime) -> Selector:
+    """On the groups of --select-group, or else of --shortcut, or else on the inferred ones."""
+    groups = workspace.groups(VAL)
+    if settings.select_group:
+        groups = _true_groups(workspace, settings.select_group)
+    elif settings.shortcut:
+        named = named_groups(Encoding(workspace, runtime), settings.shortcut).where(groups.rows)
+        if len(np.setdiff1d(named.labels, named.labels[named.values != UNKNOWN])):
+            log.warning(
+                "Some class has no validation row with a %s, so inferred groups select the model.",
+                listed(columns_among(settings.shortcut)),
+            )
+        else:
+            groups = named
     return Selector(Validation(groups), Candidate(workspace).correct(), settings.max_accuracy_drop)
 
 

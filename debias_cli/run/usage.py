@@ -7,7 +7,7 @@ from debias_cli.config import SETTINGS
 from debias_cli.errors import DebiasError
 from debias_cli.methods.method import Method
 from debias_cli.options.declaration import flag
-from debias_cli.options.settings import Machine, Selection, Settings
+from debias_cli.options.settings import NAMED, Auditing, Machine, Selection, Settings
 from debias_cli.run.folder import CLUSTER_STAGE, RunFolder
 
 MACHINE = ("seed", *Machine.declared)
@@ -26,7 +26,7 @@ def check(
     given = {
         name: options[name] for name in SETTINGS if name in options and name in (only or SETTINGS)
     }
-    used = {*MACHINE, *Selection.declared}
+    used = {*MACHINE, *Selection.declared, *Auditing.declared}
     causes: dict[str, str] = {}
     if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).result.k:
         used.add("k")
@@ -48,6 +48,8 @@ def check(
 
 
 def _check_labels(method: Method, settings: Settings) -> None:
+    if settings.group_source == NAMED and not settings.shortcut:
+        raise DebiasError(f"--group-source {NAMED} needs one. Give its values with --shortcut.")
     if settings.objective != "erm" and not (settings.environment or settings.group):
         raise DebiasError(
             f"--objective {settings.objective} compares environments or groups, and has neither. "

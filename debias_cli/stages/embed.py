@@ -15,12 +15,14 @@ from debias_cli import files
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import Listing, Source
-from debias_cli.data.manifest import TRAIN, VAL, Manifest, hold_out
+from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import checks
 from debias_cli.evaluation.grouping import as_text
+from debias_cli.groups.vocabulary import Vocabulary
 from debias_cli.inputs import (
+    UNUSED,
     DataSource,
     ModelSource,
     as_path,
@@ -37,7 +39,7 @@ from debias_cli.results import Overview, Split
 from debias_cli.run import changes, columns, origin, shards
 from debias_cli.run.checkpointer import saving
 from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import EMBED_STAGE, EMBEDDINGS, SAMPLES, SKIPPED, RunFolder
+from debias_cli.run.folder import EMBED_STAGE, EMBEDDINGS, SAMPLES, SKIPPED, VOCABULARY, RunFolder
 from debias_cli.run.record import DataRecord, Result
 from debias_cli.run.shards import Sharding
 from debias_cli.run.workspace import Workspace
@@ -66,23 +68,32 @@ def embed(
     load_options: LoadOptions,
     options: Mapping[str, Any],
     runtime: Runtime,
+    auditing: bool = False,
 ) -> Workspace:
+    """An audit opens no test image, not even to look for copies of it."""
     given = [path for each in (model, data, val, load_options.images) if (path := as_path(each))]
     folder = RunFolder.open_or_start(out, given)
     folder.forget_options()
     if attributes and as_path(data):
         raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
+    if path := as_path(options.get("vocabulary")):
+        Vocabulary.read(path)  # a fault in it needn't wait for the embedding
     named = columns.named_in(Settings.of(options))
     checkpoint, manifest, source, listing, skipped, rows = _read(
         model, data, val, load_options, named, runtime.progress
     )
+    if source and listing:
+        compared = source.relabelled({TEST: UNUSED}) if auditing else source
+        checks.check_leaks(compared, listing, runtime.progress)
     texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
     manifest = replace(manifest, attributes=texts)
     checks.check_trainable(manifest, checkpoint.classes)
     if held_out := not len(manifest.rows(VAL)):
         manifest = hold_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
         log.warning(
-            "There is no validation split, so a fifth of the training rows serve as one. The "
+            "There is no validation split, so no finding can be confirmed. Give one with --val."
+            if auditing
+            else "There is no validation split, so a fifth of the training rows serve as one. The "
             "checkpoint has seen them, so the guard against exporting a worse model is off."
         )
     record = folder.record
@@ -104,9 +115,12 @@ def embed(
     )
     workspace = Workspace(folder, is_checked=True)
     workspace.checkpoint, workspace.manifest = checkpoint, manifest
-    if source and named:  # otherwise a table of millions of rows needn't stay in memory
+    if source and (
+        named or auditing
+    ):  # otherwise a table of millions of rows needn't stay in memory
         workspace.source = source
     _embed(workspace, listing, not load_options.keep_class_order, options, runtime)
+    files.remove(folder.file(VOCABULARY))  # like any option, it is given again
     if len(skipped):
         files.write(folder.file(SKIPPED), files.as_csv(skipped))
     else:
@@ -193,7 +207,6 @@ def _read(
     checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
     if load_options.skip_unreadable:
         listing, skipped = readable(listing, progress)
-    checks.check_leaks(source, listing, progress)
     manifest = manifest_of(listing, checkpoint, exact=False)
     return _Read(checkpoint, manifest, source, listing, skipped, rows)
 

@@ -29,6 +29,7 @@ from debias_cli.run.record import RECORD
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime, random_stream
 from debias_cli.stages.cluster import find_conflicting
+from debias_cli.stages.encode import read_shortcuts
 
 MOST_CLUSTERED = 20_000
 SHORTCUT = "shortcut"
@@ -51,7 +52,7 @@ class _Predictions(NamedTuple):
 class _Groupings(NamedTuple):
     classes: Grouping
     true: list[Grouping]
-    inferred: Grouping | None
+    inferred: list[Grouping]
 
 
 def evaluate(
@@ -82,7 +83,8 @@ def evaluate(
         gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. A failed one
             raises nothing: see `Evaluation.passed`.
         progress: Called with a task's name, the units done and their total.
-        options: What the files leave unsaid, for both models.
+        options: What the files leave unsaid, for both models; and `shortcut`, whose words give
+            estimated groups.
 
     Raises:
         DebiasError: The usage or the input is bad, or a gate can't be computed.
@@ -91,14 +93,20 @@ def evaluate(
     if "max_accuracy_drop" in settings:
         raise DebiasError("Here max_accuracy_drop is a gate. Give it among the gates.")
     runtime = Runtime.of(settings, progress)
-    groups = groups or Settings.of(settings).group
-    thresholds = gating.checked(gates or {}, bool(groups), baseline is not None)
+    groups, shortcuts = groups or Settings.of(settings).group, Settings.of(settings).shortcut
+    thresholds = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
     if (folder := as_path(model)) and (folder / RECORD).is_file():
         model, run = folder / MODEL, run or folder
+    elif run is not None and shortcuts:
+        raise DebiasError("--run and --shortcut both infer groups. Give one of them.")
     elif run is not None and groups:
         raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
     request = Request(data, groups, cross, split, load_options, Settings.of(settings))
-    workspace = Workspace(RunFolder.open(path)) if (path := as_path(run)) and not groups else None
+    workspace = (
+        Workspace(RunFolder.open(path))
+        if (path := as_path(run)) and not (groups or shortcuts)
+        else None
+    )
     checkpoint = open_checkpoint(model, data, load_options, runtime.progress)
     other = None
     if baseline is not None:
@@ -126,21 +134,29 @@ def measure(
     sets = [columns] if request.cross and columns else [[name] for name in columns]
     classes, *true = (group_by(names, scored, train, model.classes) for names in [[], *sets])
     with naming_all_unreadable(rows.listing, runtime.progress):
-        inferred = None
+        inferred: dict[str, np.ndarray] = {}
         if run:
             conflicting = find_conflicting(run, rows, request.settings, runtime)
-            values = np.where(conflicting, "broken", "followed").astype(object)
-            scored = Rows(scored.labels, {SHORTCUT: values})
-            inferred = group_by([SHORTCUT], scored, None, model.classes)
+            inferred[SHORTCUT] = np.where(conflicting, "broken", "followed").astype(object)
+        elif request.settings.shortcut:
+            if not rows.shortcuts:
+                rows.shortcuts.update(read_shortcuts(manifest, request.settings, runtime))
+            inferred = rows.shortcuts
+        sets = [list(inferred)] if request.cross and inferred else [[name] for name in inferred]
+        estimated = [
+            group_by(names, Rows(scored.labels, inferred), None, model.classes) for names in sets
+        ]
         outputs = {
             role: _predict(*pair, request.settings, runtime, title or role)
             for role, pair in fitted.items()
         }
-    groupings, before = _Groupings(classes, true, inferred), outputs.get("baseline")
+    groupings, before = _Groupings(classes, true, estimated), outputs.get("baseline")
     return replace(
         _figures(rows.split, groupings, outputs["model"], before.correct if before else None),
         baseline=_figures(rows.split, groupings, before, None) if before else None,
-        predictions=_table(manifest, model, outputs, scored.attributes if run else {}),
+        predictions=_table(
+            manifest, model, outputs, inferred if run else {}
+        ),  # guesses in words stay here
     )
 
 
@@ -182,7 +198,7 @@ def _figures(
         gained, lost = int((correct & ~baseline).sum()), int((baseline & ~correct).sum())
         change = metrics.difference(gained, lost, len(correct))
     groups = [group for each in by.true for group in metrics.by_group(each, correct, baseline)]
-    estimated = metrics.by_group(by.inferred, correct, baseline) if by.inferred else []
+    estimated = [g for each in by.inferred for g in metrics.by_group(each, correct, baseline)]
     worst, estimate, by_class = (
         metrics.worst(groups),
         metrics.worst(estimated),

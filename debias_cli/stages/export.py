@@ -1,6 +1,7 @@
 """The export stage: select a candidate, and write its model folder."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from debias_cli.evaluation.selection import ORIGINAL
@@ -9,17 +10,22 @@ from debias_cli.options.settings import Settings
 from debias_cli.results import Repair
 from debias_cli.run import origin
 from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import FINETUNE_STAGE, MODEL
+from debias_cli.run.folder import FINETUNE_STAGE, MODEL, TASKSET_STAGE
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
+from debias_cli.stages.audit import audit, changes
 
 
 def export(
     workspace: Workspace, names: list[str], auto: bool, options: Mapping[str, Any], runtime: Runtime
 ) -> Repair:
     """Under `auto` the checkpoint competes too, unless it has seen the validation rows."""
-    folder, selector = workspace.folder, selector_for(workspace, Settings.of(options))
+    folder = workspace.folder
+    shortcuts = [folder.entry(TASKSET_STAGE, n).settings.get("shortcut", []) for n in names]
+    options = {**options, "shortcut": list(dict.fromkeys(chain(*shortcuts)))}
+    audited = audit(workspace, options, runtime, every_column=False)
+    selector = selector_for(workspace, Settings.of(options), runtime)
     candidates = {name: Candidate(workspace, name) for name in (ORIGINAL, *names)}
     guard, validation = auto and not folder.data.held_out, selector.validation
     # Mixing helps on kinds of image that the validation split is too small to hold.
@@ -39,6 +45,7 @@ def export(
         objections=objections,
         select_group=validation.groups.columns,
         max_accuracy_drop=selector.max_accuracy_drop,
+        shortcuts=changes(audited, validation.groups.rows, candidates[selected].correct()),
     )
     caveats.warn(workspace, repair, selector)
     size = (

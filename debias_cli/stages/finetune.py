@@ -40,7 +40,7 @@ def finetune(
 ) -> CandidateSummary:
     workspace, method = candidate.workspace, candidate.method
     plan = plan_for(candidate, FINETUNE_STAGE, options)
-    settings, selector = plan.settings, selector_for(workspace, plan.settings)
+    settings, selector = plan.settings, selector_for(workspace, plan.settings, runtime)
     if (groups := selector.validation.groups).columns:
         plan = plan.depending_on(fingerprint(groups.cells.tolist()))
     if not workspace.folder.skip(plan):

@@ -8,7 +8,9 @@ import numpy as np
 
 from debias_cli import files
 from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.data.pictures import has_pictures
 from debias_cli.errors import listed
+from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
 from debias_cli.evaluation.validation import Scores, Validation
@@ -46,10 +48,10 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
 
     runtime.progress(TASK, 0, PARTS)
     classes, clusters = (
-        (gallery.by_class(), gallery.by_cluster()) if gallery.has_images else ([], [])
+        (gallery.by_class(), gallery.by_cluster()) if has_pictures(workspace.manifest) else ([], [])
     )
     runtime.progress(TASK, 1, PARTS)
-    saliency = gallery.saliency() if gallery.has_images else []
+    saliency = gallery.saliency() if has_pictures(workspace.manifest) else []
     runtime.progress(TASK, 2, PARTS)
     maps, mapped = gallery.maps()
     runtime.progress(TASK, 3, PARTS)
@@ -68,6 +70,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         smallest_group=int(Validation(groups).sizes.min()),
         groups=groups.description,
         objections=exported["objections"],
+        shortcuts=[Change(**change) for change in exported.get("shortcuts", [])],
         evaluation=evaluation,
         classes=classes,
         class_count=len(np.unique(gallery.labels[train])),

@@ -13,18 +13,21 @@ import pandas as pd
 from debias_cli import files
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import DebiasError, listed
-from debias_cli.groups.groups import UNKNOWN, cells_of
+from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
 from debias_cli.groups.registry import SOURCES
 from debias_cli.methods.method import Method
-from debias_cli.options.settings import Contrast, Settings
+from debias_cli.options.settings import Contrast, Settings, columns_among
 from debias_cli.results import TaskSetSize
 from debias_cli.run.candidate import TASKSET_COLUMNS
 from debias_cli.run.columns import column_values
+from debias_cli.run.encoding import Encoding
 from debias_cli.run.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
 from debias_cli.run.record import Result
+from debias_cli.run.shortcuts import named_groups
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 from debias_cli.stages import cluster
+from debias_cli.stages.encode import encode
 from debias_cli.stages.finetune import linear_head
 from debias_cli.training.taskset import TaskSet
 
@@ -37,6 +40,7 @@ class _Known(NamedTuple):
     rows: np.ndarray
     values: np.ndarray | None
     environments: np.ndarray | None
+    named: Groups | None
 
 
 def taskset(
@@ -48,9 +52,15 @@ def taskset(
 ) -> TaskSetSize:
     folder = workspace.folder
     plan = folder.plan(TASKSET_STAGE, options, candidate, method.name, method)
-    known = _known(workspace, method, plan.settings)
-    if labels := [column for column in known[1:] if column is not None]:
+    shortcuts = plan.settings.shortcut
+    if len(columns_among(shortcuts)) < len(shortcuts):
+        encode(workspace, options, runtime)
+    named = named_groups(Encoding(workspace, runtime), shortcuts) if shortcuts else None
+    known = _known(workspace, method, plan.settings, named)
+    if labels := [column for column in known[1:3] if column is not None]:
         plan = plan.depending_on(hashlib.sha256(np.stack([known.rows, *labels]).data).hexdigest())
+    if named:
+        plan = plan.depending_on(hashlib.sha256(named.values.data).hexdigest())
     if not folder.skip(plan):
         if method.refits_head:
             linear_head(workspace)  # so that a model without one is refused before training
@@ -69,12 +79,19 @@ def taskset(
     return TaskSetSize(result.samples, result.hard_cases, result.masked)
 
 
-def _known(workspace: Workspace, method: Method, settings: Settings) -> _Known:
+def _known(
+    workspace: Workspace, method: Method, settings: Settings, named: Groups | None
+) -> _Known:
     split = VAL if method.refits_head else TRAIN
     asked = {"--group": settings.group} if settings.group else {}
     asked |= {"--environment": [settings.environment]} if settings.environment else {}
     found = {o: column_values(workspace, columns, split, o) for o, columns in asked.items()}
     rows, labels = workspace.rows(split), workspace.labels
+    if named:
+        asked["--shortcut"], found["--shortcut"] = (
+            columns_among(settings.shortcut),
+            named.values[rows],
+        )
     kept = np.ones(len(rows), dtype=bool)
     for option, numbers in found.items():
         kept &= numbers != UNKNOWN
@@ -90,7 +107,7 @@ def _known(workspace: Workspace, method: Method, settings: Settings) -> _Known:
     values, environments = (
         found[option][kept] if option in found else None for option in ("--group", "--environment")
     )
-    return _Known(rows[kept], values, environments)
+    return _Known(rows[kept], values, environments, named.where(rows[kept]) if named else None)
 
 
 def _task_set(
@@ -102,7 +119,7 @@ def _task_set(
         signals = replace(
             signals, clusters=cluster.assign(workspace, settings.k, settings.seed, runtime)[rows]
         )
-    groups = SOURCES[settings.group_source](signals)
+    groups = known.named or SOURCES[settings.group_source](signals)
     task_set = method.sampler(groups, settings, random_stream(settings.seed, "task set"))
     if settings.objective == "erm":
         return task_set

@@ -1,0 +1,67 @@
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import debias_cli
+from debias_cli.cli import options as o
+from debias_cli.cli import outputs, views
+from debias_cli.cli.console import GATE_FAILED, finish, reporting, say
+from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import Auditing, Machine
+
+
+@o.taking(*LoadOptions.declared, *Auditing.declared, "shortcut", "seed", *Machine.declared)
+def audit(
+    context: typer.Context,
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[
+        Path | None, o.option("A run folder to write, with a report in pictures.", "DIR")
+    ] = None,
+    group: Annotated[
+        list[str] | None,
+        o.option("A suspected shortcut, as a column. Can be repeated.", "COL", Auditing.panel),
+    ] = None,
+    max_gap: Annotated[
+        float | None, o.option("Exit 3 if a confirmed gap is larger, as a fraction.", "F")
+    ] = None,
+    as_json: o.Json = False,
+    markdown: Annotated[Path | None, o.option("Write Markdown; - for stdout.", "FILE")] = None,
+    val: o.Val = None,
+    config: o.Config = None,
+) -> None:
+    """Say whether a model leans on a shortcut, and on which. Trains nothing."""
+    with reporting() as progress:
+        from debias_cli.report.findings import repair_options
+        from debias_cli.report.markdown import audit_markdown
+
+        given = o.given(context)
+        inputs = model, data, val, config, given.get("vocabulary")
+        targets = outputs.checked({"markdown": markdown}, as_json, inputs)
+        found = debias_cli.audit(
+            model, data, out, val=val, max_gap=max_gap, progress=progress, **given
+        )
+        again = {
+            n: v
+            for n, v in {"val": val, **given}.items()
+            if v and n in ("val", *LoadOptions.declared, *Auditing.declared)
+        }
+        start = ["prune", out] if out else ["run", model, data, "--out", "run", *o.as_flags(again)]
+        command = [*map(str, start), *repair_options(found)]
+        if as_json:
+            typer.echo(json.dumps(found.to_dict(), indent=2))
+        elif outputs.STDOUT not in targets.values():
+            views.audit(found)
+            where = (
+                f"The report, with pictures, is in {found.report}."
+                if out
+                else "--out DIR adds a report with pictures."
+            )
+            finish(where, *command) if found.findings else say(where)
+        for path in targets.values():
+            outputs.put(path, audit_markdown(found, shlex.join(["debias", *command])).encode())
+    if not found.passed:
+        raise typer.Exit(GATE_FAILED)

@@ -1,0 +1,173 @@
+"""Whether an attribute that is tied to the class also moves a model's accuracy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy.stats import hypergeom, norm
+
+from debias_cli.groups.groups import UNKNOWN
+from debias_cli.groups.suspects import Suspect, association, conflicting_cells, shares
+
+LEVEL, POWER, DRAWS = 0.05, 0.8, 4000
+FEWEST = 5
+"""A group is compared if it has this many rows, unless no conflicting group has."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each array has an entry for every row of the data."""
+
+    labels: np.ndarray
+    correct: np.ndarray
+    training: np.ndarray
+    validating: np.ndarray
+    """True for the rows that the model hasn't seen."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Its tables are by class and value. The training rows say which cells are bias-conflicting,
+    and the validation rows whether the model does worse on those."""
+
+    suspect: Suspect
+    outcomes: Outcomes
+
+    @cached_property
+    def training(self) -> np.ndarray:
+        return self._table(self.outcomes.training)
+
+    @cached_property
+    def association(self) -> float:
+        return association(self.training, self._table(self.outcomes.training, 2))
+
+    @cached_property
+    def conflicting(self) -> np.ndarray:
+        return conflicting_cells(self.training)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Two tables, of the validation rows that are right and that are wrong."""
+        return self._by_outcome(0)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.counts.sum(axis=0)
+
+    @cached_property
+    def accuracy(self) -> np.ndarray:
+        """NaN for an empty cell."""
+        right, wrong = self._by_outcome(1)
+        return right / np.where(self.sizes > 0, right + wrong, np.nan)
+
+    @cached_property
+    def pair(self) -> tuple[int, int, int] | None:
+        """The class with the largest gap, and its worse and better value."""
+        enough = self.sizes >= FEWEST
+        if not (enough & self.conflicting)[enough.sum(axis=1) > 1].any():
+            enough = self.sizes > 0
+        low, high = (np.where(enough, self.accuracy, fill) for fill in (2, -1))
+        gaps = np.where(enough.sum(axis=1) > 1, high.max(axis=1) - low.min(axis=1), -1)
+        if gaps[label := int(gaps.argmax())] < 0:
+            return None
+        high[label, worse := int(low[label].argmin())] = -1
+        return label, worse, int(high[label].argmax())
+
+    @property
+    def starkest(self) -> tuple[int, int, int]:
+        """In training, the class that differs most from the rest, its scarcest value against
+        theirs, and its most frequent."""
+        own, present = shares(self.training), self.training.sum(axis=1) > 0
+        excess = np.where(present[:, None], own - own[present].mean(axis=0), 0)
+        label = int(excess.max(axis=1).argmax())
+        return label, int(excess[label].argmin()), int(excess[label].argmax())
+
+    @property
+    def gap(self) -> float | None:
+        if not self.pair:
+            return None
+        label, worse, better = self.pair
+        return float(self.accuracy[label, better] - self.accuracy[label, worse])
+
+    def interval(self) -> tuple[float, float] | None:
+        """Jeffreys' 95% interval for the gap."""
+        if not self.pair:
+            return None
+        label, *values = self.pair
+        worse, better = self._draws(self.counts[:, label, values], self._unit[:, label, None]).T
+        low, high = np.quantile(better - worse, [LEVEL / 2, 1 - LEVEL / 2])
+        return float(min(low, self.gap or 0)), float(max(high, self.gap or 0))
+
+    @cached_property
+    def p_value(self) -> float:
+        """The chance of so many errors on conflicting rows, if within each class the errors fell at
+        random. This is the exact form of the Cochran-Mantel-Haenszel test, on one side."""
+        totals, errors = self.sizes.sum(axis=1), self.counts[1].sum(axis=1)
+        conflicting = (self.sizes * self.conflicting).sum(axis=1)
+        strata = np.stack([totals, errors, conflicting], axis=1).astype(int)
+        chances = [
+            hypergeom.pmf(np.arange(min(e, c) + 1), n, e, c) for n, e, c in strata if e and c
+        ]
+        observed = int((self.counts[1] * self.conflicting).sum())
+        return float(reduce(np.convolve, chances, np.ones(1))[observed:].sum())
+
+    @cached_property
+    def lag(self) -> float:
+        """How far conflicting rows trail the aligned rows of their class, at least: the low end of
+        a 95% interval, for the class where that is highest, or for all classes together."""
+        sides = np.stack(
+            [(self.counts * side).sum(axis=2) for side in (self.conflicting, ~self.conflicting)],
+            axis=2,
+        )
+        filled = sides.sum(axis=0).all(axis=1)
+        if not filled.any():
+            return -1.0
+        sides, units = sides[:, filled], self._unit[:, filled, None]
+        pooled = sides.sum(axis=1, keepdims=True)
+        unit = (sides * units).sum(axis=1, keepdims=True).clip(min=1) / pooled.clip(min=1)
+        draws = np.concatenate([self._draws(sides, units), self._draws(pooled, unit)], axis=1)
+        return float(np.quantile(draws[..., 1] - draws[..., 0], LEVEL / 2, axis=0).max())
+
+    def without(self, others: "Sequence[Evidence]") -> "Evidence":
+        """On the validation rows that are bias-conflicting for none of these others."""
+        labels, left = self.outcomes.labels, self.outcomes.validating.copy()
+        for other in others:
+            rows, codes = other.suspect.rows, other.suspect.codes
+            left[rows[other.conflicting[labels[rows], codes] & (codes != UNKNOWN)]] = False
+        return Evidence(self.suspect, replace(self.outcomes, validating=left))
+
+    def holds(self, tests: int, least_lag: float) -> bool:
+        return self.p_value * tests <= LEVEL and self.lag >= least_lag
+
+    def detectable(self, tests: int) -> float:
+        """The smallest gap that its validation rows could be expected to show."""
+        conflicting = (self.sizes * self.conflicting).sum()
+        return detectable_gap(conflicting, self.sizes.sum() - conflicting, self.outcomes, tests)
+
+    @cached_property
+    def _unit(self) -> np.ndarray:
+        """By outcome and class, the rows that one row of the sample stands for."""
+        return self._by_outcome(1).sum(axis=2).clip(min=1) / self.counts.sum(axis=2).clip(min=1)
+
+    def _draws(self, counts: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        """Of accuracies, from their posteriors."""
+        drawn = unit * np.random.default_rng(0).gamma(counts + 0.5, size=(DRAWS, *counts.shape))
+        return drawn[:, 0] / drawn.sum(axis=1)
+
+    def _by_outcome(self, power: int) -> np.ndarray:
+        validating, correct = self.outcomes.validating, self.outcomes.correct
+        return np.stack([self._table(validating & side, power) for side in (correct, ~correct)])
+
+    def _table(self, among: np.ndarray, power: int = 1) -> np.ndarray:
+        return self.suspect.table(self.outcomes.labels, among, power)
+
+
+def detectable_gap(few: float, many: float, outcomes: Outcomes, tests: int) -> float:
+    """Between groups of those sizes, four times in five, by Cohen's h. 1 where none would show."""
+    if min(few, many) < 1:
+        return 1.0
+    usual = outcomes.correct[outcomes.validating].mean()
+    h = (norm.isf(LEVEL / max(1, tests)) + norm.ppf(POWER)) * np.sqrt(1 / few + 1 / many)
+    angle = np.arcsin(np.sqrt(usual)) - h / 2
+    return float(usual - np.sin(angle) ** 2) if angle > 0 else 1.0

@@ -1,0 +1,28 @@
+"""The rows that are looked at, where looking at all would take too long."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from debias_cli.data.manifest import rank_within
+
+ON_A_CPU, ON_A_GPU = 2000, 20_000
+
+
+class Sample(NamedTuple):
+    rows: np.ndarray
+    """In order."""
+    weights: np.ndarray
+    """How many rows of its stratum each stands for."""
+
+    @classmethod
+    def of(cls, strata: np.ndarray, size: int, rng: np.random.Generator) -> "Sample":
+        """Equally many from each stratum, so that a small one is taken whole."""
+        turns = rank_within(strata, rng) + rng.random(strata.max() + 1)[strata]
+        rows = np.sort(np.argsort(turns)[:size])
+        taken = strata[rows]
+        return cls(rows, np.bincount(strata)[taken] / np.bincount(taken)[taken])
+
+
+def budget(device: str) -> int:
+    return ON_A_CPU if device == "cpu" else ON_A_GPU

@@ -1,0 +1,24 @@
+"""Carrying the scores of a sample over to all rows, through the checkpoint's own features."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+PENALTIES = np.logspace(0, 5, 11)
+
+
+def spread(sampled: np.ndarray, scores: np.ndarray, features: Iterable[np.ndarray]) -> np.ndarray:
+    """Ridge regression from the `sampled` rows' features, applied to each part of `features`.
+
+    A regression shrinks towards the mean, so its output is stretched to the scores' own spread.
+    """
+    from sklearn.linear_model import RidgeCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    ridge = make_pipeline(StandardScaler(), RidgeCV(PENALTIES)).fit(sampled, scores)
+    mean, stretch = (
+        scores.mean(axis=0),
+        scores.std(axis=0) / ridge.predict(sampled).std(axis=0).clip(min=1e-12),
+    )
+    return np.concatenate([mean + stretch * (ridge.predict(part) - mean) for part in features])

@@ -1,0 +1,59 @@
+"""Attributes in words, which an image-and-text model reads from the pictures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from debias_cli.groups.sample import Sample
+from debias_cli.groups.suspects import Suspect, centres_of, nearest
+from debias_cli.groups.vocabulary import Entry, Vocabulary
+from debias_cli.options.loading import as_typed
+
+TEMPLATE = "a photo of {}."
+SHOWN = 0.15
+"""The share of the pictures that must show a subject, for its topic to be used."""
+
+
+@dataclass(frozen=True)
+class Words:
+    sample: Sample
+    images: np.ndarray
+    """The embedding of each row of the sample."""
+    texts: Callable[[Sequence[str]], Mapping[str, np.ndarray]]
+
+    def scores(self, phrases: Mapping[str, list[str]]) -> np.ndarray:
+        """For each row and value, the cosine to the value's phrases, less the row's mean."""
+        vectors = self._vectors([phrase for each in phrases.values() for phrase in each])
+        means = np.stack([np.mean([vectors[p] for p in each], axis=0) for each in phrases.values()])
+        scores = self.images @ (means / np.linalg.norm(means, axis=1, keepdims=True)).T
+        return scores - scores.mean(axis=1, keepdims=True)
+
+    def suspect(self, entry: Entry) -> Suspect:
+        scores = self.scores(entry.phrases)
+        codes, (rows, weights) = nearest(scores, centres_of(scores)), self.sample
+        return Suspect(
+            entry.name,
+            "words",
+            list(entry.phrases),
+            rows,
+            codes,
+            weights,
+            entry.personal,
+            as_typed(entry.phrases),
+            [" ".join(each) for each in entry.phrases.values()],
+        )
+
+    def suspects(self, vocabulary: Vocabulary) -> list[Suspect]:
+        """Those of the topics that suit the pictures."""
+        absent = set()
+        if subjects := vocabulary.subjects:
+            counts = np.bincount(self.scores(subjects).argmax(axis=1), minlength=len(subjects))
+            absent = {s for s, n in zip(subjects, counts, strict=True) if n < SHOWN * counts.sum()}
+        entries = [entry for entry in vocabulary.entries if entry.topic not in absent]
+        self._vectors([p for entry in entries for each in entry.phrases.values() for p in each])
+        return [self.suspect(entry) for entry in entries]
+
+    def _vectors(self, phrases: list[str]) -> dict[str, np.ndarray]:
+        found = self.texts([TEMPLATE.format(phrase) for phrase in phrases])
+        return {phrase: found[TEMPLATE.format(phrase)] for phrase in phrases}

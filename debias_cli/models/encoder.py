@@ -1,0 +1,166 @@
+"""An image-and-text model, such as SigLIP or CLIP, which embeds pictures and phrases alike."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from debias_cli import files
+from debias_cli.errors import DebiasError
+from debias_cli.models.transformers_format import PROCESSOR, quietly
+from debias_cli.options.settings import ENCODER, NO_ENCODER
+from debias_cli.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+WEIGHTS = "model.safetensors"
+NEEDED = (WEIGHTS, "config.json", PROCESSOR, "tokenizer.json", "tokenizer_config.json")
+FILES = [*NEEDED, "special_tokens_map.json"]
+VARIABLE = "DEBIAS_ENCODER"
+PATCHES = 8
+"""Patches along a side. SigLIP is trained on 14, and takes under a third of the time on 8."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    """A hub name, or a folder's whole path."""
+    sha256: str
+    """Of its weights."""
+    model: Any
+    tokenizer: Any
+    processor: dict[str, Any]
+    runtime: Runtime
+
+    @classmethod
+    def open(cls, name: str, runtime: Runtime) -> "Encoder":
+        folder = Path(name) if Path(name).is_dir() else _download(name)
+        with quietly() as transformers:
+            try:
+                model, report = transformers.AutoModel.from_pretrained(
+                    folder,
+                    dtype=torch.float32,
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                    output_loading_info=True,
+                )
+                if report["missing_keys"] or not hasattr(model, "get_text_features"):
+                    raise ValueError("it lacks a part for images or for text")
+                tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+                processor = json.loads((folder / PROCESSOR).read_bytes())
+            except Exception as error:  # each of the library's loaders has its own errors
+                raise DebiasError(
+                    f"Can't open the encoder {name}: {str(error).splitlines()[0].rstrip('.')}. It "
+                    "must be a SigLIP or CLIP model, with safetensors weights and a tokenizer.json."
+                ) from error
+        digest = hashlib.sha256()
+        for path in sorted(folder.glob("*.safetensors")):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return cls(
+            name, digest.hexdigest(), model.eval().to(runtime.device), tokenizer, processor, runtime
+        )
+
+    @classmethod
+    def chosen(cls, name: str | None, runtime: Runtime, needed: bool = False) -> "Encoder | None":
+        """None for "none", or with a warning where the default can't be had and isn't `needed`."""
+        if (wanted := resolved(name)) == NO_ENCODER:
+            return None
+        try:
+            return cls.open(wanted, runtime)
+        except DebiasError as error:
+            if needed or name or os.environ.get(VARIABLE):
+                raise
+            log.warning("%s Going on without words, so only the other sources are checked.", error)
+            return None
+
+    @property
+    def side(self) -> int:
+        vision = self.model.config.vision_config
+        return min(vision.image_size, PATCHES * vision.patch_size)
+
+    @torch.no_grad()
+    def images(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """Unit vectors. A picture is squashed and not cropped, since marks lie at its edges."""
+        size = self.side, self.side
+        pixels = np.array([picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures])
+        pixels = (pixels / 255 - self.processor["image_mean"]) / self.processor["image_std"]
+        inputs = torch.from_numpy(pixels).float().permute(0, 3, 1, 2).to(self.runtime.device)
+        return _unit(self.model.get_image_features(inputs, interpolate_pos_encoding=True))
+
+    def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Unit vectors. They are cached beside the hub's downloads, for each set of weights."""
+        from huggingface_hub import constants
+
+        cache = Path(constants.HF_ASSETS_CACHE) / "debias" / f"{self.sha256}.safetensors"
+        known: dict[str, np.ndarray] = {}
+        with suppress(OSError, SafetensorError):
+            known = load_file(cache)
+        if missing := [prompt for prompt in dict.fromkeys(prompts) if prompt not in known]:
+            known |= zip(missing, self._texts(missing), strict=True)
+            with suppress(DebiasError):
+                files.write(cache, save(known))
+        return {prompt: known[prompt] for prompt in prompts}
+
+    @torch.no_grad()
+    def _texts(self, prompts: list[str]) -> Iterator[np.ndarray]:
+        """One at a time, so that no vector depends on its batch. SigLIP needs the full padding."""
+        length = self.model.config.text_config.max_position_embeddings
+        for done, prompt in enumerate(prompts):
+            self.runtime.progress("Encoding the words", done, len(prompts))
+            ids = self.tokenizer(prompt, padding="max_length", max_length=length, truncation=True)
+            yield _unit(
+                self.model.get_text_features(
+                    torch.tensor([ids["input_ids"]], device=self.runtime.device)
+                )
+            )[0]
+        self.runtime.progress("Encoding the words", len(prompts), len(prompts))
+
+
+def resolved(name: str | None) -> str:
+    """With the default filled in, and a folder by its whole path."""
+    name = (name or os.environ.get(VARIABLE) or ENCODER).strip()
+    if name.lower() == NO_ENCODER:
+        return NO_ENCODER
+    return str(here.resolve()) if (here := Path(name).expanduser()).is_dir() else name
+
+
+def _unit(output: Any) -> np.ndarray:
+    return F.normalize(output.pooler_output).cpu().numpy()
+
+
+def _download(name: str) -> Path:
+    """The copy in the hub's cache, which is fetched only if it isn't there."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
+
+    with suppress(Exception):
+        folder = Path(snapshot_download(name, allow_patterns=FILES, local_files_only=True))
+        if all((folder / file).exists() for file in NEEDED):
+            return folder
+    try:
+        size = get_hf_file_metadata(hf_hub_url(name, WEIGHTS)).size or 0
+        log.info(
+            "Downloading the encoder %s (%d MB) from the Hugging Face Hub, once. --encoder none "
+            "does without.",
+            name,
+            size // 10**6,
+        )
+        return Path(snapshot_download(name, allow_patterns=FILES))
+    except Exception as error:  # the hub's, the network's or the disk's
+        raise DebiasError(
+            f"Can't find the encoder {name} here, or fetch its {WEIGHTS} from the Hugging Face Hub "
+            f"({type(error).__name__}). Check the name and the connection, or give --encoder a "
+            "folder."
+        ) from error

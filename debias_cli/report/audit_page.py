@@ -1,0 +1,54 @@
+"""DIR/audit.json, and DIR/audit.html: each finding in a sentence, a table and pictures."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from debias_cli import files
+from debias_cli.data.pictures import has_pictures
+from debias_cli.evaluation.findings import Audit, Cell, Finding
+from debias_cli.evaluation.gaps import Evidence
+from debias_cli.report import findings
+from debias_cli.report.page import Picture, template, thumbnails
+from debias_cli.run.folder import AUDIT_PAGE, FINDINGS
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import random_stream
+
+PER_CELL = 6
+
+
+def write_audit(
+    workspace: Workspace, audit: Audit, evidence: Sequence[Evidence], page: bool
+) -> Audit:
+    folder = workspace.folder
+    files.write(folder.file(FINDINGS), files.as_json(audit.to_dict()))
+    if not page:
+        files.remove(folder.file(AUDIT_PAGE))
+        return audit
+    shown = list(zip(audit.findings, evidence, strict=True))[: findings.DETAILED]
+    html = template("audit.html").render(
+        audit=audit,
+        text=findings,
+        architecture=folder.model.architecture,
+        detailed=[(finding, _pictures(workspace, finding, each)) for finding, each in shown],
+        command=shlex.join(["debias", "prune", str(folder.path), *findings.repair_options(audit)]),
+    )
+    files.write(folder.file(AUDIT_PAGE), html.encode())
+    return replace(audit, report=folder.file(AUDIT_PAGE))
+
+
+def _pictures(
+    workspace: Workspace, finding: Finding, evidence: Evidence
+) -> list[tuple[Cell, list[Picture]]]:
+    """Drawn at random, so that they show how often the values are wrong."""
+    suspect, rng, found = evidence.suspect, random_stream(0, "audit page"), []
+    for cell in findings.shown_cells(finding) if has_pictures(workspace.manifest) else []:
+        of_class = workspace.labels[suspect.rows] == workspace.classes.index(cell.label)
+        places = np.flatnonzero(of_class & (suspect.codes == suspect.values.index(cell.value)))
+        if len(places):
+            chances = suspect.weights[places] / suspect.weights[places].sum()
+            drawn = rng.choice(places, min(PER_CELL, len(places)), replace=False, p=chances)
+            found.append((cell, thumbnails(workspace.manifest, suspect.rows[drawn])))
+    return found

@@ -1,0 +1,79 @@
+"""What an audit stored: its sample, the files' measurements, and the encoder's embeddings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from debias_cli import files
+from debias_cli.errors import DebiasError
+from debias_cli.groups.file_properties import KINDS
+from debias_cli.groups.sample import Sample
+from debias_cli.groups.vocabulary import Vocabulary
+from debias_cli.groups.words import Words
+from debias_cli.models.encoder import Encoder
+from debias_cli.run.folder import AUDIT_STAGE, ENCODED, MEASURED, PROMPTS, VOCABULARY
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime
+
+NO_WORDS = (
+    "--shortcut needs pictures, and an encoder to read its words in them. Give --encoder a SigLIP "
+    "or CLIP model, or name a column with --group."
+)
+
+
+@dataclass
+class Encoding:
+    workspace: Workspace
+    runtime: Runtime
+    encoder: Encoder | None = None
+    """It is opened only for what isn't stored."""
+
+    @property
+    def identity(self) -> dict[str, str] | None:
+        return self.workspace.folder.entry(AUDIT_STAGE).result.encoder
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """With the user's file, as it was last given."""
+        path = self.workspace.folder.file(VOCABULARY)
+        return Vocabulary.read(path if path.exists() else None)
+
+    @cached_property
+    def measured(self) -> pd.DataFrame:
+        if not (folder := self.workspace.folder).is_done(AUDIT_STAGE):
+            raise DebiasError(
+                f"{folder.path} lacks its audit. First run: debias prune {folder.quoted}"
+            )
+        return files.read_csv(self.workspace.folder.file(MEASURED), text=KINDS)
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.measured["row"].to_numpy(), self.measured["weight"].to_numpy())
+
+    def words(self) -> Words:
+        sample = self.sample
+        if not self.identity:
+            raise DebiasError(NO_WORDS)
+        return Words(sample, load_file(self.workspace.folder.file(ENCODED))["images"], self._texts)
+
+    def _texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
+        assert self.identity, "words() has checked"
+        path, known = self.workspace.folder.file(PROMPTS), {}
+        with suppress(OSError, SafetensorError):
+            known = load_file(path)
+        if missing := [prompt for prompt in prompts if prompt not in known]:
+            self.encoder = self.encoder or Encoder.open(self.identity["name"], self.runtime)
+            if self.encoder.sha256 != self.identity["sha256"]:
+                raise DebiasError(
+                    f"The encoder {self.encoder.name} has changed since it embedded the images. "
+                    f"Remove {path.parent}, and run the command again."
+                )
+            known |= self.encoder.texts(missing)
+            files.write(path, save(known))
+        return known

@@ -1,0 +1,55 @@
+"""The groups of the shortcuts that a user named, for every row of a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from debias_cli.data.manifest import TRAIN
+from debias_cli.errors import DebiasError
+from debias_cli.groups.columns import column_suspect
+from debias_cli.groups.groups import Groups
+from debias_cli.groups.spreading import spread
+from debias_cli.groups.suspects import Suspect, centres_of, from_suspects, nearest
+from debias_cli.options.loading import as_listed
+from debias_cli.options.settings import columns_among
+from debias_cli.run.columns import column_cells
+from debias_cli.run.encoding import Encoding
+
+FEATURES = ("embeddings", "shallow")
+
+
+def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -> Suspect:
+    """Words are read on the audit's sample, and are spread if they are wanted `everywhere`."""
+    workspace = encoding.workspace
+    for name in columns_among([shortcut]):
+        if not (suspect := column_suspect(name, column_cells(workspace, [name])[name])):
+            raise DebiasError(
+                f"{name} has too many values to compare. Give --group a column with fewer."
+            )
+        if len(suspect.values) < 2:
+            raise DebiasError(
+                f"Every row has the same {name}, so there is nothing to compare. Give --group a "
+                "column with two values or more."
+            )
+        return replace(suspect, shortcut=shortcut)
+    words, entry = encoding.words(), encoding.vocabulary.entry_of(as_listed(shortcut))
+    suspect = words.suspect(entry)
+    if not everywhere:
+        return suspect
+    scores, rows = words.scores(entry.phrases), np.arange(len(workspace.labels))
+    sampled = np.hstack([workspace.embedded(key, suspect.rows) for key in FEATURES])
+    shards = zip(*map(workspace.shards, FEATURES), strict=True)
+    every = spread(sampled, scores, (np.hstack([last, early]) for (_, last), (_, early) in shards))
+    every[suspect.rows] = scores
+    return replace(
+        suspect, rows=rows, codes=nearest(every, centres_of(scores)), weights=np.ones(len(rows))
+    )
+
+
+def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
+    workspace = encoding.workspace
+    suspects = [named_suspect(encoding, shortcut, everywhere=True) for shortcut in shortcuts]
+    return from_suspects(
+        suspects, workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
+    )

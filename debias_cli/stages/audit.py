@@ -1,0 +1,136 @@
+"""The audit stage: which attributes are tied to a class and move the model's accuracy."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from debias_cli.data.labels import loosely
+from debias_cli.data.manifest import VAL
+from debias_cli.data.pictures import has_pictures
+from debias_cli.evaluation.findings import Audit, Change
+from debias_cli.evaluation.gaps import Evidence, Outcomes, detectable_gap
+from debias_cli.evaluation.ranking import LEAST_LAG, rank
+from debias_cli.groups.clusters import cluster_suspect
+from debias_cli.groups.columns import column_suspect
+from debias_cli.groups.file_properties import file_suspects
+from debias_cli.groups.probe import probe_suspect
+from debias_cli.groups.suspects import Suspect
+from debias_cli.options.settings import COLUMN, Settings
+from debias_cli.run.columns import column_cells, other_columns
+from debias_cli.run.encoding import Encoding
+from debias_cli.run.shortcuts import named_suspect
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime
+from debias_cli.stages.encode import encode
+
+RARE = 0.1
+FILLERS = {"a", "no", "not", "with", "without", "other", "none"}
+"""As classes' names, these say nothing of what is in a picture."""
+
+
+class Audited(NamedTuple):
+    audit: Audit
+    evidence: list[Evidence]
+    """For each finding."""
+
+
+def audit(
+    workspace: Workspace, options: Mapping[str, Any], runtime: Runtime, every_column: bool
+) -> Audited:
+    """Without `every_column`, no column is read but those that `shortcut` names."""
+    encoding, labels = encode(workspace, options, runtime), workspace.labels
+    validating = (workspace.samples["split"] == VAL).to_numpy() & (
+        not workspace.folder.data.held_out
+    )
+    outcomes = Outcomes(labels, workspace.fit[0], ~validating, validating)
+    suspected = [named_suspect(encoding, entry) for entry in Settings.of(options).shortcut]
+    others, skipped = _suspects(encoding, ~validating, every_column)
+    taken = {(each.source, loosely(each.name)) for each in suspected}
+    others = [each for each in others if (each.source, loosely(each.name)) not in taken]
+    evidence = [Evidence(each, outcomes) for each in others]
+    restating = [each for each in evidence if _restates_class(each, workspace.classes)]
+    tried = [each for each in evidence if all(each is not other for other in restating)]
+    ranking = rank(
+        tried, [Evidence(each, outcomes) for each in suspected], workspace.classes, restating
+    )
+    looked_at = validating[encoding.sample.rows].sum()
+    smallest = detectable_gap(RARE * looked_at, (1 - RARE) * looked_at, outcomes, ranking.tests)
+    found = Audit(
+        findings=[finding for _, finding in ranking.found],
+        cleared=ranking.cleared,
+        checked=dict(Counter(each.source for each in (*others, *suspected))),
+        skipped=skipped,
+        restating=[each.suspect.name for each in restating],
+        training_samples=int((~validating).sum()),
+        validation_samples=int(validating.sum()),
+        smallest_gap=smallest + LEAST_LAG if smallest + LEAST_LAG < 1 else None,
+        encoder=encoding.identity,
+    )
+    return Audited(found, [each for each, _ in ranking.found])
+
+
+def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Change]:
+    """What became of each finding in a model that gets those validation rows `correct`."""
+    found = []
+    for finding, evidence in zip(audited.audit.findings, audited.evidence, strict=True):
+        (worse, better), before, after = finding.compared, None, None
+        if evidence.pair:
+            label, *values = evidence.pair
+            now = evidence.outcomes.correct.copy()
+            now[rows] = correct
+            repaired = replace(evidence, outcomes=replace(evidence.outcomes, correct=now))
+            before, after = (
+                tuple(each.accuracy[label, values].tolist()) for each in (evidence, repaired)
+            )
+        named = finding.name, finding.source, finding.values, worse.label, worse.value, better.value
+        found.append(Change(*named, before, after, finding.confirmed, finding.personal))
+    return found
+
+
+def _suspects(
+    encoding: Encoding, training: np.ndarray, every_column: bool
+) -> tuple[list[Suspect], dict[str, str]]:
+    """Those of every source that the input can serve, and why it can't serve the rest."""
+    workspace, suspects, skipped = encoding.workspace, [], {}
+    if encoding.identity:
+        suspects += encoding.words().suspects(encoding.vocabulary)
+    else:
+        skipped["words"] = (
+            "there is no encoder"
+            if has_pictures(workspace.manifest)
+            else "the inputs aren't pictures"
+        )
+    if "size" in encoding.measured:
+        suspects += file_suspects(encoding.measured, encoding.sample)
+    else:
+        skipped["file"] = "a Dataset has no files"
+    if every_column and (names := other_columns(workspace)):
+        columns = (column_suspect(*pair) for pair in column_cells(workspace, names).items())
+        suspects += [
+            replace(each, shortcut=COLUMN + each.name) for each in columns if each and each.values
+        ]
+    signals, classes = workspace.signals(np.arange(len(training))), workspace.classes
+    return [
+        *suspects,
+        probe_suspect(signals, classes),
+        cluster_suspect(signals, training, classes),
+    ], skipped
+
+
+def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
+    """A column or a folder from which the class follows, or words whose phrases name a class."""
+    suspect = evidence.suspect
+    if suspect.source == "column" or suspect.name == "folder":
+        table = evidence.training
+        return bool(((table > 0).sum(axis=0) <= 1).all())
+    sides = [_words(phrases) for phrases in suspect.phrases]
+    names = [_words(name) - FILLERS for name in classes]
+    return any(0 < sum(name <= side for side in sides) < len(sides) for name in names)
+
+
+def _words(text: str) -> set[str]:
+    return {*re.findall(r"[^\W_]+", text.casefold())}
