@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Waterbirds: the background gives the bird away. Not run on the real data by this project.
+# Waterbirds: the background gives the bird away.
 #
 #   waterbirds.sh MODEL waterbird_complete95_forest2water2 [options for the model, such as --arch]
 set -euo pipefail

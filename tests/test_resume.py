@@ -160,3 +160,26 @@ def test_a_later_stage_notices_a_changed_row_or_image(bed, project):
     Image.new("RGB", (9, 9)).save(project / first[0])
     for stage in ("mask", "finetune", "export", "prune"):
         assert "An image under" in refused(stage, project / "run")
+
+
+def test_a_save_with_the_first_releases_keys_is_resumed(bed, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpointer, "MOST_SPENT", math.inf)
+    given, former = (
+        SHORT | {"methods": "adjust"},
+        {"best_score": "merit", "mask.pattern.sample": "mask.sample"},
+    )
+    for stage in ("Masking adjust", "Fine-tuning adjust"):
+
+        def stop(task, done, total, stage=stage):
+            if task == stage and done == 4:
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            debias_cli.repair(bed.model, bed.table, tmp_path / "run", progress=stop, **given)
+        saver = checkpointer.Checkpointer(next((tmp_path / "run/.saves").iterdir()))
+        tensors, notes = saver.load()
+        assert former.keys() & tensors.keys()
+        saver.save(checkpointer.Snapshot({former.get(k, k): v for k, v in tensors.items()}, notes))
+    for name in ("run", "whole"):
+        debias_cli.repair(bed.model, bed.table, tmp_path / name, **given)
+    assert results(tmp_path / "run") == results(tmp_path / "whole")

@@ -26,7 +26,16 @@ from debias_cli.options.settings import NO_ENCODER, Settings, columns_among
 from debias_cli.report.findings import PEOPLE
 from debias_cli.run.checkpointer import Checkpointer, saving
 from debias_cli.run.encoding import NO_WORDS, Encoding
-from debias_cli.run.folder import AUDIT_STAGE, CLUSTER_STAGE, ENCODED, MEASURED, PROMPTS, VOCABULARY
+from debias_cli.run.folder import (
+    AUDIT_PAGE,
+    AUDIT_STAGE,
+    CLUSTER_STAGE,
+    ENCODED,
+    FINDINGS,
+    MEASURED,
+    PROMPTS,
+    VOCABULARY,
+)
 from debias_cli.run.record import Result
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
@@ -63,7 +72,7 @@ def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -
             identity = {"name": encoder.name, "sha256": encoder.sha256}
             images = embed_images(encoder, manifest, sample.rows, checkpointer)
             contents[ENCODED] = save({"images": torch.from_numpy(images)})
-        for stale in (ENCODED, PROMPTS):
+        for stale in (ENCODED, PROMPTS, FINDINGS, AUDIT_PAGE):
             files.remove(folder.file(stale))
         folder.publish(plan, contents, Result(encoder=identity))
     return encoding
