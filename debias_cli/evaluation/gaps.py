@@ -114,8 +114,8 @@ class Evidence:
 
     @cached_property
     def lag(self) -> float:
-        """How far conflicting rows trail the aligned rows of their class, at least: the low end of
-        a 95% interval, for the class where that is highest, or for all classes together."""
+        """How far conflicting rows trail the aligned rows of their class, cautiously: the lower
+        quartile of its posterior, for the class where that is highest, or for all together."""
         sides = np.stack(
             [(self.counts * side).sum(axis=2) for side in (self.conflicting, ~self.conflicting)],
             axis=2,
@@ -127,7 +127,7 @@ class Evidence:
         pooled = sides.sum(axis=1, keepdims=True)
         unit = (sides * units).sum(axis=1, keepdims=True).clip(min=1) / pooled.clip(min=1)
         draws = np.concatenate([self._draws(sides, units), self._draws(pooled, unit)], axis=1)
-        return float(np.quantile(draws[..., 1] - draws[..., 0], LEVEL / 2, axis=0).max())
+        return float(np.quantile(draws[..., 1] - draws[..., 0], 0.25, axis=0).max())
 
     def without(self, others: "Sequence[Evidence]") -> "Evidence":
         """On the validation rows that are bias-conflicting for none of these others."""

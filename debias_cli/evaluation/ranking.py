@@ -14,10 +14,10 @@ from debias_cli.evaluation.gaps import Evidence
 from debias_cli.groups.groups import UNKNOWN
 
 TIED, STRONGLY_TIED = 0.25, 0.65
-LEAST_LAG = 0.15
+LEAST_LAG = 0.2
 """Unusual images are harder for any model, so a smaller gap is no sign of a shortcut, unless
 the tie is strong. Where two shortcuts cover for each other, each has only a small gap."""
-LEAST_PROBE_LAG = 0.5
+LEAST_PROBE_LAG = 0.55
 """The probe's errors are unusual images by their nature."""
 TESTABLE = 0.4
 """Validation rows that could miss a gap this large are too few to clear an attribute."""

@@ -65,4 +65,4 @@ class Vocabulary:
         for entry in self.entries:
             if sorted(map(str.casefold, entry.phrases)) == sorted(map(str.casefold, values)):
                 return entry
-        return Entry("", " / ".join(values), {value: [value] for value in values})
+        return Entry("", " or ".join(values), {value: [value] for value in values})

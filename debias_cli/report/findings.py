@@ -142,7 +142,9 @@ def ranked(audit: Audit) -> Table:
 def scope(audit: Audit) -> list[Note]:
     """What was checked, and what could have been missed."""
     parts = [
-        SOURCES[source] if source in ("probe", "clusters") else f"{count} {SOURCES[source]}"
+        SOURCES[source]
+        if source in ("probe", "clusters")
+        else f"{count} {SOURCES[source]}".removesuffix("s" * (count == 1))
         for source, count in audit.checked.items()
     ]
     rows = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation images"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pictures import pictures
@@ -103,6 +103,7 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": text.percent, "count": "{:,}".format, "uri": Markup}
+    environment.filters["whole"] = lambda value: escape(text.visible(value))
     return environment.get_template(name)
 
 

@@ -59,6 +59,7 @@ def audit(
     )
     looked_at = validating[encoding.sample.rows].sum()
     smallest = detectable_gap(RARE * looked_at, (1 - RARE) * looked_at, outcomes, ranking.tests)
+    smallest = max(smallest, LEAST_LAG + smallest / 2)  # it must also clear the least lag
     found = Audit(
         findings=[finding for _, finding in ranking.found],
         cleared=ranking.cleared,
@@ -67,7 +68,7 @@ def audit(
         restating=[each.suspect.name for each in restating],
         training_samples=int((~validating).sum()),
         validation_samples=int(validating.sum()),
-        smallest_gap=smallest + LEAST_LAG if smallest + LEAST_LAG < 1 else None,
+        smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity,
     )
     return Audited(found, [each for each, _ in ranking.found])
