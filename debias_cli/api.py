@@ -83,9 +83,17 @@ class Run:
 
     @_exclusive
     def audit(
-        self, *, max_gap: float | None = None, report: bool = True, **options: Unpack[Options]
+        self,
+        *,
+        max_gap: float | None = None,
+        report: bool = True,
+        columns: bool = True,
+        **options: Unpack[Options],
     ) -> Audit:
-        """Name the shortcuts, and write audit.json and audit.html. See `debias_cli.audit`."""
+        """Name the shortcuts, and write audit.json and audit.html. See `debias_cli.audit`.
+
+        `columns` says whether the table's other columns are checked too.
+        """
         from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
 
         runtime, workspace = self._runtime(options), self._workspace
@@ -96,7 +104,7 @@ class Run:
         given = Settings.of(options)
         shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
         found, evidence = auditing.audit(
-            workspace, {**options, "shortcut": shortcuts}, runtime, every_column=True
+            workspace, {**options, "shortcut": shortcuts}, runtime, every_column=columns
         )
         return write_audit(workspace, replace(found, max_gap=max_gap), evidence, report)
 

@@ -31,18 +31,18 @@ def test_a_second_run_skips_everything_and_prints_the_same(bed, tmp_path):
     command = ("run", bed.model, bed.table, "--out", tmp_path / "run", *QUICK)
     first, before = ok(*command), contents(tmp_path)
     second = ok(*command)
-    assert len(skipped(second)) == 9
+    assert len(skipped(second)) == 10
     assert second.stdout == first.stdout
     assert contents(tmp_path) == before
 
 
 def test_a_changed_setting_redoes_its_stage_and_those_after(finished):
-    tasksets, masks = {"prusc/taskset", "probe/taskset"}, {"prusc/mask", "probe/mask"}
-    assert skipped(ok("prune", finished, *BOTH, "--finetune-steps", 1)) == tasksets | masks
-    assert skipped(ok("prune", finished, *BOTH, "--sparsity", 0.7)) == tasksets
+    earlier, masks = {"audit", "prusc/taskset", "probe/taskset"}, {"prusc/mask", "probe/mask"}
+    assert skipped(ok("prune", finished, *BOTH, "--finetune-steps", 1)) == earlier | masks
+    assert skipped(ok("prune", finished, *BOTH, "--sparsity", 0.7)) == earlier
     ok("cluster", finished, "--k", 3)
     assert "out of date" in refused("export", finished)
-    assert skipped(ok("prune", finished, *BOTH)) == set()
+    assert skipped(ok("prune", finished, *BOTH)) == {"audit"}
     settings = report(finished)["candidates"]["prusc"]["settings"]
     assert [settings[key] for key in ("k", "steps", "finetune_steps", "sparsity")] == [3, 3, 1, 0.7]
 

@@ -30,7 +30,7 @@ def demo(
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
         views.overview(run.overview())
         views.clustering(run.cluster(**given))
-        views.audit(run.audit(**given))
+        views.audit(run.audit(columns=False, **given))
         repair = run.prune(report=False, **given)
         views.verdict(repair)
         result = debias_cli.evaluate(

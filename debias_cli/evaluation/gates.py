@@ -39,7 +39,7 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
 def judge(result: Evaluation, gates: Mapping[str, float]) -> list[Gate]:
     judged = []
     for name, threshold in gates.items():
-        estimated = "group" in name and not result.groups
+        estimated = "group" in name and result.worst_group_accuracy is None
         figure = f"estimated_{FIGURES[name]}" if estimated else FIGURES[name]
         value = getattr(result, figure)
         if "drop" in name:

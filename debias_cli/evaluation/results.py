@@ -108,5 +108,8 @@ class Evaluation:
         """The document that `debias evaluate --json` prints."""
         figures = asdict(replace(self, baseline=None, predictions=None))
         del figures["predictions"]
+        for gate in figures["gates"]:
+            if not gate["estimated"]:
+                del gate["estimated"]
         baseline = self.baseline and self.baseline.to_dict()
         return {"schema": SCHEMA, **figures, "baseline": baseline, "passed": self.passed}

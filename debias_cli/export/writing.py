@@ -13,6 +13,7 @@ from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.validation import Scores, Validation
 from debias_cli.export.card import CARD, model_card
+from debias_cli.groups.groups import Groups
 from debias_cli.inference import InferenceLoop
 from debias_cli.results import SCHEMA, Repair, validation_entry
 from debias_cli.run.candidate import Candidate
@@ -54,7 +55,7 @@ def write(
         repair = _rescored(repair, reloaded.sparsity(), scores)
         card = model_card(repair, checkpoint, candidate.settings(), groups.description)
         (draft / CARD).write_text(card, encoding="utf-8")
-        report.write_bytes(files.as_json(_report(workspace, repair, groups.description)))
+        report.write_bytes(files.as_json(_report(workspace, repair, groups)))
     files.remove(folder.file(PAGE))  # which was of another model
     folder.record.export = _record(folder, inputs, ruling)
     folder.save()
@@ -93,7 +94,7 @@ def _record(folder: RunFolder, inputs: str, ruling: str) -> ExportRecord:
     return ExportRecord(inputs=inputs, ruling=ruling, outputs=digest.hexdigest())
 
 
-def _report(workspace: Workspace, repair: Repair, groups: str) -> dict[str, Any]:
+def _report(workspace: Workspace, repair: Repair, groups: Groups) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "selected": repair.selected,
@@ -101,7 +102,7 @@ def _report(workspace: Workspace, repair: Repair, groups: str) -> dict[str, Any]
         "validation": validation_entry(
             len(workspace.rows(VAL)), repair.held_out, repair.select_group
         )
-        | {"description": groups},
+        | ({"description": groups.description} if groups.named else {}),
         "accuracy_drop": repair.accuracy_drop,
         "max_accuracy_drop": repair.max_accuracy_drop,
         "objections": repair.objections,
