@@ -108,3 +108,16 @@ def test_file_properties_are_measured(tmp_path):
         "greyscale",
         "dark border",
     ]
+
+
+def test_a_weak_suspicion_does_not_hide_a_stronger_finding():
+    rng = np.random.default_rng(0)
+    cue = tied(rng, 0.8)
+    guess = np.where(rng.random(len(ROWS)) < 0.88, cue, 1 - cue)
+    found = rank(
+        [evidence(cue, cue == LABELS)], [evidence(guess, cue == LABELS, "guess")], "xy"
+    ).found
+    assert [(finding.name, finding.gap == 1) for _, finding in found] == [
+        ("cue", True),
+        ("guess", False),
+    ]

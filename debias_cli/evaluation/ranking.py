@@ -80,7 +80,7 @@ def _explaining(
 ) -> Finding | None:
     """The stronger finding that says the same: one that divides the rows alike or, if no gap is
     left once the stronger ones' conflicting rows are taken out, the most alike."""
-    stronger = [(e, f) for e, f in kept if f.confirmed >= finding.confirmed]
+    stronger = [(e, f) for e, f in kept if _order((e, f)) <= _order((evidence, finding))]
     if not stronger:
         return None
     fit, twin = max(((similarity(evidence, e), f) for e, f in stronger), key=lambda pair: pair[0])
