@@ -7,7 +7,9 @@ writes them. Its run folder is kept inside it.
 """
 
 import argparse
+import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -25,6 +27,23 @@ def agreement(suspect: Suspect, truth: pd.Series) -> float:
         suspect.codes, truth.to_numpy()[suspect.rows], suspect.weights, aggfunc="sum"
     ).fillna(0)
     return table.max(axis=1).sum() / table.to_numpy().sum()
+
+
+def tenfold(folder: Path) -> None:
+    """The processor time after `embed`, on all the rows and on a tenth. The encoder is left out:
+    its time is the same for any data larger than the sample, and would only lower the ratio."""
+    table, seconds = pd.read_csv(folder / "blind.csv", dtype=str), []
+    for step in (100, 10, 1):  # the first only warms up
+        with TemporaryDirectory() as scratch:
+            table[::step].to_csv(data := Path(scratch) / "data.csv", index=False)
+            run = debias_cli.embed(folder / "model", data, Path(scratch) / "run", images=folder)
+            start = time.process_time()
+            run.cluster()
+            run.audit(encoder="none")
+            seconds.append(time.process_time() - start)
+    print(
+        f"{folder.name}: {len(table):,} rows take {seconds[2] / seconds[1]:.1f} times as long as a tenth"
+    )
 
 
 def main(folder: Path) -> None:
@@ -47,5 +66,7 @@ def main(folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
-    for given in parser.parse_args().folders:
-        main(given)
+    parser.add_argument("--tenfold", action="store_true", help="time it on more rows instead")
+    given = parser.parse_args()
+    for each in given.folders:
+        (tenfold if given.tenfold else main)(each)

@@ -14,7 +14,7 @@ from debias_cli.data.labels import loosely
 from debias_cli.groups.sample import Sample
 from debias_cli.groups.suspects import Suspect, centres_of, nearest
 
-SIDE, MOST_VALUES, RARE, OTHER = 128, 12, 0.03, "other"
+SIDE, MOST_VALUES, RARE = 128, 12, 0.03
 HUES = (
     "red",
     "orange",
@@ -113,7 +113,9 @@ def _commonest(column: pd.Series) -> tuple[list[str], np.ndarray]:
     counts = column.value_counts(normalize=True).iloc[:MOST_VALUES]
     values = list(counts.index[counts >= RARE])
     codes = pd.Index(values).get_indexer(column)
-    return values + [OTHER] * bool((codes < 0).any()), np.where(codes < 0, len(values), codes)
+    return values + [f"another {column.name}"] * bool((codes < 0).any()), np.where(
+        codes < 0, len(values), codes
+    )
 
 
 def _quality(total: int) -> int:

@@ -65,9 +65,7 @@ def caveats(finding: Finding) -> list[Note]:
     notes: list[Note] = [[f"{ORIGINS[finding.source]}{estimate}."]]
     notes += [[PEOPLE]] if finding.personal else []
     return notes + (
-        [["It also accounts for the gaps by: ", Name(listed(finding.similar)), "."]]
-        if finding.similar
-        else []
+        [["It also accounts for: ", Name(listed(finding.similar)), "."]] if finding.similar else []
     )
 
 
