@@ -41,9 +41,8 @@ def tenfold(folder: Path) -> None:
             run.cluster()
             run.audit(encoder="none")
             seconds.append(time.process_time() - start)
-    print(
-        f"{folder.name}: {len(table):,} rows take {seconds[2] / seconds[1]:.1f} times as long as a tenth"
-    )
+    ratio = seconds[2] / seconds[1]
+    print(f"{folder.name}: {len(table):,} rows take {ratio:.1f} times as long as a tenth")
 
 
 def main(folder: Path) -> None:
