@@ -1,7 +1,9 @@
 """Attributes in words, which an image-and-text model reads from the pictures."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from debias_cli.groups.vocabulary import Entry, Vocabulary
 from debias_cli.options.loading import as_typed
 
 TEMPLATE = "a photo of {}."
+ROWS_PER_VALUE = 20
 SHOWN = 0.15
 """The share of the pictures that must show a subject, for its topic to be used."""
 
@@ -30,8 +33,8 @@ class Words:
         return scores - scores.mean(axis=1, keepdims=True)
 
     def suspect(self, entry: Entry) -> Suspect:
-        scores = self.scores(entry.phrases)
-        codes, (rows, weights) = nearest(scores, centres_of(scores)), self.sample
+        scores, (rows, weights) = self.scores(entry.phrases), self.sample
+        codes = divider(scores)(scores)
         return Suspect(
             entry.name,
             "words",
@@ -57,3 +60,25 @@ class Words:
     def _vectors(self, phrases: list[str]) -> dict[str, np.ndarray]:
         found = self.texts([TEMPLATE.format(phrase) for phrase in phrases])
         return {phrase: found[TEMPLATE.format(phrase)] for phrase in phrases}
+
+
+def divider(scores: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From scores like these to values, by a Gaussian mixture with one shared covariance.
+
+    k-means alone cuts into a common value, whose strays then outnumber a rare group's true rows.
+    """
+    from sklearn.mixture import GaussianMixture
+
+    centres, spread = centres_of(scores), scores.std()
+    if not spread or len(scores) < ROWS_PER_VALUE * len(centres):
+        return partial(nearest, centres=centres)
+
+    def free(some: np.ndarray) -> np.ndarray:
+        return some[:, :-1].astype(float) / spread  # a row's scores sum to zero
+
+    mixture = GaussianMixture(
+        len(centres), covariance_type="tied", means_init=free(centres), random_state=0
+    )
+    with warnings.catch_warnings(action="ignore"):  # of convergence, which needn't be exact
+        mixture.fit(free(scores))
+    return lambda some: mixture.predict(free(some))

@@ -10,7 +10,8 @@ from debias_cli.errors import DebiasError
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.spreading import spread
-from debias_cli.groups.suspects import Suspect, centres_of, from_suspects, nearest
+from debias_cli.groups.suspects import Suspect, from_suspects
+from debias_cli.groups.words import divider
 from debias_cli.options.loading import as_listed
 from debias_cli.options.settings import columns_among
 from debias_cli.run.columns import column_cells
@@ -42,9 +43,7 @@ def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -
     shards = zip(*map(workspace.shards, FEATURES), strict=True)
     every = spread(sampled, scores, (np.hstack([last, early]) for (_, last), (_, early) in shards))
     every[suspect.rows] = scores
-    return replace(
-        suspect, rows=rows, codes=nearest(every, centres_of(scores)), weights=np.ones(len(rows))
-    )
+    return replace(suspect, rows=rows, codes=divider(scores)(every), weights=np.ones(len(rows)))
 
 
 def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
