@@ -31,7 +31,7 @@ from debias_cli.run.lock import locked
 from debias_cli.run.requested import Methods
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Progress, Runtime
+from debias_cli.runtime import Progress, Runtime, working
 from debias_cli.stages import audit as auditing
 from debias_cli.stages import cluster, compare, export, finetune, mask, taskset
 from debias_cli.stages import embed as embedding
@@ -45,7 +45,7 @@ def _exclusive(stage: _Stage) -> _Stage:
 
     @wraps(stage)
     def guarded(run: "Run", *arguments: Any, **options: Any) -> Any:
-        with locked(run._workspace.folder.path) as outermost:
+        with working(), locked(run._workspace.folder.path) as outermost:
             if outermost:
                 run._workspace = run._workspace.refreshed()
             return stage(run, *arguments, **options)
@@ -61,6 +61,7 @@ class Run:
     ignores the options of other stages, and refuses one that affects none of its candidates.
     """
 
+    @working()
     def __init__(
         self,
         path: PathSource,
@@ -72,6 +73,7 @@ class Run:
         self._workspace = Workspace(RunFolder.open(Path(path).expanduser()), as_path(images))
         self._progress = progress
 
+    @working()
     def overview(self) -> Overview:
         """What was embedded, and the checkpoint's accuracy on it."""
         return embedding.overview(self._workspace)
@@ -208,6 +210,7 @@ class Run:
 
         return report(self._workspace, *self._asked(data, groups, cross, split, options))
 
+    @working()
     def compare(
         self,
         data: DataSource | None = None,
@@ -245,6 +248,7 @@ class Run:
         return None, runtime
 
 
+@working()
 def embed(
     model: ModelSource,
     data: DataSource,
@@ -302,6 +306,7 @@ def repair(
     return all_stages(start, out, methods, name, report, options)
 
 
+@working()
 def audit(
     model: ModelSource,
     data: DataSource,
@@ -346,6 +351,7 @@ def _check_gap(max_gap: float | None) -> None:
         )
 
 
+@working()
 def all_stages(
     start: Callable[..., Run],
     out: PathSource,

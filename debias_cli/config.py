@@ -10,6 +10,7 @@ from debias_cli.methods.registry import METHODS
 from debias_cli.options.keywords import Options
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
+from debias_cli.text_files import read_text
 
 _SCHEMAS: list[type[Settings]] = [*dict.fromkeys(method.schema for method in METHODS.values())]
 SETTINGS = {name: each for schema in _SCHEMAS for name, each in schema.declared.items()}
@@ -35,13 +36,13 @@ def separate(given: Mapping[str, Any]) -> tuple[LoadOptions, Options]:
 def read_config(path: Path) -> Options:
     """The settings in a TOML file, whose keys may be spelt with dashes or underscores."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(read_text(path))
         return checked({key.lower().replace("-", "_"): value for key, value in table.items()})
     except OSError as error:
         raise DebiasError(f"Can't read {path}: {error.strerror}. Check --config.") from error
     except ValueError as error:
         raise DebiasError(
-            f"{path} isn't TOML in UTF-8: {error}. Write lines such as: sparsity = 0.5"
+            f"{path} isn't TOML: {error}. Write lines such as: sparsity = 0.5"
         ) from error
     except DebiasError as error:
         raise DebiasError(f"In {path}: {error}") from error

@@ -1,16 +1,19 @@
 """Writing files and folders so that they appear whole or not at all."""
 
 import csv
+import io
 import json
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from debias_cli.errors import HaltedError
+from debias_cli.errors import DebiasError, HaltedError
 
 
 @contextmanager
@@ -56,6 +59,20 @@ def write(target: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
+def checksum(path: Path) -> int:
+    """Against damage, such as the zeros that a power cut leaves in a file of the right size."""
+    stat = path.stat()
+    return _checksum(path.absolute(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+@lru_cache(maxsize=4096)
+def _checksum(path: Path, *_: int) -> int:
+    with path.open("rb") as file:
+        return reduce(
+            lambda crc, part: zlib.crc32(part, crc), iter(lambda: file.read(2**20), b""), 0
+        )
+
+
 def as_json(document: Any) -> bytes:
     return (json.dumps(document, indent=2) + "\n").encode()
 
@@ -70,12 +87,14 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
     """A table that `as_csv` wrote. The columns in `text` stay strings, whatever they spell."""
-    names = pd.read_csv(path, nrows=0).columns
+    if not (content := path.read_bytes()).endswith(b"\n"):
+        raise DebiasError(f"{path} is damaged. Delete it, and run the command again.")
+    names = pd.read_csv(io.BytesIO(content), nrows=0).columns
     blanks, text = (
         {name: [""] for name in names if name not in text},
         tuple(n for n in text if n in names),
     )
     table = pd.read_csv(
-        path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=blanks
+        io.BytesIO(content), dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=blanks
     )
     return table.assign(**{name: table[name].str.removeprefix("'") for name in text})

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from debias_cli.data import screening
-from debias_cli.data.from_dataset import first_input
+from debias_cli.data.from_dataset import DatasetInputs
 from debias_cli.data.images import ImageInputs
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
@@ -34,7 +34,6 @@ ModelSource = PathSource | nn.Module
 DataSource = PathSource | Dataset[Any]
 
 UNUSED = "unused"
-NO_UNIT = ("", "-1", "nan", "unknown")
 
 
 def as_path(source: object) -> Path | None:
@@ -53,7 +52,9 @@ def open_checkpoint(
     dataset = None if data is None or isinstance(data, str | PathLike) else data
     opened = open_model(source, options, progress, dataset is None, like.model if like else None)
     if dataset is not None:
-        return Checkpoint.of(opened, first_input(dataset, opened.preprocessing), options)
+        return Checkpoint.of(
+            opened, DatasetInputs.of(dataset, opened.preprocessing, options.pixel_range)[0], options
+        )
     assert opened.preprocessing, "open_model gives it to a model that reads files"
     return Checkpoint.of(opened, torch.zeros(opened.preprocessing.input_size), options)
 
@@ -107,12 +108,17 @@ def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) ->
     """Unless it is `exact`, large JPEGs are decoded at a reduced size."""
     rows, preprocessing = listing.rows, checkpoint.model.preprocessing
     assert preprocessing, "open_model gives it to a model that reads files"
-    paths, alone = rows["path"].tolist(), rows["unit"].str.casefold().isin(NO_UNIT)
+    listing.files.survey()
     return Manifest(
         ImageInputs(listing.files, preprocessing, None if exact else preprocessing.ample_side),
-        paths,
+        rows["path"].tolist(),
         output_indices(rows["label"], checkpoint.classes, listing.order),
         np.array(rows["split"], dtype=str),
         listing.attribute_values(),
-        units=rows["unit"].mask(alone, rows["path"]).factorize()[0],
+        units=units_of(rows["unit"], rows["path"]),
     )
+
+
+def units_of(subjects: pd.Series, paths: pd.Series) -> np.ndarray:
+    """A row whose subject is unknown is alone with any others of its image."""
+    return subjects.mask(subjects == "", paths).factorize()[0]

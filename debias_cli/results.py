@@ -8,8 +8,9 @@ from typing import Any
 from torch import nn
 
 from debias_cli.evaluation.findings import Change
-from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
+from debias_cli.evaluation.harm import ClassChange
+from debias_cli.evaluation.results import Difference, Evaluation
+from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary, outcomes
 
 SCHEMA = 1
 
@@ -111,16 +112,38 @@ class Repair:
     report: Path | None = None
     """The HTML report, where `prune` was to write one."""
     objections: dict[str, str] = field(default_factory=dict)
-    """What speaks against a repair: "collapsed", "too costly" or "no clear gain"."""
+    """What speaks against a repair: "collapsed", "gives up a class", "too costly" or "no clear
+    gain"."""
     select_group: list[str] = field(default_factory=list)
     """The columns of the true groups that the scores are over. Empty where they are inferred."""
     max_accuracy_drop: float | None = None
     shortcuts: list[Change] = field(default_factory=list)
     """What an audit finds in the checkpoint, and what the repair did to each."""
+    given_up: dict[str, list[str]] = field(default_factory=dict)
+    """By repair, the classes that keep under half of the checkpoint's accuracy."""
+    classes: list[ClassChange] = field(default_factory=list)
+    """Each class's accuracy, for the checkpoint and for the export as it loads from its file."""
+    difference: Difference | None = None
+    """The change in validation accuracy."""
+    logit_gap: float | None = None
+    """The largest difference between the logits of `model` and those of its file, on a batch."""
+    warnings: list[str] = field(default_factory=list)
+    """Of leaks, of classes and groups with no rows, and of what the file lacks."""
+    unseen_data: str | None = None
+    """Where there are rows to evaluate on: a test split, or else a validation split."""
+    data_options: dict[str, Any] = field(default_factory=dict)
+    """The options with which `evaluate` reads those."""
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """For each candidate, why it was or wasn't exported."""
+        return outcomes(self.candidates, self.selected, self.objections, self.guard, self.held_out)
 
     @property
     def accuracy_drop(self) -> float:
-        """How much less accurate than the checkpoint it is on the validation split."""
+        """How much less accurate than the checkpoint it is on the validation split.
+
+        Where that is `held_out`, this is no measure of the repair's cost."""
         before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
         return before.accuracy - after.accuracy
 

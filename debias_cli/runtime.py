@@ -2,15 +2,18 @@
 
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from joblib import cpu_count
+from safetensors import SafetensorError
 
-from debias_cli.devices import find_device
+from debias_cli.devices import find_device, is_out_of_memory, true_float32
+from debias_cli.errors import DebiasError, HaltedError
 from debias_cli.options.settings import Settings
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
 
@@ -41,6 +44,31 @@ class Runtime:
             cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             workers = 0 if found.type == "cpu" else min(MOST_WORKERS, max(1, cores - 1))
         return cls(found, workers, progress or silent)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Around each public function: float32 is true, and the machine's faults are DebiasErrors."""
+    try:
+        with true_float32():
+            yield
+    except SafetensorError as error:
+        raise DebiasError(
+            f"A safetensors file is damaged: {error}. Use a new run folder."
+        ) from error
+    except OSError as error:
+        if error.errno is None:
+            raise
+        subject = error.filename or "a file"
+        raise HaltedError(
+            f"Can't use {subject}: {error.strerror}. Check it, and its disk."
+        ) from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise HaltedError(
+            "Out of memory. Free some, or give a lower --batch-size, --image-size or --workers."
+        ) from error
 
 
 def random_stream(seed: int, purpose: str, step: int = 0) -> np.random.Generator:

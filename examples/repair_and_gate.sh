@@ -19,6 +19,7 @@ debias report run --data "$data" --group "$group"
 # A failed gate still writes these files, and then ends the script.
 debias evaluate run/model "$data" --group "$group" --baseline "$model" \
   --min-worst-group "${MIN_WORST_GROUP:-0.7}" \
+  --max-group-drop "${MAX_GROUP_DROP:-0.1}" \
   --max-accuracy-drop "${MAX_ACCURACY_DROP:-0.03}" \
   --markdown evaluation.md --junit evaluation.xml
 

@@ -120,10 +120,10 @@ def debias(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, program=("-m", "debias_cli")):
     """Two processes, which meet on this machine's loopback address."""
     launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--standalone"]
-    command = [sys.executable, *launch, "--local-addr", "127.0.0.1", "-m", "debias_cli", *arguments]
+    command = [sys.executable, *launch, "--local-addr", "127.0.0.1", *program, *arguments]
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=400)
 
 

@@ -61,7 +61,10 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
 
     unguarded = debias_cli.repair(model, TRAIN, tmp_path, **ruinous)
     assert (unguarded.held_out, unguarded.guard) == (True, False)
-    assert unguarded.selected != "original"
+    assert unguarded.selected == "original"
+    assert set(unguarded.objections) == {"adjust", "remix"}
+    gentle = debias_cli.repair(model, TRAIN, tmp_path, **QUICK | {"sparsity": 0.1})
+    assert gentle.selected != "original"
 
 
 def test_auto_does_not_take_a_guessing_model_for_a_fair_one(tmp_path, caplog):

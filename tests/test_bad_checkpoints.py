@@ -1,13 +1,20 @@
 """A checkpoint is loaded whole or not at all, and runs no code unless it is trusted."""
 
 import json
+import os
 import shutil
+from collections import Counter, defaultdict, deque
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 from support import QUICK, embedded, inspection, ok, plain_timm, refused
 from torch import nn
+from torchvision.transforms import ToTensor
+
+from debias_cli.models.weights_file import read_weights
 
 ARCH = ("--arch", "test_resnet")
 
@@ -160,3 +167,81 @@ def test_what_is_no_checkpoint_says_what_it_is(bed, network, tmp_path):
 def test_a_bad_hint_is_named(network, tmp_path, option, value, expected):
     torch.save(network.state_dict(), tmp_path / "a.pt")
     assert expected in refused("inspect", tmp_path / "a.pt", *ARCH, option, value)
+
+
+class Settings(dict):
+    pass
+
+
+class History(list):
+    pass
+
+
+EXTRAS = [defaultdict(list, loss=[0.5]), deque([0.5]), Settings(rate=1), History([1]), np.ones(2)]
+EXTRAS += [Counter("ab"), Path("runs"), {np.float64(0.9), frozenset("a")}, os.getcwd]
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_nothing_beside_the_weights_is_run_or_in_the_way(bed, network, tmp_path, zipped, protocol):
+    weights, file = dict(network.state_dict(keep_vars=True)), tmp_path / "a.pt"
+    weights["fc.weight"] = weights["fc.weight"].t().contiguous().t()
+    content = Settings(state_dict=weights, extras=[*EXTRAS, Touch(tmp_path / "ran"), nn.ReLU()])
+    torch.save(content, file, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    read = read_weights(file, trust=False)["state_dict"]
+    assert all(torch.equal(read[key], tensor) for key, tensor in weights.items())
+    assert inspection(file, *ARCH)["model"]["head"] == "fc"
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("record", "named"),
+    [
+        ({"mean": [123.7, 116.3, 103.5]}, "mean = [123.7"),
+        ({"cfg": Settings(DATA={"NORM_STD": [0.2]})}, "cfg.DATA.NORM_STD"),
+        ({"input_size": 96}, "--image-size"),
+        ({"std": np.ones(3)}, "--std"),
+        ({"transform": ToTensor()}, "ToTensor"),
+        ({"mean": [0.5], "args": {"interpolation": "", "std": None}}, None),
+    ],
+)
+def test_recorded_preprocessing_is_used_or_named(network, tmp_path, record, named):
+    torch.save({"state_dict": network.state_dict(), **record}, file := tmp_path / "a.pt")
+    said = ok("inspect", file, *ARCH).stderr
+    assert named in said if named else "Warning" not in said
+    overruled = ("--mean", 0, "--std", 1, "--image-size", 32)
+    assert "Warning" not in ok("inspect", file, *ARCH, *overruled).stderr
+
+
+def test_a_sharded_state_dict_loads_from_its_index_a_shard_or_its_folder(bed, network, tmp_path):
+    folder, places = shutil.copytree(bed.model, tmp_path / "model"), {}
+    (folder / "model.safetensors").unlink()
+    for number in (1, 2):
+        part = dict(list(network.state_dict().items())[number - 1 :: 2])
+        save_file(part, shard := folder / f"model-0000{number}-of-00002.safetensors")
+        places |= dict.fromkeys(part, shard.name)
+    assert "one shard" in refused("inspect", shard, *ARCH)
+    (index := folder / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": places})
+    )
+    assert inspection(folder) == inspection(index) == inspection(bed.model)
+    assert inspection(shard, *ARCH)["model"]["head"] == "fc"
+    shard.unlink()
+    assert shard.name in refused("inspect", index)
+
+
+def test_the_first_sentence_names_what_a_model_really_is(network, tmp_path):
+    def cause(*arguments):
+        return refused("inspect", *arguments).split(". ")[0]
+
+    weights = network.state_dict()
+    both = {f"{p}.{key}": t for p in ("online", "slow") for key, t in weights.items()}
+    torch.save(both, tmp_path / "both.pt")
+    assert "under online or slow" in cause(tmp_path / "both.pt", *ARCH)
+    assert inspection(tmp_path / "both.pt", *ARCH, "--weights-key", "slow")["model"]["head"] == "fc"
+    torch.save({"base_model.fc.lora_A.weight": torch.ones(2, 4)}, tmp_path / "lora.pt")
+    assert "LoRA" in cause(tmp_path / "lora.pt", *ARCH)
+    (tmp_path / "adapter_config.json").write_text("{}")
+    assert "LoRA" in cause(tmp_path)
+    (tmp_path / "a.onnx").write_bytes(b"\x08\x07")
+    assert "ONNX" in cause(tmp_path / "a.onnx")

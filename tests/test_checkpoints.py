@@ -59,10 +59,10 @@ def their_logits(network, bed, samples, mean=IMAGENET[0], std=IMAGENET[1], mode=
 
 
 def repaired(run):
-    """The command that the last line offers, less the table and the group."""
+    """The command that the last line offers, less the table."""
     ok("cluster", run)
     printed = ok("prune", run, "--method", "probe", *QUICK).stdout
-    _, _, model, _, _, _, *rest = shlex.split(printed.partition("Next: ")[2])
+    _, _, model, _, *rest = shlex.split(printed.partition("Next: ")[2])
     return [model, *rest]
 
 

@@ -17,7 +17,7 @@ from debias_cli.models.layers import find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.models.state_dict import dtypes_of
-from debias_cli.models.transformers_format import Processor
+from debias_cli.models.transformers_processor import Processor
 from debias_cli.run.fingerprints import of_checkpoint
 from debias_cli.run.folder import FORMAT
 

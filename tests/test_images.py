@@ -5,10 +5,13 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from support import QUICK, contents, evaluation, inspection, ok, refused
 
-from debias_cli.data.images import read_image
+from debias_cli import DebiasError
+from debias_cli.data.images import ImageFiles
+from debias_cli.groups.file_properties import measure
+from debias_cli.models.preprocessing import Preprocessing
 
 SHADES = np.array([[0, 128, 255]], np.uint8)
 GREY = Image.fromarray(SHADES)
@@ -25,18 +28,22 @@ KINDS = {
 }
 
 
+def read(path):
+    return ImageFiles(path.parent, [path.name]).read(0)
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_every_kind_keeps_its_shades_whatever_it_is_named(tmp_path, name):
     KINDS[name].save(tmp_path / name)
     misnamed = (tmp_path / name).rename(tmp_path / "a.jpg")
-    assert np.asarray(read_image(misnamed)).tolist() == [[[0] * 3, [128] * 3, [255] * 3]]
+    assert np.asarray(read(misnamed)).tolist() == [[[0] * 3, [128] * 3, [255] * 3]]
 
 
 def test_photos_are_turned_the_right_way_up(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif)
-    assert read_image(tmp_path / "a.jpg").size == (4, 8)
+    assert read(tmp_path / "a.jpg").size == (4, 8)
 
 
 @pytest.fixture
@@ -88,3 +95,97 @@ def test_the_same_image_in_train_and_test_gets_a_warning(bed, tmp_path):
         assert all(part in warning for part in ("(train, test)", "images/0.png", "images/39.png"))
     (copies,) = inspection(*arguments)["data"]["duplicates"]
     assert sorted(copy["split"] for copy in copies) == ["test", "train"]
+
+
+RAMP = np.add.outer(np.arange(16) * 12, np.arange(16) * 5).astype(np.uint8)
+
+
+def stored(folder, *images, pixel_range=None):
+    names = [f"{number}.tif" for number in range(len(images))]
+    for name, pixels in zip(names, images, strict=True):
+        Image.fromarray(pixels).save(folder / name)
+    files = ImageFiles(folder, names, pixel_range)
+    return [np.asarray(files.read(row))[..., 0] for row in range(len(names))]
+
+
+@pytest.mark.parametrize("stray", [1.01, 40, np.nan, np.inf])
+def test_a_stray_float_changes_no_other_pixel(tmp_path, stray):
+    pixels = (RAMP / 255).astype(np.float32)
+    pixels[0, 0] = stray
+    assert (stored(tmp_path, pixels)[0].ravel() == RAMP.ravel())[1:].all()
+
+
+@pytest.mark.parametrize(("kind", "factor"), [(np.float32, 1), (np.int32, 257)])
+def test_a_dark_image_has_the_scale_of_the_rest(tmp_path, kind, factor):
+    dark = np.ones((16, 16), kind) * (1 if factor == 1 else 200)
+    bright, dark = stored(tmp_path, RAMP.astype(kind) * factor, dark)
+    assert (bright == RAMP).all()
+    assert dark.max() <= 1
+
+
+def test_a_range_may_start_below_zero(tmp_path):
+    (read,) = stored(tmp_path, RAMP.astype(np.int32) * 8 - 1024, pixel_range=(-1024, 1023))
+    assert (read == RAMP).all()
+
+
+def test_twelve_bits_get_a_warning_and_with_their_range_repair_as_eight_do(bed, tmp_path):
+    for depth, kind, factor in (("8", np.uint8, 1), ("12", np.uint16, 16)):
+        folder = shutil.copytree(bed.table.parent, tmp_path / depth)
+        for path in (folder / "images").iterdir():
+            Image.fromarray(np.asarray(Image.open(path))[..., 0].astype(kind) * factor).save(path)
+    deep, same = tmp_path / "12/data.csv", ("--method", "probe", *QUICK)
+    said = ok("evaluate", bed.model, deep).stderr
+    assert "0 as black and 65535 as white" in said
+    assert "nearly blank" in said
+    ok(
+        "run",
+        bed.model,
+        tmp_path / "8/data.csv",
+        "--out",
+        tmp_path / "a",
+        "--keep-class-order",
+        *same,
+    )
+    start = ("embed", bed.model, deep, "--out", tmp_path / "b", "--keep-class-order")
+    ok(*start)
+    assert "blank" not in ok(*start, "--pixel-range", 4095).stderr
+    ok("cluster", tmp_path / "b")
+    assert "--pixel-range 0.0,4095.0" in ok("prune", tmp_path / "b", *same).stdout
+    a, b = (contents(tmp_path / name)["model/model.safetensors"] for name in "ab")
+    assert a == b
+    assert "such as 0,4095" in refused(*start, "--pixel-range", "9,3")
+
+
+def test_odd_metadata_is_no_obstacle(tmp_path):
+    photo, notes = Image.new("RGB", (8, 4), "red"), PngImagePlugin.PngInfo()
+    notes.add_text("history", "edit " * 10**6, zip=True)
+    photo.save(tmp_path / "long.png", pnginfo=notes)
+    photo.save(tmp_path / "broken.png", exif=b"Exif\0\0nonsense")
+    # Turned, and with a resolution that is text, which Pillow reads but can't write again.
+    tags = b"\x12\1\3\0\1\0\0\0\6\0\0\0" + b"\x1a\1\2\0\3\0\0\0hi\0\0"
+    photo.save(tmp_path / "odd.png", exif=b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4))
+    files = ImageFiles(tmp_path, ["long.png", "broken.png", "odd.png"])
+    assert [measure(files, row, "a")["hue"] for row in range(3)] == ["red"] * 3
+    assert [files.read(row).size for row in range(3)] == [(8, 4), (8, 4), (4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        (b"\0\0\0\x18ftypheic", "HEIC"),
+        (bytes(128) + b"DICM", "DICOM"),
+        (b"version https://git-lfs", "git lfs pull"),
+        (b"<!DOCTYPE html>", "web page"),
+    ],
+)
+def test_another_kind_of_file_is_named(tmp_path, start, cause):
+    (tmp_path / "a.jpg").write_bytes(start + bytes(200))
+    with pytest.raises(DebiasError, match=cause):
+        read(tmp_path / "a.jpg")
+
+
+def test_a_long_strip_gives_its_middle_without_being_enlarged_whole():
+    pixels = np.zeros((1, 2_000_001), np.uint8)
+    pixels[:, 999_990:1_000_011] = 255
+    inputs = Preprocessing(mean=(0,) * 3, std=(1,) * 3)(Image.fromarray(pixels).convert("RGB"))
+    assert (inputs.shape, float(inputs.min())) == ((3, 224, 224), 1)

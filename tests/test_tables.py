@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from debias_cli import DebiasError
+from debias_cli.config import read_config
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.inputs import open_for_repair
 from debias_cli.options.loading import LoadOptions
@@ -152,3 +153,79 @@ def test_an_unnamed_model_takes_the_order_of_its_library():
     assert names_from_data(["2", "1"], 3, (), natural=False) is None
     with pytest.raises(DebiasError, match="3 classes and doesn't name them, and the data has 4"):
         names_from_data(labels, 3, (), natural=False)
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("windows-1251", "кошка"), ("Shift_JIS", "ねこ")])
+def test_a_table_that_is_not_unicode_names_the_option_that_reads_it(
+    tmp_path, caplog, encoding, label
+):
+    content = f"path,label\na.png,{label}\n".encode(encoding)
+    read(tmp_path / "t.csv", content)
+    assert "isn't Unicode" in caplog.text
+    assert "--encoding" in caplog.text
+    caplog.clear()
+    assert read(tmp_path / "t.csv", encoding=encoding).rows["label"].tolist() == [label]
+    assert not caplog.text
+    with pytest.raises(DebiasError, match="isn't in ascii"):
+        read(tmp_path / "t.csv", encoding="ascii")
+    with pytest.raises(DebiasError, match="--encoding must be"):
+        read(tmp_path / "t.csv", encoding="russian")
+
+
+def test_rows_with_an_empty_split_are_training_rows(tmp_path):
+    assert_clean(read(tmp_path / "t.csv", CLEAN.replace("train", "")))
+
+
+@pytest.mark.parametrize(
+    ("start", "name", "more", "labels"),
+    [
+        ("scans", "1.png", "Site", ["-1", "1"]),
+        ("CheXpert-v1.0", "1.png", "Site", ["1"]),
+        ("scans", "view1_frontal.jpg", "Site", ["1"]),
+        ("scans", "1.png", "Frontal/Lateral", ["1"]),
+    ],
+)
+def test_minus_one_is_a_class_outside_chexpert(tmp_path, start, name, more, labels):
+    rows = [f"{start}/patient{n}/study1/{name},{y},x\n" for n, y in enumerate((-1, 1))]
+    listing = read(tmp_path / "t.csv", f"path,label,{more}\n" + "".join(rows))
+    assert listing.rows["label"].tolist() == labels
+
+
+def test_a_header_is_found_below_a_long_title_and_past_the_limit_that_is_said(tmp_path):
+    assert_clean(read(tmp_path / "t.csv", "a note, and more\n" * 199 + CLEAN))
+    with pytest.raises(DebiasError, match="within the first 200"):
+        read(tmp_path / "t.csv", "a note, and more\n" * 200 + CLEAN)
+
+
+@pytest.mark.parametrize("label", ["tumor|axial", "tumor;none", "['tumor', 'none']"])
+def test_several_labels_in_a_cell_are_named_as_multi_label(label):
+    labels = ["tumor", "none", label]
+    with pytest.raises(DebiasError, match="is multi-label"):
+        names_from_data(labels, 3, (), natural=False)
+    with pytest.raises(DebiasError, match="is multi-label"):
+        output_indices(labels, labels[:2])
+    assert output_indices(labels, labels).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("columns", [None, "a,b"])
+def test_several_columns_of_yes_and_no_are_named_as_multi_label(tmp_path, columns):
+    with pytest.raises(DebiasError, match="is multi-label"):
+        read(tmp_path / "t.csv", "path,a,b\nx,1,1\ny,0,1\nz,0,0\n", label_column=columns)
+
+
+def test_no_image_of_a_class_folder_is_dropped_unnamed(tmp_path, caplog):
+    deep = tmp_path.joinpath("cat", *"x" * 99)
+    for path in (deep / "a.png", tmp_path / "dog/b.png", tmp_path / "dog/c.HEIC"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert read(tmp_path).rows["label"].tolist() == ["cat", "dog"]
+    assert "1 images of a format that debias doesn't read (.heic)" in caplog.text
+    (deep / "x").mkdir()
+    with pytest.raises(DebiasError, match="over 100 deep"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_config_file_is_read_as_any_editor_saves_it(tmp_path, encoding):
+    (tmp_path / "c.toml").write_bytes("# crème\r\nSparsity = 0.7\r".encode(encoding))
+    assert read_config(tmp_path / "c.toml") == {"sparsity": 0.7}

@@ -41,3 +41,27 @@ def test_a_bad_image_in_the_second_process_is_reported_once(tmp_path):
     assert ninth in error
     assert "debias_cli/" not in result.stderr  # as it would be in a traceback of ours
     assert not (tmp_path / "run").exists()
+
+
+AS_NCCL = """
+import os
+import torch.distributed as dist
+from debias_cli.cli.app import main
+from debias_cli.run.shards import Sharding
+
+destroy = dist.destroy_process_group
+dist.destroy_process_group = lambda: (dist.barrier(), destroy(), print("left together"))
+if os.environ["RANK"] == os.environ["FAILING"]:
+    Sharding.follow = lambda *_: 1 / 0
+main()
+"""
+
+
+@pytest.mark.parametrize("failing", ["none", "1"])
+def test_every_process_exits_where_leaving_is_a_collective(bed, tmp_path, monkeypatch, failing):
+    (tmp_path / "as_nccl.py").write_text(AS_NCCL)
+    monkeypatch.setenv("FAILING", failing)
+    given = ("embed", bed.model, bed.table, "--out", tmp_path / "run", "--device", "cpu")
+    result = torchrun(*given, program=[tmp_path / "as_nccl.py"])
+    assert result.stdout.count("left together") == (2 if failing == "none" else 0), result.stderr
+    assert (result.returncode == 0) == (failing == "none")

@@ -9,6 +9,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from support import QUICK, SIDE, embedded, inspection, ok, refused, settled
 
+from debias_cli.models.preprocessing import trial_picture
+from debias_cli.models.transformers_processor import Processor
+
 
 def vit(**labels):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
@@ -99,3 +102,51 @@ def test_a_folders_own_code_is_not_run(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "net", "auto_map": classes}))
     assert "transformers can't load" in refused("inspect", tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+SMALL = {"size": {"shortest_edge": 40}, "crop_size": {"height": SIDE, "width": SIDE}}
+PROCESSORS = {
+    "MobileViT": SMALL,
+    "Levit": SMALL,
+    "EfficientNet": {"size": SMALL["crop_size"], "rescale_offset": True},
+    "ConvNext": {"size": {"shortest_edge": 384}},
+    "ViT": {"size": SMALL["crop_size"]},
+}
+
+
+@pytest.mark.parametrize("kind", PROCESSORS)
+def test_an_option_changes_only_its_own_value(tmp_path, kind, caplog):
+    own = getattr(transformers, f"{kind}ImageProcessor")(**PROCESSORS[kind])
+    before, picture = Processor.of(own, 3), trial_picture()
+    halved = before.updated({"std": [2 * value for value in before.std]})
+    halved.processor.save_pretrained(tmp_path)
+    exported = transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    assert type(exported) is type(own)
+    torch.testing.assert_close(exported(picture).pixel_values[0], halved(picture))
+    nudged = before.updated(
+        {key: [v + 1e-6 for v in getattr(before, key)] for key in ("mean", "std")}
+    )
+    assert nudged.agrees_with(before)
+    assert not halved.agrees_with(before)
+    larger, red = before.updated({"image_size": (400, 400)}), Image.new("RGB", (50, 50), "red")
+    assert larger(red).shape == (3, 400, 400)
+    torch.testing.assert_close(larger(red)[:, 9, 9], before(red)[:, 9, 9])
+    assert not caplog.text
+
+
+def test_a_multi_label_checkpoint_is_named_and_not_repaired(bed, tmp_path):
+    folder = saved(tmp_path / "m", vit(num_labels=2, problem_type="multi_label_classification"))
+    assert "multi-label" in ok("evaluate", folder, bed.table).stderr
+    assert "multi-label" in refused("run", folder, bed.table, "--out", tmp_path / "run")
+
+
+def test_a_model_of_another_kind_is_named(tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    sizes |= {"num_hidden_layers": 1}
+    clip = transformers.CLIPConfig(text_config=sizes, vision_config=sizes)
+    for model in (
+        transformers.BertModel(transformers.BertConfig(**sizes)),
+        transformers.CLIPModel(clip),
+    ):
+        message = refused("inspect", saved(tmp_path / model.config.model_type, [model]))
+        assert f"is a {type(model).__name__}, which has no head" in message.split(". ")[0]

@@ -10,7 +10,7 @@ from torch import nn
 
 import debias_cli
 from debias_cli.data import loader
-from debias_cli.data.images import read_image
+from debias_cli.data.images import decode
 from debias_cli.data.manifest import Manifest
 from debias_cli.models import execution
 from debias_cli.models.classifier import Classifier, ExecutionMode
@@ -59,10 +59,10 @@ def test_a_large_jpeg_is_decoded_small_and_embeds_much_the_same(tmp_path):
     for path, *_ in bed.rows:
         large = Image.open(tmp_path / "bed" / path).resize((800, 600), Image.BICUBIC)
         large.save(tmp_path / "bed" / path, "JPEG", exif=turned)
-    assert read_image(tmp_path / "bed" / path, 64).size == (75, 100)
+    assert decode(tmp_path / "bed" / path, 64).size == (75, 100)
     _, reduced = embedded(tmp_path / "a", bed.model, bed.table)
     for path, *_ in bed.rows:
-        read_image(tmp_path / "bed" / path).save(tmp_path / "bed" / path, "PNG", compress_level=0)
+        decode(tmp_path / "bed" / path).save(tmp_path / "bed" / path, "PNG", compress_level=0)
     _, full = embedded(tmp_path / "b", bed.model, bed.table)
     assert 0 < (reduced - full).norm() < 0.05 * full.norm()
 

@@ -2,14 +2,16 @@
 
 import atexit
 import gc
+import io
 import os
-from functools import partial
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from debias_cli.cli import audit, compare, demo, evaluate, inspect, report, run, stages
+from debias_cli.cli.console import failed
 
 app = typer.Typer(
     help="Repair an image classifier that learned a shortcut, without group labels.",
@@ -52,10 +54,18 @@ def _root(
 
 def main() -> None:
     atexit.register(gc.freeze)  # or Python spends seconds collecting torch's objects as it exits
-    command = partial(app, prog_name="debias")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         from debias_cli.cli.torchrun import take_part
 
-        take_part(command)
+        take_part(_command)
     else:
-        command()
+        _command()
+
+
+def _command() -> None:
+    try:
+        app(prog_name="debias")
+    except OSError as error:  # in --help, say
+        sys.exit(failed(error))

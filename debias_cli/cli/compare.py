@@ -28,4 +28,4 @@ def compare(
         if as_json:
             typer.echo(json.dumps(found.to_dict(), indent=2))
         else:
-            views.comparison(found, folder)
+            views.comparison(found)

@@ -2,9 +2,10 @@
 
 import logging
 import shlex
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import typer
@@ -130,6 +131,8 @@ def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     except DebiasError as error:
         _note(f"Error: {error}", "red")
         raise typer.Exit(BAD_INPUT) from error
+    except OSError as error:
+        raise typer.Exit(failed(error)) from error
     except KeyboardInterrupt as error:
         if not quiet:
             _note("Interrupted. The same command goes on from the last save.")
@@ -138,6 +141,15 @@ def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
         progress.close()
         log.removeHandler(notes)
         log.setLevel(level)
+
+
+def failed(error: OSError) -> int:
+    """Reports it, and gives the exit code. With no file named, it is stdout's."""
+    _note(f"Error: Can't use {error.filename or 'stdout'}: {error.strerror or error}.", "red")
+    if not error.filename:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try again to flush it, as it exits
+    return BAD_INPUT
 
 
 def _note(text: str, style: str = "") -> None:

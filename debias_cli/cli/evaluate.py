@@ -1,4 +1,5 @@
 import json
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +42,9 @@ def evaluate(
     max_worst_group_drop: Annotated[
         float | None, _gate("How far the worst group may fall below the baseline's.")
     ] = None,
+    max_group_drop: Annotated[
+        float | None, _gate("How far any class or group may fall below its own baseline.")
+    ] = None,
     max_accuracy_drop: Annotated[
         float | None, _gate("How far the accuracy may fall below the baseline's.")
     ] = None,
@@ -61,12 +65,12 @@ def evaluate(
 ) -> None:
     """Score a model by group, compare it with a baseline, and gate it."""
     with reporting() as progress:
-        from debias_cli.evaluation.gates import FIGURES
+        from debias_cli.evaluation.gates import GATES
         from debias_cli.report import tables
 
         asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
         targets = outputs.checked(asked, as_json, [model, data, baseline, config])
-        gates = {name: context.params[name.replace("-", "_")] for name in FIGURES}
+        gates = {name: context.params[name.replace("-", "_")] for name in GATES}
         given = o.given(context)
         given.pop("max_accuracy_drop", None)  # here a gate, which no --config sets
         result = debias_cli.evaluate(
@@ -81,6 +85,8 @@ def evaluate(
             progress=progress,
             **given,
         )
+        for note in tables.falls(result.falls):
+            logging.getLogger(__name__).warning("%s", "".join(note))
         if as_json:
             typer.echo(json.dumps(result.to_dict(), indent=2))
         elif outputs.STDOUT not in targets.values():

@@ -15,8 +15,6 @@ from debias_cli.errors import listed
 from debias_cli.report import text
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from debias_cli import Audit, results
     from debias_cli.evaluation.selection import CandidateSummary
 
@@ -134,7 +132,7 @@ def candidates(scored: Mapping[str, CandidateSummary]) -> None:
     show_tables([tables.candidates(scored, None)])
 
 
-def comparison(found: results.Comparison, folder: Path) -> None:
+def comparison(found: results.Comparison) -> None:
     from debias_cli.report import tables
 
     show_tables([tables.comparison(found.candidates, found.evaluations)])
@@ -145,30 +143,36 @@ def comparison(found: results.Comparison, folder: Path) -> None:
     if found.evaluations:
         say("If you choose a candidate by these last columns, they no longer test it fairly.")
     else:
-        command = ("compare", folder, "--data", "TEST.csv", "--group", "COLUMN")
-        finish("No true groups were scored.", *command)
+        say("No true groups were scored. --data and --group add their figures.")
 
 
 def verdict(repair: results.Repair) -> None:
-    from debias_cli.report import findings, tables
+    from debias_cli.report import findings, harm, tables
 
-    ruling = repair.selected, repair.select_group, repair.objections
+    ruling = repair.selected, repair.select_group, repair.objections, repair.outcomes
     show_tables([tables.candidates(repair.candidates, *ruling)])
+    if repair.selected != "original":
+        show_tables([harm.by_class(repair.classes)])
     if repair.shortcuts:
         show_tables([findings.repaired(repair.shortcuts)])
     else:
         say("The audit names no shortcut in the checkpoint.")
     if repair.held_out:
-        say("The checkpoint was trained on these rows, so it wasn't a candidate: the guard is off.")
+        say(
+            "The checkpoint was trained on these rows, so its score didn't count: the guard is off."
+        )
     if repair.selected == "original":
         bound = "" if repair.max_accuracy_drop is None else " within --max-accuracy-drop"
         say(f"No repair beat the checkpoint{bound}, so it is exported unchanged.", "bold yellow")
         return
     say(f"Selected {repair.selected}.", "bold green")
-    if repair.accuracy_drop > 0:
+    if repair.held_out:
+        say("What it costs can't be measured on these rows. Give unseen ones with --val.")
+    elif repair.difference and repair.accuracy_drop > 0:
         hint = " --max-accuracy-drop bounds that." if repair.max_accuracy_drop is None else ""
         drop = f"{100 * repair.accuracy_drop:.1f} points of accuracy"
-        say(f"It costs {drop} on the validation split.{hint}")
+        low, high = (f"{-100 * end:z.1f}" for end in reversed(repair.difference.interval))
+        say(f"It costs {drop} on the validation split (95% interval {low} to {high}).{hint}")
     else:
         say("It costs no accuracy on the validation split.")
 
@@ -180,9 +184,10 @@ def where(repair: results.Repair) -> str:
 
 def exported(repair: results.Repair) -> None:
     verdict(repair)
-    baseline = repair.source or "MODEL"
-    command = ("evaluate", repair.path, "TEST.csv", "--group", "COLUMN", "--baseline", baseline)
-    finish(where(repair), *command, *as_flags(repair.source_options))
+    options = {"baseline": repair.source or "MODEL", **repair.source_options, **repair.data_options}
+    groups = [word for column in options.pop("group", ()) for word in ("--group", column)]
+    command = ("evaluate", repair.path, repair.unseen_data or "UNSEEN_DATA", *groups)
+    finish(where(repair), *command, *as_flags(options))
 
 
 def _kind(cluster: results.Cluster) -> str:

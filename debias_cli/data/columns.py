@@ -29,7 +29,16 @@ LABELS = (
 SPLITS = ("split", "partition")
 UNITS = ("patientid", "lesionid")
 """Rows that share one of these are too alike to lie on both sides of a split."""
+SUBJECTS = (
+    "patientid",
+    "subjectid subject subj patient participantid participant personid person individualid",
+    "individual identity donorid donor animalid caseid",
+    "lesionid studyid slideid videoid",
+)
+"""Columns that may be such. They are only watched for leaks: a `subject` may be what is shown."""
 
+HEADER_WITHIN = 200
+"""Rows searched for the header, which a title or notes may precede."""
 SAMPLE = 1000
 MOSTLY = 0.8
 """A few bad cells leave columns one-hot, so that the error can name their rows."""
@@ -69,11 +78,26 @@ def label_columns(table: Table, given: str | None) -> list[str]:
         return [table.spelt(name) for name in given.split(",")]
     if found := _one(table, given, LABELS, "label"):
         return [found]
-    unique = table.rows.loc[:, ~table.rows.columns.duplicated()]
-    binary = [str(name) for name in unique if is_among(unique[name], {"0", "1"}).mean() >= MOSTLY]
-    if len(binary) < 2 or (is_set(unique[binary]).sum(axis=1) == 1).mean() < MOSTLY:
-        _absent(table, "labels", "label")
-    return binary
+    names = table.rows.columns
+    unique = table.rows.loc[:, ~(names.duplicated() | names.isin(usual(table.names, SPLITS)))]
+    binary, flags = (
+        [str(name) for name in unique if is_among(unique[name], values).mean() >= MOSTLY]
+        for values in ({"0", "1"}, {"-1", "0", "1", ""})
+    )
+    if len(binary) > 1 and (is_set(unique[binary]).sum(axis=1) == 1).mean() >= MOSTLY:
+        return binary
+    if len(flags := [name for name in flags if is_among(unique[name], {"-1", "1"}).any()]) > 1:
+        raise NoColumnError(
+            f"{table.path} is multi-label: it has a yes or no for each of {listed(flags, 50)}. "
+            "debias takes one label an image, so name one with --label-column."
+        )
+    return [_absent(table, "labels", "label")]
+
+
+def subject_column(table: Table, given: str | None, tiers: Sequence[str]) -> str | None:
+    """One table of several may lack the column that was named."""
+    found = [given] * table.has(given) if given else usual(table.names, tiers)
+    return table.spelt(found[0]) if found else None
 
 
 def split_column(table: Table, given: str | None, taken: Sequence[str]) -> str | None:
@@ -108,5 +132,5 @@ def _one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> st
 def _absent(table: Table, what: str, role: str) -> str:
     raise NoColumnError(
         f"No column of {what} was found in {table.path}. It has: {table.listed_names()}. Name one "
-        f"with --{role}-column, or add a header row."
+        f"with --{role}-column, or add a header row within the first {HEADER_WITHIN}."
     )

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 import pandas as pd
@@ -14,10 +14,11 @@ from debias_cli.errors import DebiasError, listed
 log = logging.getLogger(__name__)
 
 IMAGE_NAME = re.compile(
-    r".+\.(a?png|avif|bmp|gif|jfif|jp2|jpe?g|jpe|p[bgnp]m|tga|tiff?|webp)", re.I
+    r".+\.(a?png|avif|bmp|dib|gif|j2k|jfif|jp[2ex]|jpe?g|mpo|p[bgnp]m|pcx|qoi|tga|tiff?|webp)", re.I
 )
 LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
-DEEPEST = 32
+UNDECODED = re.compile(r".+\.(hei[cf]|dcm|dicom|jxl|exr|nii|cr[23]|nef|arw|dng|sv[gs])", re.I)
+DEEPEST = 100
 
 
 def is_image(name: str) -> bool:
@@ -34,16 +35,20 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def files_under(folder: Path, depth: int = DEEPEST, above: tuple[Path, ...] = ()) -> Iterator[str]:
+def files_under(
+    folder: Path, depth: int | None = None, above: tuple[Path, ...] = ()
+) -> Iterator[str]:
     """Paths from the folder. Links are followed, unless back to a folder that they lie in."""
+    if len(above) > DEEPEST:
+        raise DebiasError(f"{above[0]} has folders over {DEEPEST} deep. Move their images up.")
     here = folder.resolve()
     if any(visited.is_relative_to(here) for visited in above):
         return
     for entry in entries(folder):
         if not os.path.isdir(entry):  # noqa: PTH112 - a Path for each of millions of files is slow
             yield entry.name
-        elif depth:
-            inner = files_under(folder / entry.name, depth - 1, (*above, here))
+        elif depth is None or len(above) < depth:
+            inner = files_under(folder / entry.name, depth, (*above, here))
             yield from (f"{entry.name}/{path}" for path in inner)
 
 
@@ -53,6 +58,13 @@ def image_folders(folder: Path) -> list[Path]:
     return [inner for inner in folders if any(map(is_image, files_under(inner)))]
 
 
+def undecoded(paths: Iterable[str]) -> str:
+    """In a phrase, the images among these that are of a format that isn't read."""
+    found = [path for path in paths if UNDECODED.fullmatch(path)]
+    kinds = listed(sorted({PurePath(path).suffix.lower() for path in found}))
+    return f"{len(found):,} images of a format that debias doesn't read ({kinds})" * bool(found)
+
+
 def class_folders(folder: Path) -> Table:
     """An image's class is the outermost folder that it is in. Loose images have none."""
     paths, others = [], []
@@ -60,13 +72,15 @@ def class_folders(folder: Path) -> Table:
         if is_image(path):
             paths.append(path)
         elif "/" in path:
-            others.append(PurePath(path).suffix or path)
+            others.append(path)
     if undecodable := [path for path in paths if re.search("[\ud800-\udfff]", path)]:
         raise DebiasError(
             f"In {folder}, these names aren't UTF-8: {listed(map(ascii, undecodable), most=5)}. "
             "Rename them; convmv does so in bulk."
         )
-    if others:
+    if images := undecoded(others):
+        log.warning("Left out %s in %s. Convert them to PNG or JPEG.", images, folder)
+    if others := [PurePath(p).suffix or p for p in others if not UNDECODED.fullmatch(p)]:
         log.info(
             "Left out %s files in %s that aren't images: %s.",
             *(f"{len(others):,}", folder, listed(sorted(set(others)), most=5)),

@@ -1,78 +1,157 @@
 """PyTorch data sets as manifests."""
 
 import hashlib
-from collections.abc import Mapping, Sequence, Sized
+import logging
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Dataset
+from torch.utils.data import ConcatDataset, Dataset, Subset
+from torchvision.datasets import DatasetFolder
 
-from debias_cli.data.images import Preprocess, as_rgb
+from debias_cli.data.images import Preprocess
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import Manifest
-from debias_cli.errors import DebiasError
+from debias_cli.data.pixel_scale import PixelScale, Range, spaced
+from debias_cli.errors import DebiasError, listed
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class DatasetInputs:
     dataset: Dataset[Any]
     preprocess: Preprocess | None
+    scale: PixelScale
     digest: str = ""
+    copies: Sequence[int] = ()
+    """For each row, the first that has the same input."""
+
+    @classmethod
+    def of(
+        cls, dataset: Any, preprocess: Preprocess | None, pixel_range: Range | None
+    ) -> "DatasetInputs":
+        if not isinstance(dataset, Sized) or len(dataset) == 0:
+            raise DebiasError("The Dataset must have a length, and at least one item.")
+        inputs: Any = dataset
+        if not isinstance(item := inputs[0], tuple | list) or len(item) < 2:
+            raise DebiasError("The Dataset's items must be pairs of an input and a label.")
+        return cls(inputs, preprocess, PixelScale(pixel_range, partial(_pictures, inputs)))
 
     def __getitem__(self, row: int) -> Tensor:
-        return as_input(self.dataset[row][0], self.preprocess)
+        return self.as_input(self.dataset[row][0], row)
 
-
-def as_input(item: Any, preprocess: Preprocess | None) -> Tensor:
-    """A tensor is taken as it is; a picture goes through the model's preprocessing."""
-    if not isinstance(item, Image.Image):
-        return torch.as_tensor(item, dtype=torch.float32, device="cpu")
-    if preprocess is None:
-        raise DebiasError(
-            "This model doesn't say how to preprocess a picture. Pass image_size, mean and std, "
-            "or have the Dataset return tensors."
-        )
-    return preprocess(as_rgb(item))
-
-
-def first_input(dataset: Dataset[Any], preprocess: Preprocess | None) -> Tensor:
-    if not isinstance(dataset, Sized) or len(dataset) == 0:
-        raise DebiasError("The Dataset must have a length, and at least one item.")
-    item = dataset[0]
-    if not isinstance(item, tuple | list) or len(item) < 2:
-        raise DebiasError("The Dataset's items must be pairs of an input and a label.")
-    return as_input(item[0], preprocess)
+    def as_input(self, item: Any, row: int) -> Tensor:
+        """A tensor is taken as it is; a picture goes through the model's preprocessing."""
+        if not isinstance(item, Image.Image):
+            return torch.as_tensor(item, dtype=torch.float32, device="cpu")
+        if self.preprocess is None:
+            raise DebiasError(
+                "This model doesn't say how to preprocess a picture. Pass image_size, mean and "
+                "std, or have the Dataset return tensors."
+            )
+        return self.preprocess(self.scale.as_rgb(item, f"Item {row}"))
 
 
 def read_datasets(
-    datasets: Mapping[str, Dataset[Any]], classes: Sequence[str], preprocess: Preprocess | None
+    datasets: Mapping[str, Dataset[Any]],
+    classes: Sequence[str],
+    preprocess: Preprocess | None,
+    pixel_range: Range | None,
 ) -> Manifest:
     """One manifest from a data set per split. Every item is read once, for its label."""
     for dataset in datasets.values():
-        first_input(dataset, preprocess)
+        DatasetInputs.of(dataset, preprocess, pixel_range)
     joined: ConcatDataset[Any] = ConcatDataset(datasets.values())
-    digest, names = hashlib.sha256(), []
+    inputs, outputs = DatasetInputs.of(joined, preprocess, pixel_range), _outputs(joined, classes)
+    digest, names, copies = hashlib.sha256(), [], []
+    firsts: dict[bytes, int] = {}
     for row in range(len(joined)):
         item, label, *_ = joined[row]
-        digest.update(as_input(item, preprocess).numpy(force=True).tobytes())
-        names.append(label if isinstance(label, str) else _class_at(label, classes))
+        digest.update(values := inputs.as_input(item, row).numpy(force=True).tobytes())
+        copies.append(firsts.setdefault(hashlib.sha256(values).digest(), row))
+        own = outputs.get(id(_origin(joined, row)), {})
+        names.append(label if isinstance(label, str) else _class_at(label, own, classes))
     return Manifest(
-        DatasetInputs(joined, preprocess, digest.hexdigest()),
+        DatasetInputs(joined, preprocess, inputs.scale, digest.hexdigest(), copies),
         paths=[f"item {row}" for row in range(len(joined))],
         labels=output_indices(names, classes),
         splits=np.repeat(list(datasets), np.diff([0, *joined.cumulative_sizes])),
     )
 
 
-def _class_at(label: Any, classes: Sequence[str]) -> str:
-    index = torch.as_tensor(label).flatten().tolist()
-    if len(index) != 1 or index[0] not in range(len(classes)):
+def _pictures(dataset: Any) -> Iterator[Image.Image]:
+    items = (dataset[row][0] for row in spaced(len(dataset)))
+    return (item for item in items if isinstance(item, Image.Image))
+
+
+def _origin(dataset: Any, row: int) -> Any:
+    """The data set that a row comes from, through any that only join or select."""
+    if type(dataset) is Subset:
+        return _origin(dataset.dataset, int(dataset.indices[row]))
+    if type(dataset) is ConcatDataset:
+        part = bisect_right(dataset.cumulative_sizes, row)
+        return _origin(
+            dataset.datasets[part], row - (dataset.cumulative_sizes[part - 1] * (part > 0))
+        )
+    return dataset
+
+
+def _outputs(joined: Any, classes: Sequence[str]) -> dict[int, dict[int, int]]:
+    """By the id of a data set that names its labels, the model's output for each.
+
+    An ImageFolder numbers the folders that it finds, so one that is missing shifts the rest.
+    """
+    origins = {id(each): each for each in map(partial(_origin, joined), range(len(joined)))}
+    named = {key: names for key, each in origins.items() if (names := _label_names(each))}
+    whole = next((n for n in named.values() if sorted(n) == [*range(len(classes))]), {})
+    order, outputs = [whole[index] for index in sorted(whole)], {}
+    # A model that names no outputs has them in the order of the folders that it was trained on.
+    targets = order if order and list(classes) == [*map(str, range(len(classes)))] else classes
+    for key, names in named.items():
+        try:
+            found = output_indices(names.values(), targets, order)
+            outputs[key] = dict(zip(names, found.tolist(), strict=True))
+        except DebiasError:
+            log.warning(
+                "The Dataset's classes (%s) aren't the model's (%s), so its labels are taken as "
+                "the outputs' indices. If that is the wrong order, name the outputs with classes.",
+                *(listed(names.values()), listed(classes)),
+            )
+    return outputs
+
+
+def _label_names(dataset: Any) -> dict[int, str]:
+    """As torchvision's data sets have them, unless the labels are changed on their way out."""
+    given = getattr(dataset, "class_to_idx", None)
+    if isinstance(given, Mapping):
+        names = {index: name for name, index in given.items()}
+    else:
+        listing = getattr(dataset, "classes", None)
+        names = dict(enumerate(listing)) if isinstance(listing, list | tuple | np.ndarray) else {}
+    is_named = all(isinstance(i, int) and isinstance(name, str) for i, name in names.items())
+    if not is_named or getattr(dataset, "target_transform", None):
+        return {}
+    files = dataset.samples if isinstance(dataset, DatasetFolder) else ()
+    return names if all(names.get(index, "\0") in str(path) for path, index in files) else {}
+
+
+def _class_at(label: Any, outputs: Mapping[int, int], classes: Sequence[str]) -> str:
+    values = np.ravel(label.tolist() if isinstance(label, Tensor) else label).tolist()
+    if len(values) > 1:
+        raise DebiasError(
+            f"The Dataset's labels are multi-label or one-hot, as {values} is. debias takes one "
+            "label an item: a class's name, or an output's index."
+        )
+    if not values or (index := outputs.get(values[0], values[0])) not in range(len(classes)):
         raise DebiasError(
             f"The Dataset has the label {label!r}. A label must be a class's name, or an output's "
             f"index from 0 to {len(classes) - 1}."
         )
-    return classes[int(index[0])]
+    return classes[int(index)]

@@ -1,28 +1,40 @@
 """Image files, and a model's inputs from them."""
 
+import re
 import shutil
 import tempfile
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
 from debias_cli.data.parquet import PACKED, unpack
+from debias_cli.data.pixel_scale import PixelScale, Range, spaced
 from debias_cli.errors import DebiasError
 
 Preprocess = Callable[[Image.Image], Tensor]
 
-MOST_PIXELS = 150_000_000
+MOST_PIXELS, SURVEY_SIDE = 150_000_000, 256
 NOT_FOUND = "not found"
+SIGNATURES = {
+    rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs converting to JPEG",
+    rb".{128}DICM": "a DICOM file, which needs converting to PNG",
+    rb"\xff\x0a|.{4}JXL ": "a JPEG XL image, which needs converting to PNG",
+    rb"version https://git-lfs": "a Git LFS pointer, whose image git lfs pull fetches",
+    rb"(?i)\s*<(!doctype html|html)": "a web page, as a failed download leaves",
+}
 
 # Pillow warns from 89 megapixels, which a medium-format camera passes. MOST_PIXELS is the limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of damaged EXIF
+# Photo editors write more metadata than the megabyte that Pillow allows.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 class UnreadableError(DebiasError):
@@ -36,8 +48,8 @@ class UnreadableError(DebiasError):
 
 
 class ImageFiles:
-    def __init__(self, root: Path, paths: Sequence[str]) -> None:
-        self.root, self.paths = root, paths
+    def __init__(self, root: Path, paths: Sequence[str], pixel_range: Range | None = None) -> None:
+        self.root, self.paths, self.scale = root, paths, PixelScale(pixel_range, self._sample)
         self._unpacked: dict[str, Path] = {}
         if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
             folder = Path(tempfile.mkdtemp(prefix="debias-"))
@@ -49,7 +61,19 @@ class ImageFiles:
 
     def read(self, row: int, side: int | None = None) -> Image.Image:
         with self.blaming(self.paths[row]):
-            return read_image(self.file(row), side)
+            return self.scale.as_rgb(decode(self.file(row), side), self.paths[row])
+
+    def survey(self) -> None:
+        """Reads a few images, so that what is amiss with their scale is said at the start."""
+        for row in spaced(len(self.paths)):
+            with suppress(UnreadableError):
+                pixels = np.asarray(self.read(row, SURVEY_SIDE))
+                self.scale.check(pixels, self.paths[row], pixels)
+
+    def _sample(self) -> Iterator[Image.Image]:
+        for row in spaced(len(self.paths)):
+            with suppress(UnreadableError), self.blaming(self.paths[row]):
+                yield decode(self.file(row), SURVEY_SIDE)
 
     @contextmanager
     def blaming(self, path: str) -> Iterator[None]:
@@ -66,38 +90,34 @@ class ImageInputs:
     files: ImageFiles
     preprocess: Preprocess
     side: int | None = None
-    """As for `read_image`."""
+    """As for `decode`."""
 
     def __getitem__(self, row: int) -> Tensor:
         return self.preprocess(self.files.read(row, self.side))
 
 
-def read_image(path: Path, side: int | None = None) -> Image.Image:
-    """The image in 8-bit RGB, the right way up.
+def decode(path: Path, side: int | None = None) -> Image.Image:
+    """The image as it is stored, the right way up.
 
     Given `side`, a large JPEG is decoded at a half, a quarter or an eighth of its size, which is
     many times faster. No side falls below that.
     """
-    with Image.open(path) as file:
+    try:
+        file = Image.open(path)
+    except UnidentifiedImageError as error:
+        with path.open("rb") as unknown:
+            start = unknown.read(132)
+        kinds = (kind for sign, kind in SIGNATURES.items() if re.match(sign, start, re.DOTALL))
+        raise ValueError(next(kinds, "empty, or not an image")) from error
+    with file:
         if file.width * file.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         if side:
             file.draft(None, (side, side))
-        ImageOps.exif_transpose(file, in_place=True)
-        return as_rgb(file)
-
-
-def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # convert() would clip these to white, or to black
-        pixels = np.asarray(image)
-        if image.mode.startswith("I;16") or pixels.max() > 255:
-            pixels = pixels // 256
-        elif image.mode == "F" and pixels.max() <= 1:
-            pixels = np.round(pixels * 255)
-        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-    if "transparency" in image.info and image.mode == "P":  # Pillow warns unless by way of RGBA
-        image = image.convert("RGBA")
-    return image.convert("RGB")
+        file.load()
+        with suppress(Exception):  # of any kind, from damaged EXIF
+            ImageOps.exif_transpose(file, in_place=True)
+        return file
 
 
 def _reason(error: Exception) -> str:
@@ -105,6 +125,4 @@ def _reason(error: Exception) -> str:
         return NOT_FOUND
     if isinstance(error, Image.DecompressionBombError):
         return f"over the limit of {MOST_PIXELS // 10**6} megapixels, so shrink it"
-    if isinstance(error, UnidentifiedImageError):
-        return "empty, or not an image"
     return getattr(error, "strerror", None) or str(error)

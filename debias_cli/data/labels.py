@@ -40,6 +40,7 @@ def names_from_data(
             return list(ordered)
     if spelt.keys() <= set(map(str, range(outputs))):
         return None
+    refuse_multi_label(spelt.values(), spelt)
     names = sorted(spelt.values(), key=naturally if natural else None)
     if len(names) != outputs:
         raise DebiasError(
@@ -68,9 +69,22 @@ def output_indices(
             indices = {str(index): index for index in range(len(classes))}
             found = {label: indices.get(loosely(label)) for label in named}
     if unknown := [label for label, index in found.items() if index is None]:
+        refuse_multi_label(unknown, [*classes, *named, *map(str, range(len(classes)))])
         raise DebiasError(
             f"The model has no class {listed(map(repr, unknown))}. Its classes are: "
             f"{listed(classes)}.{did_you_mean(unknown[0], classes)} Correct the labels, or name "
             "the model's outputs in order with --classes."
         )
     return np.array([found[label] for label in labels], dtype=np.int64)
+
+
+def refuse_multi_label(labels: Iterable[str], known: Iterable[str]) -> None:
+    """A label is several if it has a bar, or is a list of `known` ones."""
+    names = set(map(loosely, known))
+    for label in labels:
+        parts = [loosely(part.strip("[]'\" ")) for part in re.split("[|;,+]", label)]
+        if len(parts) > 1 and all(parts) and ("|" in label or names.issuperset(parts)):
+            raise DebiasError(
+                f"The data is multi-label: {label!r} is several labels, and debias takes one an "
+                "image. If each such label is one of the model's outputs, name them with --classes."
+            )

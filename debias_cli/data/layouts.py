@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from debias_cli.data import published
 from debias_cli.data.columns import SPLIT_WORDS
-from debias_cli.data.folders import entries, image_folders, is_image
+from debias_cli.data.folders import entries, files_under, image_folders, is_image, undecoded
 from debias_cli.data.table_files import SUFFIXES
 from debias_cli.errors import DebiasError, listed
 
@@ -43,6 +43,8 @@ def places(data: Path) -> list[Place]:
         return [Place(_only(tables), None)]
     if folders:  # an archive's own folder
         return places(folders[0]) if image_folders(folders[0]) else [Place(data, None)]
+    if images := undecoded(files_under(data)):
+        raise DebiasError(f"{data} holds only {images}. Convert them to PNG or JPEG.")
     raise DebiasError(
         f"{data} holds no table, and no folders of images. Put each class's images in a folder "
         "of its name, or give a table with path and label columns."

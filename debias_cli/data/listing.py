@@ -3,7 +3,8 @@
 import logging
 import os
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,9 @@ from debias_cli.data.images import ImageFiles
 from debias_cli.data.labels import loosely
 from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
+from debias_cli.data.manifest import TRAIN
 from debias_cli.data.parquet import PACKED
+from debias_cli.data.pixel_scale import Range
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
 from debias_cli.errors import DebiasError, listed
@@ -26,6 +29,7 @@ from debias_cli.options.loading import LoadOptions
 log = logging.getLogger(__name__)
 
 UNSPLIT = ""
+NO_SUBJECT = ("", "-1", "nan", "unknown")
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,17 @@ class Listing:
     root: Path
     rows: pd.DataFrame
     """`path`, from the root; `label`; `split`; `unit`, shared by rows that a split must keep
-    together; and, for messages, the `table` and `row` that each came from."""
+    together; `subject`, which may be such, and its `column`; and, for messages,
+    the `table` and `row` that each came from."""
     attributes: pd.DataFrame
     order: Sequence[str]
     """The classes in their order, where the data has one."""
+    pixel_range: Range | None = None
 
     @cached_property
     def files(self) -> ImageFiles:
         """Shared, since images in Parquet are unpacked for each one that is made."""
-        return ImageFiles(self.root, self.rows["path"].tolist())
+        return ImageFiles(self.root, self.rows["path"].tolist(), self.pixel_range)
 
     def attribute_values(self) -> dict[str, np.ndarray]:
         return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
@@ -75,7 +81,8 @@ class Part:
             table, home, options = class_folders(place.path), place.path.resolve(), LoadOptions()
         else:
             table = read_table(place.path, options)
-            table = published.completed(table, columns.path_column(table, options.path_column))
+            path = columns.path_column(table, options.path_column)
+            table = published.completed(table, path, options)
             images = None if table.packed else options.images
             home = images.resolve() if images else published.home(place.path)
         return cls(table, home, _splits(table, options, place.split or UNSPLIT), options)
@@ -89,21 +96,25 @@ class Part:
             labels, paths = table.column("label"), table.column(path).tolist()
         else:
             label = columns.label_columns(table, self.options.label_column)
-            if published.is_chexpert(table, path):
-                table = published.certain(table, label[0])
+            table = published.certain(table, label[0])
             labels, order = _labels(table, label)
             paths = self.paths(table.filled(path))
-        units = columns.usual(table.names, columns.UNITS)
+        unit = columns.subject_column(table, self.options.subject_column, columns.UNITS)
         rows = {
             "path": paths,
             "label": labels,
             "split": self.splits[table.rows.index],
-            "unit": table.column(units[0]) if units else "",
+            "unit": as_subjects(table.column(unit)) if unit else "",
+            **self.subjects(table),
             "table": "" if table.path.is_dir() else table.path.name,
             "row": table.rows.index,
         }
         more = pd.DataFrame({name: table.column(name) for name in attributes}, table.rows.index)
         return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order)
+
+    def subjects(self, table: Table) -> dict[str, pd.Series | str]:
+        name = columns.subject_column(table, self.options.subject_column, columns.SUBJECTS)
+        return {"subject": as_subjects(table.column(name)) if name else "", "column": name or ""}
 
     def other_columns(self) -> list[str]:
         """Those with one name, beside the path's, the label's and the split's."""
@@ -131,12 +142,13 @@ class Source:
     path: Path
     root: Path
     parts: list[Part]
+    pixel_range: Range | None
 
     @classmethod
     def open(cls, data: Path, options: LoadOptions) -> "Source":
         parts = [part for place in places(data) for part in _parts(place, data, options)]
         whole = options.images or (data if data.is_dir() else parts[0].home)
-        return cls(data, whole.resolve(), parts)
+        return cls(data, whole.resolve(), parts, options.pixel_range)
 
     @property
     def splits(self) -> set[str]:
@@ -156,6 +168,18 @@ class Source:
                 else f"{self.path} has no splits. Add a split column, or leave out {option}."
             )
 
+    def check_columns(self, names: Sequence[str]) -> None:
+        """So that a misspelt column needn't wait for the images. One table may lack a column."""
+        for name in filter(None, names):
+            tables = [part.table for part in self.parts]
+            table = next((table for table in tables if table.has(name.strip())), tables[0])
+            if table.path.is_dir():
+                raise DebiasError(
+                    f"{self.path} holds class folders, which have no column {name!r}. Give DATA "
+                    "as a table with that column."
+                )
+            table.spelt(name)
+
     def listing(self, wanted: Collection[str], attributes: Sequence[str] = ()) -> Listing:
         """At least one of these splits must have rows."""
         parts = [part for part in self.parts if part.splits.isin(wanted).any()]
@@ -167,26 +191,32 @@ class Source:
         if rows.empty:
             raise DebiasError(f"{self.path} has no rows with a label. Check --label-column.")
         more = pd.concat([one.attributes for one in found], ignore_index=True)
-        listing = Listing(self.root, rows, more, max((one.order for one in found), key=len))
+        order = max((one.order for one in found), key=len)
+        listing = Listing(self.root, rows, more, order, self.pixel_range)
         _check_one_label_each(listing)
         return listing
 
-    def paths(self, split: str) -> list[str]:
-        """That split's images, whatever state their rows are in."""
-        paths: list[str] = []
+    def unchecked(self, split: str) -> Iterator[pd.DataFrame]:
+        """That split's paths and subjects, whatever state their rows are in."""
         for part in self.parts:
-            cells = part.table.column(columns.path_column(part.table, part.options.path_column))
-            try:
-                paths += self._rooted(part.home, part.paths(cells[part.splits == split]))
-            except DebiasError:
-                continue
-        return paths
+            with suppress(DebiasError):
+                table = part.table.where(part.splits == split)
+                cells = part.table.column(columns.path_column(part.table, part.options.path_column))
+                paths = self._rooted(part.home, part.paths(cells[table.rows.index]))
+                rows = {"path": paths, "split": split, **part.subjects(table)}
+                yield pd.DataFrame(rows, table.rows.index)
 
     def _rooted(self, home: Path, paths: Sequence[str] | pd.Series) -> list[str]:
         if home == self.root:
             return list(paths)
         prefix = Path(os.path.relpath(home, self.root)).as_posix()
         return [posixpath.join(prefix, path) for path in paths]
+
+
+def as_subjects(cells: pd.Series) -> pd.Series:
+    """Each in one spelling, and empty where it is unknown."""
+    spelt = cells.map({cell: loosely(cell) for cell in cells.unique()}).astype(object)
+    return spelt.mask(spelt.isin(NO_SUBJECT), "")
 
 
 def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
@@ -207,8 +237,14 @@ def _splits(table: Table, options: LoadOptions, default: str) -> pd.Series:
     name = columns.split_column(table, options.split_column, taken=labels)
     if name is None:
         return pd.Series(default, index=table.rows.index, dtype=object)
-    written = table.filled(name)
-    splits = written.map({s: columns.SPLIT_NAMES.get(loosely(s)) for s in written.unique()})
+    written = table.column(name)
+    if (blank := written == "").any() and not blank.all():
+        default = default or TRAIN
+        log.info(
+            "%s rows of %s have no split, so it is %s.", f"{blank.sum():,}", table.path, default
+        )
+    known = columns.SPLIT_NAMES | {"": default}
+    splits = written.map({s: known.get(loosely(s)) for s in written.unique()})
     if len(unknown := written[splits.isna()]):
         raise DebiasError(
             f"Row {unknown.index[0]} of {table.path} has the split {unknown.iloc[0]!r}. "
@@ -237,6 +273,11 @@ def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
         signs = {loosely(label) for label in labels.unique()} in ({"-1"}, {"-1", "1"})
         return labels, table.vocabularies.get(names[0], ["-1", "1"] if signs else [])
     ones = columns.is_set(table.rows[names])
+    if (ones.sum(axis=1) > 1).mean() > 1 - columns.MOSTLY:
+        raise DebiasError(
+            f"{table.path} is multi-label: many rows have a 1 in several of {listed(names)}. "
+            "debias takes one label an image, so name one with --label-column."
+        )
     if len(odd := ones.index[ones.sum(axis=1) != 1]):
         raise DebiasError(
             f"In row {listed(odd)} of {table.path}, not exactly one of {listed(names)} is 1. "

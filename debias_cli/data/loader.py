@@ -4,17 +4,18 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from debias_cli.data.images import ImageInputs
 from debias_cli.data.manifest import Inputs, Manifest
-from debias_cli.errors import DebiasError
+from debias_cli.errors import DebiasError, HaltedError
 from debias_cli.runtime import Runtime
 
 KEPT_BYTES = 512 * 2**20
@@ -26,11 +27,16 @@ SLOW_SECONDS = 0.002
 class _Stacks(Dataset[Any]):
     inputs: Inputs
 
-    def __getitem__(self, rows: np.ndarray) -> Tensor | DebiasError:
+    def __getitem__(self, rows: np.ndarray) -> Tensor | np.ndarray | DebiasError:
         try:
-            return torch.stack(self._read(*rows.tolist())) if len(rows) else torch.empty(0)
+            stack = torch.stack(self._read(*rows.tolist())) if len(rows) else torch.empty(0)
         except DebiasError as error:
             return error  # raised in a worker, it would arrive with a traceback in its message
+        try:
+            # Left to torch, this would fail in a thread that tells no one, and the batch be lost.
+            return stack.share_memory_() if get_worker_info() else stack
+        except RuntimeError:  # Docker's shared memory is 64 MB; an array goes through a pipe
+            return stack.numpy(force=True)
 
     def _read(self, first: int, *rest: int) -> list[Tensor]:
         """Large files are decoded on the network's threads, which are idle until they are."""
@@ -46,12 +52,12 @@ class _Stacks(Dataset[Any]):
 def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) -> Iterator[Tensor]:
     """The stacked inputs for each array of rows, in order."""
     if manifest.kept is None:
-        return _stacked(manifest.inputs, batches, runtime)
-    return _keeping(manifest.inputs, manifest.kept, batches, runtime)
+        return _stacked(manifest, batches, runtime)
+    return _keeping(manifest, manifest.kept, batches, runtime)
 
 
 def _keeping(
-    inputs: Inputs, kept: dict[int, Tensor], batches: Iterable[np.ndarray], runtime: Runtime
+    manifest: Manifest, kept: dict[int, Tensor], batches: Iterable[np.ndarray], runtime: Runtime
 ) -> Iterator[Tensor]:
     """The first rows to be read stay on the device, and workers are asked only for the others."""
     asked: deque[tuple[list[int], list[int]]] = deque()
@@ -61,7 +67,7 @@ def _keeping(
             asked.append((rows, sorted({row for row in rows if row not in kept})))
             yield np.array(asked[-1][1], dtype=np.int64)
 
-    for stack in _stacked(inputs, absent(), runtime):
+    for stack in _stacked(manifest, absent(), runtime):
         rows, new = asked.popleft()
         fresh = dict(zip(new, stack, strict=True))
         for row, image in fresh.items():
@@ -70,16 +76,54 @@ def _keeping(
         yield torch.stack([fresh[r] if r in fresh else kept[r].to(runtime.device) for r in rows])
 
 
-def _stacked(inputs: Inputs, batches: Iterable[np.ndarray], runtime: Runtime) -> Iterator[Tensor]:
-    loader = DataLoader(
-        _Stacks(inputs),
-        sampler=batches,
-        batch_size=None,
-        num_workers=runtime.workers,
-        pin_memory=runtime.device.type == "cuda",
-        generator=torch.Generator(),  # leaves the caller's global random state alone
-    )
-    for batch in loader:
-        if isinstance(batch, DebiasError):
-            raise batch
-        yield batch.to(runtime.device, non_blocking=batch.is_pinned())
+class _Loader:
+    """Its workers last from one pass to the next: spawning them takes many seconds."""
+
+    def __init__(self, inputs: Inputs, runtime: Runtime) -> None:
+        self.order = _Order()
+        self.stacks = DataLoader(
+            _Stacks(inputs),
+            sampler=self.order,
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=runtime.workers,
+            persistent_workers=runtime.workers > 0,
+            pin_memory=runtime.device.type == "cuda",
+            generator=torch.Generator(),  # leaves the caller's global random state alone
+        )
+
+
+class _Order:
+    batches: Iterable[np.ndarray] = ()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.batches)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _stacked(
+    manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime
+) -> Iterator[Tensor]:
+    """A validation pass runs within a training pass, so a manifest may have two loaders."""
+    idle = manifest.loaders.setdefault((runtime.workers, runtime.device.type), [])
+    loader = idle.pop() if idle else _Loader(manifest.inputs, runtime)
+    loader.order.batches = batches
+    try:
+        with suppress(GeneratorExit):  # a pass that is left early frees its loader too
+            for batch in loader.stacks:
+                if isinstance(batch, DebiasError):
+                    raise batch
+                stack = torch.as_tensor(batch)
+                yield stack.to(runtime.device, non_blocking=stack.is_pinned())
+    except RuntimeError as error:
+        if "DataLoader worker (pid" not in str(error):
+            raise
+        raise HaltedError(
+            "A process that reads images has stopped. Give fewer --workers if memory is short, or "
+            "Docker a larger --shm-size. A script must call debias under if __name__ == '__main__'."
+        ) from error
+    loader.order.batches = ()
+    idle.append(loader)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -30,6 +30,8 @@ class Manifest:
     """Numbers from 0 with no gap, each shared by the rows of one image, lesion or patient."""
     kept: dict[int, Tensor] | None = None
     """For rows that are read again and again: those that `load` has kept."""
+    loaders: dict[tuple[int, str], list[Any]] = field(default_factory=dict, compare=False)
+    """Those that `load` has idle."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -63,3 +65,9 @@ def hold_out(manifest: Manifest, seed: int) -> Manifest:
             "patients) needed to hold one out. Add images, or give a validation set with --val."
         )
     return replace(manifest, splits=np.where(held[units], VAL, TRAIN))
+
+
+def folds_by_subject(subjects: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
+    """Each row's fold. Subjects are dealt out in turn, by the stratum of their first row."""
+    _, firsts, places = np.unique(subjects, return_index=True, return_inverse=True)
+    return (np.argsort(np.argsort(strata[firsts], kind="stable")) % count)[places]

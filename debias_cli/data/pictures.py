@@ -19,7 +19,7 @@ def has_pictures(manifest: Manifest) -> bool:
 
 
 def pictures(manifest: Manifest, rows: Iterable[int], side: int) -> list[Image.Image]:
-    """`side` is as for `read_image`."""
+    """`side` is as for `decode`."""
     if not isinstance(inputs := manifest.inputs, ImageInputs):
         return [as_picture(inputs[int(row)]) for row in rows]  # a Dataset may not be thread-safe
     with ThreadPoolExecutor(THREADS) as pool:

@@ -1,6 +1,7 @@
 """What is particular to CelebA, ISIC and CheXpert as they are downloaded."""
 
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,9 @@ log = logging.getLogger(__name__)
 CELEBA, PARTITION = "list_attr_celeba", "list_eval_partition"
 GROUND_TRUTH = "groundtruth"
 CHEXPERT_PATH = r"(patient\d+)/study\d+/"
+CHEXPERT_NAME = r"chexpert|/view\d_(frontal|lateral)\."
+CHEXPERT_COLUMNS = ("Frontal/Lateral", "Enlarged Cardiomediastinum")
+"""Other data sets have patients and studies in their paths too, and may have a class -1."""
 
 
 def home(table: Path) -> Path:
@@ -27,40 +31,39 @@ def home(table: Path) -> Path:
     return folder.parent if celeba or GROUND_TRUTH in folder.name.lower() else folder
 
 
-def completed(table: Table, path: str) -> Table:
+def completed(table: Table, path: str, options: LoadOptions) -> Table:
     """The table with what its data set keeps elsewhere. `path` is its column of paths."""
     if table.path.stem == CELEBA and not columns.usual(table.names, columns.SPLITS):
-        return _with_partition(table, path)
+        return _with_partition(table, path, options)
     if GROUND_TRUTH in table.path.name.lower():
-        return _with_metadata(table, path)
-    if is_chexpert(table, path):
-        return _with_patients(table, path)
-    return table
-
-
-def is_chexpert(table: Table, path: str) -> bool:
-    return table.has("Frontal/Lateral") or table.column(path)[:1].str.count(CHEXPERT_PATH).sum() > 0
+        return _with_metadata(table, path, options)
+    first = table.column(path).iloc[0]
+    if not re.search(CHEXPERT_PATH, first):
+        return table
+    if re.search(CHEXPERT_NAME, first, re.I) or any(map(table.has, CHEXPERT_COLUMNS)):
+        table = replace(table, unsure=("-1", ""))
+    return _with_patients(table, path)
 
 
 def certain(table: Table, label: str) -> Table:
     """In CheXpert -1 means uncertain, and an empty cell unknown. Neither is a class."""
-    unsure = columns.is_among(table.column(label), {"-1", ""})
+    unsure = columns.is_among(table.column(label), {*table.unsure})
     if count := int(unsure.sum()):
         log.info(
-            "Left out %s rows of %s where %s is uncertain (-1) or empty.",
+            "Left out %s rows of %s where %s is uncertain (-1) or empty, as CheXpert has it.",
             *(f"{count:,}", table.path.name, label),
         )
     return table.where(~unsure)
 
 
-def _with_partition(table: Table, path: str) -> Table:
+def _with_partition(table: Table, path: str, options: LoadOptions) -> Table:
     folders = (table.path.parent, home(table.path) / "Eval")
     files = [folder / f"{PARTITION}.{kind}" for folder in folders for kind in ("txt", "csv")]
     file = next(filter(Path.is_file, files), None)
     if file is None:
         log.warning("There is no %s.txt beside %s, so it has no splits.", PARTITION, table.path)
         return table
-    pairs = (line.replace(",", " ").replace(";", " ").split() for line in read_lines(file))
+    pairs = (line.replace(",", " ").replace(";", " ").split() for line in read_lines(file, options))
     splits = table.column(path).map({pair[0]: pair[1] for pair in pairs if len(pair) == 2})
     if len(absent := table.column(path)[splits.isna()]):
         raise DebiasError(
@@ -70,14 +73,14 @@ def _with_partition(table: Table, path: str) -> Table:
     return table.with_column("split", splits)
 
 
-def _with_metadata(table: Table, path: str) -> Table:
+def _with_metadata(table: Table, path: str, options: LoadOptions) -> Table:
     """ISIC's lesions and attributes are in a second table, with the same column of ids."""
     prefix = table.path.name.lower().split(GROUND_TRUTH)[0]
     wanted = (f"{prefix}metadata.csv", f"{prefix}lesiongroupings.csv")
     for folder in (table.path.parent, home(table.path)):
         for entry in entries(folder):
             if entry.name.lower() in wanted:
-                other = read_table(folder / entry.name, LoadOptions())
+                other = read_table(folder / entry.name, LoadOptions(encoding=options.encoding))
                 ids = other.column(columns.path_column(other, None))
                 more = other.rows.drop(columns=[n for n in other.names if table.has(n)])
                 more = more.set_axis(ids)[~ids.duplicated().to_numpy()]

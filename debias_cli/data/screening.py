@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 
 from debias_cli.data.images import NOT_FOUND, ImageFiles, UnreadableError
 from debias_cli.data.listing import Listing
-from debias_cli.errors import DebiasError, listed
+from debias_cli.data.locate import SEARCH_DEPTH
+from debias_cli.errors import DebiasError
 from debias_cli.runtime import Progress
 
 THREADS, CHUNK = 4, 256
@@ -40,8 +41,9 @@ def refusal(listing: Listing, faults: dict[int, str]) -> DebiasError:
     total = len(listing.rows)
     if len(faults) == total and set(faults.values()) == {NOT_FOUND}:
         return DebiasError(
-            f"Can't find any of the {total:,} images under {listing.root}, such as "
-            f"{listing.cite(0)}. Give their folder with --images, or the right --path-column."
+            f"Can't find any of the {total:,} images under {listing.root}, to a depth of "
+            f"{SEARCH_DEPTH} folders, such as {listing.cite(0)}. Give their folder with --images, "
+            "or the right --path-column."
         )
     cited = [f"{listing.cite(row)}: {why}" for row, why in list(faults.items())[:MOST_LISTED]]
     rest = f"; debias inspect --json lists all {len(faults):,}" if len(faults) > len(cited) else ""
@@ -89,7 +91,3 @@ def copies(
     if suspects:
         progress(task, len(suspects), len(suspects))
     return sorted(found)
-
-
-def described(files: ImageFiles, sets: list[list[int]]) -> str:
-    return listed((" = ".join(dict.fromkeys(files.paths[r] for r in rows[:3])) for rows in sets), 3)

@@ -18,6 +18,8 @@ class Table:
     """The columns whose images lie inside the file."""
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
     """A column's values in their order, where the file declares one."""
+    unsure: tuple[str, ...] = ()
+    """Labels that stand for no class, by the custom of a published data set."""
 
     @property
     def names(self) -> list[str]:

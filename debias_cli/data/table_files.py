@@ -6,20 +6,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
-from bs4 import UnicodeDammit
 
 from debias_cli.data import columns
 from debias_cli.data.parquet import read_parquet
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError
 from debias_cli.options.loading import LoadOptions
+from debias_cli.text_files import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".jsonl", ".parquet")
 SEPARATORS = ",;\t|"
-ENCODINGS = ["utf-8", "windows-1252"]
-"""Tried in turn where there is no byte-order mark. Guessing by statistics misreads short files."""
-HEADER_WITHIN = 50
-"""Rows searched for the header, which a title or notes may precede."""
 
 
 def read_table(path: Path, options: LoadOptions) -> Table:
@@ -37,19 +33,19 @@ def read_table(path: Path, options: LoadOptions) -> Table:
     return table
 
 
-def read_lines(path: Path) -> list[str]:
-    text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).unicode_markup
-    if text is None or "\0" in text:
+def read_lines(path: Path, options: LoadOptions) -> list[str]:
+    text = read_text(path, options.encoding, "give --encoding, such as windows-1251 or shift-jis")
+    if "\0" in text:
         raise DebiasError(f"{path} isn't a text table. Save it as CSV or as .xlsx.")
-    return io.StringIO(text, newline=None).readlines()
+    return io.StringIO(text).readlines()
 
 
 def _delimited(path: Path, options: LoadOptions) -> Table:
-    lines = read_lines(path)
+    lines = read_lines(path, options)
     readings = [
         (_unlike_header(names, options), above, separator)
         for separator in SEPARATORS
-        for above, line in enumerate(lines[:HEADER_WITHIN])
+        for above, line in enumerate(lines[: columns.HEADER_WITHIN])
         for names in csv.reader(
             [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
         )
@@ -76,7 +72,8 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
     except pd.errors.ParserError as error:
         raise DebiasError(
             f"Can't read {path}: {str(error).split('C error:')[-1].strip()}. "
-            f"Put double quotes around any value that holds {separator!r}."
+            f"Put double quotes around any value that holds {separator!r}. Row {above + 1} is "
+            f"taken as the header, which must be within the first {columns.HEADER_WITHIN}."
         ) from error
     return _below_header(path, grid.set_axis(grid.index + above))
 
@@ -84,7 +81,9 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
 def _spaced(path: Path, lines: list[str], options: LoadOptions) -> Table:
     """Runs of spaces part the columns. As in CelebA, the first may have no name."""
     cells = {number: line.split() for number, line in enumerate(lines) if line.strip()}
-    above = min(list(cells)[:HEADER_WITHIN], key=lambda n: _unlike_header(cells[n], options))
+    above = min(
+        list(cells)[: columns.HEADER_WITHIN], key=lambda n: _unlike_header(cells[n], options)
+    )
     width = len(cells[above])
     if all(len(row) == width + 1 for number, row in cells.items() if number > above):
         cells[above], width = ["path", *cells[above]], width + 1
@@ -106,14 +105,16 @@ def _excel(path: Path, options: LoadOptions) -> Table:
     _, sheet, above = min(
         (_unlike_header(names, options), sheet, above)
         for sheet, grid in enumerate(grids)
-        for above, names in enumerate(grid[:HEADER_WITHIN].to_numpy().tolist())
+        for above, names in enumerate(grid[: columns.HEADER_WITHIN].to_numpy().tolist())
     )
     return _below_header(path, grids[sheet][above:])
 
 
 def _json(path: Path, options: LoadOptions) -> Table:
     """An object a line, or one list of objects."""
-    lines = {number: line for number, line in enumerate(read_lines(path), 1) if line.strip()}
+    lines = {
+        number: line for number, line in enumerate(read_lines(path, options), 1) if line.strip()
+    }
     text = "".join(lines.values())
     is_list = text.lstrip().startswith("[")
     rows = pd.read_json(io.StringIO(text), lines=not is_list, dtype=False, convert_axes=False)

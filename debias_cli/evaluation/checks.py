@@ -6,14 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from debias_cli.data.images import ImageFiles
-from debias_cli.data.listing import Listing, Source
-from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest
-from debias_cli.data.screening import copies, described
+from debias_cli.data.manifest import TRAIN, Manifest
 from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.class_order import far_better_order, is_near_chance
 from debias_cli.options.loading import as_typed
-from debias_cli.runtime import Progress
 
 log = logging.getLogger(__name__)
 
@@ -62,20 +58,8 @@ def check_order(
     return better is not None
 
 
-def check_leaks(source: Source, listing: Listing, progress: Progress) -> None:
-    """Warns of images in two splits. Those outside `listing` are compared, and never decoded."""
-    paths, splits = listing.rows["path"].tolist(), listing.rows["split"].tolist()
-    for split in sorted(source.splits & {TRAIN, VAL, TEST} - set(splits)):
-        more = source.paths(split)
-        paths, splits = paths + more, splits + [split] * len(more)
-    if len(set(splits)) < 2:
-        return
-    files = ImageFiles(source.root, paths)
-    if leaked := copies(files, progress, splits):
-        among = {splits[row] for rows in leaked for row in rows}
-        log.warning(
-            "%s duplicate images are in more than one split (%s), which flatters the scores: %s.",
-            f"{len(leaked):,}",
-            ", ".join(split for split in (TRAIN, VAL, TEST) if split in among),
-            described(files, leaked),
-        )
+def warned(messages: Sequence[str]) -> list[str]:
+    """Says each now, and gives them back for the reports."""
+    for message in messages:
+        log.warning("%s", message)
+    return list(messages)

@@ -21,7 +21,7 @@ def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | Non
         grouping.count(correct & ~before).tolist(),
         grouping.count(before & ~correct).tolist(),
     )
-    train, minority = grouping.train_counts, _minority(grouping)
+    minority = _minority(train := grouping.train_counts, np.array(sizes) > 0)
     return [
         Group(
             label=label,
@@ -41,24 +41,35 @@ def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | Non
 
 
 def summarise(grouping: Grouping, correct: np.ndarray, cluster_purity: float | None) -> Attribute:
-    """An empty group has no accuracy, so a figure that gives it weight has no value."""
-    sizes, right, train = grouping.count(), grouping.count(correct), grouping.train_counts
-    filled, minority = sizes > 0, _minority(grouping)
-    accuracies = right[filled] / sizes[filled]
-    weighted = None
-    if train is not None and not train[~filled].any():
-        weighted = float(np.average(accuracies, weights=train[filled]))
-    rare = sizes[minority].sum()
+    found = accuracies(grouping, grouping.count(), grouping.count(correct), correct.mean())
     return Attribute(
         columns=grouping.columns,
         unknown=int((grouping.groups == UNKNOWN).sum()),
-        worst_group_accuracy=float(accuracies.min()),
-        minority_group_accuracy=float(right[minority].sum() / rare) if rare else None,
-        unbiased_accuracy=float(accuracies.mean()),
-        unbiased_accuracy_gap=float(correct.mean() - accuracies.mean()),
-        train_weighted_accuracy=weighted,
+        worst_group_accuracy=found["worst_group_accuracy"],
+        minority_group_accuracy=found.get("minority_group_accuracy"),
+        unbiased_accuracy=found["unbiased_accuracy"],
+        unbiased_accuracy_gap=found["unbiased_accuracy_gap"],
+        train_weighted_accuracy=found.get("train_weighted_accuracy"),
         cluster_purity=cluster_purity,
     )
+
+
+def accuracies(
+    grouping: Grouping, sizes: np.ndarray, right: np.ndarray, plain: float
+) -> dict[str, float]:
+    """An empty group has no accuracy, so a figure that gives it weight is left out."""
+    filled, train = sizes > 0, grouping.train_counts
+    each, minority = right[filled] / sizes[filled], _minority(train, filled)
+    found = {
+        "worst_group_accuracy": each.min(),
+        "unbiased_accuracy": each.mean(),
+        "unbiased_accuracy_gap": plain - each.mean(),
+    }
+    if train is not None and not train[~filled].any():
+        found["train_weighted_accuracy"] = np.average(each, weights=train[filled])
+    if rare := sizes[minority].sum():
+        found["minority_group_accuracy"] = right[minority].sum() / rare
+    return {name: float(value) for name, value in found.items()}
 
 
 def worst(groups: list[Group]) -> Group | None:
@@ -74,9 +85,9 @@ def purity(clusters: np.ndarray, values: np.ndarray) -> float | None:
     return float(counts.groupby(level=0).max().sum() / known.sum())
 
 
-def _minority(grouping: Grouping) -> np.ndarray:
+def _minority(train: np.ndarray | None, scored: np.ndarray) -> np.ndarray:
     """Of the groups that occur anywhere, those with the fewest training rows."""
-    if (train := grouping.train_counts) is None:
-        return np.zeros(len(grouping.names), dtype=bool)
-    occurs = grouping.count() + train > 0
+    if train is None:
+        return np.zeros_like(scored)
+    occurs = scored | (train > 0)
     return occurs & (train == train[occurs].min())

@@ -1,6 +1,7 @@
 """What an evaluation finds. Every figure is a fraction, and None where it can't be computed."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -16,6 +17,16 @@ class Difference:
     value: float
     interval: tuple[float, float]
     """A 95% interval for paired samples."""
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Difference":
+        low, high = stored["interval"]
+        return cls(stored["value"], (low, high))
+
+    @property
+    def is_fall(self) -> bool:
+        """Whether it is clearly one."""
+        return self.interval[1] < 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,10 @@ class Group:
     """Whether no group of these attributes has fewer training rows."""
     difference: Difference | None
 
+    @property
+    def name(self) -> str:
+        return ", ".join([self.label, *(f"{k}={v}" for k, v in self.attributes.items())])
+
 
 @dataclass(frozen=True)
 class Attribute:
@@ -56,6 +71,8 @@ class Attribute:
     """The groups' accuracies, weighted by their shares of the training rows."""
     cluster_purity: float | None
     """The share of images that have their cluster's commonest value."""
+    differences: dict[str, Difference] = field(default_factory=dict)
+    """From the baseline's, by the name of each of the accuracies above that has a value."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +92,8 @@ class Gate:
     passed: bool
     estimated: bool = False
     """Whether the value is over groups that an encoder gave."""
+    group: str | None = None
+    """For max-group-drop, the class or group that fell furthest."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +118,16 @@ class Evaluation:
     gates: list[Gate] = field(default_factory=list)
     predictions: pd.DataFrame | None = field(default=None, repr=False, compare=False)
     """A row for each image. It isn't part of the JSON."""
+    worst_group_difference: Difference | None = None
+    estimated_worst_group_difference: Difference | None = None
+    warnings: list[str] = field(default_factory=list)
+    """Of images and subjects that are in two splits."""
+
+    @property
+    def falls(self) -> list[Group]:
+        """The classes and true groups that are clearly worse off than under the baseline."""
+        fallen = [g for g in (*self.classes, *self.groups) if g.difference and g.difference.is_fall]
+        return sorted(fallen, key=lambda group: group.difference.value if group.difference else 0)
 
     @property
     def passed(self) -> bool:
@@ -108,8 +137,9 @@ class Evaluation:
         """The document that `debias evaluate --json` prints."""
         figures = asdict(replace(self, baseline=None, predictions=None))
         del figures["predictions"]
-        for gate in figures["gates"]:
-            if not gate["estimated"]:
-                del gate["estimated"]
+        for gate, key in product(figures["gates"], ("estimated", "group")):
+            if not gate[key]:
+                del gate[key]
+        figures["falls"] = [asdict(group) for group in self.falls]
         baseline = self.baseline and self.baseline.to_dict()
         return {"schema": SCHEMA, **figures, "baseline": baseline, "passed": self.passed}

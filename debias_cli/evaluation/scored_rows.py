@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from debias_cli.data import leaks
 from debias_cli.data.columns import SPLIT_NAMES
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.labels import loosely, output_indices
@@ -51,6 +52,7 @@ class ScoredRows:
     split: str
     source: Source | None = None
     listing: Listing | None = None
+    warnings: Sequence[str] = ()
     shortcuts: dict[str, np.ndarray] = field(default_factory=dict)
     """Values in words, once they are read: every model has the same."""
 
@@ -65,6 +67,7 @@ class ScoredRows:
                 )
             return cls(request, ALL)
         source = Source.open(path, request.load_options)
+        source.check_columns([request.load_options.subject_column or ""])
         split = loosely(request.split or (ALL if source.splits == {UNSPLIT} else TEST))
         split = SPLIT_NAMES.get(split, split)
         if split != ALL:
@@ -72,8 +75,8 @@ class ScoredRows:
         listing = source.listing(source.splits if split == ALL else [split], request.columns)
         if request.load_options.skip_unreadable:
             listing, _ = readable(listing, progress)
-        checks.check_leaks(source, listing, progress)
-        return cls(request, split, source, listing)
+        found = checks.warned(leaks.in_files(source, listing, progress))
+        return cls(request, split, source, listing, found)
 
     def for_model(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Manifest]:
         """The checkpoint with its classes named, and the rows as it reads them."""
@@ -82,7 +85,8 @@ class ScoredRows:
             manifest = manifest_of(self.listing, checkpoint)
         else:
             datasets: dict[str, Any] = {ALL: self.request.data}
-            manifest = read_datasets(datasets, checkpoint.classes, checkpoint.model.preprocessing)
+            reading = checkpoint.model.preprocessing, self.request.load_options.pixel_range
+            manifest = read_datasets(datasets, checkpoint.classes, *reading)
         if isinstance(groups := self.request.groups, Mapping):
             attributes = {name: as_text(name, v, len(manifest)) for name, v in groups.items()}
             manifest = replace(manifest, attributes=attributes)

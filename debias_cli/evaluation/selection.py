@@ -16,6 +16,7 @@ HARMLESS_DROP = 0.01
 CAUTION = 5
 """How hard a repair is steered back as its accuracy nears the least that is allowed."""
 COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
+GIVES_UP = "gives up a class"
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,25 @@ class Selector:
         return UNPROVEN if guard and not self._is_better(correct) else None
 
     def select(
-        self, repairs: Mapping[str, np.ndarray], guard: bool, favoured: Collection[str] = ()
+        self,
+        repairs: Mapping[str, np.ndarray],
+        guard: bool,
+        favoured: Collection[str] = (),
+        named: bool | None = None,
+        giving_up: Collection[str] = (),
     ) -> tuple[str, dict[str, str]]:
-        """The model to export, and each objection to a repair. The `favoured` win a near tie."""
+        """The model to export, and each objection to a repair. The `favoured` win a near tie.
+
+        Only a repair that the user `named` is exported though it has collapsed, and none of those
+        that are `giving_up` a class.
+        """
+        named = not guard if named is None else named
         objections = {name: self.objection(correct, guard) for name, correct in repairs.items()}
+        for name in giving_up:
+            if objections[name] != TOO_COSTLY and (named or objections[name] != COLLAPSED):
+                objections[name] = GIVES_UP
         sound = [name for name in repairs if not objections[name]]
-        names = sound or [n for n in repairs if self._is_excused(repairs[n], objections[n], guard)]
+        names = sound or [n for n in repairs if self._is_excused(repairs[n], objections[n], named)]
         best = self._best({name: repairs[name] for name in names}, favoured) if names else ORIGINAL
         return best, {name: why for name, why in objections.items() if why}
 
@@ -99,10 +113,10 @@ class Selector:
         """Whether a class has so few conflicting rows that its worst group may be missed."""
         return self.validation.scarcest()[1] < PSEUDO_COUNTS
 
-    def _is_excused(self, correct: np.ndarray, objection: str | None, guard: bool) -> bool:
+    def _is_excused(self, correct: np.ndarray, objection: str | None, named: bool) -> bool:
         """Where no gain could show, it is enough that no harm does."""
         if objection != UNPROVEN:
-            return objection == COLLAPSED and not guard
+            return objection == COLLAPSED and named
         gain, error = self.validation.gain(correct, self.original)
         cheap = self._class_drop(correct) <= HARMLESS_DROP
         return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
@@ -142,3 +156,28 @@ class Selector:
         """The repair's mean over classes, and the checkpoint's."""
         both = correct, self.original
         return np.array([self.validation.scores(each).mean_class_accuracy for each in both])
+
+
+def outcomes(
+    scored: Mapping[str, CandidateSummary],
+    selected: str,
+    objections: Mapping[str, str],
+    guard: bool,
+    held_out: bool,
+) -> dict[str, str]:
+    """In a few words for each model, why it was or wasn't exported."""
+    scores = {n: each.validation.estimated_score for n, each in scored.items() if n != ORIGINAL}
+    if selected == ORIGINAL:
+        return {n: objections.get(n, "exported: no sound repair") for n in scored}
+    ahead = [n for n in scores if scores[n] > scores[selected]]
+    found = {n: objections.get(n, "near tie" if n in ahead else "lower score") for n in scores}
+    if selected in objections:
+        why = "shows no harm" if objections[selected] == UNPROVEN else "named"
+    elif any(name not in objections for name in ahead):
+        why = "mixing wins a near tie"
+    else:
+        why = "best sound repair" if len(scores) > 1 or guard or held_out else "named"
+    below = scored[ORIGINAL].validation.estimated_score < scores[selected]
+    own = "trained on these rows" if held_out else "lower score" if below else "not compared"
+    own = "may hide a shortcut" if guard and not below else own
+    return {ORIGINAL: own, **found, selected: f"exported: {why}"}

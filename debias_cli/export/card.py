@@ -3,11 +3,13 @@
 import json
 import textwrap
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, CandidateSummary
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.report import harm
 from debias_cli.report.findings import repaired
 from debias_cli.report.markdown import as_markdown
 from debias_cli.report.text import points
@@ -47,11 +49,13 @@ The architecture, the classes in the outputs' order, the preprocessing and the r
 
 {groups}{caveat}
 
+{classes}
+
 ## Limits
 
 - Measure the worst group on test data with true groups before you rely on this model.
-- A repair usually costs some accuracy on data as biased as the training set. Here the validation
-  accuracy changed by {change} points.
+- A repair usually costs some accuracy on data as biased as the training set.
+  {change}
 - Zeros make the file no smaller and the model no faster.
 """
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
@@ -66,7 +70,11 @@ model."""
 
 
 def model_card(
-    repair: Repair, checkpoint: Checkpoint, settings: Mapping[str, Any], groups: str
+    repair: Repair,
+    checkpoint: Checkpoint,
+    settings: Mapping[str, Any],
+    groups: str,
+    pixel_range: str | None,
 ) -> str:
     exported = repair.candidates[repair.selected]
     if repair.selected == ORIGINAL:
@@ -84,8 +92,10 @@ def model_card(
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
     details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
     details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}
+    details |= {"pixel_range": pixel_range} if pixel_range else {}
     # In an indented block, as JSON, no class name can become markup.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
+    table = harm.by_class(repair.classes)
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         title=title,
@@ -94,7 +104,10 @@ def model_card(
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
         labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
         groups=_TRUE if repair.select_group else textwrap.fill(_INFERRED.format(groups), 100),
-        change=points(-repair.accuracy_drop),
+        change="With no validation split, that couldn't be measured here."
+        if repair.held_out
+        else f"Here the validation accuracy changed by {points(-repair.accuracy_drop)} points.",
+        classes=as_markdown(replace(table, notes=[*harm.notes(repair.classes, {}), *table.notes])),
         loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),

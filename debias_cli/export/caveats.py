@@ -1,15 +1,59 @@
 """Warnings about what was selected."""
 
 import logging
+from contextlib import suppress
 
+import numpy as np
+
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.errors import DebiasError, listed
+from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Selector
+from debias_cli.report import harm
 from debias_cli.results import Repair
+from debias_cli.run.columns import column_cells
 from debias_cli.run.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
+def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
+    """What the scores can't show. `columns` are those of true groups that the run has read."""
+    found, names, labels = [*workspace.folder.data.leaks], workspace.classes, workspace.labels
+    if len(absent := np.setdiff1d(labels, labels[workspace.rows(VAL)])):
+        found.append(
+            f"No validation row is of the class {listed(names[label] for label in absent)}, so no "
+            "score covers it, and it is checked only on training rows."
+        )
+    for column in columns:
+        with suppress(DebiasError):  # it may have too many values to be a group's
+            found += _empty_groups(workspace, column)
+    return found
+
+
+def _empty_groups(workspace: Workspace, column: str) -> list[str]:
+    cells, empty = np.full(len(workspace.labels), "", dtype=object), []
+    for split in (TRAIN, VAL):
+        with suppress(DebiasError):  # one split's table may lack the column
+            cells[workspace.rows(split)] = column_cells(workspace, [column], split)[column]
+    grouping = group_by([column], Rows(workspace.labels, {column: cells}), None, workspace.classes)
+    for split, word in ((TRAIN, "training"), (VAL, "validation")):
+        counts = grouping.count((workspace.samples["split"] == split).to_numpy())
+        lacking = [grouping.names[group] for group in np.flatnonzero(counts == 0)]
+        if lacking and counts.any():
+            named = listed(f"({label}, {column}={values[column]})" for label, values in lacking)
+            empty.append(f"no {word} row is in the group {named}")
+    said = ", and ".join(empty)
+    return [
+        f"{said[:1].upper()}{said[1:]}. A repair can fail such a group unseen: test it."
+    ] * bool(said)
+
+
 def warn(workspace: Workspace, repair: Repair, selector: Selector) -> None:
+    for warning in repair.warnings:
+        log.warning("%s", warning)
+    for note in harm.notes(repair.classes, repair.given_up):
+        log.warning("%s", "".join(note))
     for name, objection in repair.objections.items():
         if objection == COLLAPSED:
             log.warning(

@@ -3,33 +3,36 @@
 import hashlib
 import json
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from debias_cli import files
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.harm import ClassChange
+from debias_cli.evaluation.results import Difference
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.validation import Scores, Validation
 from debias_cli.export.card import CARD, model_card
+from debias_cli.export.class_check import ClassCheck
+from debias_cli.export.verification import verified
 from debias_cli.groups.groups import Groups
-from debias_cli.inference import InferenceLoop
 from debias_cli.results import SCHEMA, Repair, validation_entry
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.fingerprints import fingerprint
 from debias_cli.run.folder import FINETUNE_STAGE, MODEL, PAGE, REPORT, RunFolder
 from debias_cli.run.record import ExportRecord
 from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
 
-def write(
-    workspace: Workspace, repair: Repair, validation: Validation, batch_size: int, runtime: Runtime
-) -> Repair:
+def write(check: ClassCheck, repair: Repair, validation: Validation) -> Repair:
     """The repair, with the selected model's figures as it was read back from disk."""
+    workspace = check.workspace
     folder, checkpoint, groups = workspace.folder, workspace.checkpoint, validation.groups
     inputs = _inputs(folder, list(repair.candidates), repair.guard)
     ruling = fingerprint(
@@ -37,23 +40,29 @@ def write(
         groups.cells.tolist(),
         repair.max_accuracy_drop,
         *map(asdict, repair.shortcuts),
+        *repair.warnings,
     )
+    candidate, stored = Candidate(workspace, repair.selected), {}
     if folder.record.export == _record(folder, inputs, ruling):
-        exported = json.loads(folder.file(REPORT).read_bytes())
-        if exported["selected"] == repair.selected:  # another release may have chosen otherwise
-            log.info("export is up to date.")
-            reported = exported["candidates"][repair.selected]
-            return _rescored(repair, reported["sparsity"], Scores(**reported["validation"]))
-    candidate, summary = Candidate(workspace, repair.selected), repair.candidates[repair.selected]
-    with files.staged(folder.file(REPORT)) as report, files.staged(repair.path) as draft:
-        draft.mkdir()
-        reloaded, scores = checkpoint.write(candidate.weights(), draft), summary.validation
-        if not summary.cross_validated:  # or the export would be scored on its own training rows
-            scoring = InferenceLoop.over(groups.rows, batch_size, "Scoring the export")
-            logits = scoring.logits(reloaded, workspace.rereadable, runtime)
-            scores = validation.scores(workspace.task.correct(logits, groups.labels))
-        repair = _rescored(repair, reloaded.sparsity(), scores)
-        card = model_card(repair, checkpoint, candidate.settings(), groups.description)
+        stored = json.loads(folder.file(REPORT).read_bytes())
+    if is_current := stored.get("selected") == repair.selected:  # releases may choose differently
+        log.info("export is up to date.")
+        if "classes" in stored:
+            return _as_stored(repair, stored)
+    with files.staged(folder.file(REPORT)) as report, ExitStack() as staging:
+        # A model that an earlier release wrote stays as it is, and is only measured.
+        scratch: Any = (
+            TemporaryDirectory(prefix="debias-") if is_current else files.staged(repair.path)
+        )
+        (draft := Path(staging.enter_context(scratch))).mkdir(exist_ok=True)
+        repair = verified(repair, checkpoint.write(candidate.weights(), draft), check, validation)
+        card = model_card(
+            repair,
+            checkpoint,
+            candidate.settings(),
+            groups.description,
+            folder.data.options.get("pixel_range"),
+        )
         (draft / CARD).write_text(card, encoding="utf-8")
         report.write_bytes(files.as_json(_report(workspace, repair, groups)))
     files.remove(folder.file(PAGE))  # which was of another model
@@ -64,7 +73,7 @@ def write(
 
 def current(folder: RunFolder) -> dict[str, Any]:
     """report.json, if it is of the candidates as they now are."""
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError, TypeError):
         exported, stored = json.loads(folder.file(REPORT).read_bytes()), folder.record.export
         names = list(exported["candidates"])
         done = all(name == ORIGINAL or folder.is_done(FINETUNE_STAGE, name) for name in names)
@@ -81,9 +90,19 @@ def _inputs(folder: RunFolder, names: list[str], guard: bool) -> str:
     )
 
 
-def _rescored(repair: Repair, sparsity: float, scores: Scores) -> Repair:
-    exported = replace(repair.candidates[repair.selected], sparsity=sparsity, validation=scores)
-    return replace(repair, candidates=repair.candidates | {repair.selected: exported})
+def _as_stored(repair: Repair, stored: dict[str, Any]) -> Repair:
+    entry = stored["candidates"][repair.selected]
+    figures = {"sparsity": entry["sparsity"], "validation": Scores(**entry["validation"])}
+    return replace(
+        repair,
+        candidates=repair.candidates
+        | {repair.selected: replace(repair.candidates[repair.selected], **figures)},
+        classes=list(map(ClassChange.of, stored["classes"])),
+        difference=Difference.of(stored["difference"]),
+        given_up=stored["given_up"],
+        logit_gap=stored["logit_gap"],
+        warnings=stored["warnings"],
+    )
 
 
 def _record(folder: RunFolder, inputs: str, ruling: str) -> ExportRecord:
@@ -105,7 +124,13 @@ def _report(workspace: Workspace, repair: Repair, groups: Groups) -> dict[str, A
         | ({"description": groups.description} if groups.named else {}),
         "accuracy_drop": repair.accuracy_drop,
         "max_accuracy_drop": repair.max_accuracy_drop,
+        "difference": repair.difference and asdict(repair.difference),
         "objections": repair.objections,
+        "outcomes": repair.outcomes,
+        "classes": [asdict(change) for change in repair.classes],
+        "given_up": repair.given_up,
+        "logit_gap": repair.logit_gap,
+        "warnings": repair.warnings,
         "shortcuts": [asdict(change) for change in repair.shortcuts],
         "candidates": {
             name: asdict(summary) | {"settings": Candidate(workspace, name).settings()}

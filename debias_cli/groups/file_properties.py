@@ -1,6 +1,7 @@
 """What an image's file and pixels give away, with no model at all."""
 
 import colorsys
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -58,7 +59,9 @@ LUMINANCE_TOTAL = 3688
 def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     picture, path = files.read(row, SIDE), files.paths[row]
     with files.blaming(path), Image.open(files.file(row)) as file:
-        exif, (width, height), kind, mode = file.getexif(), file.size, file.format, file.mode
+        (width, height), kind, mode, exif = file.size, file.format, file.mode, {}
+        with suppress(Exception):  # of any kind, from damaged EXIF
+            exif = dict(file.getexif())
         table = getattr(file, "quantization", {}).get(0)
     camera = " ".join(
         str(exif.get(tag, "")).strip("\0 ") for tag in (ExifTags.Base.Make, ExifTags.Base.Model)

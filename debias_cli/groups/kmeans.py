@@ -1,7 +1,8 @@
 """Spherical k-means by FAISS. This module must not import torch: see `kmeans`."""
 
 import sys
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
@@ -45,10 +46,17 @@ def kmeans(
 
     points = np.array(points, dtype=np.float32, order="C")
     faiss.normalize_L2(points)
-    index, device = faiss.IndexFlatIP(points.shape[1]), "cpu"
     if gpu is not None and gpu < faiss.get_num_gpus():
-        resources = faiss.StandardGpuResources()
-        index, device = faiss.index_cpu_to_gpu(resources, gpu, index), f"cuda:{gpu}"
+        with suppress(RuntimeError, MemoryError):  # it may have no room beside torch
+            resources = faiss.StandardGpuResources()
+            index = faiss.index_cpu_to_gpu(resources, gpu, faiss.IndexFlatIP(points.shape[1]))
+            return Centres(_directions(points, k, seed, index), f"cuda:{gpu}")
+    return Centres(_directions(points, k, seed, faiss.IndexFlatIP(points.shape[1])), "cpu")
+
+
+def _directions(points: np.ndarray, k: int, seed: int, index: Any) -> np.ndarray:
+    import faiss
+
     clustering = faiss.Clustering(points.shape[1], k)
     clustering.niter, clustering.spherical, clustering.seed = ITERATIONS, True, seed % 2**31
     # One start from random rows often merges two clear clusters and splits a third.
@@ -56,4 +64,4 @@ def kmeans(
     # Left alone, FAISS fits on a sample of 256 rows a cluster, and warns below 39.
     clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(points)
     clustering.train(points, index)
-    return Centres(faiss.vector_to_array(clustering.centroids).reshape(k, -1), device)
+    return faiss.vector_to_array(clustering.centroids).reshape(k, -1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from debias_cli.data.manifest import rank_within
+from debias_cli.data.manifest import folds_by_subject, rank_within
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
 from debias_cli.groups.suspects import Suspect
@@ -68,10 +68,18 @@ class Folds(NamedTuple):
     """The rows that probes are fitted on, in order: all, or an equal share for each class."""
 
     @classmethod
-    def of(cls, labels: np.ndarray, train_rows: np.ndarray, rng: np.random.Generator) -> "Folds":
+    def of(
+        cls,
+        labels: np.ndarray,
+        train_rows: np.ndarray,
+        rng: np.random.Generator,
+        subjects: np.ndarray | None = None,
+    ) -> "Folds":
         numbers, ranks = np.full(len(labels), FOLDS), rank_within(labels[train_rows], rng)
         # Adding the label spreads the classes of one or two rows over the folds.
         numbers[train_rows] = (ranks + labels[train_rows]) % FOLDS
+        if subjects is not None:
+            numbers[train_rows] = folds_by_subject(subjects[train_rows], labels[train_rows], FOLDS)
         quota = max(ROWS_PER_CLASS, SAMPLE_ROWS // len(np.unique(labels[train_rows])))
         return cls(labels, numbers, train_rows[ranks < quota])
 

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, TypeAdapter, ValidationError
 
 from debias_cli.errors import DebiasError
+from debias_cli.text_files import read_text
 
 OURS = Path(__file__).with_name("vocabulary.toml")
 SUBJECTS, REPLACE, PEOPLE = "subjects", "replace", "people"
@@ -39,7 +40,7 @@ class Vocabulary:
         """Ours, extended by that file. An attribute there takes the place of ours of that name."""
         file = path or OURS
         try:
-            table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            table = tomllib.loads(read_text(file))
             alone = TypeAdapter(bool).validate_python(table.pop(REPLACE, path is None))
             subjects = TypeAdapter(dict[str, Phrases]).validate_python(table.pop(SUBJECTS, {}))
             topics = TypeAdapter(dict[str, dict[str, Values]]).validate_python(table)

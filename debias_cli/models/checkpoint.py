@@ -1,6 +1,8 @@
 """A user's model with its layers found and its classes named, and copies of it."""
 
 import copy
+import gc
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +18,8 @@ from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.options.loading import LoadOptions
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -25,6 +29,11 @@ class Checkpoint:
     @classmethod
     def of(cls, model: Model, example: Tensor, options: LoadOptions) -> "Checkpoint":
         layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
+        if model.multi_label:
+            log.warning(
+                "The checkpoint says that it is multi-label. debias scores only its highest "
+                "output, as if an image had one class."
+            )
         names = model.classes
         if not options.classes and names and len(names) == 1:
             names = None  # one logit's name leaves the other class without one
@@ -70,8 +79,13 @@ class Checkpoint:
             for name, dtype in self.model.dtypes.items()
         }
 
-    def write(self, weights: dict[str, Tensor], folder: Path) -> Classifier:
+    def write(self, weights: dict[str, Tensor], folder: Path) -> "Checkpoint":
         """Write a model folder with these weights, and read it back as its user will."""
         with torch.random.fork_rng(devices=[]):
             self.model.format.write(self.model, weights, folder)
-            return Classifier(self.model.format.read_back(self.model, folder), self.layers)
+            network, preprocessing = self.model.format.read_back(self.model, folder)
+        network = copy.deepcopy(network)  # Windows can't rename a folder whose file is mapped
+        gc.collect()
+        return replace(
+            self, model=replace(self.model, network=network, preprocessing=preprocessing)
+        )

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils._pytree import tree_map
 
-from debias_cli.models.layers import WEIGHT_LAYERS, Layers, Tap, as_logits, tensors_in
+from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
+from debias_cli.models.prunable import Weight, weights_in
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
 from debias_cli.task import Task
 
@@ -98,12 +99,15 @@ class Classifier(nn.Module):
             if restyle:
                 change = partial(_changed, restyle, layers.early)
                 hooks.enter_context(find(layers.early.name).register_forward_hook(change))
+            for module in self.network.modules() if torch.is_grad_enabled() else ():
+                if isinstance(module, nn.RNNBase):
+                    _let_train(module, hooks)
             if self.mode.bfloat16:
                 hooks.enter_context(torch.autocast(inputs.device.type, torch.bfloat16))
             if self.mode.channels_last:
                 inputs = inputs.contiguous(memory_format=torch.channels_last)
             output = functional_call(self.network, dict(weights or {}), (inputs,))
-        logits = as_logits(seen["head"] if layers.squashed else output)
+        logits = as_logits(seen["head"]) if layers.squashed else as_logits(output, layers.output)
         logits, embeddings, *early = (
             self.processes.gather(part.float(), count)
             for part in (logits, seen["embeddings"], *([seen["shallow"]] if shallow else []))
@@ -112,20 +116,36 @@ class Classifier(nn.Module):
 
     def prunable(self) -> dict[str, nn.Parameter]:
         """Every convolution and linear weight but the head's, by its name in the network."""
-        heads = [self.head, *map(self.network.get_submodule, self.layers.twins)]
-        wanted = {
-            id(weight)
-            for module in self.network.modules()
-            if isinstance(module, (*WEIGHT_LAYERS, nn.MultiheadAttention)) and module not in heads
-            for name, weight in module.named_parameters(recurse=False)
-            if name.endswith("weight")
+        parameters = dict(self.network.named_parameters())
+        return {
+            name: parameters[name] for name, each in self._weights.items() if each.keeps_zeros()
         }
-        return {name: p for name, p in self.network.named_parameters() if id(p) in wanted}
+
+    def essential(self) -> dict[str, Tensor]:
+        """For the weights under a norm, True for those that a mask must keep."""
+        return {name: w.essential() for name, w in self._weights.items() if w.gain is not None}
+
+    @torch.no_grad()
+    def zeros(self) -> dict[str, tuple[int, int]]:
+        """For each such weight as its layer uses it, prunable or not, its zeros and its size."""
+        values = ((name, each.value()) for name, each in self._weights.items())
+        return {name: (int((value == 0).sum()), value.numel()) for name, value in values}
 
     def sparsity(self) -> float:
-        """The share of the prunable weights that are exactly zero."""
-        weights = self.prunable().values()
-        return sum(int((w == 0).sum()) for w in weights) / sum(w.numel() for w in weights)
+        zeros, total = map(sum, zip(*self.zeros().values(), strict=True))
+        return zeros / total
+
+    @property
+    def _weights(self) -> dict[str, Weight]:
+        heads = [self.head, *map(self.network.get_submodule, self.layers.twins)]
+        found = {id(each.source): each for each in weights_in(self.network, heads)}
+        return {n: found[id(p)] for n, p in self.network.named_parameters() if id(p) in found}
+
+
+def _let_train(recurrent: nn.RNNBase, undo: ExitStack) -> None:
+    """cuDNN has a backward pass only in training mode, which without dropout is the same."""
+    undo.callback(vars(recurrent).update, training=recurrent.training, dropout=recurrent.dropout)
+    recurrent.training, recurrent.dropout = True, 0.0
 
 
 def _changed(change: Callable[[Tensor], Tensor], tap: Tap, _: Any, __: Any, output: Any) -> Any:

@@ -19,7 +19,8 @@ from safetensors.numpy import load_file, save
 
 from debias_cli import files
 from debias_cli.errors import DebiasError
-from debias_cli.models.transformers_format import PROCESSOR, quietly
+from debias_cli.models.transformers_format import PROCESSOR
+from debias_cli.models.transformers_processor import quietly
 from debias_cli.options.settings import ENCODER, NO_ENCODER
 from debias_cli.runtime import Runtime
 

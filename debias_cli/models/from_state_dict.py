@@ -100,10 +100,13 @@ def _identified(stored: Stored, size: tuple[int, int] | None, progress: Progress
         else:
             kinds.append((logits, [arch]))
     if first is None:
+        if any(".lora_" in key for key in stored.tensors):
+            raise state_dict.adapter(stored.path)
         raise DebiasError(
             f"{stored.path} doesn't name its architecture, and none of timm's or torchvision's "
             f"fits its keys ({listed(stored.tensors, most=3)}). Give --arch to see what differs, "
-            f"with --image-size for a transformer; {OWN_CODE}"
+            "with --image-size for a transformer, and --weights-key for the prefix of one model "
+            f"among several; {OWN_CODE}"
         )
     if len(kinds) > 1:
         choices = "; ".join(" or ".join(names) for _, names in kinds)

@@ -1,14 +1,16 @@
 """Finds a network's head and an early layer by watching one forward pass."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from debias_cli.devices import is_out_of_memory
 from debias_cli.errors import DebiasError, did_you_mean, listed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -37,6 +39,8 @@ class Layers:
     classes: int
     squashed: bool
     """Whether the network ends in a softmax or a sigmoid, so that the head has the logits."""
+    output: int | None = None
+    """The place of the logits among the tensors that the network returns."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,9 @@ def tensors_in(output: Any) -> Iterator[Tensor]:
             yield from tensors_in(part)
 
 
-def as_logits(output: Any) -> Tensor:
+def as_logits(output: Any, place: int | None = None) -> Tensor:
     """A column for each class. One logit is that of the second class against the first."""
-    if isinstance(output, Mapping) and "logits" in output:
-        output = output["logits"]
-    logits = min(tensors_in(output), key=torch.numel)  # features may be returned beside them
+    logits = list(tensors_in(output))[_place_of_logits(output) if place is None else place]
     logits = logits.reshape(len(logits), -1) if logits.dim() else logits.reshape(1, 1)
     return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], dim=1)
 
@@ -74,13 +76,14 @@ def find_layers(
             "The model has no convolution or linear layer before its head, so nothing can be "
             "pruned. Give the whole network."
         )
-    scores = min(tensors_in(output), key=torch.numel, default=None)
+    place = _place_of_logits(output, _final_widths([calls[index] for index in weighted]))
+    scores = next(islice(tensors_in(output), place, None), None)
     if scores is None or scores.shape[:1] != (BATCH,) or sum(n > 1 for n in scores.shape) > 2:
         raise DebiasError(
             "The model must return a row of logits for each image. Give it a classification head."
         )
     *body, head = (calls[index] for index in weighted)
-    shape, classes = _weight_shape(head), as_logits(output).shape[1]
+    shape, classes = _weight_shape(head), as_logits(output, place).shape[1]
     if shape[0] != classes and hasattr(network, "num_classes") and not network.num_classes:
         raise DebiasError("The model has no head. Give one that was trained to classify.")
     twin = _weight_shape(body[-1]) == shape and shape[0] != shape[1]
@@ -96,6 +99,7 @@ def find_layers(
         early=_named(before, early, "--probe-layer") if early else _early(calls[: weighted[-1]]),
         classes=classes,
         squashed=squashed,
+        output=place,
     )
 
 
@@ -140,15 +144,40 @@ def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, An
 
     with ExitStack() as hooks, torch.no_grad():
         for name, module in network.named_modules():
-            hooks.enter_context(module.register_forward_hook(partial(record, name)))
+            if "parametrizations" not in name.split("."):  # whose output is a weight
+                hooks.enter_context(module.register_forward_hook(partial(record, name)))
         try:
             output = network(torch.stack([example] * BATCH))
         except Exception as error:  # it may be the user's code
+            if is_out_of_memory(error):
+                raise
             raise DebiasError(
                 f"The model can't take an input of shape {tuple(example.shape)}: {error} "
                 "Give the --image-size that it was trained at."
             ) from error
     return calls, last, output
+
+
+def _place_of_logits(output: Any, widths: Collection[int] = ()) -> int:
+    """The tensor of that name, or else the smallest that has one of these widths, or of all."""
+    tensors = list(tensors_in(output))
+    named = output.get("logits") if isinstance(output, Mapping) else None
+
+    def rank(place: int) -> tuple[bool, bool, bool, int]:
+        tensor = tensors[place]
+        fits = tensor.numel() / BATCH in widths
+        return tensor is not named, not tensor.is_floating_point(), not fits, tensor.numel()
+
+    return min(range(len(tensors)), key=rank, default=0)
+
+
+def _final_widths(weighted: list[_Call]) -> set[int]:
+    """Of the weight layers' outputs that no later one could read. The others are features."""
+    widths: set[int] = set()
+    for call in weighted:
+        outputs, inputs = _weight_shape(call)[:2]
+        widths = widths - {inputs} | {outputs}
+    return widths
 
 
 def _weight_shape(call: _Call) -> torch.Size:

@@ -29,7 +29,8 @@ class ModelFormat(Protocol):
 
     def write(self, model: "Model", weights: dict[str, Tensor], folder: Path) -> None: ...
 
-    def read_back(self, model: "Model", folder: Path) -> nn.Module: ...
+    def read_back(self, model: "Model", folder: Path) -> tuple[nn.Module, Preprocessing | None]:
+        """The network and its preprocessing, as the user's library loads them."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Model:
     format: ModelFormat
     preprocessing: Preprocessing | None
     classes: Sequence[str] | None
+    multi_label: bool = False
+    """Whether its config says that each output is a yes or no of its own."""
 
 
 def write_folder(folder: Path, config: Mapping[str, Any], weights: dict[str, Tensor]) -> None:

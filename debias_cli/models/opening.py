@@ -19,11 +19,13 @@ from debias_cli.models import (
     state_dict,
     timm_format,
     transformers_format,
+    unheeded,
     weights_file,
 )
 from debias_cli.models.from_module import from_module
 from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
 from debias_cli.models.heads import is_grey
+from debias_cli.models.inert import Inert
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 
 FOLDER_KEYS = ("architecture", "model_type", "module")
 """What marks a config.json as timm's, transformers' or ours."""
+ADAPTER = "adapter_config.json"
 
 
 def open_model(
@@ -92,23 +95,25 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
         raise DebiasError(
             f"Can't find the model {path}. Give a folder, a file, or hf-hub:OWNER/NAME.{on_hub}"
         )
-    if path.name in (CONFIG, *timm_format.WEIGHTS_FILES) and _is_model_folder(path.parent):
+    is_part = path.name.removesuffix(weights_file.INDEX) in (CONFIG, *timm_format.WEIGHTS_FILES)
+    if is_part and _is_model_folder(path.parent):
         path = path.parent
     if not path.is_dir():
         return _from_file(path, options, progress, like)
     if not (path / CONFIG).is_file():
-        files = [file.name for file in path.iterdir() if file.suffix in weights_file.SUFFIXES]
+        if (path / ADAPTER).is_file():
+            raise state_dict.adapter(path)
+        files = [file.name for file in path.iterdir() if file.name.endswith(weights_file.SUFFIXES)]
         fix = f"one of its files as MODEL: {listed(sorted(files))}" if files else "a model's folder"
         raise DebiasError(f"{path} has no {CONFIG}. Give {fix}.")
     config = _config(path)
     if "architecture" not in config and "model_type" in config:
         return transformers_format.read(str(path))
-    file = next(
-        (path / n for n in timm_format.WEIGHTS_FILES if (path / n).exists()), path / WEIGHTS
-    )
+    names = [name + end for end in ("", weights_file.INDEX) for name in timm_format.WEIGHTS_FILES]
+    file = next((path / name for name in names if (path / name).exists()), path / WEIGHTS)
     tensors = _tensors(file, options)
     if "architecture" in config:
-        return timm_format.read_folder(path, config, file, tensors)
+        return _heeding(timm_format.read_folder(path, config, file, tensors), config, options)
     blueprint, recorded = plain_format.read_config(config, path)
     if blueprint is None and options.arch is None and like is None:
         raise DebiasError(
@@ -142,13 +147,11 @@ def _config(folder: Path) -> dict[str, Any]:
 
 def _read(path: Path, options: LoadOptions, key: str | None) -> tuple[Any, saved.Weights]:
     content = weights_file.read_weights(path, options.trust_pickle)
-    if isinstance(content, torch.jit.ScriptModule):
-        raise weights_file.not_torchscript(path)
     if (weights := saved.find_weights(content, key, path)) is not None:
         return content, weights
     inner = content.values() if isinstance(content, dict) else [content]
-    if any(isinstance(value, weights_file.Inert) for value in inner):
-        raise weights_file.untrusted(path)
+    if names := [value.name for value in (content, *inner) if isinstance(value, Inert)]:
+        raise weights_file.untrusted(path, dict.fromkeys(names))
     raise DebiasError(f"{path} holds no model's weights. Give the file that has its state_dict().")
 
 
@@ -159,15 +162,21 @@ def _tensors(file: Path, options: LoadOptions) -> dict[str, torch.Tensor]:
 
 def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model | None) -> Model:
     content, weights = _read(path, options, options.weights_key)
-    recorded = saved.notes(content)
+    recorded, records = saved.notes(content), weights_file.metadata(path) or content
     if isinstance(weights, nn.Module):
-        return _with_options(from_module(weights), recorded)
+        return _heeding(_with_options(from_module(weights), recorded), records, options)
     name = recorded.arch or ""
     blueprints = [Blueprint(name, saved.timm_arguments(content)), Blueprint(TORCHVISION + name)]
     blueprints = blueprints[::-1] if saved.is_torchvisions(content) else blueprints
     suggested = [blueprint for blueprint in blueprints if is_architecture(blueprint.arch)]
     stored = Stored(path, state_dict.unwrapped(weights), recorded, suggested)
-    return _from_stored(stored, options, progress, like)
+    return _heeding(_from_stored(stored, options, progress, like), records, options)
+
+
+def _heeding(model: Model, records: Any, options: LoadOptions) -> Model:
+    used = _with_options(model, options).preprocessing or Preprocessing()
+    unheeded.warn_of_preprocessing(records, used, options)
+    return replace(model, multi_label=unheeded.says_multi_label(records))
 
 
 def _from_stored(

@@ -13,6 +13,7 @@ from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model, write_folder
+from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.options.loading import LoadOptions, OfImages
 
 LOADING = """\
@@ -44,10 +45,10 @@ class PlainFormat:
         }
         write_folder(folder, config, weights)
 
-    def read_back(self, model: Model, folder: Path) -> nn.Module:
+    def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
         network = copy.deepcopy(model.network)
         state_dict.assign(network, safetensors.torch.load_file(folder / WEIGHTS))
-        return network
+        return network, model.preprocessing
 
 
 def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | None, LoadOptions]:

@@ -6,9 +6,14 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, Self
 
+import numpy as np
 import timm
+import torch
 from PIL import Image
 from torch import Tensor, nn
+
+LONGEST = 200
+"""Times its short side."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,27 @@ class Preprocessing:
         return {"input_size": self.input_size, **rest}
 
     def __call__(self, image: Image.Image) -> Tensor:
-        return self._transform(image.convert("L") if self.channels == 1 else image)
+        return self._transform(self.prepared(image))
+
+    def agrees_with(self, other: "Preprocessing") -> bool:
+        """By what each makes of one picture."""
+        own, others = self(trial_picture()), other(trial_picture())
+        return own.shape == others.shape and torch.allclose(own, others, atol=1e-4)
+
+    def prepared(self, image: Image.Image) -> Image.Image:
+        """A long strip loses its ends now, or resizing would fill the memory with them."""
+        if self.crop_mode == "center" and max(image.size) > LONGEST * min(image.size):
+            across, down = (max(0, side - LONGEST * min(image.size)) // 2 for side in image.size)
+            image = image.crop((across, down, image.width - across, image.height - down))
+        return image.convert("L") if self.channels == 1 else image
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:
         return timm.data.create_transform(**self.for_timm())
+
+
+def trial_picture() -> Image.Image:
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=(45, 60, 3), dtype=np.uint8))
 
 
 def crop_share(crop: int, resize: int) -> float:

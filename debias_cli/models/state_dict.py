@@ -93,12 +93,34 @@ def load(network: nn.Module, tensors: Tensors, misfit: str, fix: str) -> dict[st
     prefix = prefix_for(network, tensors)
     inner = under(tensors, prefix)
     if mismatch := compare(network, inner):
+        if any(".lora_" in key for key in mismatch.unexpected):
+            raise adapter(f"{misfit}: it")
+        if whole := _prefixes_of_whole(network, inner):
+            raise DebiasError(
+                f"{misfit}: it holds more than the model, which is under "
+                f"{' or '.join(prefix + name for name in whole)}. Choose with --weights-key. "
+                f"{mismatch}"
+            )
         raise DebiasError(f"{misfit}. {mismatch} {fix}")
     if outside := [key for key in tensors if not key.startswith(prefix)]:
         log.info("Left out what isn't under %r: %s.", prefix, listed(outside, most=5))
     named = {key: inner[bare(key)] for key in network.state_dict() if bare(key) in inner}
     assign(network, named)
     return dtypes_of(named)
+
+
+def adapter(subject: object) -> DebiasError:
+    return DebiasError(
+        f"{subject} holds a LoRA or other peft adapter, which debias doesn't read. Merge it into "
+        "its base model with merge_and_unload(), and save that."
+    )
+
+
+def _prefixes_of_whole(network: nn.Module, tensors: Tensors) -> list[str]:
+    """Those under which every key of the network is stored."""
+    wanted = [bare(key) for key in network.state_dict() if not key.endswith("num_batches_tracked")]
+    found = (key.removesuffix(wanted[0]) for key in tensors if key.endswith(f".{wanted[0]}"))
+    return [each[:-1] for each in found if all(each + key in tensors for key in wanted)]
 
 
 def assign(network: nn.Module, tensors: Tensors) -> None:

@@ -58,8 +58,9 @@ class TimmFormat:
             )
         write_folder(folder, config, weights)
 
-    def read_back(self, model: Model, folder: Path) -> nn.Module:
-        return _create(folder, pretrained=True)
+    def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
+        network = _create(folder, pretrained=True)
+        return network, Preprocessing.of_timm(network)
 
 
 def read_folder(

@@ -4,78 +4,29 @@ import copy
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
 from debias_cli.models.model_format import CONFIG, Model
-from debias_cli.models.preprocessing import Preprocessing, crop_share
+from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.models.state_dict import Mismatch, dtypes_of
+from debias_cli.models.transformers_processor import Processor, quietly
 from debias_cli.models.weights_file import SUFFIXES, check_whole
 
 log = logging.getLogger(__name__)
 
-PROCESSOR = "preprocessor_config.json"
+PROCESSOR, MULTI_LABEL = "preprocessor_config.json", "multi_label_classification"
 LOADING = """\
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 model = AutoModelForImageClassification.from_pretrained("path/to/this/folder")
 processor = AutoImageProcessor.from_pretrained("path/to/this/folder")"""
-
-
-@dataclass(frozen=True)
-class Processor(Preprocessing):
-    """The library's processor does the work. The other fields describe it."""
-
-    processor: Any = field(default=None, repr=False, compare=False)
-
-    @classmethod
-    def of(cls, processor: Any, channels: int) -> "Processor":
-        made = cls(channels=channels, processor=processor)
-        height, width = made(Image.new("RGB", (64, 64))).shape[-2:]
-        size = dict(processor.size or {})
-        resize = size.get("shortest_edge") or size.get("height") or height
-        normalises = processor.do_normalize
-        return replace(
-            made,
-            image_size=(height, width),
-            crop_pct=getattr(processor, "crop_pct", None) or crop_share(height, resize),
-            crop_mode="center" if size.get("shortest_edge") else "squash",
-            interpolation=Image.Resampling(processor.resample).name.lower(),
-            mean=tuple(processor.image_mean) if normalises else (0.0,) * channels,
-            std=tuple(processor.image_std) if normalises else (1.0,) * channels,
-        )
-
-    def updated(self, changes: Mapping[str, Any]) -> "Processor":
-        """Processors differ in which sizes they heed, so a changed one is always CLIP's kind."""
-        wanted = super().updated(changes)
-        if wanted == self:
-            return self
-        height, width = (int(side / wanted.crop_pct) for side in wanted.image_size)
-        squash = wanted.crop_mode == "squash"
-        with quietly() as transformers:
-            processor = transformers.CLIPImageProcessor(
-                size={"height": height, "width": width}
-                if squash
-                else {"shortest_edge": max(height, width)},
-                crop_size=dict(zip(("height", "width"), wanted.image_size, strict=True)),
-                resample=Image.Resampling[wanted.interpolation.upper()],
-                image_mean=list(wanted.mean),
-                image_std=list(wanted.std),
-                do_convert_rgb=wanted.channels == 3,
-            )
-        return replace(wanted, processor=processor)
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        image = image.convert("L") if self.channels == 1 else image
-        return self.processor(image, return_tensors="pt")["pixel_values"][0]
 
 
 @dataclass(frozen=True)
@@ -99,8 +50,9 @@ class TransformersFormat:
         for file in folder.glob("*.safetensors"):  # which are created for their owner alone
             shutil.copymode(folder / CONFIG, file)
 
-    def read_back(self, model: Model, folder: Path) -> nn.Module:
-        return _network(str(folder)).float()
+    def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
+        network = _network(str(folder))
+        return network.float(), _processor(str(folder), network.config)
 
 
 def read(source: str) -> Model:
@@ -108,11 +60,30 @@ def read(source: str) -> Model:
     for file in Path(source).glob("*model*"):
         if file.suffix in SUFFIXES:
             check_whole(file)
-    network = _network(source)
+    try:
+        network = _network(source)
+    except DebiasError as error:
+        if not (kinds := _other_kinds(source)):
+            raise
+        raise DebiasError(
+            f"{source} is a {' or '.join(kinds)}, which has no head that classifies images. Give "
+            f"a model that was trained to. {error}"
+        ) from error
     dtypes = dtypes_of(network.state_dict())
     processor = _processor(source, network.config)
     model_format, names = TransformersFormat(type(network).__name__), _names(network.config)
-    return Model(network.float(), dtypes, model_format, processor, names and distinct(names))
+    several = network.config.num_labels > 1 and network.config.problem_type == MULTI_LABEL
+    return Model(
+        network.float(), dtypes, model_format, processor, names and distinct(names), several
+    )
+
+
+def _other_kinds(source: str) -> list[str]:
+    """What its config says that it is, unless that is an image classifier."""
+    with suppress(DebiasError), quietly(source) as transformers:
+        config, _ = transformers.PretrainedConfig.get_config_dict(source)
+        return [name for name in config.get("architectures") or () if "ImageClassif" not in name]
+    return []
 
 
 def distinct(names: list[str]) -> list[str]:
@@ -161,27 +132,3 @@ def _processor(source: str, config: Any) -> Processor:
     side = getattr(config, "image_size", None)
     size = (side, side) if isinstance(side, int) else side or usual.image_size
     return usual.updated({"image_size": size, "channels": channels})
-
-
-@contextmanager
-def quietly(source: str = "") -> Iterator[Any]:
-    """The library, kept quiet. While it reads a source, its errors are the user's."""
-    import transformers
-
-    logs = transformers.utils.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield transformers
-    except Exception as error:
-        if not source:
-            raise
-        raise DebiasError(
-            f"transformers can't load {source}: {' '.join(str(error).split())[:400]}. Check that "
-            "its files are whole, and that it classifies images."
-        ) from error
-    finally:
-        logs.set_verbosity(level)
-        if bars:
-            logs.enable_progress_bar()

@@ -1,31 +1,30 @@
 """Opens a checkpoint file without running any code in it, unless the user trusts it."""
 
 import argparse
+import json
 import pickle
+import re
+import tarfile
 import warnings
 import zipfile
-from collections import OrderedDict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 
+from debias_cli.devices import is_out_of_memory
 from debias_cli.errors import DebiasError, listed
+from debias_cli.models import inert
 from debias_cli.models.own_code import importable
 
-SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".tar", ".pkl")
+INDEX = ".index.json"
+SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".tar", ".pkl", INDEX)
 LFS_POINTER = b"version https://git-lfs"
-
-
-class Inert:
-    """Stands in for whatever a pickle would call or build beside its tensors."""
-
-    def __init__(self, *arguments: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        pass
+SHARD = re.compile(r"(.+)-\d+-of-\d+(\.\w+)")
+FOREIGN = {".onnx": "an ONNX", ".tflite": "a LiteRT", ".pb": "a TensorFlow", ".gguf": "a GGUF"}
+FOREIGN |= {".h5": "a Keras", ".keras": "a Keras", ".msgpack": "a Flax", ".pt2": "a torch.export"}
 
 
 def check_whole(path: Path) -> bytes:
@@ -44,62 +43,88 @@ def check_whole(path: Path) -> bytes:
 
 def read_weights(path: Path, trust: bool) -> Any:
     """Whatever was saved. Unless `trust`, only tensors and plain values are real."""
+    if kind := FOREIGN.get(path.suffix.lower()):
+        raise DebiasError(
+            f"{path} is {kind} model, which debias doesn't read. Give PyTorch's state_dict()."
+        )
+    if shard := SHARD.fullmatch(path.name):
+        index = path.with_name(shard[1] + shard[2] + INDEX)
+        if not index.exists():
+            raise DebiasError(f"{path} is one shard of a model. Put {index.name} beside it.")
+        path = index
+    return _shards(path) if path.name.endswith(INDEX) else _read(path, trust)
+
+
+def metadata(path: Path) -> dict[str, str]:
+    """What a safetensors file says of itself."""
+    if check_whole(path)[8:9] != b"{" or path.name.endswith(INDEX):
+        return {}
+    with safetensors.safe_open(path, "pt") as file:
+        return file.metadata() or {}
+
+
+def untrusted(path: Path, names: Iterable[str]) -> DebiasError:
+    return DebiasError(
+        f"{path} holds a whole pickled model or other objects (it uses {listed(names, most=3)}), "
+        "and opening it would run their code. Give --trust-pickle if you trust whoever made it, "
+        "or save the model's state_dict() instead."
+    )
+
+
+def _shards(index: Path) -> dict[str, torch.Tensor]:
+    check_whole(index)
+    try:
+        places = json.loads(index.read_bytes())["weight_map"]
+        files = {name: index.with_name(name) for name in places.values()}
+        shards = {name: _read(file, trust=False) for name, file in files.items()}
+        return {key: shards[name][key] for key, name in places.items()}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DebiasError(
+            f"{index} doesn't match its shards ({error!r}). Copy or download them all again."
+        ) from error
+
+
+def _read(path: Path, trust: bool) -> Any:
     start = check_whole(path)
     try:
         if start[8:9] == b"{":
             return safetensors.torch.load_file(path)
+        if start.startswith(b"PK"):
+            with zipfile.ZipFile(path) as archive:
+                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                    raise DebiasError(
+                        f"{path} is TorchScript, whose layers can't be reached. Save its "
+                        "state_dict(), and give that with --arch."
+                    )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch's advice is to its caller, not to our user
-            return _unpickle(path) if trust else _tensors_only(path)
-    except (AttributeError, ImportError) as error:
-        raise DebiasError(
-            f"{path} needs code that isn't here: {error}. Run debias in the folder that has the "
-            "code, or save the model's state_dict() and give --arch."
-        ) from error
+            return _unpickle(path) if trust else _tensors_only(path, start)
+    except DebiasError:
+        raise
     except Exception as error:  # a broken file can raise any kind
-        is_pickle = start.startswith((b"PK", b"\x80")) and "truncated" not in str(error)
-        if "TorchScript" in str(error):
-            raise not_torchscript(path) from error
-        if isinstance(error, pickle.UnpicklingError) and is_pickle and not trust:
-            raise untrusted(path) from error
+        if is_out_of_memory(error):
+            raise
+        if trust and isinstance(error, AttributeError | ImportError):
+            raise DebiasError(
+                f"{path} needs code that isn't here: {error}. Run debias in the folder that has "
+                "the code, or save the model's state_dict() and give --arch."
+            ) from error
         raise DebiasError(
-            f"{path} is truncated, or isn't a PyTorch or safetensors file. Copy or download it "
-            "again."
+            f"{path} is truncated, or isn't a file of torch.save or safetensors. Copy or download "
+            "it again."
         ) from error
 
 
-def untrusted(path: Path) -> DebiasError:
-    uses = f" (it uses {listed(names, most=3)})" if (names := _unsafe_names(path)) else ""
-    return DebiasError(
-        f"{path} holds a whole pickled model or other objects{uses}, and opening it would run "
-        "their code. Give --trust-pickle if you trust whoever made it, or save the model's "
-        "state_dict() instead."
-    )
-
-
-def not_torchscript(path: Path) -> DebiasError:
-    return DebiasError(
-        f"{path} is TorchScript, whose layers can't be reached. Save its state_dict(), and give "
-        "that with --arch."
-    )
-
-
-def _tensors_only(path: Path) -> Any:
-    allowed: list[Any] = [
-        (OrderedDict if "dict" in name.rpartition(".")[2].lower() else Inert, name)
-        for name in _unsafe_names(path)
-        if name != "argparse.Namespace"
-    ]
-    with torch.serialization.safe_globals([argparse.Namespace, *allowed]):
-        return torch.load(path, map_location="cpu", weights_only=True)
-
-
-def _unsafe_names(path: Path) -> list[str]:
+def _tensors_only(path: Path, start: bytes) -> Any:
     try:
-        zipped = zipfile.is_zipfile(path)
-        return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)) if zipped else []
-    except (pickle.UnpicklingError, RuntimeError, ValueError):
-        return []  # loading it will say what is wrong
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        # torch would unpack a tar file, which is how its very first releases saved.
+        if not start.startswith((b"PK\3\4", b"\x80")) or tarfile.is_tarfile(path):
+            raise
+    with path.open("rb") as file:
+        return inert.load(file)
 
 
 def _unpickle(path: Path) -> Any:

@@ -71,4 +71,7 @@ class InputOptions(Options, total=False):
     path_column: str
     label_column: str
     split_column: str
+    subject_column: str
+    encoding: str
+    pixel_range: float | Sequence[float]
     skip_unreadable: bool

@@ -1,5 +1,6 @@
 """What the user says about MODEL and DATA, where the files themselves don't."""
 
+import codecs
 import csv
 import io
 import re
@@ -31,6 +32,24 @@ def _sides(value: Any) -> Any:
     return sides * 2 if len(sides := _numbers(value)) == 1 else sides
 
 
+def _range(value: Any) -> Any:
+    return (0, *ends) if len(ends := _numbers(value)) == 1 else ends
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError
+    return ends
+
+
+def _codec(name: str) -> str:
+    try:
+        " ".encode(name)
+    except LookupError as error:
+        raise ValueError from error
+    return codecs.lookup(name).name
+
+
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Classes = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1), BeforeValidator(_names)
@@ -42,6 +61,8 @@ Level = Annotated[float, Field(ge=0, le=1, strict=False)]
 Spread = Annotated[Level, Field(gt=0)]
 Mean = Annotated[tuple[Level] | tuple[Level, Level, Level], BeforeValidator(_numbers)]
 Std = Annotated[tuple[Spread] | tuple[Spread, Spread, Spread], BeforeValidator(_numbers)]
+End = Annotated[float, Field(strict=False)]
+Range = Annotated[tuple[End, End], BeforeValidator(_range), AfterValidator(_rising)]
 Folder = Annotated[Path, Field(strict=False), AfterValidator(Path.expanduser)]
 
 
@@ -101,6 +122,18 @@ class OfData(Section):
     path_column: Text | None = option(None, "The column of image paths or ids.")
     label_column: Text | None = option(None, "The column of labels.")
     split_column: Text | None = option(None, "The column of splits.")
+    subject_column: Text | None = option(
+        None, "The column of patients or other subjects, whose rows stay in one split."
+    )
+    encoding: Annotated[Text, AfterValidator(_codec)] | None = option(
+        None, "That of a table that isn't Unicode.", expects="a name such as windows-1251"
+    )
+    pixel_range: Range | None = option(
+        None,
+        "The values of black and white, in images of over 8 bits.",
+        metavar="LOW,HIGH",
+        expects="the values of black and white, such as 0,4095",
+    )
     skip_unreadable: bool = option(False, "Leave out images that can't be read.")
 
 

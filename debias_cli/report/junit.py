@@ -29,6 +29,7 @@ def junit(result: Evaluation) -> str:
         if not gate.passed:
             side = "above" if gate.value > gate.threshold else "below"
             shown = f"{gate.value:.6g}{' (an estimate)' * gate.estimated}"
-            SubElement(case, "failure", message=f"{shown} is {side} {gate.threshold:g}")
+            where = f", for {visible(gate.group)}" if gate.group else ""
+            SubElement(case, "failure", message=f"{shown} is {side} {gate.threshold:g}{where}")
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -11,9 +11,10 @@ from markupsafe import Markup, escape
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pictures import pictures
 from debias_cli.evaluation.findings import Change
+from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary
-from debias_cli.report import charts, findings, tables, text
+from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary, outcomes
+from debias_cli.report import charts, findings, harm, tables, text
 
 LONGEST_TEXT, SIDE = 300, 128
 
@@ -68,6 +69,9 @@ class Page:
     """What the inferred groups are."""
     objections: Mapping[str, str]
     shortcuts: Sequence[Change]
+    changes: Sequence[ClassChange]
+    given_up: Mapping[str, Sequence[str]]
+    warnings: Sequence[str]
     evaluation: Evaluation | None
     classes: Sequence[ClassPictures]
     class_count: int
@@ -108,11 +112,16 @@ def template(name: str) -> jinja2.Template:
 
 
 def render(page: Page) -> str:
+    why = outcomes(
+        page.candidates, page.selected, page.objections, page.guard, page.validation["held_out"]
+    )
     return template("report.html").render(
         **vars(page),
         scores=tables.candidates(
-            page.candidates, page.selected, page.validation["columns"], page.objections
+            page.candidates, page.selected, page.validation["columns"], page.objections, why
         ),
+        by_class=harm.by_class(page.changes),
+        harms=harm.notes(page.changes, page.given_up),
         repaired=findings.repaired(page.shortcuts),
         unproven=page.objections.get(page.selected) == UNPROVEN,
         true_tables=tables.evaluation(page.evaluation) if page.evaluation else [],

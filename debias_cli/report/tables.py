@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.metrics import worst
-from debias_cli.evaluation.results import TINY, Evaluation, Group
+from debias_cli.evaluation.results import TINY, Difference, Evaluation, Group
 from debias_cli.evaluation.selection import (
     COLLAPSED,
+    GIVES_UP,
     ORIGINAL,
     TOO_COSTLY,
     UNPROVEN,
@@ -16,6 +17,7 @@ from debias_cli.report.text import Name, Note, Table, percent, points
 MOST_GROUPS, MOST_NAMED = 200, 12
 OBJECTIONS = {
     COLLAPSED: "has collapsed",
+    GIVES_UP: "gives up a class",
     TOO_COSTLY: "loses more accuracy than --max-accuracy-drop allows",
     UNPROVEN: "shows no gain on the checkpoint that is clear enough for what it costs",
 }
@@ -40,25 +42,28 @@ def evaluation(result: Evaluation) -> list[Table]:
 
 def figures(result: Evaluation) -> Table:
     models = [result.baseline, result] if result.baseline else [result]
-    values: list[tuple[str, str, list[float | None]]] = [
-        ("average, plain", "", [model.accuracy for model in models])
-    ]
-    for index, attribute in enumerate(result.attributes):
-        by = Name(" × ".join(attribute.columns))
-        for title, name in BY_ATTRIBUTE.items():
-            values.append((title, by, [getattr(model.attributes[index], name) for model in models]))
-    if result.estimated_groups:
-        estimates = [model.estimated_worst_group_accuracy for model in models]
-        values.append(("worst group (estimate)", "inferred", estimates))
-    purities = [model.clusters.class_purity if model.clusters else None for model in models]
-    values.append(("cluster purity", "class", purities))
-    values.append(("zeros", "", [model.sparsity for model in models]))
+    rows = []
 
-    rows = [[title, by, *map(percent, both), *_change(both)] for title, by, both in values]
-    notes: list[Note] = [[f"The plain average's 95% interval is {_range(result.interval)}."]]
-    if result.difference:
-        low, high = map(points, result.difference.interval)
-        notes.append([f"That of its change is {low} to {high} points."])
+    def add(
+        title: str, by: str, both: list[float | None], change: Difference | None = None
+    ) -> None:
+        rows.append([title, by, *map(percent, both), *_change(both, change)])
+
+    add("average, plain", "", [model.accuracy for model in models], result.difference)
+    for index, attribute in enumerate(result.attributes):
+        for title, name in BY_ATTRIBUTE.items():
+            both = [getattr(model.attributes[index], name) for model in models]
+            add(title, Name(" × ".join(attribute.columns)), both, attribute.differences.get(name))
+    if result.estimated_groups:
+        both = [model.estimated_worst_group_accuracy for model in models]
+        add("worst group (estimate)", "inferred", both, result.estimated_worst_group_difference)
+    add(
+        "cluster purity", "class", [m.clusters.class_purity if m.clusters else None for m in models]
+    )
+    add("zeros", "", [model.sparsity for model in models])
+
+    notes = [*falls(result.falls), *([Name(warning)] for warning in result.warnings)]
+    notes.append([f"The plain average's 95% interval is {_range(result.interval)}."])
     if group := worst(result.groups):
         size = f": {percent(group.accuracy)} of {group.samples:,} images."
         notes.append(["The worst group is ", name_of(group), size])
@@ -70,9 +75,20 @@ def figures(result: Evaluation) -> Table:
         if attribute.unknown:
             count = f" is unknown in {attribute.unknown:,} rows, which are in none of its groups."
             notes.append([Name(" or ".join(attribute.columns)), count])
-    right = ["baseline", "model", "change"] if result.baseline else ["model"]
+    right = ["baseline", "model", "change", "95% interval"] if result.baseline else ["model"]
     title = f"{result.samples:,} images, split {result.split}"
     return Table(title, ["figure", "by"], right, rows, notes=notes)
+
+
+def falls(groups: Sequence[Group]) -> list[Note]:
+    parts = [
+        part
+        for group in groups[:MOST_NAMED]
+        if (change := group.difference)
+        for part in (name_of(group), f" by {-100 * change.value:.1f} points", "; ")
+    ]
+    more = f" and {len(groups) - MOST_NAMED:,} more" if len(groups) > MOST_NAMED else ""
+    return [["A clear fall from the baseline: ", *parts[:-1], f"{more}."]] if groups else []
 
 
 def gates(result: Evaluation) -> Table:
@@ -87,7 +103,8 @@ def gates(result: Evaluation) -> Table:
     ]
     failed = sum(not gate.passed for gate in result.gates)
     title = f"Gates failed: {failed} of {len(rows)}" if failed else "Every gate passed"
-    return Table(title, ["gate", "result"], ["threshold", "value"], rows)
+    notes = [["The largest drop is that of ", Name(g.group), "."] for g in result.gates if g.group]
+    return Table(title, ["gate", "result"], ["threshold", "value"], rows, notes=notes)
 
 
 def candidates(
@@ -95,6 +112,7 @@ def candidates(
     selected: str | None,
     columns: Sequence[str] = (),
     objections: Mapping[str, str] | None = None,
+    outcomes: Mapping[str, str] | None = None,
 ) -> Table:
     """`columns` are those of the true groups that the scores are over, if any.
 
@@ -107,6 +125,7 @@ def candidates(
         figures = [each.sparsity, scores.accuracy, scores.estimated_mean_group_accuracy]
         figures += [scores.estimated_worst_group_accuracy, scores.estimated_score]
         rows.append([name, *([_labels(each)] if labelled else []), *map(percent, figures)])
+        rows[-1] += [outcomes[name]] if outcomes else []
     estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
     notes: list[Note] = [[f"{name} {OBJECTIONS[why]}."] for name, why in (objections or {}).items()]
     notes += _near_ties(scored, selected, objections or {})
@@ -117,10 +136,11 @@ def candidates(
     return Table(
         f"On the validation split; {kind}, so their figures are estimates",
         ["candidate", "labels"] if labelled else ["candidate"],
-        ["zeros", "accuracy", *estimates],
+        ["zeros", "accuracy", *estimates, *(["outcome"] if outcomes else [])],
         rows,
         bold=list(scored).index(selected) if selected else -1,
         notes=notes + _folded(scored),
+        detachable=1 if outcomes else 0,
     )
 
 
@@ -131,7 +151,10 @@ def _near_ties(
         return []
     least = scored[selected].validation.estimated_score
     return [
-        [f"{name} scores higher than {selected}, but by too little to trust."]
+        [
+            f"{name} scores higher than {selected}, but by too little to trust. {selected} wins "
+            "such a tie, since its mixing helps on kinds of image that these rows may lack."
+        ]
         for name, each in scored.items()
         if name not in (ORIGINAL, *objections) and each.validation.estimated_score > least
     ]
@@ -179,7 +202,7 @@ def _folded(scored: Mapping[str, CandidateSummary]) -> list[Note]:
 
 
 def name_of(group: Group) -> Name:
-    return Name(", ".join([group.label, *(f"{k}={v}" for k, v in group.attributes.items())]))
+    return Name(group.name)
 
 
 def _groups(result: Evaluation, kind: str, title: str) -> Table:
@@ -189,7 +212,11 @@ def _groups(result: Evaluation, kind: str, title: str) -> Table:
     notes = [
         *_naming("Empty, and so in no figure: ", [g for g in groups if not g.samples]),
         *_naming(f"Under {TINY} images, so uncertain: ", [g for g in groups if g.tiny]),
-        *_naming("Fewest training rows: ", [g for g in groups if g.minority and kind == "groups"]),
+        *_naming("No training rows: ", [g for g in groups if g.samples and g.train_samples == 0]),
+        *_naming(
+            "Fewest training rows: ",
+            [g for g in groups if g.minority and g.train_samples and kind == "groups"],
+        ),
     ]
     if len(filled) > MOST_GROUPS:
         notes.append([f"These are the worst {MOST_GROUPS} of {len(filled):,}; the JSON has all."])
@@ -198,8 +225,7 @@ def _groups(result: Evaluation, kind: str, title: str) -> Table:
     for group, before in filled:
         own = [percent(group.accuracy), _range(group.interval)]
         if change := group.difference:
-            span = " to ".join(map(points, change.interval))
-            own = [percent(before.accuracy), *own, points(change.value), span]
+            own = [percent(before.accuracy), *own, points(change.value), _span(change)]
         rows.append([name_of(group), f"{group.samples:,}", *own])
     right = ["accuracy", "95% interval"]
     right = ["baseline", *right, "change", "95% interval"] if result.baseline else right
@@ -221,11 +247,15 @@ def _naming(why: str, groups: list[Group]) -> list[Note]:
     return [[why, *parts, f"{more}."]] if groups else []
 
 
-def _change(both: list[float | None]) -> list[str]:
+def _change(both: list[float | None], change: Difference | None) -> list[str]:
     if len(both) < 2:
         return []
     before, after = both
-    return ["n/a" if before is None or after is None else points(after - before)]
+    return ["n/a" if before is None or after is None else points(after - before), _span(change)]
+
+
+def _span(change: Difference | None) -> str:
+    return " to ".join(map(points, change.interval)) if change else ""
 
 
 def _range(interval: tuple[float, float] | None) -> str:

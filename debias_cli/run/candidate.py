@@ -14,6 +14,7 @@ from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
 from debias_cli.evaluation.validation import Validation
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
+from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import columns_among
 from debias_cli.run.folder import (
     CLUSTER_STAGE,
@@ -68,6 +69,9 @@ class Candidate:
         if self.name == ORIGINAL:
             return self.workspace.checkpoint.weights_of(self.workspace.checkpoint.model.network)
         return load_file(self.workspace.folder.file(WEIGHTS, self.name))
+
+    def classifier(self) -> Classifier:
+        return self.workspace.checkpoint.classifier(self.weights())
 
     def logits(self) -> np.ndarray | None:
         """Of the validation rows. The first release didn't store them."""

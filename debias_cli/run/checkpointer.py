@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from debias_cli import files
 from debias_cli.data.images import UnreadableError
 from debias_cli.errors import DebiasError, HaltedError
-from debias_cli.run.folder import SAVES, Plan, RunFolder
+from debias_cli.run.folder import Plan, RunFolder
 from debias_cli.training.loop import Snapshot
 
 PARTS, LONGEST_SECONDS = 10, 240
@@ -65,20 +65,11 @@ class Checkpointer:
 @contextmanager
 def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
     """The saves go when the stage ends, or fails in a way that going on couldn't mend."""
-    home, stage = folder.file(SAVES), f"{plan.candidate}@{plan.stage.name}"
-    checkpointer = Checkpointer(home / f"{stage}@{plan.entry.fingerprint}")
-
-    def clear(sparing: Path | None = None) -> None:
-        with suppress(OSError):
-            for path in set(home.glob(f"{stage}@*")) - {sparing}:
-                files.remove(path)
-            home.rmdir()  # which fails while it holds others
-
-    clear(sparing=checkpointer.path)
+    folder.clear_saves(plan, keep_own=True)
     try:
-        yield checkpointer
+        yield Checkpointer(folder.saves(plan))
     except DebiasError as error:
         if not isinstance(error, HaltedError | UnreadableError):
-            clear()
+            folder.clear_saves(plan)
         raise
-    clear()
+    folder.clear_saves(plan)

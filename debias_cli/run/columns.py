@@ -7,39 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import DebiasError, did_you_mean, listed
 from debias_cli.evaluation.grouping import Rows, group_by
-from debias_cli.options.loading import LoadOptions
+from debias_cli.options.loading import LoadOptions, OfData, as_typed
 from debias_cli.options.settings import Settings, columns_among
 from debias_cli.run.workspace import Workspace
 
-TABLE_OPTIONS = ("images", "path_column", "label_column", "split_column")
-
 
 def table_options(load_options: LoadOptions) -> dict[str, str]:
-    """What it takes to read the table again as `embed` did."""
-    given = {name: value for name in TABLE_OPTIONS if (value := getattr(load_options, name))}
-    return given | ({"images": str(load_options.images.resolve())} if load_options.images else {})
+    """What it takes to read DATA again as `embed` did."""
+    given = {name: value for name, value in load_options if value and name in OfData.declared}
+    given.pop("skip_unreadable", None)
+    given |= {"images": load_options.images.resolve()} if load_options.images else {}
+    return {n: as_typed(v) if isinstance(v, tuple) else str(v) for n, v in given.items()}
 
 
 def named_in(settings: Settings) -> list[str]:
     named = *columns_among(settings.shortcut), *settings.group, *settings.select_group
     return list(filter(None, (*named, settings.environment)))
-
-
-def check_named(source: Source, columns: Sequence[str]) -> None:
-    """So that a misspelt column needn't wait for the embedding. One table may lack a column."""
-    for name in columns:
-        tables = [part.table for part in source.parts]
-        table = next((table for table in tables if table.has(name.strip())), tables[0])
-        if table.path.is_dir():
-            raise DebiasError(
-                f"{source.path} holds class folders, which have no column {name!r}. Give DATA as "
-                "a table with that column."
-            )
-        table.spelt(name)
 
 
 def column_values(

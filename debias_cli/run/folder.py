@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from shlex import join, quote
@@ -12,6 +12,7 @@ from debias_cli import files
 from debias_cli.config import of_stage
 from debias_cli.errors import DebiasError, listed
 from debias_cli.methods.method import Method
+from debias_cli.methods.registry import METHODS
 from debias_cli.options.declaration import flag
 from debias_cli.options.settings import Selection, Settings
 from debias_cli.run import moving
@@ -139,7 +140,13 @@ class RunFolder:
     def candidates(self) -> dict[str, str]:
         """Each candidate's method."""
         stages = self.record.stages.items()
-        return {key.split("/")[0]: e.inputs for key, e in stages if key.endswith("/taskset")}
+        found = {key.split("/")[0]: e.inputs for key, e in stages if key.endswith("/taskset")}
+        if unknown := {*found.values()} - {*METHODS}:
+            raise DebiasError(
+                f"{self.path} has a candidate of the method {listed(map(repr, unknown))}, which "
+                "this debias lacks. Upgrade debias-cli, or use a new folder."
+            )
+        return found
 
     def is_masked(self, candidate: str) -> bool:
         return self.entry(TASKSET_STAGE, candidate).result.masked
@@ -154,6 +161,7 @@ class RunFolder:
         return (
             bool(entry.fingerprint)
             and entry.sizes == self._sizes(stage, candidate)
+            and (not entry.checksums or entry.checksums == self._checksums(stage, candidate))
             and (stage.after is None or self.is_done(stage.after, candidate))
             and entry.after == self._upstream(stage, candidate)
         )
@@ -211,8 +219,21 @@ class RunFolder:
         if entry.options != plan.entry.options:
             entry.options = plan.entry.options
             self.save()
+        self.clear_saves(plan)  # a kill may have come just before they went
         log.info("%s is up to date.", _key(plan.stage, plan.candidate))
         return True
+
+    def saves(self, plan: Plan) -> Path:
+        return self.path / SAVES / f"{plan.candidate}@{plan.stage.name}@{plan.entry.fingerprint}"
+
+    def clear_saves(self, plan: Plan, keep_own: bool = False) -> None:
+        """Those of the stage, under any settings. A half-written file always goes."""
+        own = self.saves(plan)
+        with suppress(OSError):
+            stale = set(own.parent.glob(f"{plan.candidate}@{plan.stage.name}@*"))
+            for path in {*own.glob(".*"), *stale} - ({own} if keep_own else set()):
+                files.remove(path)
+            own.parent.rmdir()  # which fails while it holds others
 
     @contextmanager
     def publishing(self, plan: Plan, result: Result) -> Iterator[None]:
@@ -221,8 +242,9 @@ class RunFolder:
         self.record.stages[key] = plan.entry.model_copy(update={"fingerprint": None})
         self.save()
         yield
-        sizes = self._sizes(plan.stage, plan.candidate)
-        self.record.stages[key] = plan.entry.model_copy(update={"sizes": sizes, "result": result})
+        where = plan.stage, plan.candidate
+        found = {"sizes": self._sizes(*where), "checksums": self._checksums(*where)}
+        self.record.stages[key] = plan.entry.model_copy(update=found | {"result": result})
         self.save()
 
     def publish(self, plan: Plan, contents: Mapping[str, bytes], result: Result) -> None:
@@ -251,9 +273,17 @@ class RunFolder:
         return TASKSET_STAGE if stage is MASK_STAGE and not self.is_masked(candidate) else stage
 
     def _sizes(self, stage: Stage, candidate: str) -> dict[str, int]:
+        return {name: path.stat().st_size for name, path in self._outputs(stage, candidate).items()}
+
+    def _checksums(self, stage: Stage, candidate: str) -> dict[str, int]:
+        return {
+            name: files.checksum(path) for name, path in self._outputs(stage, candidate).items()
+        }
+
+    def _outputs(self, stage: Stage, candidate: str) -> dict[str, Path]:
         home = self.file("", candidate if stage.per_candidate else "")
-        found = (path for pattern in stage.outputs for path in home.glob(pattern))
-        return {path.relative_to(home).as_posix(): path.stat().st_size for path in found}
+        found = (path for pattern in stage.outputs for path in sorted(home.glob(pattern)))
+        return {path.relative_to(home).as_posix(): path for path in found}
 
     def _upstream(self, stage: Stage, candidate: str) -> str | None:
         if stage.after is None:

@@ -43,6 +43,8 @@ class StageEntry(_Part):
     """The fingerprint of the stage before."""
     fingerprint: str | None = None
     sizes: dict[str, int] = {}
+    checksums: dict[str, int] = {}
+    """CRC-32, of the same files. The first release kept none."""
     result: Result = Result()
 
 
@@ -67,6 +69,11 @@ class DataRecord(_Part):
     skipped: int
     rows: str | None
     identity: dict[str, Any]
+    tested: bool = False
+    """Whether DATA has a test split."""
+    val_split: str = "val"
+    """What `evaluate` calls the validation rows: "all", for a file of them with no splits."""
+    leaks: list[str] = []
 
 
 class ExportRecord(_Part):
@@ -103,7 +110,12 @@ class Record(_Part):
                 f"{FORMAT}. Upgrade debias-cli."
             )
         try:
-            return cls.model_validate(stored)
+            record = cls.model_validate(stored)
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise DebiasError(f"{path} is damaged at {key}. {restore}") from error
+        if not (record.model and record.data):
+            raise DebiasError(
+                f"{path} is damaged at {'data' if record.model else 'model'}. {restore}"
+            )
+        return record

@@ -65,6 +65,11 @@ class Workspace:
     def labels(self) -> np.ndarray:
         return output_indices(self.samples["label"], self.classes)
 
+    @property
+    def subjects(self) -> np.ndarray | None:
+        """A number for each row, where --subject-column was given."""
+        return self.samples["subject"].to_numpy() if "subject" in self.samples else None
+
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.samples["split"] == split)
 
@@ -83,7 +88,8 @@ class Workspace:
         assert preprocessing, "open_model gives it to a model that reads files"
         root = self.images or Path(str(self.folder.data.images))
         splits = self.samples["split"].to_numpy(str)
-        inputs = ImageInputs(ImageFiles(root, paths), preprocessing, preprocessing.ample_side)
+        images = ImageFiles(root, paths, LoadOptions.of(self.folder.data.options).pixel_range)
+        inputs = ImageInputs(images, preprocessing, preprocessing.ample_side)
         return Manifest(inputs, paths, self.labels, splits)
 
     @cached_property

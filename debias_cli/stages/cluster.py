@@ -47,7 +47,9 @@ def find_conflicting(
     """Which of these other rows break the shortcut, by the probe on the run's checkpoint."""
     run.folder.require(CLUSTER_STAGE)
     checkpoint, manifest = rows.for_model(run.checkpoint)
-    folds = Folds.of(run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"))
+    folds = Folds.of(
+        run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"), run.subjects
+    )
     probe = folds.probe(FOLDS, run.embedded("shallow", folds.sample))
     loop = InferenceLoop.over(
         np.arange(len(manifest)), settings.batch_size, "Inferring groups", shallow=True
@@ -77,10 +79,12 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
     gpu = (runtime.device.index or 0) if runtime.device.type == "cuda" else None
     runtime.progress("Clustering", 0, 1)
     sample = sample_for(k, train, random_stream(seed, "k-means"))
+    if gpu is not None:
+        torch.cuda.empty_cache()  # FAISS has an allocator of its own
     found = kmeans(workspace.embedded("embeddings", sample), k, seed, gpu)
     runtime.progress("Clustering", 1, 1)
     if gpu is not None and found.device == "cpu":
-        log.info("This build of FAISS can't use the GPU, so k-means ran on the CPU.")
+        log.info("FAISS can't use the GPU, or has no room on it, so k-means ran on the CPU.")
     return found
 
 
@@ -111,7 +115,9 @@ def _probed(
     workspace: Workspace, seed: int, runtime: Runtime, checkpointer: Checkpointer
 ) -> list[np.ndarray]:
     """The probe's class for each row, and its probability."""
-    folds = Folds.of(workspace.labels, workspace.rows(TRAIN), random_stream(seed, "probe"))
+    folds = Folds.of(
+        workspace.labels, workspace.rows(TRAIN), random_stream(seed, "probe"), workspace.subjects
+    )
     sampled, probes, task = workspace.embedded("shallow", folds.sample), [], "Fitting the probe"
     for fold in range(FOLDS + 1):
         runtime.progress(task, fold, FOLDS + 1)

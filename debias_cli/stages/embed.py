@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from debias_cli import files
+from debias_cli.data import leaks
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.identity import identify
-from debias_cli.data.listing import Listing, Source
+from debias_cli.data.listing import Listing, Source, as_subjects
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
@@ -31,6 +32,7 @@ from debias_cli.inputs import (
     open_checkpoint,
     open_for_repair,
     readable,
+    units_of,
 )
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
@@ -82,20 +84,32 @@ def embed(
     checkpoint, manifest, source, listing, skipped, rows = _read(
         model, data, val, load_options, named, runtime.progress
     )
-    if source and listing:
-        compared = source.relabelled({TEST: UNUSED}) if auditing else source
-        checks.check_leaks(compared, listing, runtime.progress)
+    if checkpoint.model.multi_label and not (auditing or folder.record.model):
+        raise DebiasError(
+            "The checkpoint says that it is multi-label, and a repair would train it to give one "
+            "class an image. If it does give one, as after mixup, take that word out of its config."
+        )
     texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
     manifest = replace(manifest, attributes=texts)
+    subjects = None if source else _subjects(texts, load_options.subject_column)
+    if subjects is not None:
+        manifest = replace(manifest, units=units_of(subjects, pd.Series(manifest.paths)))
     checks.check_trainable(manifest, checkpoint.classes)
     if held_out := not len(manifest.rows(VAL)):
         manifest = hold_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
         log.warning(
-            "There is no validation split, so no finding can be confirmed. Give one with --val."
+            "There is no validation split, so %s. Give images that the checkpoint wasn't trained "
+            "on with --val TABLE_OR_FOLDER, or mark their rows val in a split column.",
+            "no finding can be confirmed"
             if auditing
-            else "There is no validation split, so a fifth of the training rows serve as one. The "
-            "checkpoint has seen them, so the guard against exporting a worse model is off."
+            else "a fifth of the training rows serve as one. The checkpoint has seen them, so the "
+            "guard is off, and what a repair costs can't be measured",
         )
+    if source and listing:
+        compared = source.relabelled({TEST: UNUSED}) if auditing else source
+        leaked = leaks.in_files(compared, listing, runtime.progress, manifest if held_out else None)
+    else:
+        leaked = leaks.in_datasets(manifest, subjects)
     record = folder.record
     with naming_all_unreadable(listing, runtime.progress):
         identity = identify(
@@ -112,6 +126,9 @@ def embed(
         skipped=len(skipped),
         rows=rows,
         identity=identity,
+        tested=bool(source and TEST in source.splits),
+        val_split=_val_split(as_path(val), load_options),
+        leaks=checks.warned(leaked),
     )
     workspace = Workspace(folder, is_checked=True)
     workspace.checkpoint, workspace.manifest = checkpoint, manifest
@@ -137,14 +154,17 @@ def _embed(
 ) -> None:
     folder, checkpoint, manifest = workspace.folder, workspace.checkpoint, workspace.manifest
     names = np.array(checkpoint.classes, dtype=object)[manifest.labels]
+    table = pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
+    given = folder.data.options
     samples = files.as_csv(
-        pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
+        table.assign(subject=manifest.units) if "subject_column" in given else table
     )
     inputs = fingerprint(
         folder.model.fingerprint,
         hashlib.sha256(samples).hexdigest(),
         folder.data.identity["digest"],
         folder.data.held_out,
+        *filter(None, [given.get("pixel_range")]),
     )
     plan = folder.plan(EMBED_STAGE, options, inputs=inputs)
     sharding = Sharding.of(manifest, plan.settings)
@@ -198,10 +218,10 @@ def _read(
     checkpoint = open_checkpoint(model, data, load_options, progress)
     if path is None:
         datasets: dict[str, Any] = {TRAIN: data} | ({} if val is None else {VAL: val})
-        preprocessing = checkpoint.model.preprocessing
-        return _Read(checkpoint, read_datasets(datasets, checkpoint.classes, preprocessing))
+        reading = checkpoint.model.preprocessing, load_options.pixel_range
+        return _Read(checkpoint, read_datasets(datasets, checkpoint.classes, *reading))
     source = open_for_repair(path, as_path(val), load_options)
-    columns.check_named(source, named)
+    source.check_columns([*named, load_options.subject_column or ""])
     listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
     rows = changes.rows_digest(listing)
     checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
@@ -209,6 +229,19 @@ def _read(
         listing, skipped = readable(listing, progress)
     manifest = manifest_of(listing, checkpoint, exact=False)
     return _Read(checkpoint, manifest, source, listing, skipped, rows)
+
+
+def _val_split(val: Path | None, load_options: LoadOptions) -> str:
+    return VAL if val is None or VAL in Source.open(val, load_options).splits else "all"
+
+
+def _subjects(attributes: Mapping[str, np.ndarray], name: str | None) -> pd.Series | None:
+    if name and name not in attributes:
+        raise DebiasError(
+            f"No attribute {name!r}: a Dataset has no columns. Pass "
+            f"attributes={{{name!r}: values}}."
+        )
+    return as_subjects(pd.Series(attributes[name], name=name)) if name else None
 
 
 def _absolute(source: object) -> str | None:

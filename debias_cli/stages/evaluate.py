@@ -11,7 +11,7 @@ from debias_cli.config import separate
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import checks, metrics
+from debias_cli.evaluation import bootstrap, checks, metrics
 from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
 from debias_cli.evaluation.intervals import wilson
@@ -27,7 +27,7 @@ from debias_cli.options.settings import Settings
 from debias_cli.run.folder import MODEL, RunFolder
 from debias_cli.run.record import RECORD
 from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Progress, Runtime, random_stream
+from debias_cli.runtime import Progress, Runtime, random_stream, working
 from debias_cli.stages.cluster import find_conflicting
 from debias_cli.stages.encode import read_shortcuts
 
@@ -55,6 +55,7 @@ class _Groupings(NamedTuple):
     inferred: list[Grouping]
 
 
+@working()
 def evaluate(
     model: ModelSource,
     data: DataSource,
@@ -113,7 +114,7 @@ def evaluate(
         other = open_checkpoint(baseline, data, load_options, runtime.progress, like=checkpoint)
     rows = ScoredRows.read(request, runtime.progress)
     result = measure(checkpoint, other, rows, runtime, workspace)
-    return replace(result, gates=gating.judge(result, thresholds))
+    return replace(result, gates=gating.judge(result, thresholds, in_words=bool(shortcuts)))
 
 
 def measure(
@@ -154,6 +155,7 @@ def measure(
     return replace(
         _figures(rows.split, groupings, outputs["model"], before.correct if before else None),
         baseline=_figures(rows.split, groupings, before, None) if before else None,
+        warnings=list(rows.warnings),
         predictions=_table(
             manifest, model, outputs, inferred if run else {}
         ),  # guesses in words stay here
@@ -193,10 +195,14 @@ def _figures(
             else metrics.purity(outputs.clusters, values[outputs.sample])
         )
 
-    correct, change = outputs.correct, None
+    correct, change, worst_change, estimated_change = outputs.correct, None, None, None
+    attributes = [metrics.summarise(each, correct, purity(each.values)) for each in by.true]
     if baseline is not None:
         gained, lost = int((correct & ~baseline).sum()), int((baseline & ~correct).sum())
         change = metrics.difference(gained, lost, len(correct))
+        changes, worst_change = bootstrap.differences(by.true, correct, baseline)
+        attributes = [replace(a, differences=c) for a, c in zip(attributes, changes, strict=True)]
+        _, estimated_change = bootstrap.differences(by.inferred, correct, baseline)
     groups = [group for each in by.true for group in metrics.by_group(each, correct, baseline)]
     estimated = [g for each in by.inferred for g in metrics.by_group(each, correct, baseline)]
     worst, estimate, by_class = (
@@ -214,10 +220,12 @@ def _figures(
         sparsity=outputs.sparsity,
         classes=metrics.by_group(by.classes, correct, baseline),
         groups=groups,
-        attributes=[metrics.summarise(each, correct, purity(each.values)) for each in by.true],
+        attributes=attributes,
         clusters=None if by_class is None else Clusters(outputs.k, by_class),
         estimated_groups=estimated,
         estimated_worst_group_accuracy=estimate.accuracy if estimate else None,
+        worst_group_difference=worst_change,
+        estimated_worst_group_difference=estimated_change,
     )
 
 

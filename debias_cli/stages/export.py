@@ -4,13 +4,18 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.export import caveats, writing
+from debias_cli.export.class_check import ClassCheck
+from debias_cli.export.verification import GivesUpError
 from debias_cli.options.settings import Settings
 from debias_cli.results import Repair
 from debias_cli.run import origin
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.folder import FINETUNE_STAGE, MODEL, TASKSET_STAGE
+from debias_cli.run.record import DataRecord
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
@@ -30,25 +35,52 @@ def export(
     guard, validation = auto and not folder.data.held_out, selector.validation
     # Mixing helps on kinds of image that the validation split is too small to hold.
     mixed = [name for name in names if auto and candidates[name].settings().get("mix")]
-    selected, objections = selector.select(
-        {n: candidates[n].correct() for n in names}, guard, mixed
-    )
-    repair = Repair(
-        selected,
-        {name: candidate.summary(validation) for name, candidate in candidates.items()},
-        guard,
-        folder.data.held_out,
-        folder.model.path,
-        origin.evaluation_options(folder.model),
-        folder.file(MODEL),
-        workspace.checkpoint.classifier(candidates[selected].weights()).network,
-        objections=objections,
-        select_group=validation.groups.columns,
-        max_accuracy_drop=selector.max_accuracy_drop,
-        shortcuts=changes(audited, validation.groups.rows, candidates[selected].correct()),
-    )
-    caveats.warn(workspace, repair, selector)
     size = (
         options.get("batch_size") or folder.entry(FINETUNE_STAGE, names[0]).settings["batch_size"]
     )
-    return writing.write(workspace, repair, validation, size, runtime)
+    check = ClassCheck(workspace, size, runtime)
+    correct = {name: candidates[name].correct() for name in names}
+    lost = {n: check.given_up(check.extended(correct[n], candidates[n].classifier)) for n in names}
+    columns = _true_columns([candidates[name] for name in names], validation.groups.columns)
+    unseen, reading = _unseen(folder.data)
+    while True:
+        # Whoever names a method can judge it by its scores, but not for an absent class.
+        barred = [n for n in names if (auto | (check.counts[lost[n]] == 0)).any()]
+        selected, objections = selector.select(correct, guard, mixed, not auto, barred)
+        repair = Repair(
+            selected,
+            {name: candidate.summary(validation) for name, candidate in candidates.items()},
+            guard,
+            folder.data.held_out,
+            folder.model.path,
+            origin.evaluation_options(folder.model),
+            folder.file(MODEL),
+            candidates[selected].classifier().network,
+            objections=objections,
+            select_group=validation.groups.columns,
+            max_accuracy_drop=selector.max_accuracy_drop,
+            shortcuts=changes(audited, validation.groups.rows, candidates[selected].correct()),
+            given_up={n: [workspace.classes[i] for i in lost[n]] for n in names if len(lost[n])},
+            warnings=caveats.of_data(workspace, columns),
+            unseen_data=unseen,
+            data_options=reading | ({"group": columns} if columns else {}),
+        )
+        try:
+            repair = writing.write(check, repair, validation)
+            break
+        except GivesUpError as error:  # so it is judged again, by its file
+            lost[selected] = np.union1d(lost[selected], error.labels)
+    caveats.warn(workspace, repair, selector)
+    return repair
+
+
+def _true_columns(candidates: list[Candidate], selecting: list[str]) -> list[str]:
+    summaries = [candidate.summary() for candidate in candidates]
+    return list(dict.fromkeys(chain(selecting, *(s.groups + s.steered_by for s in summaries))))
+
+
+def _unseen(data: DataRecord) -> tuple[str | None, dict[str, Any]]:
+    options: dict[str, Any] = data.options | ({"skip_unreadable": True} if data.skipped else {})
+    if data.tested or data.held_out:
+        return (data.path if data.tested else None), options
+    return data.val or data.path, options | {"split": data.val_split}

@@ -57,7 +57,15 @@ def finetune(
         else:
             learner = partial(learner, keep=candidate.mask())
         steps = settings.finetune_steps
-        job = TrainingJob(candidate.name, learner, candidate.task_set(), settings, steps, selector)
+        job = TrainingJob(
+            candidate.name,
+            learner,
+            candidate.task_set(),
+            settings,
+            steps,
+            selector,
+            workspace.subjects,
+        )
         train(workspace, plan, job, runtime, partial(_outputs, workspace), not method.refits_head)
     return candidate.summary()
 

@@ -8,7 +8,7 @@ from typing import Unpack
 import numpy as np
 
 from debias_cli.config import separate
-from debias_cli.data import screening
+from debias_cli.data import leaks, screening
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.errors import DebiasError
@@ -28,13 +28,14 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
 from debias_cli.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
-from debias_cli.runtime import Progress, Runtime, random_stream
+from debias_cli.runtime import Progress, Runtime, random_stream, working
 
 log = logging.getLogger(__name__)
 
 SAMPLE = 256
 
 
+@working()
 def inspect(
     model: ModelSource,
     data: PathSource | None = None,
@@ -56,7 +57,9 @@ def inspect(
     path, val = Path(data).expanduser(), as_path(val)
     source = open_for_repair(path, val, load_options) if val else Source.open(path, load_options)
     source = source.relabelled({UNSPLIT: TRAIN})
+    source.check_columns([load_options.subject_column or ""])
     listing = _labelled(source)
+    checks.warned(list(leaks.of_subjects(listing.rows, held_out=False)))
     checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
     return Inspection(
         _model(checkpoint), _data(listing, checkpoint, Settings.of(settings), runtime)

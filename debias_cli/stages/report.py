@@ -11,6 +11,7 @@ from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.data.pictures import has_pictures
 from debias_cli.errors import listed
 from debias_cli.evaluation.findings import Change
+from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
 from debias_cli.evaluation.validation import Scores, Validation
@@ -41,7 +42,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     after, evaluation = repaired.classifier(), None
     if request:
         evaluation = measure(repaired, before, ScoredRows.read(request, runtime.progress), runtime)
-    layers = {name: float((w == 0).float().mean()) for name, w in after.prunable().items()}
+    layers = {name: zeros / size for name, (zeros, size) in after.zeros().items()}
     gallery = Gallery(
         workspace, [after] if selected == ORIGINAL else [before.classifier(), after], runtime
     )
@@ -71,6 +72,9 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         groups=groups.description,
         objections=exported["objections"],
         shortcuts=[Change(**change) for change in exported.get("shortcuts", [])],
+        changes=list(map(ClassChange.of, exported.get("classes", []))),
+        given_up=exported.get("given_up", {}),
+        warnings=exported.get("warnings", []),
         evaluation=evaluation,
         classes=classes,
         class_count=len(np.unique(gallery.labels[train])),

@@ -15,18 +15,19 @@ import torch.distributed as dist
 
 from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.pixel_scale import Range
 from debias_cli.devices import find_device, is_out_of_memory
 from debias_cli.errors import DebiasError, HaltedError
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
-from debias_cli.runtime import Runtime, silent
+from debias_cli.runtime import Runtime, silent, working
 
 PATIENCE = timedelta(days=1)
 """The workers wait while rank 0 lists, checks or clusters millions of images."""
 
 Job = Callable[[Checkpoint, Manifest, Runtime], object]
 
-_group = SINGLE_PROCESS
+_group, _in_job = SINGLE_PROCESS, False
 
 
 class _Assignment(NamedTuple):
@@ -34,6 +35,7 @@ class _Assignment(NamedTuple):
     open_checkpoint: Callable[[], Checkpoint]
     root: Path
     paths: list[str]
+    pixel_range: Range | None
     labels: np.ndarray
     splits: np.ndarray
     keeps: bool
@@ -52,7 +54,21 @@ def initialised() -> Iterator[ProcessGroup]:
         yield _group
     finally:
         _group = SINGLE_PROCESS
+
+
+def finish() -> bool:
+    """Stops the workers and ends the group, unless a job has failed or a process has gone.
+
+    NCCL's teardown is a collective too, so it would then wait for ever. The process must just exit.
+    """
+    if _in_job:
+        return False
+    with suppress(_LostError), _explained():
+        if _group.rank == 0:
+            _group.broadcast(None)
         dist.destroy_process_group()
+        return True
+    return False
 
 
 @contextmanager
@@ -60,6 +76,7 @@ def sharing(
     job: Job, open_checkpoint: Callable[[], Checkpoint], manifest: Manifest, runtime: Runtime
 ) -> Iterator[Runtime]:
     """The workers do `job`, while the block does rank 0's part with the runtime that it gets."""
+    global _in_job
     if _group == SINGLE_PROCESS:
         yield runtime
         return
@@ -69,21 +86,27 @@ def sharing(
             "Under torchrun each process takes a GPU of its own. Give --device cuda, and choose "
             "the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    rows = manifest.inputs.files.root.resolve(), manifest.paths, manifest.labels, manifest.splits
+    files = manifest.inputs.files
+    rows = files.root.resolve(), manifest.paths, files.scale.given, manifest.labels, manifest.splits
     with _explained():
+        _in_job = True
         keeps, machine = manifest.kept is not None, (runtime.device.type, runtime.workers)
         _group.broadcast(_Assignment(job, open_checkpoint, *rows, keeps, *machine))
         with _group.sharing_errors():
             pass  # the workers open the model
         yield replace(runtime, processes=_group)
+        _in_job = False
 
 
 def run_worker() -> None:
-    """Take jobs until rank 0 has gone. It reports the errors that all of them meet."""
-    with suppress(_LostError), _explained():
+    """Take jobs until rank 0 has no more, or has gone. It reports the errors that all meet."""
+    global _in_job
+    _in_job = True
+    with suppress(_LostError), working(), _explained():
         while given := _group.broadcast(None):
             with suppress(DebiasError):
                 _work(given)
+        _in_job = False
 
 
 def _work(given: _Assignment) -> None:
@@ -95,7 +118,8 @@ def _work(given: _Assignment) -> None:
             raise DebiasError(f"In process {_group.rank}: {error}") from error
         inputs = checkpoint.model.preprocessing
         assert inputs, "open_model gives it to a model that reads files"
-        images = ImageInputs(ImageFiles(given.root, given.paths), inputs, inputs.ample_side)
+        files = ImageFiles(given.root, given.paths, given.pixel_range)
+        images = ImageInputs(files, inputs, inputs.ample_side)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     kept: dict[int, torch.Tensor] | None = {} if given.keeps else None

@@ -20,6 +20,7 @@ from debias_cli.training.taskset import TaskSet
 
 LEAST_SPREAD = 0.1
 """Of the mean spread. A feature that hardly varies would otherwise get a huge weight."""
+ON_IMAGES = "else train the last layer on the images: --method probe --mask none --layers head"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class LinearHead:
     @torch.no_grad()
     def of(cls, classifier: Classifier, examples: Tensor) -> "LinearHead":
         """Moves a copy's head at random, to see that the logits follow the embeddings."""
+        if "weight" not in dict(classifier.head.named_parameters(recurse=False)):
+            raise DebiasError(
+                "dfr and afr can't refit a head that is under weight norm or another "
+                f"parametrisation. Remove that, or {ON_IMAGES}"
+            )
         weight = classifier.head.get_parameter("weight").detach().flatten(1).clone()
         before, moved = classifier(examples), copy.deepcopy(classifier)
         step = torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
@@ -47,8 +53,7 @@ class LinearHead:
                     return cls(weight, None if bias is None else bias.clone(), round(gain, 4))
         raise DebiasError(
             "dfr and afr need logits that are a linear function of the stored embeddings, and "
-            "this model's aren't. Embed without --feature-layer if you gave it, or else train "
-            "the last layer on the images: --method probe --mask none --layers head"
+            f"this model's aren't. Embed without --feature-layer if you gave it, or {ON_IMAGES}"
         )
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.data.manifest import VAL, Manifest
+from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
 from debias_cli.devices import halved, is_out_of_memory
+from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Selector, ValidationResult
 from debias_cli.groups.groups import cells_of
 from debias_cli.inference import InferenceLoop, NotFiniteError
@@ -44,6 +45,7 @@ class TrainingJob:
     settings: Settings
     steps: int
     selector: Selector | None = None
+    subjects: np.ndarray | None = None
 
     def __call__(
         self,
@@ -78,6 +80,13 @@ class TrainingJob:
             shuffled = random_stream(self.settings.seed, "folds").random(len(shared.rows))
             strata = cells_of(labels[shared.rows], shared.conflicting)
             folds[shared.rows] = np.argsort(np.lexsort((shuffled, strata))) % FOLDS
+            if self.subjects is not None:
+                folds[shared.rows] = folds_by_subject(self.subjects[shared.rows], strata, FOLDS)
+                if not folds[shared.rows].any():
+                    raise DebiasError(
+                        f"{self.candidate} is cross-validated on the validation rows, which are "
+                        "all of one subject. Add another's."
+                    )
         for fold in np.unique(folds[shared.rows]):
             yield every.where(folds[every.rows] != fold), folds[rows] == fold
         yield every, folds[rows] == FOLDS

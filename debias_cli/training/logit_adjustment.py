@@ -30,14 +30,17 @@ class LogitAdjustedLearner(FinetuneLearner):
     validations = 8
     head_speed = 3
     strength: Tensor
-    best_score: Tensor
 
     def __init__(self, classifier: Classifier, *arguments: Any, **keywords: Any) -> None:
         super().__init__(classifier, *arguments, **keywords)
         self.average = copy.deepcopy(classifier).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
         self.register_buffer("strength", torch.tensor(0.0))
-        self.register_buffer("best_score", torch.tensor(-math.inf, dtype=torch.float64))
+        # It is no buffer, and so stays on the CPU: MPS has no float64.
+        self.best_score = torch.tensor(-math.inf, dtype=torch.float64)
+
+    def training_state(self) -> dict[str, Tensor]:
+        return super().training_state() | {"best_score": self.best_score}
 
     def task_loss(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
         shift = (self.strength * batch.bias_odds)[:, None]

@@ -77,12 +77,15 @@ class Trainer:
     def restore(self, snapshot: Snapshot) -> None:
         own, notes = self.learner.training_state(), snapshot.notes
         states: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        weights = [weight for group in self.optimiser.param_groups for weight in group["params"]]
         for name, saved in snapshot.tensors.items():
             if name in own:
                 own[name].copy_(saved)
             else:
                 _, index, kind = name.split(".")
-                states[int(index)][kind] = saved.clone()
+                # A fused optimiser reads its state in the order of the weight's own memory.
+                like = saved if kind == "step" else weights[int(index)]
+                states[int(index)][kind] = torch.empty_like(like).copy_(saved)
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": states})
         self.history, self.full_rates = list(notes["history"]), notes["rates"]
         self.learner.found = dict(notes["found"])

@@ -1,8 +1,9 @@
 """Learning the mask, with the weights frozen."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from debias_cli.errors import DebiasError
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.gumbel import GumbelMask
@@ -17,16 +18,32 @@ RAMP = 0.5
 """The share of the steps over which sparsity rises. The learning rate falls over the rest."""
 ALPHA_IN_ALL = 0.15
 """The default --alpha, times the number of weights."""
+CERTAIN = 30.0
+"""A mask logit at which a weight is always kept."""
 
 
 class MaskLearner(Learner):
     verb, stream = "Masking", "mask"
     remedy = "Lower --mask-lr or --beta, or raise --temperature."
-    mask: nn.Module
+    mask: Mask | GumbelMask
 
     def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
         super().__init__(classifier, task_set, settings)
-        self.weights = classifier.prunable()
+        self.weights, self.essential = classifier.prunable(), classifier.essential()
+        if not self.weights:
+            raise DebiasError(
+                "No weight can be pruned: each is parametrised in a way that would fill its zeros "
+                "in. Remove the parametrisations, or give --mask none."
+            )
+
+    def prepare(self, first: Batch) -> None:
+        self.after_step()
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        for name, logits in zip(self.mask.names, self.mask.logits, strict=True):
+            if name in self.essential:
+                logits.masked_fill_(self.essential[name], CERTAIN)
 
     def losses(self, batch: Batch, masked: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, embeddings, _ = self.classifier(batch.inputs, masked, restyle=batch.restyle)
@@ -65,6 +82,7 @@ class ThresholdLearner(MaskLearner):
 class SensitivityLearner(ThresholdLearner):
     def prepare(self, first: Batch) -> None:
         self.mask.start_from(sensitivities(self.classifier, first.inputs[:EXAMPLES], first.seed))
+        super().prepare(first)
 
 
 class GumbelLearner(MaskLearner):

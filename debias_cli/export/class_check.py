@@ -1,0 +1,68 @@
+"""Every class is checked before an export, on training rows where validation has too few."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from debias_cli.data.manifest import TRAIN, VAL, rank_within
+from debias_cli.evaluation.harm import ClassChange, class_changes, given_up
+from debias_cli.inference import InferenceLoop
+from debias_cli.models.classifier import Classifier
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime, random_stream
+
+FEWEST, ADDED, MOST_ADDED = 8, 32, 8000
+
+
+@dataclass(frozen=True)
+class ClassCheck:
+    workspace: Workspace
+    batch_size: int
+    runtime: Runtime
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Of each class's validation rows."""
+        labels = self.workspace.labels
+        return np.bincount(labels[self.workspace.rows(VAL)], minlength=labels.max() + 1)
+
+    @cached_property
+    def added(self) -> np.ndarray:
+        train = self.workspace.rows(TRAIN)
+        train = train[self.counts[self.workspace.labels[train]] < FEWEST]
+        ranks = rank_within(self.workspace.labels[train], random_stream(0, "class check"))
+        return np.sort(
+            train[np.argsort(ranks, kind="stable")[: min(MOST_ADDED, (ranks < ADDED).sum())]]
+        )
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.concatenate([self.workspace.rows(VAL), self.added])
+
+    def logits(self, classifier: Classifier, rows: np.ndarray, title: str) -> np.ndarray:
+        loop = InferenceLoop.over(rows, self.batch_size, title)
+        return loop.logits(classifier, self.workspace.rereadable, self.runtime)
+
+    def extended(self, correct: np.ndarray, model: Callable[[], Classifier]) -> np.ndarray:
+        """From whether a model gets each validation row right, to the same for all `rows`."""
+        if not len(self.added):
+            return correct
+        logits = self.logits(model(), self.added, "Checking the classes that validation lacks")
+        return np.r_[
+            correct, self.workspace.task.correct(logits, self.workspace.labels[self.added])
+        ]
+
+    def given_up(self, correct: np.ndarray) -> np.ndarray:
+        return given_up(self.workspace.labels[self.rows], self.workspace.fit[0][self.rows], correct)
+
+    def changes(self, correct: np.ndarray) -> list[ClassChange]:
+        """A class's training rows count only if it has no others."""
+        workspace = self.workspace
+        labels, trained = workspace.labels[self.rows], np.isin(self.rows, self.added)
+        kept, seen = ~trained | (self.counts[labels] == 0), trained | workspace.folder.data.held_out
+        before = workspace.fit[0][self.rows]
+        return class_changes(
+            labels[kept], before[kept], correct[kept], workspace.classes, seen[kept]
+        )

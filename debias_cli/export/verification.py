@@ -1,0 +1,111 @@
+"""The export is measured as the user's library loads it, before it takes the last one's place."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from debias_cli.data.manifest import VAL
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation.metrics import difference
+from debias_cli.evaluation.selection import ORIGINAL
+from debias_cli.evaluation.validation import Validation
+from debias_cli.export.class_check import ClassCheck
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.classifier import Classifier
+from debias_cli.results import Repair
+from debias_cli.run.candidate import Candidate
+
+EXAMPLES, TOLERANCE = 16, 1e-3
+"""Of the largest logit."""
+SHORTFALL, LEAST_COUNTED = 0.005, 0.5
+
+
+class GivesUpError(Exception):
+    """The file gives up classes that the trained weights didn't, as rounding to 16 bits can."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        self.labels = labels
+
+
+def verified(
+    repair: Repair, loaded: Checkpoint, check: ClassCheck, validation: Validation
+) -> Repair:
+    """With the figures of the file. Raises where it isn't the model that was selected."""
+    workspace, summary = check.workspace, repair.candidates[repair.selected]
+    candidate, rows = Candidate(workspace, repair.selected), workspace.rows(VAL)
+    classifier, correct = loaded.classifier(), candidate.correct()
+    gap = _logit_gap(classifier, Classifier(repair.model, loaded.layers), check)
+    if not summary.cross_validated:  # or the export would be scored on its own training rows
+        logits = check.logits(classifier, rows, "Scoring the export")
+        correct = workspace.task.correct(logits, workspace.labels[rows])
+    every = check.extended(correct, lambda: classifier)
+    lost = check.given_up(every) if repair.selected != ORIGINAL else np.arange(0)
+    if {workspace.classes[label] for label in lost} - {*repair.given_up.get(repair.selected, ())}:
+        raise GivesUpError(lost)
+    before = workspace.fit[0][rows]
+    measured = replace(
+        summary, sparsity=classifier.sparsity(), validation=validation.scores(correct)
+    )
+    found = [*_zeros(classifier, candidate), *_preprocessing(loaded, workspace.checkpoint)]
+    return replace(
+        repair,
+        candidates=repair.candidates | {repair.selected: measured},
+        classes=check.changes(every),
+        difference=difference(
+            int((correct & ~before).sum()), int((before & ~correct).sum()), len(rows)
+        ),
+        logit_gap=gap,
+        warnings=[*repair.warnings, *found],
+    )
+
+
+def _logit_gap(loaded: Classifier, planned: Classifier, check: ClassCheck) -> float:
+    """Both get one batch, since a Dataset may vary its rows."""
+    rows = check.rows[: min(EXAMPLES, check.batch_size)].tolist()
+    inputs = torch.stack([check.workspace.manifest.inputs[row] for row in rows])
+    got, wanted = _logits(loaded, inputs), _logits(planned, inputs)
+    gap = float((got - wanted).abs().max()) if got.shape == wanted.shape else np.inf
+    if not gap <= TOLERANCE * max(1, float(wanted.abs().max())):
+        raise DebiasError(
+            "Nothing was exported: loaded from its file, the model gives logits that differ from "
+            f"its own by {gap:.3g}. Its forward pass may rest on something that isn't in its "
+            "state_dict(), or in its config."
+        )
+    return gap
+
+
+@torch.no_grad()
+def _logits(classifier: Classifier, inputs: torch.Tensor) -> torch.Tensor:
+    with torch.random.fork_rng(devices=[]):  # so that two passes draw the same noise, if any
+        return classifier(inputs.clone()).logits
+
+
+def _zeros(loaded: Classifier, candidate: Candidate) -> list[str]:
+    if candidate.name == ORIGINAL or not candidate.workspace.folder.is_masked(candidate.name):
+        return []
+    found, asked = [], candidate.settings().get("sparsity", 0)
+    if loaded.sparsity() < asked - SHORTFALL:
+        found.append(
+            f"The export has {loaded.sparsity():.1%} zeros, and not the {asked:.1%} that were "
+            "asked for: some of its weights are computed in a way that fills their zeros in."
+        )
+    counted = sum(size for _, size in loaded.zeros().values())
+    head = {*map(id, loaded.head.parameters())}
+    matrices = sum(p.numel() for p in loaded.parameters() if p.dim() > 1 and id(p) not in head)
+    if counted < LEAST_COUNTED * matrices:
+        found.append(
+            f"Only {counted / matrices:.1%} of the model's weights are in convolution and linear "
+            "layers. The share of zeros is of those, and the rest weren't pruned."
+        )
+    return found
+
+
+def _preprocessing(loaded: Checkpoint, used: Checkpoint) -> list[str]:
+    stored, wanted = loaded.model.preprocessing, used.model.preprocessing
+    if not (stored and wanted) or stored.agrees_with(wanted):
+        return []
+    return [
+        "The export's own config doesn't give the preprocessing that the repair used. Follow its "
+        "README.md in your code, and give debias the same options again."
+    ]

@@ -1,0 +1,64 @@
+"""A network's convolution and linear weights, however they are stored."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from debias_cli.models.layers import WEIGHT_LAYERS
+
+TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+LAYERS = (*WEIGHT_LAYERS, *TRANSPOSED, nn.MultiheadAttention)
+
+
+class Weight(NamedTuple):
+    """One that a layer multiplies by. Under weight or spectral norm it is computed."""
+
+    module: nn.Module
+    name: str
+    source: nn.Parameter
+    """The parameter of its shape."""
+    gain: Tensor | None = None
+    """Under a norm, a tensor with one value for each part that is normalised."""
+
+    @property
+    def is_computed(self) -> bool:
+        return parametrize.is_parametrized(self.module, self.name)
+
+    def value(self) -> Tensor:
+        """The older norms keep a stale copy under its name, but have their source's zeros."""
+        return getattr(self.module, self.name) if self.is_computed else self.source
+
+    @torch.no_grad()
+    def keeps_zeros(self) -> bool:
+        """An orthogonal weight, say, isn't zero where its source is."""
+        if not self.is_computed:
+            return True
+        module: Any = self.module
+        steps, trial = module.parametrizations[self.name], self.source * self.essential()
+        name = next(name for name, each in steps.named_parameters() if each is self.source)
+        value = torch.func.functional_call(steps, {name: trial}, ())
+        return value.shape == trial.shape and not (value.nan_to_num() * (trial == 0)).any()
+
+    def essential(self) -> Tensor:
+        """True for the largest value of each part. The norm of nothing but zeros gives NaN."""
+        size, kept = self.source.detach().abs(), () if self.gain is None else self.gain.shape
+        dims = [dim for dim in range(size.dim()) if len(kept) != size.dim() or kept[dim] == 1]
+        return size == size.amax(dims, keepdim=True)
+
+
+def weights_in(network: nn.Module, spared: Sequence[nn.Module]) -> Iterator[Weight]:
+    for module in network.modules():
+        if not isinstance(module, LAYERS) or module in spared:
+            continue
+        own = dict(module.named_parameters(recurse=False))
+        for key, source in own.items():
+            name = key.removesuffix("_v").removesuffix("_orig")
+            if name.endswith("weight"):
+                gain = None if name == key else own.get(f"{name}_g", torch.ones(()))
+                yield Weight(module, name, source, gain)
+        for name, steps in getattr(module, "parametrizations", {}).items():
+            if name.endswith("weight") and (parts := list(steps.parameters(recurse=False))):
+                yield Weight(module, name, parts[-1], parts[0] if parts[1:] else torch.ones(()))

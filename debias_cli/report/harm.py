@@ -1,0 +1,62 @@
+"""What a repair did to each class, as the terminal, the page and the model card show it."""
+
+from collections.abc import Mapping, Sequence
+
+from debias_cli.evaluation.harm import ClassChange
+from debias_cli.report.text import Name, Note, Table, percent, points
+
+MOST_ROWS, MOST_NAMED = 10, 8
+
+
+def by_class(classes: Sequence[ClassChange]) -> Table:
+    shown = list(classes)
+    remarks: list[Note] = []
+    if len(shown) > MOST_ROWS:
+        shown = sorted(shown, key=lambda each: each.difference.value)[:MOST_ROWS]
+        remarks.append([f"These fell most, of {len(classes):,} classes; report.json has all."])
+    rows = [
+        [
+            Name(each.label),
+            f"{each.samples:,}{'*' * each.seen}",
+            *map(percent, (each.before, each.after)),
+            points(each.difference.value),
+            " to ".join(map(points, each.difference.interval)),
+        ]
+        for each in shown
+    ]
+    if any(each.seen for each in shown):
+        remarks.append(
+            ["A star marks images that the checkpoint was trained on, which flatter it."]
+        )
+    right = ["images", "checkpoint", "export", "change", "95% interval"]
+    return Table(
+        "By class, with the export loaded from its file", ["class"], right, rows, notes=remarks
+    )
+
+
+def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]]) -> list[Note]:
+    """The clear falls, and the classes that any repair gave up."""
+    found: list[Note] = []
+    for seen, start, end in (
+        (False, "A clear fall in the class ", "."),
+        (
+            True,
+            "On images that the checkpoint was trained on, the export trails it in the class ",
+            ". Check that on unseen ones.",
+        ),
+    ):
+        fallen = [each for each in classes if each.fell and each.seen == seen]
+        fallen.sort(key=lambda each: each.difference.value)
+        said = [[Name(e.label), f" ({percent(e.before)} to {percent(e.after)})"] for e in fallen]
+        found += [[start, *_joined(said), end]] if fallen else []
+    for repair, lost in given_up.items():
+        named = _joined([[Name(label)] for label in lost])
+        found.append(
+            [f"{repair} gives up the class ", *named, ": under half of its accuracy is left."]
+        )
+    return found
+
+
+def _joined(items: list[list[str]]) -> list[str]:
+    parts = [part for item in items[:MOST_NAMED] for part in (*item, ", ")][:-1]
+    return [*parts, f" and {len(items) - MOST_NAMED:,} more" * (len(items) > MOST_NAMED)]
