@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint install-cpu
+.PHONY: demo test test-lowest lint install-cpu
 
 demo: $(READY)
 	$(BIN)/debias demo
@@ -10,6 +10,13 @@ demo: $(READY)
 # The tests' networks are too small to keep several threads busy, so processes share the cores.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+
+# The same tests, with every dependency at the lower bound that pyproject.toml states.
+test-lowest:
+	$(PYTHON) -m venv .venv/lowest
+	sed -n 's/^    "\([a-z0-9-]*\)>=\([0-9.]*\)",$$/\1==\2/p' pyproject.toml > .venv/lowest/pins.txt
+	.venv/lowest/bin/pip install --constraint .venv/lowest/pins.txt --editable '.[dev]'
+	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -240,6 +240,7 @@ class Run:
         load_options, given = separate(options)
         runtime, settings = Runtime.of(given, self._progress), Settings.of(given)
         if data is not None:
+            load_options = self._workspace.folder.data.scaled(load_options)
             return Request(
                 data, groups or settings.group, cross, split, load_options, settings
             ), runtime

@@ -36,7 +36,7 @@ def separate(given: Mapping[str, Any]) -> tuple[LoadOptions, Options]:
 def read_config(path: Path) -> Options:
     """The settings in a TOML file, whose keys may be spelt with dashes or underscores."""
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(read_text(path).replace("\xa0", " "))  # as a web page pastes
         return checked({key.lower().replace("-", "_"): value for key, value in table.items()})
     except OSError as error:
         raise DebiasError(f"Can't read {path}: {error.strerror}. Check --config.") from error

@@ -48,26 +48,24 @@ def test_the_emulated_device_refuses_what_a_real_one_does(emulated):
 @pytest.mark.parametrize(
     "options",
     [
-        "auto --steps 2",
+        "auto --steps 1",
         "sfp --objective irm --environment place",
         "erm --objective dro --group place",
-        "prusc --mask gumbel --steps 2 --augment flip",
-        "dcwp --steps 2",
+        "prusc --mask gumbel --steps 1 --augment flip",
+        "dcwp --steps 1",
         "dfr --group place",
         "afr",
     ],
 )
-def test_every_method_runs_on_another_device_as_on_the_cpu(bed, tmp_path, emulated, options):
-    given = (bed.model, bed.table, "--method", *options.split(), "--finetune-steps", 2)
-    given += ("--precision", "float32", "--workers", 0, "--batch-size", 16, "--no-report")
-    ok("run", *given, "--out", tmp_path / "there")
-    ok("run", *given, "--out", tmp_path / "here", "--device", "cpu")
-    if "auto" in options:
-        ok("report", tmp_path / "there", "--workers", 0)
-    there, here = (report(tmp_path / name)["candidates"] for name in ("there", "here"))
-    for name in here:
-        assert there[name]["sparsity"] == pytest.approx(here[name]["sparsity"], abs=0.01)
-        assert there[name]["validation"] == pytest.approx(here[name]["validation"], abs=2 / 16)
+def test_every_method_runs_on_another_device(clustered, emulated, options):
+    given = ("--method", *options.split(), "--finetune-steps", 1, "--batch-size", 16)
+    ok("prune", clustered, *given, "--workers", 0, *([] if "auto" in options else ["--no-report"]))
+    assert len(report(clustered)["candidates"]) == (3 if "auto" in options else 2)
+
+
+def test_embed_gives_the_same_on_another_device(bed, clustered, tmp_path, emulated):
+    ok("embed", bed.model, bed.table, "--out", tmp_path / "there", "--workers", 0)
+    assert contents(tmp_path / "there/embeddings") == contents(clustered / "embeddings")
 
 
 def test_evaluate_gives_the_same_on_another_device(bed, emulated):

@@ -153,6 +153,8 @@ def test_twelve_bits_get_a_warning_and_with_their_range_repair_as_eight_do(bed, 
     assert "--pixel-range 0.0,4095.0" in ok("prune", tmp_path / "b", *same).stdout
     a, b = (contents(tmp_path / name)["model/model.safetensors"] for name in "ab")
     assert a == b
+    assert "4095 as white" in ok("evaluate", tmp_path / "b", deep).stderr
+    assert "4095 as white" in ok("compare", tmp_path / "b", "--data", deep).stderr
     assert "such as 0,4095" in refused(*start, "--pixel-range", "9,3")
 
 

@@ -1,7 +1,6 @@
 """A user's model with its layers found and its classes named, and copies of it."""
 
 import copy
-import gc
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -85,7 +84,6 @@ class Checkpoint:
             self.model.format.write(self.model, weights, folder)
             network, preprocessing = self.model.format.read_back(self.model, folder)
         network = copy.deepcopy(network)  # Windows can't rename a folder whose file is mapped
-        gc.collect()
         return replace(
             self, model=replace(self.model, network=network, preprocessing=preprocessing)
         )

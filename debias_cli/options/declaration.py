@@ -11,6 +11,7 @@ EMBED, CLUSTER, AUDIT, TASKSET = ("embed",), ("cluster",), ("audit",), ("taskset
 MASK, FINETUNE, TRAINING = ("mask",), ("finetune",), ("mask", "finetune")
 KINDS: dict[Any, str] = {int: "a whole number", float: "a number", bool: "a bool"}
 KINDS |= {list[str]: "a name, or a list of them"}
+NOT_TEXT = ("int_type", "float_type", "bool_type")
 
 
 class Option(NamedTuple):
@@ -81,7 +82,11 @@ class Section(BaseModel):
             fault = error.errors()[0]
             name = str(fault["loc"][0])
             expected = cls.declared[name].expected(fault["type"].endswith("_type"))
-            raise DebiasError(f"{flag(name)} must be {expected}, not {given[name]!r}.") from error
+            quoted = isinstance(given[name], str) and fault["type"] in NOT_TEXT
+            raise DebiasError(
+                f"{flag(name)} must be {expected}, not {given[name]!r}."
+                + " Write it without quotes." * quoted
+            ) from error
 
     @field_validator("*", mode="before")
     @classmethod

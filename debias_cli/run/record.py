@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.validation import Scores
+from debias_cli.options.loading import LoadOptions
 
 FORMAT, RECORD = 1, "run.json"
 
@@ -74,6 +75,11 @@ class DataRecord(_Part):
     val_split: str = "val"
     """What `evaluate` calls the validation rows: "all", for a file of them with no splits."""
     leaks: list[str] = []
+
+    def scaled(self, options: LoadOptions) -> LoadOptions:
+        """With the run's --pixel-range, unless they have one: its models expect that scale."""
+        stored = LoadOptions.of({"pixel_range": self.options.get("pixel_range")}).pixel_range
+        return options.model_copy(update={"pixel_range": options.pixel_range or stored})
 
 
 class ExportRecord(_Part):

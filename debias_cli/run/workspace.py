@@ -88,7 +88,7 @@ class Workspace:
         assert preprocessing, "open_model gives it to a model that reads files"
         root = self.images or Path(str(self.folder.data.images))
         splits = self.samples["split"].to_numpy(str)
-        images = ImageFiles(root, paths, LoadOptions.of(self.folder.data.options).pixel_range)
+        images = ImageFiles(root, paths, self.folder.data.scaled(LoadOptions()).pixel_range)
         inputs = ImageInputs(images, preprocessing, preprocessing.ample_side)
         return Manifest(inputs, paths, self.labels, splits)
 

@@ -11,6 +11,7 @@ import numpy as np
 from debias_cli.data.labels import loosely
 from debias_cli.data.manifest import VAL
 from debias_cli.data.pictures import has_pictures
+from debias_cli.errors import listed
 from debias_cli.evaluation.findings import Audit, Change
 from debias_cli.evaluation.gaps import Evidence, Outcomes, detectable_gap
 from debias_cli.evaluation.ranking import LEAST_LAG, rank
@@ -110,7 +111,9 @@ def _suspects(
     else:
         skipped["file"] = "a Dataset has no files"
     if every_column and (names := other_columns(workspace)):
-        columns = (column_suspect(*pair) for pair in column_cells(workspace, names).items())
+        columns = [column_suspect(*pair) for pair in column_cells(workspace, names).items()]
+        if many := [name for name, each in zip(names, columns, strict=True) if not each]:
+            skipped["column"] = f"there are too many values in {listed(many)}"
         suspects += [
             replace(each, shortcut=COLUMN + each.name) for each in columns if each and each.values
         ]

@@ -98,6 +98,7 @@ def evaluate(
     thresholds = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
     if (folder := as_path(model)) and (folder / RECORD).is_file():
         model, run = folder / MODEL, run or folder
+        load_options = RunFolder.open(folder).data.scaled(load_options)
     elif run is not None and shortcuts:
         raise DebiasError("--run and --shortcut both infer groups. Give one of them.")
     elif run is not None and groups:
