@@ -11,6 +11,8 @@ from debias_cli.evaluation.ranking import rank
 from debias_cli.groups.file_properties import measure
 from debias_cli.groups.sample import Sample
 from debias_cli.groups.suspects import Suspect, association
+from debias_cli.groups.vocabulary import Entry
+from debias_cli.groups.words import Words
 
 ROWS = np.arange(4000)
 LABELS, VALIDATING = ROWS % 2, ROWS >= 3000
@@ -121,3 +123,17 @@ def test_a_weak_suspicion_does_not_hide_a_stronger_finding():
         ("cue", True),
         ("guess", False),
     ]
+
+
+def test_a_common_values_strays_do_not_swamp_a_rare_group():
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+    truth = rng.random(len(labels)) < np.where(labels, 0.02, 0.3)
+    lean = 0.05 * (3 * truth + rng.normal(size=len(labels)))
+    images, axes = np.stack([-lean, lean], axis=1), np.eye(2)
+    sample, entry = Sample(np.arange(4000), np.ones(4000)), Entry("", "x", {"a": ["a"], "b": ["b"]})
+
+    def strays(*training):
+        words = Words(sample, images, lambda texts: dict(zip(texts, axes, strict=True)), *training)
+        return ((words.suspect(entry).codes == 1) & ~truth & (labels == 1)).sum()
+
+    assert strays((labels, np.ones(4000, bool))) < strays() / 2

@@ -106,9 +106,9 @@ def similarity(one: Evidence, other: Evidence) -> float:
 
 def _order(pair: tuple[Evidence, Finding]) -> tuple[bool, bool, float]:
     evidence, finding = pair
-    # The evidence grows with the number of errors that it explains, and not only with its gap.
-    surprise = np.sqrt(-np.log(np.clip(evidence.p_value, 1e-300, 1))) if finding.confirmed else 1
-    strength = evidence.association * surprise
+    strength = evidence.association
+    if finding.confirmed:  # a gap alone would favour an attribute that explains few errors
+        strength *= np.sqrt(-np.log(np.clip(evidence.p_value, 1e-300, 1)))
     # A change of scene brings changes of colour and texture with it, and not the other way round.
     strength *= LOW_LEVEL if finding.source == "file" and finding.confirmed else 1
     return not finding.confirmed, finding.source in UNNAMED, -strength

@@ -1,14 +1,14 @@
 """Attributes in words, which an image-and-text model reads from the pictures."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from debias_cli.groups.sample import Sample
-from debias_cli.groups.suspects import Suspect, centres_of, nearest
+from debias_cli.groups.suspects import Suspect, association, centres_of, nearest
 from debias_cli.groups.vocabulary import Entry, Vocabulary
 from debias_cli.options.loading import as_typed
 
@@ -17,6 +17,9 @@ ROWS_PER_VALUE = 20
 SHOWN = 0.15
 """The share of the pictures that must show a subject, for its topic to be used."""
 
+Divider = Callable[[np.ndarray], np.ndarray]
+"""From rows of scores to their values."""
+
 
 @dataclass(frozen=True)
 class Words:
@@ -24,6 +27,8 @@ class Words:
     images: np.ndarray
     """The embedding of each row of the sample."""
     texts: Callable[[Sequence[str]], Mapping[str, np.ndarray]]
+    training: tuple[np.ndarray, np.ndarray] | None = None
+    """For every row of the data, its label and whether it is a training row."""
 
     def scores(self, phrases: Mapping[str, list[str]]) -> np.ndarray:
         """For each row and value, the cosine to the value's phrases, less the row's mean."""
@@ -33,19 +38,23 @@ class Words:
         return scores - scores.mean(axis=1, keepdims=True)
 
     def suspect(self, entry: Entry) -> Suspect:
+        return self.divided(entry)[0]
+
+    def divided(self, entry: Entry) -> tuple[Suspect, Divider]:
+        """By whichever divider ties it most closely to the class, in the training rows."""
         scores, (rows, weights) = self.scores(entry.phrases), self.sample
-        codes = divider(scores)(scores)
-        return Suspect(
-            entry.name,
-            "words",
-            list(entry.phrases),
-            rows,
-            codes,
-            weights,
-            entry.personal,
-            as_typed(entry.phrases),
-            [" ".join(each) for each in entry.phrases.values()],
-        )
+        phrases = [" ".join(each) for each in entry.phrases.values()]
+        rest = weights, entry.personal, as_typed(entry.phrases), phrases
+        ways = [
+            (Suspect(entry.name, "words", list(entry.phrases), rows, divide(scores), *rest), divide)
+            for divide in _dividers(scores)
+        ]
+        return max(ways, key=lambda way: self._tie(way[0]))
+
+    def _tie(self, suspect: Suspect) -> float:
+        if self.training is None:
+            return 0
+        return association(suspect.table(*self.training), suspect.table(*self.training, 2))
 
     def suspects(self, vocabulary: Vocabulary) -> list[Suspect]:
         """Those of the topics that suit the pictures."""
@@ -62,16 +71,18 @@ class Words:
         return {phrase: found[TEMPLATE.format(phrase)] for phrase in phrases}
 
 
-def divider(scores: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """From scores like these to values, by a Gaussian mixture with one shared covariance.
+def _dividers(scores: np.ndarray) -> Iterator[Divider]:
+    """k-means, and a Gaussian mixture with one shared covariance.
 
-    k-means alone cuts into a common value, whose strays then outnumber a rare group's true rows.
+    k-means cuts into a common value, whose strays can outnumber a rare group's true rows. The
+    mixture doesn't, but takes the tail of skewed scores for a value.
     """
     from sklearn.mixture import GaussianMixture
 
     centres, spread = centres_of(scores), scores.std()
+    yield partial(nearest, centres=centres)
     if not spread or len(scores) < ROWS_PER_VALUE * len(centres):
-        return partial(nearest, centres=centres)
+        return
 
     def free(some: np.ndarray) -> np.ndarray:
         return some[:, :-1].astype(float) / spread  # a row's scores sum to zero
@@ -81,4 +92,4 @@ def divider(scores: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     )
     with warnings.catch_warnings(action="ignore"):  # of convergence, which needn't be exact
         mixture.fit(free(scores))
-    return lambda some: mixture.predict(free(some))
+    yield lambda some: mixture.predict(free(some))

@@ -148,7 +148,9 @@ def scope(audit: Audit) -> list[Note]:
     rows = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation images"
     notes: list[Note] = [[f"Attributes checked, for {rows}: {', '.join(parts)}."]]
     notes += [
-        [f"Skipped {source.replace('file', SOURCES['file'])}: {why}."]
+        ["Skipped some columns: ", Name(why), "."]
+        if source == "column"
+        else [f"Skipped {source.replace('file', SOURCES['file'])}: {why}."]
         for source, why in audit.skipped.items()
     ]
     if audit.restating:

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from debias_cli import files
+from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import DebiasError
 from debias_cli.groups.file_properties import KINDS
 from debias_cli.groups.sample import Sample
@@ -60,7 +61,11 @@ class Encoding:
         sample = self.sample
         if not self.identity:
             raise DebiasError(NO_WORDS)
-        return Words(sample, load_file(self.workspace.folder.file(ENCODED))["images"], self._texts)
+        workspace = self.workspace
+        training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
+        return Words(
+            sample, load_file(workspace.folder.file(ENCODED))["images"], self._texts, training
+        )
 
     def _texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
         assert self.identity, "words() has checked"

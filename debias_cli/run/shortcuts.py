@@ -11,7 +11,6 @@ from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.spreading import spread
 from debias_cli.groups.suspects import Suspect, from_suspects
-from debias_cli.groups.words import divider
 from debias_cli.options.loading import as_listed
 from debias_cli.options.settings import columns_among
 from debias_cli.run.columns import column_cells
@@ -35,7 +34,7 @@ def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -
             )
         return replace(suspect, shortcut=shortcut)
     words, entry = encoding.words(), encoding.vocabulary.entry_of(as_listed(shortcut))
-    suspect = words.suspect(entry)
+    suspect, divide = words.divided(entry)
     if not everywhere:
         return suspect
     scores, rows = words.scores(entry.phrases), np.arange(len(workspace.labels))
@@ -43,7 +42,7 @@ def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -
     shards = zip(*map(workspace.shards, FEATURES), strict=True)
     every = spread(sampled, scores, (np.hstack([last, early]) for (_, last), (_, early) in shards))
     every[suspect.rows] = scores
-    return replace(suspect, rows=rows, codes=divider(scores)(every), weights=np.ones(len(rows)))
+    return replace(suspect, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
 
 
 def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
