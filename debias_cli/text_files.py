@@ -17,7 +17,7 @@ def read_text(path: Path, encoding: str | None = None, fix: str = "save it as UT
     from bs4 import UnicodeDammit  # which --help needn't wait for
 
     read = UnicodeDammit(
-        path.read_bytes(), [encoding] if encoding else [], user_encodings=ENCODINGS
+        path.read_bytes() or b"\n", [encoding] if encoding else [], user_encodings=ENCODINGS
     )
     text, used = read.unicode_markup or "", read.original_encoding
     if encoding and text and (used != encoding or read.contains_replacement_characters):

@@ -188,7 +188,9 @@ def train(bed):
 def timm_hits(model, bed, split):
     """Each row of the split, and whether plain timm classifies it correctly."""
     network = plain_timm(model)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    config = timm.data.resolve_model_data_config(network)
+    config |= {key: config[key][: config["input_size"][0]] for key in ("mean", "std")}
+    transform = timm.data.create_transform(**config)
     rows = [row for row in bed.rows if row[2] == split]
     with torch.no_grad():
         mode = "L" if network.pretrained_cfg["input_size"][0] == 1 else "RGB"

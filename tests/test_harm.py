@@ -176,14 +176,15 @@ def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
 
 def test_a_true_group_with_no_rows_is_named(bed, tmp_path):
     rows = [r for r in bed.rows if r[2] == "test" or (r[1], r[3]) != ("coat", "water")]
+    rows.append([next(r[0] for r in rows if r[1:3] == ["shirt", "test"]), "shirt", "test", "snow"])
     data, run = bed.variant(tmp_path / "t.csv", rows), tmp_path / "run"
     given = ("--out", run, "--group", "place", "--keep-class-order", *QUICK)
     said = ok("run", bed.model, *data, *given).stderr
     for split in ("training", "validation"):
-        assert f"o {split} row is in the group (coat, place=water)" in said
+        assert f"no {split} row in the group (coat, place=snow), (coat, place=water)" in said
     assert "(coat, place=water)" in report(run)["warnings"][0]
     printed = ok("evaluate", run, *data, "--group", "place").stdout
-    assert "No training rows: coat, place=water" in printed
+    assert "No training rows: coat, place=water; shirt, place=snow" in printed
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,8 @@ PROCESSORS = {
 
 @pytest.mark.parametrize("kind", PROCESSORS)
 def test_an_option_changes_only_its_own_value(tmp_path, kind, caplog):
-    own = getattr(transformers, f"{kind}ImageProcessor")(**PROCESSORS[kind])
+    getattr(transformers, f"{kind}ImageProcessor")(**PROCESSORS[kind]).save_pretrained(tmp_path)
+    own = transformers.AutoImageProcessor.from_pretrained(tmp_path)
     before, picture = Processor.of(own, 3), trial_picture()
     halved = before.updated({"std": [2 * value for value in before.std]})
     halved.processor.save_pretrained(tmp_path)
@@ -131,7 +132,7 @@ def test_an_option_changes_only_its_own_value(tmp_path, kind, caplog):
     larger, red = before.updated({"image_size": (400, 400)}), Image.new("RGB", (50, 50), "red")
     assert larger(red).shape == (3, 400, 400)
     torch.testing.assert_close(larger(red)[:, 9, 9], before(red)[:, 9, 9])
-    assert not caplog.text
+    assert "general processor" not in caplog.text
 
 
 def test_a_multi_label_checkpoint_is_named_and_not_repaired(bed, tmp_path):

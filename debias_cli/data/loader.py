@@ -1,11 +1,13 @@
 """Rows of a manifest as batches on the device."""
 
+import shutil
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from debias_cli.data.manifest import Inputs, Manifest
 from debias_cli.errors import DebiasError, HaltedError
 from debias_cli.runtime import Runtime
 
+SHARED = Path("/dev/shm")
 KEPT_BYTES = 512 * 2**20
 SLOW_SECONDS = 0.002
 """For one image. Below it, threads mostly wait for the interpreter."""
@@ -32,11 +35,7 @@ class _Stacks(Dataset[Any]):
             stack = torch.stack(self._read(*rows.tolist())) if len(rows) else torch.empty(0)
         except DebiasError as error:
             return error  # raised in a worker, it would arrive with a traceback in its message
-        try:
-            # Left to torch, this would fail in a thread that tells no one, and the batch be lost.
-            return stack.share_memory_() if get_worker_info() else stack
-        except RuntimeError:  # Docker's shared memory is 64 MB; an array goes through a pipe
-            return stack.numpy(force=True)
+        return _sendable(stack) if get_worker_info() else stack
 
     def _read(self, first: int, *rest: int) -> list[Tensor]:
         """Large files are decoded on the network's threads, which are idle until they are."""
@@ -47,6 +46,17 @@ class _Stacks(Dataset[Any]):
             return read + [inputs[row] for row in rest]
         with ThreadPoolExecutor(threads) as pool:
             return read + list(pool.map(inputs.__getitem__, rest))
+
+
+def _sendable(stack: Tensor) -> Tensor | np.ndarray:
+    """In shared memory, of which Docker gives 64 MB, or else as an array, which takes a pipe.
+
+    Left to torch, a lack of room fails in a thread that tells no one, and the batch is lost.
+    """
+    with suppress(RuntimeError):
+        if not SHARED.exists() or shutil.disk_usage(SHARED).free > 2 * stack.nbytes:
+            return stack.share_memory_()
+    return stack.numpy(force=True)
 
 
 def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) -> Iterator[Tensor]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Selector
@@ -36,17 +36,23 @@ def _empty_groups(workspace: Workspace, column: str) -> list[str]:
     for split in (TRAIN, VAL):
         with suppress(DebiasError):  # one split's table may lack the column
             cells[workspace.rows(split)] = column_cells(workspace, [column], split)[column]
-    grouping = group_by([column], Rows(workspace.labels, {column: cells}), None, workspace.classes)
+    tested = _test_values(workspace, column)
+    more = Rows(np.full(len(tested), workspace.labels[0]), {column: tested})
+    grouping = group_by([column], Rows(workspace.labels, {column: cells}), more, workspace.classes)
     for split, word in ((TRAIN, "training"), (VAL, "validation")):
         counts = grouping.count((workspace.samples["split"] == split).to_numpy())
         lacking = [grouping.names[group] for group in np.flatnonzero(counts == 0)]
         if lacking and counts.any():
             named = listed(f"({label}, {column}={values[column]})" for label, values in lacking)
-            empty.append(f"no {word} row is in the group {named}")
-    said = ", and ".join(empty)
-    return [
-        f"{said[:1].upper()}{said[1:]}. A repair can fail such a group unseen: test it."
-    ] * bool(said)
+            empty.append(f"no {word} row in the group {named}")
+    return [f"There is {', and '.join(empty)}. A repair can fail it unseen."] if empty else []
+
+
+def _test_values(workspace: Workspace, column: str) -> np.ndarray:
+    """A value may occur nowhere else."""
+    parts = workspace.source.parts if workspace.folder.data.path else []
+    found = (p.table.column(column)[p.splits == TEST] for p in parts if p.table.has(column))
+    return np.array(sorted({value for cells in found for value in cells}), dtype=object)
 
 
 def warn(workspace: Workspace, repair: Repair, selector: Selector) -> None:

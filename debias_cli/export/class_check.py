@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
-from debias_cli.evaluation.harm import ClassChange, class_changes, given_up
+from debias_cli.evaluation.harm import LEVEL, ClassChange, class_changes, given_up
 from debias_cli.inference import InferenceLoop
 from debias_cli.models.classifier import Classifier
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 
-FEWEST, ADDED, MOST_ADDED = 8, 32, 8000
+SPARE, ADDED, MOST_ADDED = 2, 32, 8000
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class ClassCheck:
     @cached_property
     def added(self) -> np.ndarray:
         train = self.workspace.rows(TRAIN)
-        train = train[self.counts[self.workspace.labels[train]] < FEWEST]
+        # With fewer, even a class that lost every row could pass the test for giving up.
+        fewest = np.log2(len(self.counts) / LEVEL) + SPARE
+        train = train[self.counts[self.workspace.labels[train]] < fewest]
         ranks = rank_within(self.workspace.labels[train], random_stream(0, "class check"))
         return np.sort(
             train[np.argsort(ranks, kind="stable")[: min(MOST_ADDED, (ranks < ADDED).sum())]]

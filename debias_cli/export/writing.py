@@ -65,7 +65,8 @@ def write(check: ClassCheck, repair: Repair, validation: Validation) -> Repair:
         )
         (draft / CARD).write_text(card, encoding="utf-8")
         report.write_bytes(files.as_json(_report(workspace, repair, groups)))
-    files.remove(folder.file(PAGE))  # which was of another model
+    if not is_current:
+        files.remove(folder.file(PAGE))  # which was of another model
     folder.record.export = _record(folder, inputs, ruling)
     folder.save()
     return repair

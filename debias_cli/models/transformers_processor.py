@@ -34,7 +34,7 @@ class Processor(Preprocessing):
         height, width = made(Image.new("RGB", (64, 64))).shape[-2:]
         size = dict(processor.size or {})
         resize = size.get("shortest_edge") or size.get("height") or height
-        normalises = processor.do_normalize
+        normalises = getattr(processor, "do_normalize", False)
         return replace(
             made,
             image_size=(height, width),

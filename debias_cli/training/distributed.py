@@ -48,7 +48,10 @@ def initialised() -> Iterator[ProcessGroup]:
     """Within the block, rank 0's stages share their jobs."""
     global _group
     nccl = torch.cuda.is_available() and dist.is_nccl_available()
-    dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=PATIENCE)
+    with os.fdopen(os.dup(1)) as stdout:  # on which torch 2.9's gloo would announce itself
+        os.dup2(2, 1)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=PATIENCE)
+        os.dup2(stdout.fileno(), 1)
     _group = ProcessGroup(dist.get_rank(), dist.get_world_size())
     try:
         yield _group
