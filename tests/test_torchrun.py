@@ -6,17 +6,38 @@ import torch
 from safetensors.torch import load_file
 from support import QUICK, contents, make_bed, ok, report, torchrun
 
+AS_NCCL = """
+import os, sys
+import torch.distributed as dist
+from debias_cli.cli.app import main
+from debias_cli.run.shards import Sharding
 
-def test_two_processes_embed_each_row_once_and_train_as_one_does(tmp_path):
+destroy = dist.destroy_process_group
+dist.destroy_process_group = lambda: (dist.barrier(), destroy(), sys.stderr.write("left together"))
+if "FAILING" in os.environ:
+    Sharding.follow = lambda *_: 1 / 0
+main()
+"""
+
+
+@pytest.fixture
+def as_nccl(tmp_path):
+    """debias, where leaving the process group is a collective."""
+    (tmp_path / "as_nccl.py").write_text(AS_NCCL)
+    return [tmp_path / "as_nccl.py"]
+
+
+def test_two_processes_embed_each_row_once_and_train_as_one_does(tmp_path, as_nccl):
     bed = make_bed(tmp_path / "bed", sizes=(25, 9, 0))
     rows = bed.variant(tmp_path / "data.csv", bed.rows[1:])  # 67, in batches of 7
     methods = ("--method", "remix", "--method", "sfp", "--objective", "dro", "--group", "place")
     given = ("run", bed.model, *rows, *methods, *QUICK, "--batch-size", 7, "--precision", "float32")
     one, two = tmp_path / "one", tmp_path / "two"
-    alone, result = ok(*given, "--out", one), torchrun(*given, "--out", two)
+    alone, result = ok(*given, "--out", one), torchrun(*given, "--out", two, program=as_nccl)
     assert result.returncode == 0, result.stderr
     assert result.stdout.split() == alone.stdout.replace(str(one), str(two)).split()
     assert result.stderr.count("Embedding: done") == 1
+    assert result.stderr.count("left together") == 2
     assert "Traceback" not in result.stderr
 
     assert contents(one).keys() == contents(two).keys()
@@ -43,25 +64,10 @@ def test_a_bad_image_in_the_second_process_is_reported_once(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-AS_NCCL = """
-import os
-import torch.distributed as dist
-from debias_cli.cli.app import main
-from debias_cli.run.shards import Sharding
-
-destroy = dist.destroy_process_group
-dist.destroy_process_group = lambda: (dist.barrier(), destroy(), print("left together"))
-if os.environ["RANK"] == os.environ["FAILING"]:
-    Sharding.follow = lambda *_: 1 / 0
-main()
-"""
-
-
-@pytest.mark.parametrize("failing", ["none", "1"])
-def test_every_process_exits_where_leaving_is_a_collective(bed, tmp_path, monkeypatch, failing):
-    (tmp_path / "as_nccl.py").write_text(AS_NCCL)
-    monkeypatch.setenv("FAILING", failing)
+def test_every_process_exits_when_one_fails_alone(bed, tmp_path, as_nccl, monkeypatch):
+    monkeypatch.setenv("FAILING", "1")
     given = ("embed", bed.model, bed.table, "--out", tmp_path / "run", "--device", "cpu")
-    result = torchrun(*given, program=[tmp_path / "as_nccl.py"])
-    assert result.stdout.count("left together") == (2 if failing == "none" else 0), result.stderr
-    assert (result.returncode == 0) == (failing == "none")
+    result = torchrun(*given, program=as_nccl)
+    assert result.returncode
+    assert "ZeroDivisionError" in result.stderr
+    assert "left together" not in result.stderr

@@ -34,7 +34,7 @@ def verified(
     """With the figures of the file. Raises where it isn't the model that was selected."""
     workspace, summary = check.workspace, repair.candidates[repair.selected]
     candidate, rows = Candidate(workspace, repair.selected), workspace.rows(VAL)
-    classifier, correct = loaded.classifier(), candidate.correct()
+    classifier, correct = Classifier(loaded.model.network, loaded.layers), candidate.correct()
     gap = _logit_gap(classifier, Classifier(repair.model, loaded.layers), check)
     if not summary.cross_validated:  # or the export would be scored on its own training rows
         logits = check.logits(classifier, rows, "Scoring the export")

@@ -67,6 +67,9 @@ class Checkpoint:
             state_dict.assign(network, weights)
         return Classifier(network, self.layers)
 
+    def sparsity(self) -> float:
+        return Classifier(self.model.network, self.layers).sparsity()
+
     def with_weights(self, weights: Mapping[str, Tensor]) -> "Checkpoint":
         return replace(self, model=replace(self.model, network=self.classifier(weights).network))
 

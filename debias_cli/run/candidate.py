@@ -120,7 +120,7 @@ class Candidate:
         if validation or not scores:
             scores = (validation or Validation(workspace.groups(VAL))).scores(self.correct())
         if self.name == ORIGINAL:
-            return CandidateSummary(ORIGINAL, workspace.checkpoint.classifier().sparsity(), scores)
+            return CandidateSummary(ORIGINAL, workspace.checkpoint.sparsity(), scores)
         named = columns_among(design.get("shortcut", []))
         return CandidateSummary(
             self.method.name,

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def mask(candidate: Candidate, options: Mapping[str, Any], runtime: Runtime) -> CandidateSummary:
     workspace, plan = candidate.workspace, plan_for(candidate, MASK_STAGE, options)
     if not workspace.folder.skip(plan):
-        settings, already = plan.settings, workspace.checkpoint.classifier().sparsity()
+        settings, already = plan.settings, workspace.checkpoint.sparsity()
         if settings.mask != "gumbel" and already >= settings.sparsity > 0:
             log.warning(
                 "%.0f%% of the weights are zero already, so the mask can prune no more. Give a "
