@@ -14,7 +14,7 @@ from debias_cli.run.shards import Sharding
 
 destroy = dist.destroy_process_group
 dist.destroy_process_group = lambda: (dist.barrier(), destroy(), sys.stderr.write("left together"))
-if "FAILING" in os.environ:
+if os.environ["RANK"] == os.environ.get("FAILING"):
     Sharding.follow = lambda *_: 1 / 0
 main()
 """
