@@ -118,6 +118,7 @@ class Run:
         runtime, chosen = self._runtime(options), requested.named(methods, name)
         options = requested.steered(methods, name, options)
         usage.check(chosen, options, self._workspace.folder)
+        usage.check_single_label(self._workspace.checkpoint, self._workspace.folder)
         return {
             n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
         }

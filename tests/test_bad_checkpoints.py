@@ -213,6 +213,12 @@ def test_recorded_preprocessing_is_used_or_named(network, tmp_path, record, name
     assert "Warning" not in ok("inspect", file, *ARCH, *overruled).stderr
 
 
+@pytest.mark.parametrize("name", ["epoch-3-of-10.pt", "weights.h5"])
+def test_a_whole_checkpoint_is_read_whatever_its_name_suggests(network, tmp_path, name):
+    torch.save(network.state_dict(), tmp_path / name)
+    assert inspection(tmp_path / name, *ARCH)["model"]["head"] == "fc"
+
+
 def test_a_sharded_state_dict_loads_from_its_index_a_shard_or_its_folder(bed, network, tmp_path):
     folder, places = shutil.copytree(bed.model, tmp_path / "model"), {}
     (folder / "model.safetensors").unlink()

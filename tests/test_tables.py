@@ -191,6 +191,11 @@ def test_minus_one_is_a_class_outside_chexpert(tmp_path, start, name, more, labe
     assert listing.rows["label"].tolist() == labels
 
 
+def test_chexpert_is_known_by_its_columns_when_its_images_are_renamed(tmp_path):
+    text = "path,label,Frontal/Lateral\na.png,-1,Frontal\nb.png,1,Frontal\nc.png,0,Lateral\n"
+    assert read(tmp_path / "t.csv", text).rows["label"].tolist() == ["1", "0"]
+
+
 def test_a_header_is_found_below_a_long_title_and_past_the_limit_that_is_said(tmp_path):
     assert_clean(read(tmp_path / "t.csv", "a note, and more\n" * 199 + CLEAN))
     with pytest.raises(DebiasError, match="within the first 200"):

@@ -139,6 +139,9 @@ def test_a_multi_label_checkpoint_is_named_and_not_repaired(bed, tmp_path):
     folder = saved(tmp_path / "m", vit(num_labels=2, problem_type="multi_label_classification"))
     assert "multi-label" in ok("evaluate", folder, bed.table).stderr
     assert "multi-label" in refused("run", folder, bed.table, "--out", tmp_path / "run")
+    ok("audit", folder, bed.table, "--out", tmp_path / "run", "--keep-class-order")
+    assert "multi-label" in refused("run", folder, bed.table, "--out", tmp_path / "run")
+    assert "multi-label" in refused("prune", tmp_path / "run")
 
 
 def test_a_model_of_another_kind_is_named(tmp_path):

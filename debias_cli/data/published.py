@@ -38,11 +38,11 @@ def completed(table: Table, path: str, options: LoadOptions) -> Table:
     if GROUND_TRUTH in table.path.name.lower():
         return _with_metadata(table, path, options)
     first = table.column(path).iloc[0]
-    if not re.search(CHEXPERT_PATH, first):
-        return table
-    if re.search(CHEXPERT_NAME, first, re.I) or any(map(table.has, CHEXPERT_COLUMNS)):
+    by_patient = re.search(CHEXPERT_PATH, first)
+    named = by_patient and re.search(CHEXPERT_NAME, first, re.I)
+    if named or any(map(table.has, CHEXPERT_COLUMNS)):
         table = replace(table, unsure=("-1", ""))
-    return _with_patients(table, path)
+    return _with_patients(table, path) if by_patient else table
 
 
 def certain(table: Table, label: str) -> Table:

@@ -99,7 +99,8 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     if is_part and _is_model_folder(path.parent):
         path = path.parent
     if not path.is_dir():
-        return _from_file(path, options, progress, like)
+        with weights_file.suspecting_a_shard(path):
+            return _from_file(path, options, progress, like)
     if not (path / CONFIG).is_file():
         if (path / ADAPTER).is_file():
             raise state_dict.adapter(path)

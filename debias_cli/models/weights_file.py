@@ -7,7 +7,8 @@ import re
 import tarfile
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +44,28 @@ def check_whole(path: Path) -> bytes:
 
 def read_weights(path: Path, trust: bool) -> Any:
     """Whatever was saved. Unless `trust`, only tensors and plain values are real."""
-    if kind := FOREIGN.get(path.suffix.lower()):
-        raise DebiasError(
-            f"{path} is {kind} model, which debias doesn't read. Give PyTorch's state_dict()."
-        )
-    if shard := SHARD.fullmatch(path.name):
-        index = path.with_name(shard[1] + shard[2] + INDEX)
-        if not index.exists():
-            raise DebiasError(f"{path} is one shard of a model. Put {index.name} beside it.")
+    if (index := _index_of(path)) and index.exists():
         path = index
     return _shards(path) if path.name.endswith(INDEX) else _read(path, trust)
+
+
+@contextmanager
+def suspecting_a_shard(path: Path) -> Iterator[None]:
+    """Adds a likely cause to the refusal of a file that is named like a shard, and has no index."""
+    try:
+        yield
+    except DebiasError as error:
+        if not (index := _index_of(path)) or index.exists():
+            raise
+        raise DebiasError(
+            f"{error} If it is one shard of a model, put {index.name} beside it."
+        ) from error
+
+
+def _index_of(path: Path) -> Path | None:
+    """A whole checkpoint, such as epoch-3-of-10.pt, can be named like a shard too."""
+    shard = SHARD.fullmatch(path.name)
+    return path.with_name(shard[1] + shard[2] + INDEX) if shard else None
 
 
 def metadata(path: Path) -> dict[str, str]:
@@ -104,6 +117,10 @@ def _read(path: Path, trust: bool) -> Any:
     except Exception as error:  # a broken file can raise any kind
         if is_out_of_memory(error):
             raise
+        if kind := FOREIGN.get(path.suffix.lower()):
+            raise DebiasError(
+                f"{path} is {kind} model, which debias doesn't read. Give PyTorch's state_dict()."
+            ) from error
         if trust and isinstance(error, AttributeError | ImportError):
             raise DebiasError(
                 f"{path} needs code that isn't here: {error}. Run debias in the folder that has "

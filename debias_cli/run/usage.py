@@ -6,9 +6,10 @@ from typing import Any
 from debias_cli.config import SETTINGS
 from debias_cli.errors import DebiasError
 from debias_cli.methods.method import Method
+from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.declaration import flag
 from debias_cli.options.settings import NAMED, Auditing, Machine, Selection, Settings
-from debias_cli.run.folder import CLUSTER_STAGE, RunFolder
+from debias_cli.run.folder import CLUSTER_STAGE, EMBED_STAGE, RunFolder
 
 MACHINE = ("seed", *Machine.declared)
 
@@ -45,6 +46,16 @@ def check(
             raise DebiasError(f"{idle} with {causes[name]}. Leave it out, or change that.")
         taken = [flag(other) for other in SETTINGS if other in used - {*MACHINE, "k"}]
         raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
+
+
+def check_single_label(checkpoint: Checkpoint, folder: RunFolder) -> None:
+    """The first release took any checkpoint, and the runs that it began go on."""
+    embedded = folder.entry(EMBED_STAGE)
+    if checkpoint.model.multi_label and not (embedded.sizes and not embedded.checksums):
+        raise DebiasError(
+            "The checkpoint says that it is multi-label, and a repair would train it to give one "
+            "class an image. If it does give one, as after mixup, take that word out of its config."
+        )
 
 
 def _check_labels(method: Method, settings: Settings) -> None:

@@ -38,7 +38,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
 from debias_cli.results import Overview, Split
-from debias_cli.run import changes, columns, origin, shards
+from debias_cli.run import changes, columns, origin, shards, usage
 from debias_cli.run.checkpointer import saving
 from debias_cli.run.fingerprints import fingerprint
 from debias_cli.run.folder import EMBED_STAGE, EMBEDDINGS, SAMPLES, SKIPPED, VOCABULARY, RunFolder
@@ -84,11 +84,8 @@ def embed(
     checkpoint, manifest, source, listing, skipped, rows = _read(
         model, data, val, load_options, named, runtime.progress
     )
-    if checkpoint.model.multi_label and not (auditing or folder.record.model):
-        raise DebiasError(
-            "The checkpoint says that it is multi-label, and a repair would train it to give one "
-            "class an image. If it does give one, as after mixup, take that word out of its config."
-        )
+    if not auditing:
+        usage.check_single_label(checkpoint, folder)
     texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
     manifest = replace(manifest, attributes=texts)
     subjects = None if source else _subjects(texts, load_options.subject_column)
