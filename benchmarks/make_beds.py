@@ -4,6 +4,8 @@ python benchmarks/make_beds.py digits patches --sources SOURCES --seed 1
 """
 
 import argparse
+import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +13,21 @@ import pandas as pd
 import timm
 import torch
 import torch.nn.functional as F
-from beds import BEDS, Bed, Stock
+from beds import BEDS as PLANTED
+from beds import Bed, Stock
 from PIL import Image
+from published import LARGE, PUBLISHED
 from timm.data import IMAGENET_DEFAULT_MEAN as MEAN
 from timm.data import IMAGENET_DEFAULT_STD as STD
 from torch import Tensor
+from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
 
-BATCH = 64
+BEDS, BATCH = PUBLISHED | LARGE | PLANTED, 64
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def add_places(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--sources", type=Path, required=True, help="the folder of cifar10.tar.xz and glyphs.npz"
-    )
+    parser.add_argument("--sources", type=Path, required=True, help="the folder of the data sets")
     parser.add_argument(
         "--root",
         type=Path,
@@ -37,7 +41,9 @@ def make(name: str, seed: int, sources: Path, root: Path) -> Path:
     folder = root / f"{name}-{seed}"
     if not (folder / "model" / "config.json").exists():
         _write_images(BEDS[name], folder, Stock(sources, np.random.default_rng(seed)))
+        start = time.monotonic()
         _train(BEDS[name], folder, seed)
+        (folder / "training-seconds.txt").write_text(f"{time.monotonic() - start:.0f}\n")
     return folder
 
 
@@ -45,7 +51,9 @@ def read_split(folder: Path, split: str) -> tuple[pd.DataFrame, Tensor, Tensor]:
     """A split's rows, their images as the checkpoint takes them, and their labels' indices."""
     table = pd.read_csv(folder / "metadata.csv", dtype=str)
     labels, wanted = table["label"].factorize(sort=True)[0], table["split"] == split
-    pixels = np.stack([np.asarray(Image.open(folder / path)) for path in table["path"][wanted]])
+    side = BEDS[folder.name.rsplit("-", 1)[0]].side
+    fit = Compose([Resize(side, InterpolationMode.BICUBIC), CenterCrop(side)])
+    pixels = np.stack([fit(Image.open(folder / p).convert("RGB")) for p in table["path"][wanted]])
     images = (torch.from_numpy(pixels) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
     return table[wanted], images.permute(0, 3, 1, 2).contiguous(), torch.tensor(labels[wanted])
 
@@ -56,10 +64,12 @@ def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for number, index in enumerate(stock.rng.permutation(len(drawn))):
         image, label, split, attributes = drawn[index]
-        rows.append(
-            {"path": f"images/{number:05}.png", "label": label, "split": split} | attributes
-        )
-        image.save(folder / rows[-1]["path"])
+        path = f"images/{number:05}{image.suffix if isinstance(image, Path) else '.png'}"
+        rows.append({"path": path, "label": label, "split": split} | attributes)
+        if isinstance(image, Path):
+            shutil.copyfile(image, folder / path)
+        else:
+            image.save(folder / path)
     table = pd.DataFrame(rows)
     table.to_csv(folder / "metadata.csv", index=False)
     blind = table.loc[table["split"] != "test", ["path", "label", "split"]]
@@ -67,7 +77,8 @@ def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
 
 
 def _flip_and_shift(images: Tensor) -> Tensor:
-    flipped = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, images.flip(3), images)
+    mirrored = torch.rand(len(images), 1, 1, 1).to(images) < 0.5
+    flipped = torch.where(mirrored, images.flip(3), images)
     (top, left), side = torch.randint(9, (2,)), images.shape[-1]
     return F.pad(flipped, (4,) * 4, mode="reflect")[..., top : top + side, left : left + side]
 
@@ -79,25 +90,26 @@ def _train(bed: Bed, folder: Path, seed: int) -> None:
     model = timm.create_model(
         bed.architecture, pretrained=bed.pretrained, num_classes=len(classes), **bed.arguments
     )
-    model.to(memory_format=torch.channels_last).train()
+    model.to(DEVICE, memory_format=torch.channels_last).train()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, bed.learning_rate, bed.epochs * batches
     )
-    native_bf16 = torch.cpu._is_avx512_bf16_supported()
+    native_bf16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
     for _ in range(bed.epochs):
         for batch in torch.randperm(len(rows)).split(BATCH)[:batches]:
-            inputs = _flip_and_shift(images[batch]) if bed.augment else images[batch]
-            with torch.autocast("cpu", torch.bfloat16, enabled=native_bf16):
+            inputs = images[batch].to(DEVICE)
+            inputs = _flip_and_shift(inputs) if bed.augment else inputs
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16):
                 logits = model(inputs.contiguous(memory_format=torch.channels_last))
             optimiser.zero_grad()
-            F.cross_entropy(logits.float(), labels[batch]).backward()
+            F.cross_entropy(logits.float(), labels[batch].to(DEVICE)).backward()
             optimiser.step()
             schedule.step()
     size = (3, bed.side, bed.side)
     declared = {"mean": MEAN, "std": STD, "input_size": size, "test_input_size": size}
     model.pretrained_cfg = model.pretrained_cfg | declared | {"crop_pct": 1.0, "test_crop_pct": 1.0}
-    model.to(memory_format=torch.contiguous_format)
+    model.to("cpu", memory_format=torch.contiguous_format)
     timm.models.save_for_hf(
         model, folder / "model", {"label_names": classes}, bed.arguments, safe_serialization=True
     )
