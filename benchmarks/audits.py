@@ -48,7 +48,7 @@ def tenfold(folder: Path) -> None:
 def main(folder: Path) -> None:
     debias_cli.audit(folder / "model", folder / "blind.csv", folder / "audit-run")
     workspace = Workspace(RunFolder.open(folder / "audit-run"))
-    found, evidence = audit(workspace, {}, Runtime.of({}), every_column=True)
+    found, evidence, _ = audit(workspace, {}, Runtime.of({}), every_column=True)
     table = pd.read_csv(folder / "metadata.csv", dtype=str, index_col="path")
     truth = table.loc[workspace.samples["path"]].drop(columns=["label", "split"])
     print(f"{folder.name}: {len(found.findings)} findings")

@@ -15,7 +15,7 @@ from debias_cli.evaluation.scored_rows import Attributes, Request
 from debias_cli.evaluation.selection import CandidateSummary
 from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
 from debias_cli.options.keywords import InputOptions, Options
-from debias_cli.options.settings import COLUMN, Settings
+from debias_cli.options.settings import COLUMN, Settings, columns_among
 from debias_cli.results import Clustering, Comparison, Overview, Repair, TaskSetSize
 from debias_cli.run import changes, requested, usage
 from debias_cli.run.candidate import Candidate
@@ -35,7 +35,7 @@ from debias_cli.runtime import Progress, Runtime, working
 from debias_cli.stages import audit as auditing
 from debias_cli.stages import cluster, compare, export, finetune, mask, taskset
 from debias_cli.stages import embed as embedding
-from debias_cli.stages.encode import encode
+from debias_cli.stages.groups import find_groups
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 
@@ -105,7 +105,7 @@ class Run:
         changes.check(workspace, runtime.progress)
         given = Settings.of(options)
         shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
-        found, evidence = auditing.audit(
+        found, evidence, _ = auditing.audit(
             workspace, {**options, "shortcut": shortcuts}, runtime, every_column=columns
         )
         return write_audit(workspace, replace(found, max_gap=max_gap), evidence, report)
@@ -119,8 +119,14 @@ class Run:
         options = requested.steered(methods, name, options)
         usage.check(chosen, options, self._workspace.folder)
         usage.check_single_label(self._workspace.checkpoint, self._workspace.folder)
+        shortcuts, auto = Settings.of(options).shortcut, requested.is_auto(methods, name)
+        if any(m.balances for m in chosen.values()) or len(columns_among(shortcuts)) < len(
+            shortcuts
+        ):
+            find_groups(self._workspace, options, runtime)
         return {
-            n: taskset.taskset(self._workspace, n, m, options, runtime) for n, m in chosen.items()
+            n: taskset.taskset(self._workspace, n, m, options, runtime, auto)
+            for n, m in chosen.items()
         }
 
     @_exclusive
@@ -128,9 +134,16 @@ class Run:
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
         """Learn which weights to keep, by default for every candidate that has a task set."""
-        runtime, folder = self._runtime(options), self._workspace.folder
+        runtime = self._runtime(options)
+        masked = self._mask(methods, name, options, runtime)
+        return {each.name: mask.summary(each, options, runtime) for each in masked}
+
+    def _mask(
+        self, methods: Methods, name: str | None, options: Options, runtime: Runtime
+    ) -> list[Candidate]:
+        folder = self._workspace.folder
         chosen = requested.ready(folder, TASKSET_STAGE, methods, name)
-        masked = [n for n in chosen if folder.is_masked(n)]
+        masked = [Candidate(self._workspace, n) for n in chosen if folder.is_masked(n)]
         if not masked:
             raise DebiasError(
                 f"There is no mask to learn for {' or '.join(chosen)}. Go on with: debias finetune "
@@ -138,7 +151,9 @@ class Run:
             )
         usage.check(chosen, options, folder, MASK_STAGE.settings)
         changes.check(self._workspace, runtime.progress)
-        return {n: mask.mask(Candidate(self._workspace, n), options, runtime) for n in masked}
+        for candidate in masked:
+            mask.mask(candidate, options, runtime)
+        return masked
 
     @_exclusive
     def finetune(
@@ -150,7 +165,13 @@ class Run:
         usage.check(chosen, options, self._workspace.folder, FINETUNE_STAGE.settings)
         changes.check(self._workspace, runtime.progress)
         return {
-            n: finetune.finetune(Candidate(self._workspace, n), options, runtime) for n in chosen
+            each: finetune.finetune(
+                Candidate(self._workspace, each),
+                options,
+                runtime,
+                [Candidate(self._workspace, rival) for rival in rivals],
+            )
+            for each, rivals in requested.rivals(chosen, requested.is_auto(methods, name)).items()
         }
 
     @_exclusive
@@ -187,9 +208,9 @@ class Run:
             self._workspace.folder,
         )
         changes.check(self._workspace, runtime.progress)
-        encode(self._workspace, options, runtime)
+        find_groups(self._workspace, options, runtime)
         if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
-            self.mask(methods, name=name, **options)
+            self._mask(methods, name, options, runtime)
         self.finetune(methods, name=name, **options)
         repair, page = self.export(methods, name=name, **options), self._workspace.folder.file(PAGE)
         if report and not page.exists():

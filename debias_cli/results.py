@@ -7,10 +7,12 @@ from typing import Any
 
 from torch import nn
 
+from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference, Evaluation
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary, outcomes
+from debias_cli.evaluation.trade_off import Option
 
 SCHEMA = 1
 
@@ -129,6 +131,12 @@ class Repair:
     """The largest difference between the logits of `model` and those of its file, on a batch."""
     warnings: list[str] = field(default_factory=list)
     """Of leaks, of classes and groups with no rows, and of what the file lacks."""
+    calibration: dict[str, Calibration] = field(default_factory=dict)
+    """On the validation rows, "before" and "after" the repair."""
+    grown: list[Change] = field(default_factory=list)
+    """What an audit finds in the export, and didn't in the checkpoint."""
+    trade_off: list[Option] = field(default_factory=list)
+    """What `export` gives under each of some bounds on the drop in accuracy."""
     unseen_data: str | None = None
     """Where there are rows to evaluate on: a test split, or else a validation split."""
     data_options: dict[str, Any] = field(default_factory=dict)

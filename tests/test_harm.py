@@ -160,18 +160,20 @@ def test_a_class_that_only_the_file_gives_up_keeps_the_checkpoint(
     )
     ok("run", trained.model, trained.table, "--out", tmp_path, *QUICK)
     assert report(tmp_path)["selected"] == "original"
-    assert report(tmp_path)["given_up"] == {"adjust": ["shirt"], "remix": ["shirt"]}
+    assert report(tmp_path)["given_up"] == {
+        name: ["shirt"] for name in ("refit", "adjust", "remix")
+    }
 
 
 def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
-    monkeypatch.setattr(Selector, "objection", lambda *_: None)
+    monkeypatch.setattr(Selector, "_objection", lambda *_: None)
     monkeypatch.setattr(Candidate, "correct", lambda each: np.arange(16) >= (each.name != "adjust"))
     monkeypatch.setattr(ClassCheck, "given_up", lambda *_: np.arange(0))
-    monkeypatch.setattr(Validation, "tie_margin", lambda *_: 1)
+    monkeypatch.setattr(Validation, "noise", lambda *_: 1)
     printed = ok("run", bed.model, bed.table, "--out", tmp_path, *QUICK).stdout
     why = report(tmp_path)["outcomes"]
-    assert (why["adjust"], why["remix"]) == ("near tie", "exported: mixing wins a near tie")
-    assert why["remix"] in printed
+    assert (why["adjust"], why["refit"]) == ("near tie", "exported: wins a near tie")
+    assert why["refit"] in printed
 
 
 def test_a_true_group_with_no_rows_is_named(bed, tmp_path):

@@ -2,17 +2,17 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
-from debias_cli.evaluation import selection
 from debias_cli.evaluation.selection import Selector
+from debias_cli.evaluation.trade_off import trade_off
 from debias_cli.evaluation.validation import Validation
 from debias_cli.groups.groups import Groups
-from debias_cli.run.candidate import Candidate
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -47,14 +47,18 @@ def test_one_row_cannot_decide_the_score():
     assert rows.score(unlucky) > rows.score(poor)
 
 
+def ruled(rule, auto=True, **repairs):
+    points = {name: np.atleast_2d(correct) for name, correct in repairs.items()}
+    return rule.select(points, auto, auto, ())
+
+
 @pytest.mark.parametrize(
-    ("repaired", "guard", "bound", "selected", "objection"),
+    ("repaired", "auto", "bound", "selected", "objection"),
     [
         ((190, 18, 190, 18), True, None, "repair", None),
-        ((198, 11, 200, 10), True, None, "original", "no clear gain"),
-        ((199, 11, 200, 10), True, None, "repair", None),
-        ((200, 10, 200, 10), True, None, "original", "no clear gain"),
-        ((198, 11, 200, 10), False, None, "repair", None),
+        ((198, 11, 200, 10), True, None, "repair", "no clear gain"),
+        ((200, 6, 200, 6), True, None, "original", "no clear gain"),
+        ((200, 6, 200, 6), False, None, "repair", None),
         ((181, 18, 181, 18), True, 0.05, "repair", None),
         ((180, 18, 181, 18), True, 0.05, "original", "too costly"),
         ((180, 18, 181, 18), False, 0.05, "original", "too costly"),
@@ -62,78 +66,64 @@ def test_one_row_cannot_decide_the_score():
         ((130, 20, 130, 20), False, None, "repair", "collapsed"),
     ],
 )
-def test_what_a_repair_must_show(repaired, guard, bound, selected, objection):
+def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
     rows = validation(200, 20, 200, 20)
-    rule = Selector(rows, hits(rows, 200, 10, 200, 10), bound)
-    chosen, objections = rule.select({"repair": hits(rows, *repaired)}, guard)
-    assert (chosen, objections.get("repair")) == (selected, objection)
+    rule = Selector(rows, hits(rows, 200, 10, 200, 10), bound, thorough=True)
+    ruling = ruled(rule, auto, repair=hits(rows, *repaired))
+    assert (ruling.selected, ruling.objections.get("repair")) == (selected, objection)
 
 
 @pytest.mark.parametrize(
-    ("right", "favoured", "selected"),
-    [(17, ["mixed"], "mixed"), (17, [], "plain"), (14, ["mixed"], "plain"), (19, [], "mixed")],
+    ("right", "thorough", "selected"),
+    [(16, True, "long"), (12, True, "short"), (18, False, "short"), (20, False, "long")],
 )
-def test_a_favoured_repair_wins_only_a_near_tie(right, favoured, selected):
+def test_only_a_near_tie_goes_to_the_thorough_or_the_gentle_repair(right, thorough, selected):
     rows = validation(200, 20, 200, 20)
-    repairs = {"plain": hits(rows, 190, 18, 190, 18), "mixed": hits(rows, 190, right, 190, 18)}
-    assert Selector(rows, hits(rows, 200, 5, 200, 5)).select(repairs, True, favoured) == (
-        selected,
-        {},
-    )
+    rule = Selector(rows, hits(rows, 200, 5, 200, 5), thorough=thorough)
+    short, long = hits(rows, 190, 17, 190, 17), hits(rows, 190, right, 190, max(17, right))
+    assert ruled(rule, short=short, long=long)[:2] == (selected, {})
 
 
-@pytest.mark.parametrize(("hard", "selected"), [(200, "plain"), (1000, "mixed")])
+@pytest.mark.parametrize(("hard", "selected"), [(200, "short"), (1000, "long")])
 def test_a_tie_is_wider_where_the_probe_errs_more(hard, selected):
     rows = validation(4000, hard, 4000, hard)
+    rule = Selector(rows, shares(rows, 1, 0.2, 1, 0.2), thorough=True)
+    short, long = shares(rows, 0.9, 0.9, 0.9, 0.9), shares(rows, 0.85, 0.85, 0.85, 0.85)
+    assert ruled(rule, short=short, long=long).selected == selected
+
+
+def test_a_rare_class_at_a_half_loses_whatever_plain_accuracy_says():
+    rows = Validation(validation(900, 50, 40, 10).groups.as_classes())
+    before, after = shares(rows, 1, 0.5), shares(rows, 0.8, 0.8)
+    assert after.mean() < before.mean() - 0.15
+    assert ruled(Selector(rows, before), pruned=before, even=after).selected == "even"
+
+
+def test_a_bound_takes_the_first_point_within_it_and_the_trade_off_lists_each():
+    rows = validation(950, 50, 950, 50)
     before = shares(rows, 1, 0.2, 1, 0.2)
-    plain, mixed = shares(rows, 0.9, 0.9, 0.9, 0.9), shares(rows, 0.85, 0.85, 0.85, 0.85)
-    assert (
-        Selector(rows, before).select({"plain": plain, "mixed": mixed}, True, ["mixed"])[0]
-        == selected
-    )
+    points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.9, 0.9), (0.96, 0.7), (1, 0.4))])
+    assert ruled(Selector(rows, before, 0.02), repair=points).points == {"repair": 1}
+    options = trade_off(Selector(rows, before), {"repair": points}, True, True, ())
+    found = [(o.max_accuracy_drop, o.estimated_worst_group_accuracy) for o in options]
+    assert found == [(None, 0.9), (0.05, 0.7), (0.01, 0.4)]
 
 
-@pytest.mark.parametrize(("hard", "selected"), [(200, "repair"), (1000, "original")])
-def test_a_costly_gain_on_rows_that_may_be_merely_hard_is_no_proof(hard, selected):
-    rows = validation(4000, hard, 4000, hard)
-    before, after = shares(rows, 1, 0.6, 1, 0.6), shares(rows, 0.85, 0.85, 0.85, 0.85)
-    assert rows.gain(after, before)[0] == pytest.approx(0.05)
-    assert Selector(rows, before).select({"repair": after}, True)[0] == selected
+def test_a_row_that_clearly_breaks_the_shortcut_counts_for_more():
+    groups = validation(10, 2, 10).groups
+    alignment = np.r_[np.full(10, 0.9), 0.1, 0.4, np.full(10, 0.9)]
+    rows = Validation(replace(groups, alignment=alignment))
+    assert rows.scores(np.arange(22) != 10).estimated_worst_group_accuracy == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize(("common", "selected"), [(0.85, "repair"), (0.75, "original")])
-def test_accuracy_that_moves_to_a_rare_class_is_no_cost(common, selected):
-    rows = validation(640, 160, 80, 20)
-    before, after = shares(rows, 1, 1, 0.85, 0.6), shares(rows, common, common, 0.95, 0.95)
-    assert after.mean() < before.mean() - 0.1
-    assert Selector(rows, before).select({"repair": after}, True)[0] == selected
-
-
-def test_a_cost_that_a_rare_class_is_too_small_to_show_counts_as_slight():
-    for times, expected in [(1, "repair"), (20, "original")]:
-        rows = validation(*np.multiply([640, 160, 80, 20], times))
-        before, after = shares(rows, 1, 1, 0.9, 0.5), shares(rows, 0.9, 0.925, 0.9, 0.85)
-        error = np.sqrt((76 / 800**2 + 7 / 100**2) / times) / 2
-        assert rows.class_error(after, before) == pytest.approx(error)
-        assert Selector(rows, before).select({"repair": after}, True)[0] == expected
-
-
-def test_the_same_gain_is_clear_on_more_rows():
-    for times, expected in [(1, "original"), (20, "repair")]:
-        rows = validation(*np.multiply([50, 10, 50, 10], times))
-        before = hits(rows, *np.multiply([50, 4, 50, 6], times))
-        after = hits(rows, *np.multiply([48, 5, 50, 6], times))
-        assert Selector(rows, before).select({"repair": after}, True)[0] == expected
-
-
-def test_hard_rows_scattered_over_many_classes_add_up_to_a_clear_gain():
-    rows = validation(*[49, 1] * 8)
-    before = hits(rows, *[49, 0] * 2, *[49, 1] * 6)
-    after = hits(rows, *[48, 1] * 3, *[49, 1] * 5)
-    gain, error = rows.gain(after, before)
-    assert gain == pytest.approx((2 / 8 - 3 / 392) / 2)
-    assert error == pytest.approx(np.sqrt(3 / 16**2 + 3 / 784**2))
-    assert Selector(rows, before).select({"repair": after}, True) == ("repair", {})
+def test_checks_in_training_take_a_sample_that_holds_every_rare_row():
+    rows = validation(3000, 30, 3000, 30)
+    correct = shares(rows, 1, 0.5, 1, 0.3)
+    rule = Selector(rows, correct, rival=shares(rows, 1, 1, 1, 1))
+    assert (len(rule.checked), rows.groups.conflicting[rule.checked].sum()) == (600, 60)
+    result = rule.validate(correct[rule.checked])
+    assert result.score == pytest.approx(rows.score(correct))
+    assert result.shortfall == pytest.approx(1 - result.score, abs=0.001)
 
 
 def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
@@ -180,7 +170,7 @@ def without_hard_rows(tmp_path):
 
 def test_a_repair_that_is_exported_without_proof_says_so(without_hard_rows, tmp_path):
     bed, run = without_hard_rows, tmp_path / "run"
-    warned = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
+    warned = ok("run", bed.model, bed.table, "--out", run, "--group", "place", *GENTLE).stderr
     assert report(run)["objections"][report(run)["selected"]] == "no clear gain"
     ok("report", run)
     for text in (
@@ -190,46 +180,16 @@ def test_a_repair_that_is_exported_without_proof_says_so(without_hard_rows, tmp_
         assert "gain is unproven" in " ".join(text.split())
 
 
-def test_a_checkpoint_that_is_kept_for_want_of_hard_rows_says_how_to_export_anyway(
-    without_hard_rows, tmp_path, monkeypatch
+def test_with_no_shortcut_found_the_gentlest_repair_is_exported_and_a_stronger_is_offered(
+    without_hard_rows, tmp_path
 ):
-    monkeypatch.setattr(selection, "HARMLESS_DROP", -1)  # so that any repair costs too much
     bed, run = without_hard_rows, tmp_path / "run"
-    warned = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
-    assert report(run)["selected"] == "original"
-    command = re.search(r"may have gone unseen.*: debias (export.*)", warned)[1].split()
-    assert "unseen" not in ok(*command).stderr
-    assert report(run)["selected"] == command[-1]
-
-
-def test_a_higher_score_that_the_guard_refuses_says_how_to_export_anyway(
-    bed, tmp_path, monkeypatch
-):
-    run, real = tmp_path / "run", Candidate.correct
-    monkeypatch.setattr(Candidate, "correct", lambda each: real(each) | (each.name == "remix"))
-    monkeypatch.setattr(Selector, "_is_better", lambda *_: False)
-    monkeypatch.setattr(Selector, "can_miss_a_gain", False)
-    warned = ok("run", bed.model, bed.table, "--out", run, "--no-report", *QUICK).stderr
-    assert report(run)["selected"] == "original"
-    ok(*re.search(r"no shortcut to repair.*: debias (export.*)", warned)[1].split())
+    said = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
+    found = report(run)
+    assert (found["selected"], found["validation"]["description"]) == ("refit", "the classes")
+    ok(*re.search(r"the probe suspects: debias (prune.*)", said)[1].split(), *QUICK)
     assert report(run)["selected"] == "remix"
-
-
-@pytest.mark.parametrize(
-    ("hard", "repaired", "selected"),
-    [
-        (2, (360, 40, 98, 2), "repair"),
-        (2, (352, 40, 98, 2), "repair"),
-        (2, (351, 40, 98, 2), "original"),
-        (2, (360, 40, 95, 2), "original"),
-        (2, (360, 36, 98, 2), "original"),
-        (10, (360, 40, 90, 10), "original"),
-    ],
-)
-def test_a_repair_need_only_be_harmless_where_no_gain_could_show(hard, repaired, selected):
-    rows = validation(360, 40, 100 - hard, hard)
-    chosen = Selector(rows, np.ones(500, bool)).select({"repair": hits(rows, *repaired)}, True)
-    assert chosen == (selected, {"repair": "no clear gain"})
+    assert "probe" in report(run)["validation"]["description"]
 
 
 def test_the_scarcest_class_may_have_no_hard_row():

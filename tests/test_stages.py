@@ -31,7 +31,7 @@ def test_a_second_run_skips_everything_and_prints_the_same(bed, tmp_path):
     command = ("run", bed.model, bed.table, "--out", tmp_path / "run", *QUICK)
     first, before = ok(*command), contents(tmp_path)
     second = ok(*command)
-    assert len(skipped(second)) == 10
+    assert len(skipped(second)) == 13
     assert second.stdout == first.stdout
     assert contents(tmp_path) == before
 

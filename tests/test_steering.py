@@ -35,10 +35,10 @@ def convolutional(*last):
 @pytest.mark.parametrize(
     ("method", "rows", "classes", "options", "expected"),
     [
-        ("remix", 500, 2, {}, (40, 300)),
-        ("remix", 20_000, 2, {}, (80, 600)),
-        ("remix", 5000, 16, {"effort": "quick"}, (20, 150)),
-        ("remix", 10**7, 1000, {}, (1000, 7500)),
+        ("remix", 500, 2, {}, (4, 300)),
+        ("remix", 20_000, 2, {}, (8, 600)),
+        ("remix", 5000, 16, {"effort": "quick"}, (2, 150)),
+        ("remix", 10**7, 1000, {}, (100, 7500)),
         ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1800)),
         ("probe", 20_000, 2, {"effort": "thorough"}, (600, 120)),
     ],
@@ -48,7 +48,7 @@ def test_default_steps_follow_the_data_and_the_effort(method, rows, classes, opt
     assert (settings.steps, settings.finetune_steps) == expected
 
 
-@pytest.mark.parametrize(("heed", "steps"), [(0.0, 90), (100.0, 30)])
+@pytest.mark.parametrize(("heed", "steps"), [(0.0, 75), (100.0, 25)])
 def test_a_checkpoint_that_knows_only_the_shortcut_gets_more_steps(tmp_path, heed, steps):
     """Both hidden units show the shortcut, and their small difference shows the class."""
     network = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
@@ -101,8 +101,23 @@ def test_the_last_step_that_is_not_clearly_worse_is_kept(scores, expected):
         )
     learner.finish()
     assert learner.found["stopped_at"] == expected
-    assert learner.strength.item() == pytest.approx(0.6)
+    assert learner.strength.item() == pytest.approx(1.1)
     torch.testing.assert_close(model.state_dict(), seen[expected - 1])
+
+
+@pytest.mark.parametrize(
+    ("scores", "last"), [([0.5] * 6, 2), ([0.5, 0.6, 0.7, 0.7, 0.7, 0.7], 4), ([0.9] * 6, 6)]
+)
+def test_a_repair_stops_once_its_pace_cannot_reach_its_rival(scores, last):
+    method, rows = METHODS["adjust"], np.arange(4)
+    settings = method.settings({"finetune_steps": 6})
+    task_set = method.sampler(Groups(rows, rows % 2, rows % 2, rows < 0), settings, None)
+    learner = LogitAdjustedLearner(convolutional(), task_set, settings, keep={})
+    for step, score in enumerate(scores, 1):
+        learner.validate(lambda _, s=score: ValidationResult(s, s, 0, 0, 0.85 - s), step)
+        if learner.has_given_up:
+            break
+    assert step == last
 
 
 def test_surroundings_come_from_another_class_and_the_centre_stays():

@@ -152,14 +152,17 @@ def verdict(repair: results.Repair) -> None:
     ruling = repair.selected, repair.select_group, repair.objections, repair.outcomes
     show_tables([tables.candidates(repair.candidates, *ruling)])
     if repair.selected != "original":
-        show_tables([harm.by_class(repair.classes)])
+        show_tables([harm.by_class(repair.classes, repair.calibration)])
     if repair.shortcuts:
         show_tables([findings.repaired(repair.shortcuts)])
     else:
         say("The audit names no shortcut in the checkpoint.")
+    if len(repair.trade_off) > 1:
+        show_tables([tables.trade_off(repair.trade_off)])
     if repair.held_out:
         say(
-            "The checkpoint was trained on these rows, so its score didn't count: the guard is off."
+            "The checkpoint was trained on these rows, so there is no fair comparison with it: "
+            "the guard is off."
         )
     if repair.selected == "original":
         bound = "" if repair.max_accuracy_drop is None else " within --max-accuracy-drop"

@@ -137,6 +137,12 @@ class Evidence:
             left[rows[other.conflicting[labels[rows], codes] & (codes != UNKNOWN)]] = False
         return Evidence(self.suspect, replace(self.outcomes, validating=left))
 
+    def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Evidence":
+        """For another model, which gets those rows `correct`."""
+        outcomes = replace(self.outcomes, correct=self.outcomes.correct.copy())
+        outcomes.correct[rows] = correct
+        return Evidence(self.suspect, outcomes)
+
     def holds(self, tests: int, least_lag: float) -> bool:
         return self.p_value * tests <= LEVEL and self.lag >= least_lag
 

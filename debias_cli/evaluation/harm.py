@@ -24,11 +24,15 @@ class ClassChange:
     """Whether it clearly did."""
     seen: bool
     """Whether the checkpoint was trained on these rows, which flatters `before`."""
+    false_alarms: tuple[float, float] | None = None
+    """Before and after, the share of the other classes' validation rows that are taken for it."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "ClassChange":
         """From report.json."""
-        return cls(**{**stored, "difference": Difference.of(stored["difference"])})
+        alarms = stored.get("false_alarms")
+        typed = {"difference": Difference.of(stored["difference"])}
+        return cls(**{**stored, **typed, "false_alarms": alarms and tuple(alarms)})
 
 
 def class_changes(

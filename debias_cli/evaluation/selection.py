@@ -2,17 +2,18 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.evaluation.validation import PSEUDO_COUNTS, Scores, Validation
+from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.groups.sample import Sample
+from debias_cli.runtime import random_stream
 
 ORIGINAL = "original"
-STANDARD_ERRORS = 1.0
-"""How clear a repair's gain must be before it replaces the checkpoint."""
-HARMLESS_DROP = 0.01
-"""The mean class accuracy that a repair may lose, and still count as costing next to nothing."""
+CHECKED, FEWEST_CHECKED = 600, 8
+"""The validation rows that a model is checked on while it trains, and the fewest of a group."""
 CAUTION = 5
 """How hard a repair is steered back as its accuracy nears the least that is allowed."""
 COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
@@ -54,6 +55,15 @@ class ValidationResult(NamedTuple):
     """By how much its constrained score may fall short of an earlier step's by chance."""
     accuracy_gap: float
     """Above zero where the shortcut should be corrected harder, and below where less hard."""
+    shortfall: float = 0
+    """How much its score must still rise, for it to be exported in place of its rival."""
+
+
+class Ruling(NamedTuple):
+    selected: str
+    objections: dict[str, str]
+    points: dict[str, int]
+    """For each repair, the point of its trade-off that was judged."""
 
 
 @dataclass(frozen=True)
@@ -62,81 +72,77 @@ class Selector:
     original: np.ndarray
     """Whether the checkpoint gets each row right."""
     max_accuracy_drop: float | None = None
+    thorough: bool = False
+    """Whether a tie goes to the most thorough repair, and not to the gentlest."""
+    rival: np.ndarray | None = None
+    """The same as `original`, for the best of the gentler repairs."""
 
-    def validate(self, correct: np.ndarray) -> ValidationResult:
-        score, slack = self.validation.score(correct), self._slack(correct)
-        gap = min(self.validation.accuracy_gap(correct), CAUTION * slack)
+    @cached_property
+    def checked(self) -> np.ndarray:
+        """The places of the rows that `validate` takes. A bound on accuracy needs them all."""
+        cells = self.validation.cells
+        size = max(CHECKED, FEWEST_CHECKED * cells.max())
+        size = size if self.max_accuracy_drop is None else len(cells)
+        return Sample.of(cells, size, random_stream(0, "checks")).rows
+
+    def validate(self, checked: np.ndarray) -> ValidationResult:
+        rows, correct = self.validation, self._filled(checked)
+        score, slack, shortfall = rows.score(correct), self._slack(correct), 0.0
+        gap = min(rows.accuracy_gap(correct), CAUTION * slack)
+        if self.rival is not None:
+            rival = self._filled(self.rival[self.checked])
+            shortfall = rows.score(rival) - score + rows.noise(rival) * (-1 if self.thorough else 1)
         if slack < 0:
-            return ValidationResult(score, slack, 0, gap)
-        return ValidationResult(score, score, self.validation.standard_error(correct), gap)
+            return ValidationResult(score, slack, 0, gap, shortfall)
+        return ValidationResult(score, score, rows.standard_error(correct), gap, shortfall)
 
-    def objection(self, correct: np.ndarray, guard: bool) -> str | None:
-        """Why this repair shouldn't be exported. Only under the `guard` must it prove a gain."""
-        if self._slack(correct) < 0:
-            return TOO_COSTLY
-        if self._has_collapsed(correct):
-            return COLLAPSED
-        return UNPROVEN if guard and not self._is_better(correct) else None
+    def point(self, points: np.ndarray) -> int:
+        """The first that is within the bound on accuracy, if any is."""
+        return next((n for n, correct in enumerate(points) if self._slack(correct) >= 0), 0)
 
     def select(
-        self,
-        repairs: Mapping[str, np.ndarray],
-        guard: bool,
-        favoured: Collection[str] = (),
-        named: bool | None = None,
-        giving_up: Collection[str] = (),
-    ) -> tuple[str, dict[str, str]]:
-        """The model to export, and each objection to a repair. The `favoured` win a near tie.
+        self, repairs: Mapping[str, np.ndarray], auto: bool, guard: bool, giving_up: Collection[str]
+    ) -> Ruling:
+        """`repairs` runs from the gentlest to the most thorough. Each has, for the points of its
+        trade-off, whether it gets each row right.
 
-        Only a repair that the user `named` is exported though it has collapsed, and none of those
-        that are `giving_up` a class.
+        Under the `guard` the checkpoint competes, but loses a tie. Without `auto` there are no
+        ties, and a repair that has collapsed is still exported, if there is no other.
         """
-        named = not guard if named is None else named
-        objections = {name: self.objection(correct, guard) for name, correct in repairs.items()}
-        for name in giving_up:
-            if objections[name] != TOO_COSTLY and (named or objections[name] != COLLAPSED):
-                objections[name] = GIVES_UP
-        sound = [name for name in repairs if not objections[name]]
-        names = sound or [n for n in repairs if self._is_excused(repairs[n], objections[n], named)]
-        best = self._best({name: repairs[name] for name in names}, favoured) if names else ORIGINAL
-        return best, {name: why for name, why in objections.items() if why}
+        points = {name: self.point(each) for name, each in repairs.items()}
+        correct = {name: repairs[name][point] for name, point in points.items()}
+        found = {n: self._objection(correct[n], n in giving_up) for n in repairs}
+        objections = {name: why for name, why in found.items() if why}
+        names = [name for name in repairs if name not in objections]
+        names = names or [name for name in repairs if not auto and found[name] == COLLAPSED]
+        rivals = {name: correct[name] for name in names}
+        rivals |= {ORIGINAL: self.original} if guard or not names else {}
+        scores = {name: self.validation.score(each) for name, each in rivals.items()}
+        best = max(scores, key=scores.__getitem__)
+        least = scores[best] - auto * self.validation.noise(rivals[best])
+        tied = [name for name in names if scores[name] >= least] or [ORIGINAL]
+        selected = tied[-1 if self.thorough else 0]
+        if guard and selected == ORIGINAL:
+            objections |= dict.fromkeys(names, UNPROVEN)
+        elif guard and self.thorough and scores[selected] <= scores[ORIGINAL] + self._error():
+            objections[selected] = UNPROVEN
+        return Ruling(selected, objections, points)
 
-    def _best(self, repairs: Mapping[str, np.ndarray], favoured: Collection[str]) -> str:
-        scores = {name: self.validation.score(correct) for name, correct in repairs.items()}
-        leader = max(scores, key=scores.__getitem__)
-        least = scores[leader] - self.validation.tie_margin(repairs[leader])
-        tied = [name for name in scores if name in favoured and scores[name] >= least]
-        return max(tied, key=scores.__getitem__, default=leader)
+    def _objection(self, correct: np.ndarray, gives_up: bool) -> str | None:
+        if self._slack(correct) < 0:
+            return TOO_COSTLY
+        return GIVES_UP if gives_up else COLLAPSED if self._has_collapsed(correct) else None
 
-    @property
-    def can_miss_a_gain(self) -> bool:
-        """Whether a class has so few conflicting rows that its worst group may be missed."""
-        return self.validation.scarcest()[1] < PSEUDO_COUNTS
+    def _error(self) -> float:
+        return self.validation.standard_error(self.original)
 
-    def _is_excused(self, correct: np.ndarray, objection: str | None, named: bool) -> bool:
-        """Where no gain could show, it is enough that no harm does."""
-        if objection != UNPROVEN:
-            return objection == COLLAPSED and named
-        gain, error = self.validation.gain(correct, self.original)
-        cheap = self._class_drop(correct) <= HARMLESS_DROP
-        return self.can_miss_a_gain and cheap and gain > -STANDARD_ERRORS * error
-
-    def _is_better(self, correct: np.ndarray) -> bool:
-        """The more a repair costs, the more it must show."""
-        rows = self.validation
-        rise = rows.score(correct) - rows.score(self.original)
-        if rise <= 0 or correct.sum() >= self.original.sum():
-            return rise > 0
-        slight = max(HARMLESS_DROP, rows.class_error(correct, self.original))
-        if self._class_drop(correct) <= slight and rise > rows.standard_error(self.original):
-            return True
-        # Even with no shortcut, accuracy can be traded for a gain on rows that are merely hard.
-        gain, error = rows.gain(correct, self.original)
-        return gain > STANDARD_ERRORS * error + rows.expected_gap
-
-    def _class_drop(self, correct: np.ndarray) -> float:
-        after, before = self._class_accuracies(correct)
-        return round(float(before - after), 12)
+    def _filled(self, checked: np.ndarray) -> np.ndarray:
+        """A row that wasn't checked is as right as those of its group that were."""
+        cells, weights = self.validation.cells, self.validation.weights[self.checked]
+        right, totals = (np.bincount(cells[self.checked], w) for w in (weights * checked, weights))
+        correct = (right / totals)[cells]
+        correct[self.checked] = checked
+        return correct
 
     def _slack(self, correct: np.ndarray) -> float:
         """How much more accuracy may be lost."""
@@ -149,13 +155,11 @@ class Selector:
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """
         chance = 1 / len(np.unique(self.validation.groups.labels))
-        after, before = self._class_accuracies(correct) - chance
+        after, before = (
+            self.validation.scores(each).mean_class_accuracy - chance
+            for each in (correct, self.original)
+        )
         return before > 0 and after < before / 2
-
-    def _class_accuracies(self, correct: np.ndarray) -> np.ndarray:
-        """The repair's mean over classes, and the checkpoint's."""
-        both = correct, self.original
-        return np.array([self.validation.scores(each).mean_class_accuracy for each in both])
 
 
 def outcomes(
@@ -174,10 +178,10 @@ def outcomes(
     if selected in objections:
         why = "shows no harm" if objections[selected] == UNPROVEN else "named"
     elif any(name not in objections for name in ahead):
-        why = "mixing wins a near tie"
+        why = "wins a near tie"
     else:
         why = "best sound repair" if len(scores) > 1 or guard or held_out else "named"
     below = scored[ORIGINAL].validation.estimated_score < scores[selected]
-    own = "trained on these rows" if held_out else "lower score" if below else "not compared"
-    own = "may hide a shortcut" if guard and not below else own
+    own = "lower score" if below else "near tie" if guard else "not compared"
+    own = "trained on these rows" if held_out else own
     return {ORIGINAL: own, **found, selected: f"exported: {why}"}

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from debias_cli.groups.groups import UNKNOWN, Groups
 
 PSEUDO_COUNTS = 10
 """A group's accuracy is shrunk towards the pooled accuracy, with this many pseudo-counts."""
 EXPECTED_GAP = 2
-"""Times the square of the share of rows that are inferred to be bias-conflicting: the more there
+"""Times the square of the share of rows that the probe finds bias-conflicting: the more there
 are, the more of them are merely hard, and any model is less accurate on those."""
+LEAST_ALIGNMENT, SOFTNESS = 0.03, 0.01
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,25 @@ class Validation:
     """Of every validation row."""
 
     @cached_property
+    def cells(self) -> np.ndarray:
+        """Each row's group, from 0 with no gap. Rows of no group come last, and count for none."""
+        cells = self.groups.cells
+        return np.unique(np.where(cells == UNKNOWN, cells.max() + 1, cells), return_inverse=True)[1]
+
+    @cached_property
     def sizes(self) -> np.ndarray:
-        return self._totals(np.ones(len(self.groups.labels)))
+        return np.bincount(self.cells[self.groups.cells != UNKNOWN])
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """A row counts for more in its group the more clearly it breaks the shortcut.
+
+        An inferred minority is diluted with doubtful rows of the majority, which flatter a model.
+        """
+        alignment = self.groups.alignment
+        weights = np.ones(len(self.cells))
+        weights /= 1 if alignment is None else alignment.clip(min=LEAST_ALIGNMENT)
+        return weights * (np.bincount(self.cells) / np.bincount(self.cells, weights))[self.cells]
 
     def scarcest(self) -> tuple[int, int]:
         """The class with the fewest rows that break the shortcut, and their number."""
@@ -48,19 +67,21 @@ class Validation:
     def scores(self, correct: np.ndarray) -> Scores:
         by_group = self._totals(correct) / self.sizes
         by_class = _accuracies(correct, self.groups.labels)
-        figures = (
-            correct.mean(),
-            by_class.mean(),
-            by_group.mean(),
-            by_group.min(),
-            self.score(correct),
-        )
-        return Scores(*map(float, figures))
+        figures = correct.mean(), by_class.mean(), by_group.mean(), by_group.min()
+        return Scores(*map(float, (*figures, self.score(correct))))
 
     def score(self, correct: np.ndarray) -> float:
         """The mean alone can favour a checkpoint that fails one group; the worst alone can tie."""
         shrunk = self._shrunk_accuracy(correct)
         return float(shrunk.mean() + shrunk.min()) / 2
+
+    def smooth_score(self, correct: np.ndarray) -> tuple[float, np.ndarray]:
+        """For rows that are partly right: the score with a soft minimum, and its slope in each."""
+        shrunk = self._shrunk_accuracy(correct) + self.expected_gap * self._kinds
+        score = shrunk.mean() - SOFTNESS * logsumexp(-shrunk / SOFTNESS)
+        own = (1 / len(shrunk) + softmax(-shrunk / SOFTNESS)) / (self.sizes + PSEUDO_COUNTS)
+        slopes = np.append(own + PSEUDO_COUNTS * self._pooled(own), 0)
+        return float(score) / 2, slopes[self.cells] * self.weights / 2
 
     def standard_error(self, correct: np.ndarray) -> float:
         """That of the score, roughly."""
@@ -68,61 +89,42 @@ class Validation:
         variances = shrunk * (1 - shrunk) / (self.sizes + PSEUDO_COUNTS)
         return float(np.sqrt(variances.mean() / len(shrunk) + variances[shrunk.argmin()])) / 2
 
-    def tie_margin(self, correct: np.ndarray) -> float:
+    def noise(self, correct: np.ndarray) -> float:
         """How far another model's score may lie from this one's, and say nothing of a shortcut."""
         return self.standard_error(correct) + self.expected_gap
 
-    def gain(self, correct: np.ndarray, before: np.ndarray) -> tuple[float, float]:
-        """The rise in the mean over groups, and its standard error. Rows are compared in pairs."""
-        change, weights = correct.astype(float) - before, self._row_weights()
-        # One more row that changed, or a gain on a single row would seem to be known exactly.
-        variance = weights**2 @ self._totals(change**2) + weights.max() ** 2
-        return float(weights @ self._totals(change)), float(np.sqrt(variance))
-
-    def class_error(self, correct: np.ndarray, before: np.ndarray) -> float:
-        """The standard error of the change in the mean over classes."""
-        _, index, sizes = np.unique(self.groups.labels, return_inverse=True, return_counts=True)
-        return float(np.sqrt((np.bincount(index, correct != before) / sizes**2).sum())) / len(sizes)
-
     def accuracy_gap(self, correct: np.ndarray) -> float:
         """The aligned groups' accuracy less the conflicting groups', beyond the expected gap."""
-        if self._conflicting.all() or not self._conflicting.any():
+        if self._kinds.all() or not self._kinds.any():
             return 0.0
         shrunk = self._shrunk_accuracy(correct)
-        gap = shrunk[~self._conflicting].mean() - shrunk[self._conflicting].mean()
+        gap = shrunk[self._kinds == 0].mean() - shrunk[self._kinds == 1].mean()
         return float(gap - self.expected_gap)
 
     @cached_property
     def expected_gap(self) -> float:
         """Roughly, the accuracy gap that there would be with no shortcut."""
-        error = (
-            0
-            if self.groups.columns or self.groups.named
-            else _accuracies(self.groups.conflicting, self.groups.labels).mean()
-        )
+        if self.groups.columns or self.groups.named:
+            return 0.0
+        error = _accuracies(self.groups.conflicting, self.groups.labels).mean()
         return float(EXPECTED_GAP * error**2)
 
     def _shrunk_accuracy(self, correct: np.ndarray) -> np.ndarray:
-        """Aligned and conflicting groups are pooled separately."""
-        right, kinds = self._totals(correct), self._conflicting.astype(int)
-        pooled = np.bincount(kinds, right)[kinds] / np.bincount(kinds, self.sizes)[kinds]
-        return (right + PSEUDO_COUNTS * pooled) / (self.sizes + PSEUDO_COUNTS)
+        right = self._totals(correct)
+        return (right + PSEUDO_COUNTS * self._pooled(right)) / (self.sizes + PSEUDO_COUNTS)
 
-    def _row_weights(self) -> np.ndarray:
-        """What one row of each group counts for, in the mean of the shrunk accuracies."""
-        own, kinds = 1 / (self.sizes + PSEUDO_COUNTS), self._conflicting.astype(int)
-        lent = (
-            np.bincount(kinds, PSEUDO_COUNTS * own)[kinds] / np.bincount(kinds, self.sizes)[kinds]
-        )
-        return (own + lent) / len(own)
+    def _pooled(self, totals: np.ndarray) -> np.ndarray:
+        """For each group, the total for a row of its kind."""
+        kinds = self._kinds
+        return np.bincount(kinds, totals)[kinds] / np.bincount(kinds, self.sizes)[kinds]
 
     @cached_property
-    def _conflicting(self) -> np.ndarray:
-        return self._totals(self.groups.conflicting) > 0
+    def _kinds(self) -> np.ndarray:
+        """1 for a bias-conflicting group, and 0 for another."""
+        return (self._totals(self.groups.conflicting) > 0).astype(int)
 
     def _totals(self, values: np.ndarray) -> np.ndarray:
-        known = (cells := self.groups.cells) != UNKNOWN
-        return np.bincount(np.unique(cells[known], return_inverse=True)[1], values[known])
+        return np.bincount(self.cells, values * self.weights)[: len(self.sizes)]
 
 
 def _accuracies(correct: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, CandidateSummary
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
-from debias_cli.report.findings import repaired
+from debias_cli.report.findings import grown, repaired
 from debias_cli.report.markdown import as_markdown
 from debias_cli.report.text import points
 from debias_cli.results import Repair
@@ -88,14 +88,17 @@ def model_card(
             f"head's aside, {exported.sparsity:.1%} are zero."
         )
         if repair.objections.get(repair.selected) == UNPROVEN:
-            verdict += " Its gain is unproven: too few validation rows seem to break the shortcut."
+            verdict += (
+                " Its gain is unproven: the validation rows can't tell it from the checkpoint."
+            )
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
     details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
     details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}
     details |= {"pixel_range": pixel_range} if pixel_range else {}
     # In an indented block, as JSON, no class name can become markup.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
-    table = harm.by_class(repair.classes)
+    table = harm.by_class(repair.classes, repair.calibration)
+    harms = [*harm.notes(repair.classes, {}), *grown(repair.grown)]
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         title=title,
@@ -107,7 +110,7 @@ def model_card(
         change="With no validation split, that couldn't be measured here."
         if repair.held_out
         else f"Here the validation accuracy changed by {points(-repair.accuracy_drop)} points.",
-        classes=as_markdown(replace(table, notes=[*harm.notes(repair.classes, {}), *table.notes])),
+        classes=as_markdown(replace(table, notes=[*harms, *table.notes])),
         loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),

@@ -9,7 +9,7 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Selector
-from debias_cli.report import harm
+from debias_cli.report import findings, harm
 from debias_cli.results import Repair
 from debias_cli.run.columns import column_cells
 from debias_cli.run.workspace import Workspace
@@ -55,10 +55,10 @@ def _test_values(workspace: Workspace, column: str) -> np.ndarray:
     return np.array(sorted({value for cells in found for value in cells}), dtype=object)
 
 
-def warn(workspace: Workspace, repair: Repair, selector: Selector) -> None:
+def warn(workspace: Workspace, repair: Repair, selector: Selector, auto: bool) -> None:
     for warning in repair.warnings:
         log.warning("%s", warning)
-    for note in harm.notes(repair.classes, repair.given_up):
+    for note in (*harm.notes(repair.classes, repair.given_up), *findings.grown(repair.grown)):
         log.warning("%s", "".join(note))
     for name, objection in repair.objections.items():
         if objection == COLLAPSED:
@@ -73,41 +73,33 @@ def warn(workspace: Workspace, repair: Repair, selector: Selector) -> None:
     if not (repair.held_out or repair.guard) and after.estimated_score < before.estimated_score:
         log.warning(
             "%s has a lower estimated score than the checkpoint. It is exported because you "
-            "named it; without --method, the better of the two is kept.",
+            "named it; without --method, a clearly better checkpoint is kept.",
             repair.selected,
         )
-    _warn_of_doubt(workspace, repair, selector)
+    if auto:
+        _warn_of_doubt(workspace, repair, selector)
 
 
 def _warn_of_doubt(workspace: Workspace, repair: Repair, selector: Selector) -> None:
-    unproven = [name for name, objection in repair.objections.items() if objection == UNPROVEN]
-    label, count = selector.validation.scarcest()
-    few = (
-        f"{f'only {count}' if count else 'none'} of the validation images of class "
-        f"{workspace.classes[label]} seem to break the shortcut"
-    )
-    if repair.selected in unproven:
+    anyway = f"debias prune {workspace.folder.quoted} --method remix"
+    if repair.objections.get(repair.selected) == UNPROVEN:
+        label, count = selector.validation.scarcest()
         log.warning(
-            "The gain is unproven: %s. %s is exported since it shows no harm. Check it on true "
-            "groups.",
-            few,
+            "The gain is unproven: the validation rows can't tell %s from the checkpoint. Of the "
+            "class %s, %d seem to break the shortcut. Check it on true groups.",
             repair.selected,
+            workspace.classes[label],
+            count,
         )
-    elif repair.selected == ORIGINAL and unproven:
-        scores = {name: each.validation.estimated_score for name, each in repair.candidates.items()}
-        best = max(unproven, key=scores.__getitem__)
-        anyway = f"check it on true groups: debias export {workspace.folder.quoted} --name {best}"
-        if selector.can_miss_a_gain:
-            log.warning(
-                "A gain may have gone unseen: %s. Add more, or export a repair without that proof "
-                "and %s",
-                few,
-                anyway,
-            )
-        elif scores[best] > scores[ORIGINAL]:
-            log.warning(
-                "%s scores higher than the checkpoint, but it costs accuracy, and could score so "
-                "with no shortcut to repair. If you know of one, export it and %s",
-                best,
-                anyway,
-            )
+    elif repair.held_out and repair.selected != "remix":
+        log.warning(
+            "With no unseen rows to prove a stronger repair on, this one is gentle, and a shortcut "
+            "may be left. Give --val, or repair it without that proof: %s",
+            anyway,
+        )
+    elif not (selector.thorough or repair.held_out):
+        log.info(
+            "With no shortcut found, the groups were the classes. If you know of one, name it "
+            "with --shortcut, or repair what the probe suspects: %s",
+            anyway,
+        )

@@ -7,6 +7,7 @@ import torch
 
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.evaluation.metrics import difference
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.validation import Validation
@@ -15,6 +16,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.results import Repair
 from debias_cli.run.candidate import Candidate
+from debias_cli.run.workspace import Workspace
 
 EXAMPLES, TOLERANCE = 16, 1e-3
 """Of the largest logit."""
@@ -29,13 +31,18 @@ class GivesUpError(Exception):
 
 
 def verified(
-    repair: Repair, loaded: Checkpoint, check: ClassCheck, validation: Validation
+    repair: Repair,
+    candidate: Candidate,
+    loaded: Checkpoint,
+    check: ClassCheck,
+    validation: Validation,
 ) -> Repair:
     """With the figures of the file. Raises where it isn't the model that was selected."""
     workspace, summary = check.workspace, repair.candidates[repair.selected]
-    candidate, rows = Candidate(workspace, repair.selected), workspace.rows(VAL)
+    rows = workspace.rows(VAL)
     classifier, correct = Classifier(loaded.model.network, loaded.layers), candidate.correct()
     gap = _logit_gap(classifier, Classifier(repair.model, loaded.layers), check)
+    logits = candidate.logits()
     if not summary.cross_validated:  # or the export would be scored on its own training rows
         logits = check.logits(classifier, rows, "Scoring the export")
         correct = workspace.task.correct(logits, workspace.labels[rows])
@@ -48,7 +55,7 @@ def verified(
         summary, sparsity=classifier.sparsity(), validation=validation.scores(correct)
     )
     found = [*_zeros(classifier, candidate), *_preprocessing(loaded, workspace.checkpoint)]
-    return replace(
+    repair = replace(
         repair,
         candidates=repair.candidates | {repair.selected: measured},
         classes=check.changes(every),
@@ -57,6 +64,20 @@ def verified(
         ),
         logit_gap=gap,
         warnings=[*repair.warnings, *found],
+    )
+    return repair if logits is None else _with_probabilities(repair, workspace, logits)
+
+
+def _with_probabilities(repair: Repair, workspace: Workspace, logits: np.ndarray) -> Repair:
+    task, names, rows = workspace.task, workspace.classes, workspace.rows(VAL)
+    both, labels = (workspace.embedded("logits", rows), logits), workspace.labels[rows]
+    rates = (false_alarms(task.predict(each), labels, len(names)).tolist() for each in both)
+    alarms = dict(zip(names, zip(*rates, strict=True), strict=True))
+    before, after = (Calibration.of(task, each, labels) for each in both)
+    return replace(
+        repair,
+        classes=[replace(each, false_alarms=alarms[each.label]) for each in repair.classes],
+        calibration={"before": before, "after": after},
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from debias_cli import files
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError
+from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference
 from debias_cli.evaluation.selection import ORIGINAL
@@ -25,12 +26,13 @@ from debias_cli.run.candidate import Candidate
 from debias_cli.run.fingerprints import fingerprint
 from debias_cli.run.folder import FINETUNE_STAGE, MODEL, PAGE, REPORT, RunFolder
 from debias_cli.run.record import ExportRecord
-from debias_cli.run.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def write(check: ClassCheck, repair: Repair, validation: Validation) -> Repair:
+def write(
+    check: ClassCheck, candidate: Candidate, repair: Repair, validation: Validation
+) -> Repair:
     """The repair, with the selected model's figures as it was read back from disk."""
     workspace = check.workspace
     folder, checkpoint, groups = workspace.folder, workspace.checkpoint, validation.groups
@@ -39,15 +41,15 @@ def write(check: ClassCheck, repair: Repair, validation: Validation) -> Repair:
         groups.columns,
         groups.cells.tolist(),
         repair.max_accuracy_drop,
-        *map(asdict, repair.shortcuts),
+        *map(asdict, [*repair.shortcuts, *repair.grown]),
         *repair.warnings,
     )
-    candidate, stored = Candidate(workspace, repair.selected), {}
+    stored = {}
     if folder.record.export == _record(folder, inputs, ruling):
         stored = json.loads(folder.file(REPORT).read_bytes())
     if is_current := stored.get("selected") == repair.selected:  # releases may choose differently
         log.info("export is up to date.")
-        if "classes" in stored:
+        if "calibration" in stored:
             return _as_stored(repair, stored)
     with files.staged(folder.file(REPORT)) as report, ExitStack() as staging:
         # A model that an earlier release wrote stays as it is, and is only measured.
@@ -55,7 +57,8 @@ def write(check: ClassCheck, repair: Repair, validation: Validation) -> Repair:
             TemporaryDirectory(prefix="debias-") if is_current else files.staged(repair.path)
         )
         (draft := Path(staging.enter_context(scratch))).mkdir(exist_ok=True)
-        repair = verified(repair, checkpoint.write(candidate.weights(), draft), check, validation)
+        loaded = checkpoint.write(candidate.weights(), draft)
+        repair = verified(repair, candidate, loaded, check, validation)
         card = model_card(
             repair,
             checkpoint,
@@ -64,7 +67,7 @@ def write(check: ClassCheck, repair: Repair, validation: Validation) -> Repair:
             folder.data.options.get("pixel_range"),
         )
         (draft / CARD).write_text(card, encoding="utf-8")
-        report.write_bytes(files.as_json(_report(workspace, repair, groups)))
+        report.write_bytes(files.as_json(_report(candidate, repair, groups)))
     if not is_current:
         files.remove(folder.file(PAGE))  # which was of another model
     folder.record.export = _record(folder, inputs, ruling)
@@ -103,6 +106,7 @@ def _as_stored(repair: Repair, stored: dict[str, Any]) -> Repair:
         given_up=stored["given_up"],
         logit_gap=stored["logit_gap"],
         warnings=stored["warnings"],
+        calibration={when: Calibration(**each) for when, each in stored["calibration"].items()},
     )
 
 
@@ -114,7 +118,10 @@ def _record(folder: RunFolder, inputs: str, ruling: str) -> ExportRecord:
     return ExportRecord(inputs=inputs, ruling=ruling, outputs=digest.hexdigest())
 
 
-def _report(workspace: Workspace, repair: Repair, groups: Groups) -> dict[str, Any]:
+def _report(selected: Candidate, repair: Repair, groups: Groups) -> dict[str, Any]:
+    workspace = selected.workspace
+    candidates = {name: Candidate(workspace, name) for name in repair.candidates}
+    candidates[selected.name] = selected
     return {
         "schema": SCHEMA,
         "selected": repair.selected,
@@ -122,19 +129,22 @@ def _report(workspace: Workspace, repair: Repair, groups: Groups) -> dict[str, A
         "validation": validation_entry(
             len(workspace.rows(VAL)), repair.held_out, repair.select_group
         )
-        | ({"description": groups.description} if groups.named else {}),
+        | {"description": groups.description},
         "accuracy_drop": repair.accuracy_drop,
         "max_accuracy_drop": repair.max_accuracy_drop,
         "difference": repair.difference and asdict(repair.difference),
+        "trade_off": [asdict(option) for option in repair.trade_off],
         "objections": repair.objections,
         "outcomes": repair.outcomes,
         "classes": [asdict(change) for change in repair.classes],
+        "calibration": {when: asdict(each) for when, each in repair.calibration.items()},
         "given_up": repair.given_up,
         "logit_gap": repair.logit_gap,
         "warnings": repair.warnings,
         "shortcuts": [asdict(change) for change in repair.shortcuts],
+        "grown": [asdict(change) for change in repair.grown],
         "candidates": {
-            name: asdict(summary) | {"settings": Candidate(workspace, name).settings()}
+            name: asdict(summary) | {"settings": candidates[name].settings()}
             for name, summary in repair.candidates.items()
         },
     }

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 UNKNOWN = -1
+COLUMNS = ("rows", "labels", "values", "conflicting", "alignment")
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,18 @@ class Groups:
     """Whether the values are those of an attribute, and not a sign of how hard a row is."""
 
     def where(self, kept: np.ndarray) -> "Groups":
-        """For a source that neither predicts nor grades."""
-        columns = ("rows", "labels", "values", "conflicting")
-        return replace(self, **{name: getattr(self, name)[kept] for name in columns})
+        columns = {n: v[kept] for n, v in vars(self).items() if n in COLUMNS and v is not None}
+        return replace(self, **columns, bias=self.bias and (self.bias[0][kept], self.bias[1][kept]))
+
+    def as_classes(self) -> "Groups":
+        """The same rows, with no shortcut."""
+        zeros = np.zeros_like(self.labels)
+        return Groups(self.rows, self.labels, zeros, zeros > 0, "the classes", named=True)
 
     @cached_property
     def cells(self) -> np.ndarray:
         """A number for each class × true value, or for each class × (aligned, conflicting)."""
-        if not (self.columns or self.named):
+        if self.bias or not (self.columns or self.named):
             return 2 * self.labels + self.conflicting
         return cells_of(self.labels, self.values)
 

@@ -30,7 +30,9 @@ class Probe(NamedTuple):
     bias: np.ndarray
 
     @classmethod
-    def fitted(cls, features: np.ndarray, labels: np.ndarray) -> "Probe":
+    def fitted(
+        cls, features: np.ndarray, labels: np.ndarray, freedom: float = INVERSE_REGULARISATION
+    ) -> "Probe":
         # scikit-learn takes a second to import, which no other stage need wait for.
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
@@ -39,9 +41,7 @@ class Probe(NamedTuple):
         if len(np.unique(labels)) < 2:
             return cls(labels.max(initial=0)[None], np.zeros((1, features.shape[1])), np.zeros(1))
         scaler = StandardScaler().fit(features)
-        regression = LogisticRegression(
-            C=INVERSE_REGULARISATION, class_weight="balanced", max_iter=200
-        )
+        regression = LogisticRegression(C=freedom, class_weight="balanced", max_iter=200)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the probe is meant to be weak
             warnings.filterwarnings("ignore", "The number of unique classes")
@@ -54,8 +54,11 @@ class Probe(NamedTuple):
 
     def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's class, and its probability."""
-        logits = features @ self.weight.T + self.bias
-        return self.classes[logits.argmax(axis=1)], softmax(logits, axis=1).max(axis=1)
+        chances = self.chances(features)
+        return self.classes[chances.argmax(axis=1)], chances.max(axis=1)
+
+    def chances(self, features: np.ndarray) -> np.ndarray:
+        return softmax(features @ self.weight.T + self.bias, axis=1)
 
 
 class Folds(NamedTuple):

@@ -16,9 +16,13 @@ def spread(sampled: np.ndarray, scores: np.ndarray, features: Iterable[np.ndarra
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    ridge = make_pipeline(StandardScaler(), RidgeCV(PENALTIES)).fit(sampled, scores)
-    mean, stretch = (
-        scores.mean(axis=0),
-        scores.std(axis=0) / ridge.predict(sampled).std(axis=0).clip(min=1e-12),
+    ridge = make_pipeline(StandardScaler(), RidgeCV(PENALTIES, alpha_per_target=True)).fit(
+        sampled, scores
     )
-    return np.concatenate([mean + stretch * (ridge.predict(part) - mean) for part in features])
+
+    def predict(part: np.ndarray) -> np.ndarray:
+        return ridge.predict(part).reshape(len(part), -1)
+
+    mean = scores.mean(axis=0)
+    stretch = scores.std(axis=0) / predict(sampled).std(axis=0).clip(min=1e-12)
+    return np.concatenate([mean + stretch * (predict(part) - mean) for part in features])

@@ -7,8 +7,9 @@ METHOD = Method(
     name="adjust",
     summary="It learned most from the rows that seem to break the shortcut.",
     takes=(Masking, Contrast, OnImages, Selection, Steering),
-    defaults={"mask": "sensitivity", "steps": 20, "finetune_steps": 120, "beta": 0.5, "warp": 1.5},
+    defaults={"mask": "sensitivity", "steps": 4, "finetune_steps": 100, "beta": 0.5, "warp": 1.5},
     sampler=group_balanced,
     learner="logit adjustment",
+    balances=True,
     scales=True,
 )

@@ -65,12 +65,16 @@ class Method:
     """A subclass declares its own."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Where its best settings differ from the common ones, its `group_source` and `mask` too."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that no option changes."""
     sampler: Callable[[Groups, Any, Generator], TaskSet] = uniform
     learner: Literal["finetune", "logit adjustment", "head", "fresh head"] = "finetune"
     regulariser: type[Regulariser] = Regulariser
     chart: Chart | None = None
     reads_groups: bool = False
     """Whether true groups, if they are given, replace its own source."""
+    balances: bool = False
+    """Whether it learns from the audit's groups, and ends by moving the head to even them out."""
     scales: bool = False
     """Whether its default steps grow with the data, and its learning rate is measured."""
     scale: float = 1
@@ -83,8 +87,8 @@ class Method:
     @property
     def options(self) -> list[str]:
         own = [name for name in self.schema.declared if name not in Settings.declared]
-        parts = *self.takes, *EVERY_METHOD
-        return own + [name for part in parts for name in part.declared]
+        shared = [name for part in (*self.takes, *EVERY_METHOD) for name in part.declared]
+        return [name for name in own + shared if name not in self.fixed]
 
     def sized(self, rows: int, classes: int, fitted: float = 1) -> Method:
         """For that much training data, where the checkpoint has `fitted` that share of the
@@ -115,7 +119,7 @@ class Method:
         defaults |= {"finetune_lr": None if self.scales else FINETUNE_LR, **self.defaults}
         for name in ("steps", "finetune_steps"):
             usual = defaults.get(name, Settings.declared[name].default)
-            defaults[name] = round(usual * self.scale * EFFORTS[given.effort])
+            defaults[name] = max(1, round(usual * self.scale * EFFORTS[given.effort]))
         if given.augment == "none":
             defaults["mix"] = []
         if given.group:
@@ -126,4 +130,4 @@ class Method:
             defaults["group_source"] = NAMED
         if given.mask == "gumbel":
             defaults["mask_lr"] = GUMBEL_LR
-        return self.schema.of({**defaults, **options})
+        return self.schema.of({**defaults, **options, **self.fixed})

@@ -7,6 +7,7 @@ from debias_cli.methods.method import Method
 from debias_cli.options.settings import AUTO
 
 MODULES = (
+    "refit",
     "adjust",
     "remix",
     "prusc",
@@ -19,7 +20,8 @@ MODULES = (
     "afr",
 )
 METHODS: dict[str, Method] = {n: import_module(f"{__package__}.{n}").METHOD for n in MODULES}
-AUTO_METHODS = METHODS["adjust"], METHODS["remix"]
+AUTO_METHODS = METHODS["refit"], METHODS["adjust"], METHODS["remix"]
+"""From the gentlest to the most thorough."""
 
 
 def methods_named(name: str) -> tuple[Method, ...]:

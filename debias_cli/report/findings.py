@@ -190,6 +190,23 @@ def repaired(changes: Sequence[Change]) -> Table:
     )
 
 
+def grown(changes: Sequence[Change]) -> list[Note]:
+    return [
+        [
+            "Another shortcut has grown: ",
+            Name(change.name),
+            ". The estimated accuracy on ",
+            Name(f"{change.label}, {change.worse}"),
+            f" went from {percent(change.before[0])} to {percent(change.after[0])}, and is "
+            f"{percent(change.after[1])} for ",
+            Name(change.better),
+            f". {PEOPLE}" if change.personal else ".",
+        ]
+        for change in changes
+        if change.before and change.after
+    ]
+
+
 def repair_options(audit: Audit) -> list[str]:
     """Those that steer a repair by the first finding, where it has a name that they can take."""
     shortcut = next((finding.shortcut for finding in audit.findings[:1]), None)

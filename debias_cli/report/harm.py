@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.report.text import Name, Note, Table, percent, points
 
 MOST_ROWS, MOST_NAMED = 10, 8
 
 
-def by_class(classes: Sequence[ClassChange]) -> Table:
+def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibration]) -> Table:
     shown = list(classes)
     remarks: list[Note] = []
     if len(shown) > MOST_ROWS:
@@ -21,6 +22,7 @@ def by_class(classes: Sequence[ClassChange]) -> Table:
             *map(percent, (each.before, each.after)),
             points(each.difference.value),
             " to ".join(map(points, each.difference.interval)),
+            " → ".join(map(percent, each.false_alarms or ())) or "n/a",
         ]
         for each in shown
     ]
@@ -28,10 +30,19 @@ def by_class(classes: Sequence[ClassChange]) -> Table:
         remarks.append(
             ["A star marks images that the checkpoint was trained on, which flatter it."]
         )
-    right = ["images", "checkpoint", "export", "change", "95% interval"]
-    return Table(
-        "By class, with the export loaded from its file", ["class"], right, rows, notes=remarks
-    )
+    remarks.append(["A false alarm is an image of another class that is taken for this one."])
+    if calibration:
+        before, after = calibration["before"], calibration["after"]
+        remarks.append(
+            [
+                f"Calibration error: {percent(before.error)} → {percent(after.error)}. The export "
+                f"is {percent(after.confidence)} sure on average, and {percent(after.accuracy)} "
+                "right. Check any threshold that you set on its probabilities."
+            ]
+        )
+    right = ["images", "checkpoint", "export", "change", "95% interval", "false alarms"]
+    title = "Accuracy by class, with the export loaded from its file"
+    return Table(title, ["class"], right, rows, notes=remarks, detachable=1)
 
 
 def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]]) -> list[Note]:

@@ -10,10 +10,12 @@ from markupsafe import Markup, escape
 
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pictures import pictures
+from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary, outcomes
+from debias_cli.evaluation.trade_off import Option
 from debias_cli.report import charts, findings, harm, tables, text
 
 LONGEST_TEXT, SIDE = 300, 128
@@ -64,12 +66,14 @@ class Page:
     guard: bool
     validation: Mapping[str, Any]
     candidates: Mapping[str, CandidateSummary]
-    smallest_group: int
+    trade_off: Sequence[Option]
     groups: str
     """What the inferred groups are."""
     objections: Mapping[str, str]
     shortcuts: Sequence[Change]
+    grown: Sequence[Change]
     changes: Sequence[ClassChange]
+    calibration: Mapping[str, Calibration]
     given_up: Mapping[str, Sequence[str]]
     warnings: Sequence[str]
     evaluation: Evaluation | None
@@ -120,8 +124,9 @@ def render(page: Page) -> str:
         scores=tables.candidates(
             page.candidates, page.selected, page.validation["columns"], page.objections, why
         ),
-        by_class=harm.by_class(page.changes),
-        harms=harm.notes(page.changes, page.given_up),
+        options=tables.trade_off(page.trade_off),
+        by_class=harm.by_class(page.changes, page.calibration),
+        harms=[*harm.notes(page.changes, page.given_up), *findings.grown(page.grown)],
         repaired=findings.repaired(page.shortcuts),
         unproven=page.objections.get(page.selected) == UNPROVEN,
         true_tables=tables.evaluation(page.evaluation) if page.evaluation else [],

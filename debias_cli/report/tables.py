@@ -12,6 +12,7 @@ from debias_cli.evaluation.selection import (
     UNPROVEN,
     CandidateSummary,
 )
+from debias_cli.evaluation.trade_off import Option
 from debias_cli.report.text import Name, Note, Table, percent, points
 
 MOST_GROUPS, MOST_NAMED = 200, 12
@@ -19,7 +20,7 @@ OBJECTIONS = {
     COLLAPSED: "has collapsed",
     GIVES_UP: "gives up a class",
     TOO_COSTLY: "loses more accuracy than --max-accuracy-drop allows",
-    UNPROVEN: "shows no gain on the checkpoint that is clear enough for what it costs",
+    UNPROVEN: "shows no clear gain on the checkpoint",
 }
 BY_ATTRIBUTE = {
     "worst group": "worst_group_accuracy",
@@ -150,14 +151,34 @@ def _near_ties(
     if selected is None or selected == ORIGINAL:
         return []
     least = scored[selected].validation.estimated_score
-    return [
-        [
-            f"{name} scores higher than {selected}, but by too little to trust. {selected} wins "
-            "such a tie, since its mixing helps on kinds of image that these rows may lack."
-        ]
+    ahead = [
+        name
         for name, each in scored.items()
         if name not in (ORIGINAL, *objections) and each.validation.estimated_score > least
     ]
+    why = (
+        f"{selected} scores too near to {' and '.join(ahead)} to tell. A tie goes to the most "
+        "thorough repair where a shortcut shows on unseen rows, and otherwise to the gentlest."
+    )
+    return [[why]] if ahead else []
+
+
+def trade_off(options: Sequence[Option]) -> Table:
+    rows = [
+        [
+            "none" if each.max_accuracy_drop is None else f"{each.max_accuracy_drop:g}",
+            each.candidate,
+            *map(percent, (each.accuracy, each.estimated_worst_group_accuracy)),
+        ]
+        for each in options
+    ]
+    return Table(
+        "The trade-off with accuracy, on the validation split",
+        ["--max-accuracy-drop", "exports"],
+        ["accuracy", "worst group (est.)"],
+        rows,
+        notes=[["Give debias export one of these bounds to get that model. Nothing is retrained."]],
+    )
 
 
 def comparison(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -22,12 +23,14 @@ from debias_cli.run.folder import (
     FINETUNE_STAGE,
     LOGITS,
     MASK,
+    POINTS,
     TASKSET,
     TASKSET_STAGE,
     WEIGHTS,
     Stage,
 )
 from debias_cli.run.workspace import Workspace
+from debias_cli.training.head import LinearHead
 from debias_cli.training.taskset import TaskSet
 
 TASKSET_COLUMNS = (
@@ -41,11 +44,15 @@ TASKSET_COLUMNS = (
     "bias_label",
 )
 
+EXAMPLES = 4
+
 
 @dataclass(frozen=True)
 class Candidate:
     workspace: Workspace
     name: str = ORIGINAL
+    point: int = 0
+    """Of its trade-off."""
 
     @property
     def method(self) -> Method:
@@ -68,25 +75,48 @@ class Candidate:
     def weights(self) -> dict[str, Tensor]:
         if self.name == ORIGINAL:
             return self.workspace.checkpoint.weights_of(self.workspace.checkpoint.model.network)
-        return load_file(self.workspace.folder.file(WEIGHTS, self.name))
+        weights = load_file(self.workspace.folder.file(WEIGHTS, self.name))
+        if not self.point:
+            return weights
+        checkpoint, stored = self.workspace.checkpoint, self._trade_off()
+        classifier, weight = checkpoint.classifier(weights), stored["weight"]
+        change = stored["scale"][self.point] * weight, stored["bias"][self.point]
+        linear_head(self.workspace).move_logits(classifier, *change)
+        return checkpoint.weights_of(classifier.network)
 
     def classifier(self) -> Classifier:
         return self.workspace.checkpoint.classifier(self.weights())
 
     def logits(self) -> np.ndarray | None:
-        """Of the validation rows. The first release didn't store them."""
+        """Of the validation rows. The first release didn't store them, nor is any but the first
+        point's stored."""
         if self.name == ORIGINAL:
             return self.workspace.embedded("logits", self.workspace.rows(VAL))
         path = self.workspace.folder.file(LOGITS, self.name)
-        return load_file(path)["logits"].numpy() if path.exists() else None
+        return load_file(path)["logits"].numpy() if path.exists() and not self.point else None
 
     def correct(self) -> np.ndarray:
         """Whether it gets each validation row right."""
         if self.name == ORIGINAL:
             return self.workspace.fit[0][self.workspace.rows(VAL)]
-        return files.read_csv(self.workspace.folder.file(CORRECT, self.name))["right"].to_numpy(
-            bool
-        )
+        if self.point:
+            return self._trade_off()["correct"][self.point]
+        table = files.read_csv(self.workspace.folder.file(CORRECT, self.name))
+        return table["right"].to_numpy(bool)
+
+    def points(self) -> np.ndarray:
+        """The same for each point of its trade-off, which may be only one."""
+        return np.vstack([self.correct(), *self._trade_off().get("correct", [])[1:]])
+
+    def thoroughness(self) -> tuple[bool, int]:
+        """Whether it trained on mixed images, and then the steps that it was given."""
+        used = self.settings()
+        steps = 0 if self.method.refits_head else used.get("finetune_steps", 0)
+        return bool(used.get("mix")), used.get("steps", 0) + steps
+
+    def _trade_off(self) -> dict[str, np.ndarray]:
+        path = self.workspace.folder.file(POINTS, self.name)
+        return {key: part.numpy() for key, part in load_file(path).items()} if path.exists() else {}
 
     def losses(self) -> dict[str, pd.DataFrame]:
         """By stage, a row for each step."""
@@ -103,6 +133,7 @@ class Candidate:
         for stage in (TASKSET_STAGE, *reversed(folder.training_stages(self.name))):
             entry = folder.entry(stage, self.name)
             used |= entry.settings | entry.result.found
+        used |= {"point": self.point} if self.point else {}
         if "k" in used:
             used["k"] = used["k"] or folder.entry(CLUSTER_STAGE).result.k
         return {key: value for key, value in sorted(used.items()) if value not in (None, [])}
@@ -117,7 +148,7 @@ class Candidate:
             folder.entry(TASKSET_STAGE, self.name).settings,
         )
         scores = entry.result.validation
-        if validation or not scores:
+        if stage is FINETUNE_STAGE or not scores:
             scores = (validation or Validation(workspace.groups(VAL))).scores(self.correct())
         if self.name == ORIGINAL:
             return CandidateSummary(ORIGINAL, workspace.checkpoint.sparsity(), scores)
@@ -133,3 +164,8 @@ class Candidate:
             steered_by=entry.settings.get("select_group")
             or (named if "select_group" in entry.settings else []),
         )
+
+
+def linear_head(workspace: Workspace) -> LinearHead:
+    examples = [workspace.manifest.inputs[row] for row in workspace.rows(VAL)[:EXAMPLES].tolist()]
+    return LinearHead.of(workspace.checkpoint.classifier(), torch.stack(examples))

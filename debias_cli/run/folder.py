@@ -33,10 +33,10 @@ SAMPLES, EMBEDDINGS, CLUSTERS = "samples.csv", "embeddings", "clusters.csv"
 CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
 TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
 SKIPPED, PAGE, SAVES = "skipped.csv", "report.html", ".saves"
-CORRECT, LOGITS = "validation.csv", "validation.safetensors"
+CORRECT, LOGITS, POINTS = "validation.csv", "validation.safetensors", "trade-off.safetensors"
 AUDIT, MEASURED, ENCODED = "audit", "audit/sample.csv", "audit/images.safetensors"
 PROMPTS, FINDINGS, AUDIT_PAGE = "audit/prompts.safetensors", "audit.json", "audit.html"
-VOCABULARY = "audit/vocabulary.toml"
+VOCABULARY, GROUPS = "audit/vocabulary.toml", "audit/groups.csv"
 OWN_NAMES: tuple[str, ...] = (
     RECORD,
     SAMPLES,
@@ -70,9 +70,12 @@ class Stage:
 EMBED_STAGE = Stage("embed", None, (SAMPLES, f"{EMBEDDINGS}/*.safetensors"))
 CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, (CLUSTERS,))
 AUDIT_STAGE = Stage("audit", EMBED_STAGE, (MEASURED, ENCODED))
+GROUPS_STAGE = Stage("groups", CLUSTER_STAGE, (GROUPS,))
 TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, (TASKSET,), True)
 MASK_STAGE = Stage("mask", TASKSET_STAGE, (MASK, "mask-losses.csv"), True)
-FINETUNE_STAGE = Stage("finetune", MASK_STAGE, (WEIGHTS, CORRECT, "finetune-losses.csv"), True)
+FINETUNE_STAGE = Stage(
+    "finetune", MASK_STAGE, (WEIGHTS, CORRECT, POINTS, "finetune-losses.csv"), True
+)
 DESIGN = {*TASKSET_STAGE.settings} - {"seed"}
 """What a candidate is. A new task set forgets these, so that no group label is used unasked."""
 

@@ -32,6 +32,12 @@ class Result(_Part):
     encoder: dict[str, str] | None = None
     """Its name, and the SHA-256 of its weights."""
     found: dict[str, int | float] = {}
+    shortcuts: list[str] = []
+    """The findings that the groups stand for."""
+    probed: bool = True
+    """Whether the probe had a part in the groups."""
+    by_class: bool = False
+    """Whether a task set's only groups are the classes."""
 
 
 class StageEntry(_Part):

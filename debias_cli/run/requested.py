@@ -1,12 +1,12 @@
 """Which candidates a command is about."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.methods.method import Method
-from debias_cli.methods.registry import METHODS, methods_named
+from debias_cli.methods.registry import AUTO_METHODS, METHODS, methods_named
 from debias_cli.options.keywords import Options
 from debias_cli.options.settings import AUTO, COLUMN, Settings
 from debias_cli.run.folder import RunFolder, Stage
@@ -53,6 +53,14 @@ def named(methods: Methods, name: str | None) -> dict[str, Method]:
     if name in {ORIGINAL, AUTO, *METHODS} - {method.name}:
         raise DebiasError(f"The name {name!r} is reserved. Give another --name.")
     return {name: method}
+
+
+def rivals(chosen: Collection[str], auto: bool) -> dict[str, list[str]]:
+    """In the order of training. Under `auto`, each of its methods races the gentler ones."""
+    racing = [method.name for method in AUTO_METHODS if auto and method.name in chosen]
+    return {name: racing[:place] for place, name in enumerate(racing)} | {
+        name: [] for name in chosen if name not in racing
+    }
 
 
 def ready(folder: RunFolder, stage: Stage, methods: Methods, name: str | None) -> dict[str, Method]:

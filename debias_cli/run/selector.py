@@ -22,9 +22,14 @@ from debias_cli.runtime import Runtime
 log = logging.getLogger(__name__)
 
 
-def selector_for(workspace: Workspace, settings: Settings, runtime: Runtime) -> Selector:
-    """On the groups of --select-group, or else of --shortcut, or else on the inferred ones."""
-    groups = workspace.groups(VAL)
+def selector_for(
+    workspace: Workspace, settings: Settings, runtime: Runtime, by_class: bool = False
+) -> Selector:
+    """On the groups of --select-group, or else of --shortcut, or else on the inferred ones.
+
+    With `by_class`, the classes take the place of those last if the audit found no shortcut.
+    """
+    groups, known = workspace.groups(VAL), settings.select_group or settings.shortcut
     if settings.select_group:
         groups = _true_groups(workspace, settings.select_group)
     elif settings.shortcut:
@@ -36,7 +41,11 @@ def selector_for(workspace: Workspace, settings: Settings, runtime: Runtime) -> 
             )
         else:
             groups = named
-    return Selector(Validation(groups), Candidate(workspace).correct(), settings.max_accuracy_drop)
+    elif by_class and not workspace.shortcuts:
+        groups = groups.as_classes()
+    thorough = bool(known or workspace.shortcuts) and not workspace.folder.data.held_out
+    original = Candidate(workspace).correct()
+    return Selector(Validation(groups), original, settings.max_accuracy_drop, thorough)
 
 
 def _true_groups(workspace: Workspace, columns: list[str]) -> Groups:

@@ -15,6 +15,7 @@ from debias_cli.options.loading import as_listed
 from debias_cli.options.settings import columns_among
 from debias_cli.run.columns import column_cells
 from debias_cli.run.encoding import Encoding
+from debias_cli.run.workspace import Workspace
 
 FEATURES = ("embeddings", "shallow")
 
@@ -37,12 +38,20 @@ def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -
     suspect, divide = words.divided(entry)
     if not everywhere:
         return suspect
-    scores, rows = words.scores(entry.phrases), np.arange(len(workspace.labels))
-    sampled = np.hstack([workspace.embedded(key, suspect.rows) for key in FEATURES])
+    every = spread_out(workspace, suspect.rows, words.scores(entry.phrases))
+    rows = np.arange(len(every))
+    return replace(suspect, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
+
+
+def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """From the scores of those rows to the scores of all."""
+    if len(rows) == len(workspace.labels):
+        return scores
+    sampled = np.hstack([workspace.embedded(key, rows) for key in FEATURES])
     shards = zip(*map(workspace.shards, FEATURES), strict=True)
     every = spread(sampled, scores, (np.hstack([last, early]) for (_, last), (_, early) in shards))
-    every[suspect.rows] = scores
-    return replace(suspect, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
+    every[rows] = scores
+    return every
 
 
 def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from debias_cli import files
-from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.evaluation.validation import Validation
+from debias_cli.data.manifest import TRAIN
+from debias_cli.evaluation.validation import Scores
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.checkpointer import saving
 from debias_cli.run.folder import Plan, Stage
@@ -35,7 +35,7 @@ def train(
     plan: Plan,
     job: TrainingJob,
     runtime: Runtime,
-    outputs: Callable[[Trained], dict[str, bytes]],
+    outputs: Callable[[Trained], tuple[dict[str, bytes], Scores | None]],
     shared: bool = True,
 ) -> None:
     """Run the job, with any other processes if it is `shared`, and publish its `outputs`."""
@@ -44,10 +44,11 @@ def train(
     with saving(workspace.folder, plan) as checkpointer:
         with processes if shared else nullcontext(runtime) as joint:
             trained = job(checkpoint, manifest, joint, checkpointer)
-        groups, learner = workspace.groups(VAL), trained.trainer.learner
-        scores = Validation(groups).scores(workspace.task.correct(trained.logits, groups.labels))
-        losses = files.as_csv(pd.DataFrame(trained.trainer.history or {"step": []}))
+        (contents, scores), learner = outputs(trained), trained.trainer.learner
+        contents[plan.stage.losses] = files.as_csv(
+            pd.DataFrame(trained.trainer.history or {"step": []})
+        )
         result = Result(
             sparsity=learner.classifier.sparsity(), validation=scores, found=learner.found
         )
-        workspace.folder.publish(plan, outputs(trained) | {plan.stage.losses: losses}, result)
+        workspace.folder.publish(plan, contents, result)

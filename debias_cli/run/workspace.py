@@ -14,7 +14,8 @@ from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import Manifest
-from debias_cli.errors import DebiasError
+from debias_cli.errors import DebiasError, listed
+from debias_cli.groups.bias_model import from_bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.registry import INFERRED, SOURCES
 from debias_cli.groups.signals import Signals
@@ -22,7 +23,16 @@ from debias_cli.inputs import as_path, open_for_repair
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.run import origin, shards
-from debias_cli.run.folder import CLUSTERS, EMBED_STAGE, EMBEDDINGS, SAMPLES, RunFolder
+from debias_cli.run.folder import (
+    CLUSTER_STAGE,
+    CLUSTERS,
+    EMBED_STAGE,
+    EMBEDDINGS,
+    GROUPS,
+    GROUPS_STAGE,
+    SAMPLES,
+    RunFolder,
+)
 from debias_cli.task import Task
 
 
@@ -126,8 +136,23 @@ class Workspace:
         return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own)
 
     def groups(self, split: str | np.ndarray) -> Groups:
-        """The inferred groups."""
-        return SOURCES[INFERRED](self.signals(split))
+        """The inferred groups: those of the audit's named findings, or else the probe's."""
+        if not (self.shortcuts and (path := self.folder.file(GROUPS)).exists()):
+            return SOURCES[INFERRED](self.signals(split))
+        description = (
+            f"each class's rows that follow the audit's findings ({listed(self.shortcuts)}), and "
+            "those that break one"
+        )
+        named = not self.folder.entry(GROUPS_STAGE).result.probed
+        every = from_bias_model(files.read_csv(path), self.labels, description, named)
+        return every.where(self.rows(split) if isinstance(split, str) else split)
+
+    @property
+    def shortcuts(self) -> list[str]:
+        """The names of the findings that the inferred groups stand for."""
+        entry = self.folder.entry(GROUPS_STAGE)
+        current = entry.fingerprint and entry.after == self.folder.entry(CLUSTER_STAGE).fingerprint
+        return entry.result.shortcuts if current else []
 
     def shards(
         self, key: str, wanted: np.ndarray | None = None

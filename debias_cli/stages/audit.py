@@ -12,9 +12,9 @@ from debias_cli.data.labels import loosely
 from debias_cli.data.manifest import VAL
 from debias_cli.data.pictures import has_pictures
 from debias_cli.errors import listed
-from debias_cli.evaluation.findings import Audit, Change
+from debias_cli.evaluation.findings import Audit, Change, Finding
 from debias_cli.evaluation.gaps import Evidence, Outcomes, detectable_gap
-from debias_cli.evaluation.ranking import LEAST_LAG, rank
+from debias_cli.evaluation.ranking import LEAST_LAG, UNNAMED, rank
 from debias_cli.groups.clusters import cluster_suspect
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.file_properties import file_suspects
@@ -28,7 +28,7 @@ from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
 from debias_cli.stages.encode import encode
 
-RARE = 0.1
+RARE, WIDENED = 0.1, 0.1
 FILLERS = {"a", "no", "not", "with", "without", "other", "none"}
 """As classes' names, these say nothing of what is in a picture."""
 
@@ -37,18 +37,25 @@ class Audited(NamedTuple):
     audit: Audit
     evidence: list[Evidence]
     """For each finding."""
+    tried: list[Evidence]
+    """For every attribute but the user's own."""
 
 
 def audit(
     workspace: Workspace, options: Mapping[str, Any], runtime: Runtime, every_column: bool
 ) -> Audited:
     """Without `every_column`, no column is read but those that `shortcut` names."""
-    encoding, labels = encode(workspace, options, runtime), workspace.labels
+    encoding = encode(workspace, options, runtime)
+    return findings(encoding, Settings.of(options).shortcut, every_column)
+
+
+def findings(encoding: Encoding, shortcuts: list[str], every_column: bool) -> Audited:
+    workspace, labels = encoding.workspace, encoding.workspace.labels
     validating = (workspace.samples["split"] == VAL).to_numpy() & (
         not workspace.folder.data.held_out
     )
     outcomes = Outcomes(labels, workspace.fit[0], ~validating, validating)
-    suspected = [named_suspect(encoding, entry) for entry in Settings.of(options).shortcut]
+    suspected = [named_suspect(encoding, entry) for entry in shortcuts]
     others, skipped = _suspects(encoding, ~validating, every_column)
     taken = {(each.source, loosely(each.name)) for each in suspected}
     others = [each for each in others if (each.source, loosely(each.name)) not in taken]
@@ -72,25 +79,45 @@ def audit(
         smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity,
     )
-    return Audited(found, [each for each, _ in ranking.found])
+    return Audited(found, [each for each, _ in ranking.found], tried)
 
 
 def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Change]:
     """What became of each finding in a model that gets those validation rows `correct`."""
-    found = []
-    for finding, evidence in zip(audited.audit.findings, audited.evidence, strict=True):
-        (worse, better), before, after = finding.compared, None, None
-        if evidence.pair:
-            label, *values = evidence.pair
-            now = evidence.outcomes.correct.copy()
-            now[rows] = correct
-            repaired = replace(evidence, outcomes=replace(evidence.outcomes, correct=now))
-            before, after = (
-                tuple(each.accuracy[label, values].tolist()) for each in (evidence, repaired)
-            )
-        named = finding.name, finding.source, finding.values, worse.label, worse.value, better.value
-        found.append(Change(*named, before, after, finding.confirmed, finding.personal))
-    return found
+    return [
+        _change(finding, evidence, evidence.of_model(rows, correct), evidence.pair)
+        for finding, evidence in zip(audited.audit.findings, audited.evidence, strict=True)
+    ]
+
+
+def grown(
+    audited: Audited, rows: np.ndarray, correct: np.ndarray, classes: list[str]
+) -> list[Change]:
+    """The named attributes that an audit confirms in that model, and whose gap has widened."""
+    known = {name for each in audited.audit.findings for name in (each.name, *each.similar)}
+    before = {id(each.suspect): each for each in audited.tried if each.suspect.name not in known}
+    after = [e.of_model(rows, correct) for e in before.values() if e.suspect.source not in UNNAMED]
+    found = [
+        _change(finding, before[id(evidence.suspect)], evidence, evidence.pair)
+        for evidence, finding in rank(after, [], classes).found
+        if finding.confirmed
+    ]
+    return [
+        each
+        for each in found
+        if each.before and each.after and np.diff(each.after) - np.diff(each.before) >= WIDENED
+    ]
+
+
+def _change(
+    finding: Finding, before: Evidence, after: Evidence, pair: tuple[int, int, int] | None
+) -> Change:
+    worse, better = finding.compared
+    was, now = (
+        pair and tuple(each.accuracy[pair[0], list(pair[1:])].tolist()) for each in (before, after)
+    )
+    named = finding.name, finding.source, finding.values, worse.label, worse.value, better.value
+    return Change(*named, was, now, finding.confirmed, finding.personal)
 
 
 def _suspects(

@@ -132,9 +132,8 @@ def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample
     case-control sample, on which an exact test holds.
     """
     labels, validating = workspace.labels, (workspace.samples["split"] == VAL).to_numpy()
-    likely = np.where(
-        validating, ~workspace.fit[0], workspace.groups(np.arange(len(labels))).conflicting
-    )
+    probed = workspace.signals(np.arange(len(labels))).probe
+    likely = np.where(validating, ~workspace.fit[0], probed != labels)
     train, val = np.flatnonzero(~validating), np.flatnonzero(validating)
     of_val = min(len(val), max(size // 2, size - len(train)))
     weights = np.zeros(len(labels))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from debias_cli.evaluation.selection import ORIGINAL
+from debias_cli.evaluation.trade_off import trade_off
 from debias_cli.export import caveats, writing
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.verification import GivesUpError
@@ -19,7 +20,8 @@ from debias_cli.run.record import DataRecord
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
-from debias_cli.stages.audit import audit, changes
+from debias_cli.stages.audit import changes, findings, grown
+from debias_cli.stages.groups import find_groups
 
 
 def export(
@@ -29,12 +31,14 @@ def export(
     folder = workspace.folder
     shortcuts = [folder.entry(TASKSET_STAGE, n).settings.get("shortcut", []) for n in names]
     options = {**options, "shortcut": list(dict.fromkeys(chain(*shortcuts)))}
-    audited = audit(workspace, options, runtime, every_column=False)
-    selector = selector_for(workspace, Settings.of(options), runtime)
-    candidates = {name: Candidate(workspace, name) for name in (ORIGINAL, *names)}
+    encoding = find_groups(workspace, options, runtime)
+    audited = findings(encoding, options["shortcut"], every_column=False)
+    selector = selector_for(workspace, Settings.of(options), runtime, by_class=auto)
     guard, validation = auto and not folder.data.held_out, selector.validation
-    # Mixing helps on kinds of image that the validation split is too small to hold.
-    mixed = [name for name in names if auto and candidates[name].settings().get("mix")]
+    gentlest_first = sorted(names, key=lambda name: Candidate(workspace, name).thoroughness())
+    points = {name: Candidate(workspace, name).points() for name in gentlest_first}
+    candidates = {ORIGINAL: Candidate(workspace)}
+    candidates |= {name: Candidate(workspace, name, selector.point(points[name])) for name in names}
     size = (
         options.get("batch_size") or folder.entry(FINETUNE_STAGE, names[0]).settings["batch_size"]
     )
@@ -46,7 +50,8 @@ def export(
     while True:
         # Whoever names a method can judge it by its scores, but not for an absent class.
         barred = [n for n in names if (auto | (check.counts[lost[n]] == 0)).any()]
-        selected, objections = selector.select(correct, guard, mixed, not auto, barred)
+        selected, objections, _ = selector.select(points, auto, guard, barred)
+        rows, right = validation.groups.rows, candidates[selected].correct()
         repair = Repair(
             selected,
             {name: candidate.summary(validation) for name, candidate in candidates.items()},
@@ -59,18 +64,22 @@ def export(
             objections=objections,
             select_group=validation.groups.columns,
             max_accuracy_drop=selector.max_accuracy_drop,
-            shortcuts=changes(audited, validation.groups.rows, candidates[selected].correct()),
+            shortcuts=changes(audited, rows, right),
+            grown=grown(audited, rows, right, workspace.classes),
+            trade_off=[]
+            if folder.data.held_out
+            else trade_off(selector, points, auto, guard, barred),
             given_up={n: [workspace.classes[i] for i in lost[n]] for n in names if len(lost[n])},
             warnings=caveats.of_data(workspace, columns),
             unseen_data=unseen,
             data_options=reading | ({"group": columns} if columns else {}),
         )
         try:
-            repair = writing.write(check, repair, validation)
+            repair = writing.write(check, candidates[selected], repair, validation)
             break
         except GivesUpError as error:  # so it is judged again, by its file
             lost[selected] = np.union1d(lost[selected], error.labels)
-    caveats.warn(workspace, repair, selector)
+    caveats.warn(workspace, repair, selector, auto)
     return repair
 
 

@@ -1,6 +1,7 @@
 """The finetune stage: train the weights that are left, or only the head."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,16 +13,17 @@ from safetensors.torch import save
 from debias_cli import files
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.selection import CandidateSummary
-from debias_cli.run.candidate import Candidate
+from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.run.balancing import balanced
+from debias_cli.run.candidate import Candidate, linear_head
 from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import CORRECT, FINETUNE_STAGE, LOGITS, WEIGHTS
+from debias_cli.run.folder import CORRECT, FINETUNE_STAGE, LOGITS, POINTS, TASKSET_STAGE, WEIGHTS
 from debias_cli.run.selector import selector_for
 from debias_cli.run.training import plan_for, train
-from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
 from debias_cli.training.batches import StoredFeatures
 from debias_cli.training.finetuning import FinetuneLearner
-from debias_cli.training.head import FreshHeadLearner, HeadLearner, LinearHead
+from debias_cli.training.head import FreshHeadLearner, HeadLearner
 from debias_cli.training.job import Trained, TrainingJob
 from debias_cli.training.learner import Learner
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
@@ -32,17 +34,26 @@ LEARNERS: dict[str, type[Learner]] = {
     "head": HeadLearner,
     "fresh head": FreshHeadLearner,
 }
-HEAD_BATCH, EXAMPLES = 512, 4
+HEAD_BATCH = 512
 
 
 def finetune(
-    candidate: Candidate, options: Mapping[str, Any], runtime: Runtime
+    candidate: Candidate, options: Mapping[str, Any], runtime: Runtime, rivals: Sequence[Candidate]
 ) -> CandidateSummary:
+    """It stops early if it can't catch up with the best of its `rivals`."""
     workspace, method = candidate.workspace, candidate.method
     plan = plan_for(candidate, FINETUNE_STAGE, options)
-    settings, selector = plan.settings, selector_for(workspace, plan.settings, runtime)
+    by_class = workspace.folder.entry(TASKSET_STAGE, candidate.name).result.by_class
+    settings, selector = plan.settings, selector_for(workspace, plan.settings, runtime, by_class)
     if (groups := selector.validation.groups).columns:
         plan = plan.depending_on(fingerprint(groups.cells.tolist()))
+    if rivals:
+        bounded = (points[selector.point(points)] for points in map(Candidate.points, rivals))
+        rival = max(bounded, key=selector.validation.score)
+        selector, plan = (
+            replace(selector, rival=rival),
+            plan.depending_on(fingerprint(rival.tolist())),
+        )
     if not workspace.folder.skip(plan):
         kind: Callable[..., Learner] = LEARNERS[method.learner]
         learner = partial(kind, regulariser=method.regulariser)
@@ -66,20 +77,23 @@ def finetune(
             selector,
             workspace.subjects,
         )
-        train(workspace, plan, job, runtime, partial(_outputs, workspace), not method.refits_head)
+        outputs = partial(_outputs, candidate, selector.validation, runtime)
+        train(workspace, plan, job, runtime, outputs, not method.refits_head)
     return candidate.summary()
 
 
-def linear_head(workspace: Workspace) -> LinearHead:
-    examples = [workspace.manifest.inputs[row] for row in workspace.rows(VAL)[:EXAMPLES].tolist()]
-    return LinearHead.of(workspace.checkpoint.classifier(), torch.stack(examples))
-
-
-def _outputs(workspace: Workspace, trained: Trained) -> dict[str, bytes]:
+def _outputs(
+    candidate: Candidate, validation: Validation, runtime: Runtime, trained: Trained
+) -> tuple[dict[str, bytes], Scores]:
+    workspace, points = candidate.workspace, None
+    if candidate.method.balances:
+        trained, points = balanced(workspace, trained, candidate.task_set(), validation, runtime)
+    files.remove(workspace.folder.file(POINTS, candidate.name))
     rows, network = workspace.rows(VAL), trained.trainer.learner.classifier.network
-    right = workspace.task.correct(trained.logits, workspace.labels[rows]).astype(int)
-    return {
+    right = workspace.task.correct(trained.logits, workspace.labels[rows])
+    contents = {
         WEIGHTS: save(workspace.checkpoint.weights_of(network)),
-        CORRECT: files.as_csv(pd.DataFrame({"row": rows, "right": right})),
+        CORRECT: files.as_csv(pd.DataFrame({"row": rows, "right": right.astype(int)})),
         LOGITS: save({"logits": torch.from_numpy(trained.logits)}),
     }
+    return contents | ({POINTS: points} if points else {}), validation.scores(right)

@@ -6,7 +6,11 @@ from typing import Any
 
 import safetensors.torch
 
+from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.selection import CandidateSummary
+from debias_cli.evaluation.validation import Validation
+from debias_cli.inference import InferenceLoop
+from debias_cli.pruning.masks import zero_pruned
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.folder import MASK, MASK_STAGE
 from debias_cli.run.training import plan_for, train
@@ -17,7 +21,7 @@ from debias_cli.training.masking import MASKS, MaskLearner
 log = logging.getLogger(__name__)
 
 
-def mask(candidate: Candidate, options: Mapping[str, Any], runtime: Runtime) -> CandidateSummary:
+def mask(candidate: Candidate, options: Mapping[str, Any], runtime: Runtime) -> None:
     workspace, plan = candidate.workspace, plan_for(candidate, MASK_STAGE, options)
     if not workspace.folder.skip(plan):
         settings, already = plan.settings, workspace.checkpoint.sparsity()
@@ -28,11 +32,24 @@ def mask(candidate: Candidate, options: Mapping[str, Any], runtime: Runtime) -> 
                 100 * already,
             )
         learner, task_set = MASKS[settings.mask], candidate.task_set()
-        job = TrainingJob(candidate.name, learner, task_set, settings, settings.steps)
+        job = TrainingJob(candidate.name, learner, task_set, settings, settings.steps, scored=False)
         train(workspace, plan, job, runtime, _outputs)
+
+
+def summary(candidate: Candidate, options: Mapping[str, Any], runtime: Runtime) -> CandidateSummary:
+    """The masked checkpoint is scored only when that is asked for, and then once."""
+    workspace, folder = candidate.workspace, candidate.workspace.folder
+    if not (result := folder.entry(MASK_STAGE, candidate.name).result).validation:
+        classifier, groups = workspace.checkpoint.classifier(), workspace.groups(VAL)
+        zero_pruned(classifier.prunable(), candidate.mask() or {})
+        size = plan_for(candidate, MASK_STAGE, options).settings.batch_size
+        loop = InferenceLoop.over(groups.rows, size, f"Scoring {candidate.name}")
+        logits = loop.logits(classifier, workspace.rereadable, runtime)
+        result.validation = Validation(groups).scores(workspace.task.correct(logits, groups.labels))
+        folder.save()
     return candidate.summary(stage=MASK_STAGE)
 
 
-def _outputs(trained: Trained) -> dict[str, bytes]:
+def _outputs(trained: Trained) -> tuple[dict[str, bytes], None]:
     assert isinstance(trained.trainer.learner, MaskLearner)
-    return {MASK: safetensors.torch.save(trained.trainer.learner.keep)}
+    return {MASK: safetensors.torch.save(trained.trainer.learner.keep)}, None

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from debias_cli import files
-from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.data.manifest import TRAIN
 from debias_cli.data.pictures import has_pictures
 from debias_cli.errors import listed
+from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
-from debias_cli.evaluation.validation import Scores, Validation
+from debias_cli.evaluation.trade_off import Option
+from debias_cli.evaluation.validation import Scores
 from debias_cli.export.writing import current
+from debias_cli.groups.probe import DESCRIPTION
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
 from debias_cli.report import charts
@@ -38,7 +41,8 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     folder, before = workspace.folder, workspace.checkpoint
     exported = current(folder)
     selected, candidates = exported["selected"], exported["candidates"]
-    repaired = before.with_weights(Candidate(workspace, selected).weights())
+    point = candidates[selected]["settings"].get("point", 0)
+    repaired = before.with_weights(Candidate(workspace, selected, point).weights())
     after, evaluation = repaired.classifier(), None
     if request:
         evaluation = measure(repaired, before, ScoredRows.read(request, runtime.progress), runtime)
@@ -56,7 +60,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     runtime.progress(TASK, 2, PARTS)
     maps, mapped = gallery.maps()
     runtime.progress(TASK, 3, PARTS)
-    train, groups = workspace.rows(TRAIN), workspace.groups(VAL)
+    train = workspace.rows(TRAIN)
     trained = sorted(candidates.keys() - {ORIGINAL}, key=lambda name: (name != selected, name))
     histories = {
         name: (each := Candidate(workspace, name), each.losses()) for name in trained[:MOST_CURVES]
@@ -68,11 +72,13 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         guard=exported["guard"],
         validation=exported["validation"],
         candidates={name: _candidate(name, entry) for name, entry in candidates.items()},
-        smallest_group=int(Validation(groups).sizes.min()),
-        groups=groups.description,
+        groups=exported["validation"].get("description", DESCRIPTION),
+        trade_off=[Option(**each) for each in exported.get("trade_off", [])],
         objections=exported["objections"],
         shortcuts=[Change(**change) for change in exported.get("shortcuts", [])],
         changes=list(map(ClassChange.of, exported.get("classes", []))),
+        calibration={k: Calibration(**each) for k, each in exported.get("calibration", {}).items()},
+        grown=[Change(**change) for change in exported.get("grown", [])],
         given_up=exported.get("given_up", {}),
         warnings=exported.get("warnings", []),
         evaluation=evaluation,

@@ -18,17 +18,16 @@ from debias_cli.groups.registry import SOURCES
 from debias_cli.methods.method import Method
 from debias_cli.options.settings import Contrast, Settings, columns_among
 from debias_cli.results import TaskSetSize
-from debias_cli.run.candidate import TASKSET_COLUMNS
+from debias_cli.run.candidate import TASKSET_COLUMNS, linear_head
 from debias_cli.run.columns import column_values
 from debias_cli.run.encoding import Encoding
+from debias_cli.run.fingerprints import fingerprint
 from debias_cli.run.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
 from debias_cli.run.record import Result
 from debias_cli.run.shortcuts import named_groups
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 from debias_cli.stages import cluster
-from debias_cli.stages.encode import encode
-from debias_cli.stages.finetune import linear_head
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
@@ -49,23 +48,29 @@ def taskset(
     method: Method,
     options: Mapping[str, Any],
     runtime: Runtime,
+    auto: bool,
 ) -> TaskSetSize:
+    """Where the audit has found no shortcut, `auto` only balances the classes."""
     folder = workspace.folder
     plan = folder.plan(TASKSET_STAGE, options, candidate, method.name, method)
     shortcuts = plan.settings.shortcut
-    if len(columns_among(shortcuts)) < len(shortcuts):
-        encode(workspace, options, runtime)
     named = named_groups(Encoding(workspace, runtime), shortcuts) if shortcuts else None
     known = _known(workspace, method, plan.settings, named)
     if labels := [column for column in known[1:3] if column is not None]:
         plan = plan.depending_on(hashlib.sha256(np.stack([known.rows, *labels]).data).hexdigest())
     if named:
         plan = plan.depending_on(hashlib.sha256(named.values.data).hexdigest())
+    inferred, by_class = (
+        _inferred(workspace, auto) if method.balances and not named else (None, False)
+    )
+    if inferred:
+        known = known._replace(named=inferred.where(known.rows))
+        plan = plan.depending_on(fingerprint(inferred.conflicting.tolist(), inferred.description))
     if not folder.skip(plan):
         if method.refits_head:
             linear_head(workspace)  # so that a model without one is refused before training
         task_set = _task_set(workspace, method, plan, known, runtime)
-        if Contrast in method.takes and not task_set.conflicting.any():
+        if Contrast in method.takes and not (by_class or task_set.conflicting.any()):
             log.warning(
                 "%s found no hard cases: no row seems to break a shortcut. It goes on, but has "
                 "little to learn from.",
@@ -73,10 +78,18 @@ def taskset(
             )
         table = pd.DataFrame(dict(zip(TASKSET_COLUMNS, vars(task_set).values(), strict=True)))
         result = Result(samples=len(task_set.rows), hard_cases=int(task_set.conflicting.sum()))
-        result.masked = plan.settings.mask != "none"
+        result.masked, result.by_class = plan.settings.mask != "none", by_class
         folder.publish(plan, {TASKSET: files.as_csv(table.astype({"hard": int}))}, result)
     result = folder.entry(TASKSET_STAGE, candidate).result
     return TaskSetSize(result.samples, result.hard_cases, result.masked)
+
+
+def _inferred(workspace: Workspace, auto: bool) -> tuple[Groups | None, bool]:
+    """Every row's groups, unless they are the probe's, and whether they are only the classes."""
+    groups = workspace.groups(np.arange(len(workspace.labels)))
+    if auto and not workspace.shortcuts:
+        return groups.as_classes(), True
+    return None if groups.alignment is None else groups, False
 
 
 def _known(

@@ -56,6 +56,18 @@ class LinearHead:
             f"this model's aren't. Embed without --feature-layer if you gave it, or {ON_IMAGES}"
         )
 
+    def move_logits(self, classifier: Classifier, weight: np.ndarray, bias: np.ndarray) -> None:
+        """So that they gain that `weight` times the embedding, and that `bias`."""
+        changes = torch.from_numpy(weight), torch.from_numpy(bias)
+        # One output is the second class's logit against the first's.
+        move(
+            classifier,
+            *(
+                c.diff(dim=0) / self.gain if len(self.weight) == 1 else c / self.gain
+                for c in changes
+            ),
+        )
+
 
 @torch.no_grad()
 def move(classifier: Classifier, weight: Tensor, bias: Tensor) -> None:

@@ -13,9 +13,9 @@ from debias_cli.devices import halved, is_out_of_memory
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Selector, ValidationResult
 from debias_cli.groups.groups import cells_of
-from debias_cli.inference import InferenceLoop, NotFiniteError
+from debias_cli.inference import InferenceLoop, NotFiniteError, concatenated
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.classifier import Classifier
+from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.execution import fastest_mode
 from debias_cli.options.settings import Settings
 from debias_cli.runtime import Progress, Runtime, random_stream, silent
@@ -35,6 +35,7 @@ class Trained(NamedTuple):
     """That of the fit to the whole task set."""
     logits: np.ndarray
     """Each validation row's, from a fit that didn't learn from it."""
+    embeddings: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class TrainingJob:
     steps: int
     selector: Selector | None = None
     subjects: np.ndarray | None = None
+    scored: bool = True
+    """Whether the validation rows are run at all."""
 
     def __call__(
         self,
@@ -56,20 +59,22 @@ class TrainingJob:
     ) -> Trained:
         rows = manifest.rows(VAL)
         logits = np.empty((len(rows), len(checkpoint.classes)), np.float32)
+        embeddings = None
         folds = list(self._folds(rows, manifest.labels))
         for number, (task_set, held_out) in enumerate(folds):
             fold = replace(runtime, progress=_part(runtime.progress, number, len(folds)))
             resumable = checkpointer if number == len(folds) - 1 else None
             trainer = replace(self, task_set=task_set)._fit(checkpoint, manifest, fold, resumable)
-            if not held_out.any():
+            if not (self.scored and held_out.any()):
                 continue
             if isinstance(learner := trainer.learner, HeadLearner):
                 logits[held_out] = learner.score(rows[held_out])
             else:
                 title = f"Scoring {self.candidate}"
                 scoring = InferenceLoop.over(rows[held_out], learner.settings.batch_size, title)
-                logits[held_out] = _logits(scoring, learner.classifier, trainer, runtime)
-        return Trained(trainer, logits)
+                outputs = _outputs(scoring, learner.classifier, trainer, runtime)
+                logits[held_out], embeddings = outputs.logits.numpy(), outputs.embeddings.numpy()
+        return Trained(trainer, logits, embeddings)
 
     def _folds(self, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[TaskSet, np.ndarray]]:
         """What each fit learns from, and which validation rows it scores. The last has every row,
@@ -136,9 +141,12 @@ class TrainingJob:
 
         def validator(model: Classifier) -> ValidationResult:
             assert self.selector, "a learner that validates is given one"
-            rows, quiet = manifest.rows(VAL), replace(runtime, progress=silent)
+            rows, quiet = (
+                manifest.rows(VAL)[self.selector.checked],
+                replace(runtime, progress=silent),
+            )
             scoring = InferenceLoop.over(rows, size, "", settings.allow_bf16)
-            logits = _logits(scoring, model, trainer, quiet)
+            logits = _outputs(scoring, model, trainer, quiet).logits.numpy()
             return self.selector.validate(model.task.correct(logits, manifest.labels[rows]))
 
         mode = fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
@@ -147,11 +155,9 @@ class TrainingJob:
         return trainer
 
 
-def _logits(
-    loop: InferenceLoop, model: Classifier, trainer: Trainer, runtime: Runtime
-) -> np.ndarray:
+def _outputs(loop: InferenceLoop, model: Classifier, trainer: Trainer, runtime: Runtime) -> Outputs:
     try:
-        return loop.logits(model, trainer.batches.manifest, runtime)
+        return concatenated([*loop.outputs(model, trainer.batches.manifest, runtime)])
     except NotFiniteError as error:
         raise trainer.diverged("the model's output isn't finite on the validation rows") from error
 

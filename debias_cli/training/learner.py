@@ -29,6 +29,8 @@ class Learner(nn.Module):
     """Terms that are recorded, and are no part of the loss."""
     validations = 0
     """How many times it is scored on the validation split while it trains."""
+    has_given_up = False
+    """Whether further steps wouldn't pay."""
     stored: StoredFeatures | None = None
     """What it reads in place of images."""
 

@@ -15,6 +15,10 @@ from debias_cli.training.learner import Validator
 GAIN, LARGEST_CHANGE = 4, 0.2
 """Of the strength, at one validation. In larger changes it swings from one extreme to the other."""
 WEAKEST, STRONGEST = -1.0, 1.2
+FIRST = 0.5
+"""The strength at the start. Mixing works against the shortcut too, and so starts at none."""
+TRIAL = 1 / 3
+"""The share of its steps that a repair gets, however far it trails its rival."""
 MEMORY = 0.1
 """The moving average of the weights reaches back over about this share of the steps."""
 
@@ -27,15 +31,17 @@ class LogitAdjustedLearner(FinetuneLearner):
     """
 
     metrics = ("strength",)
-    validations = 8
+    validations = 6
     head_speed = 3
     strength: Tensor
+    last_score: Tensor
 
     def __init__(self, classifier: Classifier, *arguments: Any, **keywords: Any) -> None:
         super().__init__(classifier, *arguments, **keywords)
         self.average = copy.deepcopy(classifier).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
-        self.register_buffer("strength", torch.tensor(0.0))
+        self.register_buffer("strength", torch.tensor(0.0 if self.settings.mix else FIRST))
+        self.register_buffer("last_score", torch.tensor(0.0))
         # It is no buffer, and so stays on the CPU: MPS has no float64.
         self.best_score = torch.tensor(-math.inf, dtype=torch.float64)
 
@@ -66,6 +72,10 @@ class LogitAdjustedLearner(FinetuneLearner):
         if result.constrained_score + result.standard_error >= self.best_score:
             self.best.load_state_dict(self.average.state_dict())
             self.found["stopped_at"] = step
+        left = 1 - step / self.settings.finetune_steps
+        reach = max(0, result.score - float(self.last_score)) * self.validations * left
+        self.has_given_up = 0 < left <= 1 - TRIAL and result.shortfall > reach
+        self.last_score.fill_(result.score)
         return result.score
 
     def finish(self) -> None:

@@ -61,6 +61,9 @@ class Trainer:
                 pending = []
             if done in validated and validator:
                 self.history[-1]["validation"] = self.learner.validate(validator, done)
+            if self.learner.has_given_up:
+                progress(self.title, stop, stop)
+                break
             if checkpointer and due:
                 checkpointer.save(self.snapshot())
             progress(self.title, done, stop)

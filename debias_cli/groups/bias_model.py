@@ -1,0 +1,47 @@
+"""A bias model: the class, as the attributes of an audit's findings alone would predict it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from debias_cli.groups.groups import Groups
+from debias_cli.groups.probe import Probe
+
+FREEDOM, PART = 1.0, 8192
+
+
+def fitted(
+    shortcuts: Sequence[sparse.csr_array], labels: np.ndarray, sample: np.ndarray
+) -> pd.DataFrame:
+    """From each shortcut's features, for every row. It is fitted on the rows of the `sample`.
+
+    A row is bias-conflicting if any one shortcut speaks against its class.
+    """
+    each = [_predicted(features, labels, sample) for features in shortcuts]
+    joint = each[0]
+    if len(each) > 1:
+        joint = _predicted(sparse.hstack(shortcuts, format="csr"), labels, sample)
+    least = 0.5 / max(1, len(np.unique(labels[sample])) - 1)
+    against = np.any([table["own"] < least for table in each], axis=0)
+    return joint.assign(conflicting=against.astype(int)).round(4)
+
+
+def from_bias_model(
+    table: pd.DataFrame, labels: np.ndarray, description: str, named: bool
+) -> Groups:
+    predicted, conflicting = table["predicted"].to_numpy(), table["conflicting"].to_numpy(bool)
+    bias, own = (predicted, table["confidence"].to_numpy()), table["own"].to_numpy()
+    rows = np.arange(len(labels))
+    return Groups(rows, labels, predicted, conflicting, description, [], bias, own, named)
+
+
+def _predicted(features: sparse.csr_array, labels: np.ndarray, sample: np.ndarray) -> pd.DataFrame:
+    model, parts = Probe.fitted(features[sample].toarray(), labels[sample], FREEDOM), []
+    for start in range(0, len(labels), PART):
+        chances = model.chances(features[start : start + PART].toarray())
+        own = labels[start : start + PART, None] == model.classes
+        part = {"predicted": model.classes[chances.argmax(1)], "confidence": chances.max(1)}
+        parts.append(pd.DataFrame(part | {"own": (chances * own).sum(1)}))
+    return pd.concat(parts, ignore_index=True)

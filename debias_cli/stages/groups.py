@@ -1,0 +1,95 @@
+"""The groups stage: from the audit's findings to the groups that train and score a repair."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logit
+
+from debias_cli import files
+from debias_cli.data.manifest import TRAIN
+from debias_cli.evaluation.gaps import Evidence
+from debias_cli.evaluation.ranking import STRONGLY_TIED, TIED, UNNAMED, similarity
+from debias_cli.groups import bias_model
+from debias_cli.groups.probe import Folds
+from debias_cli.groups.suspects import Suspect
+from debias_cli.options.loading import as_listed
+from debias_cli.run.encoding import Encoding
+from debias_cli.run.fingerprints import fingerprint
+from debias_cli.run.folder import AUDIT_STAGE, GROUPS, GROUPS_STAGE, VOCABULARY
+from debias_cli.run.record import Result
+from debias_cli.run.shortcuts import spread_out
+from debias_cli.run.workspace import Workspace
+from debias_cli.runtime import Runtime, random_stream
+from debias_cli.stages.audit import Audited, findings
+from debias_cli.stages.encode import encode
+
+ALIKE = 0.35
+"""Attributes that divide the rows this alike are taken for measures of one shortcut."""
+MOST_SHORTCUTS, MOST_MEASURES = 3, 5
+SUREST = 0.999
+
+
+def find_groups(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Encoding:
+    """No column is read, and no suspicion of the user's."""
+    folder, encoding = workspace.folder, encode(workspace, options, runtime)
+    words = folder.file(VOCABULARY)
+    made_from = folder.entry(AUDIT_STAGE).fingerprint, encoding.identity
+    inputs = fingerprint(*made_from, words.exists() and files.checksum(words))
+    if folder.is_current(plan := folder.plan(GROUPS_STAGE, {}, inputs=inputs)):
+        return encoding
+    audited, contents = findings(encoding, [], every_column=False), {}
+    if shortcuts := _shortcuts(audited):
+        labels, rng = workspace.labels, random_stream(plan.settings.seed, "bias model")
+        sample = Folds.of(labels, workspace.rows(TRAIN), rng).sample
+        features = [_features(encoding, [e.suspect for e in each]) for each in shortcuts]
+        contents[GROUPS] = files.as_csv(bias_model.fitted(features, labels, sample))
+    files.remove(folder.file(GROUPS))
+    result = Result(
+        shortcuts=[each.suspect.name for each, *_ in shortcuts]
+        or [each.name for each in audited.audit.findings[:1]],
+        probed=not shortcuts or any(e.suspect.source == "probe" for s in shortcuts for e in s),
+    )
+    folder.publish(plan, contents, result)
+    return encoding
+
+
+def _shortcuts(audited: Audited) -> list[list[Evidence]]:
+    """Each named finding, and after it the other attributes that seem to measure the same thing.
+
+    The probe is among those where it sees the shortcut, and is left out where it sees the class.
+    """
+    merged = {name for finding in audited.audit.findings for name in finding.similar}
+    tied = [e for e in audited.tried if e.association >= TIED and e.suspect.source != "clusters"]
+    tied.sort(key=lambda each: -each.association)
+    strong = [e for e in tied if e.suspect.name in merged and e.association >= STRONGLY_TIED]
+    found: list[list[Evidence]] = []
+    for each in (*audited.evidence, *strong):
+        is_new = all(similarity(each, first) < ALIKE for first, *_ in found)
+        if is_new and each.suspect.source not in UNNAMED and len(found) < MOST_SHORTCUTS:
+            found.append([each])
+    for each in tied if found else ():
+        nearest = max(found, key=lambda measures: similarity(each, measures[0]))
+        if each is not nearest[0] and similarity(each, nearest[0]) >= ALIKE:
+            nearest.append(each)
+    return [measures[:MOST_MEASURES] for measures in found]
+
+
+def _features(encoding: Encoding, suspects: list[Suspect]) -> sparse.csr_array:
+    """For every row: the encoder's scores, a file property's value, and the probe's log-odds."""
+    workspace, parts = encoding.workspace, []
+    if sampled := [_scores(encoding, each) for each in suspects if each.source != "probe"]:
+        parts.append(spread_out(workspace, encoding.sample.rows, np.hstack(sampled)))
+    if len(sampled) < len(suspects):
+        signals, others = workspace.signals(np.arange(len(parts[0]))), len(workspace.classes) - 1
+        odds = logit(signals.confidence.clip(max=SUREST)) + np.log(others)
+        parts.append(sparse.csr_array((odds, (signals.rows, signals.probe))))
+    return sparse.hstack([*map(sparse.csr_array, parts)], format="csr")
+
+
+def _scores(encoding: Encoding, suspect: Suspect) -> np.ndarray:
+    if suspect.source == "words":
+        entry = encoding.vocabulary.entry_of(as_listed(str(suspect.shortcut)))
+        return encoding.words().scores(entry.phrases)
+    return 1.0 * (suspect.at(encoding.sample.rows)[:, None] == np.arange(len(suspect.values)))
