@@ -2,6 +2,9 @@
 
 python benchmarks/quality.py --sources SOURCES
 python benchmarks/quality.py --sources SOURCES --beds digits few --seeds 1 --methods auto afr
+
+Each bed keeps every candidate's validation and test logits under logits/, so that another rule of
+selection can be tried on them in seconds.
 """
 
 import argparse
@@ -16,27 +19,35 @@ from statistics import mean
 import pandas as pd
 import timm
 import torch
-from make_beds import add_places, make, read_split
-from safetensors.torch import load_file
+from make_beds import BEDS, DEVICE, add_places, make, read_split
+from published import PUBLISHED
+from safetensors.torch import load_file, save_file
 from trials import cell, show
 from typer.testing import CliRunner
 
 from debias_cli.cli.app import app
 
-BEDS = ["digits", "scenes", "memorised", "twocues", "patches", "clean"]
-BEDS += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplanted"]
-WITH_EVERY_METHOD, ON_EVERY_BED = ("digits", "scenes", "patches"), ("auto", "afr", "dfr")
-RATES = {"finetune-lr": (1e-4, 1e-3)}
+PLANTED = ["digits", "scenes", "memorised", "twocues", "patches", "clean"]
+PLANTED += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplanted"]
+DEFAULTS = {
+    "auto": "",
+    "no-encoder": "--encoder none",
+    "last-stage": "--layers last --augment none",
+}
 BASELINES = {
     "afr": ("--method afr", {"gamma": (2, 6, 18), "anchor": (0.01, 0.3)}),
     "dfr": ("--method dfr GROUPS", {"l1": (1e-4, 1e-3, 1e-2)}),
-    "prusc": ("--method prusc", RATES),
-    "probe": ("--method probe", RATES),
-    "sfp": ("--method sfp", RATES),
-    "dcwp": ("--method dcwp", RATES),
-    "groupdro": ("--method erm --objective dro GROUPS", RATES),
+    "groupdro": ("--method erm --objective dro GROUPS", {}),
+    "prusc": ("--method prusc", {}),
+    "probe": ("--method probe", {}),
+    "sfp": ("--method sfp", {}),
+    "dcwp": ("--method dcwp", {}),
+    "no-contrast": ("--method prusc --beta 0", {}),
+    "no-finetuning": ("--method prusc --finetune-steps 0", {}),
+    "no-mask": ("--method prusc --mask none --finetune-steps 300", {}),
 }
-"""Each one's options, and the grid from which the validation rows' true groups choose."""
+"""Each one's options, and the grid from which the validation rows' true groups choose. The last
+three are settings 3, 4 and 6 of PruSC's Table 5."""
 TITLES = {"dfr": "dfr, true groups", "groupdro": "GroupDRO, true groups"}
 
 Figures = dict[str, float | str]
@@ -49,67 +60,72 @@ def debias(*arguments: object) -> None:
 
 
 def by_group(rows: pd.DataFrame, hits: object) -> pd.Series:
-    """The accuracy on each class × value, of each attribute in turn."""
-    right = pd.Series(hits, rows.index)
-    return pd.concat([right.groupby([rows["label"], rows[a]]).mean() for a in rows.columns[3:]])
+    """The accuracy on each class × value, of each attribute in turn, or else on each class."""
+    right, labels = pd.Series(hits, rows.index), rows["label"]
+    keys = [[labels, rows[name]] for name in rows.columns[3:] if name != "environment"]
+    return pd.concat([right.groupby(key).mean() for key in keys or [labels]])
 
 
 class Contest:
-    """One draw of one bed. Its methods share a run folder, and finished ones are kept."""
+    """One draw of one bed. Finished methods are kept."""
 
     def __init__(self, bed: str, seed: int, sources: Path, root: Path) -> None:
         self.bed = make(bed, seed, sources, root)
-        self.run, self.file = self.bed / "quality", self.bed / "quality.json"
-        self.done = json.loads(self.file.read_text()) if self.file.exists() else {}
+        (self.bed / "logits").mkdir(exist_ok=True)
         rows = pd.read_csv(self.bed / "metadata.csv", dtype=str)
         self.rows, self.table = rows[rows["split"] != "test"], self.bed / "without-test.csv"
         self.rows.to_csv(self.table, index=False)
 
     def figures(self, method: str) -> Figures:
-        if method not in self.done:
+        if not (file := self.bed / "logits" / f"{method}.json").exists():
             print(f"{self.bed.name}: {method}", file=sys.stderr, flush=True)
             if method == "checkpoint":
-                self.done[method] = self._score(self.bed / "model")
+                found = self._score(method, self.bed / "model")
             else:
-                self.done[method] = self._auto() if method == "auto" else self._tuned(method)
-            self.file.write_text(json.dumps(self.done))
-        return self.done[method]
+                found = self._default(method) if method in DEFAULTS else self._baseline(method)
+            file.write_text(json.dumps(found))
+        return json.loads(file.read_text())
 
-    def _auto(self) -> Figures:
-        start = time.monotonic()
-        debias("run", self.bed / "model", self.table, "--out", self.run, "--no-report")
-        seconds, report = time.monotonic() - start, (self.run / "report.json").read_text()
-        exported, report = self._score(self.run / "model"), json.loads(report)
-        passed_over = report["candidates"].keys() - {report["selected"], "original"}
-        rivals = [self._score(self.bed / "model", name) for name in passed_over]
-        best = max(each["worst"] for each in (exported, self.figures("checkpoint"), *rivals))
-        chosen = {"chosen": report["selected"], "price": report["accuracy_drop"]}
-        return exported | chosen | {"seconds": seconds, "regret": best - exported["worst"]}
+    def _default(self, method: str) -> Figures:
+        run, start = self.bed / f"quality-{method}", time.monotonic()
+        data = self.bed / "blind.csv"
+        debias("run", self.bed / "model", data, "--out", run, *DEFAULTS[method].split())
+        seconds, report = time.monotonic() - start, json.loads((run / "report.json").read_text())
+        chosen, before = report["selected"], self.figures("checkpoint")
+        exported = self._score(f"{method}-{chosen}", run / "model", run, chosen)
+        rivals = [
+            self._score(f"{method}-{name}", None, run, name)
+            for name in report["candidates"].keys() - {chosen, "original"}
+        ]
+        classes = [key for key in before if key.startswith("class ")]
+        return exported | {
+            "chosen": chosen,
+            "price": report["accuracy_drop"],
+            "seconds": seconds,
+            "regret": max(e["worst"] for e in (exported, before, *rivals)) - exported["worst"],
+            "class fall": max(before[key] - exported[key] for key in classes),
+        }
 
-    def _tuned(self, method: str) -> Figures:
+    def _baseline(self, method: str) -> Figures:
         """The time is that of one setting, and leaves out the embedding."""
-        if not (self.run / "clusters.csv").exists():
-            debias("embed", self.bed / "model", self.table, "--out", self.run)
-            debias("cluster", self.run)
+        if not (run := self.bed / "quality-baselines").exists():
+            debias("embed", self.bed / "model", self.table, "--out", run)
+            debias("cluster", run)
         options, grid = BASELINES[method]
         groups = " ".join(f"--group {column}" for column in self.rows.columns[3:])
         tried, start = {}, time.monotonic()
         for number, values in enumerate(itertools.product(*grid.values())):
-            config, name = self.bed / "quality.toml", f"{method}-{number}"
-            config.write_text("".join(f"{k} = {v}\n" for k, v in zip(grid, values, strict=True)))
-            common = (self.run, "--name", name, "--config", config)
-            debias("taskset", *common, *options.replace("GROUPS", groups).split())
-            if method in ("prusc", "probe", "dcwp"):
-                debias("mask", *common)
-            debias("finetune", *common)
-            tried[name] = ", ".join(config.read_text().splitlines())
-        seconds, best = (time.monotonic() - start) / len(tried), max(tried, key=self._merit)
-        debias("export", self.run, "--name", best)
-        return self._score(self.run / "model") | {"chosen": tried[best], "seconds": seconds}
+            name = f"{method}-{number}"
+            tried[name] = " ".join(f"--{k} {v}" for k, v in zip(grid, values, strict=True))
+            given = f"{options.replace('GROUPS', groups)} {tried[name]}".split()
+            debias("prune", run, "--name", name, *given, "--encoder", "none", "--no-report")
+        seconds = (time.monotonic() - start) / len(tried)
+        best = max(tried, key=lambda name: self._merit(run, name))
+        return self._score(method, None, run, best) | {"chosen": tried[best], "seconds": seconds}
 
-    def _merit(self, candidate: str) -> float:
-        hits = pd.read_csv(self.run / "candidates" / candidate / "validation.csv", index_col="row")
-        paths = pd.read_csv(self.run / "samples.csv")["path"][hits.index]
+    def _merit(self, run: Path, candidate: str) -> float:
+        hits = pd.read_csv(run / "candidates" / candidate / "validation.csv", index_col="row")
+        paths = pd.read_csv(run / "samples.csv")["path"][hits.index]
         rows = self.rows.set_index("path").loc[paths].reset_index()
         groups = by_group(rows, hits["right"].to_numpy())
         return groups.min() + groups.mean()
@@ -119,20 +135,29 @@ class Contest:
         return read_split(self.bed, "test")
 
     @torch.no_grad()
-    def _score(self, folder: Path, candidate: str | None = None) -> Figures:
-        """On the test split, with plain timm."""
-        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
-        if candidate:
-            weights = self.run / "candidates" / candidate / "weights.safetensors"
-            model.load_state_dict(load_file(weights))
+    def _score(
+        self, title: str, folder: Path | None, run: Path | None = None, candidate: str = "original"
+    ) -> Figures:
+        """On the test split, with plain timm: a model folder, or else the candidate's weights."""
+        model = timm.create_model(f"local-dir:{folder or self.bed / 'model'}", pretrained=True)
+        stored = {}
+        if run and candidate != "original":
+            home = run / "candidates" / candidate
+            stored["validation"] = load_file(home / "validation.safetensors")["logits"]
+            if not folder:
+                model.load_state_dict(load_file(home / "weights.safetensors"))
         rows, images, labels = self._test
-        answers = torch.cat([model(batch).argmax(dim=1) for batch in images.split(256)])
-        hits = (answers == labels).numpy()
-        return {"worst": by_group(rows, hits).min(), "mean": hits.mean()}
+        model.to(DEVICE, memory_format=torch.channels_last).eval()
+        stored["test"] = torch.cat([model(batch.to(DEVICE)).cpu() for batch in images.split(64)])
+        save_file(stored, self.bed / "logits" / f"{title}.safetensors")
+        hits = (stored["test"].argmax(dim=1) == labels).numpy()
+        groups, classes = by_group(rows, hits), by_group(rows.iloc[:, :3], hits)
+        found = {"worst": groups.min(), "mean": groups.mean()}
+        return found | {f"class {name}": value for name, value in classes.items()}
 
 
 def row(method: str, runs: list[Figures]) -> list[str]:
-    keys = ("worst", "mean", "price", "regret")
+    keys = ("worst", "mean", "class fall", "price", "regret")
     figures = [cell(run[key] for run in runs) if key in runs[0] else "" for key in keys]
     seconds = f"{mean(run['seconds'] for run in runs):.0f}" if "seconds" in runs[0] else ""
     chosen = "; ".join(dict.fromkeys(run.get("chosen", "") for run in runs))
@@ -141,14 +166,14 @@ def row(method: str, runs: list[Figures]) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--beds", nargs="+", choices=BEDS, default=BEDS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--methods", nargs="+", choices=["auto", *BASELINES])
+    parser.add_argument("--beds", nargs="+", choices=BEDS, default=[*PUBLISHED, *PLANTED])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12])
+    parser.add_argument("--methods", nargs="+", choices=[*DEFAULTS, *BASELINES], default=["auto"])
     add_places(parser)
     given = parser.parse_args()
+    header = "method", "worst group", "mean over groups", "largest fall of a class", "price"
     for bed in given.beds:
-        usual = ["auto", *BASELINES] if bed in WITH_EVERY_METHOD else ON_EVERY_BED
         contests = [Contest(bed, seed, given.sources, given.root) for seed in given.seeds]
-        methods = ["checkpoint", *(given.methods or usual)]
+        methods = ["checkpoint", *given.methods]
         rows = [row(method, [each.figures(method) for each in contests]) for method in methods]
-        show(bed, ("method", "worst group", "mean", "price", "regret", "seconds", "chosen"), rows)
+        show(f"{bed}, seeds {given.seeds}", (*header, "regret", "seconds", "chosen"), rows)

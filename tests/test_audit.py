@@ -32,6 +32,8 @@ from tiny_encoder import make_encoder
 import debias_cli
 from debias_cli.groups import sample
 from debias_cli.models.encoder import Encoder
+from debias_cli.run.candidate import Candidate
+from debias_cli.run.workspace import Workspace
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "docs/audit.schema.json").read_text())
 WORDS = ("--shortcut", "on land,on water")
@@ -130,6 +132,31 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
     assert "coat, on water: 0% right, against 100% for coat, on land" in printed
     assert "25% of its class in training" in printed
     assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 6
+
+
+def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased):
+    ok("prune", audited, *SHORT)
+    found = report(audited)
+    assert "(setting)" in found["validation"]["description"]
+    assert found["candidates"]["original"]["validation"]["estimated_worst_group_accuracy"] == 0
+    broken = {row[0]: (row[1] == "coat") == (row[3] == "water") for row in biased.rows}
+    rows, paths = (
+        pd.read_csv(audited / f) for f in ("candidates/remix/taskset.csv", "samples.csv")
+    )
+    assert rows["hard"].tolist() == paths["path"][rows["row"]].map(broken).tolist()
+
+
+def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch):
+    large = make_bed(tmp_path / "bed", sizes=(40, 32, 0))
+    follows = np.array([(r[1] == "coat") == (r[3] == "land") for r in large.rows if r[2] == "val"])
+    monkeypatch.setattr(Workspace, "fit", [np.ones(144, bool), np.ones(144)])
+    monkeypatch.setattr(Candidate, "correct", lambda each: follows | (each.name == "original"))
+    given = ("--out", tmp_path / "run", "--method", "probe", *SHORT)
+    said = ok("run", large.model, large.table, *given).stderr
+    (change,) = report(tmp_path / "run")["grown"]
+    assert (change["before"], change["after"]) == ([1, 1], [0, 1])
+    for text in (said, (tmp_path / "run/model/README.md").read_text().replace("`", "")):
+        assert f"Another shortcut has grown: {change['name']}." in text
 
 
 def test_the_command_that_it_offers_repairs_by_name_and_computes_nothing_twice(

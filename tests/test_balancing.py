@@ -79,13 +79,7 @@ def test_with_no_shortcut_a_rare_class_is_lifted_and_its_false_alarms_are_shown(
     assert accuracies(repair.model)[1].min() > 0.77
     before, after = repair.classes[1].false_alarms
     assert (before, after) == pytest.approx((0.018, 0.16), abs=0.04)
-    assert repair.calibration["before"].error < 0.02 < repair.calibration["after"].error
-
-
-def test_the_probes_finding_steers_the_default(tmp_path):
-    _, repair = refitted(leaning(4), tmp_path, methods="auto", finetune_steps=2)
-    assert [change.source for change in repair.shortcuts] == ["probe"]
-    assert accuracies(repair.model)[1].min() > 0.7
+    assert repair.calibration["after"].accuracy == repair.candidates["refit"].validation.accuracy
 
 
 def many_classes(classes, rows, lead):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils._pytree import tree_map
 
+from debias_cli.models.body import Body
 from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
 from debias_cli.models.prunable import Weight, weights_in
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
@@ -36,6 +37,8 @@ class Classifier(nn.Module):
     must not move the batch norm's statistics."""
 
     task = Task()
+    skips: Body | None = None
+    """If it is set, the inputs are that body's activations."""
 
     def __init__(self, network: nn.Module, layers: Layers) -> None:
         super().__init__()
@@ -106,6 +109,8 @@ class Classifier(nn.Module):
                 hooks.enter_context(torch.autocast(inputs.device.type, torch.bfloat16))
             if self.mode.channels_last:
                 inputs = inputs.contiguous(memory_format=torch.channels_last)
+            if self.skips:
+                inputs = hooks.enter_context(self.skips.skipped(self.network, inputs))
             output = functional_call(self.network, dict(weights or {}), (inputs,))
         logits = as_logits(seen["head"]) if layers.squashed else as_logits(output, layers.output)
         logits, embeddings, *early = (

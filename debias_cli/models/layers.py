@@ -14,7 +14,7 @@ from debias_cli.devices import is_out_of_memory
 from debias_cli.errors import DebiasError, did_you_mean, listed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-EARLY_DEPTH, EARLY_TOLERANCE = 0.25, 0.1
+EARLY_DEPTH, LATE_DEPTH, DEPTH_TOLERANCE = 0.25, 0.75, 0.1
 MAP_DEPTH, MAP_POSITIONS = 0.8, 49
 BATCH = 2
 """More than one example, so that layers which reshape the batch can be told and passed over."""
@@ -96,11 +96,22 @@ def find_layers(
         head=Tap(head.name, -1 if isinstance(head.module, nn.Linear) else 1),
         twins=(body[-1].name,) if twin else (),
         features=_named(before, features, "--feature-layer") if features else None,
-        early=_named(before, early, "--probe-layer") if early else _early(calls[: weighted[-1]]),
+        early=_named(before, early, "--probe-layer") if early else _at(calls[: weighted[-1]]),
         classes=classes,
         squashed=squashed,
         output=place,
     )
+
+
+def find_body(network: nn.Module, example: Tensor) -> list[str]:
+    """The outermost modules that run before the last stage or blocks, in order."""
+    calls, _, _ = _trace(network, example)
+    head = max(n for n, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS))
+    names, last = [call.name for call in calls], _at(calls[:head], LATE_DEPTH).name
+    end = len(names) - names[::-1].index(last)
+    body = dict.fromkeys(name for name in names[:end] if name not in names[end:])
+    inner = {name for name in body for outer in body if name.startswith(f"{outer}.")}
+    return [*(name for name in body if name not in {*inner, last}), last]
 
 
 def find_map(network: nn.Module, example: Tensor) -> Tap | None:
@@ -209,10 +220,10 @@ def _named(calls: list[_Call], name: str, option: str) -> Tap:
     return taps[name]
 
 
-def _early(calls: list[_Call]) -> Tap:
-    """The outermost module that ends about a quarter of the way through the weight layers.
+def _at(calls: list[_Call], depth: float = EARLY_DEPTH) -> Tap:
+    """The outermost module that ends about that far through the weight layers.
 
-    That is the first stage of a ResNet-18 or -50, and the third of a transformer's twelve blocks.
+    A quarter is the first stage of a ResNet-18 or -50, and the third of twelve blocks.
     """
     total = sum(isinstance(call.module, WEIGHT_LAYERS) for call in calls)
     last_call = {call.name: index for index, call in enumerate(calls)}
@@ -221,7 +232,7 @@ def _early(calls: list[_Call]) -> Tap:
         passed += isinstance(call.module, WEIGHT_LAYERS)
         # A hook keeps a reused module's last output.
         if passed and last_call[call.name] == index and call.shape[0] == BATCH:
-            miss = abs(passed / total - EARLY_DEPTH)
-            rank = (max(miss, EARLY_TOLERANCE), call.name.count("."), miss, -index)
+            miss = abs(passed / total - depth)
+            rank = (max(miss, DEPTH_TOLERANCE), call.name.count("."), miss, -index)
             ranked.append((rank, Tap(call.name, call.channel_axis)))
     return min(ranked, key=lambda pair: pair[0])[1]

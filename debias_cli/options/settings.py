@@ -202,7 +202,7 @@ class Finetuning(Section):
 
 class OnImages(Section):
     panel = Finetuning.panel
-    layers: Literal["all", "head"] = option("all", "What is fine-tuned", FINETUNE)
+    layers: Literal["all", "last", "head"] = option("all", "What is fine-tuned", FINETUNE)
     augment: Literal["warp", "flip", "none"] = option(
         "warp", "Augmentation; flip warps too", TRAINING, shown=OWN
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +77,7 @@ class Batches:
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
         given, processes, steps = self.settings, self.runtime.processes, range(start, stop)
-        rows, size = self.task_set.rows, given.batch_size
-        sampler = Sampler(self.manifest.labels[rows], self.task_set.weights)
-
-        def draw(step: int) -> tuple[np.ndarray, np.random.Generator]:
-            rng = random_stream(given.seed, self.stream, step)
-            return sampler.draw(size, rng), rng
-
+        rows, size, draw = self.task_set.rows, given.batch_size, self._draw
         shards = self._load(rows[draw(step)[0][processes.shard_indices(size)]] for step in steps)
         for step in steps:
             with processes.sharing_errors():
@@ -100,6 +95,18 @@ class Batches:
             mixed, restyle = mix(warped, labels, given.mix, rng)
             restyle = restyle and restyle._replace(processes=processes)
             yield Batch._make([mixed, *numbers, conflicting > 0, *shifts, seed, restyle])
+
+    def rows(self, steps: int) -> np.ndarray:
+        """Those that so many steps read, and the first step in any case."""
+        return self.task_set.rows[np.concatenate([self._draw(n)[0] for n in range(max(1, steps))])]
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.manifest.labels[self.task_set.rows], self.task_set.weights)
+
+    def _draw(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
+        rng = random_stream(self.settings.seed, self.stream, step)
+        return self._sampler.draw(self.settings.batch_size, rng), rng
 
     def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
         if features := self.features:

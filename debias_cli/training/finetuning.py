@@ -33,7 +33,7 @@ class FinetuneLearner(Learner):
     ) -> None:
         """With no mask to `keep`, the checkpoint's own zeros stay."""
         super().__init__(classifier, task_set, settings)
-        classifier.requires_grad_(settings.layers == "all")
+        classifier.requires_grad_(settings.layers != "head")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
         if keep is None:

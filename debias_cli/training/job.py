@@ -14,12 +14,15 @@ from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Selector, ValidationResult
 from debias_cli.groups.groups import cells_of
 from debias_cli.inference import InferenceLoop, NotFiniteError, concatenated
+from debias_cli.models.body import Body
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.execution import fastest_mode
 from debias_cli.options.settings import Settings
 from debias_cli.runtime import Progress, Runtime, random_stream, silent
+from debias_cli.training.activations import caching
 from debias_cli.training.batches import Batches
+from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner
 from debias_cli.training.learner import Learner
 from debias_cli.training.loop import Checkpointer, Trainer
@@ -72,7 +75,7 @@ class TrainingJob:
             else:
                 title = f"Scoring {self.candidate}"
                 scoring = InferenceLoop.over(rows[held_out], learner.settings.batch_size, title)
-                outputs = _outputs(scoring, learner.classifier, trainer, runtime)
+                outputs = _outputs(scoring, learner.classifier, trainer, manifest, runtime)
                 logits[held_out], embeddings = outputs.logits.numpy(), outputs.embeddings.numpy()
         return Trained(trainer, logits, embeddings)
 
@@ -122,12 +125,31 @@ class TrainingJob:
         runtime: Runtime,
         checkpointer: Checkpointer | None,
     ) -> Trainer:
-        processes, size = runtime.processes, settings.batch_size
         classifier = checkpoint.classifier().to(runtime.device)
         learner = self.learner(classifier, self.task_set, settings).to(runtime.device)
         batches = Batches(
             manifest, self.task_set, learner.stream, settings, runtime, learner.stored
         )
+        if not (settings.layers == "last" and isinstance(learner, FinetuneLearner) and self.steps):
+            return self._train(learner, batches, checkpointer)
+        example = manifest.inputs[int(self.task_set.rows[0])].to(runtime.device)
+        (body := Body.of(classifier.network, example)).freeze(classifier.network)
+        if settings.augment != "none" or settings.mix:
+            return self._train(learner, batches, checkpointer)
+        checked = manifest.rows(VAL)[self.selector.checked] if self.selector else []
+        rows = np.r_[batches.rows(self.steps), checked if learner.validations else []].astype(int)
+        with caching(learner, body, manifest, rows, runtime) as cached:
+            runtime = runtime if cached is manifest else replace(runtime, workers=0)
+            return self._train(
+                learner, replace(batches, manifest=cached, runtime=runtime), checkpointer
+            )
+
+    def _train(
+        self, learner: Learner, batches: Batches, checkpointer: Checkpointer | None
+    ) -> Trainer:
+        classifier, settings = learner.classifier, learner.settings
+        manifest, runtime = batches.manifest, batches.runtime
+        processes, size = runtime.processes, settings.batch_size
         trainer = Trainer(learner, batches, self.steps, f"{learner.verb} {self.candidate}")
         if saved := checkpointer and checkpointer.load():
             trainer.restore(saved)
@@ -146,7 +168,7 @@ class TrainingJob:
                 replace(runtime, progress=silent),
             )
             scoring = InferenceLoop.over(rows, size, "", settings.allow_bf16)
-            logits = _outputs(scoring, model, trainer, quiet).logits.numpy()
+            logits = _outputs(scoring, model, trainer, manifest, quiet).logits.numpy()
             return self.selector.validate(model.task.correct(logits, manifest.labels[rows]))
 
         mode = fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
@@ -155,9 +177,11 @@ class TrainingJob:
         return trainer
 
 
-def _outputs(loop: InferenceLoop, model: Classifier, trainer: Trainer, runtime: Runtime) -> Outputs:
+def _outputs(
+    loop: InferenceLoop, model: Classifier, trainer: Trainer, manifest: Manifest, runtime: Runtime
+) -> Outputs:
     try:
-        return concatenated([*loop.outputs(model, trainer.batches.manifest, runtime)])
+        return concatenated([*loop.outputs(model, manifest, runtime)])
     except NotFiniteError as error:
         raise trainer.diverged("the model's output isn't finite on the validation rows") from error
 

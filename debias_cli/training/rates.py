@@ -16,7 +16,9 @@ def measured_rate(classifier: Classifier, inputs: Tensor, labels: Tensor) -> flo
 
     What that does to a network varies a thousandfold with its width, depth and weights' scale.
     """
-    weights = {name: w.detach().requires_grad_() for name, w in classifier.prunable().items()}
+    every = classifier.prunable()
+    trained = {name: w for name, w in every.items() if w.requires_grad} or every
+    weights = {name: w.detach().requires_grad_() for name, w in trained.items()}
     with torch.enable_grad():
         logits, before, _ = classifier(inputs, weights)
         # Any answer but the row's own, so that a memorised row has a gradient too.
