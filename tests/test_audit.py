@@ -18,6 +18,8 @@ from support import (
     QUICK,
     contents,
     debias,
+    edit_weights,
+    embedded,
     evaluation,
     make_bed,
     mlp,
@@ -144,6 +146,17 @@ def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased)
         pd.read_csv(audited / f) for f in ("candidates/remix/taskset.csv", "samples.csv")
     )
     assert rows["hard"].tolist() == paths["path"][rows["row"]].map(broken).tolist()
+
+
+def test_a_shortcut_that_a_lopsided_head_hides_is_still_repaired(blind, tmp_path):
+    model = shutil.copytree(blind[0], tmp_path / "model")
+    _, logits = embedded(tmp_path / "first", *blind)
+    lead = torch.tensor([float(logits.diff().max()) + 0.01, 0])
+    edit_weights(model, lambda name, tensor: tensor + lead if name == "fc.bias" else tensor)
+    assert audit(model, *blind[1:], "--keep-class-order")["findings"] == []
+    ok("run", model, *blind[1:], "--keep-class-order", "--out", tmp_path / "run", *SHORT)
+    assert report(tmp_path / "run")["shortcuts"][0]["name"].endswith("once the classes are even")
+    assert "audit's findings" in report(tmp_path / "run")["validation"]["description"]
 
 
 def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch):

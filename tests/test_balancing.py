@@ -15,7 +15,7 @@ from debias_cli.evaluation.validation import Validation
 from debias_cli.groups import bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.task import Task
-from debias_cli.training.balancing import Direction, _Moves, trade_off
+from debias_cli.training.balancing import _Moves, evened
 
 
 def cued(size, seed, follows=0.9, second=0.5):
@@ -91,8 +91,7 @@ def many_classes(classes, rows, lead):
 
 def test_a_gain_that_chance_could_give_moves_nothing():
     logits, rows = many_classes(50, 1000, 3)
-    none = Direction(np.zeros((50, 1)), np.zeros(50))
-    assert not trade_off(logits, np.zeros((1000, 1)), none, rows).bias[0].any()
+    assert (evened(logits, rows) == Task().correct(logits, rows.groups.labels)).all()
 
 
 def test_the_slope_is_that_of_the_loss():

@@ -92,6 +92,11 @@ def test_a_tie_is_wider_where_the_probe_errs_more(hard, selected):
     assert ruled(rule, short=short, long=long).selected == selected
 
 
+def test_the_expected_gap_is_that_of_training_however_balanced_validation_is():
+    balanced = validation(100, 100, 100, 100).groups
+    assert Validation(replace(balanced, error=0.05)).expected_gap == pytest.approx(0.005)
+
+
 def test_a_rare_class_at_a_half_loses_whatever_plain_accuracy_says():
     rows = Validation(validation(900, 50, 40, 10).groups.as_classes())
     before, after = shares(rows, 1, 0.5), shares(rows, 0.8, 0.8)
@@ -119,7 +124,7 @@ def test_a_row_that_clearly_breaks_the_shortcut_counts_for_more():
 def test_checks_in_training_take_a_sample_that_holds_every_rare_row():
     rows = validation(3000, 30, 3000, 30)
     correct = shares(rows, 1, 0.5, 1, 0.3)
-    rule = Selector(rows, correct, rival=shares(rows, 1, 1, 1, 1))
+    rule = Selector(rows, correct, rivals=[(shares(rows, 1, 1, 1, 1), True)])
     assert (len(rule.checked), rows.groups.conflicting[rule.checked].sum()) == (600, 60)
     result = rule.validate(correct[rule.checked])
     assert result.score == pytest.approx(rows.score(correct))

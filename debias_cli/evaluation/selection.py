@@ -1,6 +1,6 @@
 """Choosing between repairs, and whether to keep the checkpoint, with allowance for noise."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -56,7 +56,7 @@ class ValidationResult(NamedTuple):
     accuracy_gap: float
     """Above zero where the shortcut should be corrected harder, and below where less hard."""
     shortfall: float = 0
-    """How much its score must still rise, for it to be exported in place of its rival."""
+    """How much its score must still rise, for it to be exported in place of its rivals."""
 
 
 class Ruling(NamedTuple):
@@ -74,8 +74,8 @@ class Selector:
     max_accuracy_drop: float | None = None
     thorough: bool = False
     """Whether a tie goes to the most thorough repair, and not to the gentlest."""
-    rival: np.ndarray | None = None
-    """The same as `original`, for the best of the gentler repairs."""
+    rivals: Sequence[tuple[np.ndarray, bool]] = ()
+    """For each repair that is trained already: the same as `original`, and if it is gentler."""
 
     @cached_property
     def checked(self) -> np.ndarray:
@@ -89,9 +89,9 @@ class Selector:
         rows, correct = self.validation, self._filled(checked)
         score, slack, shortfall = rows.score(correct), self._slack(correct), 0.0
         gap = min(rows.accuracy_gap(correct), CAUTION * slack)
-        if self.rival is not None:
-            rival = self._filled(self.rival[self.checked])
-            shortfall = rows.score(rival) - score + rows.noise(rival) * (-1 if self.thorough else 1)
+        for hits, is_gentler in self.rivals:
+            rival, sign = self._filled(hits[self.checked]), -1 if is_gentler == self.thorough else 1
+            shortfall = max(shortfall, rows.score(rival) + sign * rows.noise(rival) - score)
         if slack < 0:
             return ValidationResult(score, slack, 0, gap, shortfall)
         return ValidationResult(score, score, rows.standard_error(correct), gap, shortfall)

@@ -15,7 +15,7 @@ from debias_cli.groups.groups import UNKNOWN, Groups
 PSEUDO_COUNTS = 10
 """A group's accuracy is shrunk towards the pooled accuracy, with this many pseudo-counts."""
 EXPECTED_GAP = 2
-"""Times the square of the share of rows that the probe finds bias-conflicting: the more there
+"""Times the square of the share of training rows that the probe gets wrong: the more there
 are, the more of them are merely hard, and any model is less accurate on those."""
 LEAST_ALIGNMENT, SOFTNESS = 0.03, 0.01
 
@@ -106,7 +106,8 @@ class Validation:
         """Roughly, the accuracy gap that there would be with no shortcut."""
         if self.groups.columns or self.groups.named:
             return 0.0
-        error = _accuracies(self.groups.conflicting, self.groups.labels).mean()
+        if (error := self.groups.error) is None:
+            error = _accuracies(self.groups.conflicting, self.groups.labels).mean()
         return float(EXPECTED_GAP * error**2)
 
     def _shrunk_accuracy(self, correct: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ class Groups:
     """From 0 to 1, how well the row follows the shortcut, for a source that can grade that."""
     named: bool = False
     """Whether the values are those of an attribute, and not a sign of how hard a row is."""
+    error: float | None = None
+    """How often its `bias_prediction` is wrong in training, where these rows are others."""
 
     def where(self, kept: np.ndarray) -> "Groups":
         columns = {n: v[kept] for n, v in vars(self).items() if n in COLUMNS and v is not None}

@@ -20,8 +20,8 @@ MODULES = (
     "afr",
 )
 METHODS: dict[str, Method] = {n: import_module(f"{__package__}.{n}").METHOD for n in MODULES}
-AUTO_METHODS = METHODS["refit"], METHODS["adjust"], METHODS["remix"]
-"""From the gentlest to the most thorough."""
+AUTO_METHODS = METHODS["refit"], METHODS["remix"], METHODS["adjust"]
+"""The cheapest, then the one that most often wins: each sets the pace for those after it."""
 
 
 def methods_named(name: str) -> tuple[Method, ...]:

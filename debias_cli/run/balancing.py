@@ -43,7 +43,7 @@ def balanced(
     assert trained.embeddings is not None, "a job on images gives them"
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
     classes, settings = logits.shape[1], learner.settings
-    direction = Direction(np.zeros((classes, embeddings.shape[1])), np.zeros(classes))
+    direction = Direction.none(embeddings.shape[1], classes)
     if task_set.conflicting.any():
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
         sample = Sample.of(cells, SAMPLE, random_stream(settings.seed, "direction"))

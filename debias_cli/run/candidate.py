@@ -109,10 +109,10 @@ class Candidate:
         return np.vstack([self.correct(), *self._trade_off().get("correct", [])[1:]])
 
     def thoroughness(self) -> tuple[bool, int]:
-        """Whether it trained on mixed images, and then the steps that it was given."""
+        """Whether it trained on mixed images, and then its steps of fine-tuning on any."""
         used = self.settings()
         steps = 0 if self.method.refits_head else used.get("finetune_steps", 0)
-        return bool(used.get("mix")), used.get("steps", 0) + steps
+        return bool(used.get("mix")), steps
 
     def _trade_off(self) -> dict[str, np.ndarray]:
         path = self.workspace.folder.file(POINTS, self.name)

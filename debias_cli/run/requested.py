@@ -56,7 +56,7 @@ def named(methods: Methods, name: str | None) -> dict[str, Method]:
 
 
 def rivals(chosen: Collection[str], auto: bool) -> dict[str, list[str]]:
-    """In the order of training. Under `auto`, each of its methods races the gentler ones."""
+    """In the order of training. Under `auto`, each of its methods races those before it."""
     racing = [method.name for method in AUTO_METHODS if auto and method.name in chosen]
     return {name: racing[:place] for place, name in enumerate(racing)} | {
         name: [] for name in chosen if name not in racing

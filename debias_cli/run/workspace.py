@@ -13,7 +13,7 @@ from debias_cli import files
 from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
-from debias_cli.data.manifest import Manifest
+from debias_cli.data.manifest import TRAIN, Manifest
 from debias_cli.errors import DebiasError, listed
 from debias_cli.groups.bias_model import from_bias_model
 from debias_cli.groups.groups import Groups
@@ -137,15 +137,19 @@ class Workspace:
 
     def groups(self, split: str | np.ndarray) -> Groups:
         """The inferred groups: those of the audit's named findings, or else the probe's."""
-        if not (self.shortcuts and (path := self.folder.file(GROUPS)).exists()):
-            return SOURCES[INFERRED](self.signals(split))
-        description = (
-            f"each class's rows that follow the audit's findings ({listed(self.shortcuts)}), and "
-            "those that break one"
-        )
-        named = not self.folder.entry(GROUPS_STAGE).result.probed
-        every = from_bias_model(files.read_csv(path), self.labels, description, named)
-        return every.where(self.rows(split) if isinstance(split, str) else split)
+        labels, train = self.labels, self.rows(TRAIN)
+        if self.shortcuts and (path := self.folder.file(GROUPS)).exists():
+            description = (
+                f"each class's rows that follow the audit's findings ({listed(self.shortcuts)}), "
+                "and those that break one"
+            )
+            named = not self.folder.entry(GROUPS_STAGE).result.probed
+            every = from_bias_model(files.read_csv(path), labels, description, named)
+        else:
+            every = SOURCES[INFERRED](self.signals(np.arange(len(labels))))
+        error = pd.Series(every.values != labels)[train].groupby(labels[train]).mean().mean()
+        rows = self.rows(split) if isinstance(split, str) else split
+        return replace(every, error=float(error)).where(rows)
 
     @property
     def shortcuts(self) -> list[str]:

@@ -15,6 +15,7 @@ from debias_cli.errors import listed
 from debias_cli.evaluation.findings import Audit, Change, Finding
 from debias_cli.evaluation.gaps import Evidence, Outcomes, detectable_gap
 from debias_cli.evaluation.ranking import LEAST_LAG, UNNAMED, rank
+from debias_cli.evaluation.validation import Validation
 from debias_cli.groups.clusters import cluster_suspect
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.file_properties import file_suspects
@@ -27,6 +28,7 @@ from debias_cli.run.shortcuts import named_suspect
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
 from debias_cli.stages.encode import encode
+from debias_cli.training.balancing import evened
 
 RARE, WIDENED = 0.1, 0.1
 FILLERS = {"a", "no", "not", "with", "without", "other", "none"}
@@ -82,10 +84,39 @@ def findings(encoding: Encoding, shortcuts: list[str], every_column: bool) -> Au
     return Audited(found, [each for each, _ in ranking.found], tried)
 
 
-def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Change]:
-    """What became of each finding in a model that gets those validation rows `correct`."""
+def to_repair(encoding: Encoding, shortcuts: list[str]) -> Audited:
+    """Where nothing is named in the checkpoint, it is audited again with its classes evened out.
+
+    A model that seldom gives a rare class shows no gap in it, whatever its features rest on.
+    """
+    workspace, audited = encoding.workspace, findings(encoding, shortcuts, every_column=False)
+    if workspace.folder.data.held_out or any(
+        f.source not in UNNAMED for f in audited.audit.findings
+    ):
+        return audited
+    groups = workspace.groups(VAL).as_classes()
+    even = evened(workspace.embedded("logits", groups.rows), Validation(groups))
+    tried = [
+        e.of_model(groups.rows, even) for e in audited.tried if e.suspect.source not in UNNAMED
+    ]
+    hidden = [(e, f) for e, f in rank(tried, [], workspace.classes).found if f.confirmed]
+    if not hidden:
+        return audited
+    named = [replace(f, name=f"{f.name}, once the classes are even") for _, f in hidden]
+    return audited._replace(
+        audit=replace(audited.audit, findings=[*named, *audited.audit.findings]),
+        evidence=[*(each for each, _ in hidden), *audited.evidence],
+    )
+
+
+def changes(
+    audited: Audited, rows: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> list[Change]:
+    """What became of each finding. The last two say which of those validation rows are right."""
     return [
-        _change(finding, evidence, evidence.of_model(rows, correct), evidence.pair)
+        _change(
+            finding, evidence.of_model(rows, before), evidence.of_model(rows, after), evidence.pair
+        )
         for finding, evidence in zip(audited.audit.findings, audited.evidence, strict=True)
     ]
 
@@ -94,7 +125,8 @@ def grown(
     audited: Audited, rows: np.ndarray, correct: np.ndarray, classes: list[str]
 ) -> list[Change]:
     """The named attributes that an audit confirms in that model, and whose gap has widened."""
-    known = {name for each in audited.audit.findings for name in (each.name, *each.similar)}
+    known = {name for each in audited.audit.findings for name in each.similar}
+    known |= {each.suspect.name for each in audited.evidence}
     before = {id(each.suspect): each for each in audited.tried if each.suspect.name not in known}
     after = [e.of_model(rows, correct) for e in before.values() if e.suspect.source not in UNNAMED]
     found = [

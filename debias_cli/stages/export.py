@@ -20,7 +20,7 @@ from debias_cli.run.record import DataRecord
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
-from debias_cli.stages.audit import changes, findings, grown
+from debias_cli.stages.audit import changes, grown, to_repair
 from debias_cli.stages.groups import find_groups
 
 
@@ -32,7 +32,7 @@ def export(
     shortcuts = [folder.entry(TASKSET_STAGE, n).settings.get("shortcut", []) for n in names]
     options = {**options, "shortcut": list(dict.fromkeys(chain(*shortcuts)))}
     encoding = find_groups(workspace, options, runtime)
-    audited = findings(encoding, options["shortcut"], every_column=False)
+    audited = to_repair(encoding, options["shortcut"])
     selector = selector_for(workspace, Settings.of(options), runtime, by_class=auto)
     guard, validation = auto and not folder.data.held_out, selector.validation
     gentlest_first = sorted(names, key=lambda name: Candidate(workspace, name).thoroughness())
@@ -64,7 +64,7 @@ def export(
             objections=objections,
             select_group=validation.groups.columns,
             max_accuracy_drop=selector.max_accuracy_drop,
-            shortcuts=changes(audited, rows, right),
+            shortcuts=changes(audited, rows, selector.original, right),
             grown=grown(audited, rows, right, workspace.classes),
             trade_off=[]
             if folder.data.held_out

@@ -48,12 +48,11 @@ def finetune(
     if (groups := selector.validation.groups).columns:
         plan = plan.depending_on(fingerprint(groups.cells.tolist()))
     if rivals:
-        bounded = (points[selector.point(points)] for points in map(Candidate.points, rivals))
-        rival = max(bounded, key=selector.validation.score)
-        selector, plan = (
-            replace(selector, rival=rival),
-            plan.depending_on(fingerprint(rival.tolist())),
-        )
+        own = bool(settings.mix), settings.finetune_steps
+        best = [points[selector.point(points)] for points in map(Candidate.points, rivals)]
+        gentler = [rival.thoroughness() <= own for rival in rivals]
+        selector = replace(selector, rivals=list(zip(best, gentler, strict=True)))
+        plan = plan.depending_on(fingerprint(np.stack(best).tolist(), gentler))
     if not workspace.folder.skip(plan):
         kind: Callable[..., Learner] = LEARNERS[method.learner]
         learner = partial(kind, regulariser=method.regulariser)

@@ -22,11 +22,12 @@ from debias_cli.run.record import Result
 from debias_cli.run.shortcuts import spread_out
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
-from debias_cli.stages.audit import Audited, findings
+from debias_cli.stages.audit import Audited, to_repair
 from debias_cli.stages.encode import encode
 
-ALIKE = 0.35
-"""Attributes that divide the rows this alike are taken for measures of one shortcut."""
+APART, ALIKE = 0.15, 0.35
+"""How alike two attributes divide the rows. Below the first, two findings are two shortcuts.
+Above the second, any attribute that is tied to the class is another measure of a finding."""
 MOST_SHORTCUTS, MOST_MEASURES = 3, 5
 SUREST = 0.999
 
@@ -39,7 +40,7 @@ def find_groups(workspace: Workspace, options: Mapping[str, Any], runtime: Runti
     inputs = fingerprint(*made_from, words.exists() and files.checksum(words))
     if folder.is_current(plan := folder.plan(GROUPS_STAGE, {}, inputs=inputs)):
         return encoding
-    audited, contents = findings(encoding, [], every_column=False), {}
+    audited, contents = to_repair(encoding, []), {}
     if shortcuts := _shortcuts(audited):
         labels, rng = workspace.labels, random_stream(plan.settings.seed, "bias model")
         sample = Folds.of(labels, workspace.rows(TRAIN), rng).sample
@@ -65,13 +66,17 @@ def _shortcuts(audited: Audited) -> list[list[Evidence]]:
     tied.sort(key=lambda each: -each.association)
     strong = [e for e in tied if e.suspect.name in merged and e.association >= STRONGLY_TIED]
     found: list[list[Evidence]] = []
-    for each in (*audited.evidence, *strong):
-        is_new = all(similarity(each, first) < ALIKE for first, *_ in found)
-        if is_new and each.suspect.source not in UNNAMED and len(found) < MOST_SHORTCUTS:
+    leading = [e for e in (*audited.evidence, *strong) if e.suspect.source not in UNNAMED]
+    for each in leading:
+        is_new = all(similarity(each, first) < APART for first, *_ in found)
+        if is_new and len(found) < MOST_SHORTCUTS:
             found.append([each])
     for each in tied if found else ():
         nearest = max(found, key=lambda measures: similarity(each, measures[0]))
-        if each is not nearest[0] and similarity(each, nearest[0]) >= ALIKE:
+        is_finding = any(each.suspect is other.suspect for other in leading)
+        if each.suspect is not nearest[0].suspect and (
+            is_finding or similarity(each, nearest[0]) >= ALIKE
+        ):
             nearest.append(each)
     return [measures[:MOST_MEASURES] for measures in found]
 

@@ -34,6 +34,10 @@ class Direction(NamedTuple):
     bias: np.ndarray
 
     @classmethod
+    def none(cls, features: int, classes: int) -> "Direction":
+        return cls(np.zeros((classes, features)), np.zeros(classes))
+
+    @classmethod
     def fitted(
         cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int
     ) -> "Direction":
@@ -80,6 +84,12 @@ def trade_off(
     scales, shifts = map(np.array, zip(*map(moves.in_logits, points), strict=True))
     biases = shifts + scales[:, None] * direction.bias
     return TradeOff(direction.weight, scales, biases, np.stack([*map(correct, points)]))
+
+
+def evened(logits: np.ndarray, validation: Validation) -> np.ndarray:
+    """Whether each row is right once the logits are shifted, and no more."""
+    nothing = np.zeros((len(logits), 1))
+    return trade_off(logits, nothing, Direction.none(1, logits.shape[1]), validation).correct[0]
 
 
 @dataclass(frozen=True)
