@@ -1,11 +1,14 @@
 """Moving the head to even out the groups, the trade-off, and groups from an audit's findings."""
 
+import copy
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
 from scipy.optimize import approx_fprime
-from support import report
+from support import mlp, report
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -80,6 +83,18 @@ def test_with_no_shortcut_a_rare_class_is_lifted_and_its_false_alarms_are_shown(
     before, after = repair.classes[1].false_alarms
     assert (before, after) == pytest.approx((0.018, 0.16), abs=0.04)
     assert repair.calibration["after"].accuracy == repair.candidates["refit"].validation.accuracy
+
+
+def test_with_no_validation_rows_the_export_is_pruned_and_answers_as_the_checkpoint_does(tmp_path):
+    network, (data, _) = mlp(), cued(600, 0)
+    given = {"finetune_steps": 12, "keep_class_order": True, "report": False}
+    repair = debias_cli.repair(network, data, tmp_path, **given)
+    assert (repair.selected, repair.candidates["refit"].sparsity) == ("refit", 0.5)
+    assert len(pd.read_csv(tmp_path / "candidates/remix/finetune-losses.csv")) == 2
+    pruned, inputs = copy.deepcopy(repair.model), data.tensors[0]
+    pruned[-1] = network[-1]
+    moved, unmoved = ((each(inputs) - network(inputs)).norm() for each in (repair.model, pruned))
+    assert moved < unmoved / 2
 
 
 def many_classes(classes, rows, lead):

@@ -35,11 +35,11 @@ def convolutional(*last):
 @pytest.mark.parametrize(
     ("method", "rows", "classes", "options", "expected"),
     [
-        ("remix", 500, 2, {}, (4, 300)),
-        ("remix", 20_000, 2, {}, (8, 600)),
-        ("remix", 5000, 16, {"effort": "quick"}, (2, 150)),
-        ("remix", 10**7, 1000, {}, (100, 7500)),
-        ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1800)),
+        ("remix", 500, 2, {}, (4, 240)),
+        ("remix", 20_000, 2, {}, (8, 480)),
+        ("remix", 5000, 16, {"effort": "quick"}, (2, 120)),
+        ("remix", 10**7, 1000, {}, (100, 6000)),
+        ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1440)),
         ("probe", 20_000, 2, {"effort": "thorough"}, (600, 120)),
     ],
 )

@@ -74,6 +74,8 @@ class Selector:
     max_accuracy_drop: float | None = None
     thorough: bool = False
     """Whether a tie goes to the most thorough repair, and not to the gentlest."""
+    is_fair: bool = True
+    """Whether the rows can compare repairs. If not, all are tied."""
     rivals: Sequence[tuple[np.ndarray, bool]] = ()
     """For each repair that is trained already: the same as `original`, and if it is gentler."""
 
@@ -91,7 +93,7 @@ class Selector:
         gap = min(rows.accuracy_gap(correct), CAUTION * slack)
         for hits, is_gentler in self.rivals:
             rival, sign = self._filled(hits[self.checked]), -1 if is_gentler == self.thorough else 1
-            shortfall = max(shortfall, rows.score(rival) + sign * rows.noise(rival) - score)
+            shortfall = max(shortfall, rows.score(rival) + sign * self._noise(rival) - score)
         if slack < 0:
             return ValidationResult(score, slack, 0, gap, shortfall)
         return ValidationResult(score, score, rows.standard_error(correct), gap, shortfall)
@@ -119,7 +121,7 @@ class Selector:
         rivals |= {ORIGINAL: self.original} if guard or not names else {}
         scores = {name: self.validation.score(each) for name, each in rivals.items()}
         best = max(scores, key=scores.__getitem__)
-        least = scores[best] - auto * self.validation.noise(rivals[best])
+        least = scores[best] - (self._noise(rivals[best]) if auto else 0)
         tied = [name for name in names if scores[name] >= least] or [ORIGINAL]
         selected = tied[-1 if self.thorough else 0]
         if guard and selected == ORIGINAL:
@@ -132,6 +134,9 @@ class Selector:
         if self._slack(correct) < 0:
             return TOO_COSTLY
         return GIVES_UP if gives_up else COLLAPSED if self._has_collapsed(correct) else None
+
+    def _noise(self, correct: np.ndarray) -> float:
+        return self.validation.noise(correct) if self.is_fair else np.inf
 
     def _error(self) -> float:
         return self.validation.standard_error(self.original)

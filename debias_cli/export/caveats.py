@@ -91,13 +91,13 @@ def _warn_of_doubt(workspace: Workspace, repair: Repair, selector: Selector) -> 
             workspace.classes[label],
             count,
         )
-    elif repair.held_out and repair.selected != "remix":
+    elif repair.held_out and not selector.thorough:
         log.warning(
-            "With no unseen rows to prove a stronger repair on, this one is gentle, and a shortcut "
-            "may be left. Give --val, or repair it without that proof: %s",
+            "With no unseen rows to prove a repair on, the gentlest is taken, and any shortcut "
+            "is left in. Give --val, or repair it without that proof: %s",
             anyway,
         )
-    elif not (selector.thorough or repair.held_out):
+    elif not selector.thorough:
         log.info(
             "With no shortcut found, the groups were the classes. If you know of one, name it "
             "with --shortcut, or repair what the probe suspects: %s",

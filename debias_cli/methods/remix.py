@@ -11,5 +11,5 @@ METHOD = replace(
     summary="It learned most from the rows that seem to break the shortcut, and from images that "
     "were mixed with others.",
     takes=(Mixing, *ADJUST.takes),
-    defaults={**ADJUST.defaults, "mix": MIXES, "finetune_steps": 300},
+    defaults={**ADJUST.defaults, "mix": MIXES, "finetune_steps": 240},
 )

@@ -157,8 +157,8 @@ def _near_ties(
         if name not in (ORIGINAL, *objections) and each.validation.estimated_score > least
     ]
     why = (
-        f"{selected} scores too near to {' and '.join(ahead)} to tell. A tie goes to the most "
-        "thorough repair where a shortcut shows on unseen rows, and otherwise to the gentlest."
+        f"These rows can't tell {selected} from {' and '.join(ahead)}. A tie goes to the most "
+        "thorough repair where a shortcut is known, and otherwise to the gentlest."
     )
     return [[why]] if ahead else []
 

@@ -19,7 +19,9 @@ from debias_cli.training.job import Trained
 from debias_cli.training.taskset import TaskSet
 
 SAMPLE = 600
-"""The training rows that the shortcut's direction is fitted on."""
+"""The training rows that a move of the head is fitted on."""
+RESTORING = 0.03
+"""The ridge penalty on the move that undoes what pruning did to the logits."""
 
 
 def balanced(
@@ -31,29 +33,32 @@ def balanced(
 ) -> tuple[Trained, bytes | None]:
     """Moves the head to the trade-off's first point. What is stored leads from there to the rest.
 
-    Rows that the checkpoint has seen can't choose a
-    point, and only a linear head with a bias can be moved.
+    Rows that the checkpoint has seen can't choose a point. There, a head that wasn't trained is
+    moved to give the checkpoint's logits again. Only a linear head with a bias can be moved.
     """
     try:
         head = linear_head(workspace)
     except DebiasError:
         return trained, None
-    if head.bias is None or workspace.folder.data.held_out:
-        return trained, None
-    assert trained.embeddings is not None, "a job on images gives them"
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
-    classes, settings = logits.shape[1], learner.settings
+    held_out, classes = workspace.folder.data.held_out, logits.shape[1]
+    if head.bias is None or (held_out and trained.trainer.steps):
+        return trained, None
+    assert embeddings is not None, "a job on images gives them"
     direction = Direction.none(embeddings.shape[1], classes)
-    if task_set.conflicting.any():
+    if held_out or task_set.conflicting.any():
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
-        sample = Sample.of(cells, SAMPLE, random_stream(settings.seed, "direction"))
-        task_set = task_set.where(sample.rows)
-        loop = InferenceLoop.over(task_set.rows, settings.batch_size, "")
-        quiet = replace(runtime, progress=silent)
+        rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
+        task_set = task_set.where(Sample.of(cells, SAMPLE, rng).rows)
+        loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
         outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
-        direction = Direction.fitted(
-            outputs.embeddings.numpy(), task_set, workspace.labels[task_set.rows], classes
-        )
+        features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
+        if held_out:
+            lost = workspace.embedded("logits", task_set.rows) - outputs.logits.numpy()
+            weight, bias = Direction.towards(features, lost, RESTORING)
+            head.move_logits(learner.classifier, weight, bias)
+            return trained._replace(logits=logits + embeddings @ weight.T + bias), None
+        direction = Direction.of_shortcut(features, task_set, labels, classes)
     weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation)
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
     head.move_logits(learner.classifier, scale[0] * weight, bias[0])

@@ -43,9 +43,10 @@ def selector_for(
             groups = named
     elif by_class and not workspace.shortcuts:
         groups = groups.as_classes()
-    thorough = bool(known or workspace.shortcuts) and not workspace.folder.data.held_out
-    original = Candidate(workspace).correct()
-    return Selector(Validation(groups), original, settings.max_accuracy_drop, thorough)
+    is_fair = not workspace.folder.data.held_out
+    thorough = bool(known or (workspace.shortcuts and is_fair))
+    original, bound = Candidate(workspace).correct(), settings.max_accuracy_drop
+    return Selector(Validation(groups), original, bound, thorough, is_fair)
 
 
 def _true_groups(workspace: Workspace, columns: list[str]) -> Groups:

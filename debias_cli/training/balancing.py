@@ -28,7 +28,7 @@ Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class Direction(NamedTuple):
-    """From an embedding to the logits that the shortcut alone would give."""
+    """From an embedding to a change of the logits."""
 
     weight: np.ndarray
     bias: np.ndarray
@@ -38,19 +38,33 @@ class Direction(NamedTuple):
         return cls(np.zeros((classes, features)), np.zeros(classes))
 
     @classmethod
-    def fitted(
-        cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int
+    def towards(
+        cls,
+        embeddings: np.ndarray,
+        targets: np.ndarray,
+        penalty: float,
+        chances: np.ndarray | None = None,
     ) -> "Direction":
-        """By ridge regression, with groups weighted evenly so that the class tells it nothing."""
+        """By ridge regression on standardised embeddings."""
         from sklearn.linear_model import Ridge
 
-        targets = np.zeros((len(embeddings), classes), np.float32)
-        targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
         spread = embeddings.std(axis=0)
         spread = spread.clip(min=LEAST_SPREAD * spread.mean() or 1)
-        weights = evenly(labels, cells_of(labels, rows.conflicting))
-        ridge = Ridge(RIDGE).fit(embeddings / spread, targets, weights)
-        return cls(ridge.coef_ / spread, ridge.intercept_)
+        chances = np.full(len(targets), 1 / len(targets)) if chances is None else chances
+        ridge = Ridge(penalty).fit(embeddings.astype(float) / spread, targets, chances)
+        return cls((ridge.coef_ / spread).astype(np.float32), ridge.intercept_.astype(np.float32))
+
+    @classmethod
+    def of_shortcut(
+        cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int
+    ) -> "Direction":
+        """The logits that the shortcut alone would give. The groups are weighted evenly, so that
+        the class tells the regression nothing."""
+        targets = np.zeros((len(embeddings), classes), np.float32)
+        targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
+        return cls.towards(
+            embeddings, targets, RIDGE, evenly(labels, cells_of(labels, rows.conflicting))
+        )
 
 
 class TradeOff(NamedTuple):

@@ -74,7 +74,8 @@ class LogitAdjustedLearner(FinetuneLearner):
             self.found["stopped_at"] = step
         left = 1 - step / self.settings.finetune_steps
         reach = max(0, result.score - float(self.last_score)) * self.validations * left
-        self.has_given_up = 0 < left <= 1 - TRIAL and result.shortfall > reach
+        has_tried = left <= 1 - TRIAL or result.shortfall == math.inf
+        self.has_given_up = left > 0 and has_tried and result.shortfall > reach
         self.last_score.fill_(result.score)
         return result.score
 
