@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-lowest lint install-cpu
+.PHONY: demo test test-families test-lowest lint install-cpu
 
 demo: $(READY)
 	$(BIN)/debias demo
@@ -10,6 +10,10 @@ demo: $(READY)
 # The tests' networks are too small to keep several threads busy, so processes share the cores.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+
+# The less common architectures, which `test` leaves out for time.
+test-families: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 -m rare
 
 # The same tests, with every dependency at the lower bound that pyproject.toml states.
 test-lowest:

@@ -13,6 +13,7 @@ from debias_cli.errors import DebiasError
 from debias_cli.evaluation.findings import Audit
 from debias_cli.evaluation.scored_rows import Attributes, Request
 from debias_cli.evaluation.selection import CandidateSummary
+from debias_cli.export import deploy
 from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
 from debias_cli.options.keywords import InputOptions, Options
 from debias_cli.options.settings import COLUMN, Settings, columns_among
@@ -118,7 +119,7 @@ class Run:
         runtime, chosen = self._runtime(options), requested.named(methods, name)
         options = requested.steered(methods, name, options)
         usage.check(chosen, options, self._workspace.folder)
-        usage.check_single_label(self._workspace.checkpoint, self._workspace.folder)
+        usage.check_repairable(self._workspace.checkpoint, self._workspace.folder)
         shortcuts, auto = Settings.of(options).shortcut, requested.is_auto(methods, name)
         if any(m.balances for m in chosen.values()) or len(columns_among(shortcuts)) < len(
             shortcuts
@@ -208,6 +209,7 @@ class Run:
             self._workspace.folder,
         )
         changes.check(self._workspace, runtime.progress)
+        deploy.check(self._workspace, Settings.of(options))
         find_groups(self._workspace, options, runtime)
         if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
             self._mask(methods, name, options, runtime)

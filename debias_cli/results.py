@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from debias_cli.evaluation.calibration import Calibration
+from debias_cli.evaluation.costs import Deployed
 from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference, Evaluation
@@ -137,6 +138,8 @@ class Repair:
     """What an audit finds in the export, and didn't in the checkpoint."""
     trade_off: list[Option] = field(default_factory=list)
     """What `export` gives under each of some bounds on the drop in accuracy."""
+    deployed: list[Deployed] = field(default_factory=list)
+    """The files in DIR/deploy, each after the checkpoint in the same form."""
     unseen_data: str | None = None
     """Where there are rows to evaluate on: a test split, or else a validation split."""
     data_options: dict[str, Any] = field(default_factory=dict)

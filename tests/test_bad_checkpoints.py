@@ -249,5 +249,6 @@ def test_the_first_sentence_names_what_a_model_really_is(network, tmp_path):
     assert "LoRA" in cause(tmp_path / "lora.pt", *ARCH)
     (tmp_path / "adapter_config.json").write_text("{}")
     assert "LoRA" in cause(tmp_path)
-    (tmp_path / "a.onnx").write_bytes(b"\x08\x07")
-    assert "ONNX" in cause(tmp_path / "a.onnx")
+    for name, kind in (("a.onnx", "ONNX"), ("a.tflite", "LiteRT")):
+        (tmp_path / name).write_bytes(b"\x08\x07")
+        assert kind in cause(tmp_path / name)

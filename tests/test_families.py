@@ -54,6 +54,16 @@ FAMILIES = [
     "torchvision:squeezenet1_1",
     "torchvision:swin_t",
 ]
+USUAL = (
+    "test_",
+    "convnext",
+    "deit",
+    "levit",
+    "mobilenetv3",
+    "torchvision:resnet",
+    "torchvision:squ",
+)
+"""The rest take minutes, and are run by `make test-families`."""
 RAW = (
     "--image-size",
     2 * SIDE,
@@ -81,7 +91,10 @@ def create(arch):
     return timm.create_model(arch, num_classes=2, **({"img_size": 2 * SIDE} if fixed else {}))
 
 
-@pytest.mark.parametrize("arch", FAMILIES)
+@pytest.mark.parametrize(
+    "arch",
+    [pytest.param(a, marks=() if a.startswith(USUAL) else pytest.mark.rare) for a in FAMILIES],
+)
 def test_a_family(few, tmp_path, arch):
     torch.manual_seed(0)
     network, run = settled(create(arch), (3, 2 * SIDE, 2 * SIDE)), tmp_path / "run"

@@ -186,7 +186,11 @@ def where(repair: results.Repair) -> str:
 
 
 def exported(repair: results.Repair) -> None:
+    from debias_cli.report import costs
+
     verdict(repair)
+    if repair.deployed:
+        show_tables([costs.gains(repair.deployed)])
     options = {"baseline": repair.source or "MODEL", **repair.source_options, **repair.data_options}
     groups = [word for column in options.pop("group", ()) for word in ("--group", column)]
     command = ("evaluate", repair.path, repair.unseen_data or "UNSEEN_DATA", *groups)

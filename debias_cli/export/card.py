@@ -56,8 +56,12 @@ The architecture, the classes in the outputs' order, the preprocessing and the r
 - Measure the worst group on test data with true groups before you rely on this model.
 - A repair usually costs some accuracy on data as biased as the training set.
   {change}
-- Zeros make the file no smaller and the model no faster.
+- Zeros make the file no smaller and the model no faster.{smaller}
 """
+_SMALLER = {
+    "channels": " They are whole channels, which `../deploy/model.pt2` does without.",
+    "2:4": " They are two of each four, which a runtime for sparse tensor cores can use.",
+}
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
 _FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
@@ -111,6 +115,7 @@ def model_card(
         if repair.held_out
         else f"Here the validation accuracy changed by {points(-repair.accuracy_drop)} points.",
         classes=as_markdown(replace(table, notes=[*harms, *table.notes])),
+        smaller=_SMALLER.get(settings.get("pattern", ""), ""),
         loading=form.loading,
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError, listed
-from debias_cli.models import state_dict
+from debias_cli.models import onnx_file, state_dict
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
@@ -27,7 +27,10 @@ class Checkpoint:
 
     @classmethod
     def of(cls, model: Model, example: Tensor, options: LoadOptions) -> "Checkpoint":
-        layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
+        if model.format.library == onnx_file.LIBRARY:
+            layers = onnx_file.layers_of(model.network, example)
+        else:
+            layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
         if model.multi_label:
             log.warning(
                 "The checkpoint says that it is multi-label. debias scores only its highest "
@@ -55,6 +58,11 @@ class Checkpoint:
     @property
     def classes(self) -> list[str]:
         return list(self.model.classes or ())
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether only its logits can be had."""
+        return self.model.format.library == onnx_file.LIBRARY
 
     @property
     def has_names(self) -> bool:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map
 
 from debias_cli.models.body import Body
 from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
+from debias_cli.models.onnx_file import Session
 from debias_cli.models.prunable import Weight, weights_in
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
 from debias_cli.task import Task
@@ -133,6 +134,8 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def zeros(self) -> dict[str, tuple[int, int]]:
         """For each such weight as its layer uses it, prunable or not, its zeros and its size."""
+        if sessions := [each for each in self.network.children() if isinstance(each, Session)]:
+            return {"file": sessions[0].zeros}
         values = ((name, each.value()) for name, each in self._weights.items())
         return {name: (int((value == 0).sum()), value.numel()) for name, value in values}
 

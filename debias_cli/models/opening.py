@@ -14,6 +14,7 @@ from torch import nn
 from debias_cli.errors import DebiasError, listed
 from debias_cli.models import (
     hub,
+    onnx_file,
     plain_format,
     saved,
     state_dict,
@@ -98,6 +99,8 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     is_part = path.name.removesuffix(weights_file.INDEX) in (CONFIG, *timm_format.WEIGHTS_FILES)
     if is_part and _is_model_folder(path.parent):
         path = path.parent
+    if path.suffix.lower() == onnx_file.SUFFIX and path.is_file():
+        return _from_onnx(path, options, like)
     if not path.is_dir():
         with weights_file.suspecting_a_shard(path):
             return _from_file(path, options, progress, like)
@@ -125,6 +128,19 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     return _from_stored(
         stored, options.model_copy(update={"arch": None}) if blueprint else options, progress, like
     )
+
+
+def _from_onnx(path: Path, options: LoadOptions, like: Model | None) -> Model:
+    """What the file leaves unsaid comes from the model that it is compared with."""
+    weights_file.check_whole(path)
+    model, recorded = onnx_file.read(path)
+    if like and like.preprocessing and recorded.mean is None:
+        model = replace(model, preprocessing=like.preprocessing, classes=like.classes)
+    elif recorded.mean is None:
+        _warn_of_guesses(
+            options.model_copy(update={"image_size": options.image_size or recorded.image_size})
+        )
+    return _with_options(model, recorded)
 
 
 def _is_model_folder(folder: Path) -> bool:

@@ -24,7 +24,7 @@ INDEX = ".index.json"
 SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".tar", ".pkl", INDEX)
 LFS_POINTER = b"version https://git-lfs"
 SHARD = re.compile(r"(.+)-\d+-of-\d+(\.\w+)")
-FOREIGN = {".onnx": "an ONNX", ".tflite": "a LiteRT", ".pb": "a TensorFlow", ".gguf": "a GGUF"}
+FOREIGN = {".tflite": "a LiteRT", ".pb": "a TensorFlow", ".gguf": "a GGUF"}
 FOREIGN |= {".h5": "a Keras", ".keras": "a Keras", ".msgpack": "a Flax", ".pt2": "a torch.export"}
 
 

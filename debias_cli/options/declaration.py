@@ -27,6 +27,8 @@ class Option(NamedTuple):
     """The default as --help gives it, where that isn't the field's."""
     expects: str = ""
     """What a valid value is, where its type and range don't say."""
+    added: bool = False
+    """Whether a release lacked it. Its default then enters no fingerprint, so stored runs stand."""
 
 
 def option(default: Any, *arguments: Any, **keywords: Any) -> Any:

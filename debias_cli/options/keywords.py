@@ -23,6 +23,9 @@ class Options(TypedDict, total=False):
     task_set: str
     mask: str
     sparsity: float
+    pattern: str
+    onnx: bool
+    int8: bool
     alpha: float
     steps: int
     mask_lr: float

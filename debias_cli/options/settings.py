@@ -93,10 +93,11 @@ def _no_contrast(given: "Settings") -> str | bool:
     return not (in_mask or (given.finetune_beta and not head_only(given))) and "no contrastive loss"
 
 
-_NO_PENALTY, _NO_TARGET = (
-    _needs("objective", *PENALTIES),
-    _needs("mask", "threshold", "sensitivity"),
-)
+def _no_target(given: "Settings") -> str | bool:
+    return _UNRANKED(given) or _needs("pattern", "weights", "channels")(given)
+
+
+_NO_PENALTY, _UNRANKED = _needs("objective", *PENALTIES), _needs("mask", "threshold", "sensitivity")
 _UNMASKED = _needs("mask", "threshold", "sensitivity", "gumbel")
 
 
@@ -166,7 +167,10 @@ class Masking(Section):
         "threshold", "The pruner", TASKSET, shown=OWN
     )
     sparsity: float = option(
-        0.5, "The share of weights to prune, the head's aside.", MASK, 0, 0.99, _NO_TARGET
+        0.5, "The share of weights to prune, the head's aside.", MASK, 0, 0.99, _no_target
+    )
+    pattern: Literal["weights", "2:4", "channels"] = option(
+        "weights", "What the mask removes", MASK, unless=_UNRANKED, added=True
     )
     alpha: float | None = option(
         None,
@@ -239,6 +243,12 @@ class Selection(Section):
     )
 
 
+class Deploying(Section):
+    panel = "Files to deploy"
+    onnx: bool = option(False, "Also write DIR/deploy/model.onnx.")
+    int8: bool = option(False, "Also write DIR/deploy/model.int8.onnx, quantised.")
+
+
 class Auditing(Section):
     panel = "Naming the shortcut"
     encoder: Annotated[str | None, BeforeValidator(_path)] = option(
@@ -275,6 +285,7 @@ class Settings(
     OnImages,
     Mixing,
     Selection,
+    Deploying,
     Auditing,
     Steering,
     Machine,

@@ -6,28 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from debias_cli.pruning.patterns import Unstructured
+from debias_cli.pruning.patterns import TwoOfFour, Unstructured
 
 
 class Mask(nn.Module):
     """A score for each weight, which starts at its importance and is then learned."""
 
-    def __init__(self, importance: Mapping[str, Tensor], pattern: Unstructured) -> None:
+    def __init__(self, importance: Mapping[str, Tensor], pattern: Unstructured | TwoOfFour) -> None:
         super().__init__()
         self.names, self.pattern = list(importance), pattern
         self.logits = nn.ParameterList(importance.values())
 
-    @torch.no_grad()
-    def start_from(self, importance: Mapping[str, Tensor]) -> None:
-        for name, logits in zip(self.names, self.logits, strict=True):
-            logits.copy_(importance[name])
-
     def forward(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
         """The weights with about that share zeroed."""
-        threshold = self.pattern.threshold(self._scores(), sparsity)
+        thresholds = self.pattern.thresholds(self._scores(), sparsity)
         return {
             name: _StraightThrough.apply(logits, weights[name], threshold)
-            for name, logits in zip(self.names, self.logits, strict=True)
+            for name, logits, threshold in zip(self.names, self.logits, thresholds, strict=True)
         }
 
     def decide(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:

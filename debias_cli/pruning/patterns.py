@@ -25,11 +25,11 @@ class Unstructured(nn.Module):
         self.counts = np.bincount(layers, minlength=len(ends)).tolist()
         self.register_buffer("sample", torch.from_numpy(sample - np.r_[0, ends][layers]))
 
-    def threshold(self, scores: Sequence[Tensor], sparsity: float) -> Tensor:
+    def thresholds(self, scores: Sequence[Tensor], sparsity: float) -> list[Tensor]:
         """An estimate, for a training step: sorting every score would outlast it."""
         places = zip(scores, self.sample.split(self.counts), strict=True)
         sample = torch.cat([layer.flatten()[within] for layer, within in places])
-        return sample.kthvalue(int(sparsity * len(sample)) + 1).values
+        return [sample.kthvalue(int(sparsity * len(sample)) + 1).values] * len(scores)
 
     def choose(self, scores: Sequence[Tensor], sparsity: float) -> list[Tensor]:
         """True for each weight to keep. The share that goes is exact, even among ties."""
@@ -39,3 +39,23 @@ class Unstructured(nn.Module):
         keep[np.argpartition(flat, dropped)[:dropped]] = False
         parts = keep.split([layer.numel() for layer in scores])
         return [part.view(layer.shape) for part, layer in zip(parts, scores, strict=True)]
+
+
+class TwoOfFour(nn.Module):
+    """Of each four input channels in a row, two weights go, as NVIDIA's sparse tensor cores need.
+
+    A layer whose inputs aren't a multiple of four, such as a stem or a depthwise one, stays whole.
+    """
+
+    def thresholds(self, scores: Sequence[Tensor], _: float) -> list[Tensor]:
+        return [torch.where(self._kept(layer), -torch.inf, torch.inf) for layer in scores]
+
+    def choose(self, scores: Sequence[Tensor], _: float) -> list[Tensor]:
+        return [self._kept(layer).cpu() for layer in scores]
+
+    def _kept(self, scores: Tensor) -> Tensor:
+        if scores.shape[1] % 4:
+            return torch.ones_like(scores, dtype=torch.bool)
+        fours = scores.unflatten(1, (-1, 4))
+        best = fours.topk(2, dim=2).indices
+        return torch.zeros_like(fours, dtype=torch.bool).scatter(2, best, True).flatten(1, 2)

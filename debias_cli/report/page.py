@@ -11,12 +11,13 @@ from markupsafe import Markup, escape
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pictures import pictures
 from debias_cli.evaluation.calibration import Calibration
+from debias_cli.evaluation.costs import Deployed
 from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary, outcomes
 from debias_cli.evaluation.trade_off import Option
-from debias_cli.report import charts, findings, harm, tables, text
+from debias_cli.report import charts, costs, findings, harm, tables, text
 
 LONGEST_TEXT, SIDE = 300, 128
 
@@ -66,6 +67,7 @@ class Page:
     guard: bool
     validation: Mapping[str, Any]
     candidates: Mapping[str, CandidateSummary]
+    deployed: Sequence[Deployed]
     trade_off: Sequence[Option]
     groups: str
     """What the inferred groups are."""
@@ -124,6 +126,7 @@ def render(page: Page) -> str:
         scores=tables.candidates(
             page.candidates, page.selected, page.validation["columns"], page.objections, why
         ),
+        gains=costs.gains(page.deployed),
         options=tables.trade_off(page.trade_off),
         by_class=harm.by_class(page.changes, page.calibration),
         harms=[*harm.notes(page.changes, page.given_up), *findings.grown(page.grown)],

@@ -58,6 +58,10 @@ class Candidate:
     def method(self) -> Method:
         return METHODS[self.workspace.folder.candidates()[self.name]]
 
+    @property
+    def pattern(self) -> str:
+        return self.settings().get("pattern", "weights")
+
     def task_set(self) -> TaskSet:
         table = files.read_csv(self.workspace.folder.file(TASKSET, self.name)).astype(
             {"hard": bool}

@@ -9,7 +9,7 @@ from shlex import join, quote
 from typing import Any
 
 from debias_cli import files
-from debias_cli.config import of_stage
+from debias_cli.config import SETTINGS, of_stage
 from debias_cli.errors import DebiasError, listed
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
@@ -36,6 +36,7 @@ SKIPPED, PAGE, SAVES = "skipped.csv", "report.html", ".saves"
 CORRECT, LOGITS, POINTS = "validation.csv", "validation.safetensors", "trade-off.safetensors"
 AUDIT, MEASURED, ENCODED = "audit", "audit/sample.csv", "audit/images.safetensors"
 PROMPTS, FINDINGS, AUDIT_PAGE = "audit/prompts.safetensors", "audit.json", "audit.html"
+DEPLOY, DEPLOYED = "deploy", "deploy/deploy.json"
 VOCABULARY, GROUPS = "audit/vocabulary.toml", "audit/groups.csv"
 OWN_NAMES: tuple[str, ...] = (
     RECORD,
@@ -204,6 +205,11 @@ class RunFolder:
         settings = (method.settings if method else Settings.of)(inherited | own)
         uses = method.uses(settings) if method else stage.settings
         used = {name: getattr(settings, name) for name in stage.settings if name in uses}
+        used = {
+            n: v
+            for n, v in used.items()
+            if not (SETTINGS[n].option.added and v == SETTINGS[n].default)
+        }
         after = self._upstream(stage, candidate)
         entry = StageEntry(options=own, settings=used, inputs=inputs, after=after)
         entry.fingerprint = fingerprint(used, inputs, after)

@@ -53,7 +53,7 @@ def reopen(record: ModelRecord) -> Checkpoint:
     """Trust was given to the bytes that were embedded, and doesn't pass to a replaced file."""
     source, options = str(record.path), record.options
     if _digests(source, options) == record.trusted:
-        found = {"arch": record.architecture} if record.library != "torch" else {}
+        found = {"arch": record.architecture} if record.library not in ("torch", "onnx") else {}
         load_options = LoadOptions.of(found | options | {"classes": record.classes})
         checkpoint = open_checkpoint(source, None, load_options, silent)
         if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:

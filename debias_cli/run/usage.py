@@ -8,7 +8,7 @@ from debias_cli.errors import DebiasError
 from debias_cli.methods.method import Method
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.declaration import flag
-from debias_cli.options.settings import NAMED, Auditing, Machine, Selection, Settings
+from debias_cli.options.settings import NAMED, Auditing, Deploying, Machine, Selection, Settings
 from debias_cli.run.folder import CLUSTER_STAGE, EMBED_STAGE, RunFolder
 
 MACHINE = ("seed", *Machine.declared)
@@ -27,7 +27,7 @@ def check(
     given = {
         name: options[name] for name in SETTINGS if name in options and name in (only or SETTINGS)
     }
-    used = {*MACHINE, *Selection.declared, *Auditing.declared}
+    used = {*MACHINE, *Selection.declared, *Auditing.declared, *Deploying.declared}
     causes: dict[str, str] = {}
     if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).result.k:
         used.add("k")
@@ -48,9 +48,14 @@ def check(
         raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
 
 
-def check_single_label(checkpoint: Checkpoint, folder: RunFolder) -> None:
-    """The first release took any checkpoint, and the runs that it began go on."""
+def check_repairable(checkpoint: Checkpoint, folder: RunFolder) -> None:
+    """The first release took a multi-label checkpoint, and the runs that it began go on."""
     embedded = folder.entry(EMBED_STAGE)
+    if checkpoint.is_opaque:
+        raise DebiasError(
+            "An ONNX file can be audited and evaluated, but not trained. Give the PyTorch "
+            "checkpoint that it was exported from."
+        )
     if checkpoint.model.multi_label and not (embedded.sizes and not embedded.checksums):
         raise DebiasError(
             "The checkpoint says that it is multi-label, and a repair would train it to give one "

@@ -21,6 +21,7 @@ from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.file_properties import file_suspects
 from debias_cli.groups.probe import probe_suspect
 from debias_cli.groups.suspects import Suspect
+from debias_cli.models import onnx_file
 from debias_cli.options.settings import COLUMN, Settings
 from debias_cli.run.columns import column_cells, other_columns
 from debias_cli.run.encoding import Encoding
@@ -176,6 +177,8 @@ def _suspects(
         suspects += [
             replace(each, shortcut=COLUMN + each.name) for each in columns if each and each.values
         ]
+    if workspace.folder.model.library == onnx_file.LIBRARY:
+        return suspects, skipped | dict.fromkeys(UNNAMED, "an ONNX file shows no features")
     signals, classes = workspace.signals(np.arange(len(training))), workspace.classes
     return [
         *suspects,

@@ -85,7 +85,7 @@ def embed(
         model, data, val, load_options, named, runtime.progress
     )
     if not auditing:
-        usage.check_single_label(checkpoint, folder)
+        usage.check_repairable(checkpoint, folder)
     texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
     manifest = replace(manifest, attributes=texts)
     subjects = None if source else _subjects(texts, load_options.subject_column)

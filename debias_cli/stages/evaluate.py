@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -21,6 +22,7 @@ from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
 from debias_cli.inference import InferenceLoop
 from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path, open_checkpoint
+from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
@@ -109,10 +111,12 @@ def evaluate(
         if (path := as_path(run)) and not (groups or shortcuts)
         else None
     )
-    checkpoint = open_checkpoint(model, data, load_options, runtime.progress)
-    other = None
-    if baseline is not None:
-        other = open_checkpoint(baseline, data, load_options, runtime.progress, like=checkpoint)
+    opened = partial(open_checkpoint, data=data, options=load_options, progress=runtime.progress)
+    if baseline is not None and str(as_path(model)).lower().endswith(onnx_file.SUFFIX):
+        checkpoint = opened(model, like=(other := opened(baseline)))
+    else:
+        checkpoint = opened(model)
+        other = None if baseline is None else opened(baseline, like=checkpoint)
     rows = ScoredRows.read(request, runtime.progress)
     result = measure(checkpoint, other, rows, runtime, workspace)
     return replace(result, gates=gating.judge(result, thresholds, in_words=bool(shortcuts)))
@@ -178,7 +182,7 @@ def _predict(
     predicted, confidence, embeddings = map(np.concatenate, zip(*parts, strict=True))
     checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
     clusters = None
-    if len(sample) > k:
+    if len(sample) > k and not checkpoint.is_opaque:
         clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
     names = np.array(checkpoint.classes, dtype=object)[predicted]
     return _Predictions(

@@ -1,6 +1,7 @@
 """The export stage: select a candidate, and write its model folder."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.trade_off import trade_off
-from debias_cli.export import caveats, writing
+from debias_cli.export import caveats, deploy, writing
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.verification import GivesUpError
 from debias_cli.options.settings import Settings
@@ -80,7 +81,10 @@ def export(
         except GivesUpError as error:  # so it is judged again, by its file
             lost[selected] = np.union1d(lost[selected], error.labels)
     caveats.warn(workspace, repair, selector, auto)
-    return repair
+    deployed = deploy.deploy(
+        candidates[selected], repair, validation, Settings.of(options), runtime
+    )
+    return replace(repair, deployed=deployed)
 
 
 def _true_columns(candidates: list[Candidate], selecting: list[str]) -> list[str]:

@@ -75,6 +75,7 @@ def finetune(
             steps,
             selector,
             workspace.subjects,
+            candidate.mask() if candidate.pattern == "channels" else None,
         )
         outputs = partial(_outputs, candidate, selector.validation, runtime)
         train(workspace, plan, job, runtime, outputs, not method.refits_head)

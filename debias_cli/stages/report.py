@@ -17,6 +17,7 @@ from debias_cli.evaluation.scored_rows import Request, ScoredRows
 from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
 from debias_cli.evaluation.trade_off import Option
 from debias_cli.evaluation.validation import Scores
+from debias_cli.export import deploy
 from debias_cli.export.writing import current
 from debias_cli.groups.probe import DESCRIPTION
 from debias_cli.methods.method import Method
@@ -73,6 +74,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         validation=exported["validation"],
         candidates={name: _candidate(name, entry) for name, entry in candidates.items()},
         groups=exported["validation"].get("description", DESCRIPTION),
+        deployed=deploy.stored(folder),
         trade_off=[Option(**each) for each in exported.get("trade_off", [])],
         objections=exported["objections"],
         shortcuts=[Change(**change) for change in exported.get("shortcuts", [])],

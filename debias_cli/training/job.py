@@ -2,23 +2,26 @@
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
+from debias_cli.data.loader import load
 from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
 from debias_cli.devices import halved, is_out_of_memory
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import Selector, ValidationResult
 from debias_cli.groups.groups import cells_of
-from debias_cli.inference import InferenceLoop, NotFiniteError, concatenated
+from debias_cli.inference import InferenceLoop, NotFiniteError, concatenated, in_batches
 from debias_cli.models.body import Body
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.execution import fastest_mode
 from debias_cli.options.settings import Settings
+from debias_cli.pruning.reconstruction import reconstruct
 from debias_cli.runtime import Progress, Runtime, random_stream, silent
 from debias_cli.training.activations import caching
 from debias_cli.training.batches import Batches
@@ -30,7 +33,7 @@ from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
 
-FOLDS = 5
+FOLDS, RECONSTRUCTED = 5, 512
 
 
 class Trained(NamedTuple):
@@ -50,6 +53,8 @@ class TrainingJob:
     steps: int
     selector: Selector | None = None
     subjects: np.ndarray | None = None
+    removed: Mapping[str, Tensor] | None = None
+    """A mask over channels, whose work is first handed to those that it keeps."""
     scored: bool = True
     """Whether the validation rows are run at all."""
 
@@ -126,6 +131,14 @@ class TrainingJob:
         checkpointer: Checkpointer | None,
     ) -> Trainer:
         classifier = checkpoint.classifier().to(runtime.device)
+        if self.removed:
+            drawn = Batches(manifest, self.task_set, "reconstruction", settings, runtime)
+            rows = np.unique(drawn.rows(-(-RECONSTRUCTED // settings.batch_size)))
+            reconstruct(
+                classifier,
+                self.removed,
+                load(manifest, in_batches(rows, settings.batch_size), runtime),
+            )
         learner = self.learner(classifier, self.task_set, settings).to(runtime.device)
         batches = Batches(
             manifest, self.task_set, learner.stream, settings, runtime, learner.stored

@@ -6,10 +6,11 @@ from torch import Tensor
 from debias_cli.errors import DebiasError
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
+from debias_cli.pruning.channel_mask import ChannelMask, budget_for
 from debias_cli.pruning.gumbel import GumbelMask
 from debias_cli.pruning.importance import magnitudes, sensitivities
 from debias_cli.pruning.masks import Mask, zero_pruned
-from debias_cli.pruning.patterns import Unstructured
+from debias_cli.pruning.patterns import TwoOfFour, Unstructured
 from debias_cli.training.batches import Batch
 from debias_cli.training.learner import EXAMPLES, Learner
 from debias_cli.training.taskset import TaskSet
@@ -25,7 +26,7 @@ CERTAIN = 30.0
 class MaskLearner(Learner):
     verb, stream = "Masking", "mask"
     remedy = "Lower --mask-lr or --beta, or raise --temperature."
-    mask: Mask | GumbelMask
+    mask: Mask | ChannelMask | GumbelMask
 
     def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
         super().__init__(classifier, task_set, settings)
@@ -41,7 +42,7 @@ class MaskLearner(Learner):
 
     @torch.no_grad()
     def after_step(self) -> None:
-        for name, logits in zip(self.mask.names, self.mask.logits, strict=True):
+        for name, logits in zip(self.mask.names, self.mask.logits, strict=False):
             if name in self.essential:
                 logits.masked_fill_(self.essential[name], CERTAIN)
 
@@ -65,11 +66,21 @@ class MaskLearner(Learner):
 
 
 class ThresholdLearner(MaskLearner):
-    mask: Mask
+    mask: Mask | ChannelMask
 
-    def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
-        super().__init__(classifier, task_set, settings)
-        self.mask = Mask(magnitudes(self.weights), Unstructured(self.weights.values()))
+    def prepare(self, first: Batch) -> None:
+        importance, pattern = self.importance(first), self.settings.pattern
+        if pattern == "channels":
+            budget = budget_for(self.classifier, first.inputs[0], self.settings.sparsity)
+            self.mask = ChannelMask(importance, budget)
+        else:
+            layers = self.weights.values()
+            self.mask = Mask(importance, TwoOfFour() if pattern == "2:4" else Unstructured(layers))
+        self.mask.to(first.inputs.device)
+        super().prepare(first)
+
+    def importance(self, first: Batch) -> dict[str, Tensor]:
+        return magnitudes(self.weights)
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         sparsity = self.settings.sparsity * min(1.0, elapsed / RAMP)
@@ -80,9 +91,9 @@ class ThresholdLearner(MaskLearner):
 
 
 class SensitivityLearner(ThresholdLearner):
-    def prepare(self, first: Batch) -> None:
-        self.mask.start_from(sensitivities(self.classifier, first.inputs[:EXAMPLES], first.seed))
-        super().prepare(first)
+    def importance(self, first: Batch) -> dict[str, Tensor]:
+        found = sensitivities(self.classifier, first.inputs[:EXAMPLES], first.seed)
+        return {name: scores.contiguous() for name, scores in found.items()}
 
 
 class GumbelLearner(MaskLearner):

@@ -1,0 +1,140 @@
+"""A network as a file that runs without its code: torch.export's, or ONNX."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from debias_cli.devices import is_out_of_memory
+from debias_cli.errors import DebiasError
+from debias_cli.models import onnx_file
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.layers import tensors_in
+
+INPUT, OUTPUT = "input", "logits"
+
+
+class Scores(nn.Module):
+    """The network with one output: its logits, or its probabilities if it ends in those."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.network, self.place = classifier.network, classifier.layers.output or 0
+        self.eval()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return [*tensors_in(self.network(inputs))][self.place]
+
+
+def traced(classifier: Classifier, example: Tensor) -> torch.export.ExportedProgram:
+    """For a batch of any size. A trace of one input would fix the size."""
+    with _explained(
+        classifier, "traced by torch.export, which --pattern channels, --onnx and --int8 need"
+    ):
+        batch = ({0: torch.export.Dim.DYNAMIC},)
+        inputs = (torch.zeros(2, *example.shape),)  # which the file keeps, so it is no user's image
+        return torch.export.export(Scores(classifier), inputs, dynamic_shapes=batch)
+
+
+def as_pt2(program: torch.export.ExportedProgram) -> bytes:
+    for module in program.graph_module.modules():
+        for node in getattr(module, "graph", SimpleNamespace(nodes=())).nodes:
+            node.meta.pop("stack_trace", None)  # which holds this machine's paths
+    torch.export.save(program, file := io.BytesIO())
+    return file.getvalue()
+
+
+def as_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint) -> bytes:
+    program, names = traced(classifier, example), {"input_names": [INPUT], "output_names": [OUTPUT]}
+    onnx_file.onnxruntime()
+    with _explained(classifier, "exported to ONNX"):
+        shapes: Any = ({0: "batch"},)
+        exported = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
+    assert exported is not None, "it is given no file to write"
+    return _labelled(exported.model_proto, checkpoint)
+
+
+def quantised(content: bytes, batches: Iterable[Tensor], checkpoint: Checkpoint) -> bytes:
+    """Unsigned activations, and weights of 7 bits for each channel: AVX2 is fast only on those."""
+    import onnx
+
+    onnx_file.onnxruntime()
+    from onnxruntime import quantization
+
+    feeds = ({INPUT: batch.numpy(force=True)} for batch in batches)
+    with TemporaryDirectory(prefix="debias-") as scratch, _quietly():
+        whole, ready, small = (Path(scratch) / f"{name}.onnx" for name in ("a", "b", "c"))
+        whole.write_bytes(content)
+        quantization.quant_pre_process(whole, ready, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            ready,
+            small,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,
+        )
+        return _labelled(onnx.load(small), checkpoint)
+
+
+def _labelled(model: Any, checkpoint: Checkpoint) -> bytes:
+    """With the classes and the preprocessing, and without the exporter's notes of paths."""
+    import onnx
+
+    _clear_notes(model)
+    notes: dict[str, Any] = {onnx_file.CLASSES: checkpoint.classes}
+    if preprocessing := checkpoint.model.preprocessing:
+        notes[onnx_file.PREPROCESSING] = preprocessing.to_dict()
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in notes.items()})
+    return model.SerializeToString()
+
+
+def _clear_notes(message: Any) -> None:
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _clear_notes(part)
+
+
+@contextmanager
+def _explained(classifier: Classifier, done: str) -> Iterator[None]:
+    try:
+        with _quietly():
+            yield
+    except Exception as error:  # it may be the user's code
+        if is_out_of_memory(error):
+            raise
+        cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0]
+        raise DebiasError(
+            f"{type(classifier.network).__name__} can't be {done} ({cause[:200]}). --pattern "
+            "weights or 2:4 works, without --onnx and --int8."
+        ) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters' advice is to their caller, not to our user."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(None),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(level)
