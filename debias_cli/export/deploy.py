@@ -191,6 +191,6 @@ def _scored(
     if len(lost := given_up(groups.labels, candidate.correct(), correct)):
         raise DebiasError(
             f"{name} wasn't kept: it gives up the class "
-            f"{listed(workspace.classes[n] for n in lost)}. DIR/model is sound. Export again without --int8."
+            f"{listed(workspace.classes[n] for n in lost)}. Export again without --int8."
         )
     return validation.scores(correct)

@@ -55,11 +55,11 @@ def as_pt2(program: torch.export.ExportedProgram) -> bytes:
 
 
 def as_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint) -> bytes:
-    program, names = traced(classifier, example), {"input_names": [INPUT], "output_names": [OUTPUT]}
+    program = traced(classifier, example)
     onnx_file.onnxruntime()
     with _explained(classifier, "exported to ONNX"):
         shapes: Any = ({0: "batch"},)
-        exported = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)
+        exported = torch.onnx.export(program, dynamic_shapes=shapes, input_names=[INPUT], output_names=[OUTPUT], verbose=False)
     assert exported is not None, "it is given no file to write"
     return _labelled(exported.model_proto, checkpoint)
 

@@ -112,8 +112,10 @@ def evaluate(
         else None
     )
     opened = partial(open_checkpoint, data=data, options=load_options, progress=runtime.progress)
+    other: Checkpoint | None
     if baseline is not None and str(as_path(model)).lower().endswith(onnx_file.SUFFIX):
-        checkpoint = opened(model, like=(other := opened(baseline)))
+        other = opened(baseline)
+        checkpoint = opened(model, like=other)
     else:
         checkpoint = opened(model)
         other = None if baseline is None else opened(baseline, like=checkpoint)
