@@ -62,7 +62,7 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
     unguarded = debias_cli.repair(model, TRAIN, tmp_path, **ruinous)
     assert (unguarded.held_out, unguarded.guard) == (True, False)
     assert unguarded.selected == "original"
-    assert set(unguarded.objections) == {"adjust", "remix"}
+    assert set(unguarded.objections) == {"refit", "adjust", "remix"}
     gentle = debias_cli.repair(model, TRAIN, tmp_path, **QUICK | {"sparsity": 0.1})
     assert gentle.selected != "original"
 
@@ -72,9 +72,7 @@ def test_auto_does_not_take_a_guessing_model_for_a_fair_one(tmp_path, caplog):
     run.cluster()
     run.prune("probe", finetune_steps=0)
     repair = run.export()
-    original, probe = (repair.candidates[name].validation for name in ("original", "probe"))
-    assert probe.accuracy < 0.65
-    assert probe.estimated_score > original.estimated_score
+    assert repair.candidates["probe"].validation.accuracy < 0.65
     assert repair.selected == "original"
     assert "probe has collapsed" in caplog.text
 

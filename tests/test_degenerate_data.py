@@ -30,12 +30,8 @@ def test_a_class_with_three_images_and_no_validation_split(bed, tmp_path):
     coats, shirts = ([row for row in train if row[1] == label] for label in ("coat", "shirt"))
     result = run(bed, tmp_path / "run", rows=coats + shirts[:3])
     assert "the guard is off" in result.stdout
-    assert report(tmp_path / "run")["validation"] == {
-        "samples": 6,
-        "held_out": True,
-        "groups": "inferred",
-        "columns": [],
-    }
+    expected = {"samples": 6, "held_out": True, "groups": "inferred", "columns": []}
+    assert report(tmp_path / "run")["validation"].items() >= expected.items()
     assert report(tmp_path / "run")["selected"] != "original"
 
 

@@ -60,7 +60,7 @@ def test_the_emulated_device_refuses_what_a_real_one_does(emulated):
 def test_every_method_runs_on_another_device(clustered, emulated, options):
     given = ("--method", *options.split(), "--finetune-steps", 1, "--batch-size", 16)
     ok("prune", clustered, *given, "--workers", 0, *([] if "auto" in options else ["--no-report"]))
-    assert len(report(clustered)["candidates"]) == (3 if "auto" in options else 2)
+    assert len(report(clustered)["candidates"]) == (4 if "auto" in options else 2)
 
 
 def test_embed_gives_the_same_on_another_device(bed, clustered, tmp_path, emulated):

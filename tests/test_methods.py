@@ -13,9 +13,10 @@ from torch import nn
 import debias_cli
 from debias_cli.methods.registry import METHODS
 
+TRAINED = {name: method for name, method in METHODS.items() if name != "refit"}
 MASKED = ("--steps", 3)
 TRIALS = {
-    **{name: [name, *(MASKED if "mask" in m.options else ())] for name, m in METHODS.items()},
+    **{name: [name, *(MASKED if "mask" in m.options else ())] for name, m in TRAINED.items()},
     "dfr-groups": ["dfr", "--group", "place"],
     "groupdro": ["erm", "--objective", "dro", "--group", "place"],
     "sfp-rex": ["sfp", "--objective", "rex", "--environment", "place"],

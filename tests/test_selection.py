@@ -13,6 +13,7 @@ from debias_cli.evaluation.selection import Selector
 from debias_cli.evaluation.trade_off import trade_off
 from debias_cli.evaluation.validation import Validation
 from debias_cli.groups.groups import Groups
+from debias_cli.run.candidate import Candidate
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -195,6 +196,15 @@ def test_with_no_shortcut_found_the_gentlest_repair_is_exported_and_a_stronger_i
     ok(*re.search(r"the probe suspects: debias (prune.*)", said)[1].split(), *QUICK)
     assert report(run)["selected"] == "remix"
     assert "probe" in report(run)["validation"]["description"]
+
+
+@pytest.mark.parametrize(("gave_up", "selected"), [({}, "remix"), ({"gave_up_at": 1}, "adjust")])
+def test_mixing_that_was_given_up_wins_no_tie(clustered, monkeypatch, gave_up, selected):
+    settings = Candidate.settings
+    monkeypatch.setattr(Candidate, "settings", lambda each: settings(each) | gave_up)
+    monkeypatch.setattr(Candidate, "points", lambda _: np.ones((1, 16), bool))
+    ok("prune", clustered, "--group", "place", *GENTLE)
+    assert report(clustered)["selected"] == selected
 
 
 def test_the_scarcest_class_may_have_no_hard_row():

@@ -12,7 +12,7 @@ MISUSES = [
     ("--method prusc --group-source true", "needs true groups"),
     ("--method dfr --sparsity 0.3", "--sparsity has no effect on dfr"),
     ("--method erm --eta 1", "--eta has no effect on erm"),
-    ("--eta 1", "--eta has no effect on adjust or remix"),
+    ("--eta 1", "--eta has no effect on refit or remix or adjust"),
     ("--method adjust --mix style", "--mix has no effect on adjust"),
     ("--augment none --warp 2", "with --augment none"),
     ("--effort max", "one of standard, quick, thorough"),

@@ -59,7 +59,13 @@ def as_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint) -> 
     onnx_file.onnxruntime()
     with _explained(classifier, "exported to ONNX"):
         shapes: Any = ({0: "batch"},)
-        exported = torch.onnx.export(program, dynamic_shapes=shapes, input_names=[INPUT], output_names=[OUTPUT], verbose=False)
+        exported = torch.onnx.export(
+            program,
+            dynamic_shapes=shapes,
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            verbose=False,
+        )
     assert exported is not None, "it is given no file to write"
     return _labelled(exported.model_proto, checkpoint)
 

@@ -113,8 +113,13 @@ class Candidate:
         return np.vstack([self.correct(), *self._trade_off().get("correct", [])[1:]])
 
     def thoroughness(self) -> tuple[bool, int]:
-        """Whether it trained on mixed images, and then its steps of fine-tuning on any."""
+        """Whether it trained on mixed images, and then its steps of fine-tuning on any.
+
+        Mixing that was given up seems to hide the class, and counts for next to nothing.
+        """
         used = self.settings()
+        if used.get("mix") and "gave_up_at" in used:
+            return False, 1
         steps = 0 if self.method.refits_head else used.get("finetune_steps", 0)
         return bool(used.get("mix")), steps
 

@@ -76,6 +76,7 @@ class LogitAdjustedLearner(FinetuneLearner):
         reach = max(0, result.score - float(self.last_score)) * self.validations * left
         has_tried = left <= 1 - TRIAL or result.shortfall == math.inf
         self.has_given_up = left > 0 and has_tried and result.shortfall > reach
+        self.found |= {"gave_up_at": step} if self.has_given_up else {}
         self.last_score.fill_(result.score)
         return result.score
 
