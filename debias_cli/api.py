@@ -120,11 +120,12 @@ class Run:
         options = requested.steered(methods, name, options)
         usage.check(chosen, options, self._workspace.folder)
         usage.check_repairable(self._workspace.checkpoint, self._workspace.folder)
-        shortcuts, auto = Settings.of(options).shortcut, requested.is_auto(methods, name)
-        if any(m.balances for m in chosen.values()) or len(columns_among(shortcuts)) < len(
-            shortcuts
-        ):
+        given = Settings.of(options)
+        in_words = len(columns_among(given.shortcut)) < len(given.shortcut)
+        if in_words or any(method.balances for method in chosen.values()):
             find_groups(self._workspace, options, runtime)
+        # True groups to select by imply a shortcut, even if the audit found none.
+        auto = requested.is_auto(methods, name) and not given.select_group
         return {
             n: taskset.taskset(self._workspace, n, m, options, runtime, auto)
             for n, m in chosen.items()

@@ -19,6 +19,7 @@ from safetensors.numpy import load_file, save
 
 from debias_cli import files
 from debias_cli.errors import DebiasError
+from debias_cli.models.model_format import CONFIG, WEIGHTS
 from debias_cli.models.transformers_format import PROCESSOR
 from debias_cli.models.transformers_processor import quietly
 from debias_cli.options.settings import ENCODER, NO_ENCODER
@@ -26,8 +27,7 @@ from debias_cli.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-WEIGHTS = "model.safetensors"
-NEEDED = (WEIGHTS, "config.json", PROCESSOR, "tokenizer.json", "tokenizer_config.json")
+NEEDED = (WEIGHTS, CONFIG, PROCESSOR, "tokenizer.json", "tokenizer_config.json")
 FILES = [*NEEDED, "special_tokens_map.json"]
 VARIABLE = "DEBIAS_ENCODER"
 PATCHES = 8

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
-from debias_cli.report.text import Name, Note, Table, percent, points
+from debias_cli.report.text import Name, Note, Table, joined, percent, points, span
 
 MOST_ROWS, MOST_NAMED = 10, 8
 
@@ -21,7 +21,7 @@ def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibrati
             f"{each.samples:,}{'*' * each.seen}",
             *map(percent, (each.before, each.after)),
             points(each.difference.value),
-            " to ".join(map(points, each.difference.interval)),
+            span(each.difference.interval),
             " → ".join(map(percent, each.false_alarms or ())) or "n/a",
         ]
         for each in shown
@@ -59,15 +59,10 @@ def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]])
         fallen = [each for each in classes if each.fell and each.seen == seen]
         fallen.sort(key=lambda each: each.difference.value)
         said = [[Name(e.label), f" ({percent(e.before)} to {percent(e.after)})"] for e in fallen]
-        found += [[start, *_joined(said), end]] if fallen else []
+        found += [[start, *joined(said, MOST_NAMED, ", "), end]] if fallen else []
     for repair, lost in given_up.items():
-        named = _joined([[Name(label)] for label in lost])
+        named = joined([[Name(label)] for label in lost], MOST_NAMED, ", ")
         found.append(
             [f"{repair} gives up the class ", *named, ": under half of its accuracy is left."]
         )
     return found
-
-
-def _joined(items: list[list[str]]) -> list[str]:
-    parts = [part for item in items[:MOST_NAMED] for part in (*item, ", ")][:-1]
-    return [*parts, f" and {len(items) - MOST_NAMED:,} more" * (len(items) > MOST_NAMED)]

@@ -13,7 +13,7 @@ from debias_cli.evaluation.selection import (
     CandidateSummary,
 )
 from debias_cli.evaluation.trade_off import Option
-from debias_cli.report.text import Name, Note, Table, percent, points
+from debias_cli.report.text import Name, Note, Table, joined, percent, points, span
 
 MOST_GROUPS, MOST_NAMED = 200, 12
 OBJECTIONS = {
@@ -82,14 +82,14 @@ def figures(result: Evaluation) -> Table:
 
 
 def falls(groups: Sequence[Group]) -> list[Note]:
-    parts = [
-        part
-        for group in groups[:MOST_NAMED]
-        if (change := group.difference)
-        for part in (name_of(group), f" by {-100 * change.value:.1f} points", "; ")
+    said = [
+        [name_of(g), f" by {-100 * g.difference.value:.1f} points"] for g in groups if g.difference
     ]
-    more = f" and {len(groups) - MOST_NAMED:,} more" if len(groups) > MOST_NAMED else ""
-    return [["A clear fall from the baseline: ", *parts[:-1], f"{more}."]] if groups else []
+    return (
+        [["A clear fall from the baseline: ", *joined(said, MOST_NAMED, "; "), "."]]
+        if groups
+        else []
+    )
 
 
 def gates(result: Evaluation) -> Table:
@@ -263,9 +263,8 @@ def _groups(result: Evaluation, kind: str, title: str) -> Table:
 
 
 def _naming(why: str, groups: list[Group]) -> list[Note]:
-    parts = [part for group in groups[:MOST_NAMED] for part in (name_of(group), "; ")][:-1]
-    more = f" and {len(groups) - MOST_NAMED:,} more" if len(groups) > MOST_NAMED else ""
-    return [[why, *parts, f"{more}."]] if groups else []
+    named = joined([[name_of(group)] for group in groups], MOST_NAMED, "; ")
+    return [[why, *named, "."]] if groups else []
 
 
 def _change(both: list[float | None], change: Difference | None) -> list[str]:
@@ -276,7 +275,7 @@ def _change(both: list[float | None], change: Difference | None) -> list[str]:
 
 
 def _span(change: Difference | None) -> str:
-    return " to ".join(map(points, change.interval)) if change else ""
+    return span(change.interval) if change else ""
 
 
 def _range(interval: tuple[float, float] | None) -> str:

@@ -39,3 +39,13 @@ def percent(value: float | None) -> str:
 
 def points(value: float) -> str:
     return f"{100 * round(value, 12):+z.1f}"
+
+
+def span(interval: Sequence[float]) -> str:
+    return " to ".join(map(points, interval))
+
+
+def joined(items: Sequence[Note], most: int, between: str) -> list[str]:
+    """The first few, and a count of the rest."""
+    parts = [part for item in items[:most] for part in (*item, between)][:-1]
+    return [*parts, f" and {len(items) - most:,} more" * (len(items) > most)]
