@@ -54,15 +54,7 @@ FAMILIES = [
     "torchvision:squeezenet1_1",
     "torchvision:swin_t",
 ]
-USUAL = (
-    "test_",
-    "convnext",
-    "deit",
-    "levit",
-    "mobilenetv3",
-    "torchvision:resnet",
-    "torchvision:squ",
-)
+USUAL = ("test_", "deit", "torchvision:resnet")
 """The rest take minutes, and are run by `make test-families`."""
 RAW = (
     "--image-size",

@@ -146,6 +146,7 @@ def test_the_example_script_keeps_only_a_model_that_passes(bed, tmp_path):
         settings = {"PATH": path, "MIN_WORST_GROUP": least, "MAX_ACCURACY_DROP": "1"}
         settings["MAX_GROUP_DROP"] = "1"
         command = ["bash", EXAMPLES / "repair_and_gate.sh", bed.model, bed.table, "place", *QUICK]
+        command += ["--method", "probe"]
         done = subprocess.run(list(map(str, command)), cwd=tmp_path, env=os.environ | settings)
         return done.returncode
 
