@@ -97,6 +97,13 @@ def test_with_no_validation_rows_the_export_is_pruned_and_answers_as_the_checkpo
     assert moved < unmoved / 2
 
 
+def test_a_class_that_validation_lacks_is_not_traded_away(tmp_path):
+    given = {"val": cued(600, 1, second=0)[0], "methods": "refit", "report": False}
+    repair = debias_cli.repair(leaning(0), cued(600, 0)[0], tmp_path, **given)
+    assert repair.selected == "refit"
+    assert accuracies(repair.model)[1].min() > 0.8
+
+
 def many_classes(classes, rows, lead):
     rng, labels = np.random.default_rng(0), np.arange(rows) % classes
     logits = rng.normal(size=(rows, classes)) + lead * np.eye(classes)[labels]

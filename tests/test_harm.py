@@ -103,6 +103,7 @@ def always_coat(monkeypatch):
         learner.classifier.head.bias.data[1] = -1e3
 
     monkeypatch.setattr("debias_cli.training.finetuning.FinetuneLearner.finish", finish)
+    monkeypatch.setattr("debias_cli.stages.finetune.balanced", lambda _, fit, *__: (fit, None))
 
 
 @pytest.mark.parametrize("method", ["auto", "probe"])
@@ -140,9 +141,8 @@ def test_a_clear_fall_of_a_class_is_in_the_terminal_the_page_the_card_and_the_js
 
 
 def test_with_no_validation_split_a_collapse_keeps_the_checkpoint_and_no_cost_is_claimed(
-    trained, tmp_path, always_coat, monkeypatch
+    trained, tmp_path, always_coat
 ):
-    monkeypatch.setattr("debias_cli.stages.finetune.balanced", lambda _, fit, *__: (fit, None))
     data = trained.variant(tmp_path / "t.csv", [row for row in trained.rows if row[2] != "val"])
     given = ("run", trained.model, *data, "--out", tmp_path / "run", *QUICK)
     assert "--val TABLE_OR_FOLDER" in ok(*given).stderr

@@ -33,27 +33,29 @@ def balanced(
 ) -> tuple[Trained, bytes | None]:
     """Moves the head to the trade-off's first point. What is stored leads from there to the rest.
 
-    Rows that the checkpoint has seen can't choose a point. There, a head that wasn't trained is
-    moved to give the checkpoint's logits again. Only a linear head with a bias can be moved.
+    Rows that the checkpoint has seen can't choose a point, nor can rows that lack a class, which a
+    move would give up unseen. There, a head that wasn't trained is moved to give the checkpoint's
+    logits again. Only a linear head with a bias can be moved.
     """
     try:
         head = linear_head(workspace)
     except DebiasError:
         return trained, None
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
-    held_out, classes = workspace.folder.data.held_out, logits.shape[1]
-    if head.bias is None or (held_out and trained.trainer.steps):
+    absent, classes = np.setdiff1d(workspace.labels, validation.groups.labels), logits.shape[1]
+    cannot_choose = workspace.folder.data.held_out or len(absent) > 0
+    if head.bias is None or (cannot_choose and trained.trainer.steps):
         return trained, None
     assert embeddings is not None, "a job on images gives them"
     direction = Direction.none(embeddings.shape[1], classes)
-    if held_out or task_set.conflicting.any():
+    if cannot_choose or task_set.conflicting.any():
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
         rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
         task_set = task_set.where(Sample.of(cells, SAMPLE, rng).rows)
         loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
         outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
         features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
-        if held_out:
+        if cannot_choose:
             lost = workspace.embedded("logits", task_set.rows) - outputs.logits.numpy()
             weight, bias = Direction.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
