@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -33,8 +32,6 @@ from debias_cli.run.candidate import Candidate
 from debias_cli.run.folder import DEPLOY, DEPLOYED, PAGE, RunFolder
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
-
-log = logging.getLogger(__name__)
 
 PT2, ONNX, INT8, CHECKPOINT = "model.pt2", "model.onnx", "model.int8.onnx", "checkpoint"
 RUNTIMES = {PT2: "PyTorch", ONNX: "ONNX Runtime", INT8: "ONNX Runtime"}
@@ -81,10 +78,8 @@ def deploy(
     before, after = workspace.checkpoint.classifier(), candidate.classifier()
     small = after
     if asked[PT2]:
-        widths = channels.find_widths(before, example)
-        small = channels.compacted(
-            after, widths, [channels.in_use(w, candidate.mask() or {}) for w in widths]
-        )
+        widths, keep = channels.find_widths(before, example), candidate.mask() or {}
+        small = channels.compacted(after, widths, [channels.in_use(w, keep) for w in widths])
     made: dict[str, _File] = {}
     for name in names:
         runtime.progress(task, len(made), len(names) + 1)

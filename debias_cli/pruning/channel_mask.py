@@ -25,6 +25,7 @@ class Budget:
         sizes = np.array([weight.numel() for weight in weights.values()], dtype=float)
         costs = np.stack([sizes, sizes * [uses.get(name, 1) for name in weights]])
         self.widths, self.costs = widths, costs / costs.sum(axis=1, keepdims=True)
+        self.units, self.multiples = np.array([(w.units, w.multiple) for w in widths]).T
         self.shares = np.zeros((2, len(weights), len(widths)))
         """For each axis of each weight, the share that one unit of each width takes."""
         layers = {name: number for number, name in enumerate(weights)}
@@ -44,10 +45,9 @@ class Budget:
         Step by step, those go that lose least for what they save of a budget that isn't yet met.
         """
         gone, most = np.zeros(len(self.widths), dtype=int), self._most(sparsity)
-        units, multiples = np.array([(w.units, w.multiple) for w in self.widths]).T
         totals = [np.r_[0, np.cumsum(each)] for each in losses]
         while (unmet := self._left(gone) > 1 - sparsity).any() and (gone < most).any():
-            steps = (units - gone - 1) % multiples + 1
+            steps = (self.units - gone - 1) % self.multiples + 1
             left = 1 - self.shares @ gone
             saved = unmet @ self.costs @ (self.shares * left[::-1, :, None]).sum(axis=0) * steps
             lost = [t[g + s] - t[g] for t, g, s in zip(totals, gone, steps, strict=True)]
@@ -56,9 +56,8 @@ class Budget:
         return gone.tolist()
 
     def _most(self, sparsity: float) -> np.ndarray:
-        units, multiples = np.array([(w.units, w.multiple) for w in self.widths]).T
-        fewest = np.ceil(units * LEAST_KEPT * (1 - sparsity) / multiples) * multiples
-        return (units - fewest).clip(min=0)
+        fewest = np.ceil(self.units * LEAST_KEPT * (1 - sparsity) / self.multiples) * self.multiples
+        return (self.units - fewest).clip(min=0)
 
     def _left(self, gone: np.ndarray) -> np.ndarray:
         return self.costs @ (1 - self.shares @ gone).prod(axis=0)

@@ -10,6 +10,7 @@ from torch import nn
 
 from debias_cli.errors import DebiasError
 from debias_cli.inputs import ModelSource, open_checkpoint
+from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.hub import hub_name
 from debias_cli.models.own_code import is_own
@@ -53,7 +54,8 @@ def reopen(record: ModelRecord) -> Checkpoint:
     """Trust was given to the bytes that were embedded, and doesn't pass to a replaced file."""
     source, options = str(record.path), record.options
     if _digests(source, options) == record.trusted:
-        found = {"arch": record.architecture} if record.library not in ("torch", "onnx") else {}
+        has_arch = record.library not in ("torch", onnx_file.LIBRARY)
+        found = {"arch": record.architecture} if has_arch else {}
         load_options = LoadOptions.of(found | options | {"classes": record.classes})
         checkpoint = open_checkpoint(source, None, load_options, silent)
         if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:

@@ -83,9 +83,9 @@ def _shortcuts(audited: Audited) -> list[list[Evidence]]:
 
 def _features(encoding: Encoding, suspects: list[Suspect]) -> sparse.csr_array:
     """For every row: the encoder's scores, a file property's value, and the probe's log-odds."""
-    workspace, parts = encoding.workspace, []
-    if sampled := [_scores(encoding, each) for each in suspects if each.source != "probe"]:
-        parts.append(spread_out(workspace, encoding.sample.rows, np.hstack(sampled)))
+    workspace = encoding.workspace
+    sampled = [_scores(encoding, each) for each in suspects if each.source != "probe"]
+    parts = [spread_out(workspace, encoding.sample.rows, np.hstack(sampled))]
     if len(sampled) < len(suspects):
         signals, others = workspace.signals(np.arange(len(parts[0]))), len(workspace.classes) - 1
         odds = logit(signals.confidence.clip(max=SUREST)) + np.log(others)
