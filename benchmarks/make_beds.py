@@ -6,6 +6,7 @@ python benchmarks/make_beds.py digits patches --sources SOURCES --seed 1
 import argparse
 import shutil
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,8 @@ def make(name: str, seed: int, sources: Path, root: Path) -> Path:
     if not (folder / "model" / "config.json").exists():
         _write_images(BEDS[name], folder, Stock(sources, np.random.default_rng(seed)))
         start = time.monotonic()
-        _train(BEDS[name], folder, seed)
+        rows, images, labels = read_split(folder, "train")
+        train(BEDS[name], folder, seed, images, labels, sorted(rows["label"].unique()))
         (folder / "training-seconds.txt").write_text(f"{time.monotonic() - start:.0f}\n")
     return folder
 
@@ -52,10 +54,15 @@ def read_split(folder: Path, split: str) -> tuple[pd.DataFrame, Tensor, Tensor]:
     table = pd.read_csv(folder / "metadata.csv", dtype=str)
     labels, wanted = table["label"].factorize(sort=True)[0], table["split"] == split
     side = BEDS[folder.name.rsplit("-", 1)[0]].side
+    images = read_images([folder / path for path in table["path"][wanted]], side)
+    return table[wanted], images, torch.tensor(labels[wanted])
+
+
+def read_images(paths: Iterable[Path], side: int) -> Tensor:
     fit = Compose([Resize(side, InterpolationMode.BICUBIC), CenterCrop(side)])
-    pixels = np.stack([fit(Image.open(folder / p).convert("RGB")) for p in table["path"][wanted]])
+    pixels = np.stack([fit(Image.open(path).convert("RGB")) for path in paths])
     images = (torch.from_numpy(pixels) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
-    return table[wanted], images.permute(0, 3, 1, 2).contiguous(), torch.tensor(labels[wanted])
+    return images.permute(0, 3, 1, 2).contiguous()
 
 
 def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
@@ -83,10 +90,17 @@ def _flip_and_shift(images: Tensor) -> Tensor:
     return F.pad(flipped, (4,) * 4, mode="reflect")[..., top : top + side, left : left + side]
 
 
-def _train(bed: Bed, folder: Path, seed: int) -> None:
+def train(
+    bed: Bed,
+    folder: Path,
+    seed: int,
+    images: Tensor,
+    labels: Tensor,
+    classes: list[str],
+    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy,
+) -> None:
     torch.manual_seed(seed)
-    rows, images, labels = read_split(folder, "train")
-    classes, batches = sorted(rows["label"].unique()), len(rows) // BATCH
+    batches = len(images) // BATCH
     model = timm.create_model(
         bed.architecture, pretrained=bed.pretrained, num_classes=len(classes), **bed.arguments
     )
@@ -97,13 +111,13 @@ def _train(bed: Bed, folder: Path, seed: int) -> None:
     )
     native_bf16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
     for _ in range(bed.epochs):
-        for batch in torch.randperm(len(rows)).split(BATCH)[:batches]:
+        for batch in torch.randperm(len(images)).split(BATCH)[:batches]:
             inputs = images[batch].to(DEVICE)
             inputs = _flip_and_shift(inputs) if bed.augment else inputs
             with torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16):
                 logits = model(inputs.contiguous(memory_format=torch.channels_last))
             optimiser.zero_grad()
-            F.cross_entropy(logits.float(), labels[batch].to(DEVICE)).backward()
+            loss(logits.float(), labels[batch].to(DEVICE)).backward()
             optimiser.step()
             schedule.step()
     size = (3, bed.side, bed.side)
