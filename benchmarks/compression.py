@@ -1,4 +1,4 @@
-"""What --pattern channels gains, beside magnitude pruning, in ONNX Runtime on the CPU.
+"""What --pattern channels gains, beside magnitude pruning, in ONNX Runtime on one core.
 
 python benchmarks/compression.py --sources SOURCES --beds celeba --seed 13 --sparsities 0.5
 """
@@ -31,11 +31,11 @@ KINDS = {"channels": "model.onnx", "channels, int8": "model.int8.onnx"}
 MAGNITUDE = "magnitude pruning"
 
 
-def by_magnitude(bed: Path, sparsity: float, steps: int) -> nn.Module:
-    """Torch-Pruning's usual recipe, to as many parameters, and then plain fine-tuning."""
+def by_magnitude(bed: Path, size: float, steps: int) -> nn.Module:
+    """Torch-Pruning's usual recipe, to that share of the parameters, and then plain fine-tuning."""
     _, images, labels = read_split(bed, "train")
     model = timm.create_model(f"local-dir:{bed / 'model'}", pretrained=True).eval()
-    wanted = (1 - sparsity) * sum(weight.numel() for weight in model.parameters())
+    wanted = size * sum(weight.numel() for weight in model.parameters())
     pruner = torch_pruning.pruner.BasePruner(
         model,
         images[:2],
@@ -63,14 +63,15 @@ def models(
 ) -> Iterator[tuple[str, float, bytes]]:
     """Each one's kind, sparsity and ONNX file."""
     checkpoint = open_checkpoint(bed / "model", None, LoadOptions(), silent)
-    yield "checkpoint", 0, as_onnx(checkpoint.classifier(), example, checkpoint)
+    yield "checkpoint", 0, (whole := as_onnx(checkpoint.classifier(), example, checkpoint))
     for sparsity in sparsities:
         options = "--pattern", "channels", "--sparsity", sparsity, "--onnx", "--int8", "--no-report"
         debias("run", bed / "model", bed / "blind.csv", "--out", run := bed / "compact", *options)
         for kind, name in KINDS.items():
             yield kind, sparsity, (run / "deploy" / name).read_bytes()
         remix = json.loads((run / "report.json").read_text())["candidates"]["remix"]["settings"]
-        plain = by_magnitude(bed, sparsity, remix["steps"] + remix["finetune_steps"])
+        size = (run / "deploy" / KINDS["channels"]).stat().st_size / len(whole)
+        plain = by_magnitude(bed, size, remix["steps"] + remix["finetune_steps"])
         yield (
             MAGNITUDE,
             sparsity,
@@ -81,7 +82,10 @@ def models(
 def main(bed: Path, sparsities: list[float]) -> None:
     rows, images, labels = read_split(bed, "test")
     made = list(models(bed, sparsities, images[0]))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     sessions = {str(number): Session(content) for number, (*_, content) in enumerate(made)}
+    torch.set_num_threads(threads)
     times, lines, curves = list(latencies(sessions, images[0]).values()), [], {}
     for (kind, sparsity, content), session, ms in zip(made, sessions.values(), times, strict=True):
         answers = torch.cat([session(batch).argmax(dim=1) for batch in images.split(BATCH)])

@@ -108,7 +108,7 @@ def clustering(run: Path) -> Figures:
 def answers(run: Path, plain: Path) -> Figures:
     workspace = Workspace(RunFolder.open(run))
     ours, theirs = (
-        workspace.task.predict(workspace.embedded("logits")),
+        workspace.embedded("logits").argmax(axis=1),
         torch.load(plain)[1].argmax(dim=1).numpy(),
     )
     accuracies = {"ours": ours == workspace.labels, "plain": theirs == workspace.labels}

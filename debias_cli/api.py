@@ -119,7 +119,9 @@ class Run:
         runtime, chosen = self._runtime(options), requested.named(methods, name)
         options = requested.steered(methods, name, options)
         usage.check(chosen, options, self._workspace.folder)
-        usage.check_repairable(self._workspace.checkpoint, self._workspace.folder)
+        folder = self._workspace.folder
+        said = folder.model.options.get("multi_label")
+        usage.check_repairable(self._workspace.checkpoint, folder, said)
         given = Settings.of(options)
         in_words = len(columns_among(given.shortcut)) < len(given.shortcut)
         if in_words or any(method.balances for method in chosen.values()):

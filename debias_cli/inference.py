@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from debias_cli.data.loader import load
-from debias_cli.data.manifest import Manifest
+from debias_cli.data.manifest import Manifest, firsts
 from debias_cli.devices import halved, is_out_of_memory
 from debias_cli.errors import DebiasError
 from debias_cli.models.classifier import Classifier, ExecutionMode, Outputs
@@ -48,6 +48,9 @@ class InferenceLoop:
         self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
     ) -> Iterator[Outputs]:
         """On the CPU, for each batch from `start` on. Processes take the batches in turn."""
+        if manifest.image_numbers is not None:
+            yield from self._by_image(classifier, manifest, manifest.image_numbers, runtime)
+            return
         processes, numbers = runtime.processes, range(start, len(self.batches))
         done, total = sum(map(len, self.batches[:start])), sum(map(len, self.batches))
         runner = _Runner(classifier.to(runtime.device), self, manifest, total >= FEWEST_TUNED)
@@ -66,6 +69,18 @@ class InferenceLoop:
                 _check_finite(each, rows, manifest)
                 yield each
                 runtime.progress(self.title, done := done + len(rows), total)
+
+    def _by_image(
+        self, classifier: Classifier, manifest: Manifest, numbers: np.ndarray, runtime: Runtime
+    ) -> Iterator[Outputs]:
+        """An image is run once, however many of its answers are asked for."""
+        rows, size = np.concatenate(self.batches), len(self.batches[0])
+        starts = firsts(numbers[rows])
+        loop = self.over(rows[starts], size, self.title, self.allow_bf16[0], self.shallow)
+        batches = loop.outputs(classifier, replace(manifest, image_numbers=None), runtime)
+        repeats = map(torch.from_numpy, in_batches(np.diff(starts, append=len(rows)), size))
+        for outputs, times in zip(batches, repeats, strict=True):
+            yield Outputs(*(t.repeat_interleave(times, dim=0) for t in outputs if t is not None))
 
     def logits(self, classifier: Classifier, manifest: Manifest, runtime: Runtime) -> np.ndarray:
         return torch.cat([b.logits for b in self.outputs(classifier, manifest, runtime)]).numpy()

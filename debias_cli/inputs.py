@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Collection, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,11 +15,12 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from debias_cli.data import screening
-from debias_cli.data.from_dataset import DatasetInputs
+from debias_cli.data.answers import as_rows, names_for
+from debias_cli.data.from_dataset import DatasetInputs, values_of
 from debias_cli.data.images import ImageInputs
-from debias_cli.data.labels import names_from_data, output_indices
+from debias_cli.data.labels import bare, names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
-from debias_cli.data.manifest import TRAIN, VAL, Manifest
+from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
 from debias_cli.errors import DebiasError, listed
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.opening import open_model
@@ -52,11 +52,41 @@ def open_checkpoint(
     dataset = None if data is None or isinstance(data, str | PathLike) else data
     opened = open_model(source, options, progress, dataset is None, like.model if like else None)
     if dataset is not None:
-        return Checkpoint.of(
-            opened, DatasetInputs.of(dataset, opened.preprocessing, options.pixel_range)[0], options
+        example = DatasetInputs.of(dataset, opened.preprocessing, options.pixel_range)[0]
+    else:
+        assert opened.preprocessing, "open_model gives it to a model that reads files"
+        example = torch.zeros(opened.preprocessing.input_size)
+    checkpoint = Checkpoint.of(opened, example, options)
+    if opened.multi_label and options.multi_label is None:
+        if data is None or not _has_one_label_each(data, checkpoint, options):
+            return replace(checkpoint, model=opened).as_multi_label()
+        log.warning(
+            "The checkpoint says that it is multi-label, but each image has one label, so only "
+            "its highest output is scored. Give --multi-label or --no-multi-label."
         )
-    assert opened.preprocessing, "open_model gives it to a model that reads files"
-    return Checkpoint.of(opened, torch.zeros(opened.preprocessing.input_size), options)
+    return checkpoint
+
+
+def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadOptions) -> bool:
+    """Training with mixup marks a single-label checkpoint as multi-label too."""
+    if (path := as_path(data)) is None:
+        items: Any = data
+        return len(values_of(items[0][1])) == 1
+    if bare(options.label_column or "") in map(bare, checkpoint.outputs):
+        return False
+    try:
+        source = Source.open(path, options)
+        listing = source.listing(source.splits - {TEST} or {TEST})
+        labels_of(listing, named_by(checkpoint, listing))
+    except DebiasError:
+        return False
+    return True
+
+
+def reading_for(checkpoint: Checkpoint, options: LoadOptions) -> LoadOptions:
+    """The options with which DATA is read for that model."""
+    names = checkpoint.outputs if checkpoint.has_names else None
+    return options.model_copy(update={"multi_label": checkpoint.task.multi_label, "classes": names})
 
 
 def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Source:
@@ -71,16 +101,20 @@ def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Sourc
     return replace(source, parts=source.relabelled({VAL: UNUSED}).parts + more.parts)
 
 
-def named_by(checkpoint: Checkpoint, labels: Collection[str], order: Sequence[str]) -> Checkpoint:
-    """The checkpoint with the data's names for its classes, if it has none of its own."""
+def named_by(checkpoint: Checkpoint, listing: Listing) -> Checkpoint:
+    """The checkpoint with the data's names for its outputs, if it has none of its own."""
     if checkpoint.has_names:
         return checkpoint
-    outputs = checkpoint.layers.classes
+    outputs, labels = checkpoint.width, listing.rows["label"].unique()
     synsets = timm.data.ImageNetInfo().label_names() if outputs == 1000 else []
     if set(labels) <= set(synsets):
         return checkpoint.named(synsets)
     natural = checkpoint.model.format.library == "timm"
-    if names := names_from_data(labels, outputs, order, natural):
+    if names := (
+        names_from_data(labels, outputs, listing.order, natural)
+        if listing.answers is None
+        else names_for(listing.answers, outputs)
+    ):
         log.info(
             "The model doesn't name its classes, so they are taken in this order: %s. --classes "
             "gives another.",
@@ -109,14 +143,24 @@ def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) ->
     rows, preprocessing = listing.rows, checkpoint.model.preprocessing
     assert preprocessing, "open_model gives it to a model that reads files"
     listing.files.survey()
-    return Manifest(
+    images, labels = labels_of(listing, checkpoint)
+    manifest = Manifest(
         ImageInputs(listing.files, preprocessing, None if exact else preprocessing.ample_side),
         rows["path"].tolist(),
-        output_indices(rows["label"], checkpoint.classes, listing.order),
+        labels[firsts(images)],
         np.array(rows["split"], dtype=str),
         listing.attribute_values(),
         units=units_of(rows["unit"], rows["path"]),
     )
+    return manifest.answering(images, labels) if checkpoint.task.multi_label else manifest
+
+
+def labels_of(listing: Listing, checkpoint: Checkpoint) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of a manifest, its place in the listing and its class."""
+    if listing.answers is not None:
+        return as_rows(listing.answers, checkpoint.outputs)
+    labels = output_indices(listing.rows["label"], checkpoint.classes, listing.order)
+    return np.arange(len(labels)), labels
 
 
 def units_of(subjects: pd.Series, paths: pd.Series) -> np.ndarray:

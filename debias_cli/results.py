@@ -33,6 +33,8 @@ class Overview:
     classes: list[str]
     preprocessing: dict[str, Any] | None
     splits: list[Split]
+    labels: list[str] = field(default_factory=list)
+    """Those of a multi-label model. Its classes are each label's no and yes."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,7 @@ class ModelSummary:
     probe_layer: str
     classes: list[str]
     preprocessing: dict[str, Any]
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import debias_cli
 from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
 from debias_cli.cli.console import GATE_FAILED, reporting
+from debias_cli.errors import DebiasError
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Auditing
 
@@ -17,6 +18,17 @@ _GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3", "Output"
 
 def _gate(text: str) -> Any:
     return o.option(text, "F", _GATES)
+
+
+def _thresholds(typed: list[str]) -> dict[str, float]:
+    parts = [each.rpartition("=") for each in typed]
+    try:
+        return {label.strip(): float(value.replace(",", ".")) for label, _, value in parts}
+    except ValueError as error:
+        raise DebiasError(
+            f"--threshold must be such as 0.3 or Edema=0.3, not {' '.join(typed)!r}. Repeat it "
+            "for each label."
+        ) from error
 
 
 @o.taking(
@@ -47,6 +59,18 @@ def evaluate(
     ] = None,
     max_accuracy_drop: Annotated[
         float | None, _gate("How far the accuracy may fall below the baseline's.")
+    ] = None,
+    min_auroc: Annotated[float | None, _gate("Multi-label: the least AUROC of any label.")] = None,
+    max_auroc_drop: Annotated[
+        float | None, _gate("Multi-label: how far any label's AUROC may fall.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None,
+        o.option(
+            "Multi-label: the probability above which it says yes. Can be repeated.",
+            "[LABEL=]F",
+            default=0.5,
+        ),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel=_OUTPUT)
@@ -81,7 +105,8 @@ def evaluate(
             baseline=baseline,
             split=split,
             run=run,
-            gates={name: threshold for name, threshold in gates.items() if threshold is not None},
+            gates={name: limit for name, limit in gates.items() if limit is not None},
+            thresholds=_thresholds(threshold or []),
             progress=progress,
             **given,
         )

@@ -39,7 +39,7 @@ def inspect(
         again: dict[str, object] = {"val": val} if val else {}
         again |= {name: value for name, value in given.items() if name in LoadOptions.declared}
         if found.data:
-            _show_data(found.data)
+            _show_data(found.data, found.model.multi_label)
             again |= {"skip_unreadable": True} if found.data.unreadable else {}
         finish(
             "Nothing was written.", "run", model, data or "DATA", "--out", "run", *o.as_flags(again)
@@ -53,19 +53,24 @@ def _show_model(model: ModelSummary) -> None:
         "head": model.head,
         "embedding": model.feature_layer or "the head's input",
         "probe layer": model.probe_layer,
-        f"{len(model.classes):,} classes": listed(model.classes),
+        f"{len(model.classes):,} {'labels' if model.multi_label else 'classes'}": listed(
+            model.classes
+        ),
         "images": views.preprocessing(model.preprocessing),
     }
     views.table(["architecture", f"{model.architecture} ({model.library})"], [], facts.items())
 
 
-def _show_data(data: DataSummary) -> None:
+def _show_data(data: DataSummary, multi_label: bool) -> None:
     splits = list(data.counts.values())
     classes = [name for name in splits[0] if any(split[name] for split in splits)]
     rows = [
         [name, *(f"{split[name]:,}" for split in splits)] for name in classes[: views.MOST_ROWS]
     ]
-    totals = ["all", *(f"{sum(split.values()):,}" for split in splits)]
+    totals = [
+        "all answers" if multi_label else "all",
+        *(f"{sum(split.values()):,}" for split in splits),
+    ]
     views.table(["class"], list(data.counts), [*rows, totals], bold=len(rows))
     views.rest(len(classes), "classes are in --json")
 

@@ -80,8 +80,10 @@ def taking(*names: str, but: Collection[str] = ()) -> Callable[[Command], Comman
 def _flag(name: str) -> Any:
     declared, kind, default, panel = OPTIONS[name]
     if kind is bool:
+        switch = f"{flag(name)}/{flag(f'no_{name}')}" if default is None else flag(name)
         return Annotated[
-            bool | None, typer.Option(flag(name), help=declared.help, rich_help_panel=panel)
+            bool | None,
+            typer.Option(switch, help=declared.help, rich_help_panel=panel, show_default=False),
         ]
     kind, text = kind if kind in (int, float) and not declared.expects else str, declared.help
     if choices := OPTIONS[name].choices:
@@ -112,8 +114,8 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
     """The same options, as they are typed."""
     words = []
     for name, value in options.items():
-        words.append(flag(name))
-        if value is not True:
+        words.append(flag(f"no_{name}" if value is False else name))
+        if not isinstance(value, bool):
             words.append(as_typed(value) if isinstance(value, list | tuple) else str(value))
     return words
 

@@ -67,11 +67,12 @@ def stage(found: results.Overview | results.Clustering) -> None:
 
 
 def overview(found: results.Overview) -> None:
-    say(f"{found.architecture}, {len(found.classes):,} classes: {listed(found.classes)}", "bold")
+    names, kind = found.labels or found.classes, "labels" if found.labels else "classes"
+    say(f"{found.architecture}, {len(names):,} {kind}: {listed(names)}", "bold")
     if found.preprocessing:
         say(f"Images: {preprocessing(found.preprocessing)}")
     rows = [(split.name, f"{split.samples:,}", f"{split.accuracy:.1%}") for split in found.splits]
-    table(["split"], ["images", "accuracy"], rows)
+    table(["split"], ["images", "answers right" if found.labels else "accuracy"], rows)
 
 
 def preprocessing(used: Mapping[str, Any]) -> str:

@@ -1,12 +1,11 @@
 """Which of a table's columns hold the path, the label and the split."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from debias_cli.data.folders import is_image
-from debias_cli.data.labels import loosely
+from debias_cli.data.labels import bare, loosely
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError, listed
@@ -57,8 +56,8 @@ class NoColumnError(DebiasError):
 
 def usual(names: Iterable[str], tiers: Sequence[str]) -> list[str]:
     """The names in the first tier that has any, whatever their case, spaces and punctuation."""
-    bare = {name: re.sub(r"[\W_]", "", name.casefold()) for name in names}
-    found = ([name for name, key in bare.items() if key in tier.split()] for tier in tiers)
+    keys = {name: bare(name) for name in names}
+    found = ([name for name, key in keys.items() if key in tier.split()] for tier in tiers)
     return next(filter(None, found), [])
 
 
@@ -89,7 +88,7 @@ def label_columns(table: Table, given: str | None) -> list[str]:
     if len(flags := [name for name in flags if is_among(unique[name], {"-1", "1"}).any()]) > 1:
         raise NoColumnError(
             f"{table.path} is multi-label: it has a yes or no for each of {listed(flags, 50)}. "
-            "debias takes one label an image, so name one with --label-column."
+            "Give --multi-label, or name one with --label-column."
         )
     return [_absent(table, "labels", "label")]
 

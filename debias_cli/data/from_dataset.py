@@ -4,22 +4,25 @@ import hashlib
 import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import DatasetFolder
 
+from debias_cli.data.answers import as_rows, resolved
 from debias_cli.data.images import Preprocess
 from debias_cli.data.labels import output_indices
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pixel_scale import PixelScale, Range, spaced
 from debias_cli.errors import DebiasError, listed
+from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,10 @@ class DatasetInputs:
     def __getitem__(self, row: int) -> Tensor:
         return self.as_input(self.dataset[row][0], row)
 
+    def at(self, rows: np.ndarray) -> "DatasetInputs":
+        copies = [self.copies[row] for row in rows.tolist()]
+        return replace(self, dataset=Subset(self.dataset, rows.tolist()), copies=copies)
+
     def as_input(self, item: Any, row: int) -> Tensor:
         """A tensor is taken as it is; a picture goes through the model's preprocessing."""
         if not isinstance(item, Image.Image):
@@ -63,27 +70,66 @@ def read_datasets(
     datasets: Mapping[str, Dataset[Any]],
     classes: Sequence[str],
     preprocess: Preprocess | None,
-    pixel_range: Range | None,
+    options: LoadOptions,
+    attributes: Mapping[str, Any],
 ) -> Manifest:
-    """One manifest from a data set per split. Every item is read once, for its label."""
+    """One manifest from a data set per split. Every item is read once, for its label.
+
+    `classes` are the names of the model's outputs, and an attribute has a value for each item.
+    """
+    pixel_range = options.pixel_range
     for dataset in datasets.values():
         DatasetInputs.of(dataset, preprocess, pixel_range)
     joined: ConcatDataset[Any] = ConcatDataset(datasets.values())
-    inputs, outputs = DatasetInputs.of(joined, preprocess, pixel_range), _outputs(joined, classes)
-    digest, names, copies = hashlib.sha256(), [], []
+    inputs = DatasetInputs.of(joined, preprocess, pixel_range)
+    outputs = {} if options.multi_label else _outputs(joined, classes)
+    digest, names, copies, flags = hashlib.sha256(), [], [], []
     firsts: dict[bytes, int] = {}
     for row in range(len(joined)):
         item, label, *_ = joined[row]
         digest.update(values := inputs.as_input(item, row).numpy(force=True).tobytes())
         copies.append(firsts.setdefault(hashlib.sha256(values).digest(), row))
         own = outputs.get(id(_origin(joined, row)), {})
-        names.append(label if isinstance(label, str) else _class_at(label, own, classes))
-    return Manifest(
+        if options.multi_label:
+            flags.append(_flags(label, len(classes)))
+        else:
+            names.append(label if isinstance(label, str) else _class_at(label, own, classes))
+    manifest = Manifest(
         DatasetInputs(joined, preprocess, inputs.scale, digest.hexdigest(), copies),
         paths=[f"item {row}" for row in range(len(joined))],
-        labels=output_indices(names, classes),
+        labels=output_indices(names, classes) if names else np.zeros(len(joined), np.int64),
         splits=np.repeat(list(datasets), np.diff([0, *joined.cumulative_sizes])),
+        attributes={name: as_text(name, cells, len(joined)) for name, cells in attributes.items()},
     )
+    if not options.multi_label:
+        return manifest
+    answers = resolved(pd.DataFrame(flags, columns=list(classes)), options, "the Dataset")
+    return manifest.answering(*as_rows(answers, classes))
+
+
+def as_text(name: str, values: Any, rows: int) -> np.ndarray:
+    """An attribute that was given from Python, as a table would hold it."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if len(values) != rows:
+        raise DebiasError(
+            f"The attribute {name!r} has {len(values):,} values for {rows:,} rows. Give one for "
+            "each row."
+        )
+    return np.array(["" if pd.isna(value) else str(value) for value in values], dtype=object)
+
+
+def values_of(label: Any) -> list[Any]:
+    return np.ravel(label.tolist() if isinstance(label, Tensor) else label).tolist()
+
+
+def _flags(label: Any, outputs: int) -> list[float]:
+    values = values_of(label)
+    if len(values) != outputs or not all(v in (-1, 0, 1) or pd.isna(v) for v in values):
+        raise DebiasError(
+            f"The Dataset has the label {label!r}. A multi-label one has a 1 or a 0 for each of "
+            f"the model's {outputs} outputs, or NaN where that is unknown."
+        )
+    return [np.nan if pd.isna(value) else float(value) for value in values]
 
 
 def _pictures(dataset: Any) -> Iterator[Image.Image]:
@@ -143,11 +189,11 @@ def _label_names(dataset: Any) -> dict[int, str]:
 
 
 def _class_at(label: Any, outputs: Mapping[int, int], classes: Sequence[str]) -> str:
-    values = np.ravel(label.tolist() if isinstance(label, Tensor) else label).tolist()
+    values = values_of(label)
     if len(values) > 1:
         raise DebiasError(
-            f"The Dataset's labels are multi-label or one-hot, as {values} is. debias takes one "
-            "label an item: a class's name, or an output's index."
+            f"The Dataset's labels are multi-label or one-hot, as {values} is. Pass "
+            "multi_label=True, or give one label an item: a class's name, or an output's index."
         )
     if not values or (index := outputs.get(values[0], values[0])) not in range(len(classes)):
         raise DebiasError(

@@ -1,5 +1,6 @@
 """Image files, and a model's inputs from them."""
 
+import copy
 import re
 import shutil
 import tempfile
@@ -7,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,11 @@ class ImageFiles:
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self._unpacked = unpack(root, packed, folder)
 
+    def at(self, rows: np.ndarray) -> "ImageFiles":
+        chosen = copy.copy(self)
+        chosen.paths = [self.paths[row] for row in rows.tolist()]
+        return chosen
+
     def file(self, row: int) -> Path:
         return self._unpacked.get(self.paths[row]) or self.root / self.paths[row]
 
@@ -94,6 +100,9 @@ class ImageInputs:
 
     def __getitem__(self, row: int) -> Tensor:
         return self.preprocess(self.files.read(row, self.side))
+
+    def at(self, rows: np.ndarray) -> "ImageInputs":
+        return replace(self, files=self.files.at(rows))
 
 
 def decode(path: Path, side: int | None = None) -> Image.Image:

@@ -24,6 +24,11 @@ def loosely(value: str) -> str:
     return value
 
 
+def bare(name: str) -> str:
+    """Without letter case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", folded(name))
+
+
 def naturally(name: str) -> list[str | int]:
     """The order in which timm sorts class folders: 2 before 10, in any letter case."""
     parts = re.split(r"(\d+)", name.lower())
@@ -85,6 +90,7 @@ def refuse_multi_label(labels: Iterable[str], known: Iterable[str]) -> None:
         parts = [loosely(part.strip("[]'\" ")) for part in re.split("[|;,+]", label)]
         if len(parts) > 1 and all(parts) and ("|" in label or names.issuperset(parts)):
             raise DebiasError(
-                f"The data is multi-label: {label!r} is several labels, and debias takes one an "
-                "image. If each such label is one of the model's outputs, name them with --classes."
+                f"The data is multi-label: {label!r} is several labels. If each of the model's "
+                "outputs is a yes or no, give --multi-label. If each such list is one output, "
+                "name them with --classes."
             )

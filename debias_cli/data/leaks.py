@@ -23,7 +23,7 @@ def in_files(
     the validation split that was made of it."""
     rows = listing.rows[["path", "split", "subject", "column"]]
     others = sorted(source.splits & {*SPLITS} - {*rows["split"]})
-    rows = rows.assign(split=held_out.splits) if held_out else rows
+    rows = rows.assign(split=held_out.by_image().splits) if held_out else rows
     more = [part for split in others for part in source.unchecked(split)]
     rows = pd.concat([rows, *more], ignore_index=True)
     if rows["split"].nunique() < 2:

@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from debias_cli.data import answers as answering
 from debias_cli.data import columns, published
+from debias_cli.data.answers import read_answers
 from debias_cli.data.folders import class_folders
 from debias_cli.data.images import ImageFiles
 from debias_cli.data.labels import loosely
@@ -43,6 +45,8 @@ class Listing:
     order: Sequence[str]
     """The classes in their order, where the data has one."""
     pixel_range: Range | None = None
+    answers: pd.DataFrame | None = None
+    """Those of multi-label data, whose `label` only tells one row's answers from another's."""
 
     @cached_property
     def files(self) -> ImageFiles:
@@ -54,7 +58,8 @@ class Listing:
 
     def where(self, kept: pd.Series) -> "Listing":
         rows, attributes = (t[kept].reset_index(drop=True) for t in (self.rows, self.attributes))
-        return replace(self, rows=rows, attributes=attributes)
+        answers = None if self.answers is None else self.answers[kept].reset_index(drop=True)
+        return replace(self, rows=rows, attributes=attributes, answers=answers)
 
     def row_number(self, index: int) -> int | None:
         """None for an image in a class folder."""
@@ -78,7 +83,8 @@ class Part:
     @classmethod
     def of(cls, place: Place, options: LoadOptions) -> "Part":
         if place.path.is_dir():
-            table, home, options = class_folders(place.path), place.path.resolve(), LoadOptions()
+            table, home = class_folders(place.path), place.path.resolve()
+            options = LoadOptions(multi_label=options.multi_label, classes=options.classes)
         else:
             table = read_table(place.path, options)
             path = columns.path_column(table, options.path_column)
@@ -87,18 +93,35 @@ class Part:
             home = images.resolve() if images else published.home(place.path)
         return cls(table, home, _splits(table, options, place.split or UNSPLIT), options)
 
+    @cached_property
+    def answers(self) -> tuple[pd.DataFrame, bool]:
+        """See `read_answers`. They are of every row, so that all splits are read alike."""
+        return read_answers(self.table, self.options)
+
+    def label_columns(self) -> list[str]:
+        if self.options.multi_label:
+            return answering.label_columns(self.table, self.options)
+        return columns.label_columns(self.table, self.options.label_column)
+
     def listing(self, wanted: Collection[str], attributes: Sequence[str]) -> Listing:
         table = self.table.where(self.splits.isin(wanted))
         path = columns.path_column(table, self.options.path_column)
         order: list[str] = []
-        if table.path.is_dir():
-            table = _in_classes(table)
-            labels, paths = table.column("label"), table.column(path).tolist()
+        table, answers = _in_classes(table) if table.path.is_dir() else table, None
+        if self.options.multi_label:
+            answers, are_lists = self.answers[0].loc[table.rows.index], self.answers[1]
+            table = table.where(answers.notna().any(axis=1) | are_lists)
+            answers = answers.loc[table.rows.index]
+            labels = pd.util.hash_pandas_object(answers, index=False).astype(str)
+        elif table.path.is_dir():
+            labels = table.column("label")
         else:
             label = columns.label_columns(table, self.options.label_column)
             table = published.certain(table, label[0])
             labels, order = _labels(table, label)
-            paths = self.paths(table.filled(path))
+        paths = (
+            table.filled(path).tolist() if table.path.is_dir() else self.paths(table.filled(path))
+        )
         unit = columns.subject_column(table, self.options.subject_column, columns.UNITS)
         rows = {
             "path": paths,
@@ -110,19 +133,21 @@ class Part:
             "row": table.rows.index,
         }
         more = pd.DataFrame({name: table.column(name) for name in attributes}, table.rows.index)
-        return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order)
+        return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order, None, answers)
 
     def subjects(self, table: Table) -> dict[str, pd.Series | str]:
         name = columns.subject_column(table, self.options.subject_column, columns.SUBJECTS)
         return {"subject": as_subjects(table.column(name)) if name else "", "column": name or ""}
 
     def other_columns(self) -> list[str]:
-        """Those with one name, beside the path's, the label's and the split's."""
+        """Those with one name, beside the path's, the label's and the split's. One label of
+        several may be another's shortcut, so their columns stay."""
         table, given = self.table, self.options
         if table.path.is_dir():
             return []
-        labels = columns.label_columns(table, given.label_column)
-        taken = {columns.path_column(table, given.path_column), *labels, *table.packed, ""}
+        labels = self.label_columns()
+        taken = {columns.path_column(table, given.path_column), *table.packed, ""}
+        taken |= set() if given.multi_label and len(labels) > 1 else {*labels}
         taken.add(columns.split_column(table, given.split_column, taken=labels) or "")
         folded = [name.casefold() for name in table.names]
         return [n for n in table.names if n not in taken and folded.count(n.casefold()) == 1]
@@ -193,6 +218,8 @@ class Source:
         more = pd.concat([one.attributes for one in found], ignore_index=True)
         order = max((one.order for one in found), key=len)
         listing = Listing(self.root, rows, more, order, self.pixel_range)
+        if parts[0].options.multi_label:
+            return _with_answers(listing, parts, found)
         _check_one_label_each(listing)
         return listing
 
@@ -223,7 +250,7 @@ def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
     try:
         part = Part.of(place, options)
         if data.is_dir() and place.path.stem.lower() == "metadata":
-            columns.label_columns(part.table, options.label_column)
+            part.label_columns()
     except columns.NoColumnError:
         if not (data.is_dir() and (folders := instead_of_metadata(place))):
             raise
@@ -276,7 +303,7 @@ def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
     if (ones.sum(axis=1) > 1).mean() > 1 - columns.MOSTLY:
         raise DebiasError(
             f"{table.path} is multi-label: many rows have a 1 in several of {listed(names)}. "
-            "debias takes one label an image, so name one with --label-column."
+            "Give --multi-label, or name one with --label-column."
         )
     if len(odd := ones.index[ones.sum(axis=1) != 1]):
         raise DebiasError(
@@ -284,6 +311,17 @@ def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
             "Correct the row, or name one column with --label-column."
         )
     return ones.idxmax(axis=1), names
+
+
+def _with_answers(listing: Listing, parts: list[Part], found: list[Listing]) -> Listing:
+    """An image may have a row for each of its labels. A yes in any of them holds."""
+    own = [one.answers for one in found if one.answers is not None]
+    answers = pd.concat(own, ignore_index=True)
+    of_lists = np.repeat([part.answers[1] for part in parts], [*map(len, own)])
+    answers.loc[of_lists] = answers.loc[of_lists].fillna(0)
+    image = [listing.rows["path"].map(posixpath.normpath), listing.rows["split"]]
+    merged = replace(listing, answers=answers.groupby(image).transform("max"))
+    return merged.where(answers.groupby(image).cumcount() == 0)
 
 
 def _check_one_label_each(listing: Listing) -> None:

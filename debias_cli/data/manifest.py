@@ -9,6 +9,7 @@ from torch import Tensor
 
 from debias_cli.errors import DebiasError
 from debias_cli.runtime import random_stream
+from debias_cli.task import Task, task_of
 
 TRAIN, VAL, TEST = "train", "val", "test"
 HELD_OUT_SHARE = 0.2
@@ -23,7 +24,7 @@ class Manifest:
     inputs: Inputs
     paths: list[str]
     labels: np.ndarray
-    """Indices of the model's outputs."""
+    """Indices of the model's classes."""
     splits: np.ndarray
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None
@@ -32,12 +33,53 @@ class Manifest:
     """For rows that are read again and again: those that `load` has kept."""
     loaders: dict[tuple[int, str], list[Any]] = field(default_factory=dict, compare=False)
     """Those that `load` has idle."""
+    image_numbers: np.ndarray | None = None
+    """Multi-label data has a row for each answer, and an image's rows are together. These number
+    the images from 0, with no gap."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.image_numbers is not None)
+
+    def answering(self, images: np.ndarray, labels: np.ndarray) -> "Manifest":
+        """From a row for each image, to a row for each answer: its image's place, and its class."""
+        rows, numbers = self._at(images), np.unique(images, return_inverse=True)[1]
+        units = numbers if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
+        return replace(rows, labels=labels, units=units, image_numbers=numbers)
+
+    def by_image(self) -> "Manifest":
+        """With only the first row of each."""
+        return self if self.image_numbers is None else self._at(firsts(self.image_numbers))
+
+    def _at(self, rows: np.ndarray) -> "Manifest":
+        inputs: Any = self.inputs
+        return Manifest(
+            inputs.at(rows),
+            [self.paths[row] for row in rows.tolist()],
+            self.labels[rows],
+            self.splits[rows],
+            {name: values[rows] for name, values in self.attributes.items()},
+            None if self.units is None else self.units[rows],
+        )
+
+
+def firsts(numbers: np.ndarray) -> np.ndarray:
+    """The places where a run of equal numbers starts."""
+    return np.flatnonzero(np.diff(numbers, prepend=-1))
+
+
+def distinct(numbers: np.ndarray | None, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By `image_numbers`: of these rows, the place of one for each image, and each row's image."""
+    _, places, images = np.unique(
+        rows if numbers is None else numbers[rows], return_index=True, return_inverse=True
+    )
+    return places, images
 
 
 def rank_within(
@@ -55,8 +97,7 @@ def hold_out(manifest: Manifest, seed: int) -> Manifest:
     units = np.arange(len(manifest)) if manifest.units is None else manifest.units
     # A unit of several classes counts for its rarest, which is the one that a split could miss.
     rarest_first = np.argsort(np.bincount(manifest.labels)[manifest.labels], kind="stable")
-    _, firsts = np.unique(units[rarest_first], return_index=True)
-    labels = manifest.labels[rarest_first[firsts]]
+    labels = manifest.labels[rarest_first[np.unique(units[rarest_first], return_index=True)[1]]]
     quota = np.round(np.bincount(labels) * HELD_OUT_SHARE)
     held = rank_within(labels, random_stream(seed, "hold out")) < quota[labels]
     if not held.any():
@@ -69,5 +110,5 @@ def hold_out(manifest: Manifest, seed: int) -> Manifest:
 
 def folds_by_subject(subjects: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
     """Each row's fold. Subjects are dealt out in turn, by the stratum of their first row."""
-    _, firsts, places = np.unique(subjects, return_index=True, return_inverse=True)
-    return (np.argsort(np.argsort(strata[firsts], kind="stable")) % count)[places]
+    _, starts, places = np.unique(subjects, return_index=True, return_inverse=True)
+    return (np.argsort(np.argsort(strata[starts], kind="stable")) % count)[places]

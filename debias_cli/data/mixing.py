@@ -13,6 +13,7 @@ from torch import Tensor
 
 from debias_cli.devices import to_device
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
+from debias_cli.task import SINGLE_LABEL, Task
 
 UNMIXED = 0.25
 """The share of images that are left as they are: the model must still know real ones."""
@@ -44,7 +45,11 @@ class Restyling(NamedTuple):
 
 
 def mix(
-    inputs: Tensor, labels: np.ndarray, kinds: Collection[str], rng: np.random.Generator
+    inputs: Tensor,
+    labels: np.ndarray,
+    kinds: Collection[str],
+    rng: np.random.Generator,
+    task: Task = SINGLE_LABEL,
 ) -> tuple[Tensor, Restyling | None]:
     """The changed images, and the change that an early layer is to make. Only images are mixed."""
     if not kinds or inputs.dim() != 4:
@@ -55,8 +60,10 @@ def mix(
         return mixed & (rng.random(count) < CHANCES[kind])
 
     def partners() -> Tensor:
-        """Of another class, where the batch has one: that is what breaks a shortcut."""
-        lots = rng.random((count, count)) + (labels[:, None] != labels)
+        """Of a rival class, where the batch has one: that is what breaks a shortcut."""
+        questions = task.questions(labels)
+        rivals = (labels[:, None] != labels) & (questions[:, None] == questions)
+        lots = rng.random((count, count)) + rivals
         return to_device(inputs.device, lots.argmax(axis=1))
 
     if "surroundings" in kinds:

@@ -19,7 +19,8 @@ class Calibration:
 
     @classmethod
     def of(cls, task: Task, logits: np.ndarray, labels: np.ndarray) -> "Calibration":
-        sure, right = task.probability(logits, task.predict(logits)), task.correct(logits, labels)
+        predicted = task.predict(logits, labels)
+        sure, right = task.probability(logits, predicted), predicted == labels
         bins = np.minimum((sure * BINS).astype(int), BINS - 1)
         error = np.abs(np.bincount(bins, sure - right)).sum() / len(labels)
         return cls(float(sure.mean()), float(right.mean()), float(error))

@@ -14,7 +14,8 @@ FIGURES = {
     "max-accuracy-drop": "accuracy",
 }
 GROUP_DROP = "max-group-drop"
-GATES = (*FIGURES, GROUP_DROP)
+OF_LABELS = ("min-auroc", "max-auroc-drop")
+GATES = (*FIGURES, GROUP_DROP, *OF_LABELS)
 SLACK = 1e-12
 """So that a drop from 0.8 to 0.7 is a drop of 0.1."""
 
@@ -46,6 +47,9 @@ def judge(result: Evaluation, gates: Mapping[str, float], in_words: bool = False
         if name == GROUP_DROP:
             judged.append(_group_drop(result, threshold, in_words and not result.groups))
             continue
+        if name in OF_LABELS:
+            judged.append(_auroc(result, name, threshold))
+            continue
         estimated = "group" in name and result.worst_group_accuracy is None
         figure = f"estimated_{FIGURES[name]}" if estimated else FIGURES[name]
         value = getattr(result, figure)
@@ -61,3 +65,19 @@ def _group_drop(result: Evaluation, threshold: float, estimated: bool) -> Gate:
     drops = [(0 - group.difference.value, group.name) for group in groups if group.difference]
     drop, name = max(drops, key=lambda pair: pair[0])
     return Gate(GROUP_DROP, threshold, drop, threshold - drop >= -SLACK, estimated, name)
+
+
+def _auroc(result: Evaluation, name: str, threshold: float) -> Gate:
+    """On the label that does worst."""
+    before = result.baseline.labels if result.baseline and "drop" in name else []
+    was = {label.name: label.auroc or 0 for label in before}
+    values = {
+        label.name: was[label.name] - label.auroc if before else label.auroc
+        for label in result.labels
+        if label.auroc is not None
+    }
+    if not values:
+        raise DebiasError(f"--{name} needs --multi-label, and a label that has both answers.")
+    label = (max if before else min)(values, key=values.__getitem__)
+    margin = threshold - values[label] if before else values[label] - threshold
+    return Gate(name, threshold, values[label], margin >= -SLACK, group=label)

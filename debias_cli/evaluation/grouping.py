@@ -4,10 +4,9 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from debias_cli.errors import DebiasError, listed
 from debias_cli.groups.columns import coded
@@ -71,14 +70,3 @@ def group_by(
     return Grouping(
         list(columns), names, groups[:size], np.where(known, values, UNKNOWN)[:size], counts
     )
-
-
-def as_text(name: str, values: Any, rows: int) -> np.ndarray:
-    """An attribute that was given from Python, as a table would hold it."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if len(values) != rows:
-        raise DebiasError(
-            f"The attribute {name!r} has {len(values):,} values for {rows:,} rows. Give one for "
-            "each row."
-        )
-    return np.array(["" if pd.isna(value) else str(value) for value in values], dtype=object)

@@ -26,13 +26,14 @@ class ClassChange:
     """Whether the checkpoint was trained on these rows, which flatters `before`."""
     false_alarms: tuple[float, float] | None = None
     """Before and after, the share of the other classes' validation rows that are taken for it."""
+    auroc: tuple[float, float] | None = None
+    """Before and after, that of a multi-label model's label, beside its class yes."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "ClassChange":
         """From report.json."""
-        alarms = stored.get("false_alarms")
-        typed = {"difference": Difference.of(stored["difference"])}
-        return cls(**{**stored, **typed, "false_alarms": alarms and tuple(alarms)})
+        pairs = {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
+        return cls(**{**stored, **pairs, "difference": Difference.of(stored["difference"])})
 
 
 def class_changes(

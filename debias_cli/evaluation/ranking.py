@@ -44,12 +44,35 @@ def rank(
 
     The probe is dropped where its best description is among those `restating` the class.
     """
+    questions = dict.fromkeys(each.suspect.question for each in (*suspected, *evidence))
+    tests = sum(each.association >= TIED for each in evidence), len(suspected)
+    found: list[tuple[Evidence, Finding]] = []
+    cleared: list[Finding] = []
+    for question in questions:
+        own = (
+            [e for e in some if e.suspect.question == question]
+            for some in (evidence, suspected, restating)
+        )
+        kept, innocent = _ranked(next(own), next(own), next(own), classes, *tests)
+        found, cleared = [*found, *kept], [*cleared, *innocent]
+    return Ranking(sorted(found, key=_order), cleared, tests[0])
+
+
+def _ranked(
+    evidence: Sequence[Evidence],
+    suspected: Sequence[Evidence],
+    restating: Sequence[Evidence],
+    classes: Sequence[str],
+    tests: int,
+    suspicions: int,
+) -> tuple[list[tuple[Evidence, Finding]], list[Finding]]:
+    """One question's findings, and its cleared suspicions. The counts are of every question's."""
     suggested = [each for each in evidence if each.association >= TIED]
     named = [each for each in (*suspected, *evidence) if each.suspect.source not in UNNAMED]
     restating = [each for each in restating if each.suspect.source == "words"]
-    own = [(each, _finding(each, classes, len(suspected), least_lag=0)) for each in suspected]
-    kept = [(e, f) for e, f in own if f.confirmed or _is_untestable(e, len(suspected))]
-    cleared, tests = [f for e, f in own if all(e is not other for other, _ in kept)], len(suggested)
+    own = [(each, _finding(each, classes, suspicions, least_lag=0)) for each in suspected]
+    kept = [(e, f) for e, f in own if f.confirmed or _is_untestable(e, suspicions)]
+    cleared = [f for e, f in own if all(e is not other for other, _ in kept)]
     standing = [
         (each, _finding(each, classes, tests, _least_lag(each)))
         for each in suggested
@@ -72,7 +95,7 @@ def rank(
             twin.similar.append(each.suspect.name)
         else:
             kept.append((each, finding))
-    return Ranking(sorted(kept, key=_order)[: max(MOST_FINDINGS, len(own))], cleared, tests)
+    return sorted(kept, key=_order)[: max(MOST_FINDINGS, len(own))], cleared
 
 
 def _explaining(
@@ -146,7 +169,7 @@ def _finding(evidence: Evidence, classes: Sequence[str], tests: int, least_lag: 
     label, worse, better = evidence.pair or evidence.starkest
     p_value = min(1.0, evidence.p_value * tests) if evidence.pair else None
     return Finding(
-        name=suspect.name,
+        name=suspect.title,
         source=suspect.source,
         values=[
             value for value, used in zip(suspect.values, shown.any(axis=0), strict=True) if used

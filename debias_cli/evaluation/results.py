@@ -76,6 +76,32 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class Rates:
+    """One label of a multi-label model, on the images that have some attributes."""
+
+    attributes: dict[str, str]
+    estimated: bool
+    """Whether the attributes were inferred."""
+    positives: int
+    negatives: int
+    true_positive_rate: float | None
+    false_positive_rate: float | None
+    auroc: float | None
+
+
+@dataclass(frozen=True)
+class Label(Rates):
+    """The same on all images."""
+
+    name: str
+    threshold: float
+    """The probability above which the answer is yes."""
+    unbiased_auroc: dict[str, float | None]
+    """By column, with its values weighted evenly within yes and within no."""
+    groups: list[Rates]
+
+
+@dataclass(frozen=True)
 class Clusters:
     """k-means on the model's embeddings of the images scored."""
 
@@ -93,7 +119,7 @@ class Gate:
     estimated: bool = False
     """Whether the value is over groups that an encoder gave."""
     group: str | None = None
-    """For max-group-drop, the class or group that fell furthest."""
+    """For max-group-drop and the AUROC gates, the class, group or label that did worst."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +148,8 @@ class Evaluation:
     estimated_worst_group_difference: Difference | None = None
     warnings: list[str] = field(default_factory=list)
     """Of images and subjects that are in two splits."""
+    labels: list[Label] = field(default_factory=list)
+    """Those of a multi-label model. Its classes are each label's no and yes."""
 
     @property
     def falls(self) -> list[Group]:

@@ -13,9 +13,9 @@ from debias_cli.models.layers import Tap, tensors_in
 
 
 def saliency_map(
-    classifier: Classifier, inputs: Tensor, tap: Tap | None
+    classifier: Classifier, inputs: Tensor, tap: Tap | None, label: int = 0
 ) -> tuple[Tensor, np.ndarray]:
-    """A map from 0 to 1 for each image, and the class that the model gives it.
+    """A map from 0 to 1 for each image, and the model's answer to the question of `label`.
 
     It is Grad-CAM without the pooling of gradients, which lets it read a layer that is early enough
     to have detail: a position counts by how much its activations add to the winning class's lead.
@@ -32,6 +32,9 @@ def saliency_map(
     module = classifier.network.get_submodule(tap.name) if tap else nn.Identity()
     with torch.enable_grad(), module.register_forward_hook(keep):
         logits = classifier(inputs).logits
+        questions = classifier.task.questions(classes := np.arange(logits.shape[1]))
+        own = classes[questions == questions[label]]
+        logits = logits[:, own.tolist()]
         lead = logits.amax(dim=1) - logits.mean(dim=1)
         (gradient,) = torch.autograd.grad(lead.sum(), seen[-1], materialize_grads=True)
     added = (gradient * seen[-1]).detach().sum(dim=tap.channel_axis if tap else 1)
@@ -42,4 +45,4 @@ def saliency_map(
         :, 0
     ].relu()
     top = maps.amax(dim=(1, 2), keepdim=True).clamp(min=torch.finfo(maps.dtype).tiny)
-    return maps / top, classifier.task.predict(logits.detach().cpu().numpy())
+    return maps / top, own[logits.argmax(dim=1).cpu().numpy()]

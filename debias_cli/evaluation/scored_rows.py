@@ -10,14 +10,23 @@ import numpy as np
 
 from debias_cli.data import leaks
 from debias_cli.data.columns import SPLIT_NAMES
-from debias_cli.data.from_dataset import read_datasets
-from debias_cli.data.labels import loosely, output_indices
+from debias_cli.data.from_dataset import as_text, read_datasets
+from debias_cli.data.labels import loosely
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import checks
-from debias_cli.evaluation.grouping import Rows, as_text
-from debias_cli.inputs import DataSource, as_path, manifest_of, named_by, readable
+from debias_cli.evaluation.grouping import Rows
+from debias_cli.evaluation.per_label import Thresholds
+from debias_cli.inputs import (
+    DataSource,
+    as_path,
+    labels_of,
+    manifest_of,
+    named_by,
+    readable,
+    reading_for,
+)
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
@@ -38,6 +47,7 @@ class Request:
     split: str | None
     load_options: LoadOptions
     settings: Settings
+    thresholds: Thresholds = None
 
     @property
     def columns(self) -> list[str]:
@@ -57,8 +67,9 @@ class ScoredRows:
     """Values in words, once they are read: every model has the same."""
 
     @classmethod
-    def read(cls, request: Request, progress: Progress) -> "ScoredRows":
+    def read(cls, request: Request, checkpoint: Checkpoint, progress: Progress) -> "ScoredRows":
         """By default the test split's rows, or all where there are no splits."""
+        request = replace(request, load_options=reading_for(checkpoint, request.load_options))
         if (path := as_path(request.data)) is None:
             if request.columns or request.split not in (None, ALL):
                 raise DebiasError(
@@ -80,15 +91,16 @@ class ScoredRows:
 
     def for_model(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Manifest]:
         """The checkpoint with its classes named, and the rows as it reads them."""
-        if self.source and self.listing:
-            checkpoint = _named(checkpoint, self.source, self.listing)
-            manifest = manifest_of(self.listing, checkpoint)
-        else:
+        groups = self.request.groups if isinstance(self.request.groups, Mapping) else {}
+        if not (self.source and self.listing):
             datasets: dict[str, Any] = {ALL: self.request.data}
-            reading = checkpoint.model.preprocessing, self.request.load_options.pixel_range
-            manifest = read_datasets(datasets, checkpoint.classes, *reading)
-        if isinstance(groups := self.request.groups, Mapping):
-            attributes = {name: as_text(name, v, len(manifest)) for name, v in groups.items()}
+            reading = checkpoint.model.preprocessing, self.request.load_options, groups
+            return checkpoint, read_datasets(datasets, checkpoint.outputs, *reading)
+        checkpoint = _named(checkpoint, self.source, self.listing)
+        manifest = manifest_of(self.listing, checkpoint)
+        if groups:
+            images, count = labels_of(self.listing, checkpoint)[0], len(self.listing.rows)
+            attributes = {name: as_text(name, v, count)[images] for name, v in groups.items()}
             manifest = replace(manifest, attributes=attributes)
         return checkpoint, manifest
 
@@ -98,11 +110,11 @@ class ScoredRows:
             return None
         try:
             listing = self.source.listing([TRAIN], self.request.columns)
-            labels = output_indices(listing.rows["label"], checkpoint.classes, listing.order)
+            images, labels = labels_of(listing, checkpoint)
         except DebiasError as error:
             log.warning("The figures that need the training rows are left out. %s", error)
             return None
-        return Rows(labels, listing.attribute_values())
+        return Rows(labels, {name: v[images] for name, v in listing.attribute_values().items()})
 
 
 def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoint:
@@ -110,4 +122,4 @@ def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoi
     if not checkpoint.has_names and listing.rows["label"].nunique() < checkpoint.layers.classes:
         with suppress(DebiasError):
             listing = source.listing(source.splits)
-    return named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    return named_by(checkpoint, listing)

@@ -159,7 +159,7 @@ class Selector:
 
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """
-        chance = 1 / len(np.unique(self.validation.groups.labels))
+        chance = 1 / self.validation.groups.task.choices(self.validation.groups.labels)
         after, before = (
             self.validation.scores(each).mean_class_accuracy - chance
             for each in (correct, self.original)

@@ -71,12 +71,16 @@ class Validation:
         return Scores(*map(float, (*figures, self.score(correct))))
 
     def score(self, correct: np.ndarray) -> float:
-        """The mean alone can favour a checkpoint that fails one group; the worst alone can tie."""
+        """The mean alone can favour a checkpoint that fails one group; the worst alone can tie.
+
+        Each question has a score of its own, so that the hardest doesn't hide the rest.
+        """
         shrunk = self._shrunk_accuracy(correct)
-        return float(shrunk.mean() + shrunk.min()) / 2
+        return float(np.mean([shrunk[own].mean() + shrunk[own].min() for own in self._parts])) / 2
 
     def smooth_score(self, correct: np.ndarray) -> tuple[float, np.ndarray]:
-        """For rows that are partly right: the score with a soft minimum, and its slope in each."""
+        """For one question's rows, which are partly right: the score with a soft minimum, and its
+        slope in each."""
         shrunk = self._shrunk_accuracy(correct) + self.expected_gap * self._kinds
         score = shrunk.mean() - SOFTNESS * logsumexp(-shrunk / SOFTNESS)
         own = (1 / len(shrunk) + softmax(-shrunk / SOFTNESS)) / (self.sizes + PSEUDO_COUNTS)
@@ -87,7 +91,11 @@ class Validation:
         """That of the score, roughly."""
         shrunk = self._shrunk_accuracy(correct)
         variances = shrunk * (1 - shrunk) / (self.sizes + PSEUDO_COUNTS)
-        return float(np.sqrt(variances.mean() / len(shrunk) + variances[shrunk.argmin()])) / 2
+        total = sum(
+            variances[own].mean() / len(own) + variances[own[shrunk[own].argmin()]]
+            for own in self._parts
+        )
+        return float(np.sqrt(total)) / 2 / len(self._parts)
 
     def noise(self, correct: np.ndarray) -> float:
         """How far another model's score may lie from this one's, and say nothing of a shortcut."""
@@ -95,11 +103,13 @@ class Validation:
 
     def accuracy_gap(self, correct: np.ndarray) -> float:
         """The aligned groups' accuracy less the conflicting groups', beyond the expected gap."""
-        if self._kinds.all() or not self._kinds.any():
-            return 0.0
-        shrunk = self._shrunk_accuracy(correct)
-        gap = shrunk[self._kinds == 0].mean() - shrunk[self._kinds == 1].mean()
-        return float(gap - self.expected_gap)
+        shrunk, kinds = self._shrunk_accuracy(correct), self._kinds
+        gaps = [
+            shrunk[own[kinds[own] == 0]].mean() - shrunk[own[kinds[own] == 1]].mean()
+            for own in self._parts
+            if np.ptp(kinds[own])
+        ]
+        return float(np.mean(gaps) - self.expected_gap) if gaps else 0.0
 
     @cached_property
     def expected_gap(self) -> float:
@@ -115,9 +125,19 @@ class Validation:
         return (right + PSEUDO_COUNTS * self._pooled(right)) / (self.sizes + PSEUDO_COUNTS)
 
     def _pooled(self, totals: np.ndarray) -> np.ndarray:
-        """For each group, the total for a row of its kind."""
-        kinds = self._kinds
+        """For each group, the total for a row of its kind and its question."""
+        kinds = self._kinds + 2 * self.groups.task.questions(self._labels)
         return np.bincount(kinds, totals)[kinds] / np.bincount(kinds, self.sizes)[kinds]
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """Each group's class."""
+        return self.groups.labels[np.unique(self.cells, return_index=True)[1]][: len(self.sizes)]
+
+    @cached_property
+    def _parts(self) -> list[np.ndarray]:
+        """Each question's groups."""
+        return self.groups.task.parts(self._labels)
 
     @cached_property
     def _kinds(self) -> np.ndarray:

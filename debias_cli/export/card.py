@@ -96,7 +96,8 @@ def model_card(
                 " Its gain is unproven: the validation rows can't tell it from the checkpoint."
             )
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
-    details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.classes}
+    details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.outputs}
+    details |= {"multi_label": True} if checkpoint.task.multi_label else {}
     details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}
     details |= {"pixel_range": pixel_range} if pixel_range else {}
     # In an indented block, as JSON, no class name can become markup.

@@ -25,6 +25,11 @@ def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
             f"No validation row is of the class {listed(names[label] for label in absent)}, so no "
             "score covers it, and it is checked only on training rows."
         )
+    if not workspace.task.multi_label and (rest := len(names) - len(np.unique(labels))):
+        found.append(
+            f"The export keeps all {len(names):,} outputs. The data has no images for {rest:,} of "
+            "them, so those weren't checked, and may be worse."
+        )
     for column in columns:
         with suppress(DebiasError):  # it may have too many values to be a group's
             found += _empty_groups(workspace, column)

@@ -181,8 +181,10 @@ def _scored(
     workspace, groups = candidate.workspace, validation.groups
     batches = load(workspace.manifest, in_batches(groups.rows, BATCH), runtime)
     scores = torch.cat([made.run(inputs) for inputs in batches])
-    one_chance = workspace.checkpoint.layers.squashed and scores[0].numel() == 1
-    correct = workspace.task.correct(as_logits(scores - 0.5 * one_chance).numpy(), groups.labels)
+    layers = workspace.checkpoint.layers
+    # Of a softmax's probabilities, as of its logits, the highest wins.
+    logits = as_logits(scores - 0.5 * layers.squashed, multi_label=layers.multi_label)
+    correct = workspace.task.correct(logits.numpy(), groups.labels)
     if len(lost := given_up(groups.labels, candidate.correct(), correct)):
         raise DebiasError(
             f"{name} wasn't kept: it gives up the class "

@@ -20,6 +20,7 @@ from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import tensors_in
+from debias_cli.models.model_format import MULTI_LABEL
 
 INPUT, OUTPUT = "input", "logits"
 
@@ -99,7 +100,8 @@ def _labelled(model: Any, checkpoint: Checkpoint) -> bytes:
     import onnx
 
     _clear_notes(model)
-    notes: dict[str, Any] = {onnx_file.CLASSES: checkpoint.classes}
+    notes: dict[str, Any] = {onnx_file.CLASSES: checkpoint.outputs}
+    notes |= {MULTI_LABEL: True} if checkpoint.task.multi_label else {}
     if preprocessing := checkpoint.model.preprocessing:
         notes[onnx_file.PREPROCESSING] = preprocessing.to_dict()
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in notes.items()})

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from debias_cli.data.manifest import VAL
-from debias_cli.errors import DebiasError
+from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.evaluation.metrics import difference
+from debias_cli.evaluation.per_label import auroc, scores_of
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.validation import Validation
 from debias_cli.export.class_check import ClassCheck
@@ -71,13 +72,36 @@ def verified(
 def _with_probabilities(repair: Repair, workspace: Workspace, logits: np.ndarray) -> Repair:
     task, names, rows = workspace.task, workspace.classes, workspace.rows(VAL)
     both, labels = (workspace.embedded("logits", rows), logits), workspace.labels[rows]
-    rates = (false_alarms(task.predict(each), labels, len(names)).tolist() for each in both)
-    alarms = dict(zip(names, zip(*rates, strict=True), strict=True))
     before, after = (Calibration.of(task, each, labels) for each in both)
+    repair = replace(repair, calibration={"before": before, "after": after})
+    if task.multi_label:
+        return _with_aurocs(repair, workspace, *both)
+    rates = (false_alarms(task.predict(each, labels), labels, len(names)).tolist() for each in both)
+    alarms = dict(zip(names, zip(*rates, strict=True), strict=True))
+    return replace(
+        repair, classes=[replace(e, false_alarms=alarms[e.label]) for e in repair.classes]
+    )
+
+
+def _with_aurocs(repair: Repair, workspace: Workspace, old: np.ndarray, new: np.ndarray) -> Repair:
+    """A label that has no rows can only be compared with the checkpoint's answers."""
+    labels, found = workspace.labels[workspace.rows(VAL)], {}
+    for own in workspace.task.parts(labels):
+        was, now = (auroc(labels[own], scores_of(each, labels)[own]) for each in (old, new))
+        if was is not None and now is not None:
+            found[workspace.classes[labels[own[0]] | 1]] = was, now
+    changed = ((old > 0) != (new > 0))[:, 1::2].mean(axis=0)
+    outputs = zip(changed, workspace.folder.model.labels, strict=True)
+    others = sorted((pair for pair in outputs if pair[1] not in workspace.questions), reverse=True)
+    shares = listed(f"{name} {share:.1%}" for share, name in others)
+    warning = (
+        "The export keeps the labels that the data lacks, but they couldn't be checked. Of the "
+        f"checkpoint's answers it changes: {shares}."
+    )
     return replace(
         repair,
-        classes=[replace(each, false_alarms=alarms[each.label]) for each in repair.classes],
-        calibration={"before": before, "after": after},
+        classes=[replace(each, auroc=found.get(each.label)) for each in repair.classes],
+        warnings=[*repair.warnings, *[warning] * bool(others)],
     )
 
 

@@ -127,7 +127,7 @@ def _report(selected: Candidate, repair: Repair, groups: Groups) -> dict[str, An
         "selected": repair.selected,
         "guard": repair.guard,
         "validation": validation_entry(
-            len(workspace.rows(VAL)), repair.held_out, repair.select_group
+            workspace.image_count(workspace.rows(VAL)), repair.held_out, repair.select_group
         )
         | {"description": groups.description},
         "accuracy_drop": repair.accuracy_drop,

@@ -28,6 +28,11 @@ def fitted(
     return joint.assign(conflicting=against.astype(int)).round(4)
 
 
+def neutral(labels: np.ndarray) -> pd.DataFrame:
+    """For a yes or no that has no shortcut: every row is aligned, at even odds."""
+    return pd.DataFrame({"predicted": labels, "confidence": 0.5, "own": 0.5, "conflicting": 0})
+
+
 def from_bias_model(
     table: pd.DataFrame, labels: np.ndarray, description: str, named: bool
 ) -> Groups:

@@ -1,9 +1,13 @@
 """All that training, selection and the report know about a shortcut."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+
+from debias_cli.task import SINGLE_LABEL, Task
 
 UNKNOWN = -1
 COLUMNS = ("rows", "labels", "values", "conflicting", "alignment")
@@ -31,6 +35,29 @@ class Groups:
     """Whether the values are those of an attribute, and not a sign of how hard a row is."""
     error: float | None = None
     """How often its `bias_prediction` is wrong in training, where these rows are others."""
+    task: Task = SINGLE_LABEL
+
+    @classmethod
+    def joined(cls, parts: Sequence["Groups"], task: Task) -> "Groups":
+        """From those of each question. No two questions share a value."""
+        first, order = parts[0], np.argsort(np.concatenate([part.rows for part in parts]))
+        if not task.multi_label:
+            return first
+
+        def whole(pieces: Iterable[np.ndarray]) -> np.ndarray:
+            return np.concatenate([*pieces])[order]
+
+        names = [name for name in COLUMNS if getattr(first, name) is not None]
+        columns: dict[str, Any] = {n: whole(getattr(part, n) for part in parts) for n in names}
+        columns["values"] = whole(
+            np.where(part.values == UNKNOWN, UNKNOWN, part.values * len(parts) + number)
+            for number, part in enumerate(parts)
+        )
+        if first.bias:
+            columns["bias"] = tuple(
+                map(whole, zip(*(p.bias_prediction() for p in parts), strict=True))
+            )
+        return replace(first, **columns, task=task)
 
     def where(self, kept: np.ndarray) -> "Groups":
         columns = {n: v[kept] for n, v in vars(self).items() if n in COLUMNS and v is not None}
@@ -38,8 +65,10 @@ class Groups:
 
     def as_classes(self) -> "Groups":
         """The same rows, with no shortcut."""
-        zeros = np.zeros_like(self.labels)
-        return Groups(self.rows, self.labels, zeros, zeros > 0, "the classes", named=True)
+        values, task = self.task.questions(self.labels), self.task
+        return Groups(
+            self.rows, self.labels, values, values < 0, "the classes", named=True, task=task
+        )
 
     @cached_property
     def cells(self) -> np.ndarray:

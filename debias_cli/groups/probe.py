@@ -15,6 +15,7 @@ from debias_cli.data.manifest import folds_by_subject, rank_within
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
 from debias_cli.groups.suspects import Suspect
+from debias_cli.task import OUT_OF_CONTEST, SINGLE_LABEL, Task
 
 FOLDS = 3
 INVERSE_REGULARISATION = 1e-3
@@ -52,13 +53,25 @@ class Probe(NamedTuple):
             weight, bias = np.vstack([0 * weight, weight]), np.hstack([0, bias])
         return cls(regression.classes_, np.ascontiguousarray(weight), bias)
 
-    def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's class, and its probability."""
-        chances = self.chances(features)
+    def predict(
+        self, features: np.ndarray, among: np.ndarray | bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's class, and its probability. `among` says which classes a row may have."""
+        chances = self.chances(features, among)
         return self.classes[chances.argmax(axis=1)], chances.max(axis=1)
 
-    def chances(self, features: np.ndarray) -> np.ndarray:
-        return softmax(features @ self.weight.T + self.bias, axis=1)
+    def answer(
+        self, features: np.ndarray, labels: np.ndarray, task: Task
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same, for the question that each row asks."""
+        return self.predict(
+            features, task.questions(labels)[:, None] == task.questions(self.classes)
+        )
+
+    def chances(self, features: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+        return softmax(
+            np.where(among, features @ self.weight.T + self.bias, OUT_OF_CONTEST), axis=1
+        )
 
 
 class Folds(NamedTuple):
@@ -69,6 +82,7 @@ class Folds(NamedTuple):
     """Each row's fold. The last, FOLDS, is the rows that aren't for training."""
     sample: np.ndarray
     """The rows that probes are fitted on, in order: all, or an equal share for each class."""
+    task: Task = SINGLE_LABEL
 
     @classmethod
     def of(
@@ -77,6 +91,7 @@ class Folds(NamedTuple):
         train_rows: np.ndarray,
         rng: np.random.Generator,
         subjects: np.ndarray | None = None,
+        task: Task = SINGLE_LABEL,
     ) -> "Folds":
         numbers, ranks = np.full(len(labels), FOLDS), rank_within(labels[train_rows], rng)
         # Adding the label spreads the classes of one or two rows over the folds.
@@ -84,12 +99,15 @@ class Folds(NamedTuple):
         if subjects is not None:
             numbers[train_rows] = folds_by_subject(subjects[train_rows], labels[train_rows], FOLDS)
         quota = max(ROWS_PER_CLASS, SAMPLE_ROWS // len(np.unique(labels[train_rows])))
-        return cls(labels, numbers, train_rows[ranks < quota])
+        return cls(labels, numbers, train_rows[ranks < quota], task)
 
     def probe(self, fold: int, sampled: np.ndarray) -> Probe:
         """From the sample's features."""
         others = self.numbers[self.sample] != fold
-        return Probe.fitted(sampled[others], self.labels[self.sample][others])
+        features, labels = sampled[others], self.labels[self.sample][others]
+        parts = self.task.parts(labels) or [np.arange(0)]
+        probes = [Probe.fitted(features[rows], labels[rows]) for rows in parts]
+        return Probe(*map(np.concatenate, zip(*probes, strict=True)))
 
     def predict(
         self, probes: Sequence[Probe], rows: np.ndarray, features: np.ndarray
@@ -97,7 +115,9 @@ class Folds(NamedTuple):
         predicted, confidence = np.empty_like(rows), np.empty(len(rows))
         for fold, probe in enumerate(probes):
             asked = self.numbers[rows] == fold
-            predicted[asked], confidence[asked] = probe.predict(features[asked])
+            predicted[asked], confidence[asked] = probe.answer(
+                features[asked], self.labels[rows[asked]], self.task
+            )
         return predicted, confidence
 
 

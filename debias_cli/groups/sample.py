@@ -16,13 +16,23 @@ class Sample(NamedTuple):
     """How many rows of its stratum each stands for."""
 
     @classmethod
-    def of(cls, strata: np.ndarray, size: int, rng: np.random.Generator) -> "Sample":
-        """Equally many from each stratum, so that a small one is taken whole."""
-        turns = rank_within(strata, rng) + rng.random(strata.max() + 1)[strata]
+    def of(
+        cls,
+        strata: np.ndarray,
+        size: int,
+        rng: np.random.Generator,
+        images: np.ndarray | None = None,
+    ) -> "Sample":
+        """Equally many from each stratum, so that a small one is taken whole.
+
+        Given each row's image, all strata draw the images in one order, and so share many.
+        """
+        order = 0 if images is None else rng.permutation(images.max() + 1)[images]
+        turns = rank_within(strata, rng, order) + rng.random(strata.max() + 1)[strata]
         rows = np.sort(np.argsort(turns)[:size])
         taken = strata[rows]
         return cls(rows, np.bincount(strata)[taken] / np.bincount(taken)[taken])
 
 
-def budget(device: str) -> int:
-    return ON_A_CPU if device == "cpu" else ON_A_GPU
+def budget(device: str, questions: int = 1) -> int:
+    return round((ON_A_CPU if device == "cpu" else ON_A_GPU) * questions**0.5)

@@ -1,8 +1,11 @@
 """The per-sample signals that groups are made from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+
+from debias_cli.task import SINGLE_LABEL, Task
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,10 @@ class Signals:
     values: np.ndarray | None = None
     """A number for the row's values in the `columns` that the user named."""
     columns: list[str] = field(default_factory=list)
+    task: Task = SINGLE_LABEL
+
+    def where(self, kept: np.ndarray) -> "Signals":
+        arrays: dict[str, Any] = {
+            n: v[kept] for n, v in vars(self).items() if isinstance(v, np.ndarray)
+        }
+        return replace(self, **arrays)

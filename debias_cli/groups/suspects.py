@@ -1,7 +1,7 @@
 """An attribute that may be a shortcut, and how it is tied to the class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.cluster.vq import vq
@@ -29,6 +29,17 @@ class Suspect:
     """How --shortcut names it."""
     phrases: Sequence[str] = ()
     """For each value, all that the encoder was asked."""
+    question: str = ""
+    """The label of a multi-label model that its rows answer."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, for {self.question}" if self.question else self.name
+
+    def among(self, rows: np.ndarray, question: str = "") -> "Suspect":
+        kept = np.isin(self.rows, rows)
+        own = self.rows[kept], self.codes[kept], self.weights[kept]
+        return replace(self, rows=own[0], codes=own[1], weights=own[2], question=question)
 
     def at(self, rows: np.ndarray) -> np.ndarray:
         """The codes of those rows."""

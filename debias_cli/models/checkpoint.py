@@ -1,7 +1,6 @@
 """A user's model with its layers found and its classes named, and copies of it."""
 
 import copy
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,8 +15,7 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.options.loading import LoadOptions
-
-log = logging.getLogger(__name__)
+from debias_cli.task import Task, task_of
 
 
 @dataclass(frozen=True)
@@ -31,22 +29,23 @@ class Checkpoint:
             layers = onnx_file.layers_of(model.network, example)
         else:
             layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
-        if model.multi_label:
-            log.warning(
-                "The checkpoint says that it is multi-label. debias scores only its highest "
-                "output, as if an image had one class."
-            )
-        names = model.classes
+        names, found = model.classes, cls(model, layers)
+        if options.multi_label:
+            return found.as_multi_label()
         if not options.classes and names and len(names) == 1:
             names = None  # one logit's name leaves the other class without one
-        return cls(model, layers).named(names)
+        return found.named(names)
+
+    def as_multi_label(self) -> "Checkpoint":
+        layers = replace(self.layers, classes=2 * self.layers.width, multi_label=True)
+        return replace(self, layers=layers).named(self.model.classes if self.has_names else None)
 
     def named(self, classes: Sequence[str] | None) -> "Checkpoint":
         """Outputs that have no name go by their index."""
-        names = [str(name) for name in classes or range(self.layers.classes)]
-        if len(names) != self.layers.classes:
+        names = [str(name) for name in classes or range(self.width)]
+        if len(names) != self.width:
             raise DebiasError(
-                f"The model has {self.layers.classes} outputs but {len(names)} class names: "
+                f"The model has {self.width} outputs but {len(names)} class names: "
                 f"{listed(names)}. Name every output, in order, with --classes."
             )
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -56,8 +55,21 @@ class Checkpoint:
         return replace(self, model=replace(self.model, classes=names))
 
     @property
-    def classes(self) -> list[str]:
+    def task(self) -> Task:
+        return task_of(self.layers.multi_label)
+
+    @property
+    def width(self) -> int:
+        """How many names its outputs take."""
+        return self.layers.width if self.task.multi_label else self.layers.classes
+
+    @property
+    def outputs(self) -> list[str]:
         return list(self.model.classes or ())
+
+    @property
+    def classes(self) -> list[str]:
+        return self.task.classes(self.outputs)
 
     @property
     def is_opaque(self) -> bool:
@@ -66,7 +78,7 @@ class Checkpoint:
 
     @property
     def has_names(self) -> bool:
-        return self.classes != [str(index) for index in range(self.layers.classes)]
+        return self.outputs != [str(index) for index in range(self.width)]
 
     def classifier(self, weights: Mapping[str, Tensor] | None = None) -> Classifier:
         """A copy of the network to run or train, with other weights if they are given."""
@@ -92,7 +104,8 @@ class Checkpoint:
     def write(self, weights: dict[str, Tensor], folder: Path) -> "Checkpoint":
         """Write a model folder with these weights, and read it back as its user will."""
         with torch.random.fork_rng(devices=[]):
-            self.model.format.write(self.model, weights, folder)
+            marked = replace(self.model, multi_label=self.task.multi_label)
+            self.model.format.write(marked, weights, folder)
             network, preprocessing = self.model.format.read_back(self.model, folder)
         network = copy.deepcopy(network)  # Windows can't rename a folder whose file is mapped
         return replace(

@@ -15,7 +15,7 @@ from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
 from debias_cli.models.onnx_file import Session
 from debias_cli.models.prunable import Weight, weights_in
 from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
-from debias_cli.task import Task
+from debias_cli.task import Task, task_of
 
 
 class Outputs(NamedTuple):
@@ -37,7 +37,6 @@ class Classifier(nn.Module):
     """Stays in eval mode even while it learns: batches of a task set are unlike the data, and
     must not move the batch norm's statistics."""
 
-    task = Task()
     skips: Body | None = None
     """If it is set, the inputs are that body's activations."""
 
@@ -57,6 +56,10 @@ class Classifier(nn.Module):
             yield
         finally:
             self.mode, self.processes = ExecutionMode(), SINGLE_PROCESS
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.layers.multi_label)
 
     @property
     def head(self) -> nn.Module:
@@ -113,7 +116,8 @@ class Classifier(nn.Module):
             if self.skips:
                 inputs = hooks.enter_context(self.skips.skipped(self.network, inputs))
             output = functional_call(self.network, dict(weights or {}), (inputs,))
-        logits = as_logits(seen["head"]) if layers.squashed else as_logits(output, layers.output)
+        scores, place = (seen["head"], None) if layers.squashed else (output, layers.output)
+        logits = as_logits(scores, place, layers.multi_label)
         logits, embeddings, *early = (
             self.processes.gather(part.float(), count)
             for part in (logits, seen["embeddings"], *([seen["shallow"]] if shallow else []))

@@ -41,6 +41,9 @@ class Layers:
     """Whether the network ends in a softmax or a sigmoid, so that the head has the logits."""
     output: int | None = None
     """The place of the logits among the tensors that the network returns."""
+    width: int = 0
+    """How many logits it returns."""
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,13 @@ def tensors_in(output: Any) -> Iterator[Tensor]:
             yield from tensors_in(part)
 
 
-def as_logits(output: Any, place: int | None = None) -> Tensor:
-    """A column for each class. One logit is that of the second class against the first."""
+def as_logits(output: Any, place: int | None = None, multi_label: bool = False) -> Tensor:
+    """A column for each class. A lone logit, or a label's, is that of yes against no."""
     logits = list(tensors_in(output))[_place_of_logits(output) if place is None else place]
     logits = logits.reshape(len(logits), -1) if logits.dim() else logits.reshape(1, 1)
-    return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], dim=1)
+    if logits.shape[1] > 1 and not multi_label:
+        return logits
+    return torch.stack([torch.zeros_like(logits), logits], dim=2).flatten(1)
 
 
 def find_layers(
@@ -100,6 +105,7 @@ def find_layers(
         classes=classes,
         squashed=squashed,
         output=place,
+        width=scores[0].numel(),
     )
 
 

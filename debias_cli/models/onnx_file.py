@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
-from debias_cli.models.layers import Layers, Tap, as_logits
-from debias_cli.models.model_format import Model
+from debias_cli.models.layers import Layers, Tap
+from debias_cli.models.model_format import MULTI_LABEL, Model
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.options.loading import LoadOptions, OfImages
 
@@ -67,7 +67,7 @@ class Session(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         scores = self.raw(inputs)
         undone = {"Softmax": scores.clamp(min=1e-30).log(), "Sigmoid": scores.logit(1e-7)}
-        return as_logits(undone.get(self.squash, scores)).to(inputs.device)
+        return undone.get(self.squash, scores).reshape(len(inputs), -1).to(inputs.device)
 
 
 @dataclass(frozen=True)
@@ -89,13 +89,13 @@ def network_of(source: Path | bytes) -> nn.Sequential:
 
 def layers_of(network: nn.Module, example: Tensor) -> Layers:
     try:
-        classes = network(torch.stack([example] * 2)).shape[1]
+        width = network(torch.stack([example] * 2)).shape[1]
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise DebiasError(
             f"The ONNX model can't take an input of shape {tuple(example.shape)}: "
             f"{' '.join(str(error).split())} Give the --image-size that it was exported at."
         ) from error
-    return Layers(Tap("1", -1), (), None, Tap("1", -1), classes, squashed=False)
+    return Layers(Tap("1", -1), (), None, Tap("1", -1), max(2, width), squashed=False, width=width)
 
 
 def read(path: Path) -> tuple[Model, LoadOptions]:
@@ -123,7 +123,8 @@ def read(path: Path) -> tuple[Model, LoadOptions]:
     except (AttributeError, ValueError, DebiasError) as error:
         raise DebiasError(f"The metadata of {path} is damaged: {error}") from error
     preprocessing = Preprocessing().updated({"channels": 1 if channels == 1 else 3})
-    return Model(network, {"0.digest": torch.int64}, OnnxFormat(), preprocessing, None), recorded
+    dtypes, several = {"0.digest": torch.int64}, notes.get(MULTI_LABEL) == "true"
+    return Model(network, dtypes, OnnxFormat(), preprocessing, None, several), recorded
 
 
 def _scores(outputs: list[Any]) -> str:

@@ -87,7 +87,8 @@ def _from_hub(name: str, options: LoadOptions) -> Model:
     if "architecture" not in (config := _config(folder)):
         return transformers_format.read(name)
     file = hub.download(name, *timm_format.WEIGHTS_FILES)
-    return timm_format.read_folder(folder, config, file, _tensors(file, options))
+    model = timm_format.read_folder(folder, config, file, _tensors(file, options))
+    return replace(model, multi_label=unheeded.says_multi_label(config))
 
 
 def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model | None) -> Model:
@@ -125,9 +126,9 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
             "Give --arch file.py:function, or --arch PICKLED_MODEL with --trust-pickle."
         )
     stored = Stored(file, tensors, recorded, [blueprint] if blueprint else [])
-    return _from_stored(
-        stored, options.model_copy(update={"arch": None}) if blueprint else options, progress, like
-    )
+    options = options.model_copy(update={"arch": None}) if blueprint else options
+    model = _from_stored(stored, options, progress, like)
+    return replace(model, multi_label=unheeded.says_multi_label(config))
 
 
 def _from_onnx(path: Path, options: LoadOptions, like: Model | None) -> Model:

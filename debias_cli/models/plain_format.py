@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Blueprint, is_architecture
-from debias_cli.models.model_format import CONFIG, WEIGHTS, Model, write_folder
+from debias_cli.models.model_format import CONFIG, MULTI_LABEL, WEIGHTS, Model, write_folder
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.options.loading import LoadOptions, OfImages
 
@@ -43,7 +43,7 @@ class PlainFormat:
             "label_names": model.classes,
             "preprocessing": model.preprocessing and model.preprocessing.to_dict(),
         }
-        write_folder(folder, config, weights)
+        write_folder(folder, config | ({MULTI_LABEL: True} if model.multi_label else {}), weights)
 
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
         network = copy.deepcopy(model.network)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Built
-from debias_cli.models.model_format import CONFIG, WEIGHTS, Model, write_folder
+from debias_cli.models.model_format import CONFIG, MULTI_LABEL, WEIGHTS, Model, write_folder
 from debias_cli.models.preprocessing import Preprocessing
 
 WEIGHTS_FILES = (WEIGHTS, "pytorch_model.bin")
@@ -56,6 +56,8 @@ class TimmFormat:
                 if "pretrained_cfg" in config
                 else used
             )
+        if model.multi_label and "pretrained_cfg" in config:  # the older layout has no room
+            config[MULTI_LABEL] = True
         write_folder(folder, config, weights)
 
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:

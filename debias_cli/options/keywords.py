@@ -61,6 +61,7 @@ class InputOptions(Options, total=False):
     weights_key: str
     trust_pickle: bool
     classes: Sequence[str]
+    multi_label: bool
     keep_class_order: bool
     image_size: int | tuple[int, int]
     crop_pct: float
@@ -73,6 +74,8 @@ class InputOptions(Options, total=False):
     images: str | PathLike[str]
     path_column: str
     label_column: str
+    uncertain: str
+    blank: str
     split_column: str
     subject_column: str
     encoding: str

@@ -75,6 +75,9 @@ class OfModel(Section):
         metavar="A,B",
         expects="names with commas between them",
     )
+    multi_label: bool | None = option(
+        None, "Whether each output is a yes or no of its own. By default, as the checkpoint says."
+    )
     keep_class_order: bool = option(False, "Go on even if another order fits far better.")
     weights_key: Text | None = option(None, "Which weights in the file, such as state_dict.")
     trust_pickle: bool = option(False, "Open a pickled model, which runs its code.")
@@ -120,7 +123,13 @@ class OfData(Section):
         expects="a folder",
     )
     path_column: Text | None = option(None, "The column of image paths or ids.")
-    label_column: Text | None = option(None, "The column of labels.")
+    label_column: Text | None = option(None, "The column of labels, or several, as A,B.")
+    uncertain: Literal["ignore", "no", "yes"] | None = option(
+        None, "Multi-label: what -1 means beside 0 and 1", shown="ignore"
+    )
+    blank: Literal["ignore", "no"] | None = option(
+        None, "Multi-label: what an empty cell means", shown="ignore"
+    )
     split_column: Text | None = option(None, "The column of splits.")
     subject_column: Text | None = option(
         None, "The column of patients or other subjects, whose rows stay in one split."

@@ -86,7 +86,9 @@ class Gallery:
             image, views = as_picture(inputs), []
             image.thumbnail((SIDE, SIDE))
             for model in self.models:
-                maps, answers = saliency_map(model, inputs[None].to(self.device), tap)
+                maps, answers = saliency_map(
+                    model, inputs[None].to(self.device), tap, self.labels[row]
+                )
                 views.append(
                     Picture(charts.overlaid(image, maps[0].numpy()), self.names[answers[0]])
                 )

@@ -13,6 +13,7 @@ from debias_cli.evaluation.selection import (
     CandidateSummary,
 )
 from debias_cli.evaluation.trade_off import Option
+from debias_cli.report import per_label
 from debias_cli.report.text import Name, Note, Table, joined, percent, points, span
 
 MOST_GROUPS, MOST_NAMED = 200, 12
@@ -38,7 +39,12 @@ def evaluation(result: Evaluation) -> list[Table]:
     if result.estimated_groups:
         kinds["estimated_groups"] = "By inferred group; these figures are estimates"
     tables = [_groups(result, kind, title) for kind, title in kinds.items()]
-    return [*tables, figures(result), *([gates(result)] if result.gates else [])]
+    return [
+        *tables,
+        *per_label.tables(result),
+        figures(result),
+        *([gates(result)] if result.gates else []),
+    ]
 
 
 def figures(result: Evaluation) -> Table:
@@ -104,7 +110,15 @@ def gates(result: Evaluation) -> Table:
     ]
     failed = sum(not gate.passed for gate in result.gates)
     title = f"Gates failed: {failed} of {len(rows)}" if failed else "Every gate passed"
-    notes = [["The largest drop is that of ", Name(g.group), "."] for g in result.gates if g.group]
+    notes = [
+        [
+            f"The {'largest drop' if 'drop' in g.name else 'lowest AUROC'} is that of ",
+            Name(g.group),
+            ".",
+        ]
+        for g in result.gates
+        if g.group
+    ]
     return Table(title, ["gate", "result"], ["threshold", "value"], rows, notes=notes)
 
 

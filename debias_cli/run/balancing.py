@@ -19,7 +19,7 @@ from debias_cli.training.job import Trained
 from debias_cli.training.taskset import TaskSet
 
 SAMPLE = 600
-"""The training rows that a move of the head is fitted on."""
+"""The training rows that a move of the head is fitted on, for each question."""
 RESTORING = 0.03
 """The ridge penalty on the move that undoes what pruning did to the logits."""
 
@@ -42,8 +42,9 @@ def balanced(
     except DebiasError:
         return trained, None
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
-    absent, classes = np.setdiff1d(workspace.labels, validation.groups.labels), logits.shape[1]
-    cannot_choose = workspace.folder.data.held_out or len(absent) > 0
+    task, classes = workspace.task, logits.shape[1]
+    absent = task.questions(np.setdiff1d(workspace.labels, validation.groups.labels))
+    cannot_choose = workspace.folder.data.held_out or len({*absent}) == len(workspace.questions)
     if head.bias is None or (cannot_choose and trained.trainer.steps):
         return trained, None
     assert embeddings is not None, "a job on images gives them"
@@ -51,7 +52,7 @@ def balanced(
     if cannot_choose or task_set.conflicting.any():
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
         rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
-        task_set = task_set.where(Sample.of(cells, SAMPLE, rng).rows)
+        task_set = task_set.where(Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows)
         loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
         outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
         features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
@@ -60,11 +61,11 @@ def balanced(
             weight, bias = Direction.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
-        direction = Direction.of_shortcut(features, task_set, labels, classes)
+        direction = Direction.of_shortcut(features, task_set, labels, classes, task)
     weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation)
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
     head.move_logits(learner.classifier, scale[0] * weight, bias[0])
-    logits = logits + scale[0] * embeddings @ weight.T + bias[0]
+    logits = logits + embeddings @ (scale[0] * weight).T + bias[0]
     stored = {"weight": weight, "scale": scale - scale[0], "bias": bias - bias[0]}
     stored["correct"] = correct
     return trained._replace(logits=logits), save(

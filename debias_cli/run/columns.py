@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.data.manifest import TRAIN, VAL, distinct
 from debias_cli.errors import DebiasError, did_you_mean, listed
 from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.options.loading import LoadOptions, OfData, as_typed
@@ -110,7 +110,9 @@ def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str,
     places = np.full(len(samples), -1)
     if listed_as in workspace.source.splits:
         listing = workspace.source.listing([listed_as], columns)
-        places = _keys(listing.rows["path"]).get_indexer(_keys(samples["path"]))
+        own, images = distinct(workspace.image_numbers, samples.index.to_numpy())
+        wanted = _keys(samples["path"].iloc[own])
+        places = _keys(listing.rows["path"]).get_indexer(wanted)[images]
     if (places < 0).any():
         raise DebiasError(
             f"{data.path} no longer lists {samples['path'][places < 0].iloc[0]} as it did. Run "

@@ -57,14 +57,16 @@ class Encoding:
     def sample(self) -> Sample:
         return Sample(self.measured["row"].to_numpy(), self.measured["weight"].to_numpy())
 
-    def words(self) -> Words:
-        sample = self.sample
+    def words(self, among: np.ndarray | None = None) -> Words:
+        """On the sample, or on the part of it that is `among` those rows."""
+        kept = slice(None) if among is None else np.isin(self.sample.rows, among)
+        sample = Sample(self.sample.rows[kept], self.sample.weights[kept])
         if not self.identity:
             raise DebiasError(NO_WORDS)
         workspace = self.workspace
         training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
         return Words(
-            sample, load_file(workspace.folder.file(ENCODED))["images"], self._texts, training
+            sample, load_file(workspace.folder.file(ENCODED))["images"][kept], self._texts, training
         )
 
     def _texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:

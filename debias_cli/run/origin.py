@@ -19,7 +19,7 @@ from debias_cli.run.fingerprints import of_checkpoint
 from debias_cli.run.record import ModelRecord
 from debias_cli.runtime import silent
 
-OPENING = ("arch", "weights_key", "trust_pickle", "classes", *OfImages.declared)
+OPENING = ("arch", "weights_key", "trust_pickle", "classes", "multi_label", *OfImages.declared)
 TAPS = ("feature_layer", "probe_layer")
 
 
@@ -30,6 +30,8 @@ def remember(
     if source and not hub_name(source):
         source = _absolute(source)
     options = {key: v for key, v in load_options if v and key in (*OPENING, *TAPS)}
+    if load_options.multi_label is not None:
+        options["multi_label"] = load_options.multi_label
     if arch := load_options.arch:
         home, _, function = arch.rpartition(":")
         if is_own(arch) and home.endswith(".py"):
@@ -47,6 +49,7 @@ def remember(
         classes=checkpoint.classes,
         preprocessing=preprocessing.to_dict() if preprocessing else None,
         probe_layer=checkpoint.layers.early.name,
+        labels=checkpoint.outputs if checkpoint.task.multi_label else [],
     )
 
 
@@ -56,7 +59,8 @@ def reopen(record: ModelRecord) -> Checkpoint:
     if _digests(source, options) == record.trusted:
         has_arch = record.library not in ("torch", onnx_file.LIBRARY)
         found = {"arch": record.architecture} if has_arch else {}
-        load_options = LoadOptions.of(found | options | {"classes": record.classes})
+        outputs = {"classes": record.labels or record.classes, "multi_label": bool(record.labels)}
+        load_options = LoadOptions.of(found | options | outputs)
         checkpoint = open_checkpoint(source, None, load_options, silent)
         if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:
             return checkpoint

@@ -65,6 +65,8 @@ class ModelRecord(_Part):
     classes: list[str]
     preprocessing: dict[str, Any] | None
     probe_layer: str
+    labels: list[str] = []
+    """A multi-label model's outputs, each of which has two of the `classes`."""
 
 
 class DataRecord(_Part):

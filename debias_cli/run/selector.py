@@ -9,8 +9,8 @@ from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.selection import Selector
 from debias_cli.evaluation.validation import Validation
-from debias_cli.groups.columns import from_columns
 from debias_cli.groups.groups import UNKNOWN, Groups
+from debias_cli.groups.registry import groups_from
 from debias_cli.options.settings import Settings, columns_among
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.columns import column_values
@@ -59,4 +59,4 @@ def _true_groups(workspace: Workspace, columns: list[str]) -> Groups:
             f"No validation row of {listed(workspace.classes[label] for label in lost)} has a "
             f"{listed(columns)}, so --select-group would ignore it. Fill some in."
         )
-    return from_columns(replace(signals, values=values, columns=columns))
+    return groups_from("true", replace(signals, values=values, columns=columns))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from debias_cli.data.manifest import TRAIN
+from debias_cli.data.manifest import TRAIN, distinct
 from debias_cli.errors import DebiasError
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.groups import Groups
@@ -47,16 +47,23 @@ def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np
     """From the scores of those rows to the scores of all."""
     if len(rows) == len(workspace.labels):
         return scores
-    sampled = np.hstack([workspace.embedded(key, rows) for key in FEATURES])
-    shards = zip(*map(workspace.shards, FEATURES), strict=True)
-    every = spread(sampled, scores, (np.hstack([last, early]) for (_, last), (_, early) in shards))
-    every[rows] = scores
-    return every
+    numbers = workspace.image_numbers
+    every, images = distinct(numbers, np.arange(len(workspace.labels)))
+    own, _ = distinct(numbers, rows)  # a copy would fool the choice of the penalty
+    sampled = np.hstack([workspace.embedded(key, rows[own]) for key in FEATURES])
+    shards = zip(*(workspace.shards(key, every) for key in FEATURES), strict=True)
+    features = (np.hstack([last, early]) for (_, last), (_, early) in shards)
+    found = spread(sampled, scores[own], features)
+    found[images[rows]] = scores
+    return found[images]
 
 
 def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
     workspace = encoding.workspace
     suspects = [named_suspect(encoding, shortcut, everywhere=True) for shortcut in shortcuts]
-    return from_suspects(
-        suspects, workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
-    )
+    labels, training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
+    parts = [
+        from_suspects([each.among(rows) for each in suspects], labels, training).where(rows)
+        for rows in workspace.questions.values()
+    ]
+    return Groups.joined(parts, workspace.task)

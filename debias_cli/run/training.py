@@ -26,7 +26,8 @@ def plan_for(candidate: Candidate, stage: Stage, options: Mapping[str, Any]) -> 
     workspace, groups = candidate.workspace, candidate.workspace.groups(TRAIN)
     correct = workspace.fit[0][groups.rows[groups.conflicting]]
     fitted = correct.mean() if len(correct) else 1
-    sized = candidate.method.sized(len(groups.rows), len(np.unique(groups.labels)), fitted)
+    images = workspace.image_count(groups.rows)
+    sized = candidate.method.sized(images, len(np.unique(groups.labels)), fitted)
     return workspace.folder.plan(stage, options, candidate.name, method=sized)
 
 

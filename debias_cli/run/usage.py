@@ -48,18 +48,20 @@ def check(
         raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
 
 
-def check_repairable(checkpoint: Checkpoint, folder: RunFolder) -> None:
-    """The first release took a multi-label checkpoint, and the runs that it began go on."""
+def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: bool | None) -> None:
+    """`multi_label` is what the user said. The first release didn't ask, and its runs go on."""
     embedded = folder.entry(EMBED_STAGE)
     if checkpoint.is_opaque:
         raise DebiasError(
             "An ONNX file can be audited and evaluated, but not trained. Give the PyTorch "
             "checkpoint that it was exported from."
         )
-    if checkpoint.model.multi_label and not (embedded.sizes and not embedded.checksums):
+    in_doubt = checkpoint.model.multi_label != checkpoint.task.multi_label and multi_label is None
+    if in_doubt and not (embedded.sizes and not embedded.checksums):
         raise DebiasError(
             "The checkpoint says that it is multi-label, and a repair would train it to give one "
-            "class an image. If it does give one, as after mixup, take that word out of its config."
+            "class an image. Give --multi-label, or --no-multi-label if it does give one, as after "
+            "mixup."
         )
 
 

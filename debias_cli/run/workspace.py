@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,13 @@ from debias_cli import files
 from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
-from debias_cli.data.manifest import TRAIN, Manifest
+from debias_cli.data.manifest import TRAIN, Manifest, distinct
 from debias_cli.errors import DebiasError, listed
 from debias_cli.groups.bias_model import from_bias_model
 from debias_cli.groups.groups import Groups
-from debias_cli.groups.registry import INFERRED, SOURCES
+from debias_cli.groups.registry import INFERRED, groups_from
 from debias_cli.groups.signals import Signals
+from debias_cli.inference import in_batches
 from debias_cli.inputs import as_path, open_for_repair
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
@@ -33,7 +34,7 @@ from debias_cli.run.folder import (
     SAMPLES,
     RunFolder,
 )
-from debias_cli.task import Task
+from debias_cli.task import Task, task_of
 
 
 @dataclass
@@ -44,7 +45,6 @@ class Workspace:
     images: Path | None = None
     is_checked: bool = False
     """Whether DATA is known to be what was embedded."""
-    task: ClassVar = Task()
 
     def refreshed(self) -> "Workspace":
         """With run.json and DATA as they now are. What else was loaded stays, unless other data is
@@ -60,11 +60,33 @@ class Workspace:
     def classes(self) -> list[str]:
         return self.folder.model.classes
 
+    @property
+    def task(self) -> Task:
+        return task_of(bool(self.folder.model.labels))
+
+    @cached_property
+    def questions(self) -> dict[str, np.ndarray]:
+        """The rows of each of a multi-label model's labels, by name; or else all, by no name."""
+        names, task = self.folder.model.labels or [""], self.task
+        return {
+            names[task.questions(self.labels[rows])[0]]: rows for rows in task.parts(self.labels)
+        }
+
+    @property
+    def image_numbers(self) -> np.ndarray | None:
+        """See `Manifest`."""
+        return self.samples["image"].to_numpy() if "image" in self.samples else None
+
+    def image_count(self, rows: np.ndarray) -> int:
+        return len(distinct(self.image_numbers, rows)[0])
+
     @cached_property
     def source(self) -> Source:
         """DATA, parsed."""
         data = self.folder.data
-        options = LoadOptions.of(data.options | ({"images": self.images} if self.images else {}))
+        given: dict[str, Any] = data.options | ({"images": self.images} if self.images else {})
+        labels = self.folder.model.labels
+        options = LoadOptions.of(given | {"multi_label": bool(labels), "classes": labels or None})
         return open_for_repair(Path(str(data.path)), as_path(data.val), options)
 
     @cached_property
@@ -100,7 +122,7 @@ class Workspace:
         splits = self.samples["split"].to_numpy(str)
         images = ImageFiles(root, paths, self.folder.data.scaled(LoadOptions()).pixel_range)
         inputs = ImageInputs(images, preprocessing, preprocessing.ample_side)
-        return Manifest(inputs, paths, self.labels, splits)
+        return Manifest(inputs, paths, self.labels, splits, image_numbers=self.image_numbers)
 
     @cached_property
     def rereadable(self) -> Manifest:
@@ -133,7 +155,7 @@ class Workspace:
             table[n].to_numpy()[rows] for n in ("cluster", "probe", "confidence")
         )
         correct, own = (column[rows] for column in self.fit)
-        return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own)
+        return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own, task=self.task)
 
     def groups(self, split: str | np.ndarray) -> Groups:
         """The inferred groups: those of the audit's named findings, or else the probe's."""
@@ -146,10 +168,15 @@ class Workspace:
             named = not self.folder.entry(GROUPS_STAGE).result.probed
             every = from_bias_model(files.read_csv(path), labels, description, named)
         else:
-            every = SOURCES[INFERRED](self.signals(np.arange(len(labels))))
-        error = pd.Series(every.values != labels)[train].groupby(labels[train]).mean().mean()
+            every = groups_from(INFERRED, self.signals(np.arange(len(labels))))
+        error = (
+            pd.Series(every.bias_prediction()[0] != labels)[train]
+            .groupby(labels[train])
+            .mean()
+            .mean()
+        )
         rows = self.rows(split) if isinstance(split, str) else split
-        return replace(every, error=float(error)).where(rows)
+        return replace(every, error=float(error), task=self.task).where(rows)
 
     @property
     def shortcuts(self) -> list[str]:
@@ -161,7 +188,20 @@ class Workspace:
     def shards(
         self, key: str, wanted: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each shard's rows and their values."""
+        """Each shard's rows and their values. An image's are stored once."""
+        if (numbers := self.image_numbers) is None:
+            yield from self._shards(key, wanted)
+            return
+        rows = np.arange(len(numbers)) if wanted is None else np.unique(wanted)
+        images = numbers[rows]
+        for stored, part in self._shards(key, images):
+            ends = np.searchsorted(images, (stored[0], stored[-1] + 1)) if len(stored) else (0, 0)
+            for places in in_batches(np.arange(*ends), shards.SHARD_ROWS):
+                yield rows[places], part[np.searchsorted(stored, images[places])]
+
+    def _shards(
+        self, key: str, wanted: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         start, wanted = 0, None if wanted is None else np.unique(wanted)
         count = self.folder.entry(EMBED_STAGE).result.shards
         for part in shards.read(self.folder.file(EMBEDDINGS), count, key):

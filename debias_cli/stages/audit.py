@@ -32,7 +32,7 @@ from debias_cli.stages.encode import encode
 from debias_cli.training.balancing import evened
 
 RARE, WIDENED = 0.1, 0.1
-FILLERS = {"a", "no", "not", "with", "without", "other", "none"}
+FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
 """As classes' names, these say nothing of what is in a picture."""
 
 
@@ -62,43 +62,54 @@ def findings(encoding: Encoding, shortcuts: list[str], every_column: bool) -> Au
     others, skipped = _suspects(encoding, ~validating, every_column)
     taken = {(each.source, loosely(each.name)) for each in suspected}
     others = [each for each in others if (each.source, loosely(each.name)) not in taken]
-    evidence = [Evidence(each, outcomes) for each in others]
+    evidence = _evidence(workspace, others, outcomes)
     restating = [each for each in evidence if _restates_class(each, workspace.classes)]
     tried = [each for each in evidence if all(each is not other for other in restating)]
-    ranking = rank(
-        tried, [Evidence(each, outcomes) for each in suspected], workspace.classes, restating
-    )
-    looked_at = validating[encoding.sample.rows].sum()
+    ranking = rank(tried, _evidence(workspace, suspected, outcomes), workspace.classes, restating)
+    looked_at = validating[encoding.sample.rows].sum() / len(workspace.questions)
     smallest = detectable_gap(RARE * looked_at, (1 - RARE) * looked_at, outcomes, ranking.tests)
     smallest = max(smallest, LEAST_LAG + smallest / 2)  # it must also clear the least lag
+    checked = dict.fromkeys((each.source, each.name) for each in (*others, *suspected))
     found = Audit(
         findings=[finding for _, finding in ranking.found],
         cleared=ranking.cleared,
-        checked=dict(Counter(each.source for each in (*others, *suspected))),
+        checked=dict(Counter(source for source, _ in checked)),
         skipped=skipped,
-        restating=[each.suspect.name for each in restating],
-        training_samples=int((~validating).sum()),
-        validation_samples=int(validating.sum()),
+        restating=[each.suspect.title for each in restating],
+        training_samples=workspace.image_count(np.flatnonzero(~validating)),
+        validation_samples=workspace.image_count(np.flatnonzero(validating)),
         smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity,
     )
     return Audited(found, [each for each, _ in ranking.found], tried)
 
 
+def _evidence(workspace: Workspace, suspects: list[Suspect], outcomes: Outcomes) -> list[Evidence]:
+    """Of each suspect, for each question but the one that it is the column of."""
+    parts = (
+        each.among(rows, question)
+        for question, rows in workspace.questions.items()
+        for each in suspects
+        if each.question in ("", question) and (each.source, each.name) != ("column", question)
+    )
+    return [Evidence(each, outcomes) for each in parts if len(each.rows)]
+
+
 def to_repair(encoding: Encoding, shortcuts: list[str]) -> Audited:
-    """Where nothing is named in the checkpoint, it is audited again with its classes evened out.
+    """Where nothing is named for a question, it is audited again with its classes evened out.
 
     A model that seldom gives a rare class shows no gap in it, whatever its features rest on.
     """
     workspace, audited = encoding.workspace, findings(encoding, shortcuts, every_column=False)
-    if workspace.folder.data.held_out or any(
-        f.source not in UNNAMED for f in audited.audit.findings
-    ):
+    done = {e.suspect.question for e in audited.evidence if e.suspect.source not in UNNAMED}
+    if workspace.folder.data.held_out or done == {*workspace.questions}:
         return audited
     groups = workspace.groups(VAL).as_classes()
     even = evened(workspace.embedded("logits", groups.rows), Validation(groups))
     tried = [
-        e.of_model(groups.rows, even) for e in audited.tried if e.suspect.source not in UNNAMED
+        e.of_model(groups.rows, even)
+        for e in audited.tried
+        if e.suspect.source not in UNNAMED and e.suspect.question not in done
     ]
     hidden = [(e, f) for e, f in rank(tried, [], workspace.classes).found if f.confirmed]
     if not hidden:
@@ -126,9 +137,14 @@ def grown(
     audited: Audited, rows: np.ndarray, correct: np.ndarray, classes: list[str]
 ) -> list[Change]:
     """The named attributes that an audit confirms in that model, and whose gap has widened."""
-    known = {name for each in audited.audit.findings for name in each.similar}
-    known |= {each.suspect.name for each in audited.evidence}
-    before = {id(each.suspect): each for each in audited.tried if each.suspect.name not in known}
+    known = {
+        (each.suspect.question, name)
+        for each, finding in zip(audited.evidence, audited.audit.findings, strict=True)
+        for name in (each.suspect.name, *finding.similar)
+    }
+    before = {
+        id(e.suspect): e for e in audited.tried if (e.suspect.question, e.suspect.name) not in known
+    }
     after = [e.of_model(rows, correct) for e in before.values() if e.suspect.source not in UNNAMED]
     found = [
         _change(finding, before[id(evidence.suspect)], evidence, evidence.pair)
@@ -159,7 +175,9 @@ def _suspects(
     """Those of every source that the input can serve, and why it can't serve the rest."""
     workspace, suspects, skipped = encoding.workspace, [], {}
     if encoding.identity:
-        suspects += encoding.words().suspects(encoding.vocabulary)
+        for question, rows in workspace.questions.items():
+            in_words = encoding.words(rows).suspects(encoding.vocabulary)
+            suspects += [replace(each, question=question) for each in in_words]
     else:
         skipped["words"] = (
             "there is no encoder"
@@ -194,7 +212,9 @@ def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
         table = evidence.training
         return bool(((table > 0).sum(axis=0) <= 1).all())
     sides = [_words(phrases) for phrases in suspect.phrases]
-    names = [_words(name) - FILLERS for name in classes]
+    names = [
+        _words(name) - FILLERS for name in ([suspect.question] if suspect.question else classes)
+    ]
     return any(0 < sum(name <= side for side in sides) < len(sides) for name in names)
 
 

@@ -38,7 +38,7 @@ def cluster(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) 
 
 def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> np.ndarray:
     """Every row's cluster, by k-means on the training rows."""
-    return _nearest(workspace, _centres(workspace, k, seed, runtime))
+    return _nearest(workspace, _centres(workspace, k, seed, runtime), k)
 
 
 def find_conflicting(
@@ -48,22 +48,23 @@ def find_conflicting(
     run.folder.require(CLUSTER_STAGE)
     checkpoint, manifest = rows.for_model(run.checkpoint)
     folds = Folds.of(
-        run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"), run.subjects
+        run.labels, run.rows(TRAIN), random_stream(settings.seed, "probe"), run.subjects, run.task
     )
     probe = folds.probe(FOLDS, run.embedded("shallow", folds.sample))
     loop = InferenceLoop.over(
         np.arange(len(manifest)), settings.batch_size, "Inferring groups", shallow=True
     )
     batches = loop.outputs(checkpoint.classifier(), manifest, runtime)
-    return (
-        np.concatenate([probe.predict(np.asarray(b.shallow))[0] for b in batches])
-        != manifest.labels
-    )
+    conflicting, done = [], 0
+    for batch in batches:
+        labels = manifest.labels[done : (done := done + len(batch.logits))]
+        conflicting.append(probe.answer(np.asarray(batch.shallow), labels, run.task)[0] != labels)
+    return np.concatenate(conflicting)
 
 
 def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centres:
     train = workspace.rows(TRAIN)
-    classes = len(np.unique(workspace.labels[train]))
+    classes = workspace.task.choices(workspace.labels[train])
     if k > len(train):
         raise DebiasError(
             f"Can't make {k:,} clusters of {len(train):,} training images. Give a --k of at most "
@@ -88,16 +89,22 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
     return found
 
 
-def _nearest(workspace: Workspace, centres: Centres) -> np.ndarray:
-    return np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
+def _nearest(workspace: Workspace, centres: Centres, k: int) -> np.ndarray:
+    """Each question has k numbers of its own."""
+    nearest = np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
+    return (
+        nearest + k * np.unique(workspace.task.questions(workspace.labels), return_inverse=True)[1]
+    )
 
 
 def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, checkpointer: Checkpointer) -> None:
     labels, train, seed = workspace.labels, workspace.rows(TRAIN), plan.settings.seed
-    k = plan.settings.k or default_k(len(np.unique(labels[train])), len(train))
+    k = plan.settings.k or default_k(
+        workspace.task.choices(labels[train]), workspace.image_count(train)
+    )
     if not (found := checkpointer.load("clusters")):
         centres = _centres(workspace, k, seed, runtime)
-        clusters = torch.from_numpy(_nearest(workspace, centres))
+        clusters = torch.from_numpy(_nearest(workspace, centres, k))
         found = Snapshot({"clusters": clusters}, {"k": k, "device": centres.device})
         checkpointer.save(found, "clusters")
     probe, confidence = _probed(workspace, seed, runtime, checkpointer)
@@ -116,7 +123,11 @@ def _probed(
 ) -> list[np.ndarray]:
     """The probe's class for each row, and its probability."""
     folds = Folds.of(
-        workspace.labels, workspace.rows(TRAIN), random_stream(seed, "probe"), workspace.subjects
+        workspace.labels,
+        workspace.rows(TRAIN),
+        random_stream(seed, "probe"),
+        workspace.subjects,
+        workspace.task,
     )
     sampled, probes, task = workspace.embedded("shallow", folds.sample), [], "Fitting the probe"
     for fold in range(FOLDS + 1):
@@ -134,7 +145,9 @@ def _probed(
 def _summary(workspace: Workspace) -> Clustering:
     result, names = workspace.folder.entry(CLUSTER_STAGE).result, workspace.classes
     train = workspace.signals(TRAIN)
-    counts = class_counts(train.clusters, train.labels, result.k, len(names))
+    counts = class_counts(
+        train.clusters, train.labels, result.k * len(workspace.questions), len(names)
+    )
     clusters = [
         Cluster(
             {names[i]: int(row[i]) for i in sorted(np.flatnonzero(row), key=(-row).__getitem__)},

@@ -20,7 +20,7 @@ def compare(workspace: Workspace, request: Request | None, runtime: Runtime) -> 
     candidates = {name: Candidate(workspace, name) for name in (ORIGINAL, *done)}
     evaluations: dict[str, Evaluation] = {}
     if request:
-        rows = ScoredRows.read(request, runtime.progress)
+        rows = ScoredRows.read(request, workspace.checkpoint, runtime.progress)
         for name, candidate in candidates.items():
             model = workspace.checkpoint.with_weights(candidate.weights())
             evaluations[name] = measure(model, None, rows, runtime, title=f"candidate {name}")
@@ -28,7 +28,7 @@ def compare(workspace: Workspace, request: Request | None, runtime: Runtime) -> 
         {name: each.summary() for name, each in candidates.items()},
         settings={name: each.settings() for name, each in candidates.items()},
         unfinished=[name for name in folder.candidates() if name not in done],
-        validation_samples=len(workspace.rows(VAL)),
+        validation_samples=workspace.image_count(workspace.rows(VAL)),
         held_out=folder.data.held_out,
         evaluations=evaluations,
     )

@@ -20,7 +20,6 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation import checks
-from debias_cli.evaluation.grouping import as_text
 from debias_cli.groups.vocabulary import Vocabulary
 from debias_cli.inputs import (
     UNUSED,
@@ -32,6 +31,7 @@ from debias_cli.inputs import (
     open_checkpoint,
     open_for_repair,
     readable,
+    reading_for,
     units_of,
 )
 from debias_cli.models.checkpoint import Checkpoint
@@ -49,6 +49,9 @@ from debias_cli.runtime import Progress, Runtime
 from debias_cli.training import distributed
 
 log = logging.getLogger(__name__)
+
+MOST_CHECKED = 100_000
+"""The answers by which the order of a multi-label model's outputs is checked."""
 
 
 class _Read(NamedTuple):
@@ -82,16 +85,14 @@ def embed(
         Vocabulary.read(path)  # a fault in it needn't wait for the embedding
     named = columns.named_in(Settings.of(options))
     checkpoint, manifest, source, listing, skipped, rows = _read(
-        model, data, val, load_options, named, runtime.progress
+        model, data, val, attributes, load_options, named, runtime.progress
     )
     if not auditing:
-        usage.check_repairable(checkpoint, folder)
-    texts = {name: as_text(name, values, len(manifest)) for name, values in attributes.items()}
-    manifest = replace(manifest, attributes=texts)
-    subjects = None if source else _subjects(texts, load_options.subject_column)
+        usage.check_repairable(checkpoint, folder, load_options.multi_label)
+    subjects = None if source else _subjects(manifest.attributes, load_options.subject_column)
     if subjects is not None:
         manifest = replace(manifest, units=units_of(subjects, pd.Series(manifest.paths)))
-    checks.check_trainable(manifest, checkpoint.classes)
+    checks.check_trainable(manifest, checkpoint)
     if held_out := not len(manifest.rows(VAL)):
         manifest = hold_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
         log.warning(
@@ -152,7 +153,8 @@ def _embed(
     folder, checkpoint, manifest = workspace.folder, workspace.checkpoint, workspace.manifest
     names = np.array(checkpoint.classes, dtype=object)[manifest.labels]
     table = pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
-    given = folder.data.options
+    given, numbers, images = folder.data.options, manifest.image_numbers, manifest.by_image()
+    table = table if numbers is None else table.assign(image=numbers)
     samples = files.as_csv(
         table.assign(subject=manifest.units) if "subject_column" in given else table
     )
@@ -164,13 +166,17 @@ def _embed(
         *filter(None, [given.get("pixel_range")]),
     )
     plan = folder.plan(EMBED_STAGE, options, inputs=inputs)
-    sharding = Sharding.of(manifest, plan.settings)
+    sharding = Sharding.of(images, plan.settings)
 
     def check_fit(home: Path) -> None:
-        predicted = [
-            *map(workspace.task.predict, shards.read(home, len(sharding.shards), "logits"))
-        ]
-        checks.check_fit(manifest.labels, np.concatenate(predicted), checkpoint.classes, strict)
+        logits = shards.read(home, len(sharding.shards), "logits")
+        if numbers is None:
+            predicted = np.concatenate([part.argmax(axis=1) for part in logits])
+            checks.check_fit(manifest.labels, predicted, checkpoint.classes, strict)
+        else:
+            rows = np.flatnonzero(numbers % -(-len(numbers) // MOST_CHECKED) == 0)
+            sampled = np.concatenate([*logits])[numbers[rows]]
+            checks.check_answers(manifest.labels[rows], sampled, checkpoint.outputs, strict)
 
     if folder.skip(plan):
         check_fit(folder.file(EMBEDDINGS))
@@ -179,8 +185,8 @@ def _embed(
     with saving(folder, plan) as checkpointer, naming_all_unreadable(listing, runtime.progress):
         start = sharding.saved(checkpointer)
         follow, reopen = partial(sharding.follow, start), partial(origin.reopen, folder.model)
-        with distributed.sharing(follow, reopen, manifest, runtime) as joint:
-            sharding.write(start, checkpoint, manifest, joint, checkpointer)
+        with distributed.sharing(follow, reopen, images, runtime) as joint:
+            sharding.write(start, checkpoint, images, joint, checkpointer)
         check_fit(checkpointer.path)
         with folder.publishing(plan, Result(shards=len(sharding.shards))):
             files.write(folder.file(SAMPLES), samples)
@@ -190,13 +196,17 @@ def _embed(
 
 def overview(workspace: Workspace) -> Overview:
     workspace.folder.require(EMBED_STAGE)
-    splits = {name: workspace.fit[0][workspace.rows(name)] for name in (TRAIN, VAL)}
+    splits = {name: workspace.rows(name) for name in (TRAIN, VAL)}
     model = workspace.folder.model
     return Overview(
         model.architecture,
         workspace.classes,
         model.preprocessing,
-        [Split(name, len(part), float(part.mean())) for name, part in splits.items()],
+        [
+            Split(name, workspace.image_count(rows), float(workspace.fit[0][rows].mean()))
+            for name, rows in splits.items()
+        ],
+        model.labels,
     )
 
 
@@ -204,6 +214,7 @@ def _read(
     model: ModelSource,
     data: DataSource,
     val: DataSource | None,
+    attributes: Mapping[str, Any],
     load_options: LoadOptions,
     named: list[str],
     progress: Progress,
@@ -213,15 +224,16 @@ def _read(
     if val is not None and (path is None) != (as_path(val) is None):
         raise DebiasError("data and val must both be paths, or both be Datasets.")
     checkpoint = open_checkpoint(model, data, load_options, progress)
+    load_options = reading_for(checkpoint, load_options)
     if path is None:
         datasets: dict[str, Any] = {TRAIN: data} | ({} if val is None else {VAL: val})
-        reading = checkpoint.model.preprocessing, load_options.pixel_range
-        return _Read(checkpoint, read_datasets(datasets, checkpoint.classes, *reading))
+        reading = checkpoint.model.preprocessing, load_options, attributes
+        return _Read(checkpoint, read_datasets(datasets, checkpoint.outputs, *reading))
     source = open_for_repair(path, as_path(val), load_options)
     source.check_columns([*named, load_options.subject_column or ""])
     listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
     rows = changes.rows_digest(listing)
-    checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    checkpoint = named_by(checkpoint, listing)
     if load_options.skip_unreadable:
         listing, skipped = readable(listing, progress)
     manifest = manifest_of(listing, checkpoint, exact=False)

@@ -11,7 +11,7 @@ from safetensors.torch import save
 
 from debias_cli import files
 from debias_cli.data.images import ImageInputs
-from debias_cli.data.manifest import VAL, Manifest
+from debias_cli.data.manifest import VAL, Manifest, distinct
 from debias_cli.data.pictures import has_pictures, pictures
 from debias_cli.errors import DebiasError
 from debias_cli.groups.file_properties import measure
@@ -63,7 +63,11 @@ def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -
         encoding.encoder = Encoder.chosen(name, runtime)
     if not encoding.encoder and folder.skip(plan):
         return encoding
-    sample = _sample(workspace, budget(runtime.device.type), random_stream(seed, "audit"))
+    sample = _sample(
+        workspace,
+        budget(runtime.device.type, len(workspace.questions)),
+        random_stream(seed, "audit"),
+    )
     table = pd.DataFrame(_measured(workspace, sample.rows, runtime))
     contents = {MEASURED: files.as_csv(table.assign(row=sample.rows, weight=sample.weights))}
     with saving(folder, plan) as checkpointer:
@@ -89,9 +93,9 @@ def read_shortcuts(
     encoder = Encoder.chosen(settings.encoder, runtime, needed=True)
     if not (encoder and has_pictures(manifest)):
         raise DebiasError(NO_WORDS)
-    sample = Sample.of(
-        manifest.labels, budget(runtime.device.type), random_stream(settings.seed, "audit")
-    )
+    size = budget(runtime.device.type, len(manifest.task.parts(manifest.labels)))
+    rng = random_stream(settings.seed, "audit")
+    sample = Sample.of(manifest.labels, size, rng, manifest.image_numbers)
     words, found = Words(sample, embed_images(encoder, manifest, sample.rows), encoder.texts), {}
     for shortcut in settings.shortcut:
         suspect = words.suspect(vocabulary.entry_of(as_listed(shortcut)))
@@ -106,7 +110,8 @@ def read_shortcuts(
 def embed_images(
     encoder: Encoder, manifest: Manifest, rows: np.ndarray, checkpointer: Checkpointer | None = None
 ) -> np.ndarray:
-    saved = checkpointer.load() if checkpointer else None
+    own, places = distinct(manifest.image_numbers, rows)
+    rows, saved = rows[own], checkpointer.load() if checkpointer else None
     parts = (
         [saved.tensors["images"].numpy()]
         if saved and saved.notes["sha256"] == encoder.sha256
@@ -121,7 +126,7 @@ def embed_images(
             images = torch.from_numpy(np.concatenate(parts))
             checkpointer.save(Snapshot({"images": images}, {"sha256": encoder.sha256}))
         encoder.runtime.progress(ENCODING, done, len(rows))
-    return np.concatenate(parts)
+    return np.concatenate(parts)[places]
 
 
 def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample:
@@ -138,7 +143,8 @@ def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample
     of_val = min(len(val), max(size // 2, size - len(train)))
     weights = np.zeros(len(labels))
     for part, count in ((train, size - of_val), (val, of_val)):
-        sample = Sample.of((2 * labels + likely)[part], count, rng)
+        images = None if (numbers := workspace.image_numbers) is None else numbers[part]
+        sample = Sample.of((2 * labels + likely)[part], count, rng, images)
         weights[part[sample.rows]] = sample.weights
     return Sample(np.flatnonzero(weights), weights[weights > 0])
 
@@ -146,8 +152,10 @@ def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample
 def _measured(workspace: Workspace, rows: np.ndarray, runtime: Runtime) -> list[dict[str, Any]]:
     measured: list[dict[str, Any]] = []
     if isinstance(inputs := workspace.manifest.inputs, ImageInputs):
-        for row in rows:
-            runtime.progress(MEASURING, len(measured), len(rows))
+        own, places = distinct(workspace.image_numbers, rows)
+        for row in rows[own]:
+            runtime.progress(MEASURING, len(measured), len(own))
             measured.append(measure(inputs.files, row, workspace.samples["label"][row]))
-        runtime.progress(MEASURING, len(rows), len(rows))
+        runtime.progress(MEASURING, len(own), len(own))
+        measured = [measured[place] for place in places]
     return measured

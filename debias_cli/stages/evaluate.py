@@ -12,11 +12,12 @@ from debias_cli.config import separate
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import bootstrap, checks, metrics
+from debias_cli.evaluation import bootstrap, checks, metrics, per_label
 from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
 from debias_cli.evaluation.intervals import wilson
-from debias_cli.evaluation.results import Clusters, Evaluation
+from debias_cli.evaluation.per_label import Thresholds
+from debias_cli.evaluation.results import Clusters, Evaluation, Label
 from debias_cli.evaluation.scored_rows import Attributes, Request, ScoredRows
 from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
@@ -49,6 +50,7 @@ class _Predictions(NamedTuple):
     """The rows that were clustered."""
     clusters: np.ndarray | None
     k: int
+    labels: list[Label]
 
 
 class _Groupings(NamedTuple):
@@ -68,6 +70,7 @@ def evaluate(
     split: str | None = None,
     run: PathSource | None = None,
     gates: Mapping[str, float] | None = None,
+    thresholds: Thresholds = None,
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Evaluation:
@@ -85,6 +88,8 @@ def evaluate(
         run: A run folder, whose probe infers groups where none are given.
         gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. A failed one
             raises nothing: see `Evaluation.passed`.
+        thresholds: For a multi-label model, the probability above which an answer is yes: one
+            for all, or by label. It is a half by default.
         progress: Called with a task's name, the units done and their total.
         options: What the files leave unsaid, for both models; and `shortcut`, whose words give
             estimated groups.
@@ -97,7 +102,7 @@ def evaluate(
         raise DebiasError("Here max_accuracy_drop is a gate. Give it among the gates.")
     runtime = Runtime.of(settings, progress)
     groups, shortcuts = groups or Settings.of(settings).group, Settings.of(settings).shortcut
-    thresholds = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
+    limits = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
     if (folder := as_path(model)) and (folder / RECORD).is_file():
         model, run = folder / MODEL, run or folder
         load_options = RunFolder.open(folder).data.scaled(load_options)
@@ -105,7 +110,7 @@ def evaluate(
         raise DebiasError("--run and --shortcut both infer groups. Give one of them.")
     elif run is not None and groups:
         raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
-    request = Request(data, groups, cross, split, load_options, Settings.of(settings))
+    request = Request(data, groups, cross, split, load_options, Settings.of(settings), thresholds)
     workspace = (
         Workspace(RunFolder.open(path))
         if (path := as_path(run)) and not (groups or shortcuts)
@@ -119,9 +124,13 @@ def evaluate(
     else:
         checkpoint = opened(model)
         other = None if baseline is None else opened(baseline, like=checkpoint)
-    rows = ScoredRows.read(request, runtime.progress)
+    if other and other.task is not checkpoint.task:  # a bare state dict doesn't say
+        checkpoint, other = checkpoint.as_multi_label(), other.as_multi_label()
+    if not checkpoint.task.multi_label and (thresholds or limits.keys() & gating.OF_LABELS):
+        raise DebiasError("--threshold and the AUROC gates are for a model with --multi-label.")
+    rows = ScoredRows.read(request, checkpoint, runtime.progress)
     result = measure(checkpoint, other, rows, runtime, workspace)
-    return replace(result, gates=gating.judge(result, thresholds, in_words=bool(shortcuts)))
+    return replace(result, gates=gating.judge(result, limits, in_words=bool(shortcuts)))
 
 
 def measure(
@@ -154,14 +163,17 @@ def measure(
         estimated = [
             group_by(names, Rows(scored.labels, inferred), None, model.classes) for names in sets
         ]
+        groupings, count = _Groupings(classes, true, estimated), len(manifest.by_image())
         outputs = {
-            role: _predict(*pair, request.settings, runtime, title or role)
+            role: _predict(*pair, groupings, request, runtime, title or role)
             for role, pair in fitted.items()
         }
-    groupings, before = _Groupings(classes, true, estimated), outputs.get("baseline")
+    before = outputs.get("baseline")
     return replace(
-        _figures(rows.split, groupings, outputs["model"], before.correct if before else None),
-        baseline=_figures(rows.split, groupings, before, None) if before else None,
+        _figures(
+            rows.split, count, groupings, outputs["model"], before.correct if before else None
+        ),
+        baseline=_figures(rows.split, count, groupings, before, None) if before else None,
         warnings=list(rows.warnings),
         predictions=_table(
             manifest, model, outputs, inferred if run else {}
@@ -170,30 +182,49 @@ def measure(
 
 
 def _predict(
-    checkpoint: Checkpoint, manifest: Manifest, settings: Settings, runtime: Runtime, role: str
+    checkpoint: Checkpoint,
+    manifest: Manifest,
+    by: _Groupings,
+    request: Request,
+    runtime: Runtime,
+    role: str,
 ) -> _Predictions:
     classifier, rows, labels = checkpoint.classifier(), np.arange(len(manifest)), manifest.labels
+    settings, task = request.settings, checkpoint.task
     sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
     k = settings.k or default_k(len(np.unique(labels)), len(sample))
+    thresholds = per_label.thresholds_for(request.thresholds, checkpoint.outputs)
     kept, done, parts = np.isin(rows, sample), 0, []
     scoring = InferenceLoop.over(rows, settings.batch_size, f"Scoring the {role}")
     for batch in scoring.outputs(classifier, manifest, runtime):
-        predicted = classifier.task.predict(logits := batch.logits.numpy())
-        embeddings = batch.embeddings.numpy()[kept[done : (done := done + len(logits))]]
-        parts.append((predicted, classifier.task.probability(logits, predicted), embeddings))
-    predicted, confidence, embeddings = map(np.concatenate, zip(*parts, strict=True))
-    checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
-    clusters = None
-    if len(sample) > k and not checkpoint.is_opaque:
-        clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
-    names = np.array(checkpoint.classes, dtype=object)[predicted]
+        logits = batch.logits.numpy()
+        own = slice(done, done := done + len(logits))
+        decisive, scores = logits, np.empty(0)
+        if task.multi_label:
+            decisive = per_label.at_thresholds(logits, thresholds)
+            scores = per_label.scores_of(logits, labels[own])
+        predicted, embeddings = (
+            task.predict(decisive, labels[own]),
+            batch.embeddings.numpy()[kept[own]],
+        )
+        parts.append((predicted, task.probability(logits, predicted), embeddings, scores))
+    predicted, confidence, embeddings, scores = map(np.concatenate, zip(*parts, strict=True))
+    clusters, figures = None, []
+    if task.multi_label:
+        groupings = [*((each, False) for each in by.true), *((each, True) for each in by.inferred)]
+        figures = per_label.by_label(labels, scores, checkpoint.outputs, thresholds, groupings)
+    else:
+        checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
+        if len(sample) > k and not checkpoint.is_opaque:
+            clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
+    names, correct = np.array(checkpoint.classes, dtype=object)[predicted], predicted == labels
     return _Predictions(
-        names, confidence, predicted == labels, classifier.sparsity(), sample, clusters, k
+        names, confidence, correct, classifier.sparsity(), sample, clusters, k, figures
     )
 
 
 def _figures(
-    split: str, by: _Groupings, outputs: _Predictions, baseline: np.ndarray | None
+    split: str, images: int, by: _Groupings, outputs: _Predictions, baseline: np.ndarray | None
 ) -> Evaluation:
     def purity(values: np.ndarray) -> float | None:
         return (
@@ -219,7 +250,7 @@ def _figures(
     )
     return Evaluation(
         split=split,
-        samples=len(correct),
+        samples=images,
         accuracy=float(correct.mean()),
         interval=wilson(int(correct.sum()), len(correct)),
         difference=change,
@@ -233,6 +264,7 @@ def _figures(
         estimated_worst_group_accuracy=estimate.accuracy if estimate else None,
         worst_group_difference=worst_change,
         estimated_worst_group_difference=estimated_change,
+        labels=outputs.labels,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import logit
 
@@ -12,6 +13,7 @@ from debias_cli.data.manifest import TRAIN
 from debias_cli.evaluation.gaps import Evidence
 from debias_cli.evaluation.ranking import STRONGLY_TIED, TIED, UNNAMED, similarity
 from debias_cli.groups import bias_model
+from debias_cli.groups.file_properties import file_suspects
 from debias_cli.groups.probe import Folds
 from debias_cli.groups.suspects import Suspect
 from debias_cli.options.loading import as_listed
@@ -41,14 +43,12 @@ def find_groups(workspace: Workspace, options: Mapping[str, Any], runtime: Runti
     if folder.is_current(plan := folder.plan(GROUPS_STAGE, {}, inputs=inputs)):
         return encoding
     audited, contents = to_repair(encoding, []), {}
-    if shortcuts := _shortcuts(audited):
-        labels, rng = workspace.labels, random_stream(plan.settings.seed, "bias model")
-        sample = Folds.of(labels, workspace.rows(TRAIN), rng).sample
-        features = [_features(encoding, [e.suspect for e in each]) for each in shortcuts]
-        contents[GROUPS] = files.as_csv(bias_model.fitted(features, labels, sample))
+    by_question = {question: _shortcuts(audited, question) for question in workspace.questions}
+    if shortcuts := [each for found in by_question.values() for each in found]:
+        contents[GROUPS] = files.as_csv(_bias_model(encoding, by_question, plan.settings.seed))
     files.remove(folder.file(GROUPS))
     result = Result(
-        shortcuts=[each.suspect.name for each, *_ in shortcuts]
+        shortcuts=[each.suspect.title for each, *_ in shortcuts]
         or [each.name for each in audited.audit.findings[:1]],
         probed=not shortcuts or any(e.suspect.source == "probe" for s in shortcuts for e in s),
     )
@@ -56,17 +56,37 @@ def find_groups(workspace: Workspace, options: Mapping[str, Any], runtime: Runti
     return encoding
 
 
-def _shortcuts(audited: Audited) -> list[list[Evidence]]:
+def _bias_model(
+    encoding: Encoding, shortcuts: Mapping[str, list[list[Evidence]]], seed: int
+) -> pd.DataFrame:
+    """Of every row, from each question's shortcuts."""
+    workspace, tables = encoding.workspace, []
+    labels, rng = workspace.labels, random_stream(seed, "bias model")
+    sample = Folds.of(labels, workspace.rows(TRAIN), rng).sample
+    for question, rows in workspace.questions.items():
+        features = [_features(encoding, [e.suspect for e in s])[rows] for s in shortcuts[question]]
+        if features:
+            table = bias_model.fitted(features, labels[rows], np.flatnonzero(np.isin(rows, sample)))
+        else:
+            table = bias_model.neutral(labels[rows])
+        tables.append(table.set_axis(rows))
+    return pd.concat(tables).sort_index()
+
+
+def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
     """Each named finding, and after it the other attributes that seem to measure the same thing.
 
     The probe is among those where it sees the shortcut, and is left out where it sees the class.
     """
-    merged = {name for finding in audited.audit.findings for name in finding.similar}
-    tied = [e for e in audited.tried if e.association >= TIED and e.suspect.source != "clusters"]
+    every = zip(audited.evidence, audited.audit.findings, strict=True)
+    own = [(each, finding) for each, finding in every if each.suspect.question == question]
+    merged = {name for _, finding in own for name in finding.similar}
+    tried = [each for each in audited.tried if each.suspect.question == question]
+    tied = [e for e in tried if e.association >= TIED and e.suspect.source != "clusters"]
     tied.sort(key=lambda each: -each.association)
     strong = [e for e in tied if e.suspect.name in merged and e.association >= STRONGLY_TIED]
     found: list[list[Evidence]] = []
-    leading = [e for e in (*audited.evidence, *strong) if e.suspect.source not in UNNAMED]
+    leading = [e for e in (*(each for each, _ in own), *strong) if e.suspect.source not in UNNAMED]
     for each in leading:
         is_new = all(similarity(each, first) < APART for first, *_ in found)
         if is_new and len(found) < MOST_SHORTCUTS:
@@ -87,7 +107,8 @@ def _features(encoding: Encoding, suspects: list[Suspect]) -> sparse.csr_array:
     sampled = [_scores(encoding, each) for each in suspects if each.source != "probe"]
     parts = [spread_out(workspace, encoding.sample.rows, np.hstack(sampled))]
     if len(sampled) < len(suspects):
-        signals, others = workspace.signals(np.arange(len(parts[0]))), len(workspace.classes) - 1
+        signals = workspace.signals(np.arange(len(parts[0])))
+        others = workspace.task.choices(np.arange(len(workspace.classes))) - 1
         odds = logit(signals.confidence.clip(max=SUREST)) + np.log(others)
         parts.append(sparse.csr_array((odds, (signals.rows, signals.probe))))
     return sparse.hstack([*map(sparse.csr_array, parts)], format="csr")
@@ -97,4 +118,7 @@ def _scores(encoding: Encoding, suspect: Suspect) -> np.ndarray:
     if suspect.source == "words":
         entry = encoding.vocabulary.entry_of(as_listed(str(suspect.shortcut)))
         return encoding.words().scores(entry.phrases)
-    return 1.0 * (suspect.at(encoding.sample.rows)[:, None] == np.arange(len(suspect.values)))
+    (whole,) = (
+        s for s in file_suspects(encoding.measured, encoding.sample) if s.name == suspect.name
+    )
+    return 1.0 * (whole.codes[:, None] == np.arange(len(whole.values)))

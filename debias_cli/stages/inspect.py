@@ -23,6 +23,7 @@ from debias_cli.inputs import (
     named_by,
     open_checkpoint,
     open_for_repair,
+    reading_for,
 )
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.keywords import InputOptions
@@ -51,16 +52,17 @@ def inspect(
     """
     load_options, settings = separate(options)
     runtime = Runtime.of(settings, progress)
-    checkpoint = open_checkpoint(model, None, load_options, runtime.progress)
+    checkpoint = open_checkpoint(model, data, load_options, runtime.progress)
     if data is None:
         return Inspection(_model(checkpoint), None)
+    load_options = reading_for(checkpoint, load_options)
     path, val = Path(data).expanduser(), as_path(val)
     source = open_for_repair(path, val, load_options) if val else Source.open(path, load_options)
     source = source.relabelled({UNSPLIT: TRAIN})
     source.check_columns([load_options.subject_column or ""])
     listing = _labelled(source)
     checks.warned(list(leaks.of_subjects(listing.rows, held_out=False)))
-    checkpoint = named_by(checkpoint, listing.rows["label"].unique(), listing.order)
+    checkpoint = named_by(checkpoint, listing)
     return Inspection(
         _model(checkpoint), _data(listing, checkpoint, Settings.of(settings), runtime)
     )
@@ -91,8 +93,9 @@ def _model(checkpoint: Checkpoint) -> ModelSummary:
         head=layers.head.name,
         feature_layer=layers.features.name if layers.features else None,
         probe_layer=layers.early.name,
-        classes=checkpoint.classes,
+        classes=checkpoint.outputs,
         preprocessing=model.preprocessing.to_dict(),
+        multi_label=checkpoint.task.multi_label,
     )
 
 
@@ -112,6 +115,7 @@ def _data(
         for split in (TRAIN, VAL, TEST)
         if len(rows := manifest.rows(split))
     }
+    every, manifest = manifest, manifest.by_image()
     unreadable = [
         Unreadable(manifest.paths[row], listing.row_number(row), reason)
         for row, reason in faults.items()
@@ -130,7 +134,13 @@ def _data(
     if not len(rows):
         return summary
     classifier = checkpoint.classifier()
+    if every.image_numbers is not None:
+        rows, manifest = np.flatnonzero(np.isin(every.image_numbers, rows)), every
     scoring = InferenceLoop.over(rows, settings.batch_size, "Scoring a sample")
-    predicted = classifier.task.predict(scoring.logits(classifier, manifest, runtime))
-    checks.check_fit(manifest.labels[rows], predicted, classes, stop=False)
-    return replace(summary, accuracy=float((predicted == manifest.labels[rows]).mean()))
+    logits, labels = scoring.logits(classifier, manifest, runtime), manifest.labels[rows]
+    predicted = classifier.task.predict(logits, labels)
+    if classifier.task.multi_label:
+        checks.check_answers(labels, logits, checkpoint.outputs, stop=False)
+    else:
+        checks.check_fit(labels, predicted, classes, stop=False)
+    return replace(summary, accuracy=float((predicted == labels).mean()))

@@ -46,7 +46,8 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     repaired = before.with_weights(Candidate(workspace, selected, point).weights())
     after, evaluation = repaired.classifier(), None
     if request:
-        evaluation = measure(repaired, before, ScoredRows.read(request, runtime.progress), runtime)
+        rows = ScoredRows.read(request, before, runtime.progress)
+        evaluation = measure(repaired, before, rows, runtime)
     layers = {name: zeros / size for name, (zeros, size) in after.zeros().items()}
     gallery = Gallery(
         workspace, [after] if selected == ORIGINAL else [before.classifier(), after], runtime

@@ -14,7 +14,7 @@ from debias_cli import files
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.errors import DebiasError, listed
 from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
-from debias_cli.groups.registry import SOURCES
+from debias_cli.groups.registry import groups_from
 from debias_cli.methods.method import Method
 from debias_cli.options.settings import Contrast, Settings, columns_among
 from debias_cli.results import TaskSetSize
@@ -132,7 +132,7 @@ def _task_set(
         signals = replace(
             signals, clusters=cluster.assign(workspace, settings.k, settings.seed, runtime)[rows]
         )
-    groups = known.named or SOURCES[settings.group_source](signals)
+    groups = known.named or groups_from(settings.group_source, signals)
     task_set = method.sampler(groups, settings, random_stream(settings.seed, "task set"))
     if settings.objective == "erm":
         return task_set

@@ -56,20 +56,23 @@ class Direction(NamedTuple):
 
     @classmethod
     def of_shortcut(
-        cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int
+        cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int, task: Task
     ) -> "Direction":
         """The logits that the shortcut alone would give. The groups are weighted evenly, so that
         the class tells the regression nothing."""
         targets = np.zeros((len(embeddings), classes), np.float32)
         targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
-        return cls.towards(
-            embeddings, targets, RIDGE, evenly(labels, cells_of(labels, rows.conflicting))
-        )
+        cells = cells_of(labels, rows.conflicting)
+        parts = [
+            cls.towards(embeddings[own], targets[own], RIDGE, evenly(labels[own], cells[own]))
+            for own in task.parts(labels)
+        ]
+        return cls(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))
 
 
 class TradeOff(NamedTuple):
-    """Points from the most even over the groups to the most accurate. At each, the logits gain its
-    `scale` times `weight` times the embedding, and its `bias`."""
+    """Points from the most even over the groups to the most accurate. At each, a class's logit
+    gains its `scale` times its `weight` times the embedding, and its `bias`."""
 
     weight: np.ndarray
     scale: np.ndarray
@@ -81,12 +84,29 @@ class TradeOff(NamedTuple):
 def trade_off(
     logits: np.ndarray, embeddings: np.ndarray, direction: Direction, validation: Validation
 ) -> TradeOff:
-    shortcut = embeddings @ direction.weight.T + direction.bias
-    moves, labels = _Moves(logits, shortcut, validation), validation.groups.labels
+    """Each question has moves of its own. One whose rows are all of one class has none."""
+    task, labels, classes = validation.groups.task, validation.groups.labels, logits.shape[1]
+    scale, shift = np.zeros((2, POINTS, classes))
+    correct = np.tile(task.correct(logits, labels), (POINTS, 1))
+    for rows in task.parts(labels):
+        if np.ptp(labels[rows]):
+            own = task.questions(np.arange(classes)) == task.questions(labels[rows])[0]
+            shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
+            part = Validation(validation.groups.where(rows))
+            moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
+            scales, shifts, correct[:, rows] = _points(moves)
+            scale, shift = scale + own * scales[:, None], shift + shifts
+    return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
+
+
+def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each point: the shortcut's scale, the classes' shifts, and the rows that are right."""
+    logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
+    labels = validation.groups.labels
 
     def correct(move: np.ndarray) -> np.ndarray:
         scale, shift = moves.in_logits(move)
-        return Task().correct(logits + scale * shortcut + shift, labels)
+        return validation.groups.task.correct(logits + scale * shortcut + shift, labels)
 
     even = moves.best(validation.smooth_score)
     # James and Stein's shrinkage: a move that gains no more than chance would isn't made.
@@ -96,8 +116,7 @@ def trade_off(
     accurate = moves.best(lambda right: (right.mean(), np.full(len(right), 1 / len(right))))
     points = np.linspace(even, accurate, POINTS)
     scales, shifts = map(np.array, zip(*map(moves.in_logits, points), strict=True))
-    biases = shifts + scales[:, None] * direction.bias
-    return TradeOff(direction.weight, scales, biases, np.stack([*map(correct, points)]))
+    return scales, shifts, np.stack([*map(correct, points)])
 
 
 def evened(logits: np.ndarray, validation: Validation) -> np.ndarray:

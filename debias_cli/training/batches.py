@@ -92,7 +92,7 @@ class Batches:
                 inputs.device, np.stack([drawn.margins, drawn.bias_odds]), inputs.dtype
             )
             warped, seed = augment(inputs, given.augment, rng, given.warp), int(rng.integers(2**63))
-            mixed, restyle = mix(warped, labels, given.mix, rng)
+            mixed, restyle = mix(warped, labels, given.mix, rng, self.manifest.task)
             restyle = restyle and restyle._replace(processes=processes)
             yield Batch._make([mixed, *numbers, conflicting > 0, *shifts, seed, restyle])
 

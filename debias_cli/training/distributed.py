@@ -38,6 +38,7 @@ class _Assignment(NamedTuple):
     pixel_range: Range | None
     labels: np.ndarray
     splits: np.ndarray
+    image_numbers: np.ndarray | None
     keeps: bool
     device: str
     workers: int
@@ -94,7 +95,9 @@ def sharing(
     with _explained():
         _in_job = True
         keeps, machine = manifest.kept is not None, (runtime.device.type, runtime.workers)
-        _group.broadcast(_Assignment(job, open_checkpoint, *rows, keeps, *machine))
+        _group.broadcast(
+            _Assignment(job, open_checkpoint, *rows, manifest.image_numbers, keeps, *machine)
+        )
         with _group.sharing_errors():
             pass  # the workers open the model
         yield replace(runtime, processes=_group)
@@ -126,7 +129,14 @@ def _work(given: _Assignment) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     kept: dict[int, torch.Tensor] | None = {} if given.keeps else None
-    manifest = Manifest(images, given.paths, given.labels, given.splits, kept=kept)
+    manifest = Manifest(
+        images,
+        given.paths,
+        given.labels,
+        given.splits,
+        kept=kept,
+        image_numbers=given.image_numbers,
+    )
     given.job(checkpoint, manifest, Runtime(device, given.workers, silent, _group))
 
 

@@ -1,9 +1,11 @@
 """Training the weights that are left. Those that are zero stay so."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from debias_cli.models.classifier import Classifier
@@ -33,6 +35,7 @@ class FinetuneLearner(Learner):
     ) -> None:
         """With no mask to `keep`, the checkpoint's own zeros stay."""
         super().__init__(classifier, task_set, settings)
+        self.teacher = copy.deepcopy(classifier) if self.unlabelled else None
         classifier.requires_grad_(settings.layers != "head")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
@@ -55,6 +58,12 @@ class FinetuneLearner(Learner):
         outputs = self.classifier(batch.inputs, restyle=batch.restyle)
         terms = self.task_loss(outputs.logits, batch)
         terms |= self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
+        if self.teacher:
+            own, taught = (
+                each.logits[:, 1::2][:, self.unlabelled]
+                for each in (outputs, self.teacher(batch.inputs))
+            )
+            terms["distillation"] = F.binary_cross_entropy_with_logits(own, taught.sigmoid())
         return terms | self.regulariser.terms(outputs, batch, elapsed)
 
     def finish(self) -> None:

@@ -45,7 +45,9 @@ class LinearHead:
         move(moved, step, torch.zeros(len(step)))
         change = moved(examples).logits - before.logits
         if before.embeddings.shape[1] == weight.shape[1]:
-            expected = as_logits(before.embeddings @ step.T)
+            expected = as_logits(
+                before.embeddings @ step.T, multi_label=classifier.task.multi_label
+            )
             if expected.shape == change.shape:
                 gain = float((change * expected).sum() / expected.square().sum())
                 if (change - gain * expected).norm() < 0.01 * change.norm():
@@ -59,14 +61,9 @@ class LinearHead:
     def move_logits(self, classifier: Classifier, weight: np.ndarray, bias: np.ndarray) -> None:
         """So that they gain that `weight` times the embedding, and that `bias`."""
         changes = torch.from_numpy(weight), torch.from_numpy(bias)
-        # One output is the second class's logit against the first's.
-        move(
-            classifier,
-            *(
-                c.diff(dim=0) / self.gain if len(self.weight) == 1 else c / self.gain
-                for c in changes
-            ),
-        )
+        if len(self.weight) < len(weight):  # each output is the logit of yes against no
+            changes = changes[0][1::2] - changes[0][::2], changes[1][1::2] - changes[1][::2]
+        move(classifier, *(each / self.gain for each in changes))
 
 
 @torch.no_grad()
@@ -120,11 +117,14 @@ class HeadLearner(Learner):
     def change(self) -> tuple[Tensor, Tensor]:
         """What to add to the checkpoint's weight and bias."""
         weight = self.weight / self.spread
-        return weight - self.old_weight, self.bias - weight @ self.centre - self.old_bias
+        weight, bias = weight - self.old_weight, self.bias - weight @ self.centre - self.old_bias
+        weight[self.unlabelled], bias[self.unlabelled] = 0, 0
+        return weight, bias
 
     def logits(self, stored: Tensor) -> Tensor:
         features, old = stored.tensor_split([len(self.spread)], dim=1)
-        return old + self.gain * as_logits(F.linear(features, *self.change()))
+        change = F.linear(features, *self.change())
+        return old + self.gain * as_logits(change, multi_label=self.classifier.task.multi_label)
 
     @torch.no_grad()
     def score(self, rows: np.ndarray) -> np.ndarray:

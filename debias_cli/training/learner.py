@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -38,6 +39,10 @@ class Learner(nn.Module):
         super().__init__()
         self.classifier, self.settings = classifier.requires_grad_(False), settings
         self.objective = Objective(classifier.task, settings, int(task_set.environments.max()) + 1)
+        asked = classifier.task.questions(task_set.bias_labels)  # each is of its row's question
+        outputs = range(classifier.layers.width if classifier.task.multi_label else 0)
+        self.unlabelled: list[int] = np.setdiff1d(outputs, asked).astype(int).tolist()
+        """The outputs of a multi-label model that no row answers, and which mustn't move."""
         self.found: dict[str, float] = {}
         """Values that it worked out for itself, to be shown beside the settings."""
 
@@ -79,5 +84,12 @@ class Learner(nn.Module):
             return {}
         # Uncentred, the loss falls fastest by giving every image the same embedding.
         centred, given = embeddings - embeddings.mean(dim=0), self.settings
-        compared = pairs(given.sampling, batch.labels, batch.groups, batch.conflicting, batch.rows)
+        compared = pairs(
+            given.sampling,
+            batch.labels,
+            batch.groups,
+            batch.conflicting,
+            batch.rows,
+            self.classifier.task,
+        )
         return {"contrastive": beta * contrastive_loss(centred, compared, given.temperature)}

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from debias_cli.task import SINGLE_LABEL, Task
+
 
 class Pairs(NamedTuple):
     """For each anchor in a batch (rows), the samples that it is compared with (columns)."""
@@ -15,11 +17,16 @@ class Pairs(NamedTuple):
 
 
 def pairs(
-    sampling: str, labels: Tensor, groups: Tensor, conflicting: Tensor, rows: Tensor
+    sampling: str,
+    labels: Tensor,
+    groups: Tensor,
+    conflicting: Tensor,
+    rows: Tensor,
+    task: Task = SINGLE_LABEL,
 ) -> Pairs:
     """PruSC's pairs, the other two kinds in its Table 6, and DCWP's.
 
-    `rows` keeps the anchor, and any second draw of it, out of both.
+    Neither has the anchor, a second draw of its row, or a row of another question.
     """
     classmates, neighbours = labels[:, None] == labels, groups[:, None] == groups
     either_hard = conflicting[:, None] | conflicting
@@ -29,7 +36,8 @@ def pairs(
         "supcon": (classmates, ~classmates),
         "dcwp": (classmates & either_hard, ~(classmates & either_hard)),
     }[sampling]
-    others = rows[:, None] != rows
+    questions = task.questions(labels)
+    others = (rows[:, None] != rows) & (questions[:, None] == questions)
     return Pairs(positives & others, negatives & others)
 
 

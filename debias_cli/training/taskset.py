@@ -30,7 +30,7 @@ class TaskSet:
         """Every row, in one environment and with no margin. By default, each as often as any."""
         zeros, (predicted, probability) = np.zeros(len(groups.rows)), groups.bias_prediction()
         weights = zeros + 1 if weights is None else weights
-        sure, others = probability.clip(max=SUREST), max(1, len(np.unique(groups.labels)) - 1)
+        sure, others = probability.clip(max=SUREST), max(1, groups.task.choices(groups.labels) - 1)
         odds = np.log(sure * others / (1 - sure)).round(4)
         sampling = weights / weights.sum(), zeros, zeros.astype(np.int64)
         return cls(groups.rows, groups.values, groups.conflicting, *sampling, odds, predicted)
