@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import timm
 import torch
 from torch import nn
 from torch.utils.data import Dataset
 
-from debias_cli.data import screening
+from debias_cli.data import imagenet, screening
 from debias_cli.data.answers import as_rows, names_for
 from debias_cli.data.from_dataset import DatasetInputs, values_of
 from debias_cli.data.images import ImageInputs
@@ -24,6 +23,7 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
 from debias_cli.errors import DebiasError, listed
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.opening import open_model
+from debias_cli.models.transformers_format import distinct
 from debias_cli.options.loading import LoadOptions
 from debias_cli.runtime import Progress
 
@@ -106,9 +106,12 @@ def named_by(checkpoint: Checkpoint, listing: Listing) -> Checkpoint:
     if checkpoint.has_names:
         return checkpoint
     outputs, labels = checkpoint.width, listing.rows["label"].unique()
-    synsets = timm.data.ImageNetInfo().label_names() if outputs == 1000 else []
-    if set(labels) <= set(synsets):
-        return checkpoint.named(synsets)
+    if outputs == imagenet.CLASSES and listing.answers is None:
+        if {*labels} <= {*imagenet.synsets()}:
+            return checkpoint.named(imagenet.synsets())
+        if len(labels) < outputs and {*imagenet.indices(labels).values()} - {None}:
+            log.info("The model's 1,000 outputs are taken to be ImageNet's classes.")
+            return checkpoint.named(distinct([d.split(",")[0] for d in imagenet.descriptions()]))
     natural = checkpoint.model.format.library == "timm"
     if names := (
         names_from_data(labels, outputs, listing.order, natural)

@@ -78,7 +78,8 @@ def overview(found: results.Overview) -> None:
 def preprocessing(used: Mapping[str, Any]) -> str:
     mean, std = (",".join(f"{value:.4g}" for value in used[key]) for key in ("mean", "std"))
     return (
-        f"{'x'.join(map(str, used['image_size']))}{', grey' if used['channels'] == 1 else ''}, "
+        f"{'x'.join(map(str, used['image_size']))}{', grey' if used['channels'] == 1 else ''}"
+        f"{', BGR' if used.get('bgr') else ''}, "
         f"crop {used['crop_pct']:.3g} {used['crop_mode']}, {used['interpolation']}, "
         f"mean {mean}, std {std}"
     )

@@ -3,11 +3,13 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 
 import pandas as pd
 
+from debias_cli.data import dicom
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError, listed
 
@@ -17,12 +19,29 @@ IMAGE_NAME = re.compile(
     r".+\.(a?png|avif|bmp|dib|gif|j2k|jfif|jp[2ex]|jpe?g|mpo|p[bgnp]m|pcx|qoi|tga|tiff?|webp)", re.I
 )
 LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
-UNDECODED = re.compile(r".+\.(hei[cf]|dcm|dicom|jxl|exr|nii|cr[23]|nef|arw|dng|sv[gs])", re.I)
+HAS_HEIC = find_spec("pillow_heif") is not None
+ORIGINALS = (*dicom.SUFFIXES, *(".heic", ".heif") * HAS_HEIC)
+"""Formats that users convert from, and often leave beside the result."""
+UNDECODED = re.compile(r".+\.(hei[cf]|jxl|exr|nii|cr[23]|nef|arw|dng|sv[gs])", re.I)
 DEEPEST = 100
 
 
 def is_image(name: str) -> bool:
-    return bool(IMAGE_NAME.fullmatch(name))
+    return bool(IMAGE_NAME.fullmatch(name)) or name.lower().endswith(ORIGINALS)
+
+
+def holds_image(folder: Path, path: str) -> bool:
+    return is_image(path) or dicom.is_dicom(folder / path)
+
+
+def without_originals(paths: list[str], key: Callable[[str], str] = str) -> list[str]:
+    """A DICOM or HEIC file gives way to a converted one whose path has the same `key`."""
+    stems = {key(path.rpartition(".")[0]) for path in paths if IMAGE_NAME.fullmatch(path)}
+    return [
+        path
+        for path in paths
+        if IMAGE_NAME.fullmatch(path) or not {key(path), key(path.rpartition(".")[0])} & stems
+    ]
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -55,21 +74,23 @@ def files_under(
 def image_folders(folder: Path) -> list[Path]:
     """The subfolders that hold an image, at any depth."""
     folders = (folder / entry.name for entry in entries(folder) if entry.is_dir())
-    return [inner for inner in folders if any(map(is_image, files_under(inner)))]
+    return [inner for inner in folders if any(holds_image(inner, p) for p in files_under(inner))]
 
 
 def undecoded(paths: Iterable[str]) -> str:
     """In a phrase, the images among these that are of a format that isn't read."""
     found = [path for path in paths if UNDECODED.fullmatch(path)]
     kinds = listed(sorted({PurePath(path).suffix.lower() for path in found}))
-    return f"{len(found):,} images of a format that debias doesn't read ({kinds})" * bool(found)
+    heic = " without pip install 'debias-cli[heic]'" * (".hei" in kinds)
+    phrase = f"{len(found):,} images of a format that debias doesn't read ({kinds}){heic}"
+    return phrase * bool(found)
 
 
 def class_folders(folder: Path) -> Table:
     """An image's class is the outermost folder that it is in. Loose images have none."""
     paths, others = [], []
     for path in files_under(folder):
-        if is_image(path):
+        if holds_image(folder, path):
             paths.append(path)
         elif "/" in path:
             others.append(path)
@@ -85,5 +106,6 @@ def class_folders(folder: Path) -> Table:
             "Left out %s files in %s that aren't images: %s.",
             *(f"{len(others):,}", folder, listed(sorted(set(others)), most=5)),
         )
+    paths = without_originals(paths)
     labels = [path.split("/")[0] if "/" in path else "" for path in paths]
     return Table(folder, pd.DataFrame({"path": paths, "label": labels}, dtype=object))

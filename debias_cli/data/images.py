@@ -9,12 +9,15 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
+from debias_cli.data import dicom
+from debias_cli.data.folders import HAS_HEIC
 from debias_cli.data.parquet import PACKED, unpack
 from debias_cli.data.pixel_scale import PixelScale, Range, spaced
 from debias_cli.errors import DebiasError
@@ -24,8 +27,8 @@ Preprocess = Callable[[Image.Image], Tensor]
 MOST_PIXELS, SURVEY_SIDE = 150_000_000, 256
 NOT_FOUND = "not found"
 SIGNATURES = {
-    rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs converting to JPEG",
-    rb".{128}DICM": "a DICOM file, which needs converting to PNG",
+    rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs pip install 'debias-cli[heic]'",
+    rb".{128}DICM": "a DICOM file, whose name should end in .dcm",
     rb"\xff\x0a|.{4}JXL ": "a JPEG XL image, which needs converting to PNG",
     rb"version https://git-lfs": "a Git LFS pointer, whose image git lfs pull fetches",
     rb"(?i)\s*<(!doctype html|html)": "a web page, as a failed download leaves",
@@ -36,6 +39,8 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of damaged EXIF
 # Photo editors write more metadata than the megabyte that Pillow allows.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+if HAS_HEIC:
+    import_module("pillow_heif").register_heif_opener()
 
 
 class UnreadableError(DebiasError):
@@ -67,7 +72,9 @@ class ImageFiles:
 
     def read(self, row: int, side: int | None = None) -> Image.Image:
         with self.blaming(self.paths[row]):
-            return self.scale.as_rgb(decode(self.file(row), side), self.paths[row])
+            return self.scale.as_rgb(
+                decode(self.file(row), side, self.scale.given), self.paths[row]
+            )
 
     def survey(self) -> None:
         """Reads a few images, so that what is amiss with their scale is said at the start."""
@@ -105,12 +112,14 @@ class ImageInputs:
         return replace(self, files=self.files.at(rows))
 
 
-def decode(path: Path, side: int | None = None) -> Image.Image:
-    """The image as it is stored, the right way up.
+def decode(path: Path, side: int | None = None, pixel_range: Range | None = None) -> Image.Image:
+    """The image as it is stored, the right way up. Only DICOM is scaled here.
 
     Given `side`, a large JPEG is decoded at a half, a quarter or an eighth of its size, which is
     many times faster. No side falls below that.
     """
+    if dicom.is_dicom(path):
+        return dicom.picture(path, pixel_range, MOST_PIXELS)
     try:
         file = Image.open(path)
     except UnidentifiedImageError as error:

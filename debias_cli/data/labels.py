@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from debias_cli.data import imagenet
 from debias_cli.errors import DebiasError, did_you_mean, listed
 
 
@@ -64,6 +65,8 @@ def output_indices(
     exact = {name: index for index, name in enumerate(classes)}
     loose = {loosely(name): index for name, index in exact.items() if spellings[loosely(name)] == 1}
     named = {label: exact.get(label, loose.get(loosely(label))) for label in dict.fromkeys(labels)}
+    if None in named.values() and imagenet.is_imagenet(classes):
+        named |= imagenet.indices([label for label, index in named.items() if index is None])
     found = named
     if None in named.values():
         if len(order) == len(classes):

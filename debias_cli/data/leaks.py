@@ -5,9 +5,10 @@ from shlex import quote
 
 import pandas as pd
 
+from debias_cli.data import dicom
 from debias_cli.data.from_dataset import DatasetInputs
 from debias_cli.data.images import ImageFiles
-from debias_cli.data.listing import Listing, Source
+from debias_cli.data.listing import PATIENT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest
 from debias_cli.data.screening import copies
 from debias_cli.errors import listed
@@ -28,7 +29,12 @@ def in_files(
     rows = pd.concat([rows, *more], ignore_index=True)
     if rows["split"].nunique() < 2:
         return []
-    sets = copies(ImageFiles(source.root, rows["path"].tolist()), progress, rows["split"].tolist())
+    files = ImageFiles(source.root, rows["path"].tolist())
+    if more and (listing.rows["column"] == PATIENT).all():
+        rest = rows.index[len(listing.rows) :]
+        found = [dicom.patient(files.file(row)) for row in rest]
+        rows.loc[rest] = rows.loc[rest].assign(subject=found, column=PATIENT)
+    sets = copies(files, progress, rows["split"].tolist())
     firsts = pd.Series({row: same[0] for same in sets for row in same}, dtype=object)
     return [*_images(rows.assign(image=firsts)), *of_subjects(rows, held_out is not None)]
 

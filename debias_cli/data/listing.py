@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.data import answers as answering
-from debias_cli.data import columns, published
+from debias_cli.data import columns, dicom, published
 from debias_cli.data.answers import read_answers
 from debias_cli.data.folders import class_folders
 from debias_cli.data.images import ImageFiles
@@ -22,7 +22,7 @@ from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
 from debias_cli.data.manifest import TRAIN
 from debias_cli.data.parquet import PACKED
-from debias_cli.data.pixel_scale import Range
+from debias_cli.data.pixel_scale import Range, spaced
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
 from debias_cli.errors import DebiasError, listed
@@ -30,7 +30,7 @@ from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 
-UNSPLIT = ""
+UNSPLIT, PATIENT = "", "PatientID (of the DICOM header)"
 NO_SUBJECT = ("", "-1", "nan", "unknown")
 
 
@@ -55,6 +55,12 @@ class Listing:
 
     def attribute_values(self) -> dict[str, np.ndarray]:
         return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
+
+    def with_patients(self) -> "Listing":
+        """Where the table keeps no rows together, a DICOM file's patient does."""
+        if (self.rows["unit"] != "").any() or not (found := patients(self.files)).any():
+            return self
+        return replace(self, rows=self.rows.assign(unit=found, subject=found, column=PATIENT))
 
     def where(self, kept: pd.Series) -> "Listing":
         rows, attributes = (t[kept].reset_index(drop=True) for t in (self.rows, self.attributes))
@@ -238,6 +244,15 @@ class Source:
             return list(paths)
         prefix = Path(os.path.relpath(home, self.root)).as_posix()
         return [posixpath.join(prefix, path) for path in paths]
+
+
+def patients(files: ImageFiles) -> np.ndarray:
+    """An id that every file has is a placeholder, and counts for none."""
+    count = len(files.paths)
+    if not any(dicom.is_dicom(files.file(row)) for row in spaced(count)):
+        return np.full(count, "", dtype=object)
+    found = np.array([dicom.patient(files.file(row)) for row in range(count)], dtype=object)
+    return found if len({*found} - {""}) > 1 else np.full(count, "", dtype=object)
 
 
 def as_subjects(cells: pd.Series) -> pd.Series:

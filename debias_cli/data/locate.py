@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from debias_cli.data.folders import entries, files_under, is_image
+from debias_cli.data.folders import entries, files_under, is_image, without_originals
 from debias_cli.data.labels import folded
 from debias_cli.data.layouts import split_in
 from debias_cli.errors import DebiasError, listed
@@ -78,6 +78,7 @@ def _by_name(paths: Iterable[str]) -> Names:
 
 
 def _the_one(base: Path, cell: str, found: list[str]) -> str | None:
+    found = without_originals(found, posixpath.basename)
     if any(not filecmp.cmp(base / found[0], base / other, shallow=False) for other in found[1:]):
         raise DebiasError(
             f"{cell} could be any of {listed(found, most=5)}, under {base}. Give the right folder "

@@ -84,6 +84,7 @@ class ScoredRows:
         if split != ALL:
             source.require(split, "--split")
         listing = source.listing(source.splits if split == ALL else [split], request.columns)
+        listing = listing.with_patients()
         if request.load_options.skip_unreadable:
             listing, _ = readable(listing, progress)
         found = checks.warned(leaks.in_files(source, listing, progress))

@@ -62,6 +62,7 @@ _SMALLER = {
     "channels": " They are whole channels, which `../deploy/model.pt2` does without.",
     "2:4": " They are two of each four, which a runtime for sparse tensor cores can use.",
 }
+_BGR = "\n# It takes blue first: swap red and blue in each image, before any other step."
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
 _FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
@@ -117,7 +118,7 @@ def model_card(
         else f"Here the validation accuracy changed by {points(-repair.accuracy_drop)} points.",
         classes=as_markdown(replace(table, notes=[*harms, *table.notes])),
         smaller=_SMALLER.get(settings.get("pattern", ""), ""),
-        loading=form.loading,
+        loading=form.loading + (_BGR if preprocessing and preprocessing.bgr else ""),
         details="\n".join(f"    {line}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),
         caveat=flattered if repair.held_out else "",

@@ -9,6 +9,7 @@ import pandas as pd
 from PIL import ExifTags, Image
 from scipy import ndimage
 
+from debias_cli.data import dicom
 from debias_cli.data.columns import SPLIT_WORDS
 from debias_cli.data.images import ImageFiles
 from debias_cli.data.labels import loosely
@@ -58,11 +59,17 @@ LUMINANCE_TOTAL = 3688
 
 def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     picture, path = files.read(row, SIDE), files.paths[row]
-    with files.blaming(path), Image.open(files.file(row)) as file:
-        (width, height), kind, mode, exif = file.size, file.format, file.mode, {}
-        with suppress(Exception):  # of any kind, from damaged EXIF
-            exif = dict(file.getexif())
-        table = getattr(file, "quantization", {}).get(0)
+    exif, table, noted = {}, None, {}
+    if dicom.is_dicom(files.file(row)):
+        header = dicom.header(files.file(row))
+        (width, height), kind, mode = picture.size, "DICOM", header.PhotometricInterpretation
+        noted = dicom.properties(header)
+    else:
+        with files.blaming(path), Image.open(files.file(row)) as file:
+            (width, height), kind, mode = file.size, str(file.format), file.mode
+            with suppress(Exception):  # of any kind, from damaged EXIF
+                exif = dict(file.getexif())
+            table = getattr(file, "quantization", {}).get(0)
     camera = " ".join(
         str(exif.get(tag, "")).strip("\0 ") for tag in (ExifTags.Base.Make, ExifTags.Base.Model)
     )
@@ -81,7 +88,7 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     return {
         "size": f"{width} × {height}",
         "aspect": shape,
-        "format": str(kind),
+        "format": kind,
         "JPEG quality": f"quality {_quality(sum(table))}" if table else "not JPEG",
         "colour mode": "greyscale" if np.ptp(pixels, axis=2).max() < 0.02 else mode,
         "camera": camera.strip() or "no camera named",
@@ -95,12 +102,15 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
         "colour cast": (red - blue) / max(red + blue, 1e-3),
         "sharpness": np.log((fine + 1e-4) / (coarse + 1e-4)),
         "overlay": _overlay(grey),
+        **noted,
     }
 
 
 def file_suspects(table: pd.DataFrame, sample: Sample) -> list[Suspect]:
     """`table` has the measurements of each row of the sample."""
     coded = {name: _commonest(table[name]) for name in KINDS}
+    for name in table.columns.intersection([*dicom.PROPERTIES]):
+        coded[name] = _commonest(table[name].replace("", f"no {name} named"))
     for name, values in LEVELS.items():
         level = table[name].clip(*table[name].quantile([0.02, 0.98])).to_numpy()
         scores = np.stack([-level, level], axis=1)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from debias_cli.models.preprocessing import Preprocessing
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-MULTI_LABEL = "multi_label"
+MULTI_LABEL, BGR = "multi_label", "bgr"
 
 
 class ModelFormat(Protocol):

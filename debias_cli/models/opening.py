@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from torch import nn
 
 from debias_cli.errors import DebiasError, listed
 from debias_cli.models import (
+    adapter,
     hub,
     onnx_file,
     plain_format,
@@ -32,13 +34,12 @@ from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.options.loading import LoadOptions
-from debias_cli.runtime import Progress
+from debias_cli.runtime import Progress, silent
 
 log = logging.getLogger(__name__)
 
 FOLDER_KEYS = ("architecture", "model_type", "module")
 """What marks a config.json as timm's, transformers' or ours."""
-ADAPTER = "adapter_config.json"
 
 
 def open_model(
@@ -83,7 +84,12 @@ def _warn_of_guesses(options: LoadOptions) -> None:
 
 
 def _from_hub(name: str, options: LoadOptions) -> Model:
-    folder = hub.download(name, CONFIG).parent
+    if (file := hub.download(name, CONFIG, adapter.SETTINGS)).name == adapter.SETTINGS:
+        hub.download(name, *adapter.WEIGHTS_FILES)
+        with suppress(DebiasError):
+            hub.download(name, transformers_format.PROCESSOR)
+        return _from_adapter(file.parent, options)
+    folder = file.parent
     if "architecture" not in (config := _config(folder)):
         return transformers_format.read(name)
     file = hub.download(name, *timm_format.WEIGHTS_FILES)
@@ -98,16 +104,17 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
             f"Can't find the model {path}. Give a folder, a file, or hf-hub:OWNER/NAME.{on_hub}"
         )
     is_part = path.name.removesuffix(weights_file.INDEX) in (CONFIG, *timm_format.WEIGHTS_FILES)
-    if is_part and _is_model_folder(path.parent):
+    if (is_part and _is_model_folder(path.parent)) or path.name in adapter.FILES:
         path = path.parent
     if path.suffix.lower() == onnx_file.SUFFIX and path.is_file():
         return _from_onnx(path, options, like)
     if not path.is_dir():
         with weights_file.suspecting_a_shard(path):
             return _from_file(path, options, progress, like)
+    is_whole = any(any(path.glob(f"{name}*")) for name in timm_format.WEIGHTS_FILES)
+    if (path / adapter.SETTINGS).is_file() and not is_whole:
+        return _from_adapter(path, options)
     if not (path / CONFIG).is_file():
-        if (path / ADAPTER).is_file():
-            raise state_dict.adapter(path)
         files = [file.name for file in path.iterdir() if file.name.endswith(weights_file.SUFFIXES)]
         fix = f"one of its files as MODEL: {listed(sorted(files))}" if files else "a model's folder"
         raise DebiasError(f"{path} has no {CONFIG}. Give {fix}.")
@@ -129,6 +136,25 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     options = options.model_copy(update={"arch": None}) if blueprint else options
     model = _from_stored(stored, options, progress, like)
     return replace(model, multi_label=unheeded.says_multi_label(config))
+
+
+def _from_adapter(folder: Path, options: LoadOptions) -> Model:
+    if not (base := options.base or adapter.base_of(folder)):
+        raise DebiasError(
+            f"{folder} holds a LoRA or other peft adapter, and doesn't name its base model. Give "
+            "that with --base: a folder, a file or a hub name."
+        )
+    files = [folder / name for name in adapter.WEIGHTS_FILES]
+    tensors = weights_file.read_weights(next(filter(Path.exists, files), files[0]), trust=False)
+    name, path = hub.hub_name(base), Path(base).expanduser()
+    home = hub.download(name, CONFIG).parent if name else path
+    if (home / adapter.SETTINGS).exists() and not (home / CONFIG).exists():
+        raise DebiasError(f"{base} is an adapter too. Give --base a whole model.")
+    if _is_model_folder(home) and "architecture" not in (c := _config(home)) and "model_type" in c:
+        return adapter.over_transformers(folder, tensors, name or str(path))
+    options = options.model_copy(update={"trust_pickle": False})  # which is for MODEL itself
+    model = _from_hub(name, options) if name else _from_path(path, options, silent, None)
+    return adapter.over_model(folder, tensors, model)
 
 
 def _from_onnx(path: Path, options: LoadOptions, like: Model | None) -> Model:

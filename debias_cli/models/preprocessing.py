@@ -27,6 +27,7 @@ class Preprocessing:
     mean: tuple[float, ...] = timm.data.IMAGENET_DEFAULT_MEAN
     std: tuple[float, ...] = timm.data.IMAGENET_DEFAULT_STD
     channels: int = 3
+    bgr: bool = False
 
     @classmethod
     def of_timm(cls, network: nn.Module) -> "Preprocessing":
@@ -56,11 +57,13 @@ class Preprocessing:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Preprocessing)}
+        steps = {field.name: getattr(self, field.name) for field in fields(Preprocessing)}
+        return {name: value for name, value in steps.items() if name != "bgr" or value}
 
     def for_timm(self) -> dict[str, Any]:
         """The arguments of timm.data.create_transform, which are keys of a pretrained_cfg too."""
-        rest = {k: v for k, v in self.to_dict().items() if k not in ("image_size", "channels")}
+        ours = "image_size", "channels", "bgr"
+        rest = {name: value for name, value in self.to_dict().items() if name not in ours}
         return {"input_size": self.input_size, **rest}
 
     def __call__(self, image: Image.Image) -> Tensor:
@@ -76,7 +79,9 @@ class Preprocessing:
         if self.crop_mode == "center" and max(image.size) > LONGEST * min(image.size):
             across, down = (max(0, side - LONGEST * min(image.size)) // 2 for side in image.size)
             image = image.crop((across, down, image.width - across, image.height - down))
-        return image.convert("L") if self.channels == 1 else image
+        if self.channels == 1:
+            return image.convert("L")
+        return Image.merge("RGB", image.split()[::-1]) if self.bgr else image
 
     @cached_property
     def _transform(self) -> Callable[[Image.Image], Tensor]:

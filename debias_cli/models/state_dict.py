@@ -111,8 +111,8 @@ def load(network: nn.Module, tensors: Tensors, misfit: str, fix: str) -> dict[st
 
 def adapter(subject: object) -> DebiasError:
     return DebiasError(
-        f"{subject} holds a LoRA or other peft adapter, which debias doesn't read. Merge it into "
-        "its base model with merge_and_unload(), and save that."
+        f"{subject} holds a LoRA or other peft adapter, without its settings. Give the folder "
+        "that save_pretrained() writes, or save the model after merge_and_unload()."
     )
 
 

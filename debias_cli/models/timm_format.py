@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Built
-from debias_cli.models.model_format import CONFIG, MULTI_LABEL, WEIGHTS, Model, write_folder
+from debias_cli.models.model_format import BGR, CONFIG, MULTI_LABEL, WEIGHTS, Model, write_folder
 from debias_cli.models.preprocessing import Preprocessing
 
 WEIGHTS_FILES = (WEIGHTS, "pytorch_model.bin")
@@ -56,8 +56,9 @@ class TimmFormat:
                 if "pretrained_cfg" in config
                 else used
             )
-        if model.multi_label and "pretrained_cfg" in config:  # the older layout has no room
-            config[MULTI_LABEL] = True
+        if "pretrained_cfg" in config:  # the older layout has no room for what timm doesn't know
+            config |= {MULTI_LABEL: True} if model.multi_label else {}
+            config |= {BGR: True} if model.preprocessing and model.preprocessing.bgr else {}
         write_folder(folder, config, weights)
 
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
@@ -85,7 +86,8 @@ def read_folder(
     names = network.pretrained_cfg.get("label_names")
     if isinstance(names, Mapping):
         names = _in_order(names, max(2, network.num_classes))
-    return Model(network, dtypes, TimmFormat(config), Preprocessing.of_timm(network), names)
+    preprocessing = Preprocessing.of_timm(network).updated({BGR: config.get(BGR) is True})
+    return Model(network, dtypes, TimmFormat(config), preprocessing, names)
 
 
 def _in_order(names: Mapping[str, Any], outputs: int) -> list[str]:

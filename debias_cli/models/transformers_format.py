@@ -5,7 +5,7 @@ import logging
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
-from debias_cli.models.model_format import CONFIG, Model
+from debias_cli.models.model_format import BGR, CONFIG, Model
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.transformers_processor import Processor, quietly
@@ -38,6 +38,8 @@ class TransformersFormat:
         network: Any = copy.deepcopy(model.network)
         network.load_state_dict(weights, strict=True, assign=True)
         config, names = network.config, list(model.classes or ())
+        if model.preprocessing and model.preprocessing.bgr:
+            config.bgr = True
         if model.multi_label:
             config.problem_type = MULTI_LABEL
         if config.num_labels == 1:  # the length of id2label is the number of logits
@@ -71,8 +73,13 @@ def read(source: str) -> Model:
             f"{source} is a {' or '.join(kinds)}, which has no head that classifies images. Give "
             f"a model that was trained to. {error}"
         ) from error
-    dtypes = dtypes_of(network.state_dict())
-    processor = _processor(source, network.config)
+    return model_of(network, source)
+
+
+def model_of(network: Any, source: str) -> Model:
+    """With the image processor that `source` has."""
+    dtypes, bgr = dtypes_of(network.state_dict()), getattr(network.config, BGR, None) is True
+    processor = replace(_processor(source, network.config), bgr=bgr)
     model_format, names = TransformersFormat(type(network).__name__), _names(network.config)
     several = network.config.num_labels > 1 and network.config.problem_type == MULTI_LABEL
     return Model(

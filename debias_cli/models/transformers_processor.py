@@ -50,6 +50,8 @@ class Processor(Preprocessing):
 
         Processors differ in which sizes they heed, so that is tried on a picture. CLIP's heeds all.
         """
+        if (bgr := changes.get("bgr", self.bgr)) != self.bgr:
+            return replace(self, bgr=bgr).updated(changes)
         wanted, recropped = super().updated(changes), bool({"crop_pct", "crop_mode"} & {*changes})
         if wanted == self and not recropped:
             return self

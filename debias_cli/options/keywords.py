@@ -58,6 +58,7 @@ class InputOptions(Options, total=False):
     """The settings, and what MODEL and DATA leave unsaid. Each is named after its option."""
 
     arch: str
+    base: str
     weights_key: str
     trust_pickle: bool
     classes: Sequence[str]
@@ -69,6 +70,7 @@ class InputOptions(Options, total=False):
     interpolation: str
     mean: Sequence[float]
     std: Sequence[float]
+    bgr: bool
     feature_layer: str
     probe_layer: str
     images: str | PathLike[str]

@@ -69,6 +69,9 @@ Folder = Annotated[Path, Field(strict=False), AfterValidator(Path.expanduser)]
 class OfModel(Section):
     panel = "Model"
     arch: Text | None = option(None, "A timm name, torchvision:NAME, or file.py:function.")
+    base: Text | None = option(
+        None, "The model that a peft adapter was trained on.", metavar="MODEL"
+    )
     classes: Classes | None = option(
         None,
         "The names of the model's outputs, in order.",
@@ -111,6 +114,7 @@ class OfImages(Section):
         metavar="A,B,C",
         expects=f"above 0: {_PER_CHANNEL}",
     )
+    bgr: bool | None = option(None, "Blue comes first, as in OpenCV, and in --mean and --std too.")
 
 
 class OfData(Section):

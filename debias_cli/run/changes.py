@@ -2,6 +2,7 @@
 
 import hashlib
 
+from debias_cli.data.folders import IMAGE_NAME
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import Listing
 from debias_cli.data.manifest import TRAIN, VAL
@@ -26,17 +27,22 @@ def check(workspace: Workspace, progress: Progress) -> None:
     data, inputs = workspace.folder.data, workspace.manifest.inputs
     if identify(inputs, data.identity, progress)["digest"] != data.identity["digest"]:
         raise _changed(f"An image under {workspace.images or data.images}")
-    if workspace.images is None and _rows_now(workspace) not in (None, data.rows):
+    if workspace.images is None and (now := _rows_now(workspace)) and data.rows not in now:
         raise _changed(f"A training or validation row of {data.path}")
     workspace.is_checked = True
 
 
-def _rows_now(workspace: Workspace) -> str | None:
-    """Nothing if DATA can't be read: samples.csv holds all that a later stage needs of it."""
+def _rows_now(workspace: Workspace) -> list[str]:
+    """Nothing if DATA can't be read: samples.csv holds all that a later stage needs of it.
+
+    The second is without DICOM and HEIC files, which a run may have been started without.
+    """
     try:
-        return rows_digest(workspace.source.listing((TRAIN, VAL)))
+        listing = workspace.source.listing((TRAIN, VAL))
     except DebiasError:
-        return None
+        return []
+    usual = listing.rows["path"].map(lambda path: bool(IMAGE_NAME.fullmatch(path)))
+    return [rows_digest(listing), *([] if usual.all() else [rows_digest(listing.where(usual))])]
 
 
 def _changed(what: str) -> DebiasError:

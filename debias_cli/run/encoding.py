@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from debias_cli import files
+from debias_cli.data import dicom
 from debias_cli.data.manifest import TRAIN
 from debias_cli.errors import DebiasError
 from debias_cli.groups.file_properties import KINDS
@@ -51,7 +52,9 @@ class Encoding:
             raise DebiasError(
                 f"{folder.path} lacks its audit. First run: debias prune {folder.quoted}"
             )
-        return files.read_csv(self.workspace.folder.file(MEASURED), text=KINDS)
+        return files.read_csv(
+            self.workspace.folder.file(MEASURED), text=(*KINDS, *dicom.PROPERTIES)
+        )
 
     @property
     def sample(self) -> Sample:

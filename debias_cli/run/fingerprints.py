@@ -31,6 +31,7 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
     for described in (plain, _as_first_released(*plain, model.format.library)):
         digest = weights.copy()
         identity = [model.format.architecture, modules, *described, checkpoint.classes]
+        identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
         digest.update(json.dumps(identity).encode())
         found.append(digest.hexdigest())
     return stored if stored and stored in found else found[0]

@@ -12,7 +12,8 @@ def follow(record: Record, folder: Path) -> None:
     if not (old and record.model and record.data) or old == str(new):
         return
     model, data = vars(record.model), vars(record.data)
-    places = [(model, "path"), (model["options"], "arch"), (data["options"], "images")]
+    places = [(model, "path"), (data["options"], "images")]
+    places += [(model["options"], key) for key in ("arch", "base")]
     for holder, key in (*places, (data, "path"), (data, "val"), (data, "images")):
         path, code, function = (holder.get(key) or "").partition(".py:")
         gone = Path(path + code.rstrip(":"))

@@ -19,7 +19,15 @@ from debias_cli.run.fingerprints import of_checkpoint
 from debias_cli.run.record import ModelRecord
 from debias_cli.runtime import silent
 
-OPENING = ("arch", "weights_key", "trust_pickle", "classes", "multi_label", *OfImages.declared)
+OPENING = (
+    "arch",
+    "base",
+    "weights_key",
+    "trust_pickle",
+    "classes",
+    "multi_label",
+    *OfImages.declared,
+)
 TAPS = ("feature_layer", "probe_layer")
 
 
@@ -32,6 +40,8 @@ def remember(
     options = {key: v for key, v in load_options if v and key in (*OPENING, *TAPS)}
     if load_options.multi_label is not None:
         options["multi_label"] = load_options.multi_label
+    if load_options.base and not hub_name(load_options.base):
+        options["base"] = _absolute(load_options.base)
     if arch := load_options.arch:
         home, _, function = arch.rpartition(":")
         if is_own(arch) and home.endswith(".py"):

@@ -99,7 +99,7 @@ class Workspace:
 
     @property
     def subjects(self) -> np.ndarray | None:
-        """A number for each row, where --subject-column was given."""
+        """A number for each row, from --subject-column or the DICOM headers."""
         return self.samples["subject"].to_numpy() if "subject" in self.samples else None
 
     def rows(self, split: str) -> np.ndarray:

@@ -15,7 +15,7 @@ from debias_cli import files
 from debias_cli.data import leaks
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.identity import identify
-from debias_cli.data.listing import Listing, Source, as_subjects
+from debias_cli.data.listing import PATIENT, Listing, Source, as_subjects
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
@@ -155,9 +155,8 @@ def _embed(
     table = pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
     given, numbers, images = folder.data.options, manifest.image_numbers, manifest.by_image()
     table = table if numbers is None else table.assign(image=numbers)
-    samples = files.as_csv(
-        table.assign(subject=manifest.units) if "subject_column" in given else table
-    )
+    has_subjects = "subject_column" in given or (listing and listing.rows["column"][0] == PATIENT)
+    samples = files.as_csv(table.assign(subject=manifest.units) if has_subjects else table)
     inputs = fingerprint(
         folder.model.fingerprint,
         hashlib.sha256(samples).hexdigest(),
@@ -231,7 +230,7 @@ def _read(
         return _Read(checkpoint, read_datasets(datasets, checkpoint.outputs, *reading))
     source = open_for_repair(path, as_path(val), load_options)
     source.check_columns([*named, load_options.subject_column or ""])
-    listing, skipped = source.listing((TRAIN, VAL)), pd.DataFrame()
+    listing, skipped = source.listing((TRAIN, VAL)).with_patients(), pd.DataFrame()
     rows = changes.rows_digest(listing)
     checkpoint = named_by(checkpoint, listing)
     if load_options.skip_unreadable:

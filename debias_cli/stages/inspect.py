@@ -60,7 +60,7 @@ def inspect(
     source = open_for_repair(path, val, load_options) if val else Source.open(path, load_options)
     source = source.relabelled({UNSPLIT: TRAIN})
     source.check_columns([load_options.subject_column or ""])
-    listing = _labelled(source)
+    listing = _labelled(source).with_patients()
     checks.warned(list(leaks.of_subjects(listing.rows, held_out=False)))
     checkpoint = named_by(checkpoint, listing)
     return Inspection(

@@ -1,0 +1,57 @@
+"""ImageNet's thousand classes, which go by WordNet ids and by several names each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cache
+
+import timm
+
+from debias_cli.errors import DebiasError, listed
+
+CLASSES, AGREEING = 1000, 0.9
+"""Lists of their names differ in a few."""
+
+
+def synsets() -> list[str]:
+    return timm.data.ImageNetInfo().label_names()
+
+
+def descriptions() -> list[str]:
+    return timm.data.ImageNetInfo().label_descriptions(detailed=False)
+
+
+def is_imagenet(classes: Sequence[str]) -> bool:
+    if len(classes) != CLASSES:
+        return False
+    return sum(index in meanings(name) for index, name in enumerate(classes)) >= AGREEING * CLASSES
+
+
+def meanings(label: str) -> list[int]:
+    """The classes that it may name."""
+    synset = re.search(r"n\d{8}", label.lower())
+    return _names().get(_key(synset[0] if synset else label), [])
+
+
+def indices(labels: Collection[str]) -> dict[str, int | None]:
+    found = {label: meanings(label) for label in labels}
+    for label, each in found.items():
+        if len(each) > 1:
+            choices = listed(f"{synsets()[index]} ({descriptions()[index]})" for index in each)
+            raise DebiasError(
+                f"{label!r} names several of ImageNet's classes. Write one of: {choices}."
+            )
+    return {label: each[0] if each else None for label, each in found.items()}
+
+
+@cache
+def _names() -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for index, (synset, names) in enumerate(zip(synsets(), descriptions(), strict=True)):
+        for name in {synset, *map(_key, [names, *names.split(",")])}:
+            found[name].append(index)
+    return found
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
