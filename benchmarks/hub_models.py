@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from peft import LoraConfig, get_peft_model
 from PIL import Image
 from safetensors.torch import load_file
 from sklearn.datasets import load_sample_images
+from transformers import AutoModelForImageClassification
 
-NAMES = ["timm/resnet50.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
+VIT, LORA = "google/vit-base-patch16-224", "lora"
+NAMES = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "microsoft/resnet-50", VIT, LORA]
 SHORT = ["--method", "probe", "--steps", "2", "--finetune-steps", "2", "--batch-size", "4"]
 
 # Run in a process in which debias_cli can't be imported.
@@ -33,6 +36,12 @@ if library == "timm":
     model = timm.create_model(source, pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     logits = model(torch.stack([transform(image) for image in images]))
+elif library == "peft":
+    from peft import PeftConfig, PeftModel
+    from transformers import AutoImageProcessor, AutoModelForImageClassification
+    base = PeftConfig.from_pretrained(source).base_model_name_or_path
+    model = PeftModel.from_pretrained(AutoModelForImageClassification.from_pretrained(base), source)
+    logits = model(**AutoImageProcessor.from_pretrained(base)(images, return_tensors="pt")).logits
 else:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
     load = AutoModelForImageClassification.from_pretrained
@@ -45,14 +54,22 @@ save_file({"logits": logits, "zeros": zeros}, out)
 
 
 def write_data(folder: Path) -> Path:
-    """Oblong crops of scikit-learn's two photographs, under two of ImageNet's indices."""
+    """Oblong crops of scikit-learn's two photographs, as ImageNet classes by id and in words."""
     rows = []
-    for label, photo in zip((668, 985), load_sample_images().images, strict=True):
+    for label, photo in zip(("n03788195", "daisy"), load_sample_images().images, strict=True):
         for number in range(6):
             rows.append((f"{label}-{number}.jpg", label, "train" if number < 4 else "val"))
             Image.fromarray(photo[20 * number :, 30 * number :]).save(folder / rows[-1][0])
     pd.DataFrame(rows, columns=["path", "label", "split"]).to_csv(folder / "data.csv", index=False)
     return folder / "data.csv"
+
+
+def write_adapter(folder: Path) -> Path:
+    """With random weights, so that it changes the logits."""
+    targets = {"target_modules": ["q_proj", "v_proj"], "modules_to_save": ["classifier"]}
+    base = AutoModelForImageClassification.from_pretrained(VIT)
+    get_peft_model(base, LoraConfig(init_lora_weights=False, **targets)).save_pretrained(folder)
+    return folder
 
 
 def python(*arguments: object) -> None:
@@ -79,7 +96,10 @@ def main() -> None:
             folder = Path(temporary)
             table, run = write_data(folder), folder / "run"
             library = "timm" if name.startswith("timm/") else "transformers"
-            results[name, "by name"] = compare(name, library, table, run)
+            model, first = (
+                (write_adapter(folder / LORA), "peft") if name == LORA else (name, library)
+            )
+            results[name, "as given"] = compare(model, first, table, run)
             python("-m", "debias_cli", "cluster", run)
             python("-m", "debias_cli", "prune", run, *SHORT)
             results[name, "repaired"] = compare(run / "model", library, table, folder / "again")

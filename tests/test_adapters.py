@@ -93,6 +93,17 @@ def test_an_adapter_over_transformers_gives_peft_s_logits(bed, tmp_path, vit, ki
         assert whole.config.id2label == {0: "coat", 1: "shirt"}
 
 
+def test_an_adapter_beside_its_merged_model_isn_t_applied_twice(bed, tmp_path, vit):
+    merged = tuned(
+        vit[0], folder := tmp_path / "both", ["q_proj"], ["classifier"]
+    ).merge_and_unload()
+    merged.save_pretrained(folder)
+    vit[1].save_pretrained(folder)
+    samples, logits = embedded(tmp_path / "run", folder, bed.table)
+    wanted = merged(**vit[1](pictures(bed, samples), return_tensors="pt")).logits
+    assert torch.allclose(logits, wanted, atol=1e-4)
+
+
 def test_an_adapter_without_its_head_is_refused_or_warned_of(tmp_path, vit):
     tuned(vit[0], folder := tmp_path / "adapter", ["q_proj"], None)
     assert "no head of its own" in ok("inspect", folder).stderr

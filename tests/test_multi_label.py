@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,6 +90,8 @@ def test_evaluate_gives_each_label_s_auroc_and_rates_at_the_thresholds(chest):
     found = evaluation(*arguments, "--threshold", 0.3, "--threshold", "pleural_effusion=0.8")
     test, thresholds = rows[90:], [0.3, 0.8, 0.3]
     chances = 1 / (1 + np.exp(-logits_of(home / "model", home, test)))
+    schema = Path(__file__).parents[1] / "docs/evaluate.schema.json"
+    jsonschema.validate(found, json.loads(schema.read_text()))
     assert found["samples"] == 30
     assert found["accuracy"] == pytest.approx(((chances > thresholds) == test[LABELS]).mean(None))
     for label, own, threshold in zip(found["labels"], chances.T, thresholds, strict=True):

@@ -167,7 +167,7 @@ def _made(
 def _check_logits(name: str, made: _File, planned: Classifier, workspace: Workspace) -> None:
     rows = workspace.rows(VAL)[:EXAMPLES].tolist()
     inputs = torch.stack([workspace.manifest.inputs[row] for row in rows])
-    wanted = graphs.Scores(planned)(inputs.clone())
+    wanted = graphs.OneOutput(planned)(inputs.clone())
     gap = float((made.run(inputs) - wanted).abs().max())
     if not gap <= TOLERANCES.get(name, np.inf) * max(1, float(wanted.abs().max())):
         raise DebiasError(

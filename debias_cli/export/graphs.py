@@ -25,7 +25,7 @@ from debias_cli.models.model_format import MULTI_LABEL
 INPUT, OUTPUT = "input", "logits"
 
 
-class Scores(nn.Module):
+class OneOutput(nn.Module):
     """The network with one output: its logits, or its probabilities if it ends in those."""
 
     def __init__(self, classifier: Classifier) -> None:
@@ -44,7 +44,7 @@ def traced(classifier: Classifier, example: Tensor) -> torch.export.ExportedProg
     ):
         batch = ({0: torch.export.Dim.DYNAMIC},)
         inputs = (torch.zeros(2, *example.shape),)  # which the file keeps, so it is no user's image
-        return torch.export.export(Scores(classifier), inputs, dynamic_shapes=batch)
+        return torch.export.export(OneOutput(classifier), inputs, dynamic_shapes=batch)
 
 
 def as_pt2(program: torch.export.ExportedProgram) -> bytes:

@@ -1,6 +1,7 @@
 """Models on the Hugging Face Hub, by name."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from debias_cli.errors import DebiasError
@@ -30,3 +31,10 @@ def download(name: str, *files: str) -> Path:
                     "connection; a private model needs HF_TOKEN."
                 ) from error
     raise ValueError("no file was asked for")
+
+
+def fetched(name: str, file: str) -> bool:
+    """For a file that a model may lack."""
+    with suppress(DebiasError):
+        return bool(download(name, file))
+    return False

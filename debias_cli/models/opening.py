@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -84,12 +83,11 @@ def _warn_of_guesses(options: LoadOptions) -> None:
 
 
 def _from_hub(name: str, options: LoadOptions) -> Model:
-    if (file := hub.download(name, CONFIG, adapter.SETTINGS)).name == adapter.SETTINGS:
-        hub.download(name, *adapter.WEIGHTS_FILES)
-        with suppress(DebiasError):
-            hub.download(name, transformers_format.PROCESSOR)
-        return _from_adapter(file.parent, options)
-    folder = file.parent
+    if hub.fetched(name, adapter.SETTINGS):
+        for optional in (CONFIG, transformers_format.PROCESSOR):
+            hub.fetched(name, optional)
+        return _from_adapter(hub.download(name, *adapter.WEIGHTS_FILES).parent, options)
+    folder = hub.download(name, CONFIG).parent
     if "architecture" not in (config := _config(folder)):
         return transformers_format.read(name)
     file = hub.download(name, *timm_format.WEIGHTS_FILES)

@@ -4,7 +4,8 @@ import copy
 import logging
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -108,10 +109,23 @@ def _names(config: Any) -> list[str] | None:
     return None if names == [f"LABEL_{index}" for index in range(len(names))] else names
 
 
+@contextmanager
+def _without_adapter(source: str) -> Iterator[str]:
+    """transformers would apply one that was left beside the model that it was merged into."""
+    if not (left := [*Path(source).glob("adapter_*")]):
+        yield source
+        return
+    log.warning("%s has a whole model, so the adapter beside it is ignored.", source)
+    with tempfile.TemporaryDirectory() as folder:
+        for file in {*Path(source).iterdir()} - {*left}:
+            (Path(folder) / file.name).symlink_to(file.resolve())
+        yield folder
+
+
 def _network(source: str) -> Any:
-    with quietly(source) as transformers:
+    with quietly(source) as transformers, _without_adapter(source) as whole:
         network, report = transformers.AutoModelForImageClassification.from_pretrained(
-            source,
+            whole,
             dtype="auto",
             trust_remote_code=False,
             output_loading_info=True,
