@@ -94,8 +94,10 @@ def main(folder: Path, name: str) -> None:
     before, after = (logits_of(each / "model", images) for each in (folder, run))
     tuning = logits_of(folder / "model", read_images(val["path"], BEDS[name].side))
     moved = before - [best_threshold(val, label, tuning[:, n]) for n, label in enumerate(labels)]
+    oracle = before - [best_threshold(test, name, before[:, n]) for n, name in enumerate(labels)]
+    models = {"checkpoint": before, "thresholds": moved, "thresholds, tuned on test": oracle}
     lines = []
-    for title, logits in {"checkpoint": before, "thresholds": moved, "repair": after}.items():
+    for title, logits in (models | {"repair": after}).items():
         for label, own in zip(labels, logits.T, strict=True):
             errors = ((own > 0) != test[label])[test[label].notna()].mean()
             figures = f"{100 * cells(test, label, own).min():.1f}", f"{100 * errors:.1f}"

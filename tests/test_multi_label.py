@@ -157,6 +157,13 @@ def test_uncertain_and_blank_answers_follow_the_policy(chest, tmp_path):
     assert "Row 5" in refused("evaluate", *variant(chest, tmp_path, rows))
 
 
+def test_test_rows_have_no_say_in_how_the_others_are_read(chest, tmp_path):
+    rows = chest[1].assign(**(2 * chest[1][LABELS] - 1))
+    rows.loc[100, "Edema"] = 0
+    ok("embed", *variant(chest, tmp_path, rows), "--out", tmp_path / "run")
+    assert len(pd.read_csv(tmp_path / "run/samples.csv")) == 90 * len(LABELS)
+
+
 def test_without_the_flag_the_refusal_names_it(chest):
     assert "--multi-label" in refused("inspect", chest[0] / "model", chest[0] / "data.csv")
     found = inspection(chest[0] / "model", chest[0] / "data.csv", *SEVERAL)

@@ -220,11 +220,11 @@ def test_several_columns_of_yes_and_no_are_named_as_multi_label(tmp_path, column
 
 def test_no_image_of_a_class_folder_is_dropped_unnamed(tmp_path, caplog):
     deep = tmp_path.joinpath("cat", *"x" * 99)
-    for path in (deep / "a.png", tmp_path / "dog/b.png", tmp_path / "dog/c.HEIC"):
+    for path in (deep / "a.png", tmp_path / "dog/b.png", tmp_path / "dog/c.NII"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     assert read(tmp_path).rows["label"].tolist() == ["cat", "dog"]
-    assert "1 images of a format that debias doesn't read (.heic)" in caplog.text
+    assert "1 images of a format that debias doesn't read (.nii)" in caplog.text
     (deep / "x").mkdir()
     with pytest.raises(DebiasError, match="over 100 deep"):
         read(tmp_path)

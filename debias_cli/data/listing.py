@@ -14,13 +14,12 @@ import pandas as pd
 
 from debias_cli.data import answers as answering
 from debias_cli.data import columns, dicom, published
-from debias_cli.data.answers import read_answers
 from debias_cli.data.folders import class_folders
 from debias_cli.data.images import ImageFiles
 from debias_cli.data.labels import loosely
 from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
-from debias_cli.data.manifest import TRAIN
+from debias_cli.data.manifest import TEST, TRAIN
 from debias_cli.data.parquet import PACKED
 from debias_cli.data.pixel_scale import Range, spaced
 from debias_cli.data.table import Table
@@ -47,6 +46,8 @@ class Listing:
     pixel_range: Range | None = None
     answers: pd.DataFrame | None = None
     """Those of multi-label data, whose `label` only tells one row's answers from another's."""
+    are_lists: bool = False
+    """Whether its answer is no for any label that it has no column of."""
 
     @cached_property
     def files(self) -> ImageFiles:
@@ -99,11 +100,6 @@ class Part:
             home = images.resolve() if images else published.home(place.path)
         return cls(table, home, _splits(table, options, place.split or UNSPLIT), options)
 
-    @cached_property
-    def answers(self) -> tuple[pd.DataFrame, bool]:
-        """See `read_answers`. They are of every row, so that all splits are read alike."""
-        return read_answers(self.table, self.options)
-
     def label_columns(self) -> list[str]:
         if self.options.multi_label:
             return answering.label_columns(self.table, self.options)
@@ -113,9 +109,13 @@ class Part:
         table = self.table.where(self.splits.isin(wanted))
         path = columns.path_column(table, self.options.path_column)
         order: list[str] = []
+        are_lists = False
         table, answers = _in_classes(table) if table.path.is_dir() else table, None
         if self.options.multi_label:
-            answers, are_lists = self.answers[0].loc[table.rows.index], self.answers[1]
+            # Splits are read alike, but test rows have no say in how the others are.
+            every = self.table.where((self.splits != TEST) | (TEST in wanted))
+            answers, are_lists = answering.read_answers(every, self.options)
+            answers = answers.loc[table.rows.index]
             table = table.where(answers.notna().any(axis=1) | are_lists)
             answers = answers.loc[table.rows.index]
             labels = pd.util.hash_pandas_object(answers, index=False).astype(str)
@@ -139,7 +139,9 @@ class Part:
             "row": table.rows.index,
         }
         more = pd.DataFrame({name: table.column(name) for name in attributes}, table.rows.index)
-        return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order, None, answers)
+        return Listing(
+            self.home, pd.DataFrame(rows, table.rows.index), more, order, None, answers, are_lists
+        )
 
     def subjects(self, table: Table) -> dict[str, pd.Series | str]:
         name = columns.subject_column(table, self.options.subject_column, columns.SUBJECTS)
@@ -225,7 +227,7 @@ class Source:
         order = max((one.order for one in found), key=len)
         listing = Listing(self.root, rows, more, order, self.pixel_range)
         if parts[0].options.multi_label:
-            return _with_answers(listing, parts, found)
+            return _with_answers(listing, found)
         _check_one_label_each(listing)
         return listing
 
@@ -328,11 +330,11 @@ def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
     return ones.idxmax(axis=1), names
 
 
-def _with_answers(listing: Listing, parts: list[Part], found: list[Listing]) -> Listing:
+def _with_answers(listing: Listing, found: list[Listing]) -> Listing:
     """An image may have a row for each of its labels. A yes in any of them holds."""
     own = [one.answers for one in found if one.answers is not None]
     answers = pd.concat(own, ignore_index=True)
-    of_lists = np.repeat([part.answers[1] for part in parts], [*map(len, own)])
+    of_lists = np.repeat([one.are_lists for one in found], [*map(len, own)])
     answers.loc[of_lists] = answers.loc[of_lists].fillna(0)
     image = [listing.rows["path"].map(posixpath.normpath), listing.rows["split"]]
     merged = replace(listing, answers=answers.groupby(image).transform("max"))

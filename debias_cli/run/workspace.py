@@ -1,7 +1,7 @@
 """A run folder together with the model and the data that it was started from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,7 @@ class Workspace:
     images: Path | None = None
     is_checked: bool = False
     """Whether DATA is known to be what was embedded."""
+    _groups: dict[tuple[str | None, ...], Groups] = field(default_factory=dict)
 
     def refreshed(self) -> "Workspace":
         """With run.json and DATA as they now are. What else was loaded stays, unless other data is
@@ -159,6 +160,12 @@ class Workspace:
 
     def groups(self, split: str | np.ndarray) -> Groups:
         """The inferred groups: those of the audit's named findings, or else the probe's."""
+        key = tuple(self.folder.entry(stage).fingerprint for stage in (CLUSTER_STAGE, GROUPS_STAGE))
+        if key not in self._groups:
+            self._groups = {key: self._read_groups()}
+        return self._groups[key].where(self.rows(split) if isinstance(split, str) else split)
+
+    def _read_groups(self) -> Groups:
         labels, train = self.labels, self.rows(TRAIN)
         if self.shortcuts and (path := self.folder.file(GROUPS)).exists():
             description = (
@@ -175,8 +182,7 @@ class Workspace:
             .mean()
             .mean()
         )
-        rows = self.rows(split) if isinstance(split, str) else split
-        return replace(every, error=float(error), task=self.task).where(rows)
+        return replace(every, error=float(error), task=self.task)
 
     @property
     def shortcuts(self) -> list[str]:
