@@ -85,6 +85,8 @@ def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadO
 
 def reading_for(checkpoint: Checkpoint, options: LoadOptions) -> LoadOptions:
     """The options with which DATA is read for that model."""
+    if (options.uncertain or options.blank) and not checkpoint.task.multi_label:
+        raise DebiasError("--uncertain and --blank have no effect without --multi-label.")
     names = checkpoint.outputs if checkpoint.has_names else None
     return options.model_copy(update={"multi_label": checkpoint.task.multi_label, "classes": names})
 

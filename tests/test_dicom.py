@@ -78,6 +78,13 @@ def test_empty_tags_a_range_of_one_s_own_and_colour(tmp_path):
     assert (read(write(tmp_path / "rgb.dcm", colours, "RGB", 8, **WINDOW)) == colours).all()
 
 
+def test_a_scan_with_no_window_that_comes_out_flat_is_warned_of(tmp_path, caplog):
+    values = np.linspace(0, 1000, RAMP.size).reshape(RAMP.shape).astype(np.int16)
+    write(tmp_path / "ct.dcm", values, bits=16, **RESCALE)
+    ImageFiles(tmp_path, ["ct.dcm"]).survey()
+    assert "nearly blank, and others may: its values run from -1024 to 976" in caplog.text
+
+
 def test_a_volume_and_an_unknown_compression_are_refused_by_name(tmp_path):
     with pytest.raises(UnreadableError, match="volume or clip of 3 frames"):
         read(write(tmp_path / "a.dcm", np.stack([RAMP] * 3)))

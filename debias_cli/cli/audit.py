@@ -47,7 +47,7 @@ def audit(
         again = {
             n: v
             for n, v in {"val": val, **given}.items()
-            if v and n in ("val", *LoadOptions.declared, *Auditing.declared)
+            if v is not None and n in ("val", *LoadOptions.declared, *Auditing.declared)
         }
         start = ["prune", out] if out else ["run", model, data, "--out", "run", *o.as_flags(again)]
         command = [*map(str, start), *repair_options(found)]

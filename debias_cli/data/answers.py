@@ -80,6 +80,12 @@ def resolved(flags: pd.DataFrame, options: LoadOptions, source: str) -> pd.DataF
     return flags
 
 
+def as_codes(answers: pd.DataFrame) -> pd.Series:
+    """A digit for each answer, with 2 for an unknown one."""
+    digits = answers.fillna(2).to_numpy(np.uint8) + ord("0")
+    return pd.Series([row.tobytes().decode() for row in digits], answers.index, object)
+
+
 def names_for(answers: pd.DataFrame, outputs: int) -> list[str] | None:
     """For a model that has none. None where the labels are its outputs' indices."""
     names = [str(name) for name in answers]

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 PROPERTIES = {"maker": "Manufacturer", "view": "ViewPosition", "site": "InstitutionName"}
+EXTREMES = "extremes"
+"""In a picture's `info`, its least and greatest value in the rescaled units."""
 GREYS = ("MONOCHROME1", "MONOCHROME2")
 OPTIONAL = ("RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth", "VOILUTFunction")
 """Scanners leave these empty, which pydicom takes for a fault."""
@@ -30,7 +33,7 @@ def is_dicom(path: Path) -> bool:
     """By its suffix or its signature: scanners name their files IM0001, or by a UID."""
     if path.suffix.lower() in SUFFIXES:
         return True
-    if not path.suffix[1:].isalpha() and path.name.upper() != "DICOMDIR" and path.is_file():
+    if not path.suffix[1:].isalpha() and path.name.upper() != "DICOMDIR" and os.path.isfile(path):  # noqa: PTH113 - no name can make this raise
         with suppress(OSError), path.open("rb") as file:
             return file.read(132)[128:] == b"DICM"
     return False
@@ -56,7 +59,7 @@ def properties(found: "Dataset") -> dict[str, str]:
 
 def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Image:
     """In 8 bits. A `pixel_range`, in the rescaled units, takes the place of the file's window."""
-    from pydicom.pixels.processing import apply_color_lut
+    from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 
     file = header(path, pixels=True)
     if "Rows" not in file:
@@ -65,6 +68,9 @@ def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Im
         raise ValueError(f"a DICOM volume or clip of {frames} frames, of which debias takes one")
     if file.Rows * file.Columns > most_pixels:
         raise Image.DecompressionBombError
+    for name in OPTIONAL:
+        if name in file and file[name].is_empty:
+            delattr(file, name)
     stored, kind = _pixels(file), file.PhotometricInterpretation
     if kind in GREYS:
         shares = _grey(stored, file, pixel_range)
@@ -74,7 +80,9 @@ def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Im
         shares = colours / np.iinfo(colours.dtype).max
     else:
         shares = stored / (2**file.BitsStored - 1)
-    return Image.fromarray(np.round(255 * shares.clip(0, 1)).astype(np.uint8))
+    image = Image.fromarray(np.round(255 * shares.clip(0, 1)).astype(np.uint8))
+    image.info[EXTREMES] = apply_modality_lut(np.array([stored.min(), stored.max()]), file)
+    return image
 
 
 def _pixels(file: "Dataset") -> np.ndarray:
@@ -91,9 +99,6 @@ def _grey(stored: np.ndarray, file: "Dataset", pixel_range: Range | None) -> np.
     """From 0 for the least value to 1 for the greatest."""
     from pydicom.pixels.processing import apply_modality_lut, apply_voi_lut
 
-    for name in OPTIONAL:
-        if name in file and file[name].is_empty:
-            delattr(file, name)
     if np.ravel(file.get("WindowWidth", 0))[0] <= 0:
         file.WindowWidth = None
     values = apply_modality_lut(stored, file)

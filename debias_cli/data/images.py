@@ -80,8 +80,8 @@ class ImageFiles:
         """Reads a few images, so that what is amiss with their scale is said at the start."""
         for row in spaced(len(self.paths)):
             with suppress(UnreadableError):
-                pixels = np.asarray(self.read(row, SURVEY_SIDE))
-                self.scale.check(pixels, self.paths[row], pixels)
+                pixels = np.asarray(picture := self.read(row, SURVEY_SIDE))
+                self.scale.check(pixels, self.paths[row], picture.info.get(dicom.EXTREMES, pixels))
 
     def _sample(self) -> Iterator[Image.Image]:
         for row in spaced(len(self.paths)):

@@ -118,7 +118,7 @@ class Part:
             answers = answers.loc[table.rows.index]
             table = table.where(answers.notna().any(axis=1) | are_lists)
             answers = answers.loc[table.rows.index]
-            labels = pd.util.hash_pandas_object(answers, index=False).astype(str)
+            labels = answering.as_codes(answers)
         elif table.path.is_dir():
             labels = table.column("label")
         else:

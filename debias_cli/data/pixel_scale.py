@@ -41,8 +41,8 @@ class PixelScale:
         return image.convert("RGB")
 
     def check(self, pixels: np.ndarray, name: str, stored: np.ndarray) -> None:
-        """Warns of the first image that comes out all but black, or all but white."""
-        if pixels.max() <= FAINT or pixels.min() >= 255 - FAINT:
+        """Warns of the first image that comes out in all but one tone."""
+        if np.ptp(pixels) <= FAINT:
             finite = stored[np.isfinite(stored)] if np.isfinite(stored).any() else pixels
             self._once(
                 logging.WARNING,

@@ -58,7 +58,8 @@ class TimmFormat:
             )
         if "pretrained_cfg" in config:  # the older layout has no room for what timm doesn't know
             config |= {MULTI_LABEL: True} if model.multi_label else {}
-            config |= {BGR: True} if model.preprocessing and model.preprocessing.bgr else {}
+            if model.preprocessing and (model.preprocessing.bgr or BGR in config):
+                config[BGR] = model.preprocessing.bgr
         write_folder(folder, config, weights)
 
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:

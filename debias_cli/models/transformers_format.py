@@ -39,8 +39,8 @@ class TransformersFormat:
         network: Any = copy.deepcopy(model.network)
         network.load_state_dict(weights, strict=True, assign=True)
         config, names = network.config, list(model.classes or ())
-        if model.preprocessing and model.preprocessing.bgr:
-            config.bgr = True
+        if model.preprocessing and (model.preprocessing.bgr or hasattr(config, BGR)):
+            config.bgr = model.preprocessing.bgr
         if model.multi_label:
             config.problem_type = MULTI_LABEL
         if config.num_labels == 1:  # the length of id2label is the number of logits

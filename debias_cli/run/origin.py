@@ -37,9 +37,7 @@ def remember(
     source = None if isinstance(model, nn.Module) else os.fspath(model)
     if source and not hub_name(source):
         source = _absolute(source)
-    options = {key: v for key, v in load_options if v and key in (*OPENING, *TAPS)}
-    if load_options.multi_label is not None:
-        options["multi_label"] = load_options.multi_label
+    options = load_options.model_dump(include={*OPENING, *TAPS}, exclude_defaults=True)
     if load_options.base and not hub_name(load_options.base):
         options["base"] = _absolute(load_options.base)
     if arch := load_options.arch:
