@@ -43,6 +43,7 @@ class Budget:
         """How many units each width gives up, where `losses` has theirs from the least.
 
         Step by step, those go that lose least for what they save of a budget that isn't yet met.
+        A unit's loss is that with all the others there, so it counts for more as they go.
         """
         gone, most = np.zeros(len(self.widths), dtype=int), self._most(sparsity)
         totals = [np.r_[0, np.cumsum(each)] for each in losses]
@@ -51,7 +52,8 @@ class Budget:
             left = 1 - self.shares @ gone
             saved = unmet @ self.costs @ (self.shares * left[::-1, :, None]).sum(axis=0) * steps
             lost = [t[g + s] - t[g] for t, g, s in zip(totals, gone, steps, strict=True)]
-            best = np.where(gone < most, lost / saved, np.inf).argmin()
+            price = lost / saved / (1 - gone / self.units) ** 2
+            best = np.where(gone < most, price, np.inf).argmin()
             gone[best] += steps[best]
         return gone.tolist()
 
