@@ -103,7 +103,8 @@ def names_for(answers: pd.DataFrame, outputs: int) -> list[str] | None:
 def as_rows(answers: pd.DataFrame, outputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """For each answer that is known, its image's place and its class."""
     spelt = {bare(name): name for name in outputs}
-    names = [str(name) for name in answers if bare(str(name)) not in {*NOTHING} - {*spelt}]
+    dropped = set() if answers.isna().any(axis=None) else {*NOTHING} - {*spelt}  # lists have no gap
+    names = [str(name) for name in answers if bare(str(name)) not in dropped]
     questions = output_indices(
         [name if name in outputs else spelt.get(bare(name), name) for name in names], outputs
     )

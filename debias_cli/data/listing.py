@@ -115,9 +115,8 @@ class Part:
             # Splits are read alike, but test rows have no say in how the others are.
             every = self.table.where((self.splits != TEST) | (TEST in wanted))
             answers, are_lists = answering.read_answers(every, self.options)
-            answers = answers.loc[table.rows.index]
-            table = table.where(answers.notna().any(axis=1) | are_lists)
-            answers = answers.loc[table.rows.index]
+            answers = answers.loc[table.rows.index].dropna(how="all")
+            table = replace(table, rows=table.rows.loc[answers.index])
             labels = answering.as_codes(answers)
         elif table.path.is_dir():
             labels = table.column("label")

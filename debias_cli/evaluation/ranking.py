@@ -45,17 +45,17 @@ def rank(
     The probe is dropped where its best description is among those `restating` the class.
     """
     questions = dict.fromkeys(each.suspect.question for each in (*suspected, *evidence))
-    tests = sum(each.association >= TIED for each in evidence), len(suspected)
+    tests = sum(each.association >= TIED for each in evidence)
     found: list[tuple[Evidence, Finding]] = []
     cleared: list[Finding] = []
     for question in questions:
-        own = (
-            [e for e in some if e.suspect.question == question]
+        tried, own, restated = (
+            [each for each in some if each.suspect.question == question]
             for some in (evidence, suspected, restating)
         )
-        kept, innocent = _ranked(next(own), next(own), next(own), classes, *tests)
+        kept, innocent = _ranked(tried, own, restated, classes, tests, len(suspected))
         found, cleared = [*found, *kept], [*cleared, *innocent]
-    return Ranking(sorted(found, key=_order), cleared, tests[0])
+    return Ranking(sorted(found, key=_order), cleared, tests)
 
 
 def _ranked(

@@ -61,7 +61,7 @@ def over_model(folder: Path, tensors: Mapping[str, Tensor], base: Model) -> Mode
     """A saved head of another size takes the place of a timm model's own."""
     network: Any = base.network
     head = getattr(network, "pretrained_cfg", {}).get("classifier")
-    if (outputs := _outputs(tensors, head)) and outputs != network.num_classes:
+    if head and (outputs := _outputs(tensors, head)) and outputs != network.num_classes:
         network.reset_classifier(outputs)
         base = replace(base, classes=None, format=_resized(base, outputs))
     merged = _merged(folder, network.eval(), tensors, [])

@@ -109,8 +109,7 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     if not path.is_dir():
         with weights_file.suspecting_a_shard(path):
             return _from_file(path, options, progress, like)
-    is_whole = any(any(path.glob(f"{name}*")) for name in timm_format.WEIGHTS_FILES)
-    if (path / adapter.SETTINGS).is_file() and not is_whole:
+    if _is_adapter(path):
         return _from_adapter(path, options)
     if not (path / CONFIG).is_file():
         files = [file.name for file in path.iterdir() if file.name.endswith(weights_file.SUFFIXES)]
@@ -136,6 +135,11 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     return replace(model, multi_label=unheeded.says_multi_label(config))
 
 
+def _is_adapter(folder: Path) -> bool:
+    is_whole = any(any(folder.glob(f"{name}*")) for name in timm_format.WEIGHTS_FILES)
+    return (folder / adapter.SETTINGS).is_file() and not is_whole
+
+
 def _from_adapter(folder: Path, options: LoadOptions) -> Model:
     if not (base := options.base or adapter.base_of(folder)):
         raise DebiasError(
@@ -146,7 +150,7 @@ def _from_adapter(folder: Path, options: LoadOptions) -> Model:
     tensors = weights_file.read_weights(next(filter(Path.exists, files), files[0]), trust=False)
     name, path = hub.hub_name(base), Path(base).expanduser()
     home = hub.download(name, CONFIG).parent if name else path
-    if (home / adapter.SETTINGS).exists() and not (home / CONFIG).exists():
+    if _is_adapter(home) or home.name in adapter.FILES:
         raise DebiasError(f"{base} is an adapter too. Give --base a whole model.")
     if _is_model_folder(home) and "architecture" not in (c := _config(home)) and "model_type" in c:
         return adapter.over_transformers(folder, tensors, name or str(path))

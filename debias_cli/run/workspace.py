@@ -176,12 +176,8 @@ class Workspace:
             every = from_bias_model(files.read_csv(path), labels, description, named)
         else:
             every = groups_from(INFERRED, self.signals(np.arange(len(labels))))
-        error = (
-            pd.Series(every.bias_prediction()[0] != labels)[train]
-            .groupby(labels[train])
-            .mean()
-            .mean()
-        )
+        wrong = pd.Series(every.bias_prediction()[0] != labels)[train]
+        error = wrong.groupby(labels[train]).mean().mean()
         return replace(every, error=float(error), task=self.task)
 
     @property

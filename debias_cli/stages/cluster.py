@@ -92,9 +92,8 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
 def _nearest(workspace: Workspace, centres: Centres, k: int) -> np.ndarray:
     """Each question has k numbers of its own."""
     nearest = np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
-    return (
-        nearest + k * np.unique(workspace.task.questions(workspace.labels), return_inverse=True)[1]
-    )
+    _, questions = np.unique(workspace.task.questions(workspace.labels), return_inverse=True)
+    return nearest + k * questions
 
 
 def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, checkpointer: Checkpointer) -> None:

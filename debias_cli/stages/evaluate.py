@@ -203,10 +203,8 @@ def _predict(
         if task.multi_label:
             decisive = per_label.at_thresholds(logits, thresholds)
             scores = per_label.scores_of(logits, labels[own])
-        predicted, embeddings = (
-            task.predict(decisive, labels[own]),
-            batch.embeddings.numpy()[kept[own]],
-        )
+        predicted = task.predict(decisive, labels[own])
+        embeddings = batch.embeddings.numpy()[kept[own]]
         parts.append((predicted, task.probability(logits, predicted), embeddings, scores))
     predicted, confidence, embeddings, scores = map(np.concatenate, zip(*parts, strict=True))
     clusters, figures = None, []
