@@ -98,7 +98,7 @@ def main(bed: Path, sparsities: list[float]) -> None:
     for kind, points in curves.items():
         axes.plot(*np.transpose(points), "o-", label=kind)
     axes.set(xlabel="milliseconds for 32 images", ylabel="worst group (%)", title=bed.name)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     figure.savefig(bed / "compression.png", dpi=150)
 
 

@@ -50,7 +50,7 @@ def test_a_wrong_order_stops_the_run_and_names_the_right_one(fitted, tmp_path):
 def test_a_model_near_chance_gets_a_warning_and_goes_on(fitted, tmp_path):
     result = ok("embed", fitted.model, fitted.table, "--out", tmp_path, "--mean", 0, "--std", 0.01)
     assert "near chance" in result.stderr
-    assert "--mean and --std" in result.stderr
+    assert "--mean, --std and --bgr" in result.stderr
 
 
 @pytest.mark.parametrize(("right", "stops"), [(41, False), (40, False), (39, True), (0, True)])

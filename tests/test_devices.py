@@ -63,6 +63,18 @@ def test_every_method_runs_on_another_device(clustered, emulated, options):
     assert len(report(clustered)["candidates"]) == (4 if "auto" in options else 2)
 
 
+def test_one_label_of_several_is_repaired_on_another_device(bed, tmp_path, emulated):
+    rows = [[path, int(label == "coat"), split] for path, label, split, _ in bed.rows]
+    data = bed.variant(tmp_path / "data.csv", rows, ["path", "coat", "split"])
+    methods = "--method", "adjust", "--method", "afr", "--steps", 1, "--finetune-steps", 1
+    given = "--multi-label", "--keep-class-order", "--workers", 0, "--no-report"
+    ok("run", bed.model, *data, "--out", tmp_path / "run", *methods, *given)
+    assert [each["label"] for each in report(tmp_path / "run")["classes"]] == [
+        "coat=no",
+        "coat=yes",
+    ]
+
+
 def test_embed_gives_the_same_on_another_device(bed, clustered, tmp_path, emulated):
     ok("embed", bed.model, bed.table, "--out", tmp_path / "there", "--workers", 0)
     assert contents(tmp_path / "there/embeddings") == contents(clustered / "embeddings")

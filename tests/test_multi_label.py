@@ -93,7 +93,9 @@ def test_evaluate_gives_each_label_s_auroc_and_rates_at_the_thresholds(chest):
     schema = Path(__file__).parents[1] / "docs/evaluate.schema.json"
     jsonschema.validate(found, json.loads(schema.read_text()))
     assert found["samples"] == 30
-    assert found["accuracy"] == pytest.approx(((chances > thresholds) == test[LABELS]).mean(None))
+    assert found["accuracy"] == pytest.approx(
+        ((chances > thresholds) == test[LABELS]).mean(axis=None)
+    )
     for label, own, threshold in zip(found["labels"], chances.T, thresholds, strict=True):
         truth = test[label["name"]].to_numpy(bool)
         assert label["auroc"] == pytest.approx(roc_auc_score(truth, own))

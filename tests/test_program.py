@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import signal
@@ -118,8 +119,10 @@ def test_the_demo_repairs_its_model(tmp_path):
 
 
 @pytest.mark.parametrize("example", ["own_model.py", "two_moons.py"])
-def test_the_examples_run_and_raise_the_worst_group(tmp_path, example):
-    printed = python(EXAMPLES / example, cwd=tmp_path).stdout
+def test_the_examples_run_and_raise_the_worst_group(tmp_path, example, capsys):
+    with chdir(tmp_path):
+        runpy.run_path(str(EXAMPLES / example), run_name="__main__")
+    printed = capsys.readouterr().out
     before, *_, after = map(float, re.findall(r"worst group ([\d.]+)%", printed))
     assert after > before + 30
 

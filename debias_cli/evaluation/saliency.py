@@ -34,7 +34,7 @@ def saliency_map(
         logits = classifier(inputs).logits
         questions = classifier.task.questions(classes := np.arange(logits.shape[1]))
         own = classes[questions == questions[label]]
-        logits = logits[:, own.tolist()]
+        logits = logits[:, own[0] : own[-1] + 1]
         lead = logits.amax(dim=1) - logits.mean(dim=1)
         (gradient,) = torch.autograd.grad(lead.sum(), seen[-1], materialize_grads=True)
     added = (gradient * seen[-1]).detach().sum(dim=tap.channel_axis if tap else 1)

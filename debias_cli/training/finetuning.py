@@ -8,11 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from debias_cli.devices import to_device
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.masks import zero_pruned
 from debias_cli.training.batches import Batch
 from debias_cli.training.learner import EXAMPLES, Learner
+from debias_cli.training.losses import mean_where
 from debias_cli.training.rates import measured_rate
 from debias_cli.training.regulariser import Regulariser
 from debias_cli.training.taskset import TaskSet
@@ -35,7 +37,7 @@ class FinetuneLearner(Learner):
     ) -> None:
         """With no mask to `keep`, the checkpoint's own zeros stay."""
         super().__init__(classifier, task_set, settings)
-        self.teacher = copy.deepcopy(classifier) if self.unlabelled else None
+        self.teacher = copy.deepcopy(classifier) if self.unlabelled.any() else None
         classifier.requires_grad_(settings.layers != "head")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
@@ -59,11 +61,10 @@ class FinetuneLearner(Learner):
         terms = self.task_loss(outputs.logits, batch)
         terms |= self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
         if self.teacher:
-            own, taught = (
-                each.logits[:, 1::2][:, self.unlabelled]
-                for each in (outputs, self.teacher(batch.inputs))
-            )
-            terms["distillation"] = F.binary_cross_entropy_with_logits(own, taught.sigmoid())
+            own, taught = outputs.logits[:, 1::2], self.teacher(batch.inputs).logits[:, 1::2]
+            losses = F.binary_cross_entropy_with_logits(own, taught.sigmoid(), reduction="none")
+            kept = to_device(own.device, self.unlabelled)
+            terms["distillation"] = mean_where(kept, losses.mean(dim=0))
         return terms | self.regulariser.terms(outputs, batch, elapsed)
 
     def finish(self) -> None:

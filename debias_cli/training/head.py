@@ -118,8 +118,10 @@ class HeadLearner(Learner):
         """What to add to the checkpoint's weight and bias."""
         weight = self.weight / self.spread
         weight, bias = weight - self.old_weight, self.bias - weight @ self.centre - self.old_bias
-        weight[self.unlabelled], bias[self.unlabelled] = 0, 0
-        return weight, bias
+        if not self.unlabelled.any():
+            return weight, bias
+        moves = to_device(weight.device, ~self.unlabelled)
+        return weight * moves[:, None], bias * moves
 
     def logits(self, stored: Tensor) -> Tensor:
         features, old = stored.tensor_split([len(self.spread)], dim=1)

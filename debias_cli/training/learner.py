@@ -40,9 +40,9 @@ class Learner(nn.Module):
         self.classifier, self.settings = classifier.requires_grad_(False), settings
         self.objective = Objective(classifier.task, settings, int(task_set.environments.max()) + 1)
         asked = classifier.task.questions(task_set.bias_labels)  # each is of its row's question
-        outputs = range(classifier.layers.width if classifier.task.multi_label else 0)
-        self.unlabelled: list[int] = np.setdiff1d(outputs, asked).astype(int).tolist()
-        """The outputs of a multi-label model that no row answers, and which mustn't move."""
+        outputs = np.arange(classifier.layers.width)
+        self.unlabelled = classifier.task.multi_label & ~np.isin(outputs, asked)
+        """True for a multi-label model's output that no row answers, and which mustn't move."""
         self.found: dict[str, float] = {}
         """Values that it worked out for itself, to be shown beside the settings."""
 
