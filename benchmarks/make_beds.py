@@ -7,6 +7,7 @@ import argparse
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from timm.data import IMAGENET_DEFAULT_MEAN as MEAN
 from timm.data import IMAGENET_DEFAULT_STD as STD
 from torch import Tensor
 from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
+
+from debias_cli.models.body import Body
 
 BEDS, BATCH = PUBLISHED | LARGE | PLANTED, 64
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -104,7 +107,12 @@ def train(
     model = timm.create_model(
         bed.architecture, pretrained=bed.pretrained, num_classes=len(classes), **bed.arguments
     )
-    model.to(DEVICE, memory_format=torch.channels_last).train()
+    model.to(DEVICE, memory_format=torch.channels_last)
+    body = Body.of(model.eval(), images[0].to(DEVICE)) if bed.last_stage else None
+    if body:
+        body.freeze(model)
+        images = torch.cat([body.activations(model, b.to(DEVICE)).cpu() for b in images.split(16)])
+    model.train()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, bed.learning_rate, bed.epochs * batches
@@ -114,8 +122,11 @@ def train(
         for batch in torch.randperm(len(images)).split(BATCH)[:batches]:
             inputs = images[batch].to(DEVICE)
             inputs = _flip_and_shift(inputs) if bed.augment else inputs
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16):
-                logits = model(inputs.contiguous(memory_format=torch.channels_last))
+            with (
+                torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16),
+                body.skipped(model, inputs) if body else nullcontext(inputs) as given,
+            ):
+                logits = model(given.contiguous(memory_format=torch.channels_last))
             optimiser.zero_grad()
             loss(logits.float(), labels[batch].to(DEVICE)).backward()
             optimiser.step()

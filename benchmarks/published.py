@@ -47,6 +47,17 @@ def waterbirds_biased(stock: Stock) -> Iterator[Row]:
             yield path, label, "val" if held else split, attributes
 
 
+def waterbirds_sampled(stock: Stock) -> Iterator[Row]:
+    """With fewer test rows, for networks that are slow to run."""
+    rows = list(waterbirds(stock))
+    tested: Counter[tuple[str, str]] = Counter()
+    for index in stock.rng.permutation(len(rows)):
+        _, label, split, attributes = rows[index]
+        tested[group := (label, attributes["place"])] += split == "test"
+        if split != "test" or tested[group] <= TESTED:
+            yield rows[index]
+
+
 def celeba(stock: Stock) -> Iterator[Row]:
     """From whichever of its images are there."""
     home = stock.folder / "celeba"
@@ -102,14 +113,14 @@ PUBLISHED = {
     "mri": Bed(mri, epochs=4),
     "mri-third": Bed(mri_third, epochs=8),
 }
+_LAST_STAGE = Bed(waterbirds_sampled, epochs=1, augment=False, last_stage=True)
 LARGE = {
-    "waterbirds-resnet50": replace(_BIRDS, architecture="resnet50.a1_in1k", side=224),
+    "waterbirds-resnet50": replace(_LAST_STAGE, architecture="resnet50.a1_in1k", side=224),
     "waterbirds-dinov2": replace(
-        _BIRDS,
+        _LAST_STAGE,
         architecture="vit_small_patch14_dinov2.lvd142m",
-        side=224,
-        learning_rate=2e-5,
-        arguments={"img_size": 224},
+        side=112,
+        learning_rate=1e-4,
+        arguments={"img_size": 112},
     ),
 }
-"""These want a GPU."""
