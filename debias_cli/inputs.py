@@ -17,7 +17,7 @@ from debias_cli.data import imagenet, screening
 from debias_cli.data.answers import as_rows, names_for
 from debias_cli.data.from_dataset import DatasetInputs, values_of
 from debias_cli.data.images import ImageInputs
-from debias_cli.data.labels import bare, names_from_data, output_indices
+from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
 from debias_cli.errors import DebiasError, listed
@@ -26,6 +26,7 @@ from debias_cli.models.opening import open_model
 from debias_cli.models.transformers_format import distinct
 from debias_cli.options.loading import LoadOptions
 from debias_cli.runtime import Progress
+from debias_cli.spelling import bare
 
 log = logging.getLogger(__name__)
 

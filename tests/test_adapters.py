@@ -128,6 +128,23 @@ def test_an_adapter_over_timm_needs_its_base_and_is_exported_whole(bed, tmp_path
     assert not any("lora" in key for key in load_file(run / "model/model.safetensors"))
 
 
+def test_a_pickled_base_is_trusted_only_if_named_and_while_unchanged(bed, tmp_path):
+    torch.save(plain_timm(bed.model), base := tmp_path / "base.pt")
+    adapted = tuned(plain_timm(bed.model), folder := tmp_path / "lora", r"layer2.*conv\d", ["fc"])
+    settings = json.loads((folder / "adapter_config.json").read_text())
+    named = settings | {"base_model_name_or_path": str(base)}
+    (folder / "adapter_config.json").write_text(json.dumps(named))
+    assert "would run their code" in refused("inspect", folder, "--trust-pickle")
+    assert "would run their code" in refused("inspect", folder, "--base", base)
+    given = "--base", base, "--trust-pickle"
+    samples, logits = embedded(run := tmp_path / "run", folder, bed.table, *given)
+    assert torch.allclose(logits, timm_logits(adapted, pictures(bed, samples)), atol=1e-4)
+    ok("cluster", run)
+    with base.open("ab") as file:
+        file.write(b"0")
+    assert "has changed" in refused("prune", run, "--method", "probe", *QUICK)
+
+
 @pytest.mark.parametrize("names", [None, "words"])
 def test_some_of_imagenet_s_classes_go_by_id_or_in_words(bed, tmp_path, names):
     model = make_model(tmp_path / "model", list(map(str, range(1000))))

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 from huggingface_hub import constants
-from support import QUICK, contents, inspection, ok, refused
+from support import QUICK, contents, embedded, inspection, ok, plain_timm, refused
+from test_adapters import tuned
 from test_transformers import saved, vit
 
 
@@ -41,3 +42,16 @@ def test_a_transformers_name_gives_what_its_folder_gives(cached, tmp_path):
 
 def test_an_unknown_name_says_where_it_was_looked_for(cached):
     assert "here, or fetch its config.json from the Hugging Face Hub" in refused("inspect", "a/b")
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_an_adapter_s_name_gives_what_its_folder_gives(bed, cached, tmp_path, merged):
+    """One that lies beside a whole model is ignored, and so needs no base."""
+    folder = tmp_path / "lora"
+    tuned(plain_timm(bed.model), folder, r"layer2.*conv\d", ["fc"])
+    base = () if merged else ("--base", bed.model)
+    if merged:
+        shutil.copytree(bed.model, folder, dirs_exist_ok=True)
+    _, logits = embedded(tmp_path / "named", cached(folder, "owner/lora"), bed.table, *base)
+    assert logits.equal(embedded(tmp_path / "local", folder, bed.table, *base)[1])
+    assert logits.equal(embedded(tmp_path / "whole", bed.model, bed.table)[1]) == merged

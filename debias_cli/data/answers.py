@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.data import columns
-from debias_cli.data.labels import bare, loosely, naturally, output_indices
+from debias_cli.data.labels import output_indices
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions, as_listed
+from debias_cli.spelling import bare, loosely, naturally
 
 log = logging.getLogger(__name__)
 

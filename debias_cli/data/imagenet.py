@@ -8,6 +8,7 @@ from functools import cache
 import timm
 
 from debias_cli.errors import DebiasError, listed
+from debias_cli.spelling import bare
 
 CLASSES, AGREEING = 1000, 0.9
 """Lists of their names differ in a few."""
@@ -30,7 +31,7 @@ def is_imagenet(classes: Sequence[str]) -> bool:
 def meanings(label: str) -> list[int]:
     """The classes that it may name."""
     synset = re.search(r"n\d{8}", label.lower())
-    return _names().get(_key(synset[0] if synset else label), [])
+    return _names().get(bare(synset[0] if synset else label), [])
 
 
 def indices(labels: Collection[str]) -> dict[str, int | None]:
@@ -48,10 +49,6 @@ def indices(labels: Collection[str]) -> dict[str, int | None]:
 def _names() -> dict[str, list[int]]:
     found = defaultdict(list)
     for index, (synset, names) in enumerate(zip(synsets(), descriptions(), strict=True)):
-        for name in {synset, *map(_key, [names, *names.split(",")])}:
+        for name in {synset, *map(bare, [names, *names.split(",")])}:
             found[name].append(index)
     return found
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())

@@ -16,7 +16,6 @@ from debias_cli.data import answers as answering
 from debias_cli.data import columns, dicom, published
 from debias_cli.data.folders import class_folders
 from debias_cli.data.images import ImageFiles
-from debias_cli.data.labels import loosely
 from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
 from debias_cli.data.manifest import TEST, TRAIN
@@ -26,6 +25,7 @@ from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
 from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions
+from debias_cli.spelling import loosely
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ import numpy as np
 from debias_cli.data import leaks
 from debias_cli.data.columns import SPLIT_NAMES
 from debias_cli.data.from_dataset import as_text, read_datasets
-from debias_cli.data.labels import loosely
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.errors import DebiasError
@@ -31,6 +30,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
 from debias_cli.runtime import Progress
+from debias_cli.spelling import loosely
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from scipy import ndimage
 from debias_cli.data import dicom
 from debias_cli.data.columns import SPLIT_WORDS
 from debias_cli.data.images import ImageFiles
-from debias_cli.data.labels import loosely
 from debias_cli.groups.sample import Sample
 from debias_cli.groups.suspects import Suspect, centres_of, nearest
+from debias_cli.spelling import loosely
 
 SIDE, MOST_VALUES, RARE = 128, 12, 0.03
 HUES = (

@@ -33,8 +33,8 @@ def download(name: str, *files: str) -> Path:
     raise ValueError("no file was asked for")
 
 
-def fetched(name: str, file: str) -> bool:
-    """For a file that a model may lack."""
+def fetched(name: str, *files: str) -> Path | None:
+    """For files that a model may lack."""
     with suppress(DebiasError):
-        return bool(download(name, file))
-    return False
+        return download(name, *files)
+    return None

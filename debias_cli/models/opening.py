@@ -83,10 +83,12 @@ def _warn_of_guesses(options: LoadOptions) -> None:
 
 
 def _from_hub(name: str, options: LoadOptions) -> Model:
-    if hub.fetched(name, adapter.SETTINGS):
+    if settings := hub.fetched(name, adapter.SETTINGS):
         for optional in (CONFIG, transformers_format.PROCESSOR):
             hub.fetched(name, optional)
-        return _from_adapter(hub.download(name, *adapter.WEIGHTS_FILES).parent, options)
+        if not hub.fetched(name, *timm_format.WEIGHTS_FILES):
+            hub.download(name, *adapter.WEIGHTS_FILES)
+        return _from_path(settings.parent, options, silent, None)
     folder = hub.download(name, CONFIG).parent
     if "architecture" not in (config := _config(folder)):
         return transformers_format.read(name)
@@ -154,7 +156,8 @@ def _from_adapter(folder: Path, options: LoadOptions) -> Model:
         raise DebiasError(f"{base} is an adapter too. Give --base a whole model.")
     if _is_model_folder(home) and "architecture" not in (c := _config(home)) and "model_type" in c:
         return adapter.over_transformers(folder, tensors, name or str(path))
-    options = options.model_copy(update={"trust_pickle": False})  # which is for MODEL itself
+    if not options.base:  # trust is for files that the user named, not those that an adapter does
+        options = options.model_copy(update={"trust_pickle": False})
     model = _from_hub(name, options) if name else _from_path(path, options, silent, None)
     return adapter.over_model(folder, tensors, model)
 

@@ -13,6 +13,7 @@ from debias_cli.models.inert import Inert
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.options.declaration import flag
 from debias_cli.options.loading import LoadOptions
+from debias_cli.spelling import bare
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def says_multi_label(saved: Any) -> bool:
         if (
             key in ("problemtype", "task", "tasktype")
             and isinstance(value, str)
-            and _bare(value).startswith("multilabel")
+            and bare(value).startswith("multilabel")
         ):
             return True
     return False
@@ -73,12 +74,8 @@ def _records(saved: Any, path: str, seen: set[int]) -> Iterator[tuple[str, str, 
     if isinstance(named, Mapping) and not any(str(key).endswith(".weight") for key in named):
         for key, value in named.items():
             inner = f"{path}.{key}".lstrip(".")
-            yield inner, _bare(str(key)), value
+            yield inner, bare(str(key)), value
             yield from _records(value, inner, seen)
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _is_empty(value: Any) -> bool:

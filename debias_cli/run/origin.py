@@ -91,7 +91,7 @@ def _absolute(path: str) -> str:
 
 def _digests(source: str | None, options: Mapping[str, Any]) -> list[str]:
     """Of the files that may be unpickled."""
-    named = [source, options.get("arch")] if options.get("trust_pickle") else []
+    named = [source, *map(options.get, ("arch", "base"))] if options.get("trust_pickle") else []
     digests = []
     for path in filter(Path.is_file, map(Path, filter(None, named))):
         with path.open("rb") as file:

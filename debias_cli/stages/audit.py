@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from debias_cli.data.labels import loosely
 from debias_cli.data.manifest import VAL
 from debias_cli.data.pictures import has_pictures
 from debias_cli.errors import listed
@@ -28,6 +27,7 @@ from debias_cli.run.encoding import Encoding
 from debias_cli.run.shortcuts import named_suspect
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
+from debias_cli.spelling import loosely
 from debias_cli.stages.encode import encode
 from debias_cli.training.balancing import evened
 
