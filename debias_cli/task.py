@@ -31,6 +31,10 @@ class Task:
         """For each of these classes, the number of its question."""
         return labels * 0
 
+    def same_question(self, labels: Array, others: Array) -> Array:
+        """A table, with a row for each of `labels` and a column for each of `others`."""
+        return self.questions(labels)[:, None] == self.questions(others)
+
     def choices(self, labels: np.ndarray) -> int:
         """How many classes a question has, in data with these labels."""
         return len(np.unique(labels))
@@ -86,7 +90,7 @@ class MultiLabelTask(Task):
     def contested(self, logits: Array, labels: Array) -> Array:
         xp: Any = torch if isinstance(logits, Tensor) else np
         classes = xp.arange(logits.shape[1], device=logits.device)
-        return xp.where(labels[:, None] // 2 == classes // 2, logits, OUT_OF_CONTEST)
+        return xp.where(self.same_question(labels, classes), logits, OUT_OF_CONTEST)
 
 
 SINGLE_LABEL, MULTI_LABEL = Task(), MultiLabelTask()

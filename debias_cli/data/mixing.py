@@ -61,8 +61,7 @@ def mix(
 
     def partners() -> Tensor:
         """Of a rival class, where the batch has one: that is what breaks a shortcut."""
-        questions = task.questions(labels)
-        rivals = (labels[:, None] != labels) & (questions[:, None] == questions)
+        rivals = (labels[:, None] != labels) & task.same_question(labels, labels)
         lots = rng.random((count, count)) + rivals
         return to_device(inputs.device, lots.argmax(axis=1))
 

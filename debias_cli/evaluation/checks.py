@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from debias_cli.data.manifest import TRAIN, Manifest
 from debias_cli.errors import DebiasError, listed
-from debias_cli.evaluation.class_order import GAIN, far_better_order, is_near_chance
+from debias_cli.evaluation.class_order import GAIN, far_better_order, is_near_chance, order_with
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import as_typed
 from debias_cli.task import MULTI_LABEL
@@ -59,9 +59,7 @@ def check_answers(labels: np.ndarray, logits: np.ndarray, names: list[str], stop
         and best[(best - now).argmax()] >= CLEAR_AUROC
         and best.mean() > now.mean()
     ):
-        order = np.full(len(names), -1)
-        order[outputs] = own
-        order[order < 0] = np.setdiff1d(np.arange(len(names)), own)
+        order = order_with(outputs, np.array(own), len(names))
         message = (
             f"The model's labels look out of order: its mean AUROC is {now.mean():.2f}, and would "
             f"be {best.mean():.2f} with --classes {shlex.quote(as_typed(names[n] for n in order))}"

@@ -29,15 +29,20 @@ def far_better_order(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
     accuracy = counts[matched].sum() / len(labels)
     if accuracy <= FLOOR or accuracy < (labels == predicted).mean() + GAIN - 1e-9:
         return None
-    order = np.full(classes, -1)
-    order[used[matched[1]]] = present[matched[0]]
-    # The other classes stay where they are if they can, and otherwise fill the gaps.
-    staying = np.setdiff1d(np.flatnonzero(order < 0), order)
-    order[staying] = staying
-    order[order < 0] = np.setdiff1d(np.arange(classes), order)
+    order = order_with(used[matched[1]], present[matched[0]], classes)
     if is_near_chance(labels, order[predicted]):
         return None  # it only names the commonest class more often
     return Reordering(order, float(accuracy))
+
+
+def order_with(outputs: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray:
+    """These outputs get those classes. The others keep theirs if they can, or fill the gaps."""
+    order = np.full(size, -1)
+    order[outputs] = classes
+    staying = np.setdiff1d(np.flatnonzero(order < 0), order)
+    order[staying] = staying
+    order[order < 0] = np.setdiff1d(np.arange(size), order)
+    return order
 
 
 def is_near_chance(labels: np.ndarray, predicted: np.ndarray) -> bool:

@@ -57,13 +57,14 @@ def auroc(
 
 def by_label(
     labels: np.ndarray,
+    predicted: np.ndarray,
     scores: np.ndarray,
     names: Sequence[str],
     thresholds: np.ndarray,
     groupings: Sequence[tuple[Grouping, bool]],
 ) -> list[Label]:
     """Each grouping comes with whether it is estimated."""
-    found, said = [], scores > logit(thresholds)[labels // 2]
+    found, said = [], predicted % 2 == 1
     for rows in MULTI_LABEL.parts(labels):
         groups, even = [], {}
         for grouping, estimated in groupings:

@@ -32,8 +32,8 @@ def saliency_map(
     module = classifier.network.get_submodule(tap.name) if tap else nn.Identity()
     with torch.enable_grad(), module.register_forward_hook(keep):
         logits = classifier(inputs).logits
-        questions = classifier.task.questions(classes := np.arange(logits.shape[1]))
-        own = classes[questions == questions[label]]
+        classes = np.arange(logits.shape[1])
+        own = np.flatnonzero(classifier.task.same_question(classes[[label]], classes))
         logits = logits[:, own[0] : own[-1] + 1]
         lead = logits.amax(dim=1) - logits.mean(dim=1)
         (gradient,) = torch.autograd.grad(lead.sum(), seen[-1], materialize_grads=True)

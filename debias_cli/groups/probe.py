@@ -64,9 +64,7 @@ class Probe(NamedTuple):
         self, features: np.ndarray, labels: np.ndarray, task: Task
     ) -> tuple[np.ndarray, np.ndarray]:
         """The same, for the question that each row asks."""
-        return self.predict(
-            features, task.questions(labels)[:, None] == task.questions(self.classes)
-        )
+        return self.predict(features, task.same_question(labels, self.classes))
 
     def chances(self, features: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
         return softmax(

@@ -210,7 +210,9 @@ def _predict(
     clusters, figures = None, []
     if task.multi_label:
         groupings = [*((each, False) for each in by.true), *((each, True) for each in by.inferred)]
-        figures = per_label.by_label(labels, scores, checkpoint.outputs, thresholds, groupings)
+        figures = per_label.by_label(
+            labels, predicted, scores, checkpoint.outputs, thresholds, groupings
+        )
     else:
         checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
         if len(sample) > k and not checkpoint.is_opaque:

@@ -90,7 +90,7 @@ def trade_off(
     correct = np.tile(task.correct(logits, labels), (POINTS, 1))
     for rows in task.parts(labels):
         if np.ptp(labels[rows]):
-            own = task.questions(np.arange(classes)) == task.questions(labels[rows])[0]
+            (own,) = task.same_question(labels[rows[:1]], np.arange(classes))
             shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
             part = Validation(validation.groups.where(rows))
             moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)

@@ -36,8 +36,7 @@ def pairs(
         "supcon": (classmates, ~classmates),
         "dcwp": (classmates & either_hard, ~(classmates & either_hard)),
     }[sampling]
-    questions = task.questions(labels)
-    others = (rows[:, None] != rows) & (questions[:, None] == questions)
+    others = (rows[:, None] != rows) & task.same_question(labels, labels)
     return Pairs(positives & others, negatives & others)
 
 
