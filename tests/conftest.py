@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -7,6 +8,10 @@ import torch
 from support import BOTH, QUICK, make_bed, ok
 
 os.environ["DEBIAS_ENCODER"] = "none"  # so that no test downloads the default
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks the libraries' million objects
 
 
 def pytest_runtest_setup(item):

@@ -141,19 +141,23 @@ def test_markdown_can_go_to_stdout(bed):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="runs bash")
 def test_the_example_script_keeps_only_a_model_that_passes(bed, tmp_path):
-    def script(least):
+    def script(least, **more):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         settings = {"PATH": path, "MIN_WORST_GROUP": least, "MAX_ACCURACY_DROP": "1"}
         settings["MAX_GROUP_DROP"] = "1"
         command = ["bash", EXAMPLES / "repair_and_gate.sh", bed.model, bed.table, "place", *QUICK]
         command += ["--method", "probe"]
-        done = subprocess.run(list(map(str, command)), cwd=tmp_path, env=os.environ | settings)
+        done = subprocess.run(
+            list(map(str, command)), cwd=tmp_path, env=os.environ | settings | more
+        )
         return done.returncode
 
     assert script("1") == 3
     assert "FAILED" in (tmp_path / "evaluation.md").read_text()
     assert not (tmp_path / "accepted").exists()
-    assert script("0") == 0
+    only_gate = tmp_path / "only-gate.sh"  # the repair is done, and a process is slow to start
+    only_gate.write_text('debias() { [ "$1" != evaluate ] || command debias "$@"; }')
+    assert script("0", BASH_ENV=str(only_gate)) == 0
     assert contents(tmp_path / "accepted") == contents(tmp_path / "run/model")
 
 

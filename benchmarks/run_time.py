@@ -1,0 +1,98 @@
+"""How long a whole run takes, stage by stage, beside training and beside an earlier commit's run.
+
+python benchmarks/run_time.py --sources SOURCES --bed celeba --seed 13 --against 7748839
+"""
+
+import argparse
+import math
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from make_beds import BEDS, add_places, make, read_split, train
+from trials import show
+
+SOURCE = Path(__file__).parents[1]
+STAGES = {
+    "samples.csv": "imports and embed",
+    "clusters.csv": "cluster",
+    "audit/images.safetensors": "the audit's encoder",
+    "audit/groups.csv": "the rest of the audit",
+    "candidates/*/mask.safetensors": "masks",
+    "candidates/*/weights.safetensors": "fine-tuning {}",
+    "report.json": "export and its checks",
+    "report.html": "report",
+}
+"""Each stage, by a file that it ends with."""
+
+
+def run_seconds(source: Path, bed: Path, out: Path, limit: float | None = None) -> float:
+    """Infinite if it is stopped at the limit."""
+    command = [sys.executable, "-m", "debias_cli", "run", bed / "model", bed / "blind.csv"]
+    start = time.monotonic()
+    try:
+        subprocess.run([*command, "--out", out], cwd=source, check=True, timeout=limit, stdout=2)
+    except subprocess.TimeoutExpired:
+        return math.inf
+    return time.monotonic() - start
+
+
+def profile(run: Path, start: float) -> Counter[str]:
+    ends = [
+        (file.stat().st_mtime, stage.format(file.parent.name))
+        for pattern, stage in STAGES.items()
+        for file in run.glob(pattern)
+    ]
+    seconds: Counter[str] = Counter()
+    for end, stage in sorted(ends):
+        seconds[stage], start = seconds[stage] + end - start, end
+    return seconds
+
+
+def training_seconds(name: str, seed: int, bed: Path, out: Path) -> float:
+    start = time.monotonic()
+    rows, images, labels = read_split(bed, "train")
+    train(BEDS[name], out, seed, images, labels, sorted(rows["label"].unique()))
+    return time.monotonic() - start
+
+
+def check_out(commit: str, folder: Path) -> Path:
+    archive = folder.with_suffix(".zip")
+    subprocess.run(["git", "archive", "--output", archive, commit], cwd=SOURCE, check=True)
+    shutil.unpack_archive(archive, folder)
+    return folder
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bed", choices=BEDS, default="celeba")
+    parser.add_argument("--seed", type=int, default=13)
+    parser.add_argument("--against", metavar="COMMIT")
+    parser.add_argument(
+        "--patience", type=float, help="stop that commit's run at this many times today's"
+    )
+    add_places(parser)
+    given = parser.parse_args()
+    bed = make(given.bed, given.seed, given.sources, given.root).resolve()
+    with TemporaryDirectory() as name:
+        home, start = Path(name), time.time()
+        whole = run_seconds(SOURCE, bed, home / "run")
+        stages = profile(home / "run", start).items()
+        rows = [[stage, f"{took:.0f}", f"{took / whole:.0%}"] for stage, took in stages]
+        show(f"{bed.name}: {whole:.0f} s", ("stage", "seconds", "share"), rows)
+        others = {"training the checkpoint": training_seconds(given.bed, given.seed, bed, home)}
+        limit = given.patience and given.patience * whole
+        if given.against:
+            earlier = check_out(given.against, home / "earlier")
+            others[given.against] = run_seconds(earlier, bed, home / "earlier-run", limit)
+    rows = [
+        [title, f"{took:.0f}", f"{whole / took:.2f}"]
+        if math.isfinite(took)
+        else [title, f"over {limit:.0f}", f"under {whole / limit:.2f}"]
+        for title, took in others.items()
+    ]
+    show("The run against", ("", "seconds", "times as long"), rows)
