@@ -148,15 +148,17 @@ def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased)
     assert rows["hard"].tolist() == paths["path"][rows["row"]].map(broken).tolist()
 
 
-def test_a_shortcut_that_a_lopsided_head_hides_is_still_repaired(blind, tmp_path):
+def test_a_shortcut_that_a_lopsided_head_hides_is_named_in_the_export(blind, tmp_path):
     model = shutil.copytree(blind[0], tmp_path / "model")
     _, logits = embedded(tmp_path / "first", *blind)
     lead = torch.tensor([float(logits.diff().max()) + 0.01, 0])
     edit_weights(model, lambda name, tensor: tensor + lead if name == "fc.bias" else tensor)
     assert audit(model, *blind[1:], "--keep-class-order")["findings"] == []
     ok("run", model, *blind[1:], "--keep-class-order", "--out", tmp_path / "run", *SHORT)
-    assert report(tmp_path / "run")["shortcuts"][0]["name"].endswith("once the classes are even")
-    assert "audit's findings" in report(tmp_path / "run")["validation"]["description"]
+    found = report(tmp_path / "run")
+    assert found["shortcuts"] == []
+    (grown,) = found["grown"]
+    assert (grown["name"], grown["label"], grown["worse"]) == ("hue", "coat", "blue")
 
 
 def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch):
@@ -169,7 +171,7 @@ def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch
     (change,) = report(tmp_path / "run")["grown"]
     assert (change["before"], change["after"]) == ([1, 1], [0, 1])
     for text in (said, (tmp_path / "run/model/README.md").read_text().replace("`", "")):
-        assert f"Another shortcut has grown: {change['name']}." in text
+        assert f"A shortcut has grown: {change['name']}." in text
 
 
 def test_the_command_that_it_offers_repairs_by_name_and_computes_nothing_twice(

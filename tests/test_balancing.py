@@ -18,7 +18,7 @@ from debias_cli.evaluation.validation import Validation
 from debias_cli.groups import bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.task import Task
-from debias_cli.training.balancing import _Moves, evened
+from debias_cli.training.balancing import Direction, _Moves, trade_off
 
 
 def cued(size, seed, follows=0.9, second=0.5):
@@ -113,7 +113,8 @@ def many_classes(classes, rows, lead):
 
 def test_a_gain_that_chance_could_give_moves_nothing():
     logits, rows = many_classes(50, 1000, 3)
-    assert (evened(logits, rows) == Task().correct(logits, rows.groups.labels)).all()
+    moved = trade_off(logits, np.zeros((len(logits), 1)), Direction.none(1, logits.shape[1]), rows)
+    assert (moved.correct[0] == Task().correct(logits, rows.groups.labels)).all()
 
 
 def test_the_slope_is_that_of_the_loss():

@@ -193,7 +193,7 @@ def repaired(changes: Sequence[Change]) -> Table:
 def grown(changes: Sequence[Change]) -> list[Note]:
     return [
         [
-            "Another shortcut has grown: ",
+            "A shortcut has grown: ",
             Name(change.name),
             ". The estimated accuracy on ",
             Name(f"{change.label}, {change.worse}"),

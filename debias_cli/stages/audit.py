@@ -14,7 +14,6 @@ from debias_cli.errors import listed
 from debias_cli.evaluation.findings import Audit, Change, Finding
 from debias_cli.evaluation.gaps import Evidence, Outcomes, detectable_gap
 from debias_cli.evaluation.ranking import LEAST_LAG, UNNAMED, rank
-from debias_cli.evaluation.validation import Validation
 from debias_cli.groups.clusters import cluster_suspect
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.file_properties import file_suspects
@@ -29,7 +28,6 @@ from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
 from debias_cli.spelling import loosely
 from debias_cli.stages.encode import encode
-from debias_cli.training.balancing import evened
 
 RARE, WIDENED = 0.1, 0.1
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
@@ -93,32 +91,6 @@ def _evidence(workspace: Workspace, suspects: list[Suspect], outcomes: Outcomes)
         if each.question in ("", question) and (each.source, each.name) != ("column", question)
     )
     return [Evidence(each, outcomes) for each in parts if len(each.rows)]
-
-
-def to_repair(encoding: Encoding, shortcuts: list[str]) -> Audited:
-    """Where nothing is named for a question, it is audited again with its classes evened out.
-
-    A model that seldom gives a rare class shows no gap in it, whatever its features rest on.
-    """
-    workspace, audited = encoding.workspace, findings(encoding, shortcuts, every_column=False)
-    done = {e.suspect.question for e in audited.evidence if e.suspect.source not in UNNAMED}
-    if workspace.folder.data.held_out or done == {*workspace.questions}:
-        return audited
-    groups = workspace.groups(VAL).as_classes()
-    even = evened(workspace.embedded("logits", groups.rows), Validation(groups))
-    tried = [
-        e.of_model(groups.rows, even)
-        for e in audited.tried
-        if e.suspect.source not in UNNAMED and e.suspect.question not in done
-    ]
-    hidden = [(e, f) for e, f in rank(tried, [], workspace.classes).found if f.confirmed]
-    if not hidden:
-        return audited
-    named = [replace(f, name=f"{f.name}, once the classes are even") for _, f in hidden]
-    return audited._replace(
-        audit=replace(audited.audit, findings=[*named, *audited.audit.findings]),
-        evidence=[*(each for each, _ in hidden), *audited.evidence],
-    )
 
 
 def changes(

@@ -21,7 +21,7 @@ from debias_cli.run.record import DataRecord
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
-from debias_cli.stages.audit import changes, grown, to_repair
+from debias_cli.stages.audit import changes, findings, grown
 from debias_cli.stages.groups import find_groups
 
 
@@ -33,7 +33,7 @@ def export(
     shortcuts = [folder.entry(TASKSET_STAGE, n).settings.get("shortcut", []) for n in names]
     options = {**options, "shortcut": list(dict.fromkeys(chain(*shortcuts)))}
     encoding = find_groups(workspace, options, runtime)
-    audited = to_repair(encoding, options["shortcut"])
+    audited = findings(encoding, options["shortcut"], every_column=False)
     selector = selector_for(workspace, Settings.of(options), runtime, by_class=auto)
     guard, validation = auto and not folder.data.held_out, selector.validation
     gentlest_first = sorted(names, key=lambda name: Candidate(workspace, name).thoroughness())

@@ -24,7 +24,7 @@ from debias_cli.run.record import Result
 from debias_cli.run.shortcuts import spread_out
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
-from debias_cli.stages.audit import Audited, to_repair
+from debias_cli.stages.audit import Audited, findings
 from debias_cli.stages.encode import encode
 
 APART, ALIKE = 0.15, 0.35
@@ -42,7 +42,7 @@ def find_groups(workspace: Workspace, options: Mapping[str, Any], runtime: Runti
     inputs = fingerprint(*made_from, words.exists() and files.checksum(words))
     if folder.is_current(plan := folder.plan(GROUPS_STAGE, {}, inputs=inputs)):
         return encoding
-    audited, contents = to_repair(encoding, []), {}
+    audited, contents = findings(encoding, [], every_column=False), {}
     by_question = {question: _shortcuts(audited, question) for question in workspace.questions}
     if shortcuts := [each for found in by_question.values() for each in found]:
         contents[GROUPS] = files.as_csv(_bias_model(encoding, by_question, plan.settings.seed))

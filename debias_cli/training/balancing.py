@@ -119,12 +119,6 @@ def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return scales, shifts, np.stack([*map(correct, points)])
 
 
-def evened(logits: np.ndarray, validation: Validation) -> np.ndarray:
-    """Whether each row is right once the logits are shifted, and no more."""
-    nothing = np.zeros((len(logits), 1))
-    return trade_off(logits, nothing, Direction.none(1, logits.shape[1]), validation).correct[0]
-
-
 @dataclass(frozen=True)
 class _Moves:
     """A move holds how much of the shortcut is subtracted, and then a shift for each class."""
