@@ -77,7 +77,7 @@ class Bench:
         start = time.monotonic()
         repair = run.prune(method, name="trial", report=False, **options)
         took = {"seconds": time.monotonic() - start}
-        return self._score(repair.model) | took | {"zeros": repair.candidates["trial"].sparsity}
+        return self._score(repair.model) | took
 
     @torch.no_grad()
     def _logits(self, model: nn.Module, split: str) -> Tensor:
@@ -92,15 +92,7 @@ class Bench:
 
         rows, test = self.splits["test"][0], hits("test")
         groups = test.groupby([rows["label"], rows[SHORTCUT]]).mean()
-        follows = self._on_own_background(rows)
-        return {
-            "train": hits("train").mean(),
-            "test": test.mean(),
-            "worst": groups.min(),
-            "groups": {", ".join(group): value for group, value in groups.items()},
-            "own background": test[follows].mean(),
-            "other backgrounds": test[~follows].mean(),
-        }
+        return {"train": hits("train").mean(), "test": test.mean(), "worst": groups.min()}
 
 
 def arguments(description: str | None, beds: Sequence[str]) -> argparse.Namespace:
