@@ -74,19 +74,6 @@ class Encoder:
             name, digest.hexdigest(), model.eval().to(runtime.device), tokenizer, processor, runtime
         )
 
-    @classmethod
-    def chosen(cls, name: str | None, runtime: Runtime, needed: bool = False) -> "Encoder | None":
-        """None for "none", or with a warning where the default can't be had and isn't `needed`."""
-        if (wanted := resolved(name)) == NO_ENCODER:
-            return None
-        try:
-            return cls.open(wanted, runtime)
-        except DebiasError as error:
-            if needed or name or os.environ.get(VARIABLE):
-                raise
-            log.warning("%s Going on without words, so only the other sources are checked.", error)
-            return None
-
     @property
     def side(self) -> int:
         vision = self.model.config.vision_config
@@ -136,6 +123,11 @@ def resolved(name: str | None) -> str:
     if name.lower() == NO_ENCODER:
         return NO_ENCODER
     return str(here.resolve()) if (here := Path(name).expanduser()).is_dir() else name
+
+
+def is_default(name: str | None) -> bool:
+    """Whether the user named no encoder, either by the option or by the variable."""
+    return not (name or os.environ.get(VARIABLE))
 
 
 def _unit(output: Any) -> np.ndarray:

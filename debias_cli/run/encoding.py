@@ -35,6 +35,8 @@ class Encoding:
     runtime: Runtime
     encoder: Encoder | None = None
     """It is opened only for what isn't stored."""
+    missing: str | None = None
+    """One sentence that says why there is no encoder, if one was wanted and couldn't be had."""
 
     @property
     def identity(self) -> dict[str, str] | None:

@@ -20,7 +20,7 @@ from debias_cli.groups.vocabulary import Vocabulary
 from debias_cli.groups.words import Words
 from debias_cli.inference import in_batches
 from debias_cli.inputs import as_path
-from debias_cli.models.encoder import Encoder, resolved
+from debias_cli.models.encoder import Encoder, is_default, resolved
 from debias_cli.options.loading import as_listed
 from debias_cli.options.settings import NO_ENCODER, Settings, columns_among
 from debias_cli.report.findings import PEOPLE
@@ -60,7 +60,13 @@ def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -
         files.write(folder.file(VOCABULARY), path.read_bytes())
     encoding = Encoding(workspace, runtime)
     if resolved(name) != NO_ENCODER and not (encoding.identity and folder.is_current(plan)):
-        encoding.encoder = Encoder.chosen(name, runtime)
+        try:
+            encoding.encoder = Encoder.open(resolved(name), runtime)
+        except DebiasError as error:
+            if not is_default(name):
+                raise
+            encoding.missing = f"{str(error).split('. ')[0]}."
+            log.warning("%s Going on without words, so only the other sources are checked.", error)
     if not encoding.encoder and folder.skip(plan):
         return encoding
     sample = _sample(
@@ -90,9 +96,9 @@ def read_shortcuts(
     vocabulary = Vocabulary.read(as_path(settings.vocabulary))
     if columns_among(settings.shortcut):
         raise DebiasError("Here --shortcut takes words. Name a column with --group.")
-    encoder = Encoder.chosen(settings.encoder, runtime, needed=True)
-    if not (encoder and has_pictures(manifest)):
+    if (name := resolved(settings.encoder)) == NO_ENCODER or not has_pictures(manifest):
         raise DebiasError(NO_WORDS)
+    encoder = Encoder.open(name, runtime)
     size = budget(runtime.device.type, len(manifest.task.parts(manifest.labels)))
     rng = random_stream(settings.seed, "audit")
     sample = Sample.of(manifest.labels, size, rng, manifest.image_numbers)
