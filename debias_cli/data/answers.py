@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.data import columns
+from debias_cli.data.columns import FLAGS
 from debias_cli.data.labels import output_indices
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError, listed
@@ -19,12 +20,6 @@ from debias_cli.spelling import bare, loosely, naturally
 
 log = logging.getLogger(__name__)
 
-FLAGS = {
-    **dict.fromkeys(["1", "yes", "y", "true", "x"], 1.0),
-    **dict.fromkeys(["0", "no", "n", "false"], 0.0),
-    **dict.fromkeys(["", "nan", "na", "n/a", "null"], np.nan),
-    "-1": -1.0,
-}
 POLICIES = {"yes": 1.0, "no": 0.0}
 LISTS = (*columns.LABELS, "findinglabels findings tags")
 NOTHING = ("nofinding", "nofindings", "none", "normal")

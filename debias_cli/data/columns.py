@@ -1,5 +1,6 @@
 """Which of a table's columns hold the path, the label and the split."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
@@ -8,6 +9,7 @@ from debias_cli.data.folders import is_image
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError, listed
+from debias_cli.options.loading import LoadOptions
 from debias_cli.spelling import bare, loosely
 
 # Each tier wins over the next. Two columns of one tier are ambiguous.
@@ -32,15 +34,26 @@ SUBJECTS = (
     "patientid",
     "subjectid subject subj patient participantid participant personid person individualid",
     "individual identity donorid donor animalid caseid",
-    "lesionid studyid slideid videoid",
+    "mrn medicalrecordnumber patientnumber patientno patientcode patientuid",
+    "patientname patientsname subjectname participantname personname donorname",
+    "lesionid studyid slideid videoid studyinstanceuid accessionnumber",
 )
-"""Columns that may be such. They are only watched for leaks: a `subject` may be what is shown."""
+"""Columns that identify a subject, which is the unit of every test. Only `UNITS` decide the
+held-out split, since a `subject` may be what is shown."""
 
 HEADER_WITHIN = 200
 """Rows searched for the header, which a title or notes may precede."""
 SAMPLE = 1000
 MOSTLY = 0.8
 """A few bad cells leave columns one-hot, so that the error can name their rows."""
+
+FLAGS = {
+    **dict.fromkeys(["1", "yes", "y", "true", "x"], 1.0),
+    **dict.fromkeys(["0", "no", "n", "false"], 0.0),
+    **dict.fromkeys(["", "nan", "na", "n/a", "null"], math.nan),
+    "-1": -1.0,
+}
+"""The ways of writing a yes, a no, an unknown answer and an uncertain one."""
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -93,10 +106,36 @@ def label_columns(table: Table, given: str | None) -> list[str]:
     return [_absent(table, "labels", "label")]
 
 
-def subject_column(table: Table, given: str | None, tiers: Sequence[str]) -> str | None:
-    """One table of several may lack the column that was named."""
-    found = [given] * table.has(given) if given else usual(table.names, tiers)
+def subject_columns(cells: pd.DataFrame, options: LoadOptions) -> list[str]:
+    """List the columns that identify subjects: the one that was given, and then those so named.
+
+    A `person` that is the label, or that holds a yes or no, says what an image shows instead.
+    """
+    given, label = (
+        (name or "").strip().casefold() for name in (options.subject_column, options.label_column)
+    )
+    names = cells.columns.drop_duplicates(keep=False)
+    named = [name for tier in SUBJECTS for name in usual(names, [tier]) if name.casefold() != label]
+    return [
+        *(name for name in names if given and name.casefold() == given),
+        *(name for name in named if bare(name).endswith("id") or not has_only_flags(cells[name])),
+    ]
+
+
+def subject_column(cells: pd.DataFrame, options: LoadOptions) -> str | None:
+    """Choose the column of subjects. One table of several may lack the one that was given."""
+    found, given = subject_columns(cells, options), (options.subject_column or "").strip()
+    return next((name for name in found if not given or name.casefold() == given.casefold()), None)
+
+
+def unit_column(table: Table, given: str | None) -> str | None:
+    """Choose the column whose values the held-out split keeps on one side."""
+    found = [given] * table.has(given) if given else usual(table.names, UNITS)
     return table.spelt(found[0]) if found else None
+
+
+def has_only_flags(column: pd.Series) -> bool:
+    return all(loosely(cell) in FLAGS for cell in column.unique())
 
 
 def split_column(table: Table, given: str | None, taken: Sequence[str]) -> str | None:

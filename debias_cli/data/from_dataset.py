@@ -17,8 +17,10 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import DatasetFolder
 
 from debias_cli.data.answers import as_rows, resolved
+from debias_cli.data.columns import subject_column
 from debias_cli.data.images import Preprocess
 from debias_cli.data.labels import output_indices
+from debias_cli.data.listing import as_subjects
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pixel_scale import PixelScale, Range, spaced
 from debias_cli.errors import DebiasError, listed
@@ -35,6 +37,8 @@ class DatasetInputs:
     digest: str = ""
     copies: Sequence[int] = ()
     """For each row, the first that has the same input."""
+    subjects: np.ndarray | None = None
+    """Whose input each one is. It is empty where that is unknown."""
 
     @classmethod
     def of(
@@ -52,7 +56,9 @@ class DatasetInputs:
 
     def at(self, rows: np.ndarray) -> "DatasetInputs":
         copies = [self.copies[row] for row in rows.tolist()]
-        return replace(self, dataset=Subset(self.dataset, rows.tolist()), copies=copies)
+        subjects = None if self.subjects is None else self.subjects[rows]
+        dataset = Subset(self.dataset, rows.tolist())
+        return replace(self, dataset=dataset, copies=copies, subjects=subjects)
 
     def as_input(self, item: Any, row: int) -> Tensor:
         """A tensor is taken as it is; a picture goes through the model's preprocessing."""
@@ -94,12 +100,15 @@ def read_datasets(
             flags.append(_flags(label, len(classes)))
         else:
             names.append(label if isinstance(label, str) else _class_at(label, own, classes))
+    texts = {name: as_text(name, cells, len(joined)) for name, cells in attributes.items()}
+    subject = subject_column(pd.DataFrame(texts), options)
+    subjects = as_subjects(pd.Series(texts[subject])).to_numpy() if subject else None
     manifest = Manifest(
-        DatasetInputs(joined, preprocess, inputs.scale, digest.hexdigest(), copies),
+        DatasetInputs(joined, preprocess, inputs.scale, digest.hexdigest(), copies, subjects),
         paths=[f"item {row}" for row in range(len(joined))],
         labels=output_indices(names, classes) if names else np.zeros(len(joined), np.int64),
         splits=np.repeat(list(datasets), np.diff([0, *joined.cumulative_sizes])),
-        attributes={name: as_text(name, cells, len(joined)) for name, cells in attributes.items()},
+        attributes=texts,
     )
     if not options.multi_label:
         return manifest

@@ -54,8 +54,16 @@ class UnreadableError(DebiasError):
 
 
 class ImageFiles:
-    def __init__(self, root: Path, paths: Sequence[str], pixel_range: Range | None = None) -> None:
-        self.root, self.paths, self.scale = root, paths, PixelScale(pixel_range, self._sample)
+    def __init__(
+        self,
+        root: Path,
+        paths: Sequence[str],
+        pixel_range: Range | None = None,
+        subjects: np.ndarray | None = None,
+    ) -> None:
+        """`subjects` names whose image each one is, and is empty where that is unknown."""
+        self.root, self.paths, self.subjects = root, paths, subjects
+        self.scale = PixelScale(pixel_range, self._sample)
         self._unpacked: dict[str, Path] = {}
         if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
             folder = Path(tempfile.mkdtemp(prefix="debias-"))
@@ -65,6 +73,7 @@ class ImageFiles:
     def at(self, rows: np.ndarray) -> "ImageFiles":
         chosen = copy.copy(self)
         chosen.paths = [self.paths[row] for row in rows.tolist()]
+        chosen.subjects = None if self.subjects is None else self.subjects[rows]
         return chosen
 
     def file(self, row: int) -> Path:
@@ -107,6 +116,10 @@ class ImageInputs:
 
     def __getitem__(self, row: int) -> Tensor:
         return self.preprocess(self.files.read(row, self.side))
+
+    @property
+    def subjects(self) -> np.ndarray | None:
+        return self.files.subjects
 
     def at(self, rows: np.ndarray) -> "ImageInputs":
         return replace(self, files=self.files.at(rows))

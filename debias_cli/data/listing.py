@@ -18,7 +18,7 @@ from debias_cli.data.folders import class_folders
 from debias_cli.data.images import ImageFiles
 from debias_cli.data.layouts import Place, instead_of_metadata, places
 from debias_cli.data.locate import locate
-from debias_cli.data.manifest import TEST, TRAIN
+from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.parquet import PACKED
 from debias_cli.data.pixel_scale import Range, spaced
 from debias_cli.data.table import Table
@@ -52,7 +52,8 @@ class Listing:
     @cached_property
     def files(self) -> ImageFiles:
         """Shared, since images in Parquet are unpacked for each one that is made."""
-        return ImageFiles(self.root, self.rows["path"].tolist(), self.pixel_range)
+        subjects = self.rows["subject"].to_numpy(object)
+        return ImageFiles(self.root, self.rows["path"].tolist(), self.pixel_range, subjects)
 
     def attribute_values(self) -> dict[str, np.ndarray]:
         return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
@@ -127,7 +128,7 @@ class Part:
         paths = (
             table.filled(path).tolist() if table.path.is_dir() else self.paths(table.filled(path))
         )
-        unit = columns.subject_column(table, self.options.subject_column, columns.UNITS)
+        unit = columns.unit_column(table, self.options.subject_column)
         rows = {
             "path": paths,
             "label": labels,
@@ -143,12 +144,15 @@ class Part:
         )
 
     def subjects(self, table: Table) -> dict[str, pd.Series | str]:
-        name = columns.subject_column(table, self.options.subject_column, columns.SUBJECTS)
+        name = columns.subject_column(self.table.rows, self.options)
         return {"subject": as_subjects(table.column(name)) if name else "", "column": name or ""}
 
     def other_columns(self) -> list[str]:
-        """Those with one name, beside the path's, the label's and the split's. One label of
-        several may be another's shortcut, so their columns stay."""
+        """List the columns that an audit may check unasked.
+
+        The path, the label, the split and whatever identifies a subject are left out. One label
+        of several may be another's shortcut, so the columns of multi-label data stay.
+        """
         table, given = self.table, self.options
         if table.path.is_dir():
             return []
@@ -156,6 +160,7 @@ class Part:
         taken = {columns.path_column(table, given.path_column), *table.packed, ""}
         taken |= set() if given.multi_label and len(labels) > 1 else {*labels}
         taken.add(columns.split_column(table, given.split_column, taken=labels) or "")
+        taken |= {*columns.subject_columns(table.rows, given)}
         folded = [name.casefold() for name in table.names]
         return [n for n in table.names if n not in taken and folded.count(n.casefold()) == 1]
 
@@ -239,6 +244,15 @@ class Source:
                 paths = self._rooted(part.home, part.paths(cells[table.rows.index]))
                 rows = {"path": paths, "split": split, **part.subjects(table)}
                 yield pd.DataFrame(rows, table.rows.index)
+
+    def subjects_of(self, paths: pd.Series) -> np.ndarray | None:
+        """Look up the subjects of these training and validation images, if a column has them."""
+        if not any(columns.subject_column(part.table.rows, part.options) for part in self.parts):
+            return None
+        known: dict[str, str] = {}
+        for rows in (*self.unchecked(TRAIN), *self.unchecked(VAL)):
+            known.update(zip(rows["path"], rows["subject"], strict=True))
+        return paths.map(known).fillna("").to_numpy(object)
 
     def _rooted(self, home: Path, paths: Sequence[str] | pd.Series) -> list[str]:
         if home == self.root:

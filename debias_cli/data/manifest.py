@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from debias_cli.errors import DebiasError
@@ -46,6 +47,16 @@ class Manifest:
     @property
     def task(self) -> Task:
         return task_of(self.image_numbers is not None)
+
+    def subject_of_rows(self) -> np.ndarray:
+        """Number each row's subject, such as its patient, from 0 and with no gap.
+
+        An image whose subject is unknown is a subject of its own, which all its rows share.
+        """
+        images = pd.factorize(np.array(self.paths, dtype=object))[0]
+        if (names := getattr(self.inputs, "subjects", None)) is None:
+            return images
+        return pd.factorize(np.where(names == "", -1 - images, pd.factorize(names)[0]))[0]
 
     def answering(self, images: np.ndarray, labels: np.ndarray) -> "Manifest":
         """From a row for each image, to a row for each answer: its image's place, and its class."""

@@ -1,6 +1,7 @@
 """A run folder together with the model and the data that it was started from."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -121,9 +122,18 @@ class Workspace:
         assert preprocessing, "open_model gives it to a model that reads files"
         root = self.images or Path(str(self.folder.data.images))
         splits = self.samples["split"].to_numpy(str)
-        images = ImageFiles(root, paths, self.folder.data.scaled(LoadOptions()).pixel_range)
+        pixel_range = self.folder.data.scaled(LoadOptions()).pixel_range
+        images = ImageFiles(root, paths, pixel_range, self._subject_names())
         inputs = ImageInputs(images, preprocessing, preprocessing.ample_side)
         return Manifest(inputs, paths, self.labels, splits, image_numbers=self.image_numbers)
+
+    def _subject_names(self) -> np.ndarray | None:
+        """samples.csv lacks the subjects of a column that was only recognised by its name."""
+        if self.subjects is not None:
+            return self.subjects.astype(str)
+        with suppress(DebiasError):  # a later stage can do without the table
+            return self.source.subjects_of(self.samples["path"])
+        return None
 
     @cached_property
     def rereadable(self) -> Manifest:
