@@ -3,10 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import COLUMNS, QUICK, evaluation, mlp, ok, points, refused, report
+from support import COLUMNS, QUICK, evaluation, mlp, ok, points, refused, report, write_table
 
 import debias_cli
+from debias_cli.data import leaks
+from debias_cli.data.listing import Source
 from debias_cli.groups.probe import Folds
+from debias_cli.options.loading import LoadOptions
+from debias_cli.runtime import silent
 from debias_cli.training.job import TrainingJob
 
 
@@ -62,3 +66,24 @@ def test_datasets_that_overlap_get_a_warning(tmp_path, caplog):
     debias_cli.embed(mlp(), data, tmp_path, val=data, keep_class_order=True)
     assert "20 duplicate images" in caplog.text
     assert "item 0 (train) = item 20 (val)" in caplog.text
+
+
+def test_rows_whose_image_or_subject_is_in_training_are_marked(bed, tmp_path):
+    images = [row[0] for row in bed.rows]
+    rows = [
+        [images[0], "coat", "train", "ann"],
+        [images[1], "shirt", "train", ""],
+        [images[1], "shirt", "test", "bob"],  # the image is in training
+        [images[2], "coat", "test", "Ann"],  # the subject is in training
+        [images[3], "coat", "test", ""],
+        [images[4], "coat", "test", "cy"],
+        [images[4], "coat", "val", "cy"],  # a leak, but not from training
+    ]
+    table = write_table(tmp_path / "t.csv", rows, ["path", "label", "split", "patient"])
+    source = Source.open(table, LoadOptions(images=bed.table.parent))
+    tested = leaks.in_files(source, source.listing(["test"]), silent)
+    assert tested.seen_in_training.tolist() == [True, True, False, False]
+    assert len(tested.warnings) == 2
+    assert not any(".png" in warning for warning in tested.warnings)
+    every = leaks.in_files(source, source.listing(source.splits), silent)
+    assert np.flatnonzero(every.seen_in_training).tolist() == [2, 3]

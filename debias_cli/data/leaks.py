@@ -1,8 +1,11 @@
 """One image, or one subject, in two splits. Either flatters every score."""
 
+import logging
 from collections.abc import Iterator
 from shlex import quote
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from debias_cli.data import dicom
@@ -14,21 +17,34 @@ from debias_cli.data.screening import copies
 from debias_cli.errors import listed
 from debias_cli.runtime import Progress
 
-SPLITS, EXAMPLES = (TRAIN, VAL, TEST), 3
+log = logging.getLogger(__name__)
+
+SPLITS = (TRAIN, VAL, TEST)
+EXAMPLES = 3
+
+
+class Leaks(NamedTuple):
+    warnings: list[str]
+    """These go into reports, so they name no subject and no file."""
+    seen_in_training: np.ndarray
+    """For each row of the listing, whether its image or its subject is also among the training
+    rows. It is False for the training rows themselves."""
 
 
 def in_files(
     source: Source, listing: Listing, progress: Progress, held_out: Manifest | None = None
-) -> list[str]:
-    """Rows outside `listing` are compared too, and never decoded. `held_out` is the listing with
-    the validation split that was made of it."""
+) -> Leaks:
+    """Find and log the leaks between the listing's rows and all the source's splits.
+
+    `held_out` is the listing with the validation split that was made of it. No image is decoded.
+    """
     rows = listing.rows[["path", "split", "subject", "column"]]
     others = sorted(source.splits & {*SPLITS} - {*rows["split"]})
     rows = rows.assign(split=held_out.by_image().splits) if held_out else rows
     more = [part for split in others for part in source.unchecked(split)]
     rows = pd.concat([rows, *more], ignore_index=True)
     if rows["split"].nunique() < 2:
-        return []
+        return Leaks([], np.zeros(len(listing.rows), dtype=bool))
     files = ImageFiles(source.root, rows["path"].tolist())
     if more and (listing.rows["column"] == PATIENT).all():
         rest = rows.index[len(listing.rows) :]
@@ -36,28 +52,48 @@ def in_files(
         rows.loc[rest] = rows.loc[rest].assign(subject=found, column=PATIENT)
     sets = copies(files, progress, rows["split"].tolist())
     firsts = pd.Series({row: same[0] for same in sets for row in same}, dtype=object)
-    return [*_images(rows.assign(image=firsts)), *of_subjects(rows, held_out is not None)]
+    rows = rows.assign(image=firsts)
+    return Leaks(_warned(rows, held_out is not None), _seen_in_training(rows)[: len(listing.rows)])
 
 
 def in_datasets(manifest: Manifest, subjects: pd.Series | None) -> list[str]:
+    """Log the leaks between a training and a validation Dataset, and return the warnings."""
     assert isinstance(manifest.inputs, DatasetInputs)
-    rows = pd.DataFrame({"path": manifest.paths, "split": manifest.splits})
-    found = list(_images(rows.assign(image=list(manifest.inputs.copies))))
+    rows = pd.DataFrame({"path": manifest.paths, "split": manifest.splits, "subject": ""})
     if subjects is not None:
-        found += of_subjects(rows.assign(subject=subjects, column=str(subjects.name)), False)
-    return found
+        rows = rows.assign(subject=subjects, column=str(subjects.name))
+    return _warned(rows.assign(image=list(manifest.inputs.copies)), held_out=False)
 
 
-def _images(rows: pd.DataFrame) -> Iterator[str]:
+def _seen_in_training(rows: pd.DataFrame) -> np.ndarray:
+    is_training = rows["split"] == TRAIN
+    training = rows[is_training]
+    same_image = rows["image"].isin(training["image"].dropna())
+    same_subject = rows["subject"].isin(training["subject"]) & (rows["subject"] != "")
+    return ((same_image | same_subject) & ~is_training).to_numpy()
+
+
+def _warned(rows: pd.DataFrame, held_out: bool) -> list[str]:
+    """Log each warning with examples, and return it without: a path can name a person."""
+    of_images, of_people = list(_of_images(rows)), list(of_subjects(rows, held_out))
+    for warning in of_images:
+        log.warning("%s For example: %s.", warning, _examples(rows, "image", " = "))
+    for warning in of_people:
+        known = rows[rows["subject"] != ""]
+        log.warning("%s For example: %s.", warning, _examples(known, "subject", " with "))
+    return of_images + of_people
+
+
+def _of_images(rows: pd.DataFrame) -> Iterator[str]:
     if len(leaked := _in_several(rows, "image")):
         yield (
             f"{leaked['image'].nunique():,} duplicate images are in more than one split "
-            f"({_splits(leaked)}), which flatters the scores: {_examples(leaked, 'image', ' = ')}."
+            f"({_splits(leaked)}), which flatters the scores. Keep each image in one split."
         )
 
 
 def of_subjects(rows: pd.DataFrame, held_out: bool) -> Iterator[str]:
-    """It quotes no subject, since reports hold it."""
+    """Yield a warning if some subjects are in several splits."""
     known = rows[rows["subject"] != ""]
     if len(leaked := _in_several(known, "subject")):
         column, fix = leaked["column"].iloc[0], "Put all of a subject's rows in one split."
@@ -66,7 +102,7 @@ def of_subjects(rows: pd.DataFrame, held_out: bool) -> Iterator[str]:
         yield (
             f"{leaked['subject'].nunique():,} of the {known['subject'].nunique():,} subjects in "
             f"the column {column} are in more than one split ({_splits(leaked)}), which flatters "
-            f"the scores: {_examples(leaked, 'subject', ' with ')}. {fix}"
+            f"the scores. {fix}"
         )
 
 
@@ -81,5 +117,6 @@ def _splits(rows: pd.DataFrame) -> str:
 
 
 def _examples(rows: pd.DataFrame, key: str, joint: str) -> str:
+    rows = _in_several(rows, key)
     cited = rows["path"] + " (" + rows["split"] + ")"
     return listed(cited.groupby(rows[key], sort=False).agg(joint.join), EXAMPLES)

@@ -14,7 +14,6 @@ from debias_cli.data.from_dataset import as_text, read_datasets
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import checks
 from debias_cli.evaluation.grouping import Rows
 from debias_cli.evaluation.per_label import Thresholds
 from debias_cli.inputs import (
@@ -65,6 +64,8 @@ class ScoredRows:
     warnings: Sequence[str] = ()
     shortcuts: dict[str, np.ndarray] = field(default_factory=dict)
     """Values in words, once they are read: every model has the same."""
+    leaked: np.ndarray | None = None
+    """For each row of the listing, whether its image or subject is also among the training rows."""
 
     @classmethod
     def read(cls, request: Request, checkpoint: Checkpoint, progress: Progress) -> "ScoredRows":
@@ -87,8 +88,8 @@ class ScoredRows:
         listing = listing.with_patients()
         if request.load_options.skip_unreadable:
             listing, _ = readable(listing, progress)
-        found = checks.warned(leaks.in_files(source, listing, progress))
-        return cls(request, split, source, listing, found)
+        found = leaks.in_files(source, listing, progress)
+        return cls(request, split, source, listing, found.warnings, leaked=found.seen_in_training)
 
     def for_model(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Manifest]:
         """The checkpoint with its classes named, and the rows as it reads them."""

@@ -105,7 +105,8 @@ def embed(
         )
     if source and listing:
         compared = source.relabelled({TEST: UNUSED}) if auditing else source
-        leaked = leaks.in_files(compared, listing, runtime.progress, manifest if held_out else None)
+        divided = manifest if held_out else None
+        leaked = leaks.in_files(compared, listing, runtime.progress, divided).warnings
     else:
         leaked = leaks.in_datasets(manifest, subjects)
     record = folder.record
@@ -126,7 +127,7 @@ def embed(
         identity=identity,
         tested=bool(source and TEST in source.splits),
         val_split=_val_split(as_path(val), load_options),
-        leaks=checks.warned(leaked),
+        leaks=leaked,
     )
     workspace = Workspace(folder, is_checked=True)
     workspace.checkpoint, workspace.manifest = checkpoint, manifest
