@@ -29,14 +29,15 @@ def test_prusc_draws_every_row_in_the_proportions_of_the_papers_tenth():
     assert every.weights[every.conflicting] == pytest.approx(0.01)
 
 
-def test_dcwp_upweights_the_checkpoints_errors():
-    found = fitted(signals({(0, 0): 50, (1, 1): 50}), np.repeat([0.1, 0.9], [10, 90]))
+def test_dcwp_upweights_the_checkpoints_errors_and_lets_no_class_outvote_another():
+    found = fitted(signals({(0, 0): 100, (1, 1): 10}), np.repeat([0.1, 0.9], [10, 100]))
     default, chosen = taskset("dcwp", found), taskset("dcwp", found, upweight=81)
-    assert default.conflicting.tolist() == [True] * 10 + [False] * 90
-    assert default.weights[:10].sum() == pytest.approx(1 / 3)
-    assert chosen.weights[:10].sum() == pytest.approx(0.9)
-    few = taskset("dcwp", fitted(found, np.repeat([0.1, 0.9], [2, 98])))
-    assert few.weights[0] / few.weights[-1] == pytest.approx(10)
+    assert default.conflicting.tolist() == [True] * 10 + [False] * 100
+    assert default.weights[:10].sum() == pytest.approx(1 / 2 / 3)
+    assert chosen.weights[:10].sum() == pytest.approx(0.9 / 2)
+    assert [each.weights[100:].sum() for each in (default, chosen)] == pytest.approx([0.5, 0.5])
+    few = taskset("dcwp", fitted(found, np.repeat([0.1, 0.9], [3, 107])))
+    assert few.weights[0] / few.weights[99] == pytest.approx(10)
 
 
 def test_a_checkpoint_with_no_errors_still_has_rows_that_it_is_least_sure_of():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from debias_cli.training.taskset import TaskSet
 
 HARD_ODDS = 0.5
-"""A third of the draws, which is near what the authors' weights give on their data."""
+"""A third of each class's draws, which is near what the authors' weights give on their data."""
 MOST_UPWEIGHT = 10
 """A well-fitted checkpoint's few errors are often merely odd, and more weight overfits them."""
 
@@ -32,12 +32,13 @@ class DcwpSettings(Settings):
 def sampler(groups: Groups, settings: DcwpSettings, _: object) -> TaskSet:
     import numpy as np
 
-    from debias_cli.training.taskset import TaskSet
+    from debias_cli.training.taskset import TaskSet, equalised
 
-    hard = groups.conflicting
-    for_a_third = HARD_ODDS * (~hard).sum() / max(1, hard.sum())
-    upweight = settings.upweight or np.clip(for_a_third, 1, MOST_UPWEIGHT)
-    return TaskSet.of(groups, np.where(hard, upweight, 1.0))
+    hard, labels = groups.conflicting, groups.labels
+    for_a_third = HARD_ODDS * np.bincount(labels, ~hard) / np.bincount(labels, hard).clip(min=1)
+    upweight = settings.upweight or for_a_third.clip(1, MOST_UPWEIGHT)[labels]
+    # The paper's classes are even. Otherwise a large class's hard cases would outvote a rare class.
+    return TaskSet.of(groups, equalised(labels, np.where(hard, upweight, 1.0)))
 
 
 METHOD = Method(

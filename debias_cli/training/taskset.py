@@ -54,15 +54,15 @@ class TaskSet:
     def among(self, environments: np.ndarray) -> "TaskSet":
         """With each environment drawn as often as any other."""
         numbers = np.unique(environments, return_inverse=True)[1]
-        return replace(self, weights=_equalised(numbers, self.weights), environments=numbers)
+        return replace(self, weights=equalised(numbers, self.weights), environments=numbers)
 
 
 def evenly(labels: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Chances that are equal between classes, and between the cells of one class."""
-    return _equalised(labels, 1 / np.bincount(cells)[cells])
+    return equalised(labels, 1 / np.bincount(cells)[cells])
 
 
-def _equalised(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def equalised(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """These weights as chances, with the same total for each part."""
     weights = weights / np.bincount(parts, weights)[parts]
     return weights / weights.sum()
