@@ -113,11 +113,14 @@ class _Runner:
                 mode, weights = self._mode(allow_bf16, inputs.device)
                 with self.classifier.running(mode):
                     parts, shallow = inputs.split(self.size), self.loop.shallow
-                    return concatenated([self.classifier(p, weights, shallow) for p in parts])
+                    outputs = concatenated([self.classifier(p, weights, shallow) for p in parts])
+                if not mode.bfloat16 or outputs.logits.isfinite().all():
+                    return outputs
+                self.modes[allow_bf16] = ExecutionMode(), {}  # some bfloat16 kernels give NaN
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-            self.size = halved(self.size)
+                self.size = halved(self.size)
 
     def _mode(
         self, allow_bf16: bool, device: torch.device

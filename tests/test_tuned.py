@@ -7,6 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from support import embedded, make_bed, mlp, points, settled
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import debias_cli
 from debias_cli.data import loader
@@ -114,3 +115,25 @@ def test_a_model_that_cannot_train_on_one_row_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(Cramped, "rooms", (20, 0))
     with pytest.raises(debias_cli.DebiasError, match="even for one image"):
         run.prune()
+
+
+class FaultyInBfloat16(nn.Module):
+    """Like some kernels, it passes a trial on a few rows, and then gives NaN."""
+
+    def forward(self, maps):
+        is_faulty = maps.dtype == torch.bfloat16 and len(maps) > execution.EXAMPLES
+        return maps * torch.nan if is_faulty else maps
+
+
+def test_a_nan_that_only_bfloat16_gives_falls_back_to_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr(execution, "has_bfloat16", lambda _: True)
+    torch.manual_seed(0)
+    convolutions = nn.Conv2d(3, 8, 2), nn.ReLU(), nn.Conv2d(8, 8, 1, stride=2), FaultyInBfloat16()
+    network = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(8, 2))
+    data = TensorDataset(torch.randn(400, 3, 2, 2), torch.arange(400) % 2)
+    given = {"methods": "prusc", "steps": 2, "finetune_steps": 2, "report": False}
+    fallen, exact = (
+        debias_cli.repair(network, data, tmp_path / precision, precision=precision, **given)
+        for precision in ("auto", "float32")
+    )
+    torch.testing.assert_close(fallen.model.state_dict(), exact.model.state_dict())

@@ -28,12 +28,16 @@ from debias_cli.training.batches import Batches
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner
 from debias_cli.training.learner import Learner
-from debias_cli.training.loop import Checkpointer, Trainer
+from debias_cli.training.loop import Checkpointer, DivergedError, Trainer
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
 
 FOLDS, RECONSTRUCTED = 5, 512
+
+
+class _Bfloat16DivergedError(Exception):
+    """Training diverged in bfloat16, which may be the fault of a kernel and not of the settings."""
 
 
 class Trained(NamedTuple):
@@ -111,15 +115,20 @@ class TrainingJob:
         runtime: Runtime,
         checkpointer: Checkpointer | None,
     ) -> Trainer:
-        """Out of memory, it goes back to the last save with half the batch."""
+        """Go back to the last save: with half the batch if memory runs out, and in float32 if
+        bfloat16 diverges. A strided convolution on a 1×1 map can give NaN in bfloat16.
+        """
         settings = self.settings
         while True:
             try:
                 return self._attempt(checkpoint, settings, manifest, runtime, checkpointer)
+            except _Bfloat16DivergedError:
+                log.info("Training in bfloat16 diverged, so it is tried again in float32.")
+                settings = settings.model_copy(update={"precision": "float32"})
             except (RuntimeError, MemoryError) as error:
                 if runtime.processes.size > 1 or not is_out_of_memory(error):
                     raise
-            settings = settings.model_copy(update={"batch_size": halved(settings.batch_size)})
+                settings = settings.model_copy(update={"batch_size": halved(settings.batch_size)})
             gc.collect()
 
     def _attempt(
@@ -184,9 +193,16 @@ class TrainingJob:
             logits = _outputs(scoring, model, trainer, manifest, quiet).logits.numpy()
             return self.selector.validate(model.task.correct(logits, manifest.labels[rows]))
 
-        mode = fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
-        with classifier.running(processes.broadcast(mode), processes):
-            trainer.fit(validator, checkpointer)
+        mode = processes.broadcast(
+            fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
+        )
+        try:
+            with classifier.running(mode, processes):
+                trainer.fit(validator, checkpointer)
+        except DivergedError as error:
+            if mode.bfloat16:
+                raise _Bfloat16DivergedError from error
+            raise
         return trainer
 
 

@@ -17,6 +17,10 @@ CHECK_EVERY = 10
 OPTIMISER = "optimiser"
 
 
+class DivergedError(DebiasError):
+    """The loss, a gradient or an output stopped being finite."""
+
+
 class Snapshot(NamedTuple):
     """All that is needed to go on. There is no random state: batches follow from the step."""
 
@@ -116,6 +120,6 @@ class Trainer:
         if not torch.stack(totals).isfinite().all():
             raise self.diverged(f"the loss or its gradient isn't finite by step {step}")
 
-    def diverged(self, symptom: str) -> DebiasError:
+    def diverged(self, symptom: str) -> DivergedError:
         lower = " Or lower --penalty." if self.learner.settings.penalty else ""
-        return DebiasError(f"{self.title} diverged: {symptom}. {self.learner.remedy}{lower}")
+        return DivergedError(f"{self.title} diverged: {symptom}. {self.learner.remedy}{lower}")
