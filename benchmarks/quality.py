@@ -119,6 +119,7 @@ class Contest:
             name = f"{method}-{number}"
             tried[name] = " ".join(f"--{k} {v}" for k, v in zip(grid, values, strict=True))
             given = f"{options.replace('GROUPS', groups)} {tried[name]}".split()
+            given.append("--allow-class-loss")  # or the checkpoint is scored
             debias("prune", run, "--name", name, *given, "--encoder", "none", "--no-report")
         seconds = (time.monotonic() - start) / len(tried)
         best = max(tried, key=lambda name: self._merit(run, name))

@@ -75,7 +75,7 @@ class Bench:
         )
         run.cluster()
         start = time.monotonic()
-        repair = run.prune(method, name="trial", report=False, **options)
+        repair = run.prune(method, name="trial", report=False, allow_class_loss=True, **options)
         took = {"seconds": time.monotonic() - start}
         return self._score(repair.model) | took
 

@@ -101,15 +101,13 @@ class Run:
 
         runtime, workspace = self._runtime(options), self._workspace
         _check_gap(max_gap)
-        if max_gap is not None and workspace.folder.data.held_out:
-            raise DebiasError("--max-gap needs validation rows, to measure a gap on. Give --val.")
         changes.check(workspace, runtime.progress)
         given = Settings.of(options)
         shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
         found, evidence, _ = auditing.audit(
-            workspace, {**options, "shortcut": shortcuts}, runtime, every_column=columns
+            workspace, {**options, "shortcut": shortcuts}, runtime, columns, max_gap
         )
-        return write_audit(workspace, replace(found, max_gap=max_gap), evidence, report)
+        return write_audit(workspace, found, evidence, report)
 
     @_exclusive
     def taskset(
@@ -350,8 +348,8 @@ def audit(
     """Say whether the model leans on a shortcut, and on which. Nothing is trained.
 
     The arguments are those of `repair`. Without `out`, no run folder is left. `shortcut` and
-    `group` name suspicions of your own, and `Audit.passed` says whether every confirmed gap is
-    within `max_gap`.
+    `group` name suspicions of your own, and `Audit.passed` says whether the validation rows show
+    that every gap is within `max_gap`. `Audit.gates` has the outcome and its reason.
 
     Raises:
         DebiasError: The usage or the input is bad.

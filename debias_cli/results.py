@@ -143,7 +143,7 @@ class Repair:
     deployed: list[Deployed] = field(default_factory=list)
     """The files in DIR/deploy, each after the checkpoint in the same form."""
     unseen_data: str | None = None
-    """Where there are rows to evaluate on: a test split, or else a validation split."""
+    """Data with a test split to evaluate on. None if every row trained or chose the model."""
     data_options: dict[str, Any] = field(default_factory=dict)
     """The options with which `evaluate` reads those."""
 

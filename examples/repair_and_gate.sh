@@ -3,7 +3,8 @@
 #
 #   repair_and_gate.sh MODEL DATA GROUP [options for debias run]
 #
-# Exits 0 if the model was kept, 3 if a gate failed, and 2 on bad input.
+# Exits 0 if the model was kept, 3 if a gate failed, 4 if the test split is too small to tell, and 2 on
+# bad input.
 set -euo pipefail
 
 if (($# < 3)); then
@@ -16,7 +17,7 @@ shift 3
 debias run "$model" "$data" --out run --no-report "$@"
 debias report run --data "$data" --group "$group"
 
-# A failed gate still writes these files, and then ends the script.
+# A gate that doesn't pass still writes these files, and then ends the script.
 debias evaluate run/model "$data" --group "$group" --baseline "$model" \
   --min-worst-group "${MIN_WORST_GROUP:-0.7}" \
   --max-group-drop "${MAX_GROUP_DROP:-0.1}" \

@@ -198,3 +198,39 @@ def timm_hits(model, bed, split):
         logits = network(torch.stack([transform(image) for image in images]))
     names = network.pretrained_cfg["label_names"]
     return [(row, names[i] == row[1]) for row, i in zip(rows, logits.argmax(1), strict=True)]
+
+
+AS_STORED = {"image_size": 4, "crop_pct": 1, "mean": [0], "std": [1], "classes": ["a", "b"]}
+
+
+def reads_red(sign=1):
+    """A network that answers b for a red image and a for a dark one, given `AS_STORED`."""
+    network = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, 1),
+        torch.nn.ReLU(),
+        torch.nn.Conv2d(4, 4, 1),
+        torch.nn.AdaptiveAvgPool2d(1),
+        torch.nn.Flatten(),
+        torch.nn.Linear(4, 2),
+    )
+    for parameter in network.parameters():
+        parameter.data.zero_()
+    network[0].weight.data[0, 0] = network[2].weight.data[0, 0] = 1
+    network[5].weight.data[1, 0], network[5].bias.data[1] = 40 * sign, -20 * sign
+    return network.eval()
+
+
+def answered(folder, blocks, columns=("place",)):
+    """Write a table for `reads_red`. A block is a count, a split, a label, an answer and cells.
+
+    The images are noise whose mean red lies just to one side of a half, so no file property shows.
+    """
+    rng, rows = np.random.default_rng(0), []
+    for count, split, label, answer, *cells in blocks:
+        for _ in range(count):
+            pixels = rng.integers(256, size=(4, 4, 3), dtype=np.uint8)
+            half = rng.integers(4, 250, size=8)
+            pixels[..., 0] = np.r_[half, 255 - half + (2 if answer == "b" else -2)].reshape(4, 4)
+            rows.append([f"{len(rows)}.png", label, split, *cells])
+            Image.fromarray(pixels).save(folder / rows[-1][0])
+    return write_table(folder / "data.csv", rows, ["path", "label", "split", *columns])

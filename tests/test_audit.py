@@ -278,9 +278,9 @@ def test_without_validation_rows_a_strong_tie_is_unconfirmed(biased, tmp_path):
     assert (first["confirmed"], first["gap"], first["interval"]) == (False, None, None)
     assert "size" in (first["name"], *first["similar"])
     assert (found["validation_samples"], found["smallest_gap"]) == (0, None)
-    assert "needs validation rows" in refused(
-        "audit", biased.model, folder.parent, "--max-gap", 0.1
-    )
+    gated = debias("audit", biased.model, folder.parent, "--max-gap", 0.1, "--json")
+    assert (gated.exit_code, "with --val" in gated.stderr) == (4, True)
+    jsonschema.validate(json.loads(gated.stdout), SCHEMA)
 
 
 def test_nothing_stands_out_where_nothing_is_tied_to_the_class(biased, tmp_path):
@@ -288,9 +288,7 @@ def test_nothing_stands_out_where_nothing_is_tied_to_the_class(biased, tmp_path)
         [path, ("coat", "shirt")[int(Path(path).stem) // 4 % 2], *rest]
         for path, _, *rest in biased.rows
     ]
-    printed = ok(
-        "audit", biased.model, *biased.variant(tmp_path / "even.csv", rows), "--max-gap", 0
-    ).stdout
+    printed = ok("audit", biased.model, *biased.variant(tmp_path / "even.csv", rows)).stdout
     assert printed.startswith("Nothing stands out.")
     assert "16 file properties" in printed
     assert "Skipped words" in printed

@@ -137,3 +137,13 @@ def test_a_common_values_strays_do_not_swamp_a_rare_group():
         return ((words.suspect(entry).codes == 1) & ~truth & (labels == 1)).sum()
 
     assert strays((labels, np.ones(4000, bool))) < strays() / 2
+
+
+def test_a_new_gap_shows_on_a_sample_that_was_drawn_by_another_models_errors():
+    rng = np.random.default_rng(0)
+    codes, before = tied(rng, 0.75), rng.random(len(ROWS)) > 0.07
+    after = before & ~((codes != LABELS) & (rng.random(len(ROWS)) < 0.4))
+    sample = Sample.of(4 * VALIDATING + 2 * LABELS + before, 800, rng)
+    found = evidence(codes, before, sample=sample).of_model(ROWS, after)
+    assert found.lag == pytest.approx(evidence(codes, after).lag, abs=0.08)
+    assert found.holds(tests=10, least_lag=0.2)

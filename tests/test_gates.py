@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -21,9 +20,8 @@ from support import (
     ok,
     refused,
     timm_hits,
+    train,
 )
-
-from debias_cli.evaluation.gates import judge
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NAMES = ["=1+1", "a|b `c` <img src=x> **d** [e](f) @g \\|", "&amp;]]>\x1b[2J"]
@@ -38,29 +36,16 @@ NAMES = ["=1+1", "a|b `c` <img src=x> **d** [e](f) @g \\|", "&amp;]]>\x1b[2J"]
     ],
 )
 def test_a_gate_passes_at_its_figure_and_fails_above_it(bed, finished, gate, figure):
-    arguments = (finished / "model", bed.table, "--group", "place")
+    arguments = (finished / "model", bed.table, "--group", "place", "--keep-class-order")
+    arguments += ("--split", "all")
     ungated = evaluation(*arguments)
     value = ungated[figure]
     assert evaluation(*arguments, f"--{gate}", value)["passed"]
     failed = debias("evaluate", *arguments, f"--{gate}", value + 0.001, "--json", "--device", "cpu")
-    gates = [{"name": gate, "threshold": value + 0.001, "value": value, "passed": False}]
+    judged = {"name": gate, "threshold": value + 0.001, "value": value, "outcome": "failed"}
     assert failed.exit_code == 3
+    gates = [judged | {"passed": False}]
     assert json.loads(failed.stdout) == ungated | {"gates": gates, "passed": False}
-
-
-@pytest.mark.parametrize(
-    ("gate", "figure"),
-    [("max-accuracy-drop", "accuracy"), ("max-worst-group-drop", "worst_group_accuracy")],
-)
-def test_a_drop_is_the_baselines_figure_less_the_models(gate, figure):
-    def result(value, baseline=None):
-        return SimpleNamespace(**{figure: value}, baseline=baseline)
-
-    fallen, risen = result(0.7, result(0.8)), result(0.8, result(0.7))
-    verdicts = [
-        judge(r, {gate: most})[0].passed for r, most in [(fallen, 0.1), (fallen, 0.099), (risen, 0)]
-    ]
-    assert verdicts == [True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -140,13 +125,15 @@ def test_markdown_can_go_to_stdout(bed):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="runs bash")
-def test_the_example_script_keeps_only_a_model_that_passes(bed, tmp_path):
+def test_the_example_script_keeps_only_a_model_that_passes(tmp_path):
+    train(bed := make_bed(tmp_path / "bed"))
+
     def script(least, **more):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         settings = {"PATH": path, "MIN_WORST_GROUP": least, "MAX_ACCURACY_DROP": "1"}
         settings["MAX_GROUP_DROP"] = "1"
         command = ["bash", EXAMPLES / "repair_and_gate.sh", bed.model, bed.table, "place", *QUICK]
-        command += ["--method", "probe"]
+        command += ["--method", "probe", "--sparsity", 0.05]
         done = subprocess.run(
             list(map(str, command)), cwd=tmp_path, env=os.environ | settings | more
         )

@@ -56,8 +56,16 @@ def test_a_group_that_falls_is_caught_though_the_worst_group_rises():
     assert 0.4 < high < 0.55
 
 
+@pytest.mark.parametrize("gate", ["max-accuracy-drop", "max-worst-group-drop"])
+def test_a_drop_is_the_baselines_figure_less_the_models(gate):
+    groups, high, low = {"place": np.arange(400) // 100 % 2}, [80] * 4, [70] * 4
+    cases = [(high, low, 0.1), (high, low, 0.099), (low, high, 0)]
+    verdicts = [compared(*pair, groups=groups, gates={gate: most}).passed for *pair, most in cases]
+    assert verdicts == [True, False, True]
+
+
 def test_without_groups_that_gate_alone_uses_the_classes():
-    shares = (40, 40, 60, 60), (20, 20, 90, 90)
+    shares = (70, 70, 60, 60), (50, 50, 90, 90)
     (gate,) = compared(*shares, gates={"max-group-drop": 0.2}).gates
     assert (gate.passed, gate.value, gate.group) == (True, 0.2, "0")
     assert not compared(*shares, gates={"max-group-drop": 0.19}).passed
@@ -123,6 +131,9 @@ def test_a_clear_fall_of_a_class_is_in_the_terminal_the_page_the_card_and_the_js
     trained, tmp_path, always_coat
 ):
     given = (trained.model, trained.table, "--out", tmp_path, "--method", "probe", *QUICK)
+    assert "only with --allow-class-loss" in ok("run", *given).stdout
+    assert report(tmp_path)["selected"] == "original"
+    given += ("--allow-class-loss",)
     said = ok("run", *given).stderr
     ok("report", tmp_path)
     before = np.mean(
@@ -147,7 +158,7 @@ def test_with_no_validation_split_a_collapse_keeps_the_checkpoint_and_no_cost_is
     given = ("run", trained.model, *data, "--out", tmp_path / "run", *QUICK)
     assert "--val TABLE_OR_FOLDER" in ok(*given).stderr
     assert report(tmp_path / "run")["selected"] == "original"
-    printed = ok(*given, "--method", "probe").stdout
+    printed = ok(*given, "--method", "probe", "--allow-class-loss").stdout
     assert "can't be measured" in printed
     assert "It costs" not in printed
     assert "accuracy changed by" not in (tmp_path / "run/model/README.md").read_text()
@@ -191,17 +202,30 @@ def test_a_true_group_with_no_rows_is_named(bed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("splits", "scored"), [("train val test", "test"), ("train val", "val"), ("train", "all")]
+    ("splits", "val", "has_unseen"),
+    [
+        ("train val test", None, True),
+        ("train val", None, False),
+        ("train", "val", False),
+        ("train", "val test", True),
+        ("train test", "test", False),
+    ],
 )
-def test_the_next_command_can_be_pasted(bed, tmp_path, splits, scored):
+def test_the_next_command_scores_unseen_rows_or_says_that_there_are_none(
+    bed, tmp_path, splits, val, has_unseen
+):
     header, rows = ["path", "kind", "split"], [row[:3] for row in bed.rows if row[2] in splits]
     given = [*bed.variant(tmp_path / "my data.csv", rows, header), "--label-column", "kind"]
-    if scored == "all":
-        rows = [row[:2] for row in bed.rows if row[2] == "val"]
-        given += ["--val", bed.variant(tmp_path / "val.csv", rows, header[:2])[0]]
+    if val:
+        width = 3 if " " in val else 2
+        rows = [row[:width] for row in bed.rows if row[2] in val]
+        given += ["--val", bed.variant(tmp_path / "val.csv", rows, header[:width])[0]]
     printed = ok("run", bed.model, *given, "--out", tmp_path / "run", "--method", "probe", *QUICK)
-    found = json.loads(ok(*shlex.split(printed.stdout.split("Next: debias")[1]), "--json").stdout)
-    assert (found["split"], found["samples"], found["baseline"]["samples"]) == (scored, 16, 16)
+    command = shlex.split(printed.stdout.split("Next: debias")[1])
+    assert ("no unseen rows" in printed.stdout) == ("UNSEEN_DATA" in command) == (not has_unseen)
+    if has_unseen:
+        found = json.loads(ok(*command, "--json").stdout)
+        assert (found["split"], found["samples"], found["baseline"]["samples"]) == ("test", 16, 16)
 
 
 def test_a_file_that_loads_to_other_logits_is_not_exported(tmp_path, monkeypatch):

@@ -145,7 +145,7 @@ def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out()
 def test_the_price_is_stated_and_can_be_bounded(tmp_path):
     bed, finished = make_bed(tmp_path / "bed"), tmp_path / "run"
     train(bed)
-    ruinous = ("--method", "probe", "--sparsity", 0.99, *QUICK)
+    ruinous = ("--method", "probe", "--sparsity", 0.99, "--allow-class-loss", *QUICK)
     printed = ok("run", bed.model, bed.table, "--out", finished, *ruinous).stdout
     found = report(finished)
     before, after = (
@@ -252,3 +252,15 @@ def test_a_column_that_cannot_select_is_refused_before_training(bed, tmp_path, s
     data, run = bed.variant(tmp_path / "data.csv", rows, [*COLUMNS, "site"]), tmp_path / "run"
     assert expected in refused("run", bed.model, *data, "--out", run, "--select-group", "site")
     assert not (run / "candidates").exists()
+
+
+def test_a_perfect_repair_wins_whatever_the_rounding_of_its_weights():
+    rng = np.random.default_rng(0)
+    for size in range(10, 60):
+        rows = np.arange(4 * size)
+        labels, values = rows % 2, rows // 2 % 2
+        groups = Groups(rows, labels, values, labels != values, "", named=True)
+        validation = Validation(replace(groups, alignment=rng.random(len(rows))))
+        repairs = {"repair": np.ones((1, len(rows)), dtype=bool)}
+        ruling = Selector(validation, labels == values).select(repairs, True, True, [])
+        assert ruling.selected == "repair"

@@ -8,7 +8,7 @@ import typer
 import debias_cli
 from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
-from debias_cli.cli.console import GATE_FAILED, finish, reporting, say
+from debias_cli.cli.console import exit_by_gates, finish, reporting, say
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Auditing, Machine
 
@@ -26,7 +26,11 @@ def audit(
         o.option("A suspected shortcut, as a column. Can be repeated.", "COL", Auditing.panel),
     ] = None,
     max_gap: Annotated[
-        float | None, o.option("Exit 3 if a confirmed gap is larger, as a fraction.", "F")
+        float | None,
+        o.option(
+            "Exit 3 on a larger gap, as a fraction, and 4 if that is unclear.",
+            "F",
+        ),
     ] = None,
     as_json: o.Json = False,
     markdown: Annotated[Path | None, o.option("Write Markdown; - for stdout.", "FILE")] = None,
@@ -63,5 +67,4 @@ def audit(
             finish(where, *command) if found.findings else say(where)
         for path in targets.values():
             outputs.put(path, audit_markdown(found, shlex.join(["debias", *command])).encode())
-    if not found.passed:
-        raise typer.Exit(GATE_FAILED)
+    exit_by_gates(found.gates)

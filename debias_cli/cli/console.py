@@ -4,9 +4,10 @@ import logging
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import typer
 from rich import progress as bars
@@ -17,13 +18,16 @@ from debias_cli.cli import interrupts
 from debias_cli.errors import DebiasError
 from debias_cli.report.text import visible
 
+if TYPE_CHECKING:
+    from debias_cli.evaluation.results import Gate
+
 # Markup is off, so that brackets and colons in users' text stay text.
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 stdout = Console(markup=False, emoji=False, highlight=False)
 if not stderr.is_terminal:  # a log: no colour, and no table folded to a screen that isn't there
     stdout = Console(markup=False, emoji=False, highlight=False, force_terminal=False, width=160)
 
-BAD_INPUT, GATE_FAILED, INTERRUPTED = 2, 3, 130
+BAD_INPUT, GATE_FAILED, INCONCLUSIVE, INTERRUPTED = 2, 3, 4, 130
 LOG_EVERY_SECONDS = 15
 
 
@@ -141,6 +145,17 @@ def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
         progress.close()
         log.removeHandler(notes)
         log.setLevel(level)
+
+
+def exit_by_gates(gates: "Sequence[Gate]") -> None:
+    """Say why any gate is inconclusive, and exit with the code of the worst outcome."""
+    for gate in gates:
+        if gate.reason:
+            _note(f"Inconclusive: --{gate.name}. {gate.reason}", "yellow")
+    if any(gate.outcome == "failed" for gate in gates):
+        raise typer.Exit(GATE_FAILED)
+    if not all(gate.passed for gate in gates):
+        raise typer.Exit(INCONCLUSIVE)
 
 
 def failed(error: OSError) -> int:

@@ -8,12 +8,12 @@ import typer
 import debias_cli
 from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
-from debias_cli.cli.console import GATE_FAILED, reporting
+from debias_cli.cli.console import exit_by_gates, reporting
 from debias_cli.errors import DebiasError
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Auditing
 
-_GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3", "Output"
+_GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3, and an inconclusive one 4", "Output"
 
 
 def _gate(text: str) -> Any:
@@ -37,7 +37,7 @@ def _thresholds(typed: list[str]) -> dict[str, float]:
     *Auditing.declared,
     "shortcut",
     *o.MACHINE,
-    but=("keep_class_order", "probe_layer"),
+    but=("probe_layer",),
 )
 def evaluate(
     context: typer.Context,
@@ -117,5 +117,4 @@ def evaluate(
         elif outputs.STDOUT not in targets.values():
             views.show_tables(tables.evaluation(result))
         outputs.write(result, targets)
-    if not result.passed:
-        raise typer.Exit(GATE_FAILED)
+    exit_by_gates(result.gates)

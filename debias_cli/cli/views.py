@@ -169,6 +169,8 @@ def verdict(repair: results.Repair) -> None:
     if repair.selected == "original":
         bound = "" if repair.max_accuracy_drop is None else " within --max-accuracy-drop"
         say(f"No repair beat the checkpoint{bound}, so it is exported unchanged.", "bold yellow")
+        if repair.given_up:
+            say("A repair that gives up a class is exported only with --allow-class-loss.")
         return
     say(f"Selected {repair.selected}.", "bold green")
     if repair.held_out:
@@ -196,6 +198,8 @@ def exported(repair: results.Repair) -> None:
     options = {"baseline": repair.source or "MODEL", **repair.source_options, **repair.data_options}
     groups = [word for column in options.pop("group", ()) for word in ("--group", column)]
     command = ("evaluate", repair.path, repair.unseen_data or "UNSEEN_DATA", *groups)
+    if not repair.unseen_data:
+        say("There are no unseen rows to evaluate on: every row trained or chose this model.")
     finish(where(repair), *command, *as_flags(options))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.metrics import accuracies
@@ -10,8 +11,8 @@ from debias_cli.evaluation.results import Difference
 from debias_cli.groups.groups import UNKNOWN
 
 DRAWS, PRIOR = 1000, 0.5
-"""Each group is given half a row that only one model gets right, and half that only the other does:
-a small group on which they happen to agree would otherwise have no interval."""
+"""Each group is given half a subject that only one model gets right, and half that only the other
+does: a small group on which they happen to agree would otherwise have no interval."""
 WORST = "worst_group_accuracy"
 
 
@@ -20,17 +21,23 @@ def differences(
 ) -> tuple[list[dict[str, Difference]], Difference | None]:
     """For each grouping's figures, and for the worst group of all, by a Bayesian bootstrap.
 
-    Both models get the same weights for the rows. Each draw finds its own worst groups.
+    Each draw gives a subject one weight, for all of its rows and for both models, and finds its own
+    worst groups.
     """
     if not groupings:
         return [], None
     # Rows that are alike in all of this can share one weight.
     columns = np.stack([correct, baseline, *(each.groups for each in groupings)])
-    kinds, counts = np.unique(columns, axis=1, return_counts=True)
+    kinds, kind, counts = np.unique(columns, axis=1, return_inverse=True, return_counts=True)
     rng = np.random.default_rng(0)
-    weights = (rng.gamma(counts) for _ in range(DRAWS))
-    exact = list(_changes(groupings, kinds, counts, None))
-    draws = [list(_changes(groupings, kinds, each, rng)) for each in weights]
+    profiles, repeats = _subject_profiles(kind.ravel(), groupings[0].subjects, rng)
+    priors = [each.count() / each.effective_sizes().clip(min=1) for each in groupings]
+    exact = list(_changes(groupings, kinds, counts, [np.zeros((2, len(p))) for p in priors]))
+    draws = []
+    for _ in range(DRAWS):
+        weights = profiles @ rng.gamma(repeats)
+        drawn = [rows * rng.gamma(PRIOR, size=(2, len(rows))) for rows in priors]
+        draws.append(list(_changes(groupings, kinds, weights, drawn)))
     found = [
         {name: _difference(value, [draw[i][name] for draw in draws]) for name, value in own.items()}
         for i, own in enumerate(exact)
@@ -38,20 +45,30 @@ def differences(
     return found[:-1], found[-1][WORST]
 
 
+def _subject_profiles(
+    kind: np.ndarray, subjects: np.ndarray | None, rng: np.random.Generator
+) -> tuple[sparse.csc_array, np.ndarray]:
+    """Return each distinct subject's count of each kind of row, and how many subjects are alike."""
+    subjects = np.arange(len(kind)) if subjects is None else subjects
+    table = sparse.csc_array((np.ones(len(kind)), (kind, subjects)))
+    signatures = rng.random(table.shape[0]) @ table
+    _, firsts, repeats = np.unique(signatures, return_index=True, return_counts=True)
+    return table[:, firsts], repeats
+
+
 def _changes(
     groupings: Sequence[Grouping],
     kinds: np.ndarray,
     weights: np.ndarray,
-    rng: np.random.Generator | None,
+    priors: Sequence[np.ndarray],
 ) -> Iterator[dict[str, float]]:
     """For each grouping, and then for them all."""
     worst = np.ones(2)
-    for grouping, groups in zip(groupings, kinds[2:], strict=True):
+    for grouping, groups, only in zip(groupings, kinds[2:], priors, strict=True):
         known, count = groups != UNKNOWN, len(grouping.names)
         sizes, *right = (
             np.bincount(groups[known], (weights * each)[known], count) for each in (1, *kinds[:2])
         )
-        only = rng.gamma(PRIOR, size=(2, count)) * (sizes > 0) if rng else np.zeros((2, count))
         after, before = (
             accuracies(
                 grouping, sizes + only.sum(axis=0), own + more, hits @ weights / weights.sum()

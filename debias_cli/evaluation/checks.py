@@ -1,8 +1,9 @@
-"""What is looked at before any training, because it would ruin a run without an error."""
+"""Faults in a model or its data that would spoil a run or a gate without raising any error."""
 
 import logging
 import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -42,11 +43,47 @@ def check_trainable(manifest: Manifest, checkpoint: Checkpoint) -> None:
         log.warning("No training rows for %s: a repair will forget such a class.", listed(absent))
 
 
-def check_answers(labels: np.ndarray, logits: np.ndarray, names: list[str], stop: bool) -> None:
-    """For a multi-label model, by AUROC: a rare label may never pass a half."""
+class Misreading(NamedTuple):
+    """A sign that a model was loaded wrongly."""
+
+    message: str
+    is_order: bool
+    """Whether another order of its classes fits far better. Otherwise it is near chance."""
+    is_clear: bool = True
+    """Whether the rows are enough to stop a run for it."""
+
+    def error(self) -> DebiasError:
+        if self.is_order:
+            return DebiasError(f"{self.message} (or give --keep-class-order to go on as it is).")
+        return DebiasError(f"{self.message} To score it as it is, give --keep-class-order.")
+
+
+def misread_classes(
+    labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], who: str = "model"
+) -> Misreading | None:
+    """Look at a single-label model's answers. Use rows that are like the training rows: on others,
+    a shortcut alone can put a model near chance, or below it."""
+    correct = labels == predicted
+    if better := far_better_order(labels, predicted, len(classes)):
+        order = shlex.quote(as_typed(classes[index] for index in better.order))
+        message = (
+            f"The {who}'s classes look out of order: it gets {correct.mean():.1%} right, and would "
+            f"get {better.accuracy:.1%} with --classes {order}"
+        )
+        return Misreading(message, is_order=True)
+    if is_near_chance(labels, correct, len(np.unique(labels))):
+        message = f"The {who} gets {correct.mean():.1%} right, which is near chance. {ADVICE}"
+        return Misreading(message, is_order=False)
+    return None
+
+
+def misread_labels(
+    labels: np.ndarray, logits: np.ndarray, names: Sequence[str], who: str = "model"
+) -> Misreading | None:
+    """Look at a multi-label model's AUROCs, since a rare label's output may never pass a half."""
     parts = [rows for rows in MULTI_LABEL.parts(labels) if np.ptp(labels[rows])]
     if not parts:
-        return
+        return None
     own, fits = [labels[rows[0]] // 2 for rows in parts], []
     for rows in parts:
         yes, ranks = labels[rows] % 2 == 1, rankdata(logits[rows, 1::2], axis=0)
@@ -61,47 +98,33 @@ def check_answers(labels: np.ndarray, logits: np.ndarray, names: list[str], stop
     ):
         order = order_with(outputs, np.array(own), len(names))
         message = (
-            f"The model's labels look out of order: its mean AUROC is {now.mean():.2f}, and would "
+            f"The {who}'s labels look out of order: its mean AUROC is {now.mean():.2f}, and would "
             f"be {best.mean():.2f} with --classes {shlex.quote(as_typed(names[n] for n in order))}"
         )
-        _object(message, stop and min(np.bincount(labels[r] % 2).min() for r in parts) >= FEWEST)
-    elif now.mean() < NEAR_CHANCE_AUROC:
-        log.warning("The model's mean AUROC is %.2f, which is near chance. %s", now.mean(), ADVICE)
-
-
-def _object(message: str, stop: bool) -> None:
-    if stop:
-        raise DebiasError(f"{message} (or give --keep-class-order to go on as it is).")
-    log.warning("%s", message)
+        fewest = min(np.bincount(labels[rows] % 2).min() for rows in parts)
+        return Misreading(message, is_order=True, is_clear=fewest >= FEWEST)
+    if now.clip(min=0.5).mean() < NEAR_CHANCE_AUROC:  # one inverted label mustn't hide the others
+        message = f"The {who}'s mean AUROC is {now.mean():.2f}, which is near chance. {ADVICE}"
+        return Misreading(message, is_order=False)
+    return None
 
 
 def check_fit(
     labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], stop: bool
 ) -> None:
-    """For data like the training data: elsewhere a shortcut alone can put a model near chance."""
-    if not check_order(labels, predicted, classes, stop) and is_near_chance(labels, predicted):
-        log.warning(
-            "The model gets %s right, which is near chance. %s",
-            *(f"{(labels == predicted).mean():.1%}", ADVICE),
-        )
+    _report(misread_classes(labels, predicted, classes), stop)
 
 
-def check_order(
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    classes: Sequence[str],
-    stop: bool,
-    who: str = "model",
-) -> bool:
-    """Whether another order of classes fits far better. That warns, or can `stop` the work."""
-    if better := far_better_order(labels, predicted, len(classes)):
-        order = shlex.quote(as_typed(classes[index] for index in better.order))
-        message = (
-            f"The {who}'s classes look out of order: it gets {(labels == predicted).mean():.1%} "
-            f"right, and would get {better.accuracy:.1%} with --classes {order}"
-        )
-        _object(message, stop)
-    return better is not None
+def check_answers(labels: np.ndarray, logits: np.ndarray, names: list[str], stop: bool) -> None:
+    _report(misread_labels(labels, logits, names), stop)
+
+
+def _report(found: Misreading | None, stop: bool) -> None:
+    """A wrong order can `stop` a run. Near chance can't, since a run may start from no training."""
+    if found and found.is_order and found.is_clear and stop:
+        raise found.error()
+    if found:
+        log.warning("%s", found.message)
 
 
 def warned(messages: Sequence[str]) -> list[str]:

@@ -30,7 +30,7 @@ def far_better_order(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
     if accuracy <= FLOOR or accuracy < (labels == predicted).mean() + GAIN - 1e-9:
         return None
     order = order_with(used[matched[1]], present[matched[0]], classes)
-    if is_near_chance(labels, order[predicted]):
+    if is_near_chance(labels, labels == order[predicted], len(present)):
         return None  # it only names the commonest class more often
     return Reordering(order, float(accuracy))
 
@@ -45,9 +45,14 @@ def order_with(outputs: np.ndarray, classes: np.ndarray, size: int) -> np.ndarra
     return order
 
 
-def is_near_chance(labels: np.ndarray, predicted: np.ndarray) -> bool:
-    """By the mean over classes, since always naming the commonest class can score well."""
-    present, rows = np.unique(labels, return_inverse=True)
-    mean = (np.bincount(rows, labels == predicted) / np.bincount(rows)).mean()
-    chance = 1 / max(2, len(present))
-    return bool(mean <= chance + NEAR_CHANCE * (1 - chance))
+def is_near_chance(labels: np.ndarray, correct: np.ndarray, choices: int) -> bool:
+    """Judge by the mean over classes, since always naming the commonest class can score well."""
+    _, rows = np.unique(labels, return_inverse=True)
+    mean = (np.bincount(rows, correct) / np.bincount(rows)).mean()
+    return bool(mean <= near_chance(choices))
+
+
+def near_chance(choices: int) -> float:
+    """Return the highest accuracy that still counts as guessing among that many classes."""
+    chance = 1 / max(2, choices)
+    return chance + NEAR_CHANCE * (1 - chance)

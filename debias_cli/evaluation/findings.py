@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from debias_cli.evaluation.results import Gate
+
 SCHEMA = 1
 
 
@@ -74,16 +76,18 @@ class Audit:
     max_gap: float | None = None
     report: Path | None = None
     """The HTML report, where there is a run folder. It isn't part of the JSON."""
+    gates: list[Gate] = field(default_factory=list)
+    """The gate on `max_gap`, if that was given."""
 
     @property
     def passed(self) -> bool:
-        """Whether no confirmed finding has a gap above `max_gap`."""
-        gaps = [finding.gap or 0 for finding in self.findings if finding.confirmed]
-        return self.max_gap is None or max(gaps, default=0) <= self.max_gap
+        """Whether no gate failed, and none was inconclusive."""
+        return all(gate.passed for gate in self.gates)
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `debias audit --json` prints."""
         figures = {key: value for key, value in asdict(self).items() if key != "report"}
+        figures["gates"] = [gate.to_dict() for gate in self.gates]
         return {"schema": SCHEMA, **figures, "passed": self.passed}
 
 

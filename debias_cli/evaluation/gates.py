@@ -1,23 +1,23 @@
 """Thresholds by which a script accepts or rejects a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 
 from debias_cli.errors import DebiasError, did_you_mean
-from debias_cli.evaluation.results import Evaluation, Gate
+from debias_cli.evaluation import sufficiency
+from debias_cli.evaluation.results import Evaluation, Gate, Outcome
+from debias_cli.evaluation.sufficiency import SLACK, Scored
 
+SPARSITY = "min-sparsity"
 FIGURES = {
     "min-worst-group": "worst_group_accuracy",
     "min-accuracy": "accuracy",
-    "min-sparsity": "sparsity",
-    "max-worst-group-drop": "worst_group_accuracy",
-    "max-accuracy-drop": "accuracy",
+    SPARSITY: "sparsity",
 }
 GROUP_DROP = "max-group-drop"
 OF_LABELS = ("min-auroc", "max-auroc-drop")
-GATES = (*FIGURES, GROUP_DROP, *OF_LABELS)
-SLACK = 1e-12
-"""So that a drop from 0.8 to 0.7 is a drop of 0.1."""
+GATES = (*FIGURES, "max-worst-group-drop", "max-accuracy-drop", GROUP_DROP, *OF_LABELS)
 
 
 def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[str, float]:
@@ -40,44 +40,63 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
     return {name: float(threshold) for name, threshold in gates.items()}
 
 
-def judge(result: Evaluation, gates: Mapping[str, float], in_words: bool = False) -> list[Gate]:
-    """`in_words` says that the estimated groups are those of a shortcut that the user named."""
-    judged = []
-    for name, threshold in gates.items():
-        if name == GROUP_DROP:
-            judged.append(_group_drop(result, threshold, in_words and not result.groups))
-            continue
-        if name in OF_LABELS:
-            judged.append(_auroc(result, name, threshold))
-            continue
-        estimated = "group" in name and result.worst_group_accuracy is None
-        figure = f"estimated_{FIGURES[name]}" if estimated else FIGURES[name]
-        value = getattr(result, figure)
-        if "drop" in name:
-            value = getattr(result.baseline, figure) - value
-        margin = threshold - value if "drop" in name else value - threshold
-        judged.append(Gate(name, threshold, value, margin >= -SLACK, estimated))
-    return judged
+def rest_on_answers(limits: Mapping[str, float]) -> bool:
+    """Return whether wrong answers could fail any of these gates."""
+    return any(
+        threshold < 1 if "drop" in name else threshold > 0
+        for name, threshold in limits.items()
+        if name != SPARSITY
+    )
 
 
-def _group_drop(result: Evaluation, threshold: float, estimated: bool) -> Gate:
-    groups = [*(result.estimated_groups if estimated else result.groups), *result.classes]
-    drops = [(0 - group.difference.value, group.name) for group in groups if group.difference]
-    drop, name = max(drops, key=lambda pair: pair[0])
-    return Gate(GROUP_DROP, threshold, drop, threshold - drop >= -SLACK, estimated, name)
+def judge(result: Evaluation, limits: Mapping[str, float], scored: Scored) -> list[Gate]:
+    """Compare each figure with its threshold, and let a pass stand only if the rows support it."""
+    gates = []
+    for name, threshold in limits.items():
+        gate = _compared(result, name, threshold, scored.are_estimates)
+        if gate.passed and (reason := _missing(result, gate, scored)):
+            gate = replace(gate, outcome="inconclusive", reason=reason)
+        gates.append(gate)
+    return gates
 
 
-def _auroc(result: Evaluation, name: str, threshold: float) -> Gate:
-    """On the label that does worst."""
-    before = result.baseline.labels if result.baseline and "drop" in name else []
-    was = {label.name: label.auroc or 0 for label in before}
-    values = {
-        label.name: was[label.name] - label.auroc if before else label.auroc
-        for label in result.labels
-        if label.auroc is not None
-    }
+def _compared(result: Evaluation, name: str, threshold: float, are_estimates: bool) -> Gate:
+    estimated, is_drop = are_estimates and "group" in name, "drop" in name
+    values = _values(result, name, estimated)
     if not values:
-        raise DebiasError(f"--{name} needs --multi-label, and a label that has both answers.")
-    label = (max if before else min)(values, key=values.__getitem__)
-    margin = threshold - values[label] if before else values[label] - threshold
-    return Gate(name, threshold, values[label], margin >= -SLACK, group=label)
+        return Gate(name, threshold, None, "passed")  # `judge` finds that every label is missing
+    worst = (max if is_drop else min)(values, key=values.__getitem__)
+    margin = threshold - values[worst] if is_drop else values[worst] - threshold
+    outcome: Outcome = "passed" if margin >= -SLACK else "failed"
+    return Gate(name, threshold, values[worst], outcome, estimated, worst or None)
+
+
+def _values(result: Evaluation, name: str, estimated: bool) -> dict[str, float]:
+    """Return the gate's figure for each group or label. A single figure has an empty name."""
+    if name == GROUP_DROP:
+        groups = [*(result.estimated_groups if estimated else result.groups), *result.classes]
+        return {group.name: 0 - group.difference.value for group in groups if group.difference}
+    if "drop" in name:
+        assert result.baseline, "checked() refuses a drop without one"
+        floor = name.replace("max-", "min-").removesuffix("-drop")
+        before, after = (_values(each, floor, estimated) for each in (result.baseline, result))
+        return {key: before[key] - after[key] for key in after if key in before}
+    if name in OF_LABELS:
+        return {label.name: label.auroc for label in result.labels if label.auroc is not None}
+    return {"": getattr(result, f"estimated_{FIGURES[name]}" if estimated else FIGURES[name])}
+
+
+def _missing(result: Evaluation, gate: Gate, scored: Scored) -> str | None:
+    """Say what the rows lack for this pass to mean something."""
+    is_drop = "drop" in gate.name
+    if gate.name == SPARSITY:
+        return None
+    if gate.name in OF_LABELS:
+        return sufficiency.of_labels(scored, gate.threshold, is_drop)
+    if "group" not in gate.name:
+        return sufficiency.of_all_rows(scored, gate.threshold, is_drop)
+    if gate.name == "max-worst-group-drop":  # every group must stay near the baseline's worst
+        assert result.baseline, "checked() refuses a drop without one"
+        worst = _values(result.baseline, "min-worst-group", gate.estimated)[""]
+        return sufficiency.of_groups(scored, worst - gate.threshold, is_drop=False)
+    return sufficiency.of_groups(scored, gate.threshold, is_drop)

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from debias_cli.errors import DebiasError, listed
+from debias_cli.evaluation.intervals import effective_sizes
 from debias_cli.groups.columns import coded
 from debias_cli.groups.groups import UNKNOWN
 
@@ -19,6 +20,8 @@ class Rows(NamedTuple):
     labels: np.ndarray
     attributes: Mapping[str, np.ndarray]
     """Text, in which an empty value is unknown."""
+    subjects: np.ndarray | None = None
+    """A number for each row's subject. Without them, the rows are taken to be independent."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Grouping:
     values: np.ndarray
     """Each scored row's combination of attribute values, or UNKNOWN."""
     train_counts: np.ndarray | None
+    subjects: np.ndarray | None = None
+
+    @classmethod
+    def whole(cls, size: int, subjects: np.ndarray | None) -> "Grouping":
+        """Return one group that holds all of `size` rows."""
+        zeros = np.zeros(size, dtype=np.int64)
+        return cls([], [("", {})], zeros, zeros, None, subjects)
+
+    def among(self, kept: np.ndarray) -> "Grouping":
+        """Return the same groups, with only the `kept` rows in them."""
+        return replace(self, groups=np.where(kept, self.groups, UNKNOWN))
+
+    def effective_sizes(self) -> np.ndarray:
+        """For each group, the number of independent observations that its rows are worth."""
+        known = self.groups != UNKNOWN
+        subjects = None if self.subjects is None else self.subjects[known]
+        return effective_sizes(self.groups[known], subjects, len(self.names))
 
     def count(self, among: np.ndarray | bool = True) -> np.ndarray:
         """For each group, its rows among those."""
@@ -67,6 +87,5 @@ def group_by(
         )
     trained = groups[size:][known[size:]]
     counts = np.bincount(trained, minlength=len(names)) if len(trained) else None
-    return Grouping(
-        list(columns), names, groups[:size], np.where(known, values, UNKNOWN)[:size], counts
-    )
+    values = np.where(known, values, UNKNOWN)
+    return Grouping(list(columns), names, groups[:size], values[:size], counts, scored.subjects)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from debias_cli.evaluation.metrics import difference
+from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.results import Difference
 
 LEVEL = 0.05
@@ -37,28 +38,46 @@ class ClassChange:
 
 
 def class_changes(
-    labels: np.ndarray, before: np.ndarray, after: np.ndarray, names: list[str], seen: np.ndarray
+    rows: Rows, before: np.ndarray, after: np.ndarray, names: list[str], seen: np.ndarray
 ) -> list[ClassChange]:
     """`before`, `after` and `seen` have a boolean for each row."""
-    counts = (
-        np.bincount(labels, w).astype(int).tolist()
-        for w in (None, before, after, before & ~after, seen)
-    )
-    found = []
-    for name, (size, was, now, lost, known) in zip(names, zip(*counts, strict=True), strict=False):
-        if size:
-            change = difference(now - was + lost, lost, size)
+    classes, found = group_by([], rows, None, names), []
+    counts = zip(classes.count(before).tolist(), classes.count(seen).tolist(), strict=True)
+    for group, (was, known) in zip(by_group(classes, after, before), counts, strict=True):
+        if group.accuracy is not None and (change := group.difference):
             found.append(
-                ClassChange(name, size, was / size, now / size, change, change.is_fall, known > 0)
+                ClassChange(
+                    label=group.label,
+                    samples=group.samples,
+                    before=was / group.samples,
+                    after=group.accuracy,
+                    difference=change,
+                    fell=change.is_fall,
+                    seen=known > 0,
+                )
             )
     return found
 
 
-def given_up(labels: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The classes that keep under half of their accuracy, beyond chance: by a sign test, with
-    Bonferroni's correction, since among many classes some will always seem to."""
-    lost, gained, was, now = (
-        np.bincount(labels, each) for each in (before & ~after, after & ~before, before, after)
-    )
-    chance = binom.cdf(gained, gained + lost, 0.5) * len(np.unique(labels))
-    return np.flatnonzero((now < was / 2) & (chance <= LEVEL))
+def given_up(
+    labels: np.ndarray, before: np.ndarray, after: np.ndarray, subjects: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the classes that keep under half of their accuracy, beyond chance.
+
+    The test is a sign test over subjects. A class with too few subjects for that still counts if
+    every one of them is worse off and a sign test over its rows agrees.
+    """
+    was, now = np.bincount(labels, before), np.bincount(labels, after)
+    change, count = after.astype(int) - before, len(was)
+    subjects = np.arange(len(labels)) if subjects is None else subjects
+    pairs, pair = np.unique(subjects * count + labels, return_inverse=True)
+    of_subjects, their_labels = np.bincount(pair, change), pairs % count
+    unanimous = np.bincount(their_labels, of_subjects >= 0) == 0
+    clear = _has_fallen(their_labels, of_subjects) | (unanimous & _has_fallen(labels, change))
+    return np.flatnonzero((now < was / 2) & clear)
+
+
+def _has_fallen(labels: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Run a sign test in each class, with Bonferroni's correction for the number of classes."""
+    gained, lost = np.bincount(labels, changes > 0), np.bincount(labels, changes < 0)
+    return np.asarray(binom.cdf(gained, gained + lost, 0.5) * len(np.unique(labels)) <= LEVEL)

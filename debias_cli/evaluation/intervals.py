@@ -3,17 +3,33 @@
 import math
 from statistics import NormalDist
 
+import numpy as np
+
 Z = NormalDist().inv_cdf(0.975)
 
 
-def wilson(right: int, total: int) -> tuple[float, float]:
+def wilson(right: float, total: float) -> tuple[float, float]:
+    """Return Wilson's interval for an accuracy over `total` independent observations."""
     centre = (right + Z**2 / 2) / (total + Z**2)
     half = Z * math.sqrt(right * (total - right) / total + Z**2 / 4) / (total + Z**2)
     return (centre - half if right else 0.0, centre + half if right < total else 1.0)
 
 
-def paired(gained: int, lost: int, total: int) -> tuple[float, float]:
+def paired(gained: float, lost: float, total: float) -> tuple[float, float]:
     """Bonett and Price's interval. Only images on which the two models disagree tell them apart."""
     up, down = (gained + 1) / (total + 2), (lost + 1) / (total + 2)
     half = Z * math.sqrt((up + down - (up - down) ** 2) / (total + 2))
     return max(-1.0, up - down - half), min(1.0, up - down + half)
+
+
+def effective_sizes(groups: np.ndarray, subjects: np.ndarray | None, count: int) -> np.ndarray:
+    """Return how many independent observations the rows of each of `count` groups are worth.
+
+    This is Kish's effective size, with all of a subject's rows taken to agree. It is the number of
+    subjects if they have equally many rows, and less if a few subjects have most of them.
+    """
+    sizes = np.bincount(groups, minlength=count).astype(float)
+    if subjects is None:
+        return sizes
+    pairs, rows = np.unique(subjects.astype(np.int64) * count + groups, return_counts=True)
+    return sizes**2 / np.bincount(pairs % count, rows**2.0, count).clip(min=1)

@@ -9,13 +9,20 @@ from debias_cli.evaluation.results import TINY, Attribute, Difference, Group
 from debias_cli.groups.groups import UNKNOWN
 
 
-def difference(gained: int, lost: int, total: int) -> Difference:
-    return Difference((gained - lost) / total, paired(gained, lost, total))
+def overall(correct: np.ndarray, baseline: np.ndarray | None, subjects: np.ndarray | None) -> Group:
+    """Return the figures of all the rows, as one group."""
+    return by_group(Grouping.whole(len(correct), subjects), correct, baseline)[0]
+
+
+def _difference(gained: int, lost: int, rows: int, effective_size: float) -> Difference:
+    scale = effective_size / rows
+    return Difference((gained - lost) / rows, paired(scale * gained, scale * lost, effective_size))
 
 
 def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | None) -> list[Group]:
     """`correct` and `baseline` say whether each model classified each row correctly."""
     sizes, right = grouping.count().tolist(), grouping.count(correct).tolist()
+    effective = grouping.effective_sizes().tolist()
     before = correct if baseline is None else baseline
     gained, lost = (
         grouping.count(correct & ~before).tolist(),
@@ -28,11 +35,11 @@ def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | Non
             attributes=attributes,
             samples=size,
             accuracy=right[i] / size if size else None,
-            interval=wilson(right[i], size) if size else None,
-            tiny=0 < size < TINY,
+            interval=wilson(right[i] / size * effective[i], effective[i]) if size else None,
+            tiny=0 < effective[i] < TINY,
             train_samples=None if train is None else int(train[i]),
             minority=bool(minority[i]),
-            difference=difference(gained[i], lost[i], size)
+            difference=_difference(gained[i], lost[i], size, effective[i])
             if size and baseline is not None
             else None,
         )

@@ -39,10 +39,12 @@ def rank(
     suspected: Sequence[Evidence],
     classes: Sequence[str],
     restating: Sequence[Evidence] = (),
+    mild_lag: float = LEAST_LAG,
 ) -> Ranking:
     """The user's `suspected` attributes are tested whatever their tie, as a family of their own.
 
-    The probe is dropped where its best description is among those `restating` the class.
+    The probe is dropped where its best description is among those `restating` the class. An
+    attribute that is only mildly tied to the class must show a lag of `mild_lag`.
     """
     questions = dict.fromkeys(each.suspect.question for each in (*suspected, *evidence))
     tests = sum(each.association >= TIED for each in evidence)
@@ -53,7 +55,7 @@ def rank(
             [each for each in some if each.suspect.question == question]
             for some in (evidence, suspected, restating)
         )
-        kept, innocent = _ranked(tried, own, restated, classes, tests, len(suspected))
+        kept, innocent = _ranked(tried, own, restated, classes, tests, len(suspected), mild_lag)
         found, cleared = [*found, *kept], [*cleared, *innocent]
     return Ranking(sorted(found, key=_order), cleared, tests)
 
@@ -65,6 +67,7 @@ def _ranked(
     classes: Sequence[str],
     tests: int,
     suspicions: int,
+    mild_lag: float,
 ) -> tuple[list[tuple[Evidence, Finding]], list[Finding]]:
     """One question's findings, and its cleared suspicions. The counts are of every question's."""
     suggested = [each for each in evidence if each.association >= TIED]
@@ -74,9 +77,9 @@ def _ranked(
     kept = [(e, f) for e, f in own if f.confirmed or _is_untestable(e, suspicions)]
     cleared = [f for e, f in own if all(e is not other for other, _ in kept)]
     standing = [
-        (each, _finding(each, classes, tests, _least_lag(each)))
+        (each, _finding(each, classes, tests, _least_lag(each, mild_lag)))
         for each in suggested
-        if each.holds(tests, _least_lag(each)) or _is_untestable(each, tests)
+        if each.holds(tests, _least_lag(each, mild_lag)) or _is_untestable(each, tests)
     ]
     for each, finding in sorted(standing, key=_order):
         if each.suspect.source in UNNAMED:
@@ -91,7 +94,7 @@ def _ranked(
                 if fit >= DESCRIBES
                 else finding
             )
-        if twin := _explaining(each, finding, kept, tests):
+        if twin := _explaining(each, finding, kept, tests, _least_lag(each, mild_lag)):
             twin.similar.append(each.suspect.name)
         else:
             kept.append((each, finding))
@@ -99,7 +102,11 @@ def _ranked(
 
 
 def _explaining(
-    evidence: Evidence, finding: Finding, kept: list[tuple[Evidence, Finding]], tests: int
+    evidence: Evidence,
+    finding: Finding,
+    kept: list[tuple[Evidence, Finding]],
+    tests: int,
+    least_lag: float,
 ) -> Finding | None:
     """The stronger finding that says the same: one that divides the rows alike or, if no gap is
     left once the stronger ones' conflicting rows are taken out, the most alike."""
@@ -108,11 +115,7 @@ def _explaining(
         return None
     fit, twin = max(((similarity(evidence, e), f) for e, f in stronger), key=lambda pair: pair[0])
     rest = evidence.without([e for e, _ in stronger])
-    return (
-        twin
-        if fit >= SAME or (finding.confirmed and not rest.holds(tests, _least_lag(evidence)))
-        else None
-    )
+    return twin if fit >= SAME or (finding.confirmed and not rest.holds(tests, least_lag)) else None
 
 
 def similarity(one: Evidence, other: Evidence) -> float:
@@ -137,10 +140,10 @@ def _order(pair: tuple[Evidence, Finding]) -> tuple[bool, bool, float]:
     return not finding.confirmed, finding.source in UNNAMED, -strength
 
 
-def _least_lag(evidence: Evidence) -> float:
+def _least_lag(evidence: Evidence, mild_lag: float) -> float:
     if evidence.suspect.source in UNNAMED:
         return LEAST_PROBE_LAG
-    return 0 if evidence.association >= STRONGLY_TIED else LEAST_LAG
+    return 0 if evidence.association >= STRONGLY_TIED else mild_lag
 
 
 def _is_untestable(evidence: Evidence, tests: int) -> bool:

@@ -1,13 +1,13 @@
 """What an evaluation finds. Every figure is a fraction, and None where it can't be computed."""
 
 from dataclasses import asdict, dataclass, field, replace
-from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 SCHEMA = 1
 TINY = 30
+Outcome = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Group:
     interval: tuple[float, float] | None
     """Wilson's 95% interval for the accuracy."""
     tiny: bool
-    """Whether it has images, but fewer than 30."""
+    """Whether it has images, but fewer than 30 independent ones: a subject's count as one."""
     train_samples: int | None
     """Null where the data has no training rows with these attributes."""
     minority: bool
@@ -114,12 +114,25 @@ class Clusters:
 class Gate:
     name: str
     threshold: float
-    value: float
-    passed: bool
+    value: float | None
+    """Null where no row gives the figure."""
+    outcome: Outcome
     estimated: bool = False
     """Whether the value is over groups that an encoder gave."""
     group: str | None = None
     """For max-group-drop and the AUROC gates, the class, group or label that did worst."""
+    reason: str | None = None
+    """For an inconclusive gate, what is missing and about how many rows would settle it."""
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the gate as JSON has it, with the optional fields only where they apply."""
+        optional = "estimated", "group", "reason"
+        fields = {key: v for key, v in asdict(self).items() if v or key not in optional}
+        return fields | {"passed": self.passed}
 
 
 @dataclass(frozen=True)
@@ -159,15 +172,14 @@ class Evaluation:
 
     @property
     def passed(self) -> bool:
+        """Whether no gate failed, and none was inconclusive."""
         return all(gate.passed for gate in self.gates)
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `debias evaluate --json` prints."""
         figures = asdict(replace(self, baseline=None, predictions=None))
         del figures["predictions"]
-        for gate, key in product(figures["gates"], ("estimated", "group")):
-            if not gate[key]:
-                del gate[key]
+        figures["gates"] = [gate.to_dict() for gate in self.gates]
         figures["falls"] = [asdict(group) for group in self.falls]
         baseline = self.baseline and self.baseline.to_dict()
         return {"schema": SCHEMA, **figures, "baseline": baseline, "passed": self.passed}

@@ -16,6 +16,7 @@ from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.errors import DebiasError
 from debias_cli.evaluation.grouping import Rows
 from debias_cli.evaluation.per_label import Thresholds
+from debias_cli.groups.sample import Sample
 from debias_cli.inputs import (
     DataSource,
     as_path,
@@ -28,7 +29,7 @@ from debias_cli.inputs import (
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
-from debias_cli.runtime import Progress
+from debias_cli.runtime import Progress, random_stream
 from debias_cli.spelling import loosely
 
 log = logging.getLogger(__name__)
@@ -117,6 +118,21 @@ class ScoredRows:
             log.warning("The figures that need the training rows are left out. %s", error)
             return None
         return Rows(labels, {name: v[images] for name, v in listing.attribute_values().items()})
+
+    def training_sample(self, checkpoint: Checkpoint, size: int) -> Manifest | None:
+        """Return up to `size` training images, drawn evenly from the classes."""
+        if self.source is None or TRAIN not in self.source.splits:
+            return None
+        listing = self.source.listing([TRAIN])
+        rng = random_stream(self.request.settings.seed, "training sample")
+        drawn = Sample.of(listing.rows["label"].factorize()[0], size, rng).rows
+        return manifest_of(listing.where(listing.rows.index.to_series().isin(drawn)), checkpoint)
+
+    def unseen(self, checkpoint: Checkpoint, size: int) -> np.ndarray:
+        """For each of the manifest's `size` rows, whether training lacks its image and subject."""
+        if self.listing is None or self.leaked is None:
+            return np.ones(size, dtype=bool)
+        return ~self.leaked[labels_of(self.listing, checkpoint)[0]]
 
 
 def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoint:

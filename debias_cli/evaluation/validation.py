@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from debias_cli.evaluation.intervals import effective_sizes
 from debias_cli.groups.groups import UNKNOWN, Groups
 
 PSEUDO_COUNTS = 10
@@ -36,6 +37,8 @@ class Scores:
 class Validation:
     groups: Groups
     """Of every validation row."""
+    subjects: np.ndarray | None = None
+    """A number for the subject of each of those rows."""
 
     @cached_property
     def cells(self) -> np.ndarray:
@@ -58,6 +61,10 @@ class Validation:
         weights /= 1 if alignment is None else alignment.clip(min=LEAST_ALIGNMENT)
         return weights * (np.bincount(self.cells) / np.bincount(self.cells, weights))[self.cells]
 
+    def where(self, places: np.ndarray) -> "Validation":
+        subjects = None if self.subjects is None else self.subjects[places]
+        return Validation(self.groups.where(places), subjects)
+
     def scarcest(self) -> tuple[int, int]:
         """The class with the fewest rows that break the shortcut, and their number."""
         classes, index = np.unique(self.groups.labels, return_inverse=True)
@@ -65,7 +72,7 @@ class Validation:
         return int(classes[counts.argmin()]), int(counts.min())
 
     def scores(self, correct: np.ndarray) -> Scores:
-        by_group = self._totals(correct) / self.sizes
+        by_group = (self._totals(correct) / self.sizes).clip(max=1)
         by_class = _accuracies(correct, self.groups.labels)
         figures = correct.mean(), by_class.mean(), by_group.mean(), by_group.min()
         return Scores(*map(float, (*figures, self.score(correct))))
@@ -90,7 +97,8 @@ class Validation:
     def standard_error(self, correct: np.ndarray) -> float:
         """That of the score, roughly."""
         shrunk = self._shrunk_accuracy(correct)
-        variances = shrunk * (1 - shrunk) / (self.sizes + PSEUDO_COUNTS)
+        sizes = effective_sizes(self.cells, self.subjects, self.cells.max() + 1)[: len(shrunk)]
+        variances = shrunk * (1 - shrunk) / (sizes + PSEUDO_COUNTS)
         total = sum(
             variances[own].mean() / len(own) + variances[own[shrunk[own].argmin()]]
             for own in self._parts
@@ -122,7 +130,8 @@ class Validation:
 
     def _shrunk_accuracy(self, correct: np.ndarray) -> np.ndarray:
         right = self._totals(correct)
-        return (right + PSEUDO_COUNTS * self._pooled(right)) / (self.sizes + PSEUDO_COUNTS)
+        shrunk = (right + PSEUDO_COUNTS * self._pooled(right)) / (self.sizes + PSEUDO_COUNTS)
+        return shrunk.clip(0, 1)  # rounding in the weights can take a perfect group past 1
 
     def _pooled(self, totals: np.ndarray) -> np.ndarray:
         """For each group, the total for a row of its kind and its question."""

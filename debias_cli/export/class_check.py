@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
+from debias_cli.evaluation.class_order import near_chance
+from debias_cli.evaluation.grouping import Rows
 from debias_cli.evaluation.harm import LEVEL, ClassChange, class_changes, given_up
 from debias_cli.inference import InferenceLoop
 from debias_cli.models.classifier import Classifier
@@ -30,11 +32,16 @@ class ClassCheck:
 
     @cached_property
     def added(self) -> np.ndarray:
-        train = self.workspace.rows(TRAIN)
+        """Training rows of the classes that have few validation subjects, of as many subjects as
+        possible."""
+        labels, train, val = self.workspace.labels, *map(self.workspace.rows, (TRAIN, VAL))
+        units = self.workspace.subject_of_rows * len(self.counts) + labels
+        counts = np.bincount(np.unique(units[val]) % len(self.counts), minlength=len(self.counts))
         # With fewer, even a class that lost every row could pass the test for giving up.
         fewest = np.log2(len(self.counts) / LEVEL) + SPARE
-        train = train[self.counts[self.workspace.labels[train]] < fewest]
-        ranks = rank_within(self.workspace.labels[train], random_stream(0, "class check"))
+        train = train[counts[labels[train]] < fewest]
+        turns = rank_within(units[train], random_stream(0, "subjects"))
+        ranks = rank_within(labels[train], random_stream(0, "class check"), turns)
         return np.sort(
             train[np.argsort(ranks, kind="stable")[: min(MOST_ADDED, (ranks < ADDED).sum())]]
         )
@@ -57,7 +64,14 @@ class ClassCheck:
         ]
 
     def given_up(self, correct: np.ndarray) -> np.ndarray:
-        return given_up(self.workspace.labels[self.rows], self.workspace.fit[0][self.rows], correct)
+        """Return the classes that a model has lost. A checkpoint that only guesses has none to
+        lose, though it may always guess the same one."""
+        train = self.workspace.rows(TRAIN)
+        choices = self.workspace.task.choices(self.workspace.labels[train])
+        if self.workspace.fit[0][train].mean() <= near_chance(choices):
+            return np.arange(0)
+        labels, before = self.workspace.labels[self.rows], self.workspace.fit[0][self.rows]
+        return given_up(labels, before, correct, self.workspace.subject_of_rows[self.rows])
 
     def changes(self, correct: np.ndarray) -> list[ClassChange]:
         """A class's training rows count only if it has no others."""
@@ -65,6 +79,5 @@ class ClassCheck:
         labels, trained = workspace.labels[self.rows], np.isin(self.rows, self.added)
         kept, seen = ~trained | (self.counts[labels] == 0), trained | workspace.folder.data.held_out
         before = workspace.fit[0][self.rows]
-        return class_changes(
-            labels[kept], before[kept], correct[kept], workspace.classes, seen[kept]
-        )
+        rows = Rows(labels[kept], {}, workspace.subject_of_rows[self.rows][kept])
+        return class_changes(rows, before[kept], correct[kept], workspace.classes, seen[kept])

@@ -8,7 +8,7 @@ import torch
 from debias_cli.data.manifest import VAL
 from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.calibration import Calibration, false_alarms
-from debias_cli.evaluation.metrics import difference
+from debias_cli.evaluation.metrics import overall
 from debias_cli.evaluation.per_label import auroc, scores_of
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.validation import Validation
@@ -60,9 +60,7 @@ def verified(
         repair,
         candidates=repair.candidates | {repair.selected: measured},
         classes=check.changes(every),
-        difference=difference(
-            int((correct & ~before).sum()), int((before & ~correct).sum()), len(rows)
-        ),
+        difference=overall(correct, before, validation.subjects).difference,
         logit_gap=gap,
         warnings=[*repair.warnings, *found],
     )

@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     mask: str
     sparsity: float
     pattern: str
+    allow_class_loss: bool
     onnx: bool
     int8: bool
     alpha: float

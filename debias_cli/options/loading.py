@@ -81,7 +81,9 @@ class OfModel(Section):
     multi_label: bool | None = option(
         None, "Whether each output is a yes or no of its own. By default, as the checkpoint says."
     )
-    keep_class_order: bool = option(False, "Go on even if another order fits far better.")
+    keep_class_order: bool = option(
+        False, "Go on even if the model looks out of order or near chance."
+    )
     weights_key: Text | None = option(None, "Which weights in the file, such as state_dict.")
     trust_pickle: bool = option(False, "Open a pickled model, which runs its code.")
     feature_layer: Text | None = option(None, "The layer whose output is the embedding.")

@@ -245,6 +245,7 @@ class Selection(Section):
 
 class Deploying(Section):
     panel = "Files to deploy"
+    allow_class_loss: bool = option(False, "Export a repair even if it gives up a class.")
     onnx: bool = option(False, "Also write DIR/deploy/model.onnx.")
     int8: bool = option(False, "Also write DIR/deploy/model.int8.onnx, quantised.")
 

@@ -166,9 +166,13 @@ def scope(audit: Audit) -> list[Note]:
                 f"{100 * audit.smallest_gap:.0f} points could be missed."
             ]
         )
-    if audit.max_gap is not None:
-        verdict = "passed: no confirmed gap is" if audit.passed else "FAILED: a confirmed gap is"
-        notes.append([f"--max-gap {verdict} over {100 * audit.max_gap:g} points."])
+    for gate in audit.gates:
+        verdict = "passed: no confirmed gap is" if gate.passed else "FAILED: a confirmed gap is"
+        notes.append(
+            ["--max-gap is INCONCLUSIVE. ", Name(gate.reason)]
+            if gate.reason
+            else [f"--max-gap {verdict} over {100 * gate.threshold:g} points."]
+        )
     return notes
 
 

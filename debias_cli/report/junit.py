@@ -11,8 +11,12 @@ SUITE = "debias evaluate"
 
 
 def junit(result: Evaluation) -> str:
-    failed = sum(not gate.passed for gate in result.gates)
-    counts = {"tests": str(len(result.gates)), "failures": str(failed), "errors": "0"}
+    outcomes = [gate.outcome for gate in result.gates]
+    counts = {
+        "tests": str(len(outcomes)),
+        "failures": str(outcomes.count("failed")),
+        "errors": str(outcomes.count("inconclusive")),
+    }
     root = Element("testsuites", counts)
     suite = SubElement(root, "testsuite", counts, name=SUITE)
     figures = {
@@ -26,7 +30,9 @@ def junit(result: Evaluation) -> str:
         SubElement(properties, "property", name=visible(name), value=json.dumps(value))
     for gate in result.gates:
         case = SubElement(suite, "testcase", name=gate.name, classname=SUITE)
-        if not gate.passed:
+        if gate.outcome == "inconclusive":
+            SubElement(case, "error", type=gate.outcome, message=visible(gate.reason))
+        elif gate.outcome == "failed" and gate.value is not None:
             side = "above" if gate.value > gate.threshold else "below"
             shown = f"{gate.value:.6g}{' (an estimate)' * gate.estimated}"
             where = f", for {visible(gate.group)}" if gate.group else ""

@@ -1,5 +1,6 @@
 """The tables that the terminal, Markdown and the page all show."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.metrics import worst
@@ -102,15 +103,17 @@ def gates(result: Evaluation) -> Table:
     rows = [
         [
             f"{gate.name} (estimate)" if gate.estimated else gate.name,
-            "passed" if gate.passed else "FAILED",
+            "passed" if gate.passed else gate.outcome.upper(),
             f"{gate.threshold:.2%}",
-            f"{gate.value:z.2%}",
+            "n/a" if gate.value is None else f"{gate.value:z.2%}",
         ]
         for gate in result.gates
     ]
-    failed = sum(not gate.passed for gate in result.gates)
-    title = f"Gates failed: {failed} of {len(rows)}" if failed else "Every gate passed"
-    notes = [
+    counts = Counter(gate.outcome for gate in result.gates if not gate.passed)
+    title = "; ".join(
+        f"Gates {outcome}: {n} of {len(rows)}" for outcome, n in sorted(counts.items())
+    )
+    notes: list[Note] = [
         [
             f"The {'largest drop' if 'drop' in g.name else 'lowest AUROC'} is that of ",
             Name(g.group),
@@ -119,7 +122,10 @@ def gates(result: Evaluation) -> Table:
         for g in result.gates
         if g.group
     ]
-    return Table(title, ["gate", "result"], ["threshold", "value"], rows, notes=notes)
+    notes += [[f"{g.name} is inconclusive. ", Name(g.reason)] for g in result.gates if g.reason]
+    return Table(
+        title or "Every gate passed", ["gate", "result"], ["threshold", "value"], rows, notes=notes
+    )
 
 
 def candidates(
@@ -244,9 +250,11 @@ def _groups(result: Evaluation, kind: str, title: str) -> Table:
     groups: list[Group] = getattr(result, kind)
     pairs = zip(groups, getattr(result.baseline or result, kind), strict=True)
     filled = [(group, before) for group, before in pairs if group.samples]
+    tiny = [group for group in groups if group.tiny]
     notes = [
         *_naming("Empty, and so in no figure: ", [g for g in groups if not g.samples]),
-        *_naming(f"Under {TINY} images, so uncertain: ", [g for g in groups if g.tiny]),
+        *_naming(f"Under {TINY} images, so uncertain: ", [g for g in tiny if g.samples < TINY]),
+        *_naming(f"Under {TINY} subjects, so uncertain: ", [g for g in tiny if g.samples >= TINY]),
         *_naming("No training rows: ", [g for g in groups if g.samples and g.train_samples == 0]),
         *_naming(
             "Fewest training rows: ",

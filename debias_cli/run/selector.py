@@ -46,7 +46,8 @@ def selector_for(
     is_fair = not workspace.folder.data.held_out
     thorough = bool(known or (workspace.shortcuts and is_fair))
     original, bound = Candidate(workspace).correct(), settings.max_accuracy_drop
-    return Selector(Validation(groups), original, bound, thorough, is_fair)
+    validation = Validation(groups, workspace.subject_of_rows[groups.rows])
+    return Selector(validation, original, bound, thorough, is_fair)
 
 
 def _true_groups(workspace: Workspace, columns: list[str]) -> Groups:

@@ -86,10 +86,15 @@ class Workspace:
     def source(self) -> Source:
         """DATA, parsed."""
         data = self.folder.data
-        given: dict[str, Any] = data.options | ({"images": self.images} if self.images else {})
+        return open_for_repair(Path(str(data.path)), as_path(data.val), self.load_options)
+
+    @property
+    def load_options(self) -> LoadOptions:
+        """The options that DATA was read with."""
+        moved = {"images": self.images} if self.images else {}
+        given: dict[str, Any] = self.folder.data.options | moved
         labels = self.folder.model.labels
-        options = LoadOptions.of(given | {"multi_label": bool(labels), "classes": labels or None})
-        return open_for_repair(Path(str(data.path)), as_path(data.val), options)
+        return LoadOptions.of(given | {"multi_label": bool(labels), "classes": labels or None})
 
     @cached_property
     def samples(self) -> pd.DataFrame:
@@ -101,8 +106,13 @@ class Workspace:
 
     @property
     def subjects(self) -> np.ndarray | None:
-        """A number for each row, from --subject-column or the DICOM headers."""
+        """Those that the run stored, from --subject-column or the DICOM headers."""
         return self.samples["subject"].to_numpy() if "subject" in self.samples else None
+
+    @cached_property
+    def subject_of_rows(self) -> np.ndarray:
+        """A number for each row's subject, which is the unit of every test and interval."""
+        return self.manifest.subject_of_rows()
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.samples["split"] == split)

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from debias_cli.data.manifest import VAL
+from debias_cli.data.from_dataset import DatasetInputs
+from debias_cli.data.images import ImageInputs
+from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.data.pictures import has_pictures
+from debias_cli.data.screening import copies
 from debias_cli.errors import listed
+from debias_cli.evaluation import gap_gate
 from debias_cli.evaluation.findings import Audit, Change, Finding
-from debias_cli.evaluation.gaps import Evidence, Outcomes, detectable_gap
-from debias_cli.evaluation.ranking import LEAST_LAG, UNNAMED, rank
+from debias_cli.evaluation.gaps import Evidence, Outcomes, rare_gap, sample_worth
+from debias_cli.evaluation.ranking import LEAST_LAG, TIED, UNNAMED, rank
 from debias_cli.groups.clusters import cluster_suspect
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.file_properties import file_suspects
@@ -25,11 +29,11 @@ from debias_cli.run.columns import column_cells, other_columns
 from debias_cli.run.encoding import Encoding
 from debias_cli.run.shortcuts import named_suspect
 from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime
+from debias_cli.runtime import Progress, Runtime
 from debias_cli.spelling import loosely
 from debias_cli.stages.encode import encode
 
-RARE, WIDENED = 0.1, 0.1
+WIDENED = 0.1
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
 """As classes' names, these say nothing of what is in a picture."""
 
@@ -43,19 +47,28 @@ class Audited(NamedTuple):
 
 
 def audit(
-    workspace: Workspace, options: Mapping[str, Any], runtime: Runtime, every_column: bool
+    workspace: Workspace,
+    options: Mapping[str, Any],
+    runtime: Runtime,
+    every_column: bool,
+    max_gap: float | None = None,
 ) -> Audited:
     """Without `every_column`, no column is read but those that `shortcut` names."""
     encoding = encode(workspace, options, runtime)
-    return findings(encoding, Settings.of(options).shortcut, every_column)
+    return findings(encoding, Settings.of(options).shortcut, every_column, max_gap)
 
 
-def findings(encoding: Encoding, shortcuts: list[str], every_column: bool) -> Audited:
+def findings(
+    encoding: Encoding, shortcuts: list[str], every_column: bool, max_gap: float | None = None
+) -> Audited:
+    """A `max_gap` is judged, and makes the audit look for gaps of that size too."""
     workspace, labels = encoding.workspace, encoding.workspace.labels
     validating = (workspace.samples["split"] == VAL).to_numpy() & (
         not workspace.folder.data.held_out
     )
-    outcomes = Outcomes(labels, workspace.fit[0], ~validating, validating)
+    outcomes = Outcomes(
+        labels, workspace.fit[0], ~validating, validating, workspace.subject_of_rows
+    )
     suspected = [named_suspect(encoding, entry) for entry in shortcuts]
     others, skipped = _suspects(encoding, ~validating, every_column)
     taken = {(each.source, loosely(each.name)) for each in suspected}
@@ -63,10 +76,12 @@ def findings(encoding: Encoding, shortcuts: list[str], every_column: bool) -> Au
     evidence = _evidence(workspace, others, outcomes)
     restating = [each for each in evidence if _restates_class(each, workspace.classes)]
     tried = [each for each in evidence if all(each is not other for other in restating)]
-    ranking = rank(tried, _evidence(workspace, suspected, outcomes), workspace.classes, restating)
-    looked_at = validating[encoding.sample.rows].sum() / len(workspace.questions)
-    smallest = detectable_gap(RARE * looked_at, (1 - RARE) * looked_at, outcomes, ranking.tests)
-    smallest = max(smallest, LEAST_LAG + smallest / 2)  # it must also clear the least lag
+    own = _evidence(workspace, suspected, outcomes)
+    mild_lag = LEAST_LAG if max_gap is None else min(LEAST_LAG, max_gap / 2)
+    ranking = rank(tried, own, workspace.classes, restating, mild_lag)
+    worth = sample_worth(encoding.sample.rows, outcomes, len(workspace.questions))
+    smallest = rare_gap(worth, outcomes, ranking.tests)
+    smallest = max(smallest, mild_lag + smallest / 2)  # it must also clear the least lag
     checked = dict.fromkeys((each.source, each.name) for each in (*others, *suspected))
     found = Audit(
         findings=[finding for _, finding in ranking.found],
@@ -79,7 +94,44 @@ def findings(encoding: Encoding, shortcuts: list[str], every_column: bool) -> Au
         smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity,
     )
+    if max_gap is not None:
+        tied = [e for e in tried if e.association >= TIED and e.suspect.source not in UNNAMED]
+        reach = _reach(encoding, outcomes, [*own, *tied], ranking.tests)
+        found = replace(found, max_gap=max_gap, gates=[gap_gate.judge(found, max_gap, reach)])
     return Audited(found, [each for each, _ in ranking.found], tried)
+
+
+def _reach(
+    encoding: Encoding, outcomes: Outcomes, tied: list[Evidence], tests: int
+) -> gap_gate.Reach:
+    workspace = encoding.workspace
+    leaked = outcomes.validating & _seen_in_training(workspace, encoding.runtime.progress)
+    unseen = replace(outcomes, validating=outcomes.validating & ~leaked)
+    return gap_gate.Reach(
+        unseen=unseen,
+        tied=[
+            Evidence(each.suspect, unseen) for each in sorted(tied, key=lambda e: -e.association)
+        ],
+        sampled=encoding.sample.rows,
+        classes=workspace.classes,
+        task=workspace.task,
+        tests=tests,
+        has_leaks=bool(leaked.any()),
+        missing_encoder=encoding.missing,
+    )
+
+
+def _seen_in_training(workspace: Workspace, progress: Progress) -> np.ndarray:
+    """Return whether each row's image or subject is among the training rows."""
+    splits, inputs = workspace.samples["split"], workspace.manifest.inputs
+    training, subjects = (splits == TRAIN).to_numpy(), workspace.subject_of_rows
+    seen = np.isin(subjects, subjects[training])
+    if isinstance(inputs, DatasetInputs):
+        seen |= np.isin(inputs.copies, np.array(inputs.copies)[training])
+    elif isinstance(inputs, ImageInputs) and workspace.folder.data.leaks:
+        for same in copies(inputs.files, progress, splits.tolist()):
+            seen[same] |= training[same].any()
+    return seen
 
 
 def _evidence(workspace: Workspace, suspects: list[Suspect], outcomes: Outcomes) -> list[Evidence]:
@@ -117,7 +169,11 @@ def grown(
     before = {
         id(e.suspect): e for e in audited.tried if (e.suspect.question, e.suspect.name) not in known
     }
-    after = [e.of_model(rows, correct) for e in before.values() if e.suspect.source not in UNNAMED]
+    named = [each for each in before.values() if each.suspect.source not in UNNAMED]
+    if not named:
+        return []
+    outcomes = named[0].outcomes.of_model(rows, correct)
+    after = [Evidence(each.suspect, outcomes) for each in named]
     found = [
         _change(finding, before[id(evidence.suspect)], evidence, evidence.pair)
         for evidence, finding in rank(after, [], classes).found
@@ -178,10 +234,11 @@ def _suspects(
 
 
 def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
-    """A column or a folder from which the class follows, or words whose phrases name a class."""
+    """Whether it is a column or a folder from which the class follows in the validation rows as
+    well as in training, or words whose phrases name a class."""
     suspect = evidence.suspect
     if suspect.source == "column" or suspect.name == "folder":
-        table = evidence.training
+        table = evidence.training + evidence.sizes
         return bool(((table > 0).sum(axis=0) <= 1).all())
     sides = [_words(phrases) for phrases in suspect.phrases]
     names = [

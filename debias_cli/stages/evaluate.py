@@ -1,5 +1,6 @@
 """Scoring a model, alone or against a baseline."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,13 +13,13 @@ from debias_cli.config import separate
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import bootstrap, checks, metrics, per_label
+from debias_cli.evaluation import bootstrap, checks, metrics, per_label, sanity
 from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
-from debias_cli.evaluation.intervals import wilson
 from debias_cli.evaluation.per_label import Thresholds
 from debias_cli.evaluation.results import Clusters, Evaluation, Label
 from debias_cli.evaluation.scored_rows import Attributes, Request, ScoredRows
+from debias_cli.evaluation.sufficiency import Scored
 from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
 from debias_cli.inference import InferenceLoop
@@ -31,8 +32,11 @@ from debias_cli.run.folder import MODEL, RunFolder
 from debias_cli.run.record import RECORD
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Progress, Runtime, random_stream, working
+from debias_cli.spelling import bare
 from debias_cli.stages.cluster import find_conflicting
 from debias_cli.stages.encode import read_shortcuts
+
+log = logging.getLogger(__name__)
 
 MOST_CLUSTERED = 20_000
 SHORTCUT = "shortcut"
@@ -51,6 +55,9 @@ class _Predictions(NamedTuple):
     clusters: np.ndarray | None
     k: int
     labels: list[Label]
+    scores: np.ndarray
+    """A multi-label model's logit of yes."""
+    suspicion: checks.Misreading | None
 
 
 class _Groupings(NamedTuple):
@@ -86,8 +93,8 @@ def evaluate(
         split: "train", "val", "test" or "all". By default the test split, or all rows where the
             data has no splits.
         run: A run folder, whose probe infers groups where none are given.
-        gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. A failed one
-            raises nothing: see `Evaluation.passed`.
+        gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. One that
+            fails or is inconclusive raises nothing: see `Evaluation.passed`.
         thresholds: For a multi-label model, the probability above which an answer is yes: one
             for all, or by label. It is a half by default.
         progress: Called with a task's name, the units done and their total.
@@ -95,7 +102,7 @@ def evaluate(
             estimated groups.
 
     Raises:
-        DebiasError: The usage or the input is bad, or a gate can't be computed.
+        DebiasError: The usage or the input is bad, or a gated model seems to be loaded wrongly.
     """
     load_options, settings = separate(options)
     if "max_accuracy_drop" in settings:
@@ -129,8 +136,7 @@ def evaluate(
     if not checkpoint.task.multi_label and (thresholds or limits.keys() & gating.OF_LABELS):
         raise DebiasError("--threshold and the AUROC gates are for a model with --multi-label.")
     rows = ScoredRows.read(request, checkpoint, runtime.progress)
-    result = measure(checkpoint, other, rows, runtime, workspace)
-    return replace(result, gates=gating.judge(result, limits, in_words=bool(shortcuts)))
+    return measure(checkpoint, other, rows, runtime, workspace, limits=limits)
 
 
 def measure(
@@ -140,13 +146,15 @@ def measure(
     runtime: Runtime,
     run: Workspace | None = None,
     title: str = "",
+    limits: Mapping[str, float] | None = None,
 ) -> Evaluation:
     """Each model has its own preprocessing and order of classes, and both have the same groups."""
     request = rows.request
     given = {"model": model} | ({"baseline": baseline} if baseline else {})
     fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
     model, manifest = fitted["model"]
-    scored, train = Rows(manifest.labels, manifest.attributes), rows.training(model)
+    scored = Rows(manifest.labels, manifest.attributes, manifest.subject_of_rows())
+    train = rows.training(model)
     columns = list(manifest.attributes)
     sets = [columns] if request.cross and columns else [[name] for name in columns]
     classes, *true = (group_by(names, scored, train, model.classes) for names in [[], *sets])
@@ -161,15 +169,19 @@ def measure(
             inferred = rows.shortcuts
         sets = [list(inferred)] if request.cross and inferred else [[name] for name in inferred]
         estimated = [
-            group_by(names, Rows(scored.labels, inferred), None, model.classes) for names in sets
+            group_by(names, scored._replace(attributes=inferred), None, model.classes)
+            for names in sets
         ]
         groupings, count = _Groupings(classes, true, estimated), len(manifest.by_image())
         outputs = {
             role: _predict(*pair, groupings, request, runtime, title or role)
             for role, pair in fitted.items()
         }
+    is_gated = gating.rest_on_answers(limits or {})
+    for role, output in outputs.items():
+        _check_loading(fitted[role][0], output, groupings, rows, runtime, title or role, is_gated)
     before = outputs.get("baseline")
-    return replace(
+    result = replace(
         _figures(
             rows.split, count, groupings, outputs["model"], before.correct if before else None
         ),
@@ -179,6 +191,54 @@ def measure(
             manifest, model, outputs, inferred if run else {}
         ),  # guesses in words stay here
     )
+    if not limits:
+        return result
+    in_words = bool(request.settings.shortcut) and not true
+    evidence = Scored(
+        classes=classes,
+        groupings=estimated if in_words else true,
+        are_estimates=in_words,
+        correct=outputs["model"].correct,
+        baseline_correct=before.correct if before else None,
+        scores=outputs["model"].scores,
+        baseline_scores=before.scores if before else None,
+        outputs=_gated_outputs(model, manifest, request),
+        unseen=rows.unseen(model, len(manifest)),
+        counted_in="subjects" if manifest.subject_of_rows().max() + 1 < count else "images",
+    )
+    return replace(result, gates=gating.judge(result, limits, evidence))
+
+
+def _check_loading(
+    checkpoint: Checkpoint,
+    output: _Predictions,
+    by: _Groupings,
+    rows: ScoredRows,
+    runtime: Runtime,
+    role: str,
+    is_gated: bool,
+) -> None:
+    """A misread model makes a gate meaningless, so there it is an error and not a warning."""
+    if not output.suspicion:
+        return
+    choices = checkpoint.task.choices(by.classes.groups)
+    knows = sanity.knows_every_class([*by.true, *by.inferred], output.correct, choices)
+    if found := sanity.confirm(output.suspicion, checkpoint, rows, knows, runtime, role):
+        if is_gated and found.is_clear:
+            raise found.error()
+        log.warning("%s", found.message)
+
+
+def _gated_outputs(model: Checkpoint, manifest: Manifest, request: Request) -> dict[int, str]:
+    """Return a multi-label model's outputs by place: all, unless --label-column names some."""
+    if not model.task.multi_label:
+        return {}
+    named = {bare(name) for name in (request.load_options.label_column or "").split(",")}
+    chosen = {place for place, name in enumerate(model.outputs) if bare(name) in named}
+    chosen |= (
+        {*np.unique(manifest.labels // 2).tolist()} if chosen else {*range(len(model.outputs))}
+    )
+    return {place: model.outputs[place] for place in sorted(chosen)}
 
 
 def _predict(
@@ -194,7 +254,7 @@ def _predict(
     sample = np.sort(random_stream(settings.seed, "purity").permutation(rows)[:MOST_CLUSTERED])
     k = settings.k or default_k(len(np.unique(labels)), len(sample))
     thresholds = per_label.thresholds_for(request.thresholds, checkpoint.outputs)
-    kept, done, parts = np.isin(rows, sample), 0, []
+    kept, done, parts, sampled = np.isin(rows, sample), 0, [], []
     scoring = InferenceLoop.over(rows, settings.batch_size, f"Scoring the {role}")
     for batch in scoring.outputs(classifier, manifest, runtime):
         logits = batch.logits.numpy()
@@ -203,6 +263,7 @@ def _predict(
         if task.multi_label:
             decisive = per_label.at_thresholds(logits, thresholds)
             scores = per_label.scores_of(logits, labels[own])
+            sampled.append(logits[kept[own]])
         predicted = task.predict(decisive, labels[own])
         embeddings = batch.embeddings.numpy()[kept[own]]
         parts.append((predicted, task.probability(logits, predicted), embeddings, scores))
@@ -213,13 +274,25 @@ def _predict(
         figures = per_label.by_label(
             labels, predicted, scores, checkpoint.outputs, thresholds, groupings
         )
+        suspicion = checks.misread_labels(
+            labels[sample], np.concatenate(sampled), checkpoint.outputs, role
+        )
     else:
-        checks.check_order(labels, predicted, checkpoint.classes, stop=False, who=role)
+        suspicion = checks.misread_classes(labels, predicted, checkpoint.classes, role)
         if len(sample) > k and not checkpoint.is_opaque:
             clusters = kmeans(embeddings, k, settings.seed).nearest(embeddings)
     names, correct = np.array(checkpoint.classes, dtype=object)[predicted], predicted == labels
     return _Predictions(
-        names, confidence, correct, classifier.sparsity(), sample, clusters, k, figures
+        names,
+        confidence,
+        correct,
+        classifier.sparsity(),
+        sample,
+        clusters,
+        k,
+        figures,
+        scores,
+        suspicion,
     )
 
 
@@ -233,11 +306,11 @@ def _figures(
             else metrics.purity(outputs.clusters, values[outputs.sample])
         )
 
-    correct, change, worst_change, estimated_change = outputs.correct, None, None, None
+    correct, worst_change, estimated_change = outputs.correct, None, None
+    whole = metrics.overall(correct, baseline, by.classes.subjects)
+    assert whole.interval, "some rows were scored"
     attributes = [metrics.summarise(each, correct, purity(each.values)) for each in by.true]
     if baseline is not None:
-        gained, lost = int((correct & ~baseline).sum()), int((baseline & ~correct).sum())
-        change = metrics.difference(gained, lost, len(correct))
         changes, worst_change = bootstrap.differences(by.true, correct, baseline)
         attributes = [replace(a, differences=c) for a, c in zip(attributes, changes, strict=True)]
         _, estimated_change = bootstrap.differences(by.inferred, correct, baseline)
@@ -252,8 +325,8 @@ def _figures(
         split=split,
         samples=images,
         accuracy=float(correct.mean()),
-        interval=wilson(int(correct.sum()), len(correct)),
-        difference=change,
+        interval=whole.interval,
+        difference=whole.difference,
         worst_group_accuracy=worst.accuracy if worst else None,
         sparsity=outputs.sparsity,
         classes=metrics.by_group(by.classes, correct, baseline),

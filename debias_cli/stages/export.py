@@ -1,12 +1,18 @@
 """The export stage: select a candidate, and write its model folder."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from os.path import realpath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from debias_cli.data.listing import Source
+from debias_cli.data.manifest import TEST, VAL
+from debias_cli.errors import DebiasError
 from debias_cli.evaluation.selection import ORIGINAL
 from debias_cli.evaluation.trade_off import trade_off
 from debias_cli.export import caveats, deploy, writing
@@ -17,7 +23,6 @@ from debias_cli.results import Repair
 from debias_cli.run import origin
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.folder import FINETUNE_STAGE, MODEL, TASKSET_STAGE
-from debias_cli.run.record import DataRecord
 from debias_cli.run.selector import selector_for
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime
@@ -47,10 +52,11 @@ def export(
     correct = {name: candidates[name].correct() for name in names}
     lost = {n: check.given_up(check.extended(correct[n], candidates[n].classifier)) for n in names}
     columns = _true_columns([candidates[name] for name in names], validation.groups.columns)
-    unseen, reading = _unseen(folder.data)
+    reading: dict[str, Any] = {**folder.data.options}
+    reading |= {"skip_unreadable": True} if folder.data.skipped else {}
+    unseen = _unseen_data(workspace)
     while True:
-        # Whoever names a method can judge it by its scores, but not for an absent class.
-        barred = [n for n in names if (auto | (check.counts[lost[n]] == 0)).any()]
+        barred = [n for n in names if len(lost[n]) and not Settings.of(options).allow_class_loss]
         selected, objections, _ = selector.select(points, auto, guard, barred)
         rows, right = validation.groups.rows, candidates[selected].correct()
         repair = Repair(
@@ -92,8 +98,20 @@ def _true_columns(candidates: list[Candidate], selecting: list[str]) -> list[str
     return list(dict.fromkeys(chain(selecting, *(s.groups + s.steered_by for s in summaries))))
 
 
-def _unseen(data: DataRecord) -> tuple[str | None, dict[str, Any]]:
-    options: dict[str, Any] = data.options | ({"skip_unreadable": True} if data.skipped else {})
-    if data.tested or data.held_out:
-        return (data.path if data.tested else None), options
-    return data.val or data.path, options | {"split": data.val_split}
+def _unseen_data(workspace: Workspace) -> str | None:
+    """Return DATA or --val, if it has a test split that took no part in choosing the model."""
+    data = workspace.folder.data
+    if data.path is None:
+        return None
+    with suppress(DebiasError):  # the tables may have gone
+        paths = workspace.samples["path"].iloc[workspace.rows(VAL)]
+        chose = {realpath(workspace.source.root / path) for path in paths}
+        for place in filter(None, (data.path, data.val)):
+            source = (
+                Source.open(Path(place), workspace.load_options) if data.val else workspace.source
+            )
+            tested = (path for rows in source.unchecked(TEST) for path in rows["path"])
+            files = {realpath(source.root / path) for path in tested}
+            if files and files.isdisjoint(chose):
+                return place
+    return None

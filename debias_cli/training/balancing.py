@@ -92,7 +92,7 @@ def trade_off(
         if np.ptp(labels[rows]):
             (own,) = task.same_question(labels[rows[:1]], np.arange(classes))
             shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
-            part = Validation(validation.groups.where(rows))
+            part = validation.where(rows)
             moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
             scales, shifts, correct[:, rows] = _points(moves)
             scale, shift = scale + own * scales[:, None], shift + shifts

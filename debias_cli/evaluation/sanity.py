@@ -1,0 +1,55 @@
+"""Whether a model that is being scored was loaded as its owner loads it."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from debias_cli.errors import DebiasError
+from debias_cli.evaluation.checks import Misreading, misread_classes, misread_labels
+from debias_cli.evaluation.grouping import Grouping
+from debias_cli.evaluation.metrics import by_group
+from debias_cli.evaluation.scored_rows import ScoredRows
+from debias_cli.inference import InferenceLoop
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+TRAINING_IMAGES = 512
+
+
+def confirm(
+    suspicion: Misreading,
+    checkpoint: Checkpoint,
+    rows: ScoredRows,
+    knows_every_class: bool,
+    runtime: Runtime,
+    role: str,
+) -> Misreading | None:
+    """Take a second look at a model that seems misread on the scored rows.
+
+    A model that follows a shortcut is at chance on balanced rows, and below it where the shortcut
+    is reversed. Its training rows tell that from a misreading, and so can its best groups.
+    """
+    if rows.request.load_options.keep_class_order:
+        return None
+    try:
+        manifest = rows.training_sample(checkpoint, TRAINING_IMAGES)
+        if manifest is not None:
+            title, size = f"Checking the {role} on training rows", rows.request.settings.batch_size
+            loop = InferenceLoop.over(np.arange(len(manifest)), size, title)
+            logits = loop.logits(checkpoint.classifier(), manifest, runtime)
+            if checkpoint.task.multi_label:
+                return misread_labels(manifest.labels, logits, checkpoint.outputs, role)
+            return misread_classes(manifest.labels, logits.argmax(axis=1), checkpoint.classes, role)
+    except DebiasError:  # the training images needn't be on this machine
+        log.debug("The training rows can't be scored.", exc_info=True)
+    return suspicion if suspicion.is_order or not knows_every_class else None
+
+
+def knows_every_class(groupings: Sequence[Grouping], correct: np.ndarray, choices: int) -> bool:
+    """Return whether each class has some group on which the model clearly beats chance."""
+    groups = [g for each in groupings for g in by_group(each, correct, None) if g.interval]
+    known = {g.label for g in groups if g.interval and g.interval[0] > 1 / max(2, choices)}
+    return bool(known) and known == {group.label for group in groups}

@@ -1,0 +1,203 @@
+"""Whether the scored rows are enough for a gate's pass to mean something.
+
+Each public function returns None if they are, and otherwise says what is missing and about how many
+rows would settle it. Rows that the model may have been trained on are no evidence.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from debias_cli.errors import listed
+from debias_cli.evaluation.grouping import Grouping
+from debias_cli.evaluation.intervals import effective_sizes, paired, wilson
+from debias_cli.evaluation.metrics import by_group
+from debias_cli.evaluation.per_label import auroc
+from debias_cli.evaluation.results import TINY
+from debias_cli.groups.groups import UNKNOWN
+
+TOLERANCE = 0.2
+"""A pass stands if its 95% interval reaches no further than this past the threshold. About thirty
+independent rows always achieve that, and one or two never do."""
+SLACK = 1e-12
+"""So that a drop from 0.8 to 0.7 is a drop of 0.1."""
+MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What the gates may look at. Each array has an entry for every scored row."""
+
+    classes: Grouping
+    groupings: Sequence[Grouping]
+    are_estimates: bool
+    """Whether an encoder gave the groupings' values, for a random sample of the rows."""
+    correct: np.ndarray
+    baseline_correct: np.ndarray | None
+    scores: np.ndarray
+    """A multi-label model's logit of yes."""
+    baseline_scores: np.ndarray | None
+    outputs: dict[int, str]
+    """By their places, the outputs of a multi-label model that the gates cover."""
+    unseen: np.ndarray
+    """False where the row's image or subject is also among the training rows."""
+    counted_in: str
+    """The word for an independent observation: "images" or "subjects"."""
+
+
+class _Margin(NamedTuple):
+    """How far the figure of one group lies on the passing side of its threshold."""
+
+    name: str
+    size: float
+    """The number of independent observations."""
+    value: float = 0
+    lowest: float = -math.inf
+    """The lower end of the value's 95% interval."""
+
+    @property
+    def is_clear(self) -> bool:
+        return self.value >= -SLACK and self.lowest >= -TOLERANCE
+
+    @property
+    def needed(self) -> int:
+        """The size that would settle it, since an interval narrows with the root of the size."""
+        if not self.size:
+            return TINY
+        excess = (self.value - self.lowest) / (max(0, self.value) + TOLERANCE)
+        return max(TINY, math.ceil(self.size * excess**2))
+
+
+def of_all_rows(scored: Scored, threshold: float, is_drop: bool) -> str | None:
+    """Check a gate on the plain accuracy."""
+    classes = scored.classes
+    if (train := classes.train_counts) is not None:
+        absent = np.flatnonzero((classes.count() == 0) & (train > 0))
+        if train[absent].sum() > TOLERANCE * train.sum():
+            return _explained([_Margin(classes.names[label][0], 0) for label in absent], scored)
+    whole = Grouping.whole(len(scored.correct), classes.subjects)
+    return _explained(list(_margins(whole, scored, threshold, is_drop)), scored)
+
+
+def of_groups(scored: Scored, threshold: float, is_drop: bool) -> str | None:
+    """Check a gate that every class and every group must meet."""
+    margins = [
+        margin
+        for grouping in (*scored.groupings, scored.classes)
+        for margin in _margins(grouping, scored, threshold, is_drop)
+    ]
+    reasons = [_explained(margins, scored)]
+    for grouping in scored.groupings:
+        reasons += [
+            _of_blank_cells(grouping, scored, threshold, is_drop),
+            _of_confounding(grouping),
+        ]
+    return next(filter(None, reasons), None)
+
+
+def of_labels(scored: Scored, threshold: float, is_drop: bool) -> str | None:
+    """Check a gate on every label's AUROC, which is about as sure as its rarer answer allows."""
+    labels, margins = scored.classes.groups, []
+    for output, name in scored.outputs.items():
+        rows = np.flatnonzero(scored.unseen & (labels // 2 == output))
+        subjects = None if (every := scored.classes.subjects) is None else every[rows]
+        sizes = effective_sizes(labels[rows] % 2, subjects, 2)
+        rarer, size = f"{name}={('no', 'yes')[sizes.argmin()]}", float(sizes.min())
+        if (now := auroc(labels[rows], scored.scores[rows])) is None:
+            margins.append(_Margin(rarer, 0))
+        elif is_drop:
+            assert scored.baseline_scores is not None, "a drop has a baseline"
+            change = now - (auroc(labels[rows], scored.baseline_scores[rows]) or 0)
+            lowest = paired(max(0, change) * size, max(0, -change) * size, size)[0]
+            margins.append(_Margin(rarer, size, change + threshold, lowest + threshold))
+        else:
+            lowest = wilson(now * size, size)[0]
+            margins.append(_Margin(rarer, size, now - threshold, lowest - threshold))
+    return _explained(margins, scored)
+
+
+def _margins(
+    grouping: Grouping, scored: Scored, threshold: float, is_drop: bool
+) -> Iterator[_Margin]:
+    """Yield the margin of every group, except those that the data shows not to exist."""
+    unseen = grouping.among(scored.unseen)
+    groups = by_group(unseen, scored.correct, scored.baseline_correct)
+    covered = {
+        scored.classes.names[2 * place + yes][0] for place in scored.outputs for yes in (0, 1)
+    }
+    for group, size, rows in zip(groups, unseen.effective_sizes(), grouping.count(), strict=True):
+        if group.accuracy is None or group.interval is None:
+            is_covered = not scored.outputs or group.label in covered
+            if rows or (is_covered and group.train_samples != 0):
+                yield _Margin(group.name, 0)
+        elif is_drop:
+            assert group.difference, "a drop has a baseline"
+            change, lowest = group.difference.value, group.difference.interval[0]
+            yield _Margin(group.name, size, change + threshold, lowest + threshold)
+        else:
+            yield _Margin(
+                group.name, size, group.accuracy - threshold, group.interval[0] - threshold
+            )
+
+
+def _explained(margins: list[_Margin], scored: Scored) -> str | None:
+    if not (unclear := sorted((m for m in margins if not m.is_clear), key=lambda m: m.size)):
+        return None
+    units, needed = scored.counted_in, max(margin.needed for margin in unclear)
+    if unclear[0].name:
+        counts = (f"[{each.name}] has {round(each.size) or 'none'}" for each in unclear)
+        lack = f"too few {units} to judge: {listed(counts, MOST_NAMED)}"
+        remedy = (
+            f"About {needed:,} {units} {'in each' if unclear[1:] else 'of it'} would settle it."
+        )
+    else:
+        lack = f"too few {units} to judge: {round(unclear[0].size) or 'none'}"
+        remedy = f"About {needed:,} would settle it."
+    if scored.unseen.all():
+        return f"There are {lack}. {remedy}"
+    seen = (
+        f"{(~scored.unseen).mean():.0%} of the scored rows are no evidence, because the same image "
+        "or subject is among the training rows."
+    )
+    if failing := [each for each in unclear if each.value < -SLACK]:
+        return (
+            f"{seen} Without them the gate would fail. Score at least {failing[0].needed:,} "
+            f"{units} that aren't in the training split."
+        )
+    return f"{seen} That leaves {lack}. {remedy}"
+
+
+def _of_blank_cells(
+    grouping: Grouping, scored: Scored, threshold: float, is_drop: bool
+) -> str | None:
+    """Check that no group would fail if its class's rows with a blank cell all belonged to it."""
+    blank = grouping.groups == UNKNOWN
+    if scored.are_estimates or not blank.any():
+        return None
+    before = scored.baseline_correct if is_drop else None
+    margins = scored.correct - (threshold if before is None else before - threshold)
+    labels, count = scored.classes.groups, len(scored.classes.names)
+    of_blank = np.bincount(labels[blank], margins[blank], count)
+    of_known = np.bincount(grouping.groups[~blank], margins[~blank], len(grouping.names))
+    filled, firsts = np.unique(grouping.groups[~blank], return_index=True)
+    totals = of_known[filled] + of_blank[labels[~blank][firsts]]
+    if totals.min() >= -SLACK * len(margins):
+        return None
+    return (
+        f"The model does worse on the {blank.sum():,} rows where {listed(grouping.columns)} is "
+        "blank, and the gate would fail if they belonged to one group. Fill those cells in."
+    )
+
+
+def _of_confounding(grouping: Grouping) -> str | None:
+    """Check that some class occurs with two values, or else the groups are only the classes."""
+    labels = [grouping.names[group][0] for group in np.flatnonzero(grouping.count())]
+    if len({*labels}) < len(labels):
+        return None
+    return (
+        f"Each class has only one value of {listed(grouping.columns)}, so no scored row can show "
+        f"a shortcut. About {TINY} images of each class with another value would settle it."
+    )
