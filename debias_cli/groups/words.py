@@ -67,8 +67,9 @@ class Words:
         return [self.suspect(entry) for entry in entries]
 
     def _vectors(self, phrases: list[str]) -> dict[str, np.ndarray]:
-        found = self.texts([TEMPLATE.format(phrase) for phrase in phrases])
-        return {phrase: found[TEMPLATE.format(phrase)] for phrase in phrases}
+        prompts = {phrase: TEMPLATE.format(phrase).lower() for phrase in phrases}
+        found = self.texts(list(prompts.values()))
+        return {phrase: found[prompt] for phrase, prompt in prompts.items()}
 
 
 def _dividers(scores: np.ndarray) -> Iterator[Divider]:

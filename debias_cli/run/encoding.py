@@ -80,7 +80,14 @@ class Encoding:
         with suppress(OSError, SafetensorError):
             known = load_file(path)
         if missing := [prompt for prompt in prompts if prompt not in known]:
-            self.encoder = self.encoder or Encoder.open(self.identity["name"], self.runtime)
+            try:
+                self.encoder = self.encoder or Encoder.open(self.identity["name"], self.runtime)
+            except DebiasError:
+                # An older folder has its prompts with their capitals, and must open without this.
+                older = {prompt.lower(): vector for prompt, vector in known.items()} | known
+                if older.keys() >= {*missing}:
+                    return older
+                raise
             if self.encoder.sha256 != self.identity["sha256"]:
                 raise DebiasError(
                     f"The encoder {self.encoder.name} has changed since it embedded the images. "
