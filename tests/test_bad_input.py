@@ -4,7 +4,12 @@ import json
 import shutil
 
 import pytest
+import torch
 from support import QUICK, contents, edit_weights, ok, refused
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import debias_cli
 
 
 @pytest.fixture
@@ -147,3 +152,10 @@ def test_a_folder_from_a_later_format_is_refused(finished):
     record = json.loads((finished / "run.json").read_text())
     (finished / "run.json").write_text(json.dumps(record | {"format": 2}))
     assert "Upgrade debias-cli" in refused("prune", finished)
+
+
+def test_a_dataset_that_lacks_a_class_of_an_unnamed_model_is_refused():
+    data = TensorDataset(torch.eye(3)[1:], torch.tensor([0, 1]))
+    data.classes = ["b", "c"]
+    with pytest.raises(debias_cli.DebiasError, match=r"classes \(b, c\) aren't the model's"):
+        debias_cli.evaluate(nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), data)

@@ -128,15 +128,13 @@ def test_a_range_may_start_below_zero(tmp_path):
     assert (read == RAMP).all()
 
 
-def test_twelve_bits_get_a_warning_and_with_their_range_repair_as_eight_do(bed, tmp_path):
+def test_twelve_bits_are_refused_and_with_their_range_repair_as_eight_do(bed, tmp_path):
     for depth, kind, factor in (("8", np.uint8, 1), ("12", np.uint16, 16)):
         folder = shutil.copytree(bed.table.parent, tmp_path / depth)
         for path in (folder / "images").iterdir():
             Image.fromarray(np.asarray(Image.open(path))[..., 0].astype(kind) * factor).save(path)
     deep, same = tmp_path / "12/data.csv", ("--method", "probe", *QUICK)
-    said = ok("evaluate", bed.model, deep).stderr
-    assert "0 as black and 65535 as white" in said
-    assert "nearly blank" in said
+    assert "nearly blank on the default scale" in refused("evaluate", bed.model, deep)
     ok(
         "run",
         bed.model,
@@ -147,7 +145,7 @@ def test_twelve_bits_get_a_warning_and_with_their_range_repair_as_eight_do(bed, 
         *same,
     )
     start = ("embed", bed.model, deep, "--out", tmp_path / "b", "--keep-class-order")
-    ok(*start)
+    ok(*start, "--pixel-range", 65535)
     assert "blank" not in ok(*start, "--pixel-range", 4095).stderr
     ok("cluster", tmp_path / "b")
     assert "--pixel-range 0.0,4095.0" in ok("prune", tmp_path / "b", *same).stdout
@@ -156,6 +154,14 @@ def test_twelve_bits_get_a_warning_and_with_their_range_repair_as_eight_do(bed, 
     assert "4095 as white" in ok("evaluate", tmp_path / "b", deep).stderr
     assert "4095 as white" in ok("compare", tmp_path / "b", "--data", deep).stderr
     assert "such as 0,4095" in refused(*start, "--pixel-range", "9,3")
+
+
+def test_floats_that_are_mostly_clipped_are_refused_and_sixteen_bits_are_not(tmp_path):
+    Image.fromarray(RAMP.astype(np.float32) - 200).save(tmp_path / "a.tif")
+    Image.fromarray(RAMP.astype(np.uint16) * 257).save(tmp_path / "b.tif")
+    ImageFiles(tmp_path, ["b.tif"]).survey()
+    with pytest.raises(DebiasError, match="from -200 to 55"):
+        ImageFiles(tmp_path, ["a.tif"]).survey()
 
 
 def test_odd_metadata_is_no_obstacle(tmp_path):

@@ -259,3 +259,10 @@ def test_from_python_one_label_s_shortcut_goes_and_the_other_label_is_kept(tmp_p
     assert found.baseline.worst_group_accuracy < 0.1
     assert found.worst_group_accuracy > 0.9
     assert found.labels[1].auroc > 0.99
+
+
+def test_a_label_that_no_list_names_is_scored_and_repaired_as_a_no(chest, tmp_path):
+    lists = ["|".join(n for n in each if n != "Edema") or "none" for each in named(chest[1])]
+    arguments = variant(chest, tmp_path, chest[1][["path", "split"]].assign(labels=lists))
+    assert counts(evaluation(*arguments))["Edema"] == (0, 30)
+    ok("run", *arguments, "--out", tmp_path / "run", *QUICK)

@@ -7,6 +7,7 @@ import pytest
 
 from debias_cli import DebiasError
 from debias_cli.config import read_config
+from debias_cli.data.answers import as_rows
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.inputs import open_for_repair
 from debias_cli.options.loading import LoadOptions
@@ -237,3 +238,96 @@ def test_a_config_file_is_read_as_any_editor_saves_it(tmp_path, encoding):
     (tmp_path / "c.toml").write_text('steps = "8"')
     with pytest.raises(DebiasError, match="without quotes"):
         read_config(tmp_path / "c.toml")
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("cell", ["one{0}\ntwo", 'a ""b""{0}{0}\n{0}\n\nc{0}d'])
+def test_a_quoted_cell_of_several_lines_is_kept_whole(tmp_path, separator, cell):
+    text = 'path{0}label\n5" wide.png{0}x{0}\nb.png{0}"' + cell + '"{0}{0}\nc.png{0}y\n'
+    wanted = cell.format(separator).replace('""', '"')
+    labels = read(tmp_path / "t.csv", text.format(separator)).rows["label"]
+    assert labels.tolist() == ["x", wanted, "y"]
+
+
+SEVERAL = {"multi_label": True, "classes": ["a", "b"]}
+
+
+@pytest.mark.parametrize("options", [{}, SEVERAL, {"multi_label": True}])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,label,present\nx,a,1\nx,b,0\ny,a,0\ny,b,1",
+        "path,label,truth\nx,a,Present\nx,b,absent\ny,b,present",
+        "path,label,seen\nx,0,yes\nx,1,no\ny,0,no\ny,1,yes",
+        "path,label,is_present\nx,a,true\ny,a,false",
+    ],
+)
+def test_a_long_table_is_refused(tmp_path, content, options):
+    with pytest.raises(DebiasError, match="is a long table: its column 'label' names a label"):
+        read(tmp_path / "t.csv", content, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("path,finding,label\nx,a,1\nx,b,0\ny,a,0\ny,b,1", "its column 'finding' names a label"),
+        ("path,label,score\nx,a,0.9\nx,b,0.1\ny,a,0.2\ny,b,0.7", "every answer would be a yes"),
+        ("path,a,b\nx,1,0\ny,0,0\n./x,1,1", r"disagree.*row 4.* yes to b, and x \(row 2.* no"),
+        ("path,labels\nx,a|b\nx,a", "disagree.* yes to b"),
+        ("path,labels\nx,a\nx,No Finding\ny,b", "disagree.* yes to a"),
+        ("path,labels,split\nx,a,train\nx,b,val", "disagree"),
+    ],
+)
+def test_rows_that_deny_each_other_s_answers_are_refused(tmp_path, content, expected):
+    with pytest.raises(DebiasError, match=expected):
+        read(tmp_path / "t.csv", content, **SEVERAL)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,a,b\nx,1,\nx,,1\ny,0,1\ny,0,1",
+        "path,label,difficult\nx,a,0\nx,b,1\ny,b,0",
+        "path,labels,reader\nx,a|b,0\nx,a|b,1\ny,b,0",
+    ],
+)
+def test_rows_that_agree_add_up(tmp_path, content):
+    answers = read(tmp_path / "t.csv", content, **SEVERAL).answers
+    assert answers.cells.to_numpy().tolist() == [[1, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("path,a,b_present\nx,1,0\ny,0,1", SEVERAL),
+        ("path,0,1\np,1,0\nq,0,1", {"multi_label": True}),
+        ('path,labels\nx,"[1, 0]"\ny,"[0, 1]"', SEVERAL),
+    ],
+)
+def test_an_output_with_no_column_is_an_error(tmp_path, content, options):
+    answers = read(tmp_path / "t.csv", content, **options).answers
+    with pytest.raises(DebiasError, match=r"no column for the model's output .*'[c2]'"):
+        as_rows(answers, "abc" if "classes" in options else "012")
+
+
+def test_one_table_of_two_may_not_lack_an_output(tmp_path):
+    (tmp_path / "train.csv").write_text("path,a,b\nx,1,0\ny,0,1")
+    (tmp_path / "val.csv").write_text("path,a,B2\nz,1,0\nw,0,1")
+    with pytest.raises(DebiasError, match=r"val\.csv has no column for the model's output 'b'"):
+        read(tmp_path, **SEVERAL)
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "classes"),
+    [
+        ("path,labels\nx,a\ny,No Finding", None, [1, 2, 0, 2]),
+        ("path,labels\nx,0\ny,none", None, [1, 2, 0, 2]),
+        ("path,labels\nx,No Finding", "labels", [0, 2]),
+        ("path,a\nx,1\ny,0", "a", [1, 0]),
+    ],
+)
+def test_a_list_says_no_to_every_output_and_chosen_columns_do_not(
+    tmp_path, content, column, classes
+):
+    answers = read(tmp_path / "t.csv", content, label_column=column, **SEVERAL).answers
+    assert as_rows(answers, "ab")[1].tolist() == classes

@@ -1,30 +1,52 @@
-"""Multi-label data: for each image and label, a yes, a no, or nothing known.
-
-Answers are a table with a column for each label, of 1, 0 and NaN.
-"""
+"""Multi-label data: for each image and label, a yes, a no, or nothing known."""
 
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from shlex import quote
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from debias_cli.data import columns
+from debias_cli.data import columns, label_studio
 from debias_cli.data.columns import FLAGS
 from debias_cli.data.labels import output_indices
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError, listed
-from debias_cli.options.loading import LoadOptions, as_listed
+from debias_cli.options.loading import LoadOptions, as_listed, as_typed
 from debias_cli.spelling import bare, loosely, naturally
 
 log = logging.getLogger(__name__)
 
 POLICIES = {"yes": 1.0, "no": 0.0}
 LISTS = (*columns.LABELS, "findinglabels findings tags")
-NOTHING = ("nofinding", "nofindings", "none", "normal")
+NOTHING = ("nofinding", "nofindings", "none", "normal", "unlabeled")
 """In a list of labels these say that there is none, unless the model has such an output."""
 MOST_LABELS = 1000
+
+
+@dataclass(frozen=True)
+class Answers:
+    cells: pd.DataFrame
+    """A column for each label, of 1, 0 and NaN."""
+    omitted: Literal["no", "unknown", "error"] = "error"
+    """What an output without a column is. A list says no to it, and it is unknown if the user
+    chose the columns."""
+    one_label_a_row: bool = False
+    """Whether a row names one of its image's labels, so that another row may add to them."""
+    outputs: Sequence[str] = ()
+    """The names of the model's outputs, if it has any."""
+
+    @property
+    def findings(self) -> list[str]:
+        """The columns, less those such as No Finding, which only say that there is no label."""
+        nothing = {*NOTHING} - {*map(bare, self.outputs)}
+        return [name for name in self.cells.columns if bare(name) not in nothing]
+
+    def at(self, rows: "pd.Index | pd.Series") -> "Answers":
+        return replace(self, cells=self.cells.loc[rows].reset_index(drop=True))
 
 
 def label_columns(table: Table, options: LoadOptions) -> list[str]:
@@ -47,16 +69,37 @@ def label_columns(table: Table, options: LoadOptions) -> list[str]:
     return found
 
 
-def read_answers(table: Table, options: LoadOptions) -> tuple[pd.DataFrame, bool]:
-    """The answers, and whether they come from lists, which say no to every other label."""
+def read_answers(table: Table, options: LoadOptions) -> Answers:
+    """Read one column of lists, or a column of yes and no for each label."""
     names = label_columns(table, options)
     first, outputs = table.column(names[0]), options.classes or ()
     is_output = bare(names[0]) in map(bare, outputs)
     has_lists = not is_output and (columns.usual(names, LISTS) or not _has_flags(first))
     if len(names) == 1 and has_lists:
-        return _from_lists(first, outputs), True
+        return _from_lists(table, first, options)
     flags = pd.DataFrame({name: _flags(table, name) for name in names})
-    return resolved(flags, options, table.path.name), False
+    cells = resolved(flags, options, table.path.name)
+    if options.label_column:
+        return Answers(cells, "unknown", outputs=outputs)
+    return Answers(cells, "no" if table.omits_absent_labels else "error", outputs=outputs)
+
+
+def joined(parts: Sequence[Answers], tables: Sequence[Table]) -> Answers:
+    """Put the answers of several tables one below another."""
+    names = list(dict.fromkeys(name for part in parts for name in part.cells.columns))
+    every = []
+    for part, table in zip(parts, tables, strict=True):
+        lacking = [name for name in names if name not in part.cells and bare(name) not in NOTHING]
+        if lacking and part.omitted == "error":
+            raise _no_column(lacking, part.cells.columns.tolist(), str(table.path))
+        omitted = 0 if part.omitted == "no" else np.nan
+        every.append(part.cells.reindex(columns=names, fill_value=omitted))
+    strictest = next((part for part in parts if part.omitted != "no"), parts[0])
+    return replace(
+        strictest,
+        cells=pd.concat(every, ignore_index=True),
+        one_label_a_row=any(part.one_label_a_row for part in parts),
+    )
 
 
 def resolved(flags: pd.DataFrame, options: LoadOptions, source: str) -> pd.DataFrame:
@@ -82,9 +125,9 @@ def as_codes(answers: pd.DataFrame) -> pd.Series:
     return pd.Series([row.tobytes().decode() for row in digits], answers.index, object)
 
 
-def names_for(answers: pd.DataFrame, outputs: int) -> list[str] | None:
+def names_for(answers: Answers, outputs: int) -> list[str] | None:
     """For a model that has none. None where the labels are its outputs' indices."""
-    names = [str(name) for name in answers]
+    names = [str(name) for name in answers.cells]
     if {*map(loosely, names)} <= {*map(str, range(outputs))}:
         return None
     for found in (names, [name for name in names if bare(name) not in NOTHING]):
@@ -96,21 +139,34 @@ def names_for(answers: pd.DataFrame, outputs: int) -> list[str] | None:
     )
 
 
-def as_rows(answers: pd.DataFrame, outputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def as_rows(answers: Answers, outputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """For each answer that is known, its image's place and its class."""
     spelt = {bare(name): name for name in outputs}
-    dropped = set() if answers.isna().any(axis=None) else {*NOTHING} - {*spelt}  # lists have no gap
-    names = [str(name) for name in answers if bare(str(name)) not in dropped]
+    names = replace(answers, outputs=outputs).findings
     questions = output_indices(
         [name if name in outputs else spelt.get(bare(name), name) for name in names], outputs
     )
     if len({*questions}) < len(names):
         raise DebiasError(f"Two of the labels {listed(names, 50)} name one output. Keep one.")
-    values = answers[names].to_numpy(float)
+    values = answers.cells[names].to_numpy(float)
+    omitted = np.setdiff1d(np.arange(len(outputs)), questions)
+    if len(omitted) and answers.omitted == "error":
+        raise _no_column([outputs[index] for index in omitted], names, "The table")
+    if answers.omitted == "no":
+        questions = np.concatenate([questions, omitted])
+        values = np.pad(values, [(0, 0), (0, len(omitted))])
     images, places = np.nonzero(~np.isnan(values))
     if not len(images):
         raise DebiasError("No image has a yes or a no for any label. Check --label-column.")
     return images, 2 * questions[places] + values[images, places].astype(np.int64)
+
+
+def _no_column(lacking: list[str], found: list[str], table: str) -> DebiasError:
+    return DebiasError(
+        f"{table} has no column for the model's output {listed(map(repr, lacking))}. Give each "
+        "output a column of its name. To use only the labels that were found, give --label-column "
+        f"{quote(as_typed(found))}."
+    )
 
 
 def _has_flags(cells: pd.Series) -> bool:
@@ -127,23 +183,31 @@ def _flags(table: Table, name: str) -> pd.Series:
     return cells.map({cell: FLAGS[loosely(cell)] for cell in cells.unique()}).astype(np.float32)
 
 
-def _from_lists(cells: pd.Series, outputs: Sequence[str]) -> pd.DataFrame:
+def _from_lists(table: Table, cells: pd.Series, options: LoadOptions) -> Answers:
+    """Each cell names its image's labels, or has a 1 or a 0 for every output."""
+    outputs = options.classes or ()
     codes, written = pd.factorize(cells)
+
+    def by_row(distinct: pd.DataFrame) -> pd.DataFrame:
+        return distinct.astype(np.float32).take(codes).set_axis(cells.index)
+
     lists = _split([str(cell) for cell in written], {*map(bare, outputs)})
     widths = {len(each) for each in lists}
-    if len(widths) == 1 and widths != {1} and all(loosely(p) in FLAGS for e in lists for p in e):
+    are_flags = all(loosely(part) in FLAGS for each in lists for part in each)
+    if len(widths) == 1 and max(widths) > 1 and are_flags:
         hot = pd.DataFrame([[FLAGS[loosely(part)] for part in each] for each in lists])
-        table = hot.mask(hot == -1).rename(columns=str)
-    else:
-        spelt = {bare(name) or name: name for each in reversed(lists) for name in each}
-        if len(spelt) > MOST_LABELS:
-            raise DebiasError(
-                f"The column {cells.name} has {len(spelt):,} labels, and the limit is "
-                f"{MOST_LABELS:,}. Check --label-column."
-            )
-        table = pd.DataFrame([{spelt[bare(name) or name]: 1 for name in each} for each in lists])
-        table = table[sorted(table.columns, key=naturally)].fillna(0)
-    return table.astype(np.float32).take(codes).set_axis(cells.index)
+        flags = resolved(by_row(hot.rename(columns=str)), options, table.path.name)
+        return Answers(flags, outputs=outputs)
+    spelt = {bare(name) or name: name for each in reversed(lists) for name in each}
+    if len(spelt) > MOST_LABELS:
+        raise DebiasError(
+            f"The column {cells.name} has {len(spelt):,} labels, and the limit is "
+            f"{MOST_LABELS:,}. Check --label-column."
+        )
+    named = pd.DataFrame([{spelt[bare(name) or name]: 1 for name in each} for each in lists])
+    named = named[sorted(named.columns, key=naturally)].fillna(0)
+    one_label_a_row = widths <= {0, 1} and not table.has(label_studio.ANNOTATION)
+    return Answers(by_row(named), "no", one_label_a_row, outputs)
 
 
 def _split(cells: list[str], outputs: set[str]) -> list[list[str]]:

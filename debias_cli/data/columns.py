@@ -26,6 +26,7 @@ LABELS = (
     "labelname classname",
     "labelid classid classidx classindex",
     "dx diagnosis",
+    "choice choices taxonomy",
 )
 SPLITS = ("split", "partition")
 UNITS = ("patientid", "lesionid")

@@ -3,26 +3,26 @@
 import hashlib
 import logging
 import os
+import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from debias_cli.data.pixel_scale import Range
+from debias_cli.data import dicom_decoder, dicom_display
+from debias_cli.data.pixel_scale import EXTREMES, Range
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 PROPERTIES = {"maker": "Manufacturer", "view": "ViewPosition", "site": "InstitutionName"}
-EXTREMES = "extremes"
-"""In a picture's `info`, its least and greatest value in the rescaled units."""
-GREYS = ("MONOCHROME1", "MONOCHROME2")
-OPTIONAL = ("RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth", "VOILUTFunction")
-"""Scanners leave these empty, which pydicom takes for a fault."""
+NO_PREAMBLE = rb"[\x02\x08]\x00..([A-Z]{2}|.\x00\x00\x00)|\x00\x08..[A-Z]{2}"
+"""Older files start at once with a tag of group 2 or 8, and then its type or its length."""
+SIGNATURE = rb".{128}DICM|" + NO_PREAMBLE
 
 # pydicom's complaints about a header quote its values.
 warnings.filterwarnings("ignore", module="pydicom")
@@ -35,7 +35,7 @@ def is_dicom(path: Path) -> bool:
         return True
     if not path.suffix[1:].isalpha() and path.name.upper() != "DICOMDIR" and os.path.isfile(path):  # noqa: PTH113 - no name can make this raise
         with suppress(OSError), path.open("rb") as file:
-            return file.read(132)[128:] == b"DICM"
+            return bool(re.match(SIGNATURE, file.read(132), re.DOTALL))
     return False
 
 
@@ -59,8 +59,6 @@ def properties(found: "Dataset") -> dict[str, str]:
 
 def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Image:
     """In 8 bits. A `pixel_range`, in the rescaled units, takes the place of the file's window."""
-    from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
-
     file = header(path, pixels=True)
     if "Rows" not in file:
         raise ValueError("empty, or a DICOM file that holds no image")
@@ -68,60 +66,23 @@ def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Im
         raise ValueError(f"a DICOM volume or clip of {frames} frames, of which debias takes one")
     if file.Rows * file.Columns > most_pixels:
         raise Image.DecompressionBombError
-    for name in OPTIONAL:
-        if name in file and file[name].is_empty:
-            delattr(file, name)
-    stored, kind = _pixels(file), file.PhotometricInterpretation
-    if kind in GREYS:
-        shares = _grey(stored, file, pixel_range)
-        shares = 1 - shares if kind == GREYS[0] else shares
-    elif kind == "PALETTE COLOR":
-        colours = apply_color_lut(stored, file)
-        shares = colours / np.iinfo(colours.dtype).max
-    else:
-        shares = stored / (2**file.BitsStored - 1)
+    stored = _stored(path, file)
+    dicom_display.adopt_functional_groups(file)
+    shares = np.nan_to_num(dicom_display.brightness(stored, file, pixel_range))
     image = Image.fromarray(np.round(255 * shares.clip(0, 1)).astype(np.uint8))
-    image.info[EXTREMES] = apply_modality_lut(np.array([stored.min(), stored.max()]), file)
+    image.info[EXTREMES] = dicom_display.rescaled(np.array([stored.min(), stored.max()]), file)
     return image
 
 
-def _pixels(file: "Dataset") -> np.ndarray:
-    from pydicom.uid import ImplicitVRLittleEndian
+def _stored(path: Path, file: "Dataset") -> np.ndarray:
+    from pydicom import uid
 
-    syntax = file.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian).value
-    try:
+    if not file.file_meta.get("TransferSyntaxUID"):
+        is_big_endian = file.original_encoding[1] is False
+        plain = uid.ExplicitVRBigEndian if is_big_endian else uid.ImplicitVRLittleEndian
+        file.file_meta.TransferSyntaxUID = plain
+    if (syntax := file.file_meta.TransferSyntaxUID) in uid.UncompressedTransferSyntaxes:
         return file.pixel_array
-    except (NotImplementedError, RuntimeError) as error:
-        raise ValueError(f"a DICOM file whose {syntax.name} can't be decoded") from error
-
-
-def _grey(stored: np.ndarray, file: "Dataset", pixel_range: Range | None) -> np.ndarray:
-    """From 0 for the least value to 1 for the greatest."""
-    from pydicom.pixels.processing import apply_modality_lut, apply_voi_lut
-
-    if np.ravel(file.get("WindowWidth", 0))[0] <= 0:
-        file.WindowWidth = None
-    values = apply_modality_lut(stored, file)
-    if pixel_range is None and stored.dtype.kind == "f":
-        raise ValueError("a DICOM file of floats, whose scale --pixel-range must give")
-    low, high = pixel_range or _range(file)
-    if pixel_range is None:
-        if tables := file.get("VOILUTSequence"):
-            values, (low, high) = np.round(values).astype(np.int64), _range_of_table(tables[0])
-        values = apply_voi_lut(values, file)
-    return (values.astype(np.float32) - low) / (high - low)
-
-
-def _range(file: "Dataset") -> Range:
-    """What the stored bits can hold, once rescaled. A window's output spans the same."""
-    from pydicom.pixels.processing import apply_modality_lut
-
-    if tables := file.get("ModalityLUTSequence"):
-        return _range_of_table(tables[0])
-    least = -(2 ** (file.BitsStored - 1)) if file.PixelRepresentation else 0
-    low, high = apply_modality_lut(np.array([least, least + 2**file.BitsStored - 1]), file)
-    return float(low), float(high)
-
-
-def _range_of_table(table: Any) -> Range:
-    return 0, 2 ** table.LUTDescriptor[2] - 1
+    if (stored := dicom_decoder.decode(path, file.Rows * file.Columns)) is None:
+        raise ValueError(f"a DICOM file whose {syntax.name} is damaged, or can't be decoded")
+    return stored

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path, PurePath
@@ -99,6 +100,12 @@ def class_folders(folder: Path) -> Table:
             f"In {folder}, these names aren't UTF-8: {listed(map(ascii, undecodable), most=5)}. "
             "Rename them; convmv does so in bulk."
         )
+    # A class that is mostly in a format that isn't read keeps those files, which are then named as
+    # unreadable. Otherwise it would be scored on a remnant, or vanish.
+    unread = [*filter(UNDECODED.fullmatch, others)]
+    lost = Counter(map(_class_of, unread)) - Counter(map(_class_of, paths))
+    kept = {path for path in unread if _class_of(path) in lost}
+    paths, others = [*paths, *sorted(kept)], [path for path in others if path not in kept]
     if images := undecoded(others):
         log.warning("Left out %s in %s. Convert them to PNG or JPEG.", images, folder)
     if others := [PurePath(p).suffix or p for p in others if not UNDECODED.fullmatch(p)]:
@@ -107,5 +114,9 @@ def class_folders(folder: Path) -> Table:
             *(f"{len(others):,}", folder, listed(sorted(set(others)), most=5)),
         )
     paths = without_originals(paths)
-    labels = [path.split("/")[0] if "/" in path else "" for path in paths]
+    labels = [*map(_class_of, paths)]
     return Table(folder, pd.DataFrame({"path": paths, "label": labels}, dtype=object))
+
+
+def _class_of(path: str) -> str:
+    return path.split("/")[0] if "/" in path else ""

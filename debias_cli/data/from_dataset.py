@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import DatasetFolder
 
-from debias_cli.data.answers import as_rows, resolved
+from debias_cli.data.answers import Answers, as_rows, resolved
 from debias_cli.data.columns import subject_column
 from debias_cli.data.images import Preprocess
 from debias_cli.data.labels import output_indices
@@ -25,6 +25,7 @@ from debias_cli.data.manifest import Manifest
 from debias_cli.data.pixel_scale import PixelScale, Range, spaced
 from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions
+from debias_cli.spelling import loosely
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ def read_datasets(
         DatasetInputs.of(dataset, preprocess, pixel_range)
     joined: ConcatDataset[Any] = ConcatDataset(datasets.values())
     inputs = DatasetInputs.of(joined, preprocess, pixel_range)
+    inputs.scale.require_contrast()
     outputs = {} if options.multi_label else _outputs(joined, classes)
     digest, names, copies, flags = hashlib.sha256(), [], [], []
     firsts: dict[bytes, int] = {}
@@ -113,7 +115,7 @@ def read_datasets(
     if not options.multi_label:
         return manifest
     answers = resolved(pd.DataFrame(flags, columns=list(classes)), options, "the Dataset")
-    return manifest.answering(*as_rows(answers, classes))
+    return manifest.answering(*as_rows(Answers(answers), classes))
 
 
 def as_text(name: str, values: Any, rows: int) -> np.ndarray:
@@ -173,9 +175,17 @@ def _outputs(joined: Any, classes: Sequence[str]) -> dict[int, dict[int, int]]:
         try:
             found = output_indices(names.values(), targets, order)
             outputs[key] = dict(zip(names, found.tolist(), strict=True))
-        except DebiasError:
+        except DebiasError as error:
+            places = {loosely(name): index for index, name in enumerate(classes)}
+            is_moved = any(places.get(loosely(name), at) != at for at, name in names.items())
+            if is_moved or len(names) < len(classes):
+                raise DebiasError(
+                    f"The Dataset's classes ({listed(names.values())}) aren't the model's "
+                    f"({listed(classes)}), so its labels can't be matched to the outputs. Name "
+                    "every output, in order, with classes."
+                ) from error
             log.warning(
-                "The Dataset's classes (%s) aren't the model's (%s), so its labels are taken as "
+                "The Dataset has more classes (%s) than the model (%s), so its labels are taken as "
                 "the outputs' indices. If that is the wrong order, name the outputs with classes.",
                 *(listed(names.values()), listed(classes)),
             )

@@ -17,9 +17,9 @@ from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
 from debias_cli.data import dicom
-from debias_cli.data.folders import HAS_HEIC
+from debias_cli.data.folders import HAS_HEIC, UNDECODED
 from debias_cli.data.parquet import PACKED, unpack
-from debias_cli.data.pixel_scale import PixelScale, Range, spaced
+from debias_cli.data.pixel_scale import EXTREMES, PixelScale, Range, spaced
 from debias_cli.errors import DebiasError
 
 Preprocess = Callable[[Image.Image], Tensor]
@@ -28,7 +28,7 @@ MOST_PIXELS, SURVEY_SIDE = 150_000_000, 256
 NOT_FOUND = "not found"
 SIGNATURES = {
     rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs pip install 'debias-cli[heic]'",
-    rb".{128}DICM": "a DICOM file, whose name should end in .dcm",
+    dicom.SIGNATURE: "a DICOM file, whose name should end in .dcm",
     rb"\xff\x0a|.{4}JXL ": "a JPEG XL image, which needs converting to PNG",
     rb"version https://git-lfs": "a Git LFS pointer, whose image git lfs pull fetches",
     rb"(?i)\s*<(!doctype html|html)": "a web page, as a failed download leaves",
@@ -87,10 +87,11 @@ class ImageFiles:
 
     def survey(self) -> None:
         """Reads a few images, so that what is amiss with their scale is said at the start."""
+        self.scale.require_contrast()
         for row in spaced(len(self.paths)):
             with suppress(UnreadableError):
                 pixels = np.asarray(picture := self.read(row, SURVEY_SIDE))
-                self.scale.check(pixels, self.paths[row], picture.info.get(dicom.EXTREMES, pixels))
+                self.scale.check(pixels, self.paths[row], picture.info.get(EXTREMES, pixels))
 
     def _sample(self) -> Iterator[Image.Image]:
         for row in spaced(len(self.paths)):
@@ -139,7 +140,9 @@ def decode(path: Path, side: int | None = None, pixel_range: Range | None = None
         with path.open("rb") as unknown:
             start = unknown.read(132)
         kinds = (kind for sign, kind in SIGNATURES.items() if re.match(sign, start, re.DOTALL))
-        raise ValueError(next(kinds, "empty, or not an image")) from error
+        unread = f"a {path.suffix} file, which needs converting to PNG or JPEG"
+        other = unread if UNDECODED.fullmatch(path.name) else "empty, or not an image"
+        raise ValueError(next(kinds, other)) from error
     with file:
         if file.width * file.height > MOST_PIXELS:
             raise Image.DecompressionBombError

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 class Place(NamedTuple):
     path: Path
-    """A table, or a folder of class folders."""
+    """A table, or a folder whose images are labelled by their folders or by a table in it."""
     split: str | None
 
 
@@ -31,16 +31,10 @@ def places(data: Path) -> list[Place]:
     folders = image_folders(data)
     if splits := _split_folders(folders):
         return [_of_split(folder) for folder in splits]
-    tables = _tables(data, lambda name: not name.startswith(("readme", "licen", "attrib")))
     if len(folders) > 1:
-        if tables:
-            log.warning(
-                "The folders in %s are taken as classes. If %s has the labels, give it as DATA.",
-                *(data, listed((table.name for table in tables), most=3)),
-            )
         return [Place(data, None)]
-    if tables:
-        return [Place(_only(tables), None)]
+    if tables := tables_in(data):
+        return [Place(only(tables), None)]
     if folders:  # an archive's own folder
         return places(folders[0]) if image_folders(folders[0]) else [Place(data, None)]
     if images := undecoded(files_under(data)):
@@ -58,6 +52,11 @@ def instead_of_metadata(place: Place) -> list[Place]:
         return []
     splits = [Place(folder, SPLIT_WORDS[folder.name.lower()]) for folder in _split_folders(folders)]
     return splits or [Place(place.path.parent, place.split)]
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """List the files that could be a table of the folder's images."""
+    return _tables(folder, lambda name: not name.startswith(("readme", "licen", "attrib")))
 
 
 def split_in(name: str) -> str | None:
@@ -79,7 +78,7 @@ def _well_known_tables(data: Path) -> list[Place]:
     if found := here_or_in(["anno"], lambda name: name == published.CELEBA):
         return [Place(found[0], None)]
     if found := _tables(data, lambda name: name.endswith("metadata") and not split_in(name)):
-        return [Place(_only(found), None)]
+        return [Place(only(found), None)]
     found = here_or_in(["data"], lambda name: re.sub(r"-\d+-of-.*", "", name) in SPLIT_WORDS)
     # Text files of these names are as often bare lists of paths, beside class folders.
     return [Place(table, split_in(table.stem)) for table in found if table.suffix != ".txt"]
@@ -96,7 +95,7 @@ def _tables(folder: Path, wanted: Callable[[str], bool]) -> list[Path]:
     ]
 
 
-def _only(tables: list[Path]) -> Path:
+def only(tables: list[Path]) -> Path:
     if len(tables) > 1:
         raise DebiasError(
             f"{tables[0].parent} holds several tables: {listed(t.name for t in tables)}. Give "
@@ -117,4 +116,4 @@ def _split_folders(folders: list[Path]) -> list[Path]:
 
 def _of_split(folder: Path) -> Place:
     tables = _tables(folder, lambda name: name == "metadata")
-    return Place(_only(tables) if tables else folder, SPLIT_WORDS[folder.name.lower()])
+    return Place(only(tables) if tables else folder, SPLIT_WORDS[folder.name.lower()])

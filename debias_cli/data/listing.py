@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.data import answers as answering
-from debias_cli.data import columns, dicom, published
-from debias_cli.data.folders import class_folders
+from debias_cli.data import columns, dicom, label_studio, published, repeats
+from debias_cli.data.answers import Answers
+from debias_cli.data.folders import class_folders, image_folders
 from debias_cli.data.images import ImageFiles
-from debias_cli.data.layouts import Place, instead_of_metadata, places
+from debias_cli.data.layouts import Place, instead_of_metadata, only, places, tables_in
 from debias_cli.data.locate import locate
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.parquet import PACKED
@@ -44,10 +45,8 @@ class Listing:
     order: Sequence[str]
     """The classes in their order, where the data has one."""
     pixel_range: Range | None = None
-    answers: pd.DataFrame | None = None
+    answers: Answers | None = None
     """Those of multi-label data, whose `label` only tells one row's answers from another's."""
-    are_lists: bool = False
-    """Whether its answer is no for any label that it has no column of."""
 
     @cached_property
     def files(self) -> ImageFiles:
@@ -66,7 +65,7 @@ class Listing:
 
     def where(self, kept: pd.Series) -> "Listing":
         rows, attributes = (t[kept].reset_index(drop=True) for t in (self.rows, self.attributes))
-        answers = None if self.answers is None else self.answers[kept].reset_index(drop=True)
+        answers = None if self.answers is None else self.answers.at(kept)
         return replace(self, rows=rows, attributes=attributes, answers=answers)
 
     def row_number(self, index: int) -> int | None:
@@ -94,7 +93,7 @@ class Part:
             table, home = class_folders(place.path), place.path.resolve()
             options = LoadOptions(multi_label=options.multi_label, classes=options.classes)
         else:
-            table = read_table(place.path, options)
+            table = label_studio.completed(read_table(place.path, options))
             path = columns.path_column(table, options.path_column)
             table = published.completed(table, path, options)
             images = None if table.packed else options.images
@@ -110,19 +109,21 @@ class Part:
         table = self.table.where(self.splits.isin(wanted))
         path = columns.path_column(table, self.options.path_column)
         order: list[str] = []
-        are_lists = False
         table, answers = _in_classes(table) if table.path.is_dir() else table, None
         if self.options.multi_label:
             # Splits are read alike, but test rows have no say in how the others are.
             every = self.table.where((self.splits != TEST) | (TEST in wanted))
-            answers, are_lists = answering.read_answers(every, self.options)
-            answers = answers.loc[table.rows.index].dropna(how="all")
-            table = replace(table, rows=table.rows.loc[answers.index])
-            labels = answering.as_codes(answers)
+            repeats.refuse_long_table(every, path, self.label_columns(), self.options)
+            answers = answering.read_answers(every, self.options)
+            cells = answers.cells.loc[table.rows.index]
+            cells = cells if answers.omitted == "no" else cells.dropna(how="all")
+            table = replace(table, rows=table.rows.loc[cells.index])
+            answers, labels = answers.at(cells.index), answering.as_codes(cells)
         elif table.path.is_dir():
             labels = table.column("label")
         else:
             label = columns.label_columns(table, self.options.label_column)
+            repeats.refuse_long_table(table, path, label, self.options)
             table = published.certain(table, label[0])
             labels, order = _labels(table, label)
         paths = (
@@ -139,9 +140,7 @@ class Part:
             "row": table.rows.index,
         }
         more = pd.DataFrame({name: table.column(name) for name in attributes}, table.rows.index)
-        return Listing(
-            self.home, pd.DataFrame(rows, table.rows.index), more, order, None, answers, are_lists
-        )
+        return Listing(self.home, pd.DataFrame(rows, table.rows.index), more, order, None, answers)
 
     def subjects(self, table: Table) -> dict[str, pd.Series | str]:
         name = columns.subject_column(self.table.rows, self.options)
@@ -230,10 +229,16 @@ class Source:
         more = pd.concat([one.attributes for one in found], ignore_index=True)
         order = max((one.order for one in found), key=len)
         listing = Listing(self.root, rows, more, order, self.pixel_range)
-        if parts[0].options.multi_label:
-            return _with_answers(listing, found)
-        _check_one_label_each(listing)
-        return listing
+        root = self.root.as_posix()
+        images = rows["path"].map(lambda path: posixpath.normpath(posixpath.join(root, path)))
+        if not parts[0].options.multi_label:
+            repeats.check_labels(images, rows["label"], listing.cite)
+            return listing
+        own = [one.answers for one in found if one.answers]
+        answers = answering.joined(own, [part.table for part in parts])
+        answers = repeats.merged(answers, images, rows["split"], listing.cite)
+        is_first = ~pd.concat([images, rows["split"]], axis=1).duplicated()
+        return replace(listing, answers=answers).where(is_first)
 
     def unchecked(self, split: str) -> Iterator[pd.DataFrame]:
         """That split's paths and subjects, whatever state their rows are in."""
@@ -277,6 +282,8 @@ def as_subjects(cells: pd.Series) -> pd.Series:
 
 
 def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
+    if place.path.is_dir():
+        return [_table_in(place, options) or Part.of(place, options)]
     try:
         part = Part.of(place, options)
         if data.is_dir() and place.path.stem.lower() == "metadata":
@@ -287,6 +294,36 @@ def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
         log.info("%s gives no labels, so the class folders beside it are used.", place.path)
         return [Part.of(folder, options) for folder in folders]
     return [part]
+
+
+def _table_in(folder: Place, options: LoadOptions) -> Part | None:
+    """Find the table that labels a folder's images, unless its subfolders are the classes."""
+    listing_images = []
+    for path in tables_in(folder.path):
+        with suppress(DebiasError):  # any other kind of file may end in .txt or .csv
+            listing_images.append(Part.of(Place(path, folder.split), options))
+    if listing_images and image_folders(folder.path):
+        listing_images = [part for part in listing_images if _overrules_folders(part)]
+    if not listing_images or (folder.split == TEST and len(listing_images) > 1):
+        return None  # nothing in the test split may stop a repair
+    log.info("The labels are read from %s.", only([part.table.path for part in listing_images]))
+    return listing_images[0]
+
+
+def _overrules_folders(part: Part) -> bool:
+    """Whether a table gives several labels to the images of one of the folders beside it."""
+    try:
+        rows = part.listing({*part.splits} - {TEST} or {TEST}, ()).rows
+    except DebiasError as error:
+        log.warning(
+            "The folders beside %s are taken as classes, since it gives no labels. %s",
+            *(part.table.path, error),
+        )
+        return False
+    found = rows[rows["path"].map(lambda path: os.path.isfile(part.home / path))]  # noqa: PTH113 - no cell can make this raise
+    within = found["path"].map(lambda path: os.path.relpath(part.home / path, part.home))
+    folders = within.map(lambda path: Path(path).parent.parts[:1])
+    return bool((found["label"].map(loosely).groupby(folders).nunique() > 1).any())
 
 
 def _splits(table: Table, options: LoadOptions, default: str) -> pd.Series:
@@ -314,7 +351,8 @@ def _in_classes(table: Table) -> Table:
     loose = table.column("label") == ""
     if loose.all():
         raise DebiasError(
-            f"The images in {table.path} have no labels. Put each class's in a folder of its name."
+            f"The images in {table.path} have no labels. Put each class's in a folder of its name, "
+            "or give the table that labels them as DATA."
         )
     if loose.any():
         log.warning(
@@ -341,29 +379,3 @@ def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
             "Correct the row, or name one column with --label-column."
         )
     return ones.idxmax(axis=1), names
-
-
-def _with_answers(listing: Listing, found: list[Listing]) -> Listing:
-    """An image may have a row for each of its labels. A yes in any of them holds."""
-    own = [one.answers for one in found if one.answers is not None]
-    answers = pd.concat(own, ignore_index=True)
-    of_lists = np.repeat([one.are_lists for one in found], [*map(len, own)])
-    answers.loc[of_lists] = answers.loc[of_lists].fillna(0)
-    image = [listing.rows["path"].map(posixpath.normpath), listing.rows["split"]]
-    merged = replace(listing, answers=answers.groupby(image).transform("max"))
-    return merged.where(answers.groupby(image).cumcount() == 0)
-
-
-def _check_one_label_each(listing: Listing) -> None:
-    rows = listing.rows.assign(path=listing.rows["path"].map(posixpath.normpath))
-    repeated = rows[rows["path"].duplicated(keep=False)]
-    kinds = repeated[
-        ~repeated.assign(label=repeated["label"].map(loosely)).duplicated(["path", "label"])
-    ]
-    if len(clashes := kinds[kinds["path"].duplicated()]):
-        first, second = kinds.index[kinds["path"] == clashes["path"].iloc[0]][:2]
-        raise DebiasError(
-            f"{listing.cite(first)} is labelled {rows['label'][first]!r}, and "
-            f"{listing.cite(second)} is labelled {rows['label'][second]!r}. Keep one label for "
-            f"each image; {clashes['path'].nunique():,} in all have several."
-        )

@@ -4,11 +4,13 @@ import filecmp
 import logging
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
+from debias_cli.data import label_studio
 from debias_cli.data.folders import entries, files_under, is_image, without_originals
 from debias_cli.data.layouts import split_in
 from debias_cli.errors import DebiasError, listed
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 SEARCH_DEPTH = 4
 TRIED = 50
 """Cells tried in a folder before it is ruled out."""
+WHOLE_PATH = re.compile("/|[A-Za-z]:/")
 
 Names = dict[str, list[str]]
 
@@ -27,7 +30,7 @@ def locate(cells: list[str], splits: list[str], home: Path, only_here: bool) -> 
     """Paths from `home`. A cell that matches no file stays as it is.
 
     The cells start from one folder: `home`, one above it, or the working folder. Where none has
-    them, they are looked for below `home`.
+    them, they are looked for below `home`, and so are the paths of another machine or a server.
     """
     names = cache(_names_in)
     sample = cells[:: max(1, len(cells) // TRIED)]
@@ -40,7 +43,38 @@ def locate(cells: list[str], splits: list[str], home: Path, only_here: bool) -> 
             prefix = Path(os.path.relpath(base, home)).as_posix()
             return [posixpath.join(prefix, path) for path in paths]
     below = _by_name(files_under(home, SEARCH_DEPTH)) if home.is_dir() else {}
-    return [_below(home, cell, split, below) for cell, split in zip(cells, splits, strict=True)]
+    for name, paths in list(below.items()):
+        below.setdefault(label_studio.as_uploaded(name), paths)
+    tails = _as_found_here([label_studio.file_path(cell) for cell in cells], below, only_here)
+    return [
+        _below(home, tail, split, below) or cell
+        for cell, tail, split in zip(cells, tails, splits, strict=True)
+    ]
+
+
+def _as_found_here(cells: list[str], names: Names, is_their_folder: bool) -> list[str]:
+    """Shorten the whole paths of another machine to the part that the files here still have.
+
+    Each loses the same number of folders, and as few as will do, so that a missing `cat/1.png`
+    is never taken for `dog/1.png`. Unless the user has said that this `is_their_folder`, a name
+    alone doesn't match a file in a subfolder, which may hold masks or thumbnails.
+    """
+
+    def is_here(parts: list[str], lost: int) -> bool:
+        found = _ending_in("/".join(parts[lost:]), names, split_in("/".join(parts[-3:-1])))
+        return any(is_their_folder or len(parts[lost:]) > 1 or "/" not in path for path in found)
+
+    whole = [cell for cell in cells if WHOLE_PATH.match(cell)]
+    sample = [cell.split("/") for cell in whole[:: max(1, len(whole) // TRIED)]]
+    counts = range(1, max(map(len, sample), default=0))
+    lost = next((count for count in counts if any(is_here(parts, count) for parts in sample)), 0)
+    tails = []
+    for cell in cells:
+        if name := label_studio.uploaded_name(cell):
+            tails.append(name if folded(name) in names else label_studio.original_name(name))
+        else:
+            tails.append(cell.split("/", lost)[-1] if WHOLE_PATH.match(cell) else cell)
+    return tails
 
 
 def _in_folder(base: Path, cell: str, names: Callable[[Path], Names]) -> str | None:
@@ -51,15 +85,21 @@ def _in_folder(base: Path, cell: str, names: Callable[[Path], Names]) -> str | N
     return _the_one(base, cell, found)
 
 
-def _below(home: Path, cell: str, split: str, names: Names) -> str:
-    folder, name = posixpath.split(posixpath.normpath(cell))
-    found = [
+def _below(home: Path, cell: str, split: str, names: Names) -> str | None:
+    found = _ending_in(cell, names)
+    of_split = [path for path in found if split_in(posixpath.dirname(path)) == split]
+    return _the_one(home, cell, of_split or found)
+
+
+def _ending_in(tail: str, names: Names, split: str | None = None) -> list[str]:
+    """List the images whose paths end in that way, less any in the folder of another `split`."""
+    folder, name = posixpath.split(posixpath.normpath(tail))
+    return [
         path
         for path in names.get(folded(name), [])
         if not folder or f"/{posixpath.dirname(path)}".lower().endswith(f"/{folder}".lower())
+        if not split or split_in(posixpath.dirname(path)) in (split, None)
     ]
-    of_split = [path for path in found if split_in(posixpath.dirname(path)) == split]
-    return _the_one(home, cell, of_split or found) or cell
 
 
 def _names_in(folder: Path) -> Names:

@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import get_worker_info
 
+from debias_cli.errors import DebiasError
+
 log = logging.getLogger(__name__)
 
 Range = tuple[float, float]
@@ -16,6 +18,8 @@ Range = tuple[float, float]
 WHITES, OVERSHOOT = (1, 255, 65_535), 1.5
 """Resampling can leave a value a little above white."""
 FAINT, SAMPLE = 16, 32
+EXTREMES = "extremes"
+"""In the `info` of a DICOM file's picture, its least and greatest value in the rescaled units."""
 
 
 class PixelScale:
@@ -26,8 +30,7 @@ class PixelScale:
 
     def as_rgb(self, image: Image.Image, name: str) -> Image.Image:
         if is_deep(image):  # convert() would clip it to white, or to black
-            full = (0, WHITES[-1]) if image.mode.startswith("I;16") else None
-            ends = self.given or full or self._inferred or _range_of([image]) or (0, 1)
+            ends = self._ends(image)
             self._once(
                 logging.INFO,
                 "Images of over 8 bits are read with %g as black and %g as white. --pixel-range "
@@ -39,6 +42,41 @@ class PixelScale:
             image = image.copy()
             del image.info["transparency"]
         return image.convert("RGB")
+
+    def require_contrast(self) -> None:
+        """Refuse a data set most of whose images the default scale would make all but blank.
+
+        Only the user knows the scale on which the model was trained, so none is guessed.
+        """
+        if self.given:
+            return
+        sample = list(self.sample())
+        spoilt = [ends for image in sample if (ends := self._extremes_if_spoilt(image))]
+        if 2 * len(spoilt) > len(sample):
+            low, high = min(ends[0] for ends in spoilt), max(ends[1] for ends in spoilt)
+            raise DebiasError(
+                "Most of the images come out nearly blank on the default scale, since their values "
+                f"run only from {low:g} to {high:g}. Give the values of black and white on which "
+                "the model was trained, such as --pixel-range 0,4095 for 12 bits, or -1000,400 "
+                "for a CT window."
+            )
+
+    def _extremes_if_spoilt(self, image: Image.Image) -> Range | None:
+        """The least and the greatest stored value, if the default scale loses what lies between."""
+        stored = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+        if is_deep(image):
+            black, white = self._ends(image)
+            low, high = float(stored.min()), float(stored.max())
+            is_faint = 0 < min(high, white) - max(low, black) <= (white - black) / FAINT
+            is_spoilt = is_faint or np.mean((stored < black) | (stored > white)) > 0.5
+        else:
+            low, high = sorted(image.info.get(EXTREMES, (0, 0)))
+            is_spoilt = np.ptp(stored) <= FAINT and high - low > 2 * FAINT
+        return (low, high) if is_spoilt else None
+
+    def _ends(self, image: Image.Image) -> Range:
+        full = (0, WHITES[-1]) if image.mode.startswith("I;16") else None
+        return self.given or full or self._inferred or _range_of([image]) or (0, 1)
 
     def check(self, pixels: np.ndarray, name: str, stored: np.ndarray) -> None:
         """Warns of the first image that comes out in all but one tone."""

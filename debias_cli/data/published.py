@@ -1,4 +1,4 @@
-"""What is particular to CelebA, ISIC and CheXpert as they are downloaded."""
+"""What is particular to CelebA, ISIC, CheXpert and Roboflow's exports as they are downloaded."""
 
 import logging
 import re
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 CELEBA, PARTITION = "list_attr_celeba", "list_eval_partition"
 GROUND_TRUTH = "groundtruth"
+ROBOFLOW, UNLABELLED = "_classes.csv", "Unlabeled"
 CHEXPERT_PATH = r"(patient\d+)/study\d+/"
 CHEXPERT_NAME = r"chexpert|/view\d_(frontal|lateral)\."
 CHEXPERT_COLUMNS = ("Frontal/Lateral", "Enlarged Cardiomediastinum")
@@ -37,6 +38,8 @@ def completed(table: Table, path: str, options: LoadOptions) -> Table:
         return _with_partition(table, path, options)
     if GROUND_TRUTH in table.path.name.lower():
         return _with_metadata(table, path, options)
+    if table.path.name == ROBOFLOW:
+        return _without_unlabelled(table, options)
     first = table.column(path).iloc[0]
     by_patient = re.search(CHEXPERT_PATH, first)
     named = by_patient and re.search(CHEXPERT_NAME, first, re.I)
@@ -54,6 +57,16 @@ def certain(table: Table, label: str) -> Table:
             *(f"{count:,}", table.path.name, label),
         )
     return table.where(~unsure)
+
+
+def _without_unlabelled(table: Table, options: LoadOptions) -> Table:
+    """Roboflow has a column for the images of no class, which only multi-label data can use."""
+    is_class = UNLABELLED in (options.classes or ())
+    if UNLABELLED in table.names and not (options.multi_label or is_class):
+        unlabelled = columns.is_among(table.column(UNLABELLED), {"1"})
+        log.info("Left out %d images that %s marks as unlabelled.", unlabelled.sum(), table.path)
+        table = replace(table, rows=table.rows[~unlabelled].drop(columns=UNLABELLED))
+    return replace(table, omits_absent_labels=True)
 
 
 def _with_partition(table: Table, path: str, options: LoadOptions) -> Table:

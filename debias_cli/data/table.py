@@ -20,6 +20,8 @@ class Table:
     """A column's values in their order, where the file declares one."""
     unsure: tuple[str, ...] = ()
     """Labels that stand for no class, by the custom of a published data set."""
+    omits_absent_labels: bool = False
+    """Whether a label has no column when no image has it, by the custom of an export."""
 
     @property
     def names(self) -> list[str]:

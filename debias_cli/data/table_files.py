@@ -2,12 +2,14 @@
 
 import csv
 import io
+import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from debias_cli.data import columns
+from debias_cli.data import columns, label_studio
 from debias_cli.data.parquet import read_parquet
 from debias_cli.data.table import Table
 from debias_cli.errors import DebiasError
@@ -57,10 +59,10 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
     if one_cell:
         return _spaced(path, lines, options)
     # A title may hold a stray quote, and a row may end in more separators than the header does.
-    body = (line.rstrip("\n" + separator) for line in lines[above + 1 :])
+    body = _without_trailing(separator, "".join(lines[above + 1 :]))
     try:
         grid = pd.read_csv(
-            io.StringIO("\n".join(["\n" * above + lines[above].rstrip("\n"), *body])),
+            io.StringIO("\n" * above + lines[above] + body),
             sep=separator,
             skiprows=above,
             header=None,
@@ -76,6 +78,13 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
             f"taken as the header, which must be within the first {columns.HEADER_WITHIN}."
         ) from error
     return _below_header(path, grid.set_axis(grid.index + above))
+
+
+def _without_trailing(separator: str, text: str) -> str:
+    """Remove the separators that end a row. A quoted cell is kept whole, over any lines."""
+    mark = re.escape(separator)
+    quoted_cell = rf'''(?:^|{mark}) *"(?:[^"]++|"")*+"'''
+    return re.sub(rf"({quoted_cell})|{mark}++$", r"\1", text, flags=re.MULTILINE)
 
 
 def _spaced(path: Path, lines: list[str], options: LoadOptions) -> Table:
@@ -117,8 +126,17 @@ def _json(path: Path, options: LoadOptions) -> Table:
     }
     text = "".join(lines.values())
     is_list = text.lstrip().startswith("[")
+    if is_list and '"annotations"' in text and all(map(label_studio.is_task, json.loads(text))):
+        text = json.dumps([row for task in json.loads(text) for row in label_studio.rows_of(task)])
     rows = pd.read_json(io.StringIO(text), lines=not is_list, dtype=False, convert_axes=False)
+    rows = rows.apply(lambda cells: cells.map(_as_json) if cells.dtype == object else cells)
     return Table(path, _as_text(rows.set_axis(range(1, len(rows) + 1) if is_list else list(lines))))
+
+
+def _as_json(cell: object) -> object:
+    """Write an object, or a list of them, as a CSV file would hold it."""
+    first = cell[0] if isinstance(cell, list) and cell else cell
+    return json.dumps(cell, ensure_ascii=False) if isinstance(first, dict) else cell
 
 
 def _parquet(path: Path, options: LoadOptions) -> Table:

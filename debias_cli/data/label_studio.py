@@ -1,0 +1,94 @@
+"""What is particular to Label Studio's exports: tasks, choices, and a server's paths."""
+
+import json
+import re
+from base64 import urlsafe_b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from debias_cli.data.table import Table
+from debias_cli.errors import DebiasError
+
+ANNOTATION = "annotation_id"
+CONTROLS = ("choices", "taxonomy")
+"""The kinds of annotation that classify a whole image."""
+
+
+def is_task(record: Any) -> bool:
+    """Whether a record is of the full JSON export, in which a task holds its annotations."""
+    return isinstance(record, dict) and "annotations" in record and "data" in record
+
+
+def rows_of(task: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Make a row of each of a task's annotations, as the CSV export does."""
+    for annotation in task["annotations"]:
+        if not annotation.get("was_cancelled"):
+            chosen = {
+                result["from_name"]: json.dumps({result["type"]: result["value"][result["type"]]})
+                for result in annotation["result"]
+                if result.get("type") in CONTROLS
+            }
+            yield task["data"] | chosen | {ANNOTATION: annotation.get("id", 0)}
+
+
+def completed(table: Table) -> Table:
+    """Leave out the tasks that nobody annotated, and write each choice as any table would."""
+    if table.has(ANNOTATION) and table.has("annotator"):
+        table = table.where(table.column(ANNOTATION) != "")
+        if table.rows.empty:
+            raise DebiasError(
+                f"No task in {table.path} is annotated. Export it again once some are."
+            )
+    rows = table.rows.copy(deep=False)
+    for place, (_, cells) in enumerate(table.rows.items()):
+        if len(objects := cells[cells.str.startswith(("{", "[{"))].unique()):
+            plain = {cell: _plain(cell) for cell in objects}
+            rows.isetitem(place, cells.map(plain).fillna(cells).array)
+    return replace(table, rows=rows)
+
+
+def file_path(cell: str) -> str:
+    """Take the path of a file from the address at which a server or a bucket offers it."""
+    if not re.match(r"[a-z][a-z0-9]+://|/data/(upload|local-files)/|/(tasks|storage-data)/", cell):
+        return cell
+    with suppress(ValueError):
+        address = urlsplit(cell, allow_fragments=False)
+        query = {
+            key: values[0] for key, values in parse_qs(address.query.replace("+", "%2B")).items()
+        }
+        if "fileuri" in query:
+            return file_path(urlsafe_b64decode(query["fileuri"]).decode())
+        return "/" + (query.get("d") or query.get("filepath") or unquote(address.path)).lstrip("/")
+    return cell
+
+
+def uploaded_name(path: str) -> str | None:
+    """Return the name of a file that was uploaded, whose folder on the server says nothing."""
+    found = re.fullmatch(r"(?:/data)?/upload/\d+/([^/]+)", path)
+    return found[1] if found else None
+
+
+def original_name(name: str) -> str:
+    """Remove the prefix that the server gives to each file that is uploaded to it."""
+    return re.sub(r"^[0-9a-f]{8}-", "", name)
+
+
+def as_uploaded(name: str) -> str:
+    """Spell a file's name as the server does."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
+def _plain(cell: str) -> str:
+    """Rewrite an object of choices as one name, or as a list of them. Any other cell stays."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError):
+        parsed = json.loads(cell)
+        objects = parsed if isinstance(parsed, list) else [parsed]
+        chosen = [c for each in objects for c in next(filter(None, map(each.get, CONTROLS)), ())]
+        if all(each.keys() & CONTROLS for each in objects):
+            # A choice in a taxonomy is the path to a class.
+            names = [str(each[-1] if isinstance(each, list) else each) for each in chosen]
+            return json.dumps(names, ensure_ascii=False) if len(names) > 1 else "".join(names)
+    return cell
