@@ -32,6 +32,15 @@ def test_help_imports_no_torch():
     assert "evaluate" in result.stdout
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP for its settings")
+@pytest.mark.parametrize(("given", "expected"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_idle_threads_spin_only_briefly_unless_the_user_chose_otherwise(given, expected):
+    environment = os.environ | {"OMP_DISPLAY_ENV": "verbose"} | given
+    command = [sys.executable, "-m", "debias_cli", "evaluate", "no-model", "no-data"]
+    said = subprocess.run(command, capture_output=True, text=True, env=environment).stderr
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", said)) == {str(expected)}
+
+
 def test_no_stage_waits_for_the_slow_imports_of_another():
     imported = python("-c", "import sys, debias_cli.api; print(*sys.modules)").stdout
     assert "torch" in imported.split()

@@ -13,6 +13,10 @@ import typer
 from debias_cli.cli import audit, compare, demo, evaluate, inspect, report, run, stages
 from debias_cli.cli.console import failed
 
+BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
+"""By default an idle OpenMP thread spins for milliseconds. On cores that other jobs share, it burns
+the time that the thread it waits for needs, and training takes nine times the CPU time."""
+
 app = typer.Typer(
     help="Repair an image classifier that learned a shortcut, without group labels.",
     epilog="New here? Try: debias demo",
@@ -53,6 +57,8 @@ def _root(
 
 
 def main() -> None:
+    if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEF_SPINNING}:
+        os.environ.update(BRIEF_SPINNING)  # which OpenMP reads once, when torch is imported
     atexit.register(gc.freeze)  # or Python spends seconds collecting torch's objects as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
