@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import os
+import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, reduce
 from pathlib import Path
@@ -15,10 +17,16 @@ import pandas as pd
 
 from debias_cli.errors import DebiasError, HaltedError
 
+FORMULA = re.compile(r"^([=+\-@'\t\r])")
+
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """A path at which to make a file or a folder. It replaces `target` if the block succeeds."""
+def staged(target: Path, own: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a path at which to make a file or a folder. It replaces `target` if the block succeeds.
+
+    A folder keeps what the user has added to it: every entry that the new folder lacks, unless it
+    matches one of the patterns in `own`.
+    """
     draft, old = (target.with_name(f".{target.name}.{suffix}") for suffix in ("partial", "old"))
     new_parent = False
     try:
@@ -26,11 +34,10 @@ def staged(target: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         remove(draft)
         yield draft
-        if target.is_dir():  # a folder can't be renamed over another
-            remove(old)
-            target.rename(old)
-        draft.replace(target)
-        remove(old)
+        if draft.is_dir():
+            _replace_folder(draft, target, old, own)
+        else:
+            draft.replace(target)
     except OSError as error:
         raise unwritable(target, error) from error
     finally:
@@ -38,6 +45,24 @@ def staged(target: Path) -> Iterator[Path]:
             remove(draft)
             if new_parent:
                 target.parent.rmdir()  # which fails unless nothing came to be in it
+
+
+def _replace_folder(draft: Path, target: Path, old: Path, own: Sequence[str]) -> None:
+    """A folder can't be renamed over another, so the one in place first becomes `old`."""
+
+    def retire_old() -> None:
+        if old.is_dir() and not old.is_symlink():
+            target.mkdir(exist_ok=True)
+            for entry in list(old.iterdir()):
+                if not ((target / entry.name).exists() or any(map(entry.match, own))):
+                    entry.rename(target / entry.name)
+        remove(old)
+
+    retire_old()  # which a kill may have left
+    if target.is_dir():
+        target.rename(old)
+    draft.replace(target)
+    retire_old()
 
 
 def unwritable(target: Path, error: OSError) -> HaltedError:
@@ -73,6 +98,18 @@ def _checksum(path: Path, *_: int) -> int:
         )
 
 
+def shareable(text: str) -> str:
+    """Shorten an absolute path of this machine, so that it shows nothing of the folders around it.
+
+    It becomes relative to the working directory or, if it lies elsewhere, just its last part.
+    Any other text is returned as it is.
+    """
+    path, here = Path(text), Path.cwd()
+    if not (path.is_absolute() and os.path.isdir(path.parent)):  # noqa: PTH112 (it never raises)
+        return text
+    return path.relative_to(here).as_posix() if path.is_relative_to(here) else path.name
+
+
 def as_json(document: Any) -> bytes:
     return (json.dumps(document, indent=2) + "\n").encode()
 
@@ -80,8 +117,8 @@ def as_json(document: Any) -> bytes:
 def as_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
     text = table.select_dtypes(exclude="number")
-    escaped = {c: text[c].str.replace(r"^([=+\-@'\t\r])", r"'\1", regex=True) for c in text.columns}
-    written = table.assign(**escaped)
+    escaped = {name: text[name].str.replace(FORMULA, r"'\1", regex=True) for name in text.columns}
+    written = table.assign(**escaped).rename(columns=lambda name: FORMULA.sub(r"'\1", name))
     return written.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).encode()
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from debias_cli import Evaluation
 
 STDOUT = Path("-")
-BEGINNINGS = (
-    b"### ",
-    b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites',
-    b'"path","label","predicted"',
+OUR_OUTPUTS = (
+    rb"### .*?\n\| figure \| by \|",
+    rb"### .*?\n- Attributes checked, for ",
+    rb'<\?xml [^>]*>\n<testsuites[^>]*>\s*<testsuite [^>]*name="debias evaluate"',
+    rb'"path","label","predicted","confidence","correct"',
 )
+"""How each kind of output begins: an evaluation's Markdown, an audit's, JUnit and predictions."""
+RECOGNISED_WITHIN = 2**20
 
 
 def checked(
     asked: Mapping[str, Path | None], as_json: bool, inputs: Sequence[PathLike[str] | str | None]
 ) -> dict[str, Path]:
-    """Where each goes. A clash is refused now, not after the scoring."""
+    """Return where each output goes. A bad place is refused now, and not after the scoring."""
     targets = {
         kind: STDOUT if path in (STDOUT, Path("/dev/stdout")) else path.expanduser().resolve()
         for kind, path in asked.items()
@@ -37,20 +40,26 @@ def checked(
     for kind, path in targets.items():
         if places.count(path) > 1:
             raise DebiasError(f"Two outputs would go to {path}. Give --{kind} a file of its own.")
-        if path == STDOUT or not path.exists():
-            continue
-        if not path.is_file():
-            raise DebiasError(f"{path} isn't a plain file. Give --{kind} a file's name, or -.")
-        if path in given or (any(map(path.is_relative_to, given)) and not _is_ours(path)):
+        if path in given and path.is_file():
             raise DebiasError(f"{path} is part of an input. Give --{kind} another file.")
+        if path != STDOUT:
+            _check_replaceable(path, f"--{kind}")
     return targets
 
 
-def _is_ours(path: Path) -> bool:
-    """An earlier evaluation's output may lie in an input's folder, and may be replaced."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(100).startswith(BEGINNINGS)
-    return False
+def _check_replaceable(path: Path, option: str) -> None:
+    """Only an empty file or an earlier output may be replaced, which protects every input too."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise DebiasError(f"{path} isn't a plain file. Give {option} a file's name, or -.")
+    with path.open("rb") as file:
+        start = file.read(RECOGNISED_WITHIN)
+    if start and not any(re.match(pattern, start, re.DOTALL) for pattern in OUR_OUTPUTS):
+        raise DebiasError(
+            f"{path} already exists and isn't an earlier output, so it may be part of an input. "
+            f"Give {option} another file, or delete this one."
+        )
 
 
 def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
@@ -73,4 +82,5 @@ def put(path: Path, content: bytes) -> None:
     if path == STDOUT:
         typer.echo(content, nl=False)
     else:
+        _check_replaceable(path, "the option")  # the command itself may have written it meanwhile
         files.write(path, content)

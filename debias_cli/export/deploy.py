@@ -1,10 +1,13 @@
 """DIR/deploy: the export with its channels really gone, as ONNX, or quantised."""
 
-import io
 import json
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +21,7 @@ from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.costs import Deployed, latencies, multiply_adds
 from debias_cli.evaluation.harm import given_up
 from debias_cli.evaluation.validation import Scores, Validation
-from debias_cli.export import graphs
+from debias_cli.export import graphs, int8
 from debias_cli.groups.sample import Sample
 from debias_cli.inference import in_batches
 from debias_cli.models.classifier import Classifier
@@ -29,31 +32,39 @@ from debias_cli.pruning import channels
 from debias_cli.pruning.channel_mask import budget_for
 from debias_cli.results import SCHEMA, Repair
 from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import DEPLOY, DEPLOYED, PAGE, RunFolder
+from debias_cli.run.folder import DEPLOY, DEPLOY_FILES, DEPLOYED, INT8, ONNX, PAGE, PT2, RunFolder
 from debias_cli.run.workspace import Workspace
 from debias_cli.runtime import Runtime, random_stream
 
-PT2, ONNX, INT8, CHECKPOINT = "model.pt2", "model.onnx", "model.int8.onnx", "checkpoint"
+CHECKPOINT = "checkpoint"
 RUNTIMES = {PT2: "PyTorch", ONNX: "ONNX Runtime", INT8: "ONNX Runtime"}
 TOLERANCES = {PT2: channels.TOLERANCE, ONNX: 1e-3}
-CALIBRATION, BATCH, EXAMPLES = 256, 32, 7
+BATCH, EXAMPLES = 32, 7
+CALIBRATION_ROWS = 256
+TRIAL_ROWS = 1024
+"""The validation rows on which the ways to quantise are compared."""
+LARGEST_LOSS = 0.05
+"""A file that loses more of the float model's validation accuracy isn't kept."""
+TASK = "Writing the files to deploy"
 
 
 class _File(NamedTuple):
-    content: bytes
+    path: Path
     run: Callable[[Tensor], Tensor]
     """From inputs to what the network itself returns."""
 
 
 def check(workspace: Workspace, settings: Settings) -> None:
-    """Refuses, before any training, a network whose files couldn't be made."""
-    if not (settings.pattern == "channels" or settings.onnx or settings.int8):
+    """Refuse, before any training, a network whose files couldn't be made or put in place."""
+    if not (names := _asked(settings.pattern, settings)):
         return
+    workspace.folder.check_free(DEPLOYED, *(f"{DEPLOY}/{name}" for name in names))
     classifier, example = workspace.checkpoint.classifier(), workspace.manifest.inputs[0]
     try:
-        if settings.pattern == "channels":
+        if PT2 in names:
             budget_for(classifier, example, settings.sparsity)
-        _made(ONNX if settings.onnx or settings.int8 else PT2, classifier, workspace)
+        with TemporaryDirectory(prefix="debias-") as scratch:
+            _made(Path(scratch) / (PT2 if names == [PT2] else ONNX), classifier, workspace)
     except DebiasError as error:
         raise DebiasError(f"{workspace.folder.model.architecture}: {error}") from error
 
@@ -65,106 +76,229 @@ def deploy(
     settings: Settings,
     runtime: Runtime,
 ) -> list[Deployed]:
-    """Each file is run before it is kept. Those of an earlier export go."""
-    workspace, folder = candidate.workspace, candidate.workspace.folder
-    asked = {PT2: candidate.pattern == "channels", ONNX: settings.onnx, INT8: settings.int8}
-    names = [name for name, wanted in asked.items() if wanted]
-    if (found := stored(folder)) and names == [e.name for e in found if e.name != CHECKPOINT]:
+    """Write the files that were asked for, in place of those of an earlier export.
+
+    Each file is run before it is kept. One that fails raises, after the others are in place.
+    """
+    folder, names = candidate.workspace.folder, _asked(candidate.pattern, settings)
+    found = stored(folder)
+    if found and names == [e.name for e in found if e.name != CHECKPOINT] and _checksums(folder):
         return found
-    clear(folder)
+    if folder.written & {DEPLOYED, *DEPLOY_FILES}:
+        folder.discard(PAGE, DEPLOYED, *DEPLOY_FILES)
     if not names:
         return []
-    example, task = workspace.manifest.inputs[0], "Writing the files to deploy"
-    before, after = workspace.checkpoint.classifier(), candidate.classifier()
-    small = after
-    if asked[PT2]:
-        widths, keep = channels.find_widths(before, example), candidate.mask() or {}
-        small = channels.compacted(after, widths, [channels.in_use(w, keep) for w in widths])
-    made: dict[str, _File] = {}
-    for name in names:
-        runtime.progress(task, len(made), len(names) + 1)
-        made[name] = _made(name, small, workspace, made.get(ONNX), runtime)
-        _check_logits(name, made[name], after, workspace)
-    kinds = {RUNTIMES[name]: PT2 if name == PT2 else ONNX for name in names}
-    made |= {kind: _made(name, before, workspace) for kind, name in kinds.items()}
-    times = latencies({name: each.run for name, each in made.items()}, example)
-    sizes = multiply_adds(before, example), multiply_adds(small, example)
-    found = []
-    for kind in kinds:
-        figures = len(made[kind].content), sizes[0], times[kind]
-        found.append(
-            Deployed(CHECKPOINT, kind, *figures, validation.scores(Candidate(workspace).correct()))
-        )
-        for name in (name for name in names if RUNTIMES[name] == kind):
-            scores = repair.candidates[repair.selected].validation
-            if name != PT2:
-                scores = _scored(name, made[name], candidate, validation, runtime)
-            found.append(
-                Deployed(name, kind, len(made[name].content), sizes[1], times[name], scores)
-            )
-    for name in names:
-        files.write(folder.file(DEPLOY) / name, made[name].content)
-    record = {"schema": SCHEMA, "export": _export(folder), "files": [*map(asdict, found)]}
-    files.write(folder.file(DEPLOYED), files.as_json(record))
-    files.remove(folder.file(PAGE))
-    runtime.progress(task, len(names) + 1, len(names) + 1)
+    folder.check_free(DEPLOYED, *(f"{DEPLOY}/{name}" for name in names))
+    with TemporaryDirectory(prefix="debias-") as scratch:
+        drafts = _Drafts(Path(scratch), candidate, runtime)
+        scores, failures = {}, []
+        for done, name in enumerate(names):
+            runtime.progress(TASK, done, len(names) + 1)
+            try:
+                _check_logits(drafts.file(name), drafts.exported, candidate.workspace)
+                scores[name] = (
+                    repair.candidates[repair.selected].validation
+                    if name == PT2
+                    else validation.scores(drafts.checked_answers(name, validation.groups.rows))
+                )
+            except DebiasError as error:
+                failures.append(error)
+        if scores:
+            found = drafts.measured(scores, validation)
+            _keep(folder, [drafts.home / name for name in scores], found)
+    runtime.progress(TASK, len(names) + 1, len(names) + 1)
+    if failures:
+        kept = f" {folder.file(DEPLOY)} does hold {listed(scores)}." if scores else ""
+        raise type(failures[0])(f"{failures[0]}{kept}") from failures[0]
     return found
 
 
 def stored(folder: RunFolder) -> list[Deployed]:
-    """What DIR/deploy holds, if it is whole, and of the present export."""
+    """Return what DIR/deploy holds, if it is whole and was made from the present export."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        record = json.loads(folder.file(DEPLOYED).read_bytes())
+        record, home = json.loads(folder.file(DEPLOYED).read_bytes()), folder.file(DEPLOY)
         found = [Deployed(**e | {"validation": Scores(**e["validation"])}) for e in record["files"]]
-        own = [(folder.file(DEPLOY) / e.name, e.bytes) for e in found if e.name != CHECKPOINT]
-        if record["export"] == _export(folder) and all(p.stat().st_size == n for p, n in own):
+        if (
+            record["export"] == _export(folder)
+            and all(_size(home / e.name) == e.bytes for e in found if e.name != CHECKPOINT)
+            and all(files.checksum(home / name) == crc for name, crc in _checksums(folder).items())
+        ):
             return found
     return []
 
 
-def clear(folder: RunFolder) -> None:
-    """Only what an export wrote there: the folder may hold the user's own files too."""
-    if folder.file(DEPLOYED).exists():
-        for path in (
-            *(folder.file(DEPLOY) / name for name in RUNTIMES),
-            folder.file(DEPLOYED),
-            folder.file(PAGE),
-        ):
-            files.remove(path)
+@dataclass
+class _Drafts:
+    """The files of one export, each made in a scratch folder when it is first needed."""
+
+    home: Path
+    candidate: Candidate
+    runtime: Runtime
+    made: dict[str, _File] = field(default_factory=dict)
+
+    @cached_property
+    def exported(self) -> Classifier:
+        return self.candidate.classifier()
+
+    @cached_property
+    def compact(self) -> Classifier:
+        """The exported model without any channels that were pruned."""
+        if self.candidate.pattern != "channels":
+            return self.exported
+        workspace, keep = self.candidate.workspace, self.candidate.mask() or {}
+        widths = channels.find_widths(
+            workspace.checkpoint.classifier(), workspace.manifest.inputs[0]
+        )
+        return channels.compacted(self.exported, widths, [channels.in_use(w, keep) for w in widths])
+
+    def file(self, name: str) -> _File:
+        if name not in self.made:
+            path, workspace = self.home / name, self.candidate.workspace
+            self.made[name] = (
+                self._quantised() if name == INT8 else _made(path, self.compact, workspace)
+            )
+        return self.made[name]
+
+    def checked_answers(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return which of the rows an ONNX file gets right. It raises if the file is much worse."""
+        after = self._correct(self.file(name), rows)
+        if name != INT8:
+            return after
+        before, workspace = self._correct(self.file(ONNX), rows), self.candidate.workspace
+        if len(lost := given_up(workspace.labels[rows], before, after)):
+            harm = f"gives up the class {listed(workspace.classes[label] for label in lost)}"
+        elif (loss := before.mean() - after.mean()) > LARGEST_LOSS:
+            harm = f"loses {100 * loss:.1f} points of validation accuracy"
+        else:
+            return after
+        raise DebiasError(
+            f"{name} wasn't kept: at best, quantising this model {harm}. Use --onnx without --int8."
+        )
+
+    def measured(self, scores: dict[str, Scores], validation: Validation) -> list[Deployed]:
+        """Return the figures of these files, after those of the checkpoint in the same runtime."""
+        workspace = self.candidate.workspace
+        before, example = workspace.checkpoint.classifier(), workspace.manifest.inputs[0]
+        kinds = {RUNTIMES[name]: ".pt2" if name == PT2 else ".onnx" for name in scores}
+        made = {name: self.file(name) for name in scores}
+        for kind, suffix in kinds.items():
+            made[kind] = _made(self.home / (CHECKPOINT + suffix), before, workspace)
+        times = latencies({name: each.run for name, each in made.items()}, example)
+        sizes = {name: _size(each.path) for name, each in made.items()}
+        was, now = multiply_adds(before, example), multiply_adds(self.compact, example)
+        original, found = validation.scores(Candidate(workspace).correct()), []
+        for kind in kinds:
+            found.append(Deployed(CHECKPOINT, kind, sizes[kind], was, times[kind], original))
+            found += [
+                Deployed(name, kind, sizes[name], now, times[name], scores[name])
+                for name in scores
+                if RUNTIMES[name] == kind
+            ]
+        return found
+
+    def _quantised(self) -> _File:
+        workspace, rng = self.candidate.workspace, random_stream(0, "int8")
+        calibration, trial = (
+            groups.rows[Sample.of(groups.cells, count, rng).rows]
+            for groups, count in (
+                (workspace.groups(TRAIN), CALIBRATION_ROWS),
+                (workspace.groups(VAL), TRIAL_ROWS),
+            )
+        )
+        rows, source, path = np.union1d(calibration, trial), self.file(ONNX).path, self.home / INT8
+        _check_logits(self.file(ONNX), self.exported, workspace)
+        try:
+            int8.quantise(
+                source,
+                path,
+                calibration=lambda: self._batches(calibration),
+                correct=lambda file: self._correct(_opened(file), rows),
+                labels=workspace.labels[rows],
+            )
+        except (DebiasError, OSError):
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise DebiasError(
+                f"{INT8} wasn't kept: ONNX Runtime can't quantise this model "
+                f"({_first_line(error)}). Use --onnx without --int8."
+            ) from error
+        graphs.label(path, workspace.checkpoint)
+        return _opened(path)
+
+    def _batches(self, rows: np.ndarray) -> Iterable[Tensor]:
+        return load(self.candidate.workspace.manifest, in_batches(rows, BATCH), self.runtime)
+
+    def _correct(self, made: _File, rows: np.ndarray) -> np.ndarray:
+        workspace = self.candidate.workspace
+        layers = workspace.checkpoint.layers
+        scores = torch.cat([made.run(inputs) for inputs in self._batches(rows)])
+        # Of a softmax's probabilities, as of its logits, the highest wins.
+        logits = as_logits(scores - 0.5 * layers.squashed, multi_label=layers.multi_label)
+        return workspace.task.correct(logits.numpy(), workspace.labels[rows])
+
+
+def _asked(pattern: str | None, settings: Settings) -> list[str]:
+    wanted = {PT2: pattern == "channels", ONNX: settings.onnx, INT8: settings.int8}
+    return [name for name in wanted if wanted[name]]
+
+
+def _keep(folder: RunFolder, drafts: list[Path], figures: list[Deployed]) -> None:
+    """Copy the files into DIR/deploy, and last of all the record that lists them."""
+    parts = {f"{DEPLOY}/{part.name}": part for path in drafts for part in graphs.parts_of(path)}
+    folder.claim(DEPLOYED, *parts)
+    folder.discard(PAGE)  # which doesn't list them
+    for name, part in reversed(parts.items()):  # external data before the file that needs it
+        with files.staged(folder.file(name)) as draft:
+            shutil.copyfile(part, draft)
+    record = {
+        "schema": SCHEMA,
+        "export": _export(folder),
+        "files": [*map(asdict, figures)],
+        "checksums": {part.name: files.checksum(part) for part in parts.values()},
+    }
+    folder.write(DEPLOYED, files.as_json(record))
 
 
 def _export(folder: RunFolder) -> str:
     return folder.record.export.outputs if folder.record.export else ""
 
 
-def _made(
-    name: str,
-    classifier: Classifier,
-    workspace: Workspace,
-    whole: _File | None = None,
-    runtime: Runtime | None = None,
-) -> _File:
-    example, checkpoint = workspace.manifest.inputs[0], workspace.checkpoint
-    if name == PT2:
-        content = graphs.as_pt2(graphs.traced(classifier, example))
-        return _File(content, torch.export.load(io.BytesIO(content)).module())
-    content = whole.content if whole else graphs.as_onnx(classifier, example, checkpoint)
-    if name == INT8 and runtime:
-        groups = workspace.groups(TRAIN)
-        rows = groups.rows[Sample.of(groups.cells, CALIBRATION, random_stream(0, "int8")).rows]
-        batches = load(workspace.manifest, in_batches(rows, BATCH), runtime)
-        content = graphs.quantised(content, batches, checkpoint)
+def _checksums(folder: RunFolder) -> dict[str, int]:
+    """A record without them still gives its figures, but its files are never taken on trust."""
+    return dict(json.loads(folder.file(DEPLOYED).read_bytes()).get("checksums", {}))
+
+
+def _size(path: Path) -> int:
+    return sum(part.stat().st_size for part in graphs.parts_of(path))
+
+
+def _made(path: Path, classifier: Classifier, workspace: Workspace) -> _File:
+    """Write the network in the format that the path's suffix names, and load it again."""
+    example = workspace.manifest.inputs[0]
+    if path.suffix == ".pt2":
+        graphs.write_pt2(graphs.traced(classifier, example), path)
+        return _File(path, torch.export.load(path).module())
+    graphs.write_onnx(classifier, example, workspace.checkpoint, path)
+    return _opened(path)
+
+
+def _opened(path: Path) -> _File:
     try:
-        return _File(content, Session(content).raw)
+        return _File(path, Session(path).raw)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise DebiasError(
-            f"ONNX Runtime can't run {name} ({str(error).splitlines()[0][:200]}). Leave out "
-            f"{'--int8' if name == INT8 else '--onnx and --int8'}."
+            f"ONNX Runtime can't run {path.name} ({_first_line(error)}). Leave out "
+            f"{'--int8' if path.name == INT8 else '--onnx and --int8'}."
         ) from error
 
 
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
 @torch.no_grad()
-def _check_logits(name: str, made: _File, planned: Classifier, workspace: Workspace) -> None:
+def _check_logits(made: _File, planned: Classifier, workspace: Workspace) -> None:
+    name = made.path.name
     rows = workspace.rows(VAL)[:EXAMPLES].tolist()
     inputs = torch.stack([workspace.manifest.inputs[row] for row in rows])
     wanted = graphs.OneOutput(planned)(inputs.clone())
@@ -173,21 +307,3 @@ def _check_logits(name: str, made: _File, planned: Classifier, workspace: Worksp
         raise DebiasError(
             f"{name} wasn't kept: its logits differ from those of the exported model by {gap:.3g}."
         )
-
-
-def _scored(
-    name: str, made: _File, candidate: Candidate, validation: Validation, runtime: Runtime
-) -> Scores:
-    workspace, groups = candidate.workspace, validation.groups
-    batches = load(workspace.manifest, in_batches(groups.rows, BATCH), runtime)
-    scores = torch.cat([made.run(inputs) for inputs in batches])
-    layers = workspace.checkpoint.layers
-    # Of a softmax's probabilities, as of its logits, the highest wins.
-    logits = as_logits(scores - 0.5 * layers.squashed, multi_label=layers.multi_label)
-    correct = workspace.task.correct(logits.numpy(), groups.labels)
-    if len(lost := given_up(groups.labels, candidate.correct(), correct)):
-        raise DebiasError(
-            f"{name} wasn't kept: it gives up the class "
-            f"{listed(workspace.classes[n] for n in lost)}. Export again without --int8."
-        )
-    return validation.scores(correct)

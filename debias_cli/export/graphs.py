@@ -4,10 +4,9 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,8 +20,11 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import tensors_in
 from debias_cli.models.model_format import MULTI_LABEL
+from debias_cli.run.folder import EXTERNAL_DATA
 
 INPUT, OUTPUT = "input", "logits"
+LARGEST_FILE = 1536 * 2**20
+"""Weights of more bytes go into external data, well before ONNX's limit of 2 GB for one file."""
 
 
 class OneOutput(nn.Module):
@@ -47,15 +49,16 @@ def traced(classifier: Classifier, example: Tensor) -> torch.export.ExportedProg
         return torch.export.export(OneOutput(classifier), inputs, dynamic_shapes=batch)
 
 
-def as_pt2(program: torch.export.ExportedProgram) -> bytes:
+def write_pt2(program: torch.export.ExportedProgram, path: Path) -> None:
     for module in program.graph_module.modules():
         for node in getattr(module, "graph", SimpleNamespace(nodes=())).nodes:
             node.meta.pop("stack_trace", None)  # which holds this machine's paths
-    torch.export.save(program, file := io.BytesIO())
-    return file.getvalue()
+    with path.open("wb") as file:
+        torch.export.save(program, file)
 
 
-def as_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint) -> bytes:
+def write_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint, path: Path) -> None:
+    """Write the ONNX file and, if its weights are too large for it, a file of external data."""
     program = traced(classifier, example)
     onnx_file.onnxruntime()
     with _explained(classifier, "exported to ONNX"):
@@ -68,44 +71,30 @@ def as_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint) -> 
             verbose=False,
         )
     assert exported is not None, "it is given no file to write"
-    return _labelled(exported.model_proto, checkpoint)
+    size = sum(tensor.nbytes for tensor in program.state_dict.values())
+    with quietly():
+        exported.save(path, external_data=size > LARGEST_FILE)
+    label(path, checkpoint)
 
 
-def quantised(content: bytes, batches: Iterable[Tensor], checkpoint: Checkpoint) -> bytes:
-    """Unsigned activations, and weights of 7 bits for each channel: AVX2 is fast only on those."""
+def parts_of(path: Path) -> list[Path]:
+    """Return the file, and after it the file of its external data, if it has one."""
+    data = path.with_name(path.name + EXTERNAL_DATA)
+    return [path, data] if data.exists() else [path]
+
+
+def label(path: Path, checkpoint: Checkpoint) -> None:
+    """Add the classes and the preprocessing to an ONNX file, and drop the notes that hold paths."""
     import onnx
 
-    onnx_file.onnxruntime()
-    from onnxruntime import quantization
-
-    feeds = ({INPUT: batch.numpy(force=True)} for batch in batches)
-    with TemporaryDirectory(prefix="debias-") as scratch, _quietly():
-        whole, ready, small = (Path(scratch) / f"{name}.onnx" for name in ("a", "b", "c"))
-        whole.write_bytes(content)
-        quantization.quant_pre_process(whole, ready, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            ready,
-            small,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            per_channel=True,
-            reduce_range=True,
-        )
-        return _labelled(onnx.load(small), checkpoint)
-
-
-def _labelled(model: Any, checkpoint: Checkpoint) -> bytes:
-    """With the classes and the preprocessing, and without the exporter's notes of paths."""
-    import onnx
-
+    model = onnx.load(path, load_external_data=False)
     _clear_notes(model)
     notes: dict[str, Any] = {onnx_file.CLASSES: checkpoint.outputs}
     notes |= {MULTI_LABEL: True} if checkpoint.task.multi_label else {}
     if preprocessing := checkpoint.model.preprocessing:
         notes[onnx_file.PREPROCESSING] = preprocessing.to_dict()
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in notes.items()})
-    return model.SerializeToString()
+    path.write_bytes(model.SerializeToString())
 
 
 def _clear_notes(message: Any) -> None:
@@ -120,7 +109,7 @@ def _clear_notes(message: Any) -> None:
 @contextmanager
 def _explained(classifier: Classifier, done: str) -> Iterator[None]:
     try:
-        with _quietly():
+        with quietly():
             yield
     except Exception as error:  # it may be the user's code
         if is_out_of_memory(error):
@@ -133,7 +122,7 @@ def _explained(classifier: Classifier, done: str) -> Iterator[None]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporters' advice is to their caller, not to our user."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)

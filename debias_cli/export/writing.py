@@ -24,10 +24,20 @@ from debias_cli.groups.groups import Groups
 from debias_cli.results import SCHEMA, Repair, validation_entry
 from debias_cli.run.candidate import Candidate
 from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import FINETUNE_STAGE, MODEL, PAGE, REPORT, RunFolder
+from debias_cli.run.folder import FINETUNE_STAGE, MODEL, OF_EXPORT, REPORT, RunFolder
 from debias_cli.run.record import ExportRecord
 
 log = logging.getLogger(__name__)
+
+MODEL_FILES = (
+    CARD,
+    "config.json",
+    "preprocessor_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*-of-*.safetensors",
+)
+"""What an export in any format may hold. Other files in its folder are the user's, and stay."""
 
 
 def write(
@@ -54,7 +64,9 @@ def write(
     with files.staged(folder.file(REPORT)) as report, ExitStack() as staging:
         # A model that an earlier release wrote stays as it is, and is only measured.
         scratch: Any = (
-            TemporaryDirectory(prefix="debias-") if is_current else files.staged(repair.path)
+            TemporaryDirectory(prefix="debias-")
+            if is_current
+            else files.staged(repair.path, MODEL_FILES)
         )
         (draft := Path(staging.enter_context(scratch))).mkdir(exist_ok=True)
         loaded = checkpoint.write(candidate.weights(), draft)
@@ -68,8 +80,9 @@ def write(
         )
         (draft / CARD).write_text(card, encoding="utf-8")
         report.write_bytes(files.as_json(_report(candidate, repair, groups)))
-    if not is_current:
-        files.remove(folder.file(PAGE))  # which was of another model
+        if not is_current:  # before the new model is in place, since a kill may come at any time
+            folder.discard(*OF_EXPORT)
+        folder.claim(MODEL, REPORT)
     folder.record.export = _record(folder, inputs, ruling)
     folder.save()
     return repair

@@ -23,19 +23,20 @@ def write_audit(
     workspace: Workspace, audit: Audit, evidence: Sequence[Evidence], page: bool
 ) -> Audit:
     folder = workspace.folder
-    files.write(folder.file(FINDINGS), files.as_json(audit.to_dict()))
+    folder.discard(AUDIT_PAGE)  # which is of the last audit
+    folder.write(FINDINGS, files.as_json(audit.to_dict()))
     if not page:
-        files.remove(folder.file(AUDIT_PAGE))
         return audit
     shown = list(zip(audit.findings, evidence, strict=True))[: findings.DETAILED]
+    command = ["debias", "prune", files.shareable(str(folder.path))]
     html = template("audit.html").render(
         audit=audit,
         text=findings,
         architecture=folder.model.architecture,
         detailed=[(finding, _pictures(workspace, finding, each)) for finding, each in shown],
-        command=shlex.join(["debias", "prune", str(folder.path), *findings.repair_options(audit)]),
+        command=shlex.join([*command, *findings.repair_options(audit)]),
     )
-    files.write(folder.file(AUDIT_PAGE), html.encode())
+    folder.write(AUDIT_PAGE, html.encode())
     return replace(audit, report=folder.file(AUDIT_PAGE))
 
 

@@ -1,7 +1,8 @@
 """The run folder: where things lie, and which stages are up to date."""
 
+import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,18 +39,17 @@ AUDIT, MEASURED, ENCODED = "audit", "audit/sample.csv", "audit/images.safetensor
 PROMPTS, FINDINGS, AUDIT_PAGE = "audit/prompts.safetensors", "audit.json", "audit.html"
 DEPLOY, DEPLOYED = "deploy", "deploy/deploy.json"
 VOCABULARY, GROUPS = "audit/vocabulary.toml", "audit/groups.csv"
-OWN_NAMES: tuple[str, ...] = (
-    RECORD,
-    SAMPLES,
-    SKIPPED,
-    EMBEDDINGS,
-    CLUSTERS,
-    CANDIDATES,
-    MODEL,
-    REPORT,
-    PAGE,
+PT2, ONNX, INT8 = "model.pt2", "model.onnx", "model.int8.onnx"
+EXTERNAL_DATA = ".data"
+"""What follows an ONNX file's name in the name of the file that holds its weights, if one does."""
+DEPLOY_FILES = tuple(
+    f"{DEPLOY}/{name}" for name in (PT2, ONNX, INT8, ONNX + EXTERNAL_DATA, INT8 + EXTERNAL_DATA)
 )
-OWN_NAMES += (AUDIT, FINDINGS, AUDIT_PAGE)
+OF_EXPORT = (PAGE, REPORT, DEPLOYED, *DEPLOY_FILES)
+"""What is made from the exported model, or describes it."""
+RESULTS = (MODEL, REPORT, PAGE, FINDINGS, AUDIT_PAGE, SKIPPED, CLUSTERS)
+"""What a stage may write or remove after the folder was started."""
+OWN_NAMES = (RECORD, SAMPLES, EMBEDDINGS, CANDIDATES, AUDIT, *RESULTS)
 
 
 @dataclass(frozen=True)
@@ -105,22 +105,26 @@ class RunFolder:
     def open(cls, path: Path) -> "RunFolder":
         record = Record.read(path)
         moving.follow(record, path)
+        if record.written is None:
+            record.written = _written_without_a_list(path)
         return cls(path, record)
 
     @classmethod
     def open_or_start(cls, path: Path, inputs: list[Path]) -> "RunFolder":
         """Writes nothing yet. Refuses a folder where a run would replace the user's own files."""
+        is_started = (path / RECORD).exists()
+        empty = Record(format=FORMAT, stages={}, written=[])
+        folder = cls.open(path) if is_started else cls(path, empty)
+        replaced = [(path / name).resolve() for name in (*OWN_NAMES, *folder.written)]
         for given in inputs:
-            if any(given.resolve().is_relative_to(path.resolve() / name) for name in OWN_NAMES):
+            if any(map(given.resolve().is_relative_to, replaced)):
                 raise DebiasError(f"A run in {path} would replace {given}. Choose another --out.")
-        if (path / RECORD).exists():
-            return cls.open(path)
-        if taken := [name for name in OWN_NAMES if (path / name).exists()]:
+        if not is_started and (taken := [name for name in OWN_NAMES if (path / name).exists()]):
             raise DebiasError(
                 f"{path} isn't a run folder, and a run would replace its {listed(taken)}. "
                 "Choose another --out."
             )
-        return cls(path, Record(format=FORMAT, stages={}))
+        return folder
 
     @property
     def model(self) -> ModelRecord:
@@ -137,6 +141,52 @@ class RunFolder:
 
     def file(self, name: str, candidate: str = "") -> Path:
         return self.path / CANDIDATES / candidate / name if candidate else self.path / name
+
+    @property
+    def written(self) -> set[str]:
+        """The results and the files to deploy that are the run's own, and so may be replaced."""
+        return {*(self.record.written or ())}
+
+    def check_free(self, *names: str) -> None:
+        """Refuse to go on if the user has put a file where the run would write one of these."""
+        for path in (self.file(name) for name in names if name not in self.written):
+            if path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
+                raise DebiasError(
+                    f"The run would replace {path}, which it didn't write. Move that away, or "
+                    "choose another run folder."
+                )
+
+    def claim(self, *names: str) -> None:
+        """Note these as the run's own. It comes before the writing, which a kill may cut short."""
+        self.check_free(*names)
+        self._note_written(self.written | {*names})
+
+    def write(self, name: str, content: bytes) -> None:
+        """Write one of the results."""
+        self.claim(name)
+        files.write(self.file(name), content)
+
+    def discard(self, *names: str) -> None:
+        """Remove those of these files that the run wrote, in this order."""
+        for name in names:
+            if name in self.written:
+                files.remove(self.file(name))
+        self._note_written(self.written - {*names})
+
+    def set_vocabulary_aside(self, given: Path | None) -> None:
+        """Take the stored vocabulary out of use, unless it equals the one that is given now.
+
+        It is renamed and never deleted, because the user may have edited it.
+        """
+        stored = self.file(VOCABULARY)
+        if stored.exists() and not (given and given.read_bytes() == stored.read_bytes()):
+            kept = stored.replace(stored.with_stem(f"{stored.stem}-{files.checksum(stored):08x}"))
+            log.info("The last vocabulary is no longer used. It is kept as %s.", kept)
+
+    def _note_written(self, names: set[str]) -> None:
+        if names != self.written:
+            self.record.written = sorted(names)
+            self.save()
 
     def entry(self, stage: Stage, candidate: str = "") -> StageEntry:
         return self.record.stages.get(_key(stage, candidate), StageEntry())
@@ -195,6 +245,7 @@ class RunFolder:
         method: Method | None = None,
     ) -> Plan:
         """An option that isn't given keeps the value last given to this or an earlier stage."""
+        self.check_free(*RESULTS)  # which needn't wait for the stage's work
         if stage.after:
             self.require(stage.after, candidate)
         inherited = self._options(stage.after, candidate)
@@ -245,10 +296,16 @@ class RunFolder:
             own.parent.rmdir()  # which fails while it holds others
 
     @contextmanager
-    def publishing(self, plan: Plan, result: Result) -> Iterator[None]:
-        """The stage counts as not run while the block puts its files in place."""
+    def publishing(
+        self, plan: Plan, result: Result, outdated: Sequence[str] = ()
+    ) -> Iterator[None]:
+        """The stage counts as not run while the block puts its files in place.
+
+        The `outdated` results are removed first, so that no kill leaves them beside the new files.
+        """
         key = _key(plan.stage, plan.candidate)
         self.record.stages[key] = plan.entry.model_copy(update={"fingerprint": None})
+        self.discard(*outdated)
         self.save()
         yield
         where = plan.stage, plan.candidate
@@ -257,6 +314,7 @@ class RunFolder:
         self.save()
 
     def publish(self, plan: Plan, contents: Mapping[str, bytes], result: Result) -> None:
+        self.claim(*(name for name in contents if name in RESULTS))
         with self.publishing(plan, result):
             for name, content in contents.items():
                 files.write(self.file(name, plan.candidate), content)
@@ -315,6 +373,15 @@ class RunFolder:
                 for each in value if isinstance(value, list | tuple) else [value]:
                     words += [flag(name), str(each)]
         return f" {join(words)}"
+
+
+def _written_without_a_list(path: Path) -> list[str]:
+    """Work out which files are a run's own, for a run.json that doesn't list them."""
+    names = [*RESULTS]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        deployed = [each["name"] for each in json.loads((path / DEPLOYED).read_bytes())["files"]]
+        names += [DEPLOYED, *(name for name in DEPLOY_FILES if Path(name).name in deployed)]
+    return sorted(name for name in names if (path / name).exists())
 
 
 def _key(stage: Stage, candidate: str) -> str:

@@ -19,6 +19,8 @@ def locked(folder: Path) -> Iterator[bool]:
     if folder.is_file():
         raise DebiasError(f"{folder} is a file. Give --out a folder.")
     file = folder.resolve() / LOCK
+    if file.is_file() and file.stat().st_size and not (folder / RECORD).exists():
+        raise DebiasError(f"A run in {folder} would replace its {LOCK}. Choose another --out.")
     lock, made = FileLock(file, is_singleton=True), [p for p in file.parents if not p.exists()]
     try:
         lock.acquire(blocking=False)

@@ -103,6 +103,8 @@ class Record(_Part):
     model: ModelRecord | None = None
     data: DataRecord | None = None
     export: ExportRecord | None = None
+    written: list[str] | None = None
+    """The results and the files to deploy that the run wrote, as opposed to the user."""
 
     @classmethod
     def read(cls, folder: Path) -> "Record":

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,7 +42,16 @@ from debias_cli.results import Overview, Split
 from debias_cli.run import changes, columns, origin, shards, usage
 from debias_cli.run.checkpointer import saving
 from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import EMBED_STAGE, EMBEDDINGS, SAMPLES, SKIPPED, VOCABULARY, RunFolder
+from debias_cli.run.folder import (
+    AUDIT_PAGE,
+    EMBED_STAGE,
+    EMBEDDINGS,
+    FINDINGS,
+    OF_EXPORT,
+    SAMPLES,
+    SKIPPED,
+    RunFolder,
+)
 from debias_cli.run.record import DataRecord, Result
 from debias_cli.run.shards import Sharding
 from debias_cli.run.workspace import Workspace
@@ -76,13 +86,13 @@ def embed(
     auditing: bool = False,
 ) -> Workspace:
     """An audit opens no test image, not even to look for copies of it."""
-    given = [path for each in (model, data, val, load_options.images) if (path := as_path(each))]
-    folder = RunFolder.open_or_start(out, given)
+    inputs = model, data, val, load_options.images, load_options.base
+    folder = RunFolder.open_or_start(out, [path for each in inputs if (path := as_path(each))])
     folder.forget_options()
     if attributes and as_path(data):
         raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
-    if path := as_path(options.get("vocabulary")):
-        Vocabulary.read(path)  # a fault in it needn't wait for the embedding
+    if vocabulary := as_path(options.get("vocabulary")):
+        Vocabulary.read(vocabulary)  # a fault in it needn't wait for the embedding
     named = columns.named_in(Settings.of(options))
     checkpoint, manifest, source, listing, skipped, rows = _read(
         model, data, val, attributes, load_options, named, runtime.progress
@@ -94,14 +104,14 @@ def embed(
         manifest = replace(manifest, units=units_of(subjects, pd.Series(manifest.paths)))
     checks.check_trainable(manifest, checkpoint)
     if held_out := not len(manifest.rows(VAL)):
-        manifest = hold_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
+        manifest = _held_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
         log.warning(
             "There is no validation split, so %s. Give images that the checkpoint wasn't trained "
             "on with --val TABLE_OR_FOLDER, or mark their rows val in a split column.",
             "no finding can be confirmed"
             if auditing
-            else "a fifth of the training rows serve as one. The checkpoint has seen them, so the "
-            "guard is off, and what a repair costs can't be measured",
+            else "a fifth of the training rows serve as one. The checkpoint was trained on them, "
+            "so a repair can't be compared with it, and what a repair costs can't be measured",
         )
     if source and listing:
         compared = source.relabelled({TEST: UNUSED}) if auditing else source
@@ -136,12 +146,22 @@ def embed(
     ):  # otherwise a table of millions of rows needn't stay in memory
         workspace.source = source
     _embed(workspace, listing, not load_options.keep_class_order, options, runtime)
-    files.remove(folder.file(VOCABULARY))  # like any option, it is given again
+    folder.set_vocabulary_aside(vocabulary)  # like any option, it has to be given again
     if len(skipped):
-        files.write(folder.file(SKIPPED), files.as_csv(skipped))
+        folder.write(SKIPPED, files.as_csv(skipped))
     else:
-        files.remove(folder.file(SKIPPED))
+        folder.discard(SKIPPED)
     return workspace
+
+
+def _held_out(manifest: Manifest, seed: int) -> Manifest:
+    """Hold out whole subjects, unless they are too few, as when each class is one subject."""
+    if (names := getattr(manifest.inputs, "subjects", None)) is not None:
+        others = manifest.subject_of_rows() if manifest.units is None else manifest.units
+        units = pd.factorize(np.where(names == "", others, names))[0]
+        with suppress(DebiasError):
+            return replace(manifest, splits=hold_out(replace(manifest, units=units), seed).splits)
+    return hold_out(manifest, seed)
 
 
 def _embed(
@@ -188,9 +208,11 @@ def _embed(
         with distributed.sharing(follow, reopen, images, runtime) as joint:
             sharding.write(start, checkpoint, images, joint, checkpointer)
         check_fit(checkpointer.path)
-        with folder.publishing(plan, Result(shards=len(sharding.shards))):
+        is_new = folder.entry(EMBED_STAGE).fingerprint != plan.entry.fingerprint
+        verdicts = (FINDINGS, AUDIT_PAGE, *OF_EXPORT) if is_new else ()
+        with folder.publishing(plan, Result(shards=len(sharding.shards)), outdated=verdicts):
             files.write(folder.file(SAMPLES), samples)
-            with files.staged(folder.file(EMBEDDINGS)) as draft:
+            with files.staged(folder.file(EMBEDDINGS), own=["[0-9]*.safetensors"]) as draft:
                 checkpointer.path.rename(draft)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from debias_cli import files
 from debias_cli.data.manifest import TRAIN
 from debias_cli.data.pictures import has_pictures
 from debias_cli.errors import listed
@@ -106,7 +105,7 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         },
         settings=_settings(folder.model, candidates[selected]["settings"]),
     )
-    files.write(folder.file(PAGE), render(page).encode())
+    folder.write(PAGE, render(page).encode())
     runtime.progress(TASK, PARTS, PARTS)
     return folder.file(PAGE)
 

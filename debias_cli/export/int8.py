@@ -1,0 +1,107 @@
+"""Quantising an ONNX file to 8 bits, as far as the model's answers allow."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from debias_cli import files
+from debias_cli.evaluation.harm import given_up
+from debias_cli.export import graphs
+from debias_cli.models import onnx_file
+from debias_cli.run.folder import EXTERNAL_DATA
+
+
+class Recipe(NamedTuple):
+    float_share: float = 0
+    """The share of the graph's nodes, from its start, that stay in float."""
+    wide_activations: bool = False
+    """Whether activations have 16 bits."""
+
+
+RECIPES = (
+    Recipe(),
+    Recipe(float_share=1 / 16),
+    Recipe(float_share=1 / 8),
+    Recipe(float_share=1 / 4),
+    Recipe(float_share=1 / 2),
+    Recipe(wide_activations=True),
+)
+"""From the fastest to the safest. Early layers hold few of the weights, and their activations are
+often the ones that 8 bits can't span."""
+HARMLESS_LOSS = 0.01
+"""A recipe is taken if it loses no more accuracy than this..."""
+HARMLESS_CHANGE = 0.05
+"""...and turns no larger a share of the answers, so that the small loss isn't luck."""
+
+
+def quantise(
+    source: Path,
+    target: Path,
+    calibration: Callable[[], Iterable[Tensor]],
+    correct: Callable[[Path], np.ndarray],
+    labels: np.ndarray,
+) -> None:
+    """Write the first recipe that does no harm or, failing that, the one that changes least.
+
+    `correct` says which of some rows an ONNX file gets right, and `labels` has their classes.
+    """
+    before, changes = correct(source), {}
+    with TemporaryDirectory(prefix="debias-") as scratch:
+        ready = Path(scratch) / "ready.onnx"
+        _prepare(source, ready)
+        for recipe in RECIPES:
+            _write(ready, target, recipe, calibration())
+            after = correct(target)
+            changes[recipe] = np.mean(before != after)
+            if (
+                before.mean() - after.mean() <= HARMLESS_LOSS
+                and changes[recipe] <= HARMLESS_CHANGE
+                and not len(given_up(labels, before, after))
+            ):
+                return
+        _write(ready, target, min(changes, key=changes.__getitem__), calibration())
+
+
+def _prepare(source: Path, ready: Path) -> None:
+    onnx_file.onnxruntime()
+    from onnxruntime import quantization
+
+    with graphs.quietly():
+        quantization.quant_pre_process(
+            source,
+            ready,
+            skip_symbolic_shape=True,
+            save_as_external_data=len(graphs.parts_of(source)) > 1,
+            all_tensors_to_one_file=True,
+            external_data_location=ready.name + EXTERNAL_DATA,
+        )
+
+
+def _write(ready: Path, target: Path, recipe: Recipe, batches: Iterable[Tensor]) -> None:
+    """Activations are unsigned, and weights have 7 bits: AVX2 is fast and exact only on those."""
+    import onnx
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    nodes = [node.name for node in onnx.load(ready, load_external_data=False).graph.node]
+    feeds: Iterator[object] = ({graphs.INPUT: batch.numpy(force=True)} for batch in batches)
+    for part in graphs.parts_of(target):
+        files.remove(part)  # or the external data would be appended to the last recipe's
+    with graphs.quietly():
+        quantize_static(
+            ready,
+            target,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            activation_type=QuantType.QUInt16 if recipe.wide_activations else QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+            per_channel=True,
+            reduce_range=not recipe.wide_activations,
+            nodes_to_exclude=nodes[: math.ceil(recipe.float_share * len(nodes))],
+            use_external_data_format=len(graphs.parts_of(ready)) > 1,
+            extra_options={"UseQDQContribOps": recipe.wide_activations},
+        )
