@@ -130,7 +130,7 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
         ("shirt", "on land", 10, 8, 0),
         ("shirt", "on water", 30, 24, 1),
     ]
-    assert found["encoder"]["name"] == str(encoder)
+    assert found["encoder"]["name"] == encoder.name
     assert "coat, on water: 0% right, against 100% for coat, on land" in printed
     assert "25% of its class in training" in printed
     assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 6

@@ -32,15 +32,24 @@ def test_a_subject_in_several_splits_is_said_in_every_report(bed, tmp_path, colu
     assert said in ok("inspect", bed.model, *data).stderr
 
 
-def test_the_option_keeps_a_subject_on_one_side_of_the_held_out_split(bed, tmp_path):
-    data = with_subjects(bed, tmp_path / "t.csv", "subject", ["train"])
+@pytest.mark.parametrize(
+    ("column", "option"), [("subject", ()), ("who", ("--subject-column", "Who"))]
+)
+def test_a_subject_stays_on_one_side_of_the_held_out_split(bed, tmp_path, column, option):
+    data = with_subjects(bed, tmp_path / "t.csv", column, ["train"])
     embed = ("embed", bed.model, *data, "--out", tmp_path / "run")
-    assert "--subject-column subject keeps each on one side" in ok(*embed).stderr
-    assert "subjects in the column" not in ok(*embed, "--subject-column", "Subject").stderr
-    joined = pd.read_csv(tmp_path / "run/samples.csv").assign(who=pd.read_csv(data[0])["subject"])
+    assert "subjects in the column" not in ok(*embed, *option).stderr
+    joined = pd.read_csv(tmp_path / "run/samples.csv").assign(who=pd.read_csv(data[0])[column])
     assert joined.groupby("who")["split"].nunique().max() == 1
     assert set(joined["split"]) == {"train", "val"}
     assert "No column 'donor'" in refused(*embed, "--subject-column", "donor")
+
+
+def test_a_subject_that_is_the_class_does_not_decide_the_held_out_split(bed, tmp_path):
+    rows = [[*row, row[1]] for row in bed.rows if row[2] == "train"]
+    data = bed.variant(tmp_path / "t.csv", rows, [*COLUMNS, "subject"])
+    ok("embed", bed.model, *data, "--out", tmp_path / "run")
+    assert pd.read_csv(tmp_path / "run/samples.csv").groupby("label")["split"].nunique().min() == 2
 
 
 def test_folds_keep_a_subject_together_too(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from shlex import quote
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +97,7 @@ def of_subjects(rows: pd.DataFrame, held_out: bool) -> Iterator[str]:
     if len(leaked := _in_several(known, "subject")):
         column, fix = leaked["column"].iloc[0], "Put all of a subject's rows in one split."
         if held_out and len(_in_several(leaked[leaked["split"] != TEST], "subject")):
-            fix = f"--subject-column {quote(column)} keeps each on one side of the held-out split."
+            fix = "They are too few to hold some out whole. Give other subjects with --val."
         yield (
             f"{leaked['subject'].nunique():,} of the {known['subject'].nunique():,} subjects in "
             f"the column {column} are in more than one split ({_splits(leaked)}), which flatters "

@@ -1,18 +1,19 @@
-"""The model card. It holds no path or time, so equal runs give equal cards."""
+"""The model card. It holds no path, no time, and no value from the data but class names."""
 
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, CandidateSummary
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
 from debias_cli.report.findings import grown, repaired
-from debias_cli.report.markdown import as_markdown
-from debias_cli.report.text import points
+from debias_cli.report.markdown import as_markdown, as_sentence
+from debias_cli.report.text import Name, points, visible
 from debias_cli.results import Repair
 
 CARD = "README.md"
@@ -68,7 +69,7 @@ _FOLDED = "The exported model learned from these rows, so its figures are cross-
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
 _LABELLED = "This model learned from the true groups or environments that its settings name."
 _SELECTED = "This model learned from no group labels. Those of the validation rows selected it."
-_INFERRED = "The group figures are estimates: their groups are {}."
+_INFERRED = "The group figures are estimates: their groups are "
 _TRUE = """\
 The group figures are over true groups. They are estimates all the same, since these rows chose the
 model."""
@@ -104,25 +105,34 @@ def model_card(
     # In an indented block, as JSON, no class name can become markup.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
     table = harm.by_class(repair.classes, repair.calibration)
-    harms = [*harm.notes(repair.classes, {}), *grown(repair.grown)]
+    harms = [*harm.notes(repair.classes, {}), *grown(_without_values(repair.grown))]
+    shortcuts = repaired(_without_values(repair.shortcuts))
+    inferred = as_sentence([_INFERRED, Name(groups), "."])
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         title=title,
         verdict=textwrap.fill(verdict, 100),
-        shortcuts=f"\n{as_markdown(repaired(repair.shortcuts))}\n" if repair.shortcuts else "",
+        shortcuts=f"\n{as_markdown(shortcuts)}\n" if repair.shortcuts else "",
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
         labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
-        groups=_TRUE if repair.select_group else textwrap.fill(_INFERRED.format(groups), 100),
+        groups=_TRUE if repair.select_group else inferred,
         change="With no validation split, that couldn't be measured here."
         if repair.held_out
         else f"Here the validation accuracy changed by {points(-repair.accuracy_drop)} points.",
         classes=as_markdown(replace(table, notes=[*harms, *table.notes])),
         smaller=_SMALLER.get(settings.get("pattern", ""), ""),
         loading=form.loading + (_BGR if preprocessing and preprocessing.bgr else ""),
-        details="\n".join(f"    {line}" for line in lines),
+        details="\n".join(f"    {visible(line)}" for line in lines),
         rows="\n".join(_row(n, c, n == repair.selected) for n, c in repair.candidates.items()),
         caveat=flattered if repair.held_out else "",
     )
+
+
+def _without_values(changes: Sequence[Change]) -> list[Change]:
+    """A value may be a hospital's or a person's name, and the card is published with the model."""
+    return [
+        replace(each, values=[], worse="worst value", better="its best value") for each in changes
+    ]
 
 
 def _row(name: str, candidate: CandidateSummary, exported: bool) -> str:

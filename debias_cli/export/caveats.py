@@ -11,7 +11,7 @@ from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Selector
 from debias_cli.report import findings, harm
 from debias_cli.results import Repair
-from debias_cli.run.columns import column_cells
+from debias_cli.run.columns import column_cells, names_subjects
 from debias_cli.run.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,8 @@ def _empty_groups(workspace: Workspace, column: str) -> list[str]:
     for split in (TRAIN, VAL):
         with suppress(DebiasError):  # one split's table may lack the column
             cells[workspace.rows(split)] = column_cells(workspace, [column], split)[column]
+    if names_subjects(workspace, column, cells):
+        return []  # a subject belongs in one split, and no report names one
     tested = _test_values(workspace, column)
     more = Rows(np.full(len(tested), workspace.labels[0]), {column: tested})
     grouping = group_by([column], Rows(workspace.labels, {column: cells}), more, workspace.classes)
@@ -50,7 +52,8 @@ def _empty_groups(workspace: Workspace, column: str) -> list[str]:
         if lacking and counts.any():
             named = listed(f"({label}, {column}={values[column]})" for label, values in lacking)
             empty.append(f"no {word} row in the group {named}")
-    return [f"There is {', and '.join(empty)}. A repair can fail it unseen."] if empty else []
+    risk = "The repair may do badly on such a group without any score showing it."
+    return [f"There is {', and '.join(empty)}. {risk}"] if empty else []
 
 
 def _test_values(workspace: Workspace, column: str) -> np.ndarray:
@@ -90,16 +93,18 @@ def _warn_of_doubt(workspace: Workspace, repair: Repair, selector: Selector) -> 
     if repair.objections.get(repair.selected) == UNPROVEN:
         label, count = selector.validation.scarcest()
         log.warning(
-            "The gain is unproven: the validation rows can't tell %s from the checkpoint. Of the "
-            "class %s, %d seem to break the shortcut. Check it on true groups.",
+            "The gain is unproven: the validation rows can't tell %s from the checkpoint. In the "
+            "class %s, the number of them that seem to break the shortcut is %d. Score the export "
+            "with debias evaluate --group before you rely on it.",
             repair.selected,
             workspace.classes[label],
             count,
         )
     elif repair.held_out and not selector.thorough:
         log.warning(
-            "With no unseen rows to prove a repair on, the gentlest is taken, and any shortcut "
-            "is left in. Give --val, or repair it without that proof: %s",
+            "No shortcut could be confirmed, because the checkpoint was trained on every row. The "
+            "repair that changes least was exported, so any shortcut is left in. Give --val, or "
+            "repair what the probe suspects with: %s",
             anyway,
         )
     elif not selector.thorough:

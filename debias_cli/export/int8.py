@@ -30,10 +30,11 @@ RECIPES = (
     Recipe(float_share=1 / 8),
     Recipe(float_share=1 / 4),
     Recipe(float_share=1 / 2),
+    Recipe(float_share=3 / 4),
     Recipe(wide_activations=True),
 )
 """From the fastest to the safest. Early layers hold few of the weights, and their activations are
-often the ones that 8 bits can't span."""
+often the ones that 8 bits can't span. Wide activations come last, since they are slow on a CPU."""
 HARMLESS_LOSS = 0.01
 """A recipe is taken if it loses no more accuracy than this..."""
 HARMLESS_CHANGE = 0.05

@@ -12,6 +12,8 @@ from scipy import ndimage
 from debias_cli.data import dicom
 from debias_cli.data.columns import SPLIT_WORDS
 from debias_cli.data.images import ImageFiles
+from debias_cli.data.manifest import Manifest
+from debias_cli.data.privacy import shown_folders
 from debias_cli.groups.sample import Sample
 from debias_cli.groups.suspects import Suspect, centres_of, nearest
 from debias_cli.spelling import loosely
@@ -106,8 +108,9 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     }
 
 
-def file_suspects(table: pd.DataFrame, sample: Sample) -> list[Suspect]:
+def file_suspects(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> list[Suspect]:
     """`table` has the measurements of each row of the sample."""
+    table = table.assign(folder=shown_folders(table["folder"], sample.rows, manifest))
     coded = {name: _commonest(table[name]) for name in KINDS}
     for name in table.columns.intersection([*dicom.PROPERTIES]):
         coded[name] = _commonest(table[name].replace("", f"no {name} named"))

@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
 from debias_cli.data.pictures import as_picture
+from debias_cli.data.privacy import shown_path
 from debias_cli.evaluation.saliency import saliency_map
 from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
 from debias_cli.models.classifier import Classifier
@@ -92,7 +93,7 @@ class Gallery:
                 views.append(
                     Picture(charts.overlaid(image, maps[0].numpy()), self.names[answers[0]])
                 )
-            picture = Picture(charts.picture(image), self.manifest.paths[row])
+            picture = Picture(charts.picture(image), shown_path(self.manifest, row))
             found.append(Saliency(picture, self.names[self.labels[row]], views))
             if time.monotonic() > deadline:
                 break

@@ -1,10 +1,12 @@
 """An evaluation or an audit as Markdown, for a pull request or a job's summary."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from debias_cli.evaluation.findings import Audit
 from debias_cli.evaluation.results import Evaluation
+from debias_cli.files import shareable
 from debias_cli.report import findings, tables
 from debias_cli.report.text import Name, Note, Table, visible
 
@@ -16,16 +18,17 @@ def markdown(result: Evaluation) -> str:
 
 def audit_markdown(audit: Audit, command: str) -> str:
     """It holds no picture, so nothing that was guessed of one image leaves the run folder."""
-    blocks = [f"### {_sentence(findings.headline(audit))}"]
+    blocks = [f"### {as_sentence(findings.headline(audit))}"]
     for number, finding in enumerate(audit.findings[: findings.DETAILED], 1):
         status = "" if finding.confirmed else " (unconfirmed)"
         blocks.append(f"#### {number}. {_inline(Name(finding.name))}{status}")
-        blocks += [_sentence(findings.sentence(finding)), as_markdown(findings.cells(finding))]
+        blocks += [as_sentence(findings.sentence(finding)), as_markdown(findings.cells(finding))]
     if audit.findings or audit.cleared:
         blocks.append(as_markdown(findings.ranked(audit)))
-    blocks.append("\n".join(f"- {_sentence(note)}" for note in findings.scope(audit)))
+    blocks.append("\n".join(f"- {as_sentence(note)}" for note in findings.scope(audit)))
     if audit.findings:
-        blocks.append(f"To repair it: {_inline(Name(command))}")
+        shared = shlex.join(map(shareable, shlex.split(command)))
+        blocks.append(f"To repair it: {_inline(Name(shared))}")
     return "\n\n".join(blocks) + "\n"
 
 
@@ -36,11 +39,11 @@ def as_markdown(table: Table) -> str:
     for index, row in enumerate(table.rows):
         cells = [_inline(cell).replace("|", r"\|") for cell in row]
         lines.append(_row(f"**{cell}**" if index == table.bold else cell for cell in cells))
-    notes = [f"- {_sentence(note)}" for note in table.notes]
+    notes = [f"- {as_sentence(note)}" for note in table.notes]
     return "\n".join([*lines, "", *notes] if notes else lines)
 
 
-def _sentence(note: Note) -> str:
+def as_sentence(note: Note) -> str:
     return "".join(map(_inline, note))
 
 
@@ -50,7 +53,7 @@ def _row(cells: Iterable[str]) -> str:
 
 def _inline(text: str) -> str:
     """Only in a code span is a name safe from becoming a link, a mention or an emoji too."""
-    if not isinstance(text, Name):
+    if not (isinstance(text, Name) and text):  # an empty span would unbalance those after it
         return text
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     space = " " if "`" in text else ""

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.pictures import pictures
+from debias_cli.data.privacy import shown_path
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.costs import Deployed
 from debias_cli.evaluation.findings import Change
@@ -99,7 +100,8 @@ def thumbnails(manifest: Manifest, rows: np.ndarray) -> list[Picture]:
     for image in images:
         image.thumbnail((SIDE, SIDE))
     return [
-        Picture(charts.picture(i), manifest.paths[row]) for i, row in zip(images, rows, strict=True)
+        Picture(charts.picture(i), shown_path(manifest, row))
+        for i, row in zip(images, rows, strict=True)
     ]
 
 

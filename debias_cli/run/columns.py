@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from debias_cli.data.columns import subject_columns
 from debias_cli.data.manifest import TRAIN, VAL, distinct
 from debias_cli.errors import DebiasError, did_you_mean, listed
 from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.groups.columns import coded
+from debias_cli.groups.groups import UNKNOWN
 from debias_cli.options.loading import LoadOptions, OfData, as_typed
 from debias_cli.options.settings import Settings, columns_among
 from debias_cli.run.workspace import Workspace
@@ -59,7 +62,10 @@ def column_values(
 def column_cells(
     workspace: Workspace, columns: Sequence[str], split: str | None = None
 ) -> dict[str, np.ndarray]:
-    """The text of that split's rows, or of all. A split whose table lacks the columns has gaps."""
+    """Return the text of that split's rows, or of all. A table that lacks the columns gives gaps.
+
+    The text of all rows is what an audit shows, so there a subject's name is replaced by a number.
+    """
     if split and workspace.folder.data.path is None:
         return {name: _given(workspace, name)[workspace.rows(split)] for name in columns}
     if split:
@@ -73,7 +79,35 @@ def column_cells(
         )
         for name, column in (column_cells(workspace, columns, each) if has else {}).items():
             cells[name][workspace.rows(each)] = column
-    return cells
+    return {
+        name: _numbered(column) if names_subjects(workspace, name, column) else column
+        for name, column in cells.items()
+    }
+
+
+def names_subjects(workspace: Workspace, name: str, cells: np.ndarray) -> bool:
+    """Whether it is a column of subjects, or one whose every text belongs to a single subject."""
+    if name in _subject_columns(workspace, {name: cells}):
+        return True
+    known = getattr(workspace.manifest.inputs, "subjects", None)
+    if known is None or (known == "").all():
+        return False
+    filled = cells != ""
+    if pd.to_numeric(pd.Series(cells[filled]), errors="coerce").notna().all():
+        return False  # a measurement, such as an age, may differ for every subject
+    subjects = pd.Series(workspace.manifest.subject_of_rows()[filled])
+    return bool(subjects.groupby(cells[filled]).nunique().max() == 1)
+
+
+def _subject_columns(workspace: Workspace, cells: Mapping[str, np.ndarray]) -> list[str]:
+    given = LoadOptions.of({"subject_column": workspace.folder.data.options.get("subject_column")})
+    return subject_columns(pd.DataFrame(cells), given)
+
+
+def _numbered(cells: np.ndarray) -> np.ndarray:
+    codes, values = coded(cells)
+    names = [f"subject {number}" for number in range(1, len(values) + 1)]
+    return np.where(codes == UNKNOWN, "", np.array([*names, ""], dtype=object)[codes])
 
 
 def other_columns(
@@ -81,7 +115,9 @@ def other_columns(
 ) -> list[str]:
     """Those that all the split's tables have: `among` these, or beside path, label and split."""
     if workspace.folder.data.path is None:
-        return list(workspace.manifest.attributes)
+        attributes = workspace.manifest.attributes
+        left_out = _subject_columns(workspace, attributes) if among is None else []
+        return [name for name in attributes if name not in left_out]
     parts = [part for part in workspace.source.parts if (part.splits == split).any()]
     names = parts[0].other_columns() if among is None else among
     return [name for name in names if all(part.table.has(name.strip()) for part in parts)]

@@ -18,6 +18,7 @@ from debias_cli.evaluation import gap_gate
 from debias_cli.evaluation.findings import Audit, Change, Finding
 from debias_cli.evaluation.gaps import Evidence, Outcomes, rare_gap, sample_worth
 from debias_cli.evaluation.ranking import LEAST_LAG, TIED, UNNAMED, rank
+from debias_cli.files import shareable
 from debias_cli.groups.clusters import cluster_suspect
 from debias_cli.groups.columns import column_suspect
 from debias_cli.groups.file_properties import file_suspects
@@ -92,7 +93,7 @@ def findings(
         training_samples=workspace.image_count(np.flatnonzero(~validating)),
         validation_samples=workspace.image_count(np.flatnonzero(validating)),
         smallest_gap=smallest if smallest < 1 else None,
-        encoder=encoding.identity,
+        encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
     )
     if max_gap is not None:
         tied = [e for e in tried if e.association >= TIED and e.suspect.source not in UNNAMED]
@@ -213,7 +214,7 @@ def _suspects(
             else "the inputs aren't pictures"
         )
     if "size" in encoding.measured:
-        suspects += file_suspects(encoding.measured, encoding.sample)
+        suspects += file_suspects(encoding.measured, encoding.sample, workspace.manifest)
     else:
         skipped["file"] = "a Dataset has no files"
     if every_column and (names := other_columns(workspace)):

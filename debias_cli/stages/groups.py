@@ -118,7 +118,6 @@ def _scores(encoding: Encoding, suspect: Suspect) -> np.ndarray:
     if suspect.source == "words":
         entry = encoding.vocabulary.entry_of(as_listed(str(suspect.shortcut)))
         return encoding.words().scores(entry.phrases)
-    (whole,) = (
-        s for s in file_suspects(encoding.measured, encoding.sample) if s.name == suspect.name
-    )
+    every = file_suspects(encoding.measured, encoding.sample, encoding.workspace.manifest)
+    (whole,) = (each for each in every if each.name == suspect.name)
     return 1.0 * (whole.codes[:, None] == np.arange(len(whole.values)))

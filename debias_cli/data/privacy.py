@@ -1,0 +1,64 @@
+"""Folders and paths as a report may show them: relative, and without a subject's name."""
+
+import os
+import posixpath
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from debias_cli.data.images import ImageInputs
+from debias_cli.data.manifest import TRAIN, Manifest
+
+PERSONAL = re.compile(
+    r"\w\^\w|(?<![a-z])(patient|subject|participant|(sub|case|pat|pt|mrn)[-_ ]?\d)", re.IGNORECASE
+)
+"""A person's name as DICOM spells it, or a name such as patient12 or sub-01."""
+MOST_PLACES = 12
+"""More folders than this are likelier to be one for each subject than one for each site."""
+
+
+def shown_path(manifest: Manifest, row: int) -> str:
+    """Return the image's path from the images' folder, or its row if that may name a subject."""
+    path, inputs = manifest.paths[row], manifest.inputs
+    if not isinstance(inputs, ImageInputs):
+        return path
+    file, root = Path(os.path.normpath(inputs.files.root / path)), inputs.files.root
+    shown = file.relative_to(root).as_posix() if file.is_relative_to(root) else file.name
+    has_subject = inputs.subjects is not None and inputs.subjects[row] != ""
+    return f"row {row + 2} of samples.csv" if has_subject or PERSONAL.search(shown) else shown
+
+
+def shown_folders(folders: pd.Series, rows: np.ndarray, manifest: Manifest) -> pd.Series:
+    """Return a name that can be shared for the folder of each of those rows.
+
+    A part of a path that only one subject has is dropped. Where the subjects aren't known, a folder
+    that could be a subject's is numbered: it is one of many, or only one split has it.
+    """
+    names = getattr(manifest.inputs, "subjects", None)
+    are_known = names is not None and bool((names != "").any())
+    dropped = {"", ".", "..", *(_parts_of_one_subject(manifest) if are_known else ())}
+    outside = [name for name in folders.unique() if name.startswith(("/", "../"))]
+    above = posixpath.commonpath([name.lstrip("/") for name in outside] or [""])
+
+    def shortened(name: str) -> str:
+        name = name.lstrip("/").removeprefix(above) if name in outside else name
+        return "/".join(part for part in name.split("/") if part not in dropped) or "."
+
+    folders = folders.map({name: shortened(name) for name in folders.unique()})
+    splits = pd.Series(manifest.splits[rows] == TRAIN, folders.index).groupby(folders, sort=False)
+    shown = {}
+    for number, (name, count) in enumerate(splits.nunique().items(), 1):
+        is_place = are_known or (count > 1 and splits.ngroups <= MOST_PLACES)
+        is_safe = name == "." or (is_place and not PERSONAL.search(str(name)))
+        shown[name] = name if is_safe else f"folder {number}"
+    return folders.map(shown)
+
+
+def _parts_of_one_subject(manifest: Manifest) -> set[str]:
+    folders = [posixpath.dirname(path) for path in manifest.paths]
+    pairs = pd.DataFrame({"part": folders, "subject": manifest.subject_of_rows()}).drop_duplicates()
+    parts = pairs.assign(part=pairs["part"].str.split("/")).explode("part")
+    subjects = parts.groupby("part")["subject"].nunique()
+    return set(subjects.index[subjects == 1])
