@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -75,6 +76,16 @@ class Checkpoint:
     def is_opaque(self) -> bool:
         """Whether only its logits can be had."""
         return self.model.format.library == onnx_file.LIBRARY
+
+    @property
+    def reworks_probabilities(self) -> bool:
+        """Whether it returns probabilities that don't come straight from a softmax or a sigmoid."""
+        network: Any = self.model.network
+        if self.is_opaque:
+            is_plain = network[0].ending[:1] in (["Softmax"], ["Sigmoid"])
+        else:
+            is_plain = self.layers.squashed
+        return self.layers.squash is not None and not is_plain
 
     @property
     def has_names(self) -> bool:

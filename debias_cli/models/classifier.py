@@ -82,11 +82,19 @@ class Classifier(nn.Module):
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
         count, inputs = len(inputs), self.processes.shard(inputs)
+        own = len(inputs)
+        if own == 1:  # a network that calls squeeze() would lose the batch dimension
+            inputs = torch.cat([inputs, inputs])
+            restyle = restyle and partial(_restyled_twice, restyle)
+        # A softmax's answers at a half can't be read off its logits one by one.
+        at_head = layers.squashed and not (layers.multi_label and layers.squash == "softmax")
 
-        def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
-            seen["head"] = output.clone() if layers.squashed else output
+        def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            seen["head"] = output.clone() if at_head else output
             if layers.features is None:
                 seen["embeddings"] = _by_channel(arguments[0], layers.head).mean(2)
+            # In bfloat16, a probability near 1 would lose its logit.
+            return output.float() if layers.squash else output
 
         def read_features(tap: Tap, _: nn.Module, __: Any, output: Any) -> None:
             seen["embeddings"] = _by_channel(output, tap).mean(2)
@@ -116,10 +124,12 @@ class Classifier(nn.Module):
             if self.skips:
                 inputs = hooks.enter_context(self.skips.skipped(self.network, inputs))
             output = functional_call(self.network, dict(weights or {}), (inputs,))
-        scores, place = (seen["head"], None) if layers.squashed else (output, layers.output)
-        logits = as_logits(scores, place, layers.multi_label)
+        if at_head:
+            logits = as_logits(seen["head"], multi_label=layers.multi_label)
+        else:
+            logits = layers.logits_of(output)
         logits, embeddings, *early = (
-            self.processes.gather(part.float(), count)
+            self.processes.gather(part[:own].float(), count)
             for part in (logits, seen["embeddings"], *([seen["shallow"]] if shallow else []))
         )
         return Outputs(logits, embeddings, *early)
@@ -158,6 +168,11 @@ def _let_train(recurrent: nn.RNNBase, undo: ExitStack) -> None:
     """cuDNN has a backward pass only in training mode, which without dropout is the same."""
     undo.callback(vars(recurrent).update, training=recurrent.training, dropout=recurrent.dropout)
     recurrent.training, recurrent.dropout = True, 0.0
+
+
+def _restyled_twice(restyle: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
+    """Restyle a batch that holds one input twice."""
+    return restyle(maps[:1]).repeat(2, 1, 1)
 
 
 def _changed(change: Callable[[Tensor], Tensor], tap: Tap, _: Any, __: Any, output: Any) -> Any:

@@ -22,6 +22,8 @@ from debias_cli.runtime import Progress, silent
 log = logging.getLogger(__name__)
 
 OWN_CODE = "--arch file.py:function builds it with your own code."
+FASTAI_KEYS = {"1.2.running_mean", "1.4.weight", "1.6.running_mean", "1.8.weight"}
+"""Those of the head that fastai's vision_learner puts on any body."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) ->
             options.arch, lambda make: libraries.stored_outputs(make(MARK), stored.tensors)
         )
         return into_module(stored, own, Path(options.arch).name)
+    if stored.tensors.keys() >= FASTAI_KEYS:
+        raise DebiasError(
+            f"{stored.path} holds a fastai model, whose body and head neither timm nor "
+            "torchvision builds. Give --arch file.py:function, with a function that returns your "
+            "learner's model."
+        )
     size = options.image_size or stored.recorded.image_size
     if options.arch:
         arch = libraries.named(options.arch)

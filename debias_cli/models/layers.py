@@ -1,7 +1,7 @@
 """Finds a network's head and an early layer by watching one forward pass."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,12 +12,15 @@ from torch import Tensor, nn
 
 from debias_cli.devices import is_out_of_memory
 from debias_cli.errors import DebiasError, did_you_mean, listed
+from debias_cli.models.probabilities import Squash, squash_of, unsquashed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 EARLY_DEPTH, LATE_DEPTH, DEPTH_TOLERANCE = 0.25, 0.75, 0.1
 MAP_DEPTH, MAP_POSITIONS = 0.8, 49
 BATCH = 2
 """More than one example, so that layers which reshape the batch can be told and passed over."""
+SATURATING = 50.0
+"""Head outputs of this size take logits far outside 0 to 1, even through a high temperature."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,21 @@ class Layers:
     early: Tap
     classes: int
     squashed: bool
-    """Whether the network ends in a softmax or a sigmoid, so that the head has the logits."""
+    """Whether the network returns exactly the softmax or the sigmoid of its head's output."""
     output: int | None = None
     """The place of the logits among the tensors that the network returns."""
     width: int = 0
     """How many logits it returns."""
     multi_label: bool = False
+    squash: Squash | None = None
+    """The kind of probabilities that the network returns, or None if it returns logits."""
+
+    def logits_of(self, output: Any) -> Tensor:
+        """Return a logit for each class, from the network's output or just its tensor of scores."""
+        scores = output if isinstance(output, Tensor) else [*tensors_in(output)][self.output or 0]
+        if self.squash:
+            scores = unsquashed(scores, self.squash, self.multi_label)
+        return as_logits(scores, multi_label=self.multi_label)
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,7 @@ def as_logits(output: Any, place: int | None = None, multi_label: bool = False) 
 def find_layers(
     network: nn.Module, example: Tensor, features: str | None = None, early: str | None = None
 ) -> Layers:
-    calls, last_weighted, output = _trace(network, example)
+    calls, _, output = _trace(network, example)
     weighted = [index for index, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS)]
     if len(weighted) < 2:
         raise DebiasError(
@@ -92,10 +104,7 @@ def find_layers(
     if shape[0] != classes and hasattr(network, "num_classes") and not network.num_classes:
         raise DebiasError("The model has no head. Give one that was trained to classify.")
     twin = _weight_shape(body[-1]) == shape and shape[0] != shape[1]
-    squashed = scores.numel() == last_weighted.numel() and any(
-        torch.allclose(scores.flatten(), squash(last_weighted).flatten())
-        for squash in (torch.sigmoid, partial(torch.softmax, dim=1))
-    )
+    squash, squashed = _find_squash(network, example, head.module, place, scores)
     before = [call for call in calls[: weighted[-1]] if call.shape[0] == BATCH]
     return Layers(
         head=Tap(head.name, -1 if isinstance(head.module, nn.Linear) else 1),
@@ -106,7 +115,41 @@ def find_layers(
         squashed=squashed,
         output=place,
         width=scores[0].numel(),
+        squash=squash,
     )
+
+
+def _find_squash(
+    network: nn.Module, example: Tensor, head: nn.Module, place: int, scores: Tensor
+) -> tuple[Squash | None, bool]:
+    """Return the kind of probabilities that the network gives, and whether they are exactly the
+    softmax or the sigmoid of its head's output.
+
+    The head's output is replaced by large values of both signs. Logits follow those, and
+    probabilities stay between 0 and 1, whatever the network does to them after its sigmoid.
+    """
+    generator = torch.Generator().manual_seed(0)
+
+    def driven(scale: float) -> tuple[Tensor, Tensor]:
+        def replace_output(_: nn.Module, __: Any, output: Tensor) -> Tensor:
+            values = scale * (1 + 2 * torch.rand(output.shape, generator=generator))
+            values[1::2] *= -1
+            return values.to(output)
+
+        with head.register_forward_hook(replace_output):
+            _, given, output = _trace(network, example)
+        return given, [*tensors_in(output)][place]
+
+    _, extreme = driven(SATURATING)
+    if extreme.equal(scores) or not squash_of(extreme):
+        return None, False
+    given, moderate = driven(1)
+    squash = squash_of(torch.cat([extreme, moderate]))
+    plain = given.softmax(dim=1) if squash == "softmax" else given.sigmoid()
+    is_plain = moderate.numel() == plain.numel() and torch.allclose(
+        moderate.flatten().to(plain), plain.flatten()
+    )
+    return squash, is_plain
 
 
 def find_body(network: nn.Module, example: Tensor) -> list[str]:
@@ -168,11 +211,22 @@ def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, An
         except Exception as error:  # it may be the user's code
             if is_out_of_memory(error):
                 raise
+            if _takes_one(network, example):
+                raise DebiasError(
+                    f"The model runs on one image, but not on a batch of several: {error} Have "
+                    "its forward method keep the batch dimension, as x.flatten(1) does."
+                ) from error
             raise DebiasError(
                 f"The model can't take an input of shape {tuple(example.shape)}: {error} "
                 "Give the --image-size that it was trained at."
             ) from error
     return calls, last, output
+
+
+def _takes_one(network: nn.Module, example: Tensor) -> bool:
+    with suppress(Exception):  # it may be the user's code
+        return network(example[None]) is not None
+    return False
 
 
 def _place_of_logits(output: Any, widths: Collection[int] = ()) -> int:

@@ -47,6 +47,14 @@ class Model:
     """Whether its config says that each output is a yes or no of its own."""
 
 
+def names_in_order(names: Mapping[Any, Any], outputs: int) -> list[str]:
+    """Return the outputs' names, from a mapping of index to name or of name to index."""
+    is_by_name = all(isinstance(index, int) for index in names.values())
+    pairs = zip(names.values(), names, strict=True) if is_by_name else names.items()
+    by_index = {str(index): str(name) for index, name in pairs}
+    return [by_index.get(str(index), str(index)) for index in range(outputs)]
+
+
 def write_folder(folder: Path, config: Mapping[str, Any], weights: dict[str, Tensor]) -> None:
     (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")

@@ -1,9 +1,11 @@
 """An ONNX file as a model that can be run, but not trained or seen into."""
 
+import copy
 import hashlib
-import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,13 +14,23 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
+from debias_cli.models import onnx_notes
 from debias_cli.models.layers import Layers, Tap
 from debias_cli.models.model_format import MULTI_LABEL, Model
 from debias_cli.models.preprocessing import Preprocessing
-from debias_cli.options.loading import LoadOptions, OfImages
+from debias_cli.models.probabilities import squash_of
+from debias_cli.options.loading import LoadOptions
 
-SUFFIX, LIBRARY, CLASSES, PREPROCESSING = ".onnx", "onnx", "label_names", "preprocessing"
+SUFFIX, LIBRARY = ".onnx", "onnx"
+CLASSES, PREPROCESSING = "label_names", onnx_notes.PREPROCESSING
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+TRIAL_SCALES = (0.0, 1.0, 30.0)
+"""Of the trial inputs, from a blank one to one far brighter than any image."""
+HIDDEN_BATCHES = (1, 2, 4, 8, 16, 32)
+"""The sizes that are tried where a graph declares any batch, but was traced for one."""
+WEIGHT_OPS = ("Gemm", "MatMul", "Conv")
+LINEAR_OPS = {"Add", "Mul", "Cast", "Identity", "QuantizeLinear", "DequantizeLinear", "Constant"}
+LINEAR_OPS |= {"Flatten", "Reshape", "Squeeze", "GlobalAveragePool", "ReduceMean"}
 
 
 def onnxruntime() -> Any:
@@ -30,7 +42,7 @@ def onnxruntime() -> Any:
 
 
 class Session(nn.Module):
-    """ONNX Runtime on the CPU, from a batch of inputs to logits."""
+    """ONNX Runtime on the CPU, from a batch of inputs to the file's own scores."""
 
     def __init__(self, source: Path | bytes) -> None:
         import onnx
@@ -39,14 +51,17 @@ class Session(nn.Module):
         options = onnxruntime().SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
         content = source if isinstance(source, bytes) else source.read_bytes()
+        folder = Path() if isinstance(source, bytes) else source.parent
+        model = onnx.load_from_string(content)
+        digest = _digest(content, [folder / name for name in _external_files(model)])
+        self.register_buffer("digest", torch.tensor([*digest]))
         self.session = onnxruntime().InferenceSession(source, options, ["CPUExecutionProvider"])
-        graph = onnx.load_from_string(content).graph
         (self.input,), self.output = self.session.get_inputs(), _scores(self.session.get_outputs())
         self.dtype, shape = TYPES[self.input.type], self.input.shape
         self.channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
-        self.squash = next((n.op_type for n in graph.node if self.output in n.output), "")
-        self.zeros = _zeros(onnx, graph)
-        self.register_buffer("digest", torch.tensor([*hashlib.sha256(content).digest()]))
+        self.batch = shape[0] if isinstance(shape[0], int) and shape[0] > 0 else None
+        self.ending = _ending(model.graph, self.output)
+        self.zeros = _zeros(model.graph, folder)
 
     def __deepcopy__(self, _: object) -> "Session":
         return self
@@ -54,20 +69,20 @@ class Session(nn.Module):
     def raw(self, inputs: Tensor) -> Tensor:
         """A file with a fixed batch gets that many at a time, the last ones padded."""
         rows = (inputs.movedim(1, -1) if self.channels_last else inputs).numpy(force=True)
-        size = fixed if isinstance(fixed := self.input.shape[0], int) else len(rows)
-        parts = (
-            rows.take(range(at, at + size), 0, mode="clip") for at in range(0, len(rows), size)
-        )
-        outputs = [
-            self.session.run([self.output], {self.input.name: part.astype(self.dtype)})[0]
-            for part in parts
-        ]
+        size = self.batch or max(2, len(rows))  # a Squeeze node would drop a batch of one
+        outputs = []
+        for start in range(0, len(rows), size):
+            part = rows.take(range(start, start + size), 0, mode="clip").astype(self.dtype)
+            (scores,) = self.session.run([self.output], {self.input.name: part})
+            if size == 1 and scores.shape[:1] != (1,):  # the graph squeezed the batch away
+                scores = scores[None]
+            if scores.shape[:1] != (size,):
+                raise ValueError(f"it gives the shape {scores.shape} for a batch of {size}.")
+            outputs.append(scores)
         return torch.from_numpy(np.concatenate(outputs)[: len(rows)]).float()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        scores = self.raw(inputs)
-        undone = {"Softmax": scores.clamp(min=1e-30).log(), "Sigmoid": scores.logit(1e-7)}
-        return undone.get(self.squash, scores).reshape(len(inputs), -1).to(inputs.device)
+        return self.raw(inputs).reshape(len(inputs), -1).to(inputs.device)
 
 
 @dataclass(frozen=True)
@@ -83,19 +98,38 @@ class OnnxFormat:
 
 
 def network_of(source: Path | bytes) -> nn.Sequential:
-    """Its logits stand in for its features."""
+    """Its scores stand in for its features."""
     return nn.Sequential(Session(source), nn.Identity())
 
 
-def layers_of(network: nn.Module, example: Tensor) -> Layers:
-    try:
-        width = network(torch.stack([example] * 2)).shape[1]
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        raise DebiasError(
-            f"The ONNX model can't take an input of shape {tuple(example.shape)}: "
-            f"{' '.join(str(error).split())} Give the --image-size that it was exported at."
-        ) from error
-    return Layers(Tap("1", -1), (), None, Tap("1", -1), max(2, width), squashed=False, width=width)
+def layers_of(network: Any, example: Tensor) -> Layers:
+    """Run the file on trial inputs, to find its batch, its width and what its scores are."""
+    session: Session = network[0]
+    noise = torch.randn(
+        len(TRIAL_SCALES), *example.shape, generator=torch.Generator().manual_seed(0)
+    )
+    trials = [example + scale * each for scale, each in zip(TRIAL_SCALES, noise, strict=True)]
+    scores = _run_at_any_batch(session, torch.stack(trials))
+    # A linear layer's outputs are logits, even if they are small enough to pass for probabilities.
+    squash = squash_of(scores)
+    if squash == "sigmoid" and {*session.ending} <= LINEAR_OPS:
+        squash = None
+    tap, width = Tap("1", -1), scores.shape[1]
+    return Layers(tap, (), None, tap, max(2, width), squashed=False, width=width, squash=squash)
+
+
+def _run_at_any_batch(session: Session, inputs: Tensor) -> Tensor:
+    """Return the scores, and leave the session at the first batch size that works."""
+    errors = []
+    for session.batch in [session.batch] if session.batch else [None, *HIDDEN_BATCHES]:
+        try:
+            return session(inputs)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            errors.append(error)
+    raise DebiasError(
+        f"The ONNX model can't take a batch of inputs of shape {tuple(inputs.shape[1:])}: "
+        f"{' '.join(str(errors[0]).split())} Give the --image-size that it was exported at."
+    ) from errors[0]
 
 
 def read(path: Path) -> tuple[Model, LoadOptions]:
@@ -104,6 +138,10 @@ def read(path: Path) -> tuple[Model, LoadOptions]:
         network = network_of(path)
         session: Any = network[0]
         notes = session.session.get_modelmeta().custom_metadata_map
+    except FileNotFoundError as error:
+        raise DebiasError(
+            f"{path} keeps its weights in {error.filename}, which is missing. Copy that file too."
+        ) from error
     except Exception as error:
         raise DebiasError(
             f"Can't run {path} as an ONNX classifier with one input of floats: "
@@ -114,16 +152,12 @@ def read(path: Path) -> tuple[Model, LoadOptions]:
     if len(size) == 2 and all(isinstance(side, int) for side in size):
         said["image_size"] = size
     try:
-        said |= {
-            k: v
-            for k, v in json.loads(notes.get(PREPROCESSING, "{}")).items()
-            if k in OfImages.declared
-        }
-        recorded = LoadOptions.of({"classes": json.loads(notes.get(CLASSES, "null")), **said})
-    except (AttributeError, ValueError, DebiasError) as error:
+        said |= onnx_notes.preprocessing(notes)
+        recorded = LoadOptions.of({"classes": onnx_notes.class_names(notes), **said})
+    except DebiasError as error:
         raise DebiasError(f"The metadata of {path} is damaged: {error}") from error
     preprocessing = Preprocessing().updated({"channels": 1 if channels == 1 else 3})
-    dtypes, several = {"0.digest": torch.int64}, notes.get(MULTI_LABEL) == "true"
+    dtypes, several = {"0.digest": torch.int64}, notes.get(MULTI_LABEL, "").lower() == "true"
     return Model(network, dtypes, OnnxFormat(), preprocessing, None, several), recorded
 
 
@@ -133,9 +167,51 @@ def _scores(outputs: list[Any]) -> str:
     return "logits" if "logits" in floats else floats[0]
 
 
-def _zeros(onnx: Any, graph: Any) -> tuple[int, int]:
-    """Of the matrices and kernels that the file itself holds, the zeros and the size."""
-    held = [t for t in graph.initializer if len(t.dims) > 1 and not t.external_data]
-    arrays = map(onnx.numpy_helper.to_array, held)
-    zeros, size = np.sum([(0, 0), *(((a == 0).sum(), a.size) for a in arrays)], axis=0).tolist()
+def _ending(graph: Any, output: str) -> list[str]:
+    """Return the types of the nodes between the last weight layer and that output, last first."""
+    wanted, types = {output}, []
+    for node in reversed(graph.node):
+        if wanted.intersection(node.output):
+            wanted.update(node.input)
+            types.append(node.op_type)
+    return [*takewhile(lambda name: not any(op in name for op in WEIGHT_OPS), types)]
+
+
+def _external_files(model: Any) -> list[str]:
+    """Return the names of the files beside the model that hold some of its tensors."""
+    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
+    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    if outside := [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]:
+        raise ValueError(f"its weights in {outside[0]} lie outside its folder.")
+    return names
+
+
+def _tensors(message: Any) -> Iterator[Any]:
+    """Yield every tensor in a part of an ONNX file, including those of constants and subgraphs."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(part)
+
+
+def _digest(content: bytes, others: list[Path]) -> bytes:
+    digest = hashlib.sha256(content)
+    for path in others:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.digest()
+
+
+def _zeros(graph: Any, folder: Path) -> tuple[int, int]:
+    """Return the number of zeros in the graph's matrices and kernels, and their total size."""
+    from onnx import numpy_helper
+
+    zeros, size = 0, 0
+    for tensor in (each for each in _tensors(graph) if len(each.dims) > 1):
+        # The copy takes the external data, so that only one tensor is in memory at a time.
+        values = numpy_helper.to_array(copy.deepcopy(tensor), str(folder))
+        zeros, size = zeros + int((values == 0).sum()), size + values.size
     return zeros, max(1, size)

@@ -1,6 +1,7 @@
 """Stored tensors matched to a network's: every one of them, or not at all."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import takewhile
@@ -15,6 +16,12 @@ log = logging.getLogger(__name__)
 
 WRAPPERS = ("module", "_orig_mod")
 """What DataParallel and torch.compile put into keys."""
+OLDER_KEYS = {
+    r"(denselayer\d+\.(?:norm|conv))\.([12])\.": r"\1\2.",
+    r"(encoder_layer_\d+\.mlp)\.linear_1\.": r"\1.0.",
+    r"(encoder_layer_\d+\.mlp)\.linear_2\.": r"\1.3.",
+}
+"""How torchvision once spelt the keys of its DenseNet and its ViT, and how it spells them now."""
 
 Tensors = Mapping[str, Tensor]
 
@@ -35,7 +42,11 @@ class Mismatch(NamedTuple):
 
 
 def bare(key: str) -> str:
-    return ".".join(part for part in key.split(".") if part not in WRAPPERS)
+    """Return the key without wrappers, and in the spelling of today's torchvision."""
+    key = ".".join(part for part in key.split(".") if part not in WRAPPERS)
+    for older, newer in OLDER_KEYS.items():
+        key = re.sub(older, newer, key)
+    return key
 
 
 def unwrapped(tensors: Tensors) -> dict[str, Tensor]:

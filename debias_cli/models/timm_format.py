@@ -11,7 +11,15 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Built
-from debias_cli.models.model_format import BGR, CONFIG, MULTI_LABEL, WEIGHTS, Model, write_folder
+from debias_cli.models.model_format import (
+    BGR,
+    CONFIG,
+    MULTI_LABEL,
+    WEIGHTS,
+    Model,
+    names_in_order,
+    write_folder,
+)
 from debias_cli.models.preprocessing import Preprocessing
 
 WEIGHTS_FILES = (WEIGHTS, "pytorch_model.bin")
@@ -86,16 +94,9 @@ def read_folder(
         dtypes = state_dict.dtypes_of(network.state_dict())
     names = network.pretrained_cfg.get("label_names")
     if isinstance(names, Mapping):
-        names = _in_order(names, max(2, network.num_classes))
+        names = names_in_order(names, max(2, network.num_classes))
     preprocessing = Preprocessing.of_timm(network).updated({BGR: config.get(BGR) is True})
     return Model(network, dtypes, TimmFormat(config), preprocessing, names)
-
-
-def _in_order(names: Mapping[str, Any], outputs: int) -> list[str]:
-    """From index to name, as timm has it, or from name to index, as a class_to_idx has it."""
-    if all(isinstance(index, int) for index in names.values()):
-        names = {str(index): name for name, index in names.items()}
-    return [str(names.get(str(index), index)) for index in range(outputs)]
 
 
 def _create(folder: Path, pretrained: bool) -> Any:

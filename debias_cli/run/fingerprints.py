@@ -32,6 +32,8 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
         digest = weights.copy()
         identity = [model.format.architecture, modules, *described, checkpoint.classes]
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
+        # Such outputs were once stored as if they were logits, and mustn't be reused.
+        identity += ["probabilities"] if checkpoint.reworks_probabilities else []
         digest.update(json.dumps(identity).encode())
         found.append(digest.hexdigest())
     return stored if stored and stored in found else found[0]
