@@ -22,7 +22,8 @@ from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
 from debias_cli.errors import DebiasError, listed
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.opening import open_model
+from debias_cli.models.model_format import Model
+from debias_cli.models.opening import open_model, open_pair
 from debias_cli.models.transformers_format import distinct
 from debias_cli.options.loading import LoadOptions
 from debias_cli.runtime import Progress
@@ -42,30 +43,58 @@ def as_path(source: object) -> Path | None:
 
 
 def open_checkpoint(
+    model: ModelSource, data: DataSource | None, options: LoadOptions, progress: Progress
+) -> Checkpoint:
+    opened = open_model(_as_source(model), options, progress, _dataset(data) is None)
+    return _checkpoint(opened, data, options)
+
+
+def open_compared(
     model: ModelSource,
-    data: DataSource | None,
+    baseline: ModelSource,
+    data: DataSource,
     options: LoadOptions,
     progress: Progress,
-    like: Checkpoint | None = None,
-) -> Checkpoint:
+) -> tuple[Checkpoint, Checkpoint]:
+    """Open a model and its baseline. What one of them doesn't record, it takes from the other."""
+    sources = _as_source(model), _as_source(baseline)
+    opened = open_pair(sources, options, progress, _dataset(data) is None)
+    first, second = (_checkpoint(each, data, options) for each in opened)
+    if first.task is not second.task:  # a bare state dict doesn't say
+        first, second = first.as_multi_label(), second.as_multi_label()
+    return _named_like(first, second), _named_like(second, first)
+
+
+def _named_like(checkpoint: Checkpoint, other: Checkpoint) -> Checkpoint:
+    borrows = other.has_names and not checkpoint.has_names and checkpoint.width == other.width
+    return checkpoint.named(other.outputs) if borrows else checkpoint
+
+
+def _as_source(model: ModelSource) -> str | nn.Module:
+    return model if isinstance(model, nn.Module) else os.fspath(model)
+
+
+def _dataset(data: DataSource | None) -> Dataset[Any] | None:
+    return None if isinstance(data, str | PathLike) else data
+
+
+def _checkpoint(model: Model, data: DataSource | None, options: LoadOptions) -> Checkpoint:
     """A Dataset gives an example of the input. Image files get the model's own size."""
-    source = model if isinstance(model, nn.Module) else os.fspath(model)
-    dataset = None if data is None or isinstance(data, str | PathLike) else data
-    opened = open_model(source, options, progress, dataset is None, like.model if like else None)
-    if dataset is not None:
-        example = DatasetInputs.of(dataset, opened.preprocessing, options.pixel_range)[0]
+    if (dataset := _dataset(data)) is not None:
+        example = DatasetInputs.of(dataset, model.preprocessing, options.pixel_range)[0]
     else:
-        assert opened.preprocessing, "open_model gives it to a model that reads files"
-        example = torch.zeros(opened.preprocessing.input_size)
-    checkpoint = Checkpoint.of(opened, example, options)
-    if opened.multi_label and options.multi_label is None:
-        if data is None or not _has_one_label_each(data, checkpoint, options):
-            return replace(checkpoint, model=opened).as_multi_label()
-        log.warning(
-            "The checkpoint says that it is multi-label, but each image has one label, so only "
-            "its highest output is scored. Give --multi-label or --no-multi-label."
+        assert model.preprocessing, "open_model gives it to a model that reads files"
+        example = torch.zeros(model.preprocessing.input_size)
+    checkpoint = Checkpoint.of(model, example, options)
+    if not model.multi_label or options.multi_label is not None:
+        return checkpoint
+    if data is not None and _has_one_label_each(data, checkpoint, options):
+        raise DebiasError(
+            "The checkpoint says that it is multi-label, but each image in the data has one label. "
+            "Give --multi-label to score each output as a yes or no, or --no-multi-label to score "
+            "the highest output, as suits a model that was trained with mixup."
         )
-    return checkpoint
+    return replace(checkpoint, model=model).as_multi_label()
 
 
 def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadOptions) -> bool:

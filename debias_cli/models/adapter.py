@@ -1,5 +1,6 @@
 """A LoRA or other peft adapter, merged into its base model."""
 
+import copy
 import json
 import logging
 import re
@@ -9,52 +10,65 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from debias_cli.devices import is_out_of_memory
 from debias_cli.errors import DebiasError, listed
-from debias_cli.models import transformers_format
+from debias_cli.models import hub, transformers_format
 from debias_cli.models.libraries import Blueprint
 from debias_cli.models.model_format import CONFIG, Model
 from debias_cli.models.plain_format import PlainFormat
 from debias_cli.models.state_dict import dtypes_of
 from debias_cli.models.timm_format import TimmFormat
-from debias_cli.models.transformers_processor import quietly
 
 log = logging.getLogger(__name__)
 
 SETTINGS, WEIGHTS_FILES = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 FILES, PREFIX = (SETTINGS, *WEIGHTS_FILES), "base_model.model."
+FROM_DATA = {"corda": "CorDA", "astra": "Astra", "lora_ga": "LoRA-GA"}
+"""The initialisations that change the base's weights by what they saw of the training data."""
+TOLERANCE = 1e-5
+"""How far two merges may differ, as a share of a tensor's largest value."""
+SAVE_MERGED = "save the model after merge_and_unload()"
 
 
-def base_of(folder: Path) -> str | None:
-    """The name that it gives its base model, as a path if one lies beside it."""
-    if not (name := _settings(folder).get("base_model_name_or_path")):
-        return None
+def base_of(folder: Path, given: str | None = None) -> str | None:
+    """Return the base model: the `given` one, or else the one that the adapter names.
+
+    That is a path if one lies beside the adapter, or else a hub name at the adapter's revision.
+    """
+    settings = _settings(folder)
+    name, revision = settings.get("base_model_name_or_path"), settings.get("revision")
+    if not name or (given and hub.hub_name(given) != name):
+        return given
     homes = (home / str(name) for home in (Path(), folder, *folder.resolve().parents[:2]))
-    return str(next(filter(Path.exists, homes), name))
+    if not given and (path := next(filter(Path.exists, homes), None)):
+        return str(path)
+    return f"{given or name}@{revision}" if revision else given or str(name)
 
 
 def over_transformers(folder: Path, tensors: Mapping[str, Tensor], base: str) -> Model:
     """The adapter's folder may have the classes and the processor, as Trainer leaves them."""
-    with quietly(base) as transformers:
-        config = transformers.AutoConfig.from_pretrained(
-            folder if (folder / CONFIG).exists() else base, trust_remote_code=False
-        )
-        if (outputs := _outputs(tensors, "classifier")) not in (None, config.num_labels):
-            config.num_labels = outputs
-        network, report = transformers.AutoModelForImageClassification.from_pretrained(
-            base,
-            config=config,
-            trust_remote_code=False,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-        )
-    reshaped = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
-    untrained = [*report["missing_keys"], *reshaped]
-    merged = _merged(folder, network.float().eval(), _renamed(tensors, network), untrained)
-    has_processor = any(folder.glob("*processor_config.json"))
+    config = transformers_format.read_config(str(folder) if (folder / CONFIG).exists() else base)
+    if (outputs := _outputs(tensors, "classifier")) not in (None, config.num_labels):
+        config.num_labels = outputs
+    network, mismatch = transformers_format.load(base, config=config)
+    untrained = [*mismatch.missing, *mismatch.reshaped]
+    merged = _merged(folder, network.float(), tensors, _present_keys(tensors, network), untrained)
+    has_processor = transformers_format.has_processor(str(folder))
     return transformers_format.model_of(merged, str(folder) if has_processor else base)
+
+
+def same_weights(one: nn.Module, other: nn.Module) -> bool:
+    """Whether two networks have the same tensors, but for rounding."""
+    own, others = one.state_dict(), other.state_dict()
+    return own.keys() == others.keys() and all(
+        tensor.shape == others[key].shape
+        and (tensor.double() - others[key]).abs().le(TOLERANCE * tensor.double().abs().max()).all()
+        for key, tensor in own.items()
+        if tensor.numel()
+    )
 
 
 def over_model(folder: Path, tensors: Mapping[str, Tensor], base: Model) -> Model:
@@ -64,7 +78,7 @@ def over_model(folder: Path, tensors: Mapping[str, Tensor], base: Model) -> Mode
     if head and (outputs := _outputs(tensors, head)) and outputs != network.num_classes:
         network.reset_classifier(outputs)
         base = replace(base, classes=None, format=_resized(base, outputs))
-    merged = _merged(folder, network.eval(), tensors, [])
+    merged = _merged(folder, network.eval(), tensors, {key: key for key in tensors}, [])
     return replace(base, network=merged, dtypes=dtypes_of(merged.state_dict()))
 
 
@@ -90,8 +104,8 @@ def _outputs(tensors: Mapping[str, Tensor], head: object) -> int | None:
     return next((len(tensor) for tensor in own if tensor.dim() > 1), None)
 
 
-def _renamed(tensors: Mapping[str, Tensor], network: Any) -> dict[str, Tensor]:
-    """transformers 5 has other names for many layers, and knows the old ones."""
+def _present_keys(tensors: Mapping[str, Tensor], network: Any) -> dict[str, str]:
+    """Return today's name for each stored key. transformers 5 renamed many layers."""
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightRenaming, rename_source_key
 
@@ -99,11 +113,11 @@ def _renamed(tensors: Mapping[str, Tensor], network: Any) -> dict[str, Tensor]:
     modules = dict(network.named_modules())
 
     def rename(key: str) -> str:
-        if _layer(key, modules):
+        if _layer(key, modules) or not key.startswith(PREFIX):  # VeRA's, say, belong to no layer
             return key
         return PREFIX + rename_source_key(key.removeprefix(PREFIX), rules, [])[0]
 
-    return {rename(key): tensor for key, tensor in tensors.items()}
+    return {key: rename(key) for key in tensors}
 
 
 def _layer(key: str, modules: Mapping[str, nn.Module]) -> str | None:
@@ -115,51 +129,102 @@ def _layer(key: str, modules: Mapping[str, nn.Module]) -> str | None:
 
 
 def _merged(
-    folder: Path, network: nn.Module, tensors: Mapping[str, Tensor], untrained: list[str]
+    folder: Path,
+    network: nn.Module,
+    stored: Mapping[str, Tensor],
+    keys: Mapping[str, str],
+    untrained: list[str],
 ) -> nn.Module:
-    """peft only warns of tensors that it has no place for, so they are checked here."""
-    import peft
+    """Return the network with the adapter merged in. `keys` gives each stored key's present name.
 
-    own, modules = network.state_dict(), dict(network.named_modules())
+    It is merged twice, from different seeds. If the two differ, the adapter rests on random
+    numbers that weren't saved, and neither is the model that was trained.
+    """
+    tensors, own = {keys[key]: tensor for key, tensor in stored.items()}, network.state_dict()
     saved = {key.removeprefix(PREFIX) for key in tensors} & own.keys()
     if lacking := sorted({*untrained} - saved):
         raise DebiasError(
             f"Neither {folder} nor its base model has {listed(lacking, 3)}, so the trained head is "
-            "lost. Train with it among modules_to_save, or save the merged model."
+            f"lost. Train with it among modules_to_save, or {SAVE_MERGED}."
         )
-    adapted = (k for k in tensors if k.removeprefix(PREFIX) not in own and "base_layer" not in k)
-    layers = sorted({layer for key in adapted if (layer := _layer(key, modules))})
+    settings = _settings(folder)
+    start = str(settings.get("init_lora_weights")).lower()
+    if start in FROM_DATA:
+        raise _unconverted(folder, FROM_DATA[start], "its training data")
     try:
         with warnings.catch_warnings(action="ignore"):
-            config: Any = peft.PeftConfig.from_pretrained(str(folder))
-            config.task_type = None
-            if layers and not getattr(config, "target_parameters", None):
-                config.target_modules, config.layers_to_transform = {*layers}, None
-            wrapped = peft.get_peft_model(network, config)
-            expected = peft.get_peft_model_state_dict(wrapped, save_embedding_layers=False).keys()
-            if odd := sorted(expected ^ tensors.keys()):
-                raise ValueError(f"only one of the two has {listed(odd, 3)}")
-            peft.set_peft_model_state_dict(wrapped, dict(tensors))
-            merged = wrapped.merge_and_unload(safe_merge=True)
+            config = _config(folder, network, keys)
+            trial = _merge(copy.deepcopy(network), config, tensors, seed=0)
+            merged = _merge(network, config, tensors, seed=1)
     except Exception as error:  # each kind of adapter fails in its own way
         if is_out_of_memory(error):
             raise
         raise DebiasError(
-            f"peft can't merge {folder} into its base model: {' '.join(str(error).split())[:400]}. "
-            "Check --base, or save the model after merge_and_unload()."
+            f"peft can't merge the {settings.get('peft_type')} adapter {folder} into its base "
+            f"model: {' '.join(str(error).split())[:400].rstrip('.')}. Check --base, or "
+            f"{SAVE_MERGED}."
         ) from error
+    if not same_weights(trial, merged):
+        kind = f"PiSSA ({start})" if start.startswith("pissa") else settings.get("peft_type")
+        raise _unconverted(folder, kind, "random numbers")
     _warn_of_losses(folder, own.keys() - saved, has_head=bool(saved))
     return merged.requires_grad_(True).eval()
 
 
+def _config(folder: Path, network: nn.Module, keys: Mapping[str, str]) -> Any:
+    """Return the adapter's settings, with every layer under the name that it has in `network`."""
+    import peft
+    from peft.utils.other import get_pattern_key
+
+    config: Any = peft.PeftConfig.from_pretrained(str(folder))
+    config.task_type = None
+    own, modules, older_names = network.state_dict(), dict(network.named_modules()), {}
+    for stored, key in keys.items():
+        key = key.removeprefix(PREFIX)
+        if key not in own and "base_layer" not in key and (layer := _layer(key, modules)):
+            older_names[layer] = stored.removeprefix(PREFIX).removesuffix(key.removeprefix(layer))
+    if not older_names or getattr(config, "target_parameters", None):
+        return config
+    if any(layer != older for layer, older in older_names.items()):
+        for name, values in [*vars(config).items()]:
+            if name.endswith("_pattern") and isinstance(values, dict):  # of ranks, or of alphas
+                matches = {new: get_pattern_key([*values], old) for new, old in older_names.items()}
+                setattr(config, name, {new: values[k] for new, k in matches.items() if k in values})
+    config.target_modules, config.layers_to_transform = {*older_names}, None
+    return config
+
+
+def _merge(network: nn.Module, config: Any, tensors: Mapping[str, Tensor], seed: int) -> nn.Module:
+    """peft only warns of tensors that it has no place for, so they are checked here."""
+    import peft
+
+    torch.default_generator.manual_seed(seed)  # `open_model` restores the caller's stream
+    wrapped = peft.get_peft_model(network, copy.deepcopy(config))
+    expected = peft.get_peft_model_state_dict(wrapped, save_embedding_layers=False).keys()
+    if unexpected := sorted(tensors.keys() - expected):
+        raise ValueError(f"the base has no place for {listed(unexpected, 3)}")
+    if missing := sorted(expected - tensors.keys()):
+        raise ValueError(f"the adapter lacks {listed(missing, 3)}")
+    peft.set_peft_model_state_dict(wrapped, dict(tensors))
+    return wrapped.merge_and_unload(safe_merge=True)
+
+
+def _unconverted(folder: Path, kind: object, source: str) -> DebiasError:
+    return DebiasError(
+        f"{folder} is a {kind} adapter whose starting point came from {source} and wasn't saved, "
+        "so the model that was trained can't be rebuilt. Convert it to a plain LoRA as you save "
+        f"it, with path_initial_model_for_weight_conversion, or {SAVE_MERGED}."
+    )
+
+
 def _warn_of_losses(folder: Path, unsaved: set[str], has_head: bool) -> None:
     if not has_head:
-        log.warning("%s has no head of its own, so its base model's is used.", folder)
+        log.warning("%s has no head of its own, so its base model's is used, as in peft.", folder)
     if any(key.endswith("running_mean") for key in unsaved):
         log.warning(
-            "%s doesn't hold the batch norms' statistics. If they moved in training, its logits "
-            "are no longer those that you saw: save the model after merge_and_unload() then.",
-            folder,
+            "%s doesn't hold the batch norms' statistics, so its base model's are used, as in "
+            "peft. If they moved in training, %s to keep them.",
+            *(folder, SAVE_MERGED),
         )
 
 

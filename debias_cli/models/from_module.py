@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import prune
 
 from debias_cli.models import identify, libraries
+from debias_cli.models.guesses import unsaid_by
 from debias_cli.models.libraries import Blueprint, Built
 from debias_cli.models.model_format import Model, ModelFormat
 from debias_cli.models.plain_format import PlainFormat
@@ -30,7 +31,8 @@ def from_module(module: nn.Module) -> Model:
         preprocessing = preprocessing or built.blueprint.preprocessing(built.network)
         built.network.__dict__["pretrained_cfg"] = config
         model_format = format_of(built)
-    return Model(network, dtypes, model_format, preprocessing, config.get("label_names"))
+    names = config.get("label_names")
+    return Model(network, dtypes, model_format, preprocessing, names, guessed=unsaid_by(network))
 
 
 def unwrap(network: nn.Module) -> nn.Module:

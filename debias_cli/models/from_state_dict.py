@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from debias_cli.errors import DebiasError, listed
 from debias_cli.models import identify, libraries, state_dict
 from debias_cli.models.from_module import format_of, unwrap
+from debias_cli.models.guesses import guessable, unsaid_by
 from debias_cli.models.heads import Assumed
 from debias_cli.models.libraries import MARK, Blueprint, Built
 from debias_cli.models.model_format import Model
@@ -66,21 +67,21 @@ def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) ->
     fix = f"Check --arch and --image-size: {other}{OWN_CODE}"
     dtypes = stored.load_into(built.network, arch, fix)
     if any(isinstance(module, Assumed) for module in built.network.modules()):
-        log.warning("A ReLU is assumed between the head's layers. If it has another, %s", OWN_CODE)
-    if hasattr(built.network, "transform_input") and not (options.mean or stored.recorded.mean):
         log.warning(
-            "If this model began as torchvision's pretrained one, it had transform_input=True: "
-            "give --mean 0.5 --std 0.5, which does the same."
+            "A state dict can't name an activation, so a ReLU is assumed between the head's "
+            "layers. If yours has another, %s",
+            OWN_CODE,
         )
     preprocessing = built.blueprint.preprocessing(built.network)
-    return Model(built.network, dtypes, format_of(built), preprocessing, None)
+    guessed = guessable(built.network)
+    return Model(built.network, dtypes, format_of(built), preprocessing, None, guessed=guessed)
 
 
 def into_module(stored: Stored, module: nn.Module, name: str) -> Model:
     network = unwrap(module).float().eval()
     dtypes = stored.load_into(network, name, "Have --arch give the model that was saved.")
     declared = Preprocessing.of_timm(network) if hasattr(network, "pretrained_cfg") else None
-    return Model(network, dtypes, PlainFormat(name), declared, None)
+    return Model(network, dtypes, PlainFormat(name), declared, None, guessed=unsaid_by(network))
 
 
 def _build(blueprint: Blueprint, stored: Stored, size: tuple[int, int] | None) -> Built:
@@ -124,8 +125,8 @@ def _identified(stored: Stored, size: tuple[int, int] | None, progress: Progress
         )
     log.info("The weights fit %s.", " and ".join(usual))
     if len(set(usual.values())) > 1:
-        log.warning(
-            "These differ in their preprocessing, and that of %s is used. --arch chooses another.",
+        log.info(
+            "Their published weights differ in preprocessing, and that of %s is tried first.",
             first.blueprint.arch,
         )
     return first

@@ -9,20 +9,27 @@ from debias_cli.models.weights_file import SUFFIXES
 
 
 def hub_name(model: str) -> str | None:
-    """`owner/name`, unless that is a path here or looks like a mistyped one."""
+    """`owner/name` or `owner/name@revision`, unless that is a path here or looks like one."""
     if prefixed := re.fullmatch(r"hf[-_]hub:(.+)", model):
         return prefixed[1]
-    plain = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", model)
+    plain = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", model)
     return model if plain and not Path(plain[1]).exists() and not model.endswith(SUFFIXES) else None
+
+
+def located(source: str) -> tuple[str, str | None]:
+    """Return the folder or the repository that a name stands for, and its revision, if any."""
+    repository, _, revision = source.partition("@")
+    return (source, None) if Path(source).exists() else (repository, revision or None)
 
 
 def download(name: str, *files: str) -> Path:
     """The first of these files that the model has, from the local cache if it is there."""
     from huggingface_hub import errors, hf_hub_download
 
+    repository, _, revision = name.partition("@")
     for file in files:
         try:
-            return Path(hf_hub_download(name, file))
+            return Path(hf_hub_download(repository, file, revision=revision or None))
         except Exception as error:  # the hub's, the network's or the disk's
             if file == files[-1] or not isinstance(error, errors.EntryNotFoundError):
                 raise DebiasError(

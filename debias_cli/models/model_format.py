@@ -45,6 +45,8 @@ class Model:
     classes: Sequence[str] | None
     multi_label: bool = False
     """Whether its config says that each output is a yes or no of its own."""
+    guessed: frozenset[str] = frozenset()
+    """The steps of its preprocessing that neither its files nor the user's options give."""
 
 
 def names_in_order(names: Mapping[Any, Any], outputs: int) -> list[str]:

@@ -17,7 +17,7 @@ from debias_cli.errors import DebiasError
 from debias_cli.models import onnx_notes
 from debias_cli.models.layers import Layers, Tap
 from debias_cli.models.model_format import MULTI_LABEL, Model
-from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.models.preprocessing import STEPS, Preprocessing
 from debias_cli.models.probabilities import squash_of
 from debias_cli.options.loading import LoadOptions
 
@@ -121,7 +121,8 @@ def layers_of(network: Any, example: Tensor) -> Layers:
 def _run_at_any_batch(session: Session, inputs: Tensor) -> Tensor:
     """Return the scores, and leave the session at the first batch size that works."""
     errors = []
-    for session.batch in [session.batch] if session.batch else [None, *HIDDEN_BATCHES]:
+    for size in [session.batch] if session.batch else [None, *HIDDEN_BATCHES]:
+        session.batch = size
         try:
             return session(inputs)
         except Exception as error:  # ONNX Runtime's errors share no base class
@@ -158,7 +159,7 @@ def read(path: Path) -> tuple[Model, LoadOptions]:
         raise DebiasError(f"The metadata of {path} is damaged: {error}") from error
     preprocessing = Preprocessing().updated({"channels": 1 if channels == 1 else 3})
     dtypes, several = {"0.digest": torch.int64}, notes.get(MULTI_LABEL, "").lower() == "true"
-    return Model(network, dtypes, OnnxFormat(), preprocessing, None, several), recorded
+    return Model(network, dtypes, OnnxFormat(), preprocessing, None, several, STEPS), recorded
 
 
 def _scores(outputs: list[Any]) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 import json
-import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,68 +26,77 @@ from debias_cli.models import (
 )
 from debias_cli.models.from_module import from_module
 from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
-from debias_cli.models.heads import is_grey
+from debias_cli.models.guesses import borrowing, warn_of_last_resorts, with_options
 from debias_cli.models.inert import Inert
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
-from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.models.preprocessing import STEPS, Preprocessing
 from debias_cli.options.loading import LoadOptions
 from debias_cli.runtime import Progress, silent
 
-log = logging.getLogger(__name__)
-
 FOLDER_KEYS = ("architecture", "model_type", "module")
 """What marks a config.json as timm's, transformers' or ours."""
+MODEL_SUFFIXES = (*weights_file.SUFFIXES, onnx_file.SUFFIX)
 
 
 def open_model(
-    source: str | nn.Module,
+    source: str | nn.Module, options: LoadOptions, progress: Progress, from_files: bool = True
+) -> Model:
+    """`from_files` says that images must be preprocessed."""
+    model = _completed(_open(source, options, progress, None), options, from_files)
+    warn_of_last_resorts(model)
+    return model
+
+
+def open_pair(
+    sources: tuple[str | nn.Module, str | nn.Module],
     options: LoadOptions,
     progress: Progress,
-    from_files: bool = True,
-    like: Model | None = None,
+    from_files: bool,
+) -> list[Model]:
+    """Open two models to compare. Each takes from the other the preprocessing that it lacks."""
+    # A state dict may need the other model to be built, so it is opened second.
+    order = -1 if _is_weights_file(sources[0]) and not _is_weights_file(sources[1]) else 1
+    first_source, second_source = sources[::order]
+    first = _open(first_source, options, progress, None)
+    second = borrowing(_open(second_source, options, progress, first), first)
+    models = [_completed(m, options, from_files) for m in (borrowing(first, second), second)]
+    for model, other in (models, models[::-1]):
+        warn_of_last_resorts(model, known=STEPS - other.guessed)
+    return models[::order]
+
+
+def _open(
+    source: str | nn.Module, options: LoadOptions, progress: Progress, like: Model | None
 ) -> Model:
-    """`from_files` says that images must be preprocessed. A state dict that fits the model `like`
-    takes from it whatever is left unsaid."""
+    """A state dict that fits the model `like` takes from it whatever is left unsaid."""
     with torch.random.fork_rng(devices=[]):  # initialisation would draw from the caller's stream
         if isinstance(source, nn.Module):
-            model = from_module(source)
-        elif name := hub.hub_name(source):
-            model = _from_hub(name, options)
-        else:
-            model = _from_path(Path(source).expanduser(), options, progress, like)
+            return from_module(source)
+        if name := hub.hub_name(source):
+            return _from_hub(name, options)
+        return _from_path(Path(source).expanduser(), options, progress, like)
+
+
+def _completed(model: Model, options: LoadOptions, from_files: bool) -> Model:
     if model.preprocessing is None and from_files:
         model = replace(model, preprocessing=Preprocessing())
-        _warn_of_guesses(options)
-    return _with_options(model, options)
+    return with_options(model, options)
 
 
-def _with_options(model: Model, options: LoadOptions) -> Model:
-    preprocessing, changes = model.preprocessing, options.preprocessing()
-    if preprocessing or changes:
-        if is_grey(model.network):
-            changes["channels"] = 1
-        preprocessing = (preprocessing or Preprocessing()).updated(changes)
-    return replace(model, preprocessing=preprocessing, classes=options.classes or model.classes)
-
-
-def _warn_of_guesses(options: LoadOptions) -> None:
-    guesses = {
-        "--image-size 224": options.image_size,
-        "ImageNet's --mean": options.mean,
-        "ImageNet's --std": options.std,
-    }
-    if assumed := [guess for guess, given in guesses.items() if given is None]:
-        log.warning("The model doesn't say how to preprocess images. Assuming %s.", listed(assumed))
+def _is_weights_file(source: str | nn.Module) -> bool:
+    if isinstance(source, nn.Module) or source.lower().endswith(onnx_file.SUFFIX):
+        return False
+    return Path(source).expanduser().is_file()
 
 
 def _from_hub(name: str, options: LoadOptions) -> Model:
     if settings := hub.fetched(name, adapter.SETTINGS):
         for optional in (CONFIG, transformers_format.PROCESSOR):
             hub.fetched(name, optional)
-        if not hub.fetched(name, *timm_format.WEIGHTS_FILES):
-            hub.download(name, *adapter.WEIGHTS_FILES)
+        hub.fetched(name, *timm_format.WEIGHTS_FILES)
+        hub.download(name, *adapter.WEIGHTS_FILES)
         return _from_path(settings.parent, options, silent, None)
     folder = hub.download(name, CONFIG).parent
     if "architecture" not in (config := _config(folder)):
@@ -104,20 +113,31 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
             f"Can't find the model {path}. Give a folder, a file, or hf-hub:OWNER/NAME.{on_hub}"
         )
     is_part = path.name.removesuffix(weights_file.INDEX) in (CONFIG, *timm_format.WEIGHTS_FILES)
+    if is_part and _is_model_folder(path.parent) and _has_weights(path.parent):
+        return _from_folder(path.parent, options, progress, like)
     if (is_part and _is_model_folder(path.parent)) or path.name in adapter.FILES:
         path = path.parent
     if path.suffix.lower() == onnx_file.SUFFIX and path.is_file():
-        return _from_onnx(path, options, like)
+        return _from_onnx(path)
     if not path.is_dir():
         with weights_file.suspecting_a_shard(path):
             return _from_file(path, options, progress, like)
-    if _is_adapter(path):
+    if not (path / adapter.SETTINGS).is_file():
+        return _from_folder(path, options, progress, like)
+    if options.base or not _has_weights(path):
         return _from_adapter(path, options)
+    return _merged_already(path, options)
+
+
+def _from_folder(path: Path, options: LoadOptions, progress: Progress, like: Model | None) -> Model:
+    """Open the whole model that a folder holds, without any adapter that lies beside it."""
     if not (path / CONFIG).is_file():
-        files = [file.name for file in path.iterdir() if file.name.endswith(weights_file.SUFFIXES)]
+        files = [file.name for file in path.iterdir() if file.name.endswith(MODEL_SUFFIXES)]
         fix = f"one of its files as MODEL: {listed(sorted(files))}" if files else "a model's folder"
         raise DebiasError(f"{path} has no {CONFIG}. Give {fix}.")
     config = _config(path)
+    if not _has_weights(path) and (graphs := [*path.glob("*.onnx"), *path.glob("onnx/*.onnx")]):
+        return _from_onnx_folder(path, graphs, config)
     if "architecture" not in config and "model_type" in config:
         return transformers_format.read(str(path))
     names = [name + end for end in ("", weights_file.INDEX) for name in timm_format.WEIGHTS_FILES]
@@ -137,13 +157,31 @@ def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model
     return replace(model, multi_label=unheeded.says_multi_label(config))
 
 
+def _has_weights(folder: Path) -> bool:
+    """Whether it holds a whole model's, in one file or in shards."""
+    return any(any(folder.glob(f"{name}*")) for name in timm_format.WEIGHTS_FILES)
+
+
 def _is_adapter(folder: Path) -> bool:
-    is_whole = any(any(folder.glob(f"{name}*")) for name in timm_format.WEIGHTS_FILES)
-    return (folder / adapter.SETTINGS).is_file() and not is_whole
+    return (folder / adapter.SETTINGS).is_file() and not _has_weights(folder)
+
+
+def _merged_already(folder: Path, options: LoadOptions) -> Model:
+    """Open the whole model beside an adapter, if it is that adapter merged into its own base."""
+    with suppress(DebiasError):
+        whole = _from_folder(folder, options, silent, None)
+        if adapter.same_weights(whole.network, _from_adapter(folder, options).network):
+            return whole
+    weights = min(file for name in timm_format.WEIGHTS_FILES for file in folder.glob(f"{name}*"))
+    raise DebiasError(
+        f"{folder} holds both a whole model and a peft adapter, and it is unclear whether the "
+        f"adapter is merged into it already. Give --base {folder} to apply the adapter to that "
+        f"model, or give {weights} as MODEL to leave the adapter out."
+    )
 
 
 def _from_adapter(folder: Path, options: LoadOptions) -> Model:
-    if not (base := options.base or adapter.base_of(folder)):
+    if not (base := adapter.base_of(folder, options.base)):
         raise DebiasError(
             f"{folder} holds a LoRA or other peft adapter, and doesn't name its base model. Give "
             "that with --base: a folder, a file or a hub name."
@@ -158,21 +196,30 @@ def _from_adapter(folder: Path, options: LoadOptions) -> Model:
         return adapter.over_transformers(folder, tensors, name or str(path))
     if not options.base:  # trust is for files that the user named, not those that an adapter does
         options = options.model_copy(update={"trust_pickle": False})
-    model = _from_hub(name, options) if name else _from_path(path, options, silent, None)
+    if name:
+        model = _from_hub(name, options.model_copy(update={"base": None}))
+    else:
+        model = (_from_folder if path.is_dir() else _from_path)(path, options, silent, None)
     return adapter.over_model(folder, tensors, model)
 
 
-def _from_onnx(path: Path, options: LoadOptions, like: Model | None) -> Model:
-    """What the file leaves unsaid comes from the model that it is compared with."""
+def _from_onnx(path: Path) -> Model:
     weights_file.check_whole(path)
-    model, recorded = onnx_file.read(path)
-    if like and like.preprocessing and recorded.mean is None:
-        model = replace(model, preprocessing=like.preprocessing, classes=like.classes)
-    elif recorded.mean is None:
-        _warn_of_guesses(
-            options.model_copy(update={"image_size": options.image_size or recorded.image_size})
+    return with_options(*onnx_file.read(path))
+
+
+def _from_onnx_folder(folder: Path, graphs: list[Path], config: dict[str, Any]) -> Model:
+    """Open a folder as Optimum writes it, with transformers' config and processor."""
+    chosen = [graph for graph in graphs if graph.stem == "model"][:1] or graphs
+    if len(chosen) > 1 or "model_type" not in config:
+        raise DebiasError(
+            f"{folder} has no PyTorch weights, only {listed(sorted(g.name for g in graphs))}. Give "
+            "the ONNX file itself as MODEL."
         )
-    return _with_options(model, recorded)
+    weights_file.check_whole(chosen[0])
+    model, recorded = onnx_file.read(chosen[0])
+    settings = transformers_format.read_config(str(folder))
+    return with_options(transformers_format.described(model, settings, str(folder)), recorded)
 
 
 def _is_model_folder(folder: Path) -> bool:
@@ -213,7 +260,7 @@ def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model
     content, weights = _read(path, options, options.weights_key)
     recorded, records = saved.notes(content), weights_file.metadata(path) or content
     if isinstance(weights, nn.Module):
-        return _heeding(_with_options(from_module(weights), recorded), records, options)
+        return _heeding(with_options(from_module(weights), recorded), records, options)
     name = recorded.arch or ""
     blueprints = [Blueprint(name, saved.timm_arguments(content)), Blueprint(TORCHVISION + name)]
     blueprints = blueprints[::-1] if saved.is_torchvisions(content) else blueprints
@@ -223,7 +270,7 @@ def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model
 
 
 def _heeding(model: Model, records: Any, options: LoadOptions) -> Model:
-    used = _with_options(model, options).preprocessing or Preprocessing()
+    used = with_options(model, options).preprocessing or Preprocessing()
     unheeded.warn_of_preprocessing(records, used, options)
     return replace(model, multi_label=unheeded.says_multi_label(records))
 
@@ -242,7 +289,25 @@ def _from_stored(
             )
         model = into_module(stored, module, type(module).__name__)
     else:
-        model = from_state_dict(stored, options, progress)
+        model = _built_beside(stored, options, progress, like)
+    if sibling and sibling.preprocessing:
+        model = replace(model, preprocessing=sibling.preprocessing, guessed=sibling.guessed)
     if sibling:
-        model = replace(model, preprocessing=sibling.preprocessing, classes=sibling.classes)
-    return _with_options(model, stored.recorded)
+        model = replace(model, classes=sibling.classes)
+    return with_options(model, stored.recorded)
+
+
+def _built_beside(
+    stored: Stored, options: LoadOptions, progress: Progress, like: Model | None
+) -> Model:
+    """A transformer is built for one size. If its usual one doesn't fit, the other model's may."""
+    try:
+        return from_state_dict(stored, options, progress)
+    except DebiasError as error:
+        if options.image_size or not (like and like.preprocessing):
+            raise
+        size = LoadOptions(image_size=like.preprocessing.image_size)
+        with suppress(DebiasError):
+            sized = options.model_copy(update=size.preprocessing())
+            return with_options(from_state_dict(stored, sized, progress), size)
+        raise error

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 LONGEST = 200
 """Times its short side."""
+STEPS = frozenset({"image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std"})
+"""The fields of a preprocessing that have to be guessed if a checkpoint doesn't record them."""
 
 
 @dataclass(frozen=True)

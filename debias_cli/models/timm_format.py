@@ -65,7 +65,8 @@ class TimmFormat:
                 else used
             )
         if "pretrained_cfg" in config:  # the older layout has no room for what timm doesn't know
-            config |= {MULTI_LABEL: True} if model.multi_label else {}
+            if model.multi_label or MULTI_LABEL in config:
+                config[MULTI_LABEL] = model.multi_label
             if model.preprocessing and (model.preprocessing.bgr or BGR in config):
                 config[BGR] = model.preprocessing.bgr
         write_folder(folder, config, weights)

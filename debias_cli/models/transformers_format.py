@@ -1,7 +1,6 @@
 """A transformers image classifier: its folder or hub name, with its own image processor."""
 
 import copy
-import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,13 +13,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.errors import DebiasError
+from debias_cli.models import hub
 from debias_cli.models.model_format import BGR, CONFIG, Model
-from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.models.preprocessing import STEPS, Preprocessing
 from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.transformers_processor import Processor, quietly
 from debias_cli.models.weights_file import SUFFIXES, check_whole
-
-log = logging.getLogger(__name__)
 
 PROCESSOR, MULTI_LABEL = "preprocessor_config.json", "multi_label_classification"
 LOADING = """\
@@ -43,6 +41,8 @@ class TransformersFormat:
             config.bgr = model.preprocessing.bgr
         if model.multi_label:
             config.problem_type = MULTI_LABEL
+        elif config.problem_type == MULTI_LABEL:  # as mixup leaves it
+            config.problem_type = None
         if config.num_labels == 1:  # the length of id2label is the number of logits
             config.label_names = names
         elif names != distinct(_names(config) or []):
@@ -79,19 +79,62 @@ def read(source: str) -> Model:
 
 def model_of(network: Any, source: str) -> Model:
     """With the image processor that `source` has."""
-    dtypes, bgr = dtypes_of(network.state_dict()), getattr(network.config, BGR, None) is True
-    processor = replace(_processor(source, network.config), bgr=bgr)
-    model_format, names = TransformersFormat(type(network).__name__), _names(network.config)
-    several = network.config.num_labels > 1 and network.config.problem_type == MULTI_LABEL
-    return Model(
-        network.float(), dtypes, model_format, processor, names and distinct(names), several
+    dtypes, model_format = (
+        dtypes_of(network.state_dict()),
+        TransformersFormat(type(network).__name__),
     )
+    return described(
+        Model(network.float(), dtypes, model_format, None, None), network.config, source
+    )
+
+
+def described(model: Model, config: Any, source: str) -> Model:
+    """Return the model with the classes and the task of this config, and that source's processor."""
+    bgr, names = getattr(config, BGR, None) is True, _names(config)
+    unsaid = STEPS - {"image_size"} if hasattr(config, "patch_size") else STEPS
+    return replace(
+        model,
+        preprocessing=replace(_processor(source, config), bgr=bgr),
+        classes=names and distinct(names),
+        multi_label=config.num_labels > 1 and config.problem_type == MULTI_LABEL,
+        guessed=frozenset() if has_processor(source) else unsaid,
+    )
+
+
+def read_config(source: str) -> Any:
+    name, revision = hub.located(source)
+    with quietly(source) as transformers:
+        return transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+
+
+def has_processor(source: str) -> bool:
+    return not Path(source).is_dir() or any(Path(source).glob("*processor_config.json"))
+
+
+def load(source: str, **arguments: Any) -> tuple[Any, Mismatch]:
+    """Return the whole model that `source` holds, and how its weights differ from the network."""
+    with quietly(source) as transformers, _without_adapter(source) as whole:
+        name, revision = hub.located(whole)
+        network, report = transformers.AutoModelForImageClassification.from_pretrained(
+            name,
+            revision=revision,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are reported with the rest
+            **arguments,
+        )
+    reshaped = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
+    keys = map(sorted, (report["missing_keys"], report["unexpected_keys"], reshaped))
+    return network.eval(), Mismatch(*keys)
 
 
 def _other_kinds(source: str) -> list[str]:
     """What its config says that it is, unless that is an image classifier."""
+    name, revision = hub.located(source)
     with suppress(DebiasError), quietly(source) as transformers:
-        config, _ = transformers.PretrainedConfig.get_config_dict(source)
+        config, _ = transformers.PretrainedConfig.get_config_dict(name, revision=revision)
         return [name for name in config.get("architectures") or () if "ImageClassif" not in name]
     return []
 
@@ -111,11 +154,10 @@ def _names(config: Any) -> list[str] | None:
 
 @contextmanager
 def _without_adapter(source: str) -> Iterator[str]:
-    """transformers would apply one that was left beside the model that it was merged into."""
+    """transformers would apply any that lies beside the model. `opening` decides about that."""
     if not (left := [*Path(source).glob("adapter_*")]):
         yield source
         return
-    log.warning("%s has a whole model, so the adapter beside it is ignored.", source)
     with tempfile.TemporaryDirectory() as folder:
         for file in {*Path(source).iterdir()} - {*left}:
             (Path(folder) / file.name).symlink_to(file.resolve())
@@ -123,35 +165,26 @@ def _without_adapter(source: str) -> Iterator[str]:
 
 
 def _network(source: str) -> Any:
-    with quietly(source) as transformers, _without_adapter(source) as whole:
-        network, report = transformers.AutoModelForImageClassification.from_pretrained(
-            whole,
-            dtype="auto",
-            trust_remote_code=False,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # so that they are reported with the rest
-        )
-    reshaped = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
-    keys = map(sorted, (report["missing_keys"], report["unexpected_keys"], reshaped))
-    if mismatch := Mismatch(*keys):
+    network, mismatch = load(source, dtype="auto")
+    if mismatch:
         raise DebiasError(
             f"The weights of {source} don't fit {type(network).__name__}. {mismatch} Give a model "
             "that was trained to classify images."
         )
-    return network.eval()
+    return network
 
 
 def _processor(source: str, config: Any) -> Processor:
     channels = getattr(config, "num_channels", 3)
     with quietly(source) as transformers:
-        load = partial(transformers.AutoImageProcessor.from_pretrained, trust_remote_code=False)
-        if not Path(source).is_dir() or any(Path(source).glob("*processor_config.json")):
-            return Processor.of(load(source), channels)
-        log.warning("%s has no %s, so its architecture's defaults are used.", source, PROCESSOR)
+        fetch = partial(transformers.AutoImageProcessor.from_pretrained, trust_remote_code=False)
+        if has_processor(source):
+            name, revision = hub.located(source)
+            return Processor.of(fetch(name, revision=revision), channels)
         with tempfile.TemporaryDirectory() as folder:
             config.save_pretrained(folder)
             (Path(folder) / PROCESSOR).write_text("{}")
-            usual = Processor.of(load(folder), 3)
+            usual = Processor.of(fetch(folder), 3)
     side = getattr(config, "image_size", None)
     size = (side, side) if isinstance(side, int) else side or usual.image_size
     return usual.updated({"image_size": size, "channels": channels})

@@ -1,7 +1,6 @@
 """A transformers image processor as a model's preprocessing, and changes to it."""
 
 import copy
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,6 @@ from torch import Tensor
 
 from debias_cli.errors import DebiasError
 from debias_cli.models.preprocessing import Preprocessing, crop_share, trial_picture
-
-log = logging.getLogger(__name__)
 
 SIDES = ("height", "width")
 
@@ -67,10 +64,10 @@ class Processor(Preprocessing):
             ):
                 return own
         if not is_plain:
-            log.warning(
-                "%s can't take these sizes, so a general processor replaces it, and any step of "
-                "its own is lost. Check the accuracy, or edit its preprocessor_config.json.",
-                type(self.processor).__name__,
+            raise DebiasError(
+                f"{type(self.processor).__name__} can't take these sizes without losing a step of "
+                "its own. Leave out --image-size, --crop-pct and --crop-mode, and edit the model's "
+                "preprocessor_config.json instead."
             )
         return general
 

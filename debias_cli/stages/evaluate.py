@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -13,7 +12,7 @@ from debias_cli.config import separate
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import bootstrap, checks, metrics, per_label, sanity
+from debias_cli.evaluation import bootstrap, checks, guess_check, metrics, per_label, sanity
 from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
 from debias_cli.evaluation.per_label import Thresholds
@@ -23,8 +22,14 @@ from debias_cli.evaluation.sufficiency import Scored
 from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
 from debias_cli.inference import InferenceLoop
-from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path, open_checkpoint
-from debias_cli.models import onnx_file
+from debias_cli.inputs import (
+    DataSource,
+    ModelSource,
+    PathSource,
+    as_path,
+    open_checkpoint,
+    open_compared,
+)
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
@@ -123,19 +128,15 @@ def evaluate(
         if (path := as_path(run)) and not (groups or shortcuts)
         else None
     )
-    opened = partial(open_checkpoint, data=data, options=load_options, progress=runtime.progress)
-    other: Checkpoint | None
-    if baseline is not None and str(as_path(model)).lower().endswith(onnx_file.SUFFIX):
-        other = opened(baseline)
-        checkpoint = opened(model, like=other)
+    other: Checkpoint | None = None
+    if baseline is None:
+        checkpoint = open_checkpoint(model, data, load_options, runtime.progress)
     else:
-        checkpoint = opened(model)
-        other = None if baseline is None else opened(baseline, like=checkpoint)
-    if other and other.task is not checkpoint.task:  # a bare state dict doesn't say
-        checkpoint, other = checkpoint.as_multi_label(), other.as_multi_label()
+        checkpoint, other = open_compared(model, baseline, data, load_options, runtime.progress)
     if not checkpoint.task.multi_label and (thresholds or limits.keys() & gating.OF_LABELS):
         raise DebiasError("--threshold and the AUROC gates are for a model with --multi-label.")
     rows = ScoredRows.read(request, checkpoint, runtime.progress)
+    checkpoint, other = guess_check.settled(checkpoint, other, rows, runtime)
     return measure(checkpoint, other, rows, runtime, workspace, limits=limits)
 
 
