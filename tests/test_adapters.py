@@ -1,7 +1,9 @@
 """peft adapters, some of ImageNet's classes, and models that take blue first."""
 
+import copy
 import json
 import shutil
+from functools import partial
 
 import peft
 import pytest
@@ -24,14 +26,28 @@ from support import (
 )
 from timm.data import create_transform, resolve_model_data_config
 
-KINDS = {"lora": peft.LoraConfig, "dora": lambda **k: peft.LoraConfig(use_dora=True, **k)}
-KINDS["loha"] = peft.LoHaConfig
+KINDS = {
+    "lora": peft.LoraConfig,
+    "dora": partial(peft.LoraConfig, use_dora=True),
+    "loha": peft.LoHaConfig,
+    "vera": peft.VeraConfig,
+    "pissa": partial(peft.LoraConfig, init_lora_weights="pissa"),
+    "olora": partial(peft.LoraConfig, init_lora_weights="olora"),
+    "patterns": partial(
+        peft.LoraConfig, alpha_pattern={"q_proj": 64}, rank_pattern={"layers.1.attention.v_proj": 4}
+    ),
+}
+UNREPEATABLE = {
+    "PiSSA": partial(peft.LoraConfig, init_lora_weights="pissa_niter_1"),
+    "LoRA-GA": partial(peft.LoraConfig, init_lora_weights="lora_ga"),
+    "LILY": peft.LilyConfig,
+}
 
 
 def tuned(network, folder, targets, head, kind="lora"):
     torch.manual_seed(0)
     adapted = peft.get_peft_model(
-        network, KINDS[kind](r=2, target_modules=targets, modules_to_save=head)
+        network, (KINDS | UNREPEATABLE)[kind](r=2, target_modules=targets, modules_to_save=head)
     )
     with torch.no_grad():
         for weight in filter(lambda each: each.requires_grad, adapted.parameters()):
@@ -67,7 +83,7 @@ def vit(tmp_path):
 def test_an_adapter_over_transformers_gives_peft_s_logits(bed, tmp_path, vit, kind):
     folder, (network, processor) = tmp_path / "adapter", vit
     targets = ["q_proj", "v_proj"]
-    adapted = tuned(network, folder, targets, ["classifier"], kind if kind in KINDS else "lora")
+    adapted = tuned(network, folder, targets, ["classifier"], kind if kind in KINDS else "patterns")
     if kind not in KINDS:
         old = {
             "layers.": "encoder.layer.",
@@ -80,6 +96,8 @@ def test_an_adapter_over_transformers_gives_peft_s_logits(bed, tmp_path, vit, ki
         save_file(tensors, folder / "adapter_model.safetensors")
         settings = json.loads((folder / "adapter_config.json").read_text())
         settings["target_modules"] = ["query", "value"]
+        settings["alpha_pattern"] = {"query": 64}
+        settings["rank_pattern"] = {"layer.1.attention.attention.value": 4}
         (folder / "adapter_config.json").write_text(json.dumps(settings))
     samples, logits = embedded(tmp_path / "run", folder, bed.table)
     wanted = adapted(**processor(pictures(bed, samples), return_tensors="pt")).logits
@@ -91,6 +109,28 @@ def test_an_adapter_over_transformers_gives_peft_s_logits(bed, tmp_path, vit, ki
         whole, faults = load(tmp_path / "run/model", output_loading_info=True)
         assert not any(faults.values())
         assert whole.config.id2label == {0: "coat", 1: "shirt"}
+
+
+@pytest.mark.parametrize("kind", UNREPEATABLE)
+def test_an_adapter_that_cannot_be_rebuilt_is_refused_by_its_kind(tmp_path, vit, kind):
+    tuned(vit[0], tmp_path / "adapter", ["q_proj"], ["classifier"], kind)
+    assert kind in refused("inspect", tmp_path / "adapter").split(". ")[0]
+
+
+def test_an_adapter_beside_its_base_is_not_ignored(bed, tmp_path, vit):
+    (network, processor), folder = vit, tmp_path / "both"
+    network.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    base = copy.deepcopy(network)
+    adapted = tuned(network, folder, ["q_proj"], ["classifier"])
+    assert "both a whole model and a peft adapter" in refused("inspect", folder).split(". ")[0]
+    choices = {adapted: (folder, "--base", folder), base: (folder / "model.safetensors",)}
+    for number, (meant, (model, *options)) in enumerate(choices.items()):
+        samples, logits = embedded(run := tmp_path / f"run{number}", model, bed.table, *options)
+        wanted = meant(**processor(pictures(bed, samples), return_tensors="pt")).logits
+        assert torch.allclose(logits, wanted, atol=1e-4)
+        ok("cluster", run)
+        ok("taskset", run, "--method", "probe")
 
 
 def test_an_adapter_beside_its_merged_model_isn_t_applied_twice(bed, tmp_path, vit):

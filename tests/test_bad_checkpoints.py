@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import save_file
 from support import QUICK, embedded, inspection, ok, plain_timm, refused
 from torch import nn
-from torchvision.transforms import ToTensor
+from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTensor
 
 from debias_cli.models.weights_file import read_weights
 
@@ -194,22 +194,29 @@ def test_nothing_beside_the_weights_is_run_or_in_the_way(bed, network, tmp_path,
     assert not (tmp_path / "ran").exists()
 
 
+STEPS = [Resize(40), CenterCrop(36), ToTensor(), Normalize((0.1, 0.2, 0.3), (0.4, 0.4, 0.4))]
+
+
 @pytest.mark.parametrize(
-    ("record", "named"),
+    ("record", "used", "named"),
     [
-        ({"mean": [123.7, 116.3, 103.5]}, "mean = [123.7"),
-        ({"cfg": Settings(DATA={"NORM_STD": [0.2]})}, "cfg.DATA.NORM_STD"),
-        ({"input_size": 96}, "--image-size"),
-        ({"std": np.ones(3)}, "--std"),
-        ({"transform": ToTensor()}, "ToTensor"),
-        ({"mean": [0.5], "args": {"interpolation": "", "std": None}}, None),
+        ({"mean": [51, 102, 153]}, {"mean": [0.2, 0.4, 0.6]}, None),
+        ({"cfg": Settings(DATA={"NORM_STD": [0.2] * 3})}, {"std": [0.2] * 3}, None),
+        ({"input_size": 96}, {"image_size": [96, 96]}, None),
+        ({"mean": [0.5], "args": {"interpolation": "", "std": None}}, {"mean": [0.5] * 3}, None),
+        ({"transform": Compose(STEPS)}, {"image_size": [36, 36], "std": [0.4] * 3}, "Compose"),
+        ({"scores": {"std": 0.02}}, {}, "scores.std = 0.02"),
+        ({"train": {"crop_size": 48}, "test": {"crop_size": 56}}, {}, "--image-size"),
     ],
 )
-def test_recorded_preprocessing_is_used_or_named(network, tmp_path, record, named):
+def test_recorded_preprocessing_is_used_or_named(network, tmp_path, record, used, named):
+    torch.save(network.state_dict(), tmp_path / "bare.pt")
+    usual = inspection(tmp_path / "bare.pt", *ARCH)["model"]["preprocessing"]
     torch.save({"state_dict": network.state_dict(), **record}, file := tmp_path / "a.pt")
+    assert inspection(file, *ARCH)["model"]["preprocessing"] == usual | used
     said = ok("inspect", file, *ARCH).stderr
     assert named in said if named else "Warning" not in said
-    overruled = ("--mean", 0, "--std", 1, "--image-size", 32)
+    overruled = ("--mean", 0, "--std", 1, "--image-size", 32, "--crop-pct", 1)
     assert "Warning" not in ok("inspect", file, *ARCH, *overruled).stderr
 
 

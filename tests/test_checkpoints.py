@@ -28,6 +28,8 @@ from torch import nn
 from torch.nn.utils import prune
 from torchvision import transforms
 
+from debias_cli.models import state_dict
+
 SIZE = ("--image-size", SIDE, "--crop-pct", 1)
 HALVES = ("--mean", "0.5,0.5,0.5", "--std", 0.5)
 SAID = ("--arch", "test_resnet", *SIZE)
@@ -312,3 +314,31 @@ def test_overrides_travel_into_a_timm_export(bed, tmp_path):
     image = Image.open(bed.table.parent / samples["path"][0])
     torch.testing.assert_close(exported(image), meant(image))
     torch.testing.assert_close(logits[0], plain_timm(bed.model)(meant(image)[None])[0])
+
+
+def test_the_older_keys_of_torchvisions_densenet_and_vit_load():
+    densenet = torchvision.models.DenseNet(4, (2, 2), 8, num_classes=2)
+    vit = torchvision.models.VisionTransformer(SIDE, 16, 1, 2, 8, 8, num_classes=2)
+    spellings = {
+        "norm1.": "norm.1.",
+        "conv2.": "conv.2.",
+        "mlp.0.": "mlp.linear_1.",
+        "mlp.3.": "mlp.linear_2.",
+    }
+    for network in (densenet, vit):
+        wanted = {k: t + 1 for k, t in network.state_dict().items() if "num_batches" not in k}
+        older = wanted
+        for newer, spelling in spellings.items():
+            older = {key.replace(newer, spelling): tensor for key, tensor in older.items()}
+        assert older.keys() != wanted.keys()
+        state_dict.load(network, state_dict.unwrapped(older), "", "")
+        assert all(network.state_dict()[key].equal(tensor) for key, tensor in wanted.items())
+
+
+@pytest.mark.parametrize("arch", [(), ("--arch", "test_resnet")])
+def test_a_fastai_model_is_refused_as_one(bed, tmp_path, arch):
+    body, idle = nn.Sequential(*[*plain_timm(bed.model).children()][:-2]), nn.Identity()
+    hidden = nn.BatchNorm1d(192), idle, nn.Linear(192, 8, bias=False), idle, nn.BatchNorm1d(8)
+    head = nn.Sequential(idle, idle, *hidden, idle, nn.Linear(8, 2, bias=False))
+    torch.save({"model": nn.Sequential(body, head).state_dict(), "opt": {}}, tmp_path / "a.pth")
+    assert "fastai" in refused("inspect", tmp_path / "a.pth", *arch).split(". ")[0]

@@ -1,11 +1,14 @@
 """Models by their hub names, from a cache laid out as the hub's client lays it out."""
 
+import hashlib
+import json
 import shutil
 
 import pytest
+import torch
 from huggingface_hub import constants
-from support import QUICK, contents, embedded, inspection, ok, plain_timm, refused
-from test_adapters import tuned
+from support import QUICK, contents, embedded, inspection, make_model, ok, plain_timm, refused
+from test_adapters import pictures, tuned
 from test_transformers import saved, vit
 
 
@@ -15,11 +18,12 @@ def cached(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.chdir(tmp_path)
 
-    def put(folder, name):
+    def put(folder, name, revision="main"):
+        commit = hashlib.sha1(revision.encode()).hexdigest()
         repository = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
-        shutil.copytree(folder, repository / "snapshots" / ("0" * 40))
-        (repository / "refs").mkdir()
-        (repository / "refs/main").write_text("0" * 40)
+        shutil.copytree(folder, repository / "snapshots" / commit)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / revision).write_text(commit)
         return name
 
     return put
@@ -44,14 +48,41 @@ def test_an_unknown_name_says_where_it_was_looked_for(cached):
     assert "here, or fetch its config.json from the Hugging Face Hub" in refused("inspect", "a/b")
 
 
-@pytest.mark.parametrize("merged", [False, True])
-def test_an_adapter_s_name_gives_what_its_folder_gives(bed, cached, tmp_path, merged):
-    """One that lies beside a whole model is ignored, and so needs no base."""
-    folder = tmp_path / "lora"
+@pytest.mark.parametrize("beside_its_base", [False, True])
+def test_an_adapter_s_name_gives_what_its_folder_gives(bed, cached, tmp_path, beside_its_base):
+    folder, base = tmp_path / "lora", ("--base", bed.model)
     tuned(plain_timm(bed.model), folder, r"layer2.*conv\d", ["fc"])
-    base = () if merged else ("--base", bed.model)
-    if merged:
+    if beside_its_base:
         shutil.copytree(bed.model, folder, dirs_exist_ok=True)
-    _, logits = embedded(tmp_path / "named", cached(folder, "owner/lora"), bed.table, *base)
+    name = cached(folder, "owner/lora")
+    assert "--base" in refused("inspect", name)
+    _, logits = embedded(tmp_path / "named", name, bed.table, *base)
     assert logits.equal(embedded(tmp_path / "local", folder, bed.table, *base)[1])
-    assert logits.equal(embedded(tmp_path / "whole", bed.model, bed.table)[1]) == merged
+    assert not logits.equal(embedded(tmp_path / "whole", bed.model, bed.table)[1])
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_a_name_may_have_a_revision(cached, tmp_path, library):
+    for revision, names in (("main", "ab"), ("v1", "cd")):
+        folder = tmp_path / revision
+        if library == "timm":
+            make_model(folder, [*names])
+        else:
+            saved(folder, vit(id2label=dict(enumerate(names))))
+        cached(folder, "owner/net", revision)
+    for name, names in (("hf-hub:owner/net@v1", "cd"), ("owner/net@v1", "cd"), ("owner/net", "ab")):
+        assert inspection(name)["model"]["classes"] == [*names]
+
+
+@pytest.mark.parametrize("base", [(), ("--base", "owner/base")])
+def test_an_adapter_is_merged_into_the_revision_that_it_names(bed, cached, tmp_path, base):
+    for revision in ("main", "v1"):
+        network, processor = vit(num_labels=2)
+        cached(saved(tmp_path / revision, (network, processor)), "owner/base", revision)
+    adapted = tuned(network, tmp_path / "lora", ["q_proj"], ["classifier"])
+    file = tmp_path / "lora/adapter_config.json"
+    pinned = {"base_model_name_or_path": "owner/base", "revision": "v1"}
+    file.write_text(json.dumps(json.loads(file.read_text()) | pinned))
+    samples, logits = embedded(tmp_path / "run", file.parent, bed.table, *base)
+    wanted = adapted(**processor(pictures(bed, samples), return_tensors="pt")).logits
+    assert torch.allclose(logits, wanted, atol=1e-4)

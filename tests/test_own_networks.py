@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from colours import build, coloured, fitted
 from PIL import Image
 from safetensors.torch import load_file
 from support import mlp, points
@@ -136,3 +137,69 @@ def test_labels_that_the_user_has_mapped_are_left_alone(colours):
     assert debias_cli.evaluate(model, few, classes=[*"abc"]).accuracy == 1
     with pytest.raises(DebiasError, match="multi-label"):
         debias_cli.evaluate(model, TensorDataset(torch.ones(2, 3, 1, 1), torch.ones(2, 3)))
+
+
+class Finishing(nn.Module):
+    """A trained network, with other steps before and after its head."""
+
+    def __init__(self, network, pooled=lambda x: x.flatten(1), ending=lambda x: x):
+        super().__init__()
+        self.body, self.head, self.pooled, self.ending = network[:-2], network[-1], pooled, ending
+
+    def forward(self, inputs):
+        return self.ending(self.head(self.pooled(self.body(inputs))))
+
+
+def rescaled(logits):
+    """As torchxrayvision does, so that each label's own threshold lands on a half."""
+    scores, cuts = logits.sigmoid(), torch.tensor([0.3, 0.2, 0.4])
+    return 0.5 + 0.5 * (scores - cuts) / torch.where(scores < cuts, cuts, 1 - cuts)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    inputs, labels = coloured(33, classes=3)
+    return fitted(build(3), inputs, labels), inputs, labels
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [rescaled, lambda x: (x / 3).sigmoid(), lambda x: x.sigmoid(), lambda x: (x + 9).softmax(1)],
+)
+def test_probabilities_are_judged_at_a_half_whatever_follows_the_head(trained, ending):
+    network, inputs, labels = trained
+    model = Finishing(network, ending=ending)
+    found = debias_cli.evaluate(
+        model, TensorDataset(inputs, torch.eye(3)[labels]), multi_label=True
+    )
+    scores = model(inputs).detach().flatten()
+    assert found.accuracy == 1
+    wanted = torch.maximum(scores, 1 - scores).tolist()
+    assert found.predictions["confidence"].tolist() == pytest.approx(wanted, abs=1e-4)
+
+
+def test_a_network_that_rescales_its_probabilities_is_repaired(trained, tmp_path):
+    network, inputs, labels = trained
+    data = TensorDataset(inputs, torch.eye(3)[labels])
+    model = Finishing(network, ending=rescaled)
+    repair = debias_cli.repair(model, data, tmp_path, val=data, multi_label=True, **FAST)
+    right = (repair.model(inputs) > 0.5) == data.tensors[1]
+    scores = repair.candidates[repair.selected].validation
+    assert scores.accuracy == pytest.approx(right.float().mean().item())
+
+
+def test_a_network_that_squeezes_takes_a_last_batch_of_one(trained, tmp_path):
+    network, inputs, labels = trained
+    model = Finishing(network, torch.squeeze, lambda x: x.log_softmax(1))
+    data = TensorDataset(inputs, labels)
+    assert debias_cli.evaluate(model, data, batch_size=16).accuracy == 1
+    given = FAST | {"batch_size": 16, "report": True}
+    assert debias_cli.repair(model, data, tmp_path, val=data, **given).path.exists()
+
+
+def test_a_network_that_takes_no_batch_is_refused_for_that(trained):
+    network, inputs, labels = trained
+    with pytest.raises(DebiasError, match=r"^The model runs on one image, but not on a batch"):
+        debias_cli.evaluate(
+            Finishing(network, lambda x: x.view(1, -1)), TensorDataset(inputs, labels)
+        )

@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from support import QUICK, SIDE, embedded, inspection, ok, refused, settled
+from support import QUICK, SIDE, embedded, evaluation, inspection, ok, refused, settled
 
 from debias_cli.models.preprocessing import trial_picture
 from debias_cli.models.transformers_processor import Processor
@@ -135,13 +135,14 @@ def test_an_option_changes_only_its_own_value(tmp_path, kind, caplog):
     assert "general processor" not in caplog.text
 
 
-def test_a_multi_label_checkpoint_is_named_and_not_repaired(bed, tmp_path):
+def test_a_multi_label_checkpoint_is_never_scored_by_its_highest_output_unasked(bed, tmp_path):
     folder = saved(tmp_path / "m", vit(num_labels=2, problem_type="multi_label_classification"))
-    assert "multi-label" in ok("evaluate", folder, bed.table).stderr
-    assert "multi-label" in refused("run", folder, bed.table, "--out", tmp_path / "run")
-    ok("audit", folder, bed.table, "--out", tmp_path / "run", "--keep-class-order")
-    assert "multi-label" in refused("run", folder, bed.table, "--out", tmp_path / "run")
-    assert "multi-label" in refused("prune", tmp_path / "run")
+    out = "--out", tmp_path / "run", "--keep-class-order"
+    for command, *rest in (["evaluate"], ["inspect"], ["audit", *out], ["run", *out]):
+        assert "is multi-label" in refused(command, folder, bed.table, *rest).split(". ")[0]
+    assert len(evaluation(folder, bed.table, "--multi-label")["labels"]) == 2
+    ok("run", folder, bed.table, *out, "--no-multi-label", *QUICK)
+    assert len(evaluation(tmp_path / "run/model", bed.table)["classes"]) == 2
 
 
 def test_a_model_of_another_kind_is_named(tmp_path):

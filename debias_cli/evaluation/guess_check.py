@@ -18,7 +18,7 @@ from debias_cli.data.images import UnreadableError
 from debias_cli.data.manifest import TRAIN, VAL, Manifest, rank_within
 from debias_cli.devices import is_out_of_memory
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation.class_order import far_better_order, is_near_chance
+from debias_cli.evaluation.class_order import NEAR_CHANCE, far_better_order
 from debias_cli.evaluation.scored_rows import ScoredRows
 from debias_cli.inference import in_batches
 from debias_cli.inputs import manifest_of
@@ -141,6 +141,8 @@ class _Trial:
     reading: Reading
     labels: np.ndarray
     predicted: np.ndarray
+    loss: float
+    """The mean squared shortfall of the right class's probability."""
     shift: float
     """That of its batch norms, or infinity if it has none."""
 
@@ -199,13 +201,16 @@ class _Sample:
                 for rows in in_batches(np.arange(len(labels)), FIRST_ROWS):
                     inputs = torch.stack([preprocess(self.pictures[row]) for row in rows])
                     parts.append(self.classifier(inputs.to(self.runtime.device)).logits.cpu())
-            predicted = self.classifier.task.predict(torch.cat(parts).numpy(), labels)
         except Exception as error:  # each network refuses a size in its own way
             if is_out_of_memory(error):
                 raise
             return None
+        logits, task = torch.cat(parts).numpy(), self.classifier.task
+        if not np.isfinite(logits).all():
+            return None
+        loss = np.mean((1 - task.probability(logits, labels)) ** 2)
         shift = np.nan_to_num(np.mean(shifts), nan=np.inf, posinf=np.inf) if shifts else np.inf
-        return _Trial(reading, labels, predicted, float(shift))
+        return _Trial(reading, labels, task.predict(logits, labels), float(loss), float(shift))
 
 
 def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
@@ -213,12 +218,15 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
     first = sample.trial({}, FIRST_ROWS)
     if first is None or first.fits or (first.shift == np.inf and first.correct.all()):
         return None
-    readings, trials = [*_readings(sample)], []
+    readings = [*_readings(sample)]
+    trials: list[_Trial] = []
     for done, reading in enumerate(readings):
         sample.runtime.progress(TASK, done, len(readings))
         trials += filter(None, [sample.trial(reading, FIRST_ROWS)])
     sample.runtime.progress(TASK, len(readings), len(readings))
-    promising = [each for each in trials if each.fits or each.accuracy > first.accuracy]
+    promising = [
+        t for t in trials if t.fits or (t.accuracy > first.accuracy and t.loss < first.loss)
+    ]
     if not promising or not (guess := sample.trial({}, ROWS)):
         return None
     finalists = (sample.trial(t.reading, ROWS) for t in sorted(promising, key=_rank)[:FINALISTS])
@@ -228,7 +236,7 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
 
 def _rank(trial: _Trial) -> tuple[float, float, float]:
     """Readings that fit the batch norms come first, and then the most accurate."""
-    return trial.shift if trial.fits else np.inf, -trial.accuracy, trial.shift
+    return trial.shift if trial.fits else np.inf, -trial.accuracy, trial.loss
 
 
 def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
@@ -237,20 +245,21 @@ def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
     gained = int((trial.correct & ~guess.correct).sum())
     lost = int((guess.correct & ~trial.correct).sum())
     chance = 1 / task.choices(labels)
+    skill = (trial.accuracy - chance) / (1 - chance)
     if trial.fits and guess.shift >= SHIFT_RATIO * trial.shift:
-        has_skill = trial.accuracy > chance and not is_near_chance(labels, trial.predicted)
-        return has_skill and trial.accuracy >= guess.accuracy - LEAST_GAIN
+        return skill > NEAR_CHANCE and trial.accuracy >= guess.accuracy - LEAST_GAIN
     reordered = far_better_order(labels, guess.predicted, len(checkpoint.classes))
     if reordered and not task.multi_label and reordered.accuracy >= trial.correct.mean():
         return False  # it is the order of the classes that is wrong
     return (
-        trial.accuracy >= max(guess.accuracy + LEAST_GAIN, chance + LEAST_SKILL * (1 - chance))
+        skill >= LEAST_SKILL
+        and trial.accuracy >= guess.accuracy + LEAST_GAIN
         and binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
     )
 
 
 def _readings(sample: _Sample) -> Iterator[Reading]:
-    """Yield the usual alternatives for what is guessed. Of two that tie, the earlier is taken."""
+    """Yield the usual alternatives for what is guessed, each once."""
     model = sample.checkpoint.model
     guess, guessed = model.preprocessing, model.guessed
     assert guess, "only a model that has one has a guess"
@@ -259,8 +268,10 @@ def _readings(sample: _Sample) -> Iterator[Reading]:
         own = {picture.size[::-1] for picture in sample.pictures}
         is_usable = len(own) == 1 and max(sample.pictures[0].size) <= LARGEST_SIDE
         sizes = [*(own if is_usable else ()), *sizes, *((side, side) for side in SIDES[::-1])]
-    whole = {"crop_pct": 1.0, "crop_mode": "squash"}
-    shapes = [{"image_size": size, **whole} for size in dict.fromkeys(sizes)]
+    whole: Reading = {"crop_pct": 1.0}
+    if any(picture.width != picture.height for picture in sample.pictures):
+        whole["crop_mode"] = "squash"
+    shapes: list[Reading] = [{"image_size": size, **whole} for size in dict.fromkeys(sizes)]
     colours: list[Reading] = [{}]
     if {"mean", "std"} <= guessed:
         colours += [{"mean": mean, "std": std} for mean, std in COLOURS]

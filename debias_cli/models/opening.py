@@ -270,6 +270,10 @@ def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model
 
 
 def _heeding(model: Model, records: Any, options: LoadOptions) -> Model:
+    """Return the model with what else its file records: a better guess, and its task."""
+    likely = unheeded.likely_preprocessing(records)
+    if better := {step: value for step, value in likely.items() if step in model.guessed}:
+        model = replace(with_options(model, LoadOptions.of(better)), guessed=model.guessed)
     used = with_options(model, options).preprocessing or Preprocessing()
     unheeded.warn_of_preprocessing(records, used, options)
     return replace(model, multi_label=unheeded.says_multi_label(records))

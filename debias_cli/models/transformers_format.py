@@ -89,7 +89,7 @@ def model_of(network: Any, source: str) -> Model:
 
 
 def described(model: Model, config: Any, source: str) -> Model:
-    """Return the model with the classes and the task of this config, and that source's processor."""
+    """Return the model with this config's classes and task, and that source's processor."""
     bgr, names = getattr(config, BGR, None) is True, _names(config)
     unsaid = STEPS - {"image_size"} if hasattr(config, "patch_size") else STEPS
     return replace(

@@ -1,9 +1,11 @@
-"""What a checkpoint records of its preprocessing or its task, in a form that isn't used."""
+"""What a checkpoint records of its preprocessing or its task, under any name and at any depth."""
 
 import argparse
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ _OF = "(im|img|image|input|pixel|data|dataset|rgb|channel|norm|normali[sz](e|ati
 KEYS = {
     "mean": f"{_OF}means?",
     "std": f"{_OF}(stds?|stddev|stdev)",
-    "image_size": "(im|img|image|input|crop|valcrop)(size|sz|shape|res|resolution)|resolution",
+    "image_size": "(im|img|image|input|(val|center)?crop)(size|sz|shape|res|resolution)|resolution",
     "crop_pct": "crop(pct|ratio|fraction)|resize(size)?",
     "crop_mode": "cropmode",
     "interpolation": "interpolation|resample",
@@ -29,6 +31,30 @@ KEYS = {
 }
 """By option, the names that scripts give it. The last is for a whole transform."""
 DEPTH, LONGEST = 8, 40
+
+
+def likely_preprocessing(saved: Any) -> dict[str, Any]:
+    """Return the size, mean and std that the records suggest, where they agree on one.
+
+    A lone mean or std is passed over, since it may as well be that of a score.
+    """
+    found: dict[str, set[Any]] = defaultdict(set)
+    for _, key, value in _records(saved, "", set()):
+        with suppress(DebiasError, TypeError, ValueError):
+            if re.fullmatch(KEYS["image_size"], key) or key == "resizesize":
+                size = LoadOptions.of({"image_size": np.ravel(value)[-2:].tolist()}).image_size
+                found["resize" if key == "resizesize" else "image_size"].add(size)
+            for name in ("mean", "std"):
+                if re.fullmatch(KEYS[name], key) and np.size(value) == 3:
+                    found[name].add(getattr(LoadOptions.of({name: _levels(value)}), name))
+    found["image_size"] = found["image_size"] or found["resize"]
+    return {n: found[n].pop() for n in ("image_size", "mean", "std") if len(found[n]) == 1}
+
+
+def _levels(value: Any) -> list[float]:
+    """Return a mean or a std for pixels from 0 to 1, from one for those or for 0 to 255."""
+    levels = np.ravel(value).astype(float)
+    return (levels / 255 if levels.max() > 1 else levels).round(6).tolist()
 
 
 def warn_of_preprocessing(saved: Any, used: Preprocessing, options: LoadOptions) -> None:
@@ -43,7 +69,7 @@ def warn_of_preprocessing(saved: Any, used: Preprocessing, options: LoadOptions)
             found[f"{path} = {' '.join(shown.split())[:LONGEST]}"] = name
     if found:
         log.warning(
-            "The checkpoint records preprocessing in a form that debias doesn't use: %s. If it "
+            "The checkpoint records preprocessing that debias can't read in full: %s. If it "
             "differs from what debias inspect shows, give %s.",
             listed(found, most=6),
             listed(map(flag, filter(None, dict.fromkeys(found.values())))) or "--mean and the like",
@@ -68,6 +94,19 @@ def _records(saved: Any, path: str, seen: set[int]) -> Iterator[tuple[str, str, 
     if id(saved) in seen or path.count(".") > DEPTH:
         return
     seen.add(id(saved))
+    kind = (
+        saved.name
+        if isinstance(saved, Inert)
+        else f"{type(saved).__module__}.{type(saved).__name__}"
+    )
+    if kind.startswith("torchvision.transforms"):
+        step, fields = kind.split(".")[-1], saved.state if isinstance(saved, Inert) else vars(saved)
+        for key, value in fields.items() if isinstance(fields, Mapping) else ():
+            if key in ("mean", "std", "size"):
+                yield f"{path}.{step}.{key}", bare(step + key), value
+            for inner in value if key == "transforms" and isinstance(value, list) else ():
+                yield from _records(inner, path, seen)
+        return
     if isinstance(saved, Inert):
         yield from _records(saved.state, path, seen)
     named = vars(saved) if isinstance(saved, argparse.Namespace) else saved
@@ -86,8 +125,9 @@ def _agrees(name: str, value: Any, used: Preprocessing) -> bool:
     if name == "image_size" and isinstance(value, list | tuple):
         value = value[-2:]
     try:
+        value = _levels(value) if name in ("mean", "std") else value
         recorded = getattr(LoadOptions.of({name: value}), name)
-    except DebiasError:
+    except (DebiasError, TypeError, ValueError):
         return False
     own = getattr(used, name)
     return recorded == own if isinstance(own, str) else np.allclose(recorded, own, atol=1e-3)

@@ -72,9 +72,19 @@ def reopen(record: ModelRecord) -> Checkpoint:
         outputs = {"classes": record.labels or record.classes, "multi_label": bool(record.labels)}
         load_options = LoadOptions.of(found | options | outputs)
         checkpoint = open_checkpoint(_whole(source, options), None, load_options, silent)
+        if earlier := _other_guesses(record, checkpoint):
+            load_options = LoadOptions.of(found | options | outputs | earlier)
+            checkpoint = open_checkpoint(_whole(source, options), None, load_options, silent)
         if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:
             return checkpoint
     raise DebiasError(f"{source} has changed since it was embedded. Run debias embed again.")
+
+
+def _other_guesses(record: ModelRecord, checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the steps of preprocessing in which the run's guess differs from today's."""
+    model, used = checkpoint.model, record.preprocessing or {}
+    steps = LoadOptions.of({step: used.get(step) for step in model.guessed}).preprocessing()
+    return {step: v for step, v in steps.items() if v != getattr(model.preprocessing, step)}
 
 
 def _whole(source: str, options: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ from debias_cli.data.listing import PATIENT, Listing, Source, as_subjects
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import checks
+from debias_cli.evaluation import checks, guess_check
 from debias_cli.groups.vocabulary import Vocabulary
 from debias_cli.inputs import (
     UNUSED,
@@ -94,9 +94,11 @@ def embed(
     if vocabulary := as_path(options.get("vocabulary")):
         Vocabulary.read(vocabulary)  # a fault in it needn't wait for the embedding
     named = columns.named_in(Settings.of(options))
-    checkpoint, manifest, source, listing, skipped, rows = _read(
-        model, data, val, attributes, load_options, named, runtime.progress
-    )
+    read = _read(model, data, val, attributes, load_options, named, runtime.progress)
+    if reading := guess_check.better_reading(read.checkpoint, read.manifest, runtime):
+        load_options = load_options.model_copy(update=reading)  # which the run then remembers
+        read = _read(model, data, val, attributes, load_options, named, runtime.progress)
+    checkpoint, manifest, source, listing, skipped, rows = read
     if not auditing:
         usage.check_repairable(checkpoint, folder, load_options.multi_label)
     subjects = None if source else _subjects(manifest.attributes, load_options.subject_column)

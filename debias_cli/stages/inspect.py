@@ -12,7 +12,7 @@ from debias_cli.data import leaks, screening
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.errors import DebiasError
-from debias_cli.evaluation import checks
+from debias_cli.evaluation import checks, guess_check
 from debias_cli.inference import InferenceLoop
 from debias_cli.inputs import (
     UNUSED,
@@ -63,6 +63,9 @@ def inspect(
     listing = _labelled(source).with_patients()
     checks.warned(list(leaks.of_subjects(listing.rows, held_out=False)))
     checkpoint = named_by(checkpoint, listing)
+    if checkpoint.model.guessed:
+        reading = guess_check.better_reading(checkpoint, manifest_of(listing, checkpoint), runtime)
+        checkpoint = guess_check.reread(checkpoint, reading)
     return Inspection(
         _model(checkpoint), _data(listing, checkpoint, Settings.of(settings), runtime)
     )
@@ -76,7 +79,7 @@ def _labelled(source: Source) -> Listing:
         if not source.splits & {TRAIN, VAL}:
             raise
         listing = source.listing((TRAIN, VAL))
-        log.warning("The test split is left out, as a repair leaves it: %s", error)
+        log.warning("The test split is left out, since a repair doesn't need it. %s", error)
         return listing
 
 
