@@ -25,7 +25,7 @@ from debias_cli.inputs import manifest_of
 from debias_cli.models.batch_norm import recording_shifts
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
-from debias_cli.models.guesses import with_options
+from debias_cli.models.guesses import OWN_LIBRARIES, with_options
 from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.options.declaration import flag
 from debias_cli.options.loading import LoadOptions
@@ -46,13 +46,15 @@ COLOURS = (
     (timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
     ((0.5,) * 3, (0.5,) * 3),
     ((0.0,) * 3, (1.0,) * 3),
-    ((0.0,) * 3, (0.00392157,) * 3),  # pixels from 0 to 255, as many Keras models take them
 )
-FIRST_ROWS = 24
+RAW_PIXELS = ((0.0,) * 3, (0.00392157,) * 3)
+"""From 0 to 255, as many ONNX files that come from Keras take them."""
+FIRST_ROWS = 16
 """Every reading is tried on this many rows, as one batch."""
-ROWS = 144
+ROWS = 128
 """The most promising readings are compared with the guess on this many."""
 FINALISTS = 3
+FLAWLESS_ROWS = 48
 LARGEST_SHIFT = 0.06
 """The batch norms' shift at which a reading still fits. On fine-tuned ResNets, the true reading
 had 0.01 to 0.03, and other colours or half or twice the size had 0.09 or more."""
@@ -216,7 +218,7 @@ class _Sample:
 def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
     """Return the guess's trial and that of the best reading, if one clearly beats it."""
     first = sample.trial({}, FIRST_ROWS)
-    if first is None or first.fits or (first.shift == np.inf and first.correct.all()):
+    if first is None or first.fits or (first.shift == np.inf and _is_flawless(sample)):
         return None
     readings = [*_readings(sample)]
     trials: list[_Trial] = []
@@ -225,13 +227,30 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
         trials += filter(None, [sample.trial(reading, FIRST_ROWS)])
     sample.runtime.progress(TASK, len(readings), len(readings))
     promising = [
-        t for t in trials if t.fits or (t.accuracy > first.accuracy and t.loss < first.loss)
+        t for t in trials if t.fits or (t.accuracy >= first.accuracy and t.loss < first.loss)
     ]
     if not promising or not (guess := sample.trial({}, ROWS)):
         return None
-    finalists = (sample.trial(t.reading, ROWS) for t in sorted(promising, key=_rank)[:FINALISTS])
-    winners = [each for each in finalists if each and _beats(each, guess, sample.checkpoint)]
-    return (guess, min(winners, key=_rank)) if winners else None
+    winners = []
+    for finalist in sorted(promising, key=_rank)[:FINALISTS]:
+        trial = sample.trial(finalist.reading, ROWS)
+        if trial and _beats(trial, guess, sample.checkpoint):
+            winners.append(trial)
+            if trial.fits:
+                break
+    if not winners:
+        return None
+    best = min(winners, key=_rank)
+    if "crop_mode" in best.reading:  # a long image may have been cropped, and not squashed
+        cropped = sample.trial(best.reading | {"crop_mode": "center"}, ROWS)
+        best = min(best, cropped or best, key=_rank)
+    return guess, best
+
+
+def _is_flawless(sample: _Sample) -> bool:
+    """Whether the guess gets so many rows right in a row that there is little left to gain."""
+    trial = sample.trial({}, FLAWLESS_ROWS)
+    return trial is not None and bool(trial.correct.all())
 
 
 def _rank(trial: _Trial) -> tuple[float, float, float]:
@@ -274,7 +293,8 @@ def _readings(sample: _Sample) -> Iterator[Reading]:
     shapes: list[Reading] = [{"image_size": size, **whole} for size in dict.fromkeys(sizes)]
     colours: list[Reading] = [{}]
     if {"mean", "std"} <= guessed:
-        colours += [{"mean": mean, "std": std} for mean, std in COLOURS]
+        usual = [*COLOURS, RAW_PIXELS] if model.format.library in OWN_LIBRARIES else COLOURS
+        colours += [{"mean": mean, "std": std} for mean, std in usual]
     seen = {guess}
     for shape, colour in product([*shapes, {}], colours):
         reading = {name: value for name, value in (shape | colour).items() if name in guessed}

@@ -29,8 +29,12 @@ TRIAL_SCALES = (0.0, 1.0, 30.0)
 HIDDEN_BATCHES = (1, 2, 4, 8, 16, 32)
 """The sizes that are tried where a graph declares any batch, but was traced for one."""
 WEIGHT_OPS = ("Gemm", "MatMul", "Conv")
-LINEAR_OPS = {"Add", "Mul", "Cast", "Identity", "QuantizeLinear", "DequantizeLinear", "Constant"}
-LINEAR_OPS |= {"Flatten", "Reshape", "Squeeze", "GlobalAveragePool", "ReduceMean"}
+LINEAR_OPS = {
+    *("Add", "Sub", "Mul", "Div", "GlobalAveragePool", "ReduceMean", "BatchNormalization"),
+    *("Cast", "Identity", "QuantizeLinear", "DequantizeLinear", "Constant", "Transpose"),
+    *("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Shape", "Slice", "Gather", "Concat"),
+}
+"""Nodes that can't turn a logit into a probability."""
 
 
 def onnxruntime() -> Any:
