@@ -20,7 +20,8 @@ from debias_cli import files
 from debias_cli.export import graphs, int8
 from debias_cli.models.onnx_file import Session
 
-ALL = ("--method", "remix", "--pattern", "channels", "--onnx", "--int8", *QUICK)
+REMIX = ("--method", "remix", "--allow-class-loss")  # two steps of training may give up a class
+ALL = (*REMIX, "--pattern", "channels", "--onnx", "--int8", *QUICK)
 LOAD = """
 import sys, torch
 sys.modules["debias_cli"] = sys.modules["timm"] = None
@@ -79,7 +80,7 @@ def test_no_file_holds_a_path_and_onnx_holds_the_classes(made):
 def test_files_of_an_earlier_export_go_and_the_users_stay(made, tmp_path):
     run = shutil.copytree(made[1], tmp_path / "run")
     (run / "deploy/mine.txt").write_text("kept")
-    assert "Writing the files" not in ok("export", run, *ALL[:2], "--onnx", "--int8").stderr
+    assert "Writing the files" not in ok("export", run, *REMIX, "--onnx", "--int8").stderr
     ok("prune", run, "--method", "afr", "--finetune-steps", 1, "--no-report")
     assert [path.name for path in (run / "deploy").iterdir()] == ["mine.txt"]
 

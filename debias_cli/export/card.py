@@ -129,9 +129,12 @@ def model_card(
 
 
 def _without_values(changes: Sequence[Change]) -> list[Change]:
-    """A value may be a hospital's or a person's name, and the card is published with the model."""
+    """Hide the values that come from the data, such as a hospital's name. Words are not its own."""
     return [
-        replace(each, values=[], worse="worst value", better="its best value") for each in changes
+        each
+        if each.source == "words"
+        else replace(each, worse="worst value", better="its best value")
+        for each in changes
     ]
 
 
