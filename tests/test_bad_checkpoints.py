@@ -195,6 +195,7 @@ def test_nothing_beside_the_weights_is_run_or_in_the_way(bed, network, tmp_path,
 
 
 STEPS = [Resize(40), CenterCrop(36), ToTensor(), Normalize((0.1, 0.2, 0.3), (0.4, 0.4, 0.4))]
+OF_STEPS = {"image_size": [36, 36], "mean": [0.1, 0.2, 0.3], "std": [0.4] * 3}
 
 
 @pytest.mark.parametrize(
@@ -204,7 +205,7 @@ STEPS = [Resize(40), CenterCrop(36), ToTensor(), Normalize((0.1, 0.2, 0.3), (0.4
         ({"cfg": Settings(DATA={"NORM_STD": [0.2] * 3})}, {"std": [0.2] * 3}, None),
         ({"input_size": 96}, {"image_size": [96, 96]}, None),
         ({"mean": [0.5], "args": {"interpolation": "", "std": None}}, {"mean": [0.5] * 3}, None),
-        ({"transform": Compose(STEPS)}, {"image_size": [36, 36], "std": [0.4] * 3}, "Compose"),
+        ({"transform": Compose(STEPS)}, OF_STEPS, "Compose"),
         ({"scores": {"std": 0.02}}, {}, "scores.std = 0.02"),
         ({"train": {"crop_size": 48}, "test": {"crop_size": 56}}, {}, "--image-size"),
     ],

@@ -19,6 +19,7 @@ import debias_cli
 from debias_cli import DebiasError
 
 FAST = {"steps": 2, "finetune_steps": 2, "report": False, "keep_class_order": True}
+FAST |= {"allow_class_loss": True}  # two steps of training may leave any answers
 DATA = {"data": points(80, 0)[0], "val": points(40, 1)[0]}
 NORMS = {
     "weight": parametrizations.weight_norm,
@@ -125,8 +126,8 @@ def test_an_image_folder_that_lacks_a_class_is_matched_by_name(colours, tmp_path
     run = debias_cli.embed(model, every, tmp_path / "run", val=few)
     assert [split.accuracy for split in run.overview().splits] == [1, 1]
     assert not caplog.text
-    debias_cli.evaluate(model, few)
-    assert "aren't the model's" in caplog.text
+    with pytest.raises(DebiasError, match="aren't the model's"):
+        debias_cli.evaluate(model, few)
 
 
 def test_labels_that_the_user_has_mapped_are_left_alone(colours):

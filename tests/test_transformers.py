@@ -55,7 +55,7 @@ def test_in_and_back_out(bed, tmp_path, make, labels):
     expected = their_logits(folder, bed, samples)
     torch.testing.assert_close(logits[:, -expected.shape[1] :], expected)
     ok("cluster", run)
-    ok("prune", run, "--method", "remix", *QUICK)
+    ok("prune", run, "--method", "remix", "--allow-class-loss", *QUICK)
 
     before, after = (load_file(f / "model.safetensors") for f in (folder, run / "model"))
     assert {k: (t.shape, t.dtype) for k, t in after.items()} == {

@@ -243,7 +243,7 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
     best = min(winners, key=_rank)
     if "crop_mode" in best.reading:  # a long image may have been cropped, and not squashed
         cropped = sample.trial(best.reading | {"crop_mode": "center"}, ROWS)
-        best = min(best, cropped or best, key=_rank)
+        best = min(best, cropped or best, key=lambda each: each.loss)
     return guess, best
 
 
