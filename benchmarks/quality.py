@@ -42,7 +42,6 @@ BASELINES = {
     "probe": ("--method probe", {}),
     "sfp": ("--method sfp", {}),
     "dcwp": ("--method dcwp", {}),
-    "dcwp-mild": ("--method dcwp --upweight 2", {}),
     "no-contrast": ("--method prusc --beta 0", {}),
     "no-finetuning": ("--method prusc --finetune-steps 0", {}),
     "no-mask": ("--method prusc --mask none --finetune-steps 300", {}),
