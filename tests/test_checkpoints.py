@@ -63,7 +63,7 @@ def their_logits(network, bed, samples, mean=IMAGENET[0], std=IMAGENET[1], mode=
 def repaired(run):
     """The command that the last line offers, less the table."""
     ok("cluster", run)
-    printed = ok("prune", run, "--method", "probe", *QUICK).stdout
+    printed = ok("prune", run, "--method", "probe", "--allow-class-loss", *QUICK).stdout
     _, _, model, _, *rest = shlex.split(printed.partition("Next: ")[2])
     return [model, *rest]
 

@@ -112,6 +112,18 @@ def test_a_file_that_takes_one_image_at_a_time(one_logit, table, tmp_path, poole
     assert debias_cli.evaluate(file, table, **READ).accuracy == 1
 
 
+def test_our_own_files_of_a_sigmoid_network_give_onnx_runtimes_answers(one_logit, tmp_path):
+    table = table_of(tmp_path, INPUTS, LABELS, ("train", "val"))
+    quick = {"methods": "probe", "steps": 2, "finetune_steps": 2, "sparsity": 0.1, "report": False}
+    network = nn.Sequential(one_logit, nn.Sigmoid())
+    debias_cli.repair(network, table, tmp_path / "run", onnx=True, int8=True, **quick, **READ)
+    for name in ("model.onnx", "model.int8.onnx"):
+        file = tmp_path / "run/deploy" / name
+        (yes,) = onnxruntime().InferenceSession(file).run(None, {"input": INPUTS.numpy()})
+        right = ((yes[:, 0] > 0.5) == LABELS.numpy()).mean()
+        assert debias_cli.evaluate(file, table, split="all").accuracy == right == 1
+
+
 def test_external_data_is_hashed_and_counted(two_logits, tmp_path):
     table = table_of(tmp_path, INPUTS, LABELS, ("train", "val"))
     file, data = tmp_path / "a.onnx", tmp_path / "a.onnx.data"
