@@ -55,7 +55,8 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
     assert "Unchanged checkpoint" in (kept.path / "README.md").read_text()
 
     with caplog.at_level(logging.WARNING):
-        named = debias_cli.repair(model, TRAIN, tmp_path, val=VAL, methods="probe", **ruinous)
+        asked = ruinous | {"methods": "probe", "allow_class_loss": True}
+        named = debias_cli.repair(model, TRAIN, tmp_path, val=VAL, **asked)
     assert (named.selected, named.guard) == ("probe", False)
     assert "lower estimated score than the checkpoint" in caplog.text
 

@@ -25,7 +25,6 @@ from debias_cli.export import graphs, int8
 from debias_cli.groups.sample import Sample
 from debias_cli.inference import in_batches
 from debias_cli.models.classifier import Classifier
-from debias_cli.models.layers import as_logits
 from debias_cli.models.onnx_file import Session
 from debias_cli.options.settings import Settings
 from debias_cli.pruning import channels
@@ -232,9 +231,7 @@ class _Drafts:
         workspace = self.candidate.workspace
         layers = workspace.checkpoint.layers
         scores = torch.cat([made.run(inputs) for inputs in self._batches(rows)])
-        # Of a softmax's probabilities, as of its logits, the highest wins.
-        logits = as_logits(scores - 0.5 * layers.squashed, multi_label=layers.multi_label)
-        return workspace.task.correct(logits.numpy(), workspace.labels[rows])
+        return workspace.task.correct(layers.logits_of(scores).numpy(), workspace.labels[rows])
 
 
 def _asked(pattern: str | None, settings: Settings) -> list[str]:

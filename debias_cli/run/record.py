@@ -78,10 +78,6 @@ class DataRecord(_Part):
     skipped: int
     rows: str | None
     identity: dict[str, Any]
-    tested: bool = False
-    """Whether DATA has a test split."""
-    val_split: str = "val"
-    """What `evaluate` calls the validation rows: "all", for a file of them with no splits."""
     leaks: list[str] = []
 
     def scaled(self, options: LoadOptions) -> LoadOptions:

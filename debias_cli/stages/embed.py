@@ -137,8 +137,6 @@ def embed(
         skipped=len(skipped),
         rows=rows,
         identity=identity,
-        tested=bool(source and TEST in source.splits),
-        val_split=_val_split(as_path(val), load_options),
         leaks=leaked,
     )
     workspace = Workspace(folder, is_checked=True)
@@ -262,10 +260,6 @@ def _read(
         listing, skipped = readable(listing, progress)
     manifest = manifest_of(listing, checkpoint, exact=False)
     return _Read(checkpoint, manifest, source, listing, skipped, rows)
-
-
-def _val_split(val: Path | None, load_options: LoadOptions) -> str:
-    return VAL if val is None or VAL in Source.open(val, load_options).splits else "all"
 
 
 def _subjects(attributes: Mapping[str, np.ndarray], name: str | None) -> pd.Series | None:

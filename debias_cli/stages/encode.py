@@ -57,6 +57,7 @@ def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -
     plan.entry.options = {"encoder": named} if named else {}  # the default isn't remembered
     if path := as_path(options.get("vocabulary")):
         Vocabulary.read(path)  # so that a fault is reported in the user's own file
+        folder.set_vocabulary_aside(path)
         files.write(folder.file(VOCABULARY), path.read_bytes())
     encoding = Encoding(workspace, runtime)
     if resolved(name) != NO_ENCODER and not (encoding.identity and folder.is_current(plan)):
