@@ -14,11 +14,11 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import debias_cli
-from debias_cli.groups.suspects import Suspect
-from debias_cli.run.folder import RunFolder
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime
-from debias_cli.stages.audit import audit
+from debias_cli.auditing.search import audit
+from debias_cli.base.runtime import Runtime
+from debias_cli.groups.attributes import Suspect
+from debias_cli.store.folder import RunFolder
+from debias_cli.store.workspace import Workspace
 
 
 def agreement(suspect: Suspect, truth: pd.Series) -> float:

@@ -19,13 +19,13 @@ from quality import by_group, debias
 from torch import Tensor, nn
 from trials import show
 
-from debias_cli.evaluation.costs import latencies
+from debias_cli.base.runtime import silent
 from debias_cli.export.graphs import as_onnx
-from debias_cli.inputs import open_checkpoint
+from debias_cli.inputs.opening import open_checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.onnx_file import Session
 from debias_cli.options.loading import LoadOptions
-from debias_cli.runtime import silent
+from debias_cli.report.deployed import latencies
 
 KINDS = {"channels": "model.onnx", "channels, int8": "model.int8.onnx"}
 MAGNITUDE = "magnitude pruning"

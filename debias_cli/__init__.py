@@ -6,16 +6,17 @@ The names in `__all__` are the public interface. Every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 from debias_cli.options.keywords import InputOptions, Options
 
 if TYPE_CHECKING:
     from debias_cli.api import Run, audit, embed, repair
-    from debias_cli.evaluation.findings import Audit, Finding
+    from debias_cli.auditing.findings import Audit, Finding
     from debias_cli.evaluation.results import Evaluation
-    from debias_cli.results import Comparison, Inspection, Repair
+    from debias_cli.export.repair import Repair
     from debias_cli.stages.evaluate import evaluate
     from debias_cli.stages.inspect import inspect
+    from debias_cli.stages.results import Comparison, Inspection
 
 __all__ = [
     "Audit",
@@ -37,12 +38,12 @@ __all__ = [
 
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
-    "Audit": "evaluation.findings",
-    "Comparison": "results",
+    "Audit": "auditing.findings",
+    "Comparison": "stages.results",
     "Evaluation": "evaluation.results",
-    "Finding": "evaluation.findings",
-    "Inspection": "results",
-    "Repair": "results",
+    "Finding": "auditing.findings",
+    "Inspection": "stages.results",
+    "Repair": "export.repair",
     "Run": "api",
     "audit": "api",
     "embed": "api",

@@ -8,19 +8,28 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, Unpack, cast
 
-from debias_cli.config import checked, separate
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation.findings import Audit
+from debias_cli.auditing import search as auditing
+from debias_cli.auditing.findings import Audit
+from debias_cli.auditing.groups import find_groups
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress, Runtime, working
 from debias_cli.evaluation.scored_rows import Attributes, Request
-from debias_cli.evaluation.selection import CandidateSummary
 from debias_cli.export import deploy
-from debias_cli.inputs import DataSource, ModelSource, PathSource, as_path
+from debias_cli.export.repair import Repair
+from debias_cli.inputs.opening import DataSource, ModelSource, PathSource, as_path
+from debias_cli.methods.all_settings import checked, separate
 from debias_cli.options.keywords import InputOptions, Options
 from debias_cli.options.settings import COLUMN, Settings, columns_among
-from debias_cli.results import Clustering, Comparison, Overview, Repair, TaskSetSize
-from debias_cli.run import changes, requested, usage
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import (
+from debias_cli.selection.summary import CandidateSummary
+from debias_cli.stages import cluster, compare, export, finetune, mask, taskset, usage
+from debias_cli.stages import embed as embedding
+from debias_cli.stages import request as requested
+from debias_cli.stages.request import Methods
+from debias_cli.stages.results import Clustering, Comparison, Overview, TaskSetSize
+from debias_cli.stages.selector import selector_for
+from debias_cli.store import changes
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.folder import (
     CLUSTER_STAGE,
     FINETUNE_STAGE,
     MASK_STAGE,
@@ -28,15 +37,8 @@ from debias_cli.run.folder import (
     TASKSET_STAGE,
     RunFolder,
 )
-from debias_cli.run.lock import locked
-from debias_cli.run.requested import Methods
-from debias_cli.run.selector import selector_for
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Progress, Runtime, working
-from debias_cli.stages import audit as auditing
-from debias_cli.stages import cluster, compare, export, finetune, mask, taskset
-from debias_cli.stages import embed as embedding
-from debias_cli.stages.groups import find_groups
+from debias_cli.store.lock import locked
+from debias_cli.store.workspace import Workspace
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 

@@ -29,7 +29,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import debias_cli
-from debias_cli.task import MULTI_LABEL
+from debias_cli.base.task import MULTI_LABEL
 
 LABELS = ["Edema", "Pleural Effusion", "Support_Devices"]
 SEVERAL = ("--multi-label",)

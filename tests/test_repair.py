@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from support import QUICK, contents, edit_weights, make_bed, ok, plain_timm, report, timm_hits
 
-from debias_cli.run import shards
+from debias_cli.store import shards
 
 
 @pytest.mark.parametrize("method", ["prusc", "remix"])

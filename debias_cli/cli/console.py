@@ -14,8 +14,8 @@ from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from debias_cli.base.errors import DebiasError
 from debias_cli.cli import interrupts
-from debias_cli.errors import DebiasError
 from debias_cli.report.text import visible
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Train a biased model on digits, repair it, and compare. Needs no download."""
     with reporting() as progress:
-        from debias_cli.demo import example
+        from debias_cli.cli import demo_files as example
         from debias_cli.report import tables
 
         given = Options(encoder=NO_ENCODER) | o.settings(context)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import debias_cli
+from debias_cli.base.errors import DebiasError
 from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
 from debias_cli.cli.console import exit_by_gates, reporting
-from debias_cli.errors import DebiasError
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Auditing
 

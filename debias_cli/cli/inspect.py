@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import debias_cli
+from debias_cli.base.errors import listed
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
-from debias_cli.errors import listed
 from debias_cli.options.loading import LoadOptions
 
 if TYPE_CHECKING:
-    from debias_cli.results import DataSummary, ModelSummary
+    from debias_cli.stages.results import DataSummary, ModelSummary
 
 
 @o.taking(*LoadOptions.declared, "seed", *o.MACHINE, but=("keep_class_order", "skip_unreadable"))

@@ -8,7 +8,8 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from debias_cli.config import OPTIONS, SETTINGS, read_config
+from debias_cli.cli.config_file import read_config
+from debias_cli.methods.all_settings import OPTIONS, SETTINGS
 from debias_cli.methods.registry import METHODS
 from debias_cli.options.declaration import flag
 from debias_cli.options.keywords import InputOptions, Options

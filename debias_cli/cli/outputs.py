@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 
 if TYPE_CHECKING:
     from debias_cli import Evaluation
@@ -63,7 +63,7 @@ def _check_replaceable(path: Path, option: str) -> None:
 
 
 def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
-    from debias_cli import files
+    from debias_cli.base import files
     from debias_cli.report.junit import junit
     from debias_cli.report.markdown import markdown
 
@@ -77,7 +77,7 @@ def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
 
 
 def put(path: Path, content: bytes) -> None:
-    from debias_cli import files
+    from debias_cli.base import files
 
     if path == STDOUT:
         typer.echo(content, nl=False)

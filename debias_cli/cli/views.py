@@ -9,14 +9,15 @@ from rich import box
 from rich.cells import cell_len
 from rich.table import Table
 
+from debias_cli.base.errors import listed
 from debias_cli.cli.console import finish, plain, say, show, stdout
 from debias_cli.cli.options import as_flags
-from debias_cli.errors import listed
 from debias_cli.report import text
 
 if TYPE_CHECKING:
-    from debias_cli import Audit, results
-    from debias_cli.evaluation.selection import CandidateSummary
+    from debias_cli import Audit
+    from debias_cli.selection.summary import CandidateSummary
+    from debias_cli.stages import results
 
 MOST_ROWS = 40
 
@@ -61,7 +62,7 @@ def show_tables(contents: Iterable[text.Table]) -> None:
 
 
 def stage(found: results.Overview | results.Clustering) -> None:
-    from debias_cli.results import Overview
+    from debias_cli.stages.results import Overview
 
     overview(found) if isinstance(found, Overview) else clustering(found)
 

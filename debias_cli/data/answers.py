@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import bare, loosely, naturally
 from debias_cli.data import columns, label_studio
 from debias_cli.data.columns import FLAGS
 from debias_cli.data.labels import output_indices
 from debias_cli.data.table import Table
-from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions, as_listed, as_typed
-from debias_cli.spelling import bare, loosely, naturally
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import bare, loosely
 from debias_cli.data.folders import is_image
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
-from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions
-from debias_cli.spelling import bare, loosely
 
 # Each tier wins over the next. Two columns of one tier are ambiguous.
 PATHS = (

@@ -10,9 +10,9 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
-from debias_cli.data import dicom
+from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data.table import Table
-from debias_cli.errors import DebiasError, listed
+from debias_cli.vision import dicom
 
 log = logging.getLogger(__name__)
 

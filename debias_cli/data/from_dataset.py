@@ -16,16 +16,16 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import DatasetFolder
 
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import loosely
 from debias_cli.data.answers import Answers, as_rows, resolved
 from debias_cli.data.columns import subject_column
-from debias_cli.data.images import Preprocess
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import as_subjects
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.pixel_scale import PixelScale, Range, spaced
-from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions
-from debias_cli.spelling import loosely
+from debias_cli.vision.images import Preprocess
+from debias_cli.vision.pixel_scale import PixelScale, Range, spaced
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from debias_cli.base.runtime import Progress
 from debias_cli.data.from_dataset import DatasetInputs
-from debias_cli.data.images import ImageFiles, ImageInputs
 from debias_cli.data.manifest import Inputs
 from debias_cli.data.parquet import PACKED
-from debias_cli.runtime import Progress
+from debias_cli.vision.images import ImageFiles, ImageInputs
 
 THREADS, CHUNK = 4, 256
 

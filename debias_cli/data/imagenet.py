@@ -7,8 +7,8 @@ from functools import cache
 
 import timm
 
-from debias_cli.errors import DebiasError, listed
-from debias_cli.spelling import bare
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import bare
 
 CLASSES, AGREEING = 1000, 0.9
 """Lists of their names differ in a few."""

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from debias_cli.base.errors import DebiasError
 from debias_cli.data.table import Table
-from debias_cli.errors import DebiasError
 
 ANNOTATION = "annotation_id"
 CONTROLS = ("choices", "taxonomy")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from debias_cli.base.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.spelling import loosely, naturally
 from debias_cli.data import imagenet
-from debias_cli.errors import DebiasError, did_you_mean, listed
-from debias_cli.spelling import loosely, naturally
 
 
 def names_from_data(

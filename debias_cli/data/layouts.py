@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data import published
 from debias_cli.data.columns import SPLIT_WORDS
 from debias_cli.data.folders import entries, files_under, image_folders, is_image, undecoded
 from debias_cli.data.table_files import SUFFIXES
-from debias_cli.errors import DebiasError, listed
 
 log = logging.getLogger(__name__)
 

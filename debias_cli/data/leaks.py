@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from debias_cli.data import dicom
+from debias_cli.base.errors import listed
+from debias_cli.base.runtime import Progress
 from debias_cli.data.from_dataset import DatasetInputs
-from debias_cli.data.images import ImageFiles
 from debias_cli.data.listing import PATIENT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest
 from debias_cli.data.screening import copies
-from debias_cli.errors import listed
-from debias_cli.runtime import Progress
+from debias_cli.vision import dicom
+from debias_cli.vision.images import ImageFiles
 
 log = logging.getLogger(__name__)
 

@@ -12,21 +12,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import loosely
 from debias_cli.data import answers as answering
-from debias_cli.data import columns, dicom, label_studio, published, repeats
+from debias_cli.data import columns, label_studio, published, repeats
 from debias_cli.data.answers import Answers
 from debias_cli.data.folders import class_folders, image_folders
-from debias_cli.data.images import ImageFiles
 from debias_cli.data.layouts import Place, instead_of_metadata, only, places, tables_in
 from debias_cli.data.locate import locate
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.parquet import PACKED
-from debias_cli.data.pixel_scale import Range, spaced
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
-from debias_cli.errors import DebiasError, listed
 from debias_cli.options.loading import LoadOptions
-from debias_cli.spelling import loosely
+from debias_cli.vision import dicom
+from debias_cli.vision.images import ImageFiles
+from debias_cli.vision.pixel_scale import Range, spaced
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from debias_cli.data.images import ImageInputs
+from debias_cli.base.errors import DebiasError, HaltedError
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import Inputs, Manifest
-from debias_cli.errors import DebiasError, HaltedError
-from debias_cli.runtime import Runtime
+from debias_cli.vision.images import ImageInputs
 
 SHARED = Path("/dev/shm")
 KEPT_BYTES = 512 * 2**20

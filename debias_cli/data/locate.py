@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import folded
 from debias_cli.data import label_studio
 from debias_cli.data.folders import entries, files_under, is_image, without_originals
 from debias_cli.data.layouts import split_in
-from debias_cli.errors import DebiasError, listed
-from debias_cli.spelling import folded
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from debias_cli.errors import DebiasError
-from debias_cli.runtime import random_stream
-from debias_cli.task import Task, task_of
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import random_stream
+from debias_cli.base.task import Task, task_of
 
 TRAIN, VAL, TEST = "train", "val", "test"
 HELD_OUT_SHARE = 0.2

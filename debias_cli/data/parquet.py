@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 
 PACKED = re.compile(r"(.+\.parquet)#(.+)/(\d+)", re.IGNORECASE)
 

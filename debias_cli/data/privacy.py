@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from debias_cli.data.images import ImageInputs
 from debias_cli.data.manifest import TRAIN, Manifest
+from debias_cli.vision.images import ImageInputs
 
 PERSONAL = re.compile(
     r"\w\^\w|(?<![a-z])(patient|subject|participant|(sub|case|pat|pt|mrn)[-_ ]?\d)", re.IGNORECASE

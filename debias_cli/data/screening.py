@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from debias_cli.data.images import NOT_FOUND, ImageFiles, UnreadableError
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress
 from debias_cli.data.listing import Listing
 from debias_cli.data.locate import SEARCH_DEPTH
-from debias_cli.errors import DebiasError
-from debias_cli.runtime import Progress
+from debias_cli.vision.images import NOT_FOUND, ImageFiles, UnreadableError
 
 THREADS, CHUNK = 4, 256
 MOST_LISTED = 100

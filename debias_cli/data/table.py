@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from debias_cli.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.errors import DebiasError, did_you_mean, listed
 
 
 @dataclass(frozen=True)

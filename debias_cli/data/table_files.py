@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.text_files import read_text
 from debias_cli.data import columns, label_studio
 from debias_cli.data.parquet import read_parquet
 from debias_cli.data.table import Table
-from debias_cli.errors import DebiasError
 from debias_cli.options.loading import LoadOptions
-from debias_cli.text_files import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".jsonl", ".parquet")
 SEPARATORS = ",;\t|"

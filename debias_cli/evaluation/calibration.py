@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debias_cli.task import Task
+from debias_cli.base.task import Task
 
 BINS = 15
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 
-from debias_cli.errors import DebiasError, did_you_mean
+from debias_cli.base.errors import DebiasError, did_you_mean
 from debias_cli.evaluation import sufficiency
 from debias_cli.evaluation.results import Evaluation, Gate, Outcome
 from debias_cli.evaluation.sufficiency import SLACK, Scored

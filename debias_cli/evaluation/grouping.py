@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.errors import DebiasError, listed
+from debias_cli.base.errors import DebiasError, listed
 from debias_cli.evaluation.intervals import effective_sizes
 from debias_cli.groups.columns import coded
 from debias_cli.groups.groups import UNKNOWN

@@ -6,12 +6,12 @@ from numbers import Real
 import numpy as np
 from scipy.special import logit
 
-from debias_cli.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.spelling import bare
+from debias_cli.base.task import MULTI_LABEL
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.results import Label, Rates
 from debias_cli.groups.groups import UNKNOWN, cells_of
-from debias_cli.spelling import bare
-from debias_cli.task import MULTI_LABEL
 
 Thresholds = float | Mapping[str, float] | None
 EVERY = ""

@@ -2,17 +2,24 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation.checks import Misreading, misread_classes, misread_labels
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime
+from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.scored_rows import ScoredRows
-from debias_cli.inference import InferenceLoop
+from debias_cli.inputs.checks import Misreading, misread_classes, misread_labels
+from debias_cli.inputs.guess_check import Reading, better_reading, has_guess, reread
+from debias_cli.inputs.opening import manifest_of
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.runtime import Runtime
+from debias_cli.models.inference import InferenceLoop
 
 log = logging.getLogger(__name__)
 
@@ -53,3 +60,38 @@ def knows_every_class(groupings: Sequence[Grouping], correct: np.ndarray, choice
     groups = [g for each in groupings for g in by_group(each, correct, None) if g.interval]
     known = {g.label for g in groups if g.interval and g.interval[0] > 1 / max(2, choices)}
     return bool(known) and known == {group.label for group in groups}
+
+
+
+def settled(
+    model: Checkpoint, baseline: Checkpoint | None, rows: ScoredRows, runtime: Runtime
+) -> tuple[Checkpoint, Checkpoint | None]:
+    """Return the models of an evaluation, each with any guess checked on the data."""
+    model, reading = _settled(model, rows, runtime, "model")
+    if baseline is None:
+        return model, None
+    shared = {name: value for name, value in reading.items() if name in baseline.model.guessed}
+    borrowed = replace(reread(baseline, shared).model, guessed=baseline.model.guessed)
+    return model, _settled(replace(baseline, model=borrowed), rows, runtime, "baseline")[0]
+
+
+
+
+def _settled(
+    checkpoint: Checkpoint, rows: ScoredRows, runtime: Runtime, role: str
+) -> tuple[Checkpoint, Reading]:
+    data: Any = rows.request.data
+    if not has_guess(checkpoint) or not (rows.source or isinstance(data[0][0], Image.Image)):
+        return checkpoint, {}
+    checkpoint, manifest = rows.for_model(checkpoint)
+    for split in (TRAIN, VAL):
+        if rows.source and split in rows.source.splits:
+            with suppress(DebiasError):  # an evaluation needs neither these rows nor their images
+                other = manifest_of(rows.source.listing([split]), checkpoint)
+                other.inputs[0]  # which raises if the images aren't there
+                manifest = other
+                break
+    reading = better_reading(checkpoint, manifest, runtime, role)
+    return reread(checkpoint, reading), reading
+
+

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress, random_stream
+from debias_cli.base.spelling import loosely
 from debias_cli.data import leaks
 from debias_cli.data.columns import SPLIT_NAMES
 from debias_cli.data.from_dataset import as_text, read_datasets
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, Manifest
-from debias_cli.errors import DebiasError
+from debias_cli.data.sample import Sample
 from debias_cli.evaluation.grouping import Rows
 from debias_cli.evaluation.per_label import Thresholds
-from debias_cli.groups.sample import Sample
-from debias_cli.inputs import (
+from debias_cli.inputs.opening import (
     DataSource,
     as_path,
     labels_of,
@@ -29,8 +31,6 @@ from debias_cli.inputs import (
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
-from debias_cli.runtime import Progress, random_stream
-from debias_cli.spelling import loosely
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.errors import listed
+from debias_cli.base.errors import listed
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.intervals import effective_sizes, paired, wilson
 from debias_cli.evaluation.metrics import by_group

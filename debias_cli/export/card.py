@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from debias_cli.evaluation.findings import Change
-from debias_cli.evaluation.selection import ORIGINAL, UNPROVEN, CandidateSummary
+from debias_cli.auditing.findings import Change
+from debias_cli.export.repair import Repair
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
 from debias_cli.report.findings import grown, repaired
 from debias_cli.report.markdown import as_markdown, as_sentence
 from debias_cli.report.text import Name, points, visible
-from debias_cli.results import Repair
+from debias_cli.selection.choice import ORIGINAL, UNPROVEN
+from debias_cli.selection.summary import CandidateSummary
 
 CARD = "README.md"
 

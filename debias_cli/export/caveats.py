@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data.manifest import TEST, TRAIN, VAL
-from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.grouping import Rows, group_by
-from debias_cli.evaluation.selection import COLLAPSED, ORIGINAL, UNPROVEN, Selector
+from debias_cli.export.repair import Repair
 from debias_cli.report import findings, harm
-from debias_cli.results import Repair
-from debias_cli.run.columns import column_cells, names_subjects
-from debias_cli.run.workspace import Workspace
+from debias_cli.selection.choice import COLLAPSED, ORIGINAL, UNPROVEN, Selector
+from debias_cli.store.columns import column_cells, names_subjects
+from debias_cli.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

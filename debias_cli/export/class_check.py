@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
-from debias_cli.evaluation.class_order import near_chance
 from debias_cli.evaluation.grouping import Rows
 from debias_cli.evaluation.harm import LEVEL, ClassChange, class_changes, given_up
-from debias_cli.inference import InferenceLoop
+from debias_cli.inputs.class_order import near_chance
 from debias_cli.models.classifier import Classifier
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime, random_stream
+from debias_cli.models.inference import InferenceLoop
+from debias_cli.store.workspace import Workspace
 
 SPARE, ADDED, MOST_ADDED = 2, 32, 8000
 

@@ -14,26 +14,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debias_cli import files
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.errors import DebiasError, listed
-from debias_cli.evaluation.costs import Deployed, latencies, multiply_adds
+from debias_cli.data.sample import Sample
 from debias_cli.evaluation.harm import given_up
-from debias_cli.evaluation.validation import Scores, Validation
 from debias_cli.export import graphs, int8
-from debias_cli.groups.sample import Sample
-from debias_cli.inference import in_batches
+from debias_cli.export.repair import SCHEMA, Repair
 from debias_cli.models.classifier import Classifier
+from debias_cli.models.inference import in_batches
 from debias_cli.models.onnx_file import Session
 from debias_cli.options.settings import Settings
 from debias_cli.pruning import channels
 from debias_cli.pruning.channel_mask import budget_for
-from debias_cli.results import SCHEMA, Repair
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import DEPLOY, DEPLOY_FILES, DEPLOYED, INT8, ONNX, PAGE, PT2, RunFolder
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime, random_stream
+from debias_cli.report.deployed import Deployed, latencies, multiply_adds
+from debias_cli.selection.score import Scores, Validation
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.folder import DEPLOY, DEPLOY_FILES, DEPLOYED, INT8, ONNX, PAGE, PT2, RunFolder
+from debias_cli.store.workspace import Workspace
 
 CHECKPOINT = "checkpoint"
 RUNTIMES = {PT2: "PyTorch", ONNX: "ONNX Runtime", INT8: "ONNX Runtime"}

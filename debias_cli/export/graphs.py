@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from debias_cli.devices import is_out_of_memory
-from debias_cli.errors import DebiasError
+from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.errors import DebiasError
 from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import tensors_in
 from debias_cli.models.model_format import MULTI_LABEL
-from debias_cli.run.folder import EXTERNAL_DATA
+from debias_cli.store.folder import EXTERNAL_DATA
 
 INPUT, OUTPUT = "input", "logits"
 LARGEST_FILE = 1536 * 2**20

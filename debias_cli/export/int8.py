@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from debias_cli import files
+from debias_cli.base import files
 from debias_cli.evaluation.harm import given_up
 from debias_cli.export import graphs
 from debias_cli.models import onnx_file
-from debias_cli.run.folder import EXTERNAL_DATA
+from debias_cli.store.folder import EXTERNAL_DATA
 
 
 class Recipe(NamedTuple):

@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data.manifest import VAL
-from debias_cli.errors import DebiasError, listed
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.evaluation.metrics import overall
 from debias_cli.evaluation.per_label import auroc, scores_of
-from debias_cli.evaluation.selection import ORIGINAL
-from debias_cli.evaluation.validation import Validation
 from debias_cli.export.class_check import ClassCheck
+from debias_cli.export.repair import Repair
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
-from debias_cli.results import Repair
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.workspace import Workspace
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.score import Validation
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.workspace import Workspace
 
 EXAMPLES, TOLERANCE = 16, 1e-3
 """Of the largest logit."""

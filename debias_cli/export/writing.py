@@ -9,23 +9,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from debias_cli import files
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError
 from debias_cli.data.manifest import VAL
-from debias_cli.errors import DebiasError
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference
-from debias_cli.evaluation.selection import ORIGINAL
-from debias_cli.evaluation.validation import Scores, Validation
 from debias_cli.export.card import CARD, model_card
 from debias_cli.export.class_check import ClassCheck
+from debias_cli.export.repair import SCHEMA, Repair, validation_entry
 from debias_cli.export.verification import verified
 from debias_cli.groups.groups import Groups
-from debias_cli.results import SCHEMA, Repair, validation_entry
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import FINETUNE_STAGE, MODEL, OF_EXPORT, REPORT, RunFolder
-from debias_cli.run.record import ExportRecord
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.score import Scores, Validation
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.fingerprints import fingerprint
+from debias_cli.store.folder import FINETUNE_STAGE, MODEL, OF_EXPORT, REPORT, RunFolder
+from debias_cli.store.record import ExportRecord
 
 log = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from debias_cli.groups.attributes import Suspect, shares
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
-from debias_cli.groups.suspects import Suspect, shares
 
 NEUTRAL = -1
 PURITY = 0.9

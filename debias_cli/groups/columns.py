@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from debias_cli.base.spelling import loosely, naturally
+from debias_cli.groups.attributes import Suspect
 from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
 from debias_cli.groups.signals import Signals
-from debias_cli.groups.suspects import Suspect
-from debias_cli.spelling import loosely, naturally
 
 MOST_VALUES, MOSTLY = 30, 0.9
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from debias_cli.base.task import OUT_OF_CONTEST, SINGLE_LABEL, Task
 from debias_cli.data.manifest import folds_by_subject, rank_within
+from debias_cli.groups.attributes import Suspect
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
-from debias_cli.groups.suspects import Suspect
-from debias_cli.task import OUT_OF_CONTEST, SINGLE_LABEL, Task
 
 FOLDS = 3
 INVERSE_REGULARISATION = 1e-3

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from debias_cli.task import SINGLE_LABEL, Task
+from debias_cli.base.task import SINGLE_LABEL, Task
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from debias_cli.errors import DebiasError, did_you_mean
+from debias_cli.base.errors import DebiasError, did_you_mean
 from debias_cli.methods.method import Method
 from debias_cli.options.settings import AUTO
 

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from debias_cli.devices import is_out_of_memory
-from debias_cli.errors import DebiasError, listed
+from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.errors import DebiasError, listed
 from debias_cli.models import hub, transformers_format
 from debias_cli.models.libraries import Blueprint
 from debias_cli.models.model_format import CONFIG, Model

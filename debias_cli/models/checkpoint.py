@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from debias_cli.errors import DebiasError, listed
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.task import Task, task_of
 from debias_cli.models import onnx_file, state_dict
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.options.loading import LoadOptions
-from debias_cli.task import Task, task_of
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils._pytree import tree_map
 
+from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
+from debias_cli.base.task import Task, task_of
 from debias_cli.models.body import Body
 from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
 from debias_cli.models.onnx_file import Session
 from debias_cli.models.prunable import Weight, weights_in
-from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
-from debias_cli.task import Task, task_of
 
 
 class Outputs(NamedTuple):

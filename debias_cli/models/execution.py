@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from debias_cli.devices import is_out_of_memory
+from debias_cli.base.devices import is_out_of_memory
 from debias_cli.models.classifier import Classifier, ExecutionMode
 
 EXAMPLES = 8

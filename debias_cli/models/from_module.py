@@ -6,15 +6,15 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils import prune
 
+from debias_cli.base.runtime import silent
 from debias_cli.models import identify, libraries
 from debias_cli.models.guesses import unsaid_by
 from debias_cli.models.libraries import Blueprint, Built
 from debias_cli.models.model_format import Model, ModelFormat
 from debias_cli.models.plain_format import PlainFormat
-from debias_cli.models.preprocessing import Preprocessing
 from debias_cli.models.state_dict import dtypes_of
 from debias_cli.models.timm_format import TimmFormat
-from debias_cli.runtime import silent
+from debias_cli.vision.preprocessing import Preprocessing
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 

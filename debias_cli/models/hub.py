@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 from debias_cli.models.weights_file import SUFFIXES
 
 

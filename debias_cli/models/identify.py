@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from debias_cli.base.runtime import Progress
 from debias_cli.models import state_dict
 from debias_cli.models.layers import as_logits
 from debias_cli.models.libraries import MARK, Blueprint, Built, build
 from debias_cli.models.state_dict import Tensors
-from debias_cli.runtime import Progress
 
 STRANGERS = 3
 """Weights of a shape that isn't stored, beyond which a network is given up: its ends may differ."""

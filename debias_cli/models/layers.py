@@ -10,8 +10,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from debias_cli.devices import is_out_of_memory
-from debias_cli.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.errors import DebiasError, did_you_mean, listed
 from debias_cli.models.probabilities import Squash, squash_of, unsquashed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from debias_cli.models.preprocessing import Preprocessing
+from debias_cli.vision.preprocessing import Preprocessing
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 MULTI_LABEL, BGR = "multi_label", "bgr"

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 from debias_cli.models import onnx_notes
 from debias_cli.models.layers import Layers, Tap
 from debias_cli.models.model_format import MULTI_LABEL, Model
-from debias_cli.models.preprocessing import STEPS, Preprocessing
 from debias_cli.models.probabilities import squash_of
 from debias_cli.options.loading import LoadOptions
+from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 SUFFIX, LIBRARY = ".onnx", "onnx"
 CLASSES, PREPROCESSING = "label_names", onnx_notes.PREPROCESSING

@@ -11,7 +11,8 @@ import timm
 import torch
 from torch import nn
 
-from debias_cli.errors import DebiasError, listed
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.runtime import Progress, silent
 from debias_cli.models import (
     adapter,
     hub,
@@ -21,19 +22,18 @@ from debias_cli.models import (
     state_dict,
     timm_format,
     transformers_format,
-    unheeded,
     weights_file,
 )
+from debias_cli.models import recorded_preprocessing as unheeded
 from debias_cli.models.from_module import from_module
 from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
 from debias_cli.models.guesses import borrowing, warn_of_last_resorts, with_options
-from debias_cli.models.inert import Inert
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
-from debias_cli.models.preprocessing import STEPS, Preprocessing
+from debias_cli.models.safe_pickle import Inert
 from debias_cli.options.loading import LoadOptions
-from debias_cli.runtime import Progress, silent
+from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 FOLDER_KEYS = ("architecture", "model_type", "module")
 """What marks a config.json as timm's, transformers' or ours."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 
 TORCHVISION = "torchvision:"
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from debias_cli.errors import DebiasError, listed
+from debias_cli.base.errors import DebiasError, listed
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from debias_cli.devices import is_out_of_memory
-from debias_cli.errors import DebiasError, listed
-from debias_cli.models import inert
+from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.models import safe_pickle as inert
 from debias_cli.models.own_code import importable
 
 INDEX = ".index.json"

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origi
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 
 EMBED, CLUSTER, AUDIT, TASKSET = ("embed",), ("cluster",), ("audit",), ("taskset",)
 MASK, FINETUNE, TRAINING = ("mask",), ("finetune",), ("mask", "finetune")

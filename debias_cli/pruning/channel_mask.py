@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 from debias_cli.models.classifier import Classifier
 from debias_cli.pruning.channels import Width, find_widths, masks
 

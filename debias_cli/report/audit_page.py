@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from debias_cli import files
-from debias_cli.data.pictures import has_pictures
-from debias_cli.evaluation.findings import Audit, Cell, Finding
-from debias_cli.evaluation.gaps import Evidence
+from debias_cli.auditing.evidence import Evidence
+from debias_cli.auditing.findings import Audit, Cell, Finding
+from debias_cli.base import files
+from debias_cli.base.runtime import random_stream
 from debias_cli.report import findings
 from debias_cli.report.page import Picture, template, thumbnails
-from debias_cli.run.folder import AUDIT_PAGE, FINDINGS
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import random_stream
+from debias_cli.store.folder import AUDIT_PAGE, FINDINGS
+from debias_cli.store.workspace import Workspace
+from debias_cli.vision.pictures import has_pictures
 
 PER_CELL = 6
 

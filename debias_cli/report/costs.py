@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from debias_cli.evaluation.costs import BATCH, Deployed
+from debias_cli.report.deployed import BATCH, Deployed
 from debias_cli.report.text import Table, percent
 
 

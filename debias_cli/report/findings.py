@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from debias_cli.errors import listed
-from debias_cli.evaluation.findings import Audit, Cell, Change, Finding
+from debias_cli.auditing.findings import Audit, Cell, Change, Finding
+from debias_cli.base.errors import listed
 from debias_cli.options.settings import columns_among
 from debias_cli.report.text import Name, Note, Table, percent
 

@@ -8,10 +8,9 @@ import torch
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import normalize
 
+from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
-from debias_cli.data.pictures import as_picture
 from debias_cli.data.privacy import shown_path
-from debias_cli.evaluation.saliency import saliency_map
 from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_map
@@ -25,8 +24,9 @@ from debias_cli.report.page import (
     Saliency,
     thumbnails,
 )
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime, random_stream
+from debias_cli.report.saliency import saliency_map
+from debias_cli.store.workspace import Workspace
+from debias_cli.vision.pictures import as_picture
 
 MOST_CLASSES, MOST_CLUSTERS, PER_GRID, SALIENCY_MAPS = 10, 20, 12, 12
 MAPPED, FEWEST_MAPPED = 600, 8

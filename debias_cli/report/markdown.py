@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from debias_cli.evaluation.findings import Audit
+from debias_cli.auditing.findings import Audit
+from debias_cli.base.files import shareable
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.files import shareable
 from debias_cli.report import findings, tables
 from debias_cli.report.text import Name, Note, Table, visible
 

@@ -8,17 +8,18 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
+from debias_cli.auditing.findings import Change
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.pictures import pictures
 from debias_cli.data.privacy import shown_path
 from debias_cli.evaluation.calibration import Calibration
-from debias_cli.evaluation.costs import Deployed
-from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.selection import UNPROVEN, CandidateSummary, outcomes
-from debias_cli.evaluation.trade_off import Option
 from debias_cli.report import charts, costs, findings, harm, tables, text
+from debias_cli.report.deployed import Deployed
+from debias_cli.selection.choice import UNPROVEN
+from debias_cli.selection.summary import CandidateSummary, outcomes
+from debias_cli.selection.trade_off import Option
+from debias_cli.vision.pictures import pictures
 
 LONGEST_TEXT, SIDE = 300, 128
 

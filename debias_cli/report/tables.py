@@ -5,17 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.metrics import worst
 from debias_cli.evaluation.results import TINY, Difference, Evaluation, Group
-from debias_cli.evaluation.selection import (
-    COLLAPSED,
-    GIVES_UP,
-    ORIGINAL,
-    TOO_COSTLY,
-    UNPROVEN,
-    CandidateSummary,
-)
-from debias_cli.evaluation.trade_off import Option
 from debias_cli.report import per_label
 from debias_cli.report.text import Name, Note, Table, joined, percent, points, span
+from debias_cli.selection.choice import COLLAPSED, GIVES_UP, ORIGINAL, TOO_COSTLY, UNPROVEN
+from debias_cli.selection.summary import CandidateSummary
+from debias_cli.selection.trade_off import Option
 
 MOST_GROUPS, MOST_NAMED = 200, 12
 OBJECTIONS = {

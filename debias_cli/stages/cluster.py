@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from debias_cli import files
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.data.manifest import TRAIN
-from debias_cli.errors import DebiasError
 from debias_cli.evaluation.scored_rows import ScoredRows
 from debias_cli.groups.clusters import NEUTRAL, class_counts, default_k, dominant_classes
 from debias_cli.groups.kmeans import Centres, kmeans, sample_for
 from debias_cli.groups.probe import FOLDS, Folds, Probe
-from debias_cli.inference import InferenceLoop
+from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.settings import Settings
-from debias_cli.results import Cluster, Clustering
-from debias_cli.run.checkpointer import Checkpointer, saving
-from debias_cli.run.folder import CLUSTER_STAGE, CLUSTERS, Plan
-from debias_cli.run.record import Result
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime, random_stream
+from debias_cli.stages.results import Cluster, Clustering
+from debias_cli.store.checkpointer import Checkpointer, saving
+from debias_cli.store.folder import CLUSTER_STAGE, CLUSTERS, Plan
+from debias_cli.store.record import Result
+from debias_cli.store.workspace import Workspace
 from debias_cli.training.loop import Snapshot
 
 log = logging.getLogger(__name__)

@@ -1,15 +1,15 @@
 """Every candidate in a run folder, side by side."""
 
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
-from debias_cli.evaluation.selection import ORIGINAL
-from debias_cli.results import Comparison
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import CLUSTER_STAGE, FINETUNE_STAGE
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime
+from debias_cli.selection.choice import ORIGINAL
 from debias_cli.stages.evaluate import measure
+from debias_cli.stages.results import Comparison
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.folder import CLUSTER_STAGE, FINETUNE_STAGE
+from debias_cli.store.workspace import Workspace
 
 
 def compare(workspace: Workspace, request: Request | None, runtime: Runtime) -> Comparison:

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from debias_cli import files
+from debias_cli.auditing.vocabulary import Vocabulary
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress, Runtime
 from debias_cli.data import leaks
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import PATIENT, Listing, Source, as_subjects
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.screening import naming_all_unreadable
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation import checks, guess_check
-from debias_cli.groups.vocabulary import Vocabulary
-from debias_cli.inputs import (
+from debias_cli.inputs import checks, guess_check
+from debias_cli.inputs.opening import (
     UNUSED,
     DataSource,
     ModelSource,
@@ -38,11 +39,12 @@ from debias_cli.inputs import (
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
-from debias_cli.results import Overview, Split
-from debias_cli.run import changes, columns, origin, shards, usage
-from debias_cli.run.checkpointer import saving
-from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import (
+from debias_cli.stages import usage
+from debias_cli.stages.results import Overview, Split
+from debias_cli.store import changes, columns, origin, shards
+from debias_cli.store.checkpointer import saving
+from debias_cli.store.fingerprints import fingerprint
+from debias_cli.store.folder import (
     AUDIT_PAGE,
     EMBED_STAGE,
     EMBEDDINGS,
@@ -52,10 +54,9 @@ from debias_cli.run.folder import (
     SKIPPED,
     RunFolder,
 )
-from debias_cli.run.record import DataRecord, Result
-from debias_cli.run.shards import Sharding
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Progress, Runtime
+from debias_cli.store.record import DataRecord, Result
+from debias_cli.store.shards import Sharding
+from debias_cli.store.workspace import Workspace
 from debias_cli.training import distributed
 
 log = logging.getLogger(__name__)

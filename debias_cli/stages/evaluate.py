@@ -8,11 +8,13 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from debias_cli.config import separate
+from debias_cli.auditing.sampling import read_shortcuts
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress, Runtime, random_stream, working
+from debias_cli.base.spelling import bare
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation import bootstrap, checks, guess_check, metrics, per_label, sanity
+from debias_cli.evaluation import bootstrap, metrics, per_label, sanity
 from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
 from debias_cli.evaluation.per_label import Thresholds
@@ -21,8 +23,8 @@ from debias_cli.evaluation.scored_rows import Attributes, Request, ScoredRows
 from debias_cli.evaluation.sufficiency import Scored
 from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
-from debias_cli.inference import InferenceLoop
-from debias_cli.inputs import (
+from debias_cli.inputs import checks
+from debias_cli.inputs.opening import (
     DataSource,
     ModelSource,
     PathSource,
@@ -30,16 +32,15 @@ from debias_cli.inputs import (
     open_checkpoint,
     open_compared,
 )
+from debias_cli.methods.all_settings import separate
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
-from debias_cli.run.folder import MODEL, RunFolder
-from debias_cli.run.record import RECORD
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Progress, Runtime, random_stream, working
-from debias_cli.spelling import bare
 from debias_cli.stages.cluster import find_conflicting
-from debias_cli.stages.encode import read_shortcuts
+from debias_cli.store.folder import MODEL, RunFolder
+from debias_cli.store.record import RECORD
+from debias_cli.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ def evaluate(
     if not checkpoint.task.multi_label and (thresholds or limits.keys() & gating.OF_LABELS):
         raise DebiasError("--threshold and the AUROC gates are for a model with --multi-label.")
     rows = ScoredRows.read(request, checkpoint, runtime.progress)
-    checkpoint, other = guess_check.settled(checkpoint, other, rows, runtime)
+    checkpoint, other = sanity.settled(checkpoint, other, rows, runtime)
     return measure(checkpoint, other, rows, runtime, workspace, limits=limits)
 
 

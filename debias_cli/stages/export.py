@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from debias_cli.auditing.groups import find_groups
+from debias_cli.auditing.search import changes, findings, grown
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TEST, VAL
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import ORIGINAL
-from debias_cli.evaluation.trade_off import trade_off
 from debias_cli.export import caveats, deploy, writing
 from debias_cli.export.class_check import ClassCheck
+from debias_cli.export.repair import Repair
 from debias_cli.export.verification import GivesUpError
 from debias_cli.options.settings import Settings
-from debias_cli.results import Repair
-from debias_cli.run import origin
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import FINETUNE_STAGE, MODEL, TASKSET_STAGE
-from debias_cli.run.selector import selector_for
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime
-from debias_cli.stages.audit import changes, findings, grown
-from debias_cli.stages.groups import find_groups
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.trade_off import trade_off
+from debias_cli.stages.selector import selector_for
+from debias_cli.store import origin
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.folder import FINETUNE_STAGE, MODEL, TASKSET_STAGE
+from debias_cli.store.workspace import Workspace
 
 
 def export(

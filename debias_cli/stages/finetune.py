@@ -10,17 +10,17 @@ import pandas as pd
 import torch
 from safetensors.torch import save
 
-from debias_cli import files
+from debias_cli.base import files
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL
-from debias_cli.evaluation.selection import CandidateSummary
-from debias_cli.evaluation.validation import Scores, Validation
-from debias_cli.run.balancing import balanced
-from debias_cli.run.candidate import Candidate, linear_head
-from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import CORRECT, FINETUNE_STAGE, LOGITS, POINTS, TASKSET_STAGE, WEIGHTS
-from debias_cli.run.selector import selector_for
-from debias_cli.run.training import plan_for, train
-from debias_cli.runtime import Runtime
+from debias_cli.selection.score import Scores, Validation
+from debias_cli.selection.summary import CandidateSummary
+from debias_cli.stages.head import balanced
+from debias_cli.stages.selector import selector_for
+from debias_cli.stages.training import plan_for, train
+from debias_cli.store.candidate import Candidate, linear_head
+from debias_cli.store.fingerprints import fingerprint
+from debias_cli.store.folder import CORRECT, FINETUNE_STAGE, LOGITS, POINTS, TASKSET_STAGE, WEIGHTS
 from debias_cli.training.batches import StoredFeatures
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import FreshHeadLearner, HeadLearner

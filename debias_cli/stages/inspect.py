@@ -7,14 +7,13 @@ from typing import Unpack
 
 import numpy as np
 
-from debias_cli.config import separate
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress, Runtime, random_stream, working
 from debias_cli.data import leaks, screening
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation import checks, guess_check
-from debias_cli.inference import InferenceLoop
-from debias_cli.inputs import (
+from debias_cli.inputs import checks, guess_check
+from debias_cli.inputs.opening import (
     UNUSED,
     ModelSource,
     PathSource,
@@ -25,11 +24,12 @@ from debias_cli.inputs import (
     open_for_repair,
     reading_for,
 )
+from debias_cli.methods.all_settings import separate
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
-from debias_cli.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
-from debias_cli.runtime import Progress, Runtime, random_stream, working
+from debias_cli.stages.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import safetensors.torch
 
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL
-from debias_cli.evaluation.selection import CandidateSummary
-from debias_cli.evaluation.validation import Validation
-from debias_cli.inference import InferenceLoop
+from debias_cli.models.inference import InferenceLoop
 from debias_cli.pruning.masks import zero_pruned
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import MASK, MASK_STAGE
-from debias_cli.run.training import plan_for, train
-from debias_cli.runtime import Runtime
+from debias_cli.selection.score import Validation
+from debias_cli.selection.summary import CandidateSummary
+from debias_cli.stages.training import plan_for, train
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.folder import MASK, MASK_STAGE
 from debias_cli.training.job import Trained, TrainingJob
 from debias_cli.training.masking import MASKS, MaskLearner
 

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from debias_cli.auditing.findings import Change
+from debias_cli.base.errors import listed
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import TRAIN
-from debias_cli.data.pictures import has_pictures
-from debias_cli.errors import listed
 from debias_cli.evaluation.calibration import Calibration
-from debias_cli.evaluation.findings import Change
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.scored_rows import Request, ScoredRows
-from debias_cli.evaluation.selection import ORIGINAL, CandidateSummary
-from debias_cli.evaluation.trade_off import Option
-from debias_cli.evaluation.validation import Scores
 from debias_cli.export import deploy
 from debias_cli.export.writing import current
 from debias_cli.groups.probe import DESCRIPTION
@@ -24,13 +21,17 @@ from debias_cli.methods.registry import METHODS
 from debias_cli.report import charts
 from debias_cli.report.gallery import Gallery
 from debias_cli.report.page import Page, render
-from debias_cli.run.candidate import Candidate
-from debias_cli.run.folder import FINETUNE_STAGE, PAGE
-from debias_cli.run.record import ModelRecord
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.score import Scores
+from debias_cli.selection.summary import CandidateSummary
+from debias_cli.selection.trade_off import Option
 from debias_cli.stages.evaluate import measure
 from debias_cli.stages.finetune import LEARNERS
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.folder import FINETUNE_STAGE, PAGE
+from debias_cli.store.record import ModelRecord
+from debias_cli.store.workspace import Workspace
+from debias_cli.vision.pictures import has_pictures
 
 MOST_CURVES = 12
 TASK, PARTS = "Drawing the report", 4

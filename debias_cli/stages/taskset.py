@@ -10,24 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from debias_cli import files
+from debias_cli.auditing.encoding import Encoding
+from debias_cli.auditing.named import named_groups
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.errors import DebiasError, listed
 from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
 from debias_cli.groups.registry import groups_from
 from debias_cli.methods.method import Method
 from debias_cli.options.settings import Contrast, Settings, columns_among
-from debias_cli.results import TaskSetSize
-from debias_cli.run.candidate import TASKSET_COLUMNS, linear_head
-from debias_cli.run.columns import column_values
-from debias_cli.run.encoding import Encoding
-from debias_cli.run.fingerprints import fingerprint
-from debias_cli.run.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
-from debias_cli.run.record import Result
-from debias_cli.run.shortcuts import named_groups
-from debias_cli.run.workspace import Workspace
-from debias_cli.runtime import Runtime, random_stream
 from debias_cli.stages import cluster
+from debias_cli.stages.results import TaskSetSize
+from debias_cli.store.candidate import TASKSET_COLUMNS, linear_head
+from debias_cli.store.columns import column_values
+from debias_cli.store.fingerprints import fingerprint
+from debias_cli.store.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
+from debias_cli.store.record import Result
+from debias_cli.store.workspace import Workspace
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.runtime import Runtime
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
-from debias_cli.devices import is_out_of_memory
-from debias_cli.inference import in_batches
 from debias_cli.models.body import Body
 from debias_cli.models.classifier import Classifier
-from debias_cli.runtime import Runtime
+from debias_cli.models.inference import in_batches
 from debias_cli.training.learner import Learner
 
 log = logging.getLogger(__name__)

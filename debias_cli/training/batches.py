@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from debias_cli.data.augment import augment
+from debias_cli.base.devices import to_device
+from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.mixing import Restyling, mix
-from debias_cli.devices import to_device
 from debias_cli.options.settings import Settings
-from debias_cli.runtime import Runtime, random_stream
 from debias_cli.training.taskset import TaskSet
+from debias_cli.vision.augment import augment
+from debias_cli.vision.mixing import Restyling, mix
 
 CLASSMATES = 4
 """Rows come in fours of one class, so that anchors have positives even among 1,000 classes."""

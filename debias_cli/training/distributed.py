@@ -13,14 +13,14 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from debias_cli.data.images import ImageFiles, ImageInputs
+from debias_cli.base.devices import find_device, is_out_of_memory
+from debias_cli.base.errors import DebiasError, HaltedError
+from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
+from debias_cli.base.runtime import Runtime, silent, working
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.pixel_scale import Range
-from debias_cli.devices import find_device, is_out_of_memory
-from debias_cli.errors import DebiasError, HaltedError
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.process_group import SINGLE_PROCESS, ProcessGroup
-from debias_cli.runtime import Runtime, silent, working
+from debias_cli.vision.images import ImageFiles, ImageInputs
+from debias_cli.vision.pixel_scale import Range
 
 PATIENCE = timedelta(days=1)
 """The workers wait while rank 0 lists, checks or clusters millions of images."""

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from debias_cli.devices import to_device
-from debias_cli.errors import DebiasError
+from debias_cli.base.devices import to_device
+from debias_cli.base.errors import DebiasError
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.layers import as_logits
 from debias_cli.options.settings import Settings

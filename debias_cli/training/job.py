@@ -9,20 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from debias_cli.base.devices import halved, is_out_of_memory
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress, Runtime, random_stream, silent
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
-from debias_cli.devices import halved, is_out_of_memory
-from debias_cli.errors import DebiasError
-from debias_cli.evaluation.selection import Selector, ValidationResult
 from debias_cli.groups.groups import cells_of
-from debias_cli.inference import InferenceLoop, NotFiniteError, concatenated, in_batches
 from debias_cli.models.body import Body
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.execution import fastest_mode
+from debias_cli.models.inference import InferenceLoop, NotFiniteError, concatenated, in_batches
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.reconstruction import reconstruct
-from debias_cli.runtime import Progress, Runtime, random_stream, silent
+from debias_cli.selection.choice import Selector, ValidationResult
 from debias_cli.training.activations import caching
 from debias_cli.training.batches import Batches
 from debias_cli.training.finetuning import FinetuneLearner

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from debias_cli.evaluation.selection import ValidationResult
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
+from debias_cli.selection.choice import ValidationResult
 from debias_cli.training.batches import Batch, StoredFeatures
 from debias_cli.training.losses import contrastive_loss, pairs
 from debias_cli.training.objectives import Objective

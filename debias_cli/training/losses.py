@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from debias_cli.task import SINGLE_LABEL, Task
+from debias_cli.base.task import SINGLE_LABEL, Task
 
 
 class Pairs(NamedTuple):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from debias_cli.errors import DebiasError
+from debias_cli.base.errors import DebiasError
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.channel_mask import ChannelMask, budget_for

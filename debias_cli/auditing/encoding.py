@@ -1,0 +1,98 @@
+"""What an audit stored: its sample, the files' measurements, and the encoder's embeddings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from debias_cli.auditing.vocabulary import Vocabulary
+from debias_cli.auditing.words import Words
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime
+from debias_cli.data.manifest import TRAIN
+from debias_cli.data.sample import Sample
+from debias_cli.store.folder import AUDIT_STAGE, ENCODED, MEASURED, PROMPTS, VOCABULARY
+from debias_cli.store.workspace import Workspace
+from debias_cli.vision import dicom
+from debias_cli.vision.encoder import Encoder
+from debias_cli.vision.file_properties import KINDS
+
+NO_WORDS = (
+    "--shortcut needs pictures, and an encoder to read its words in them. Give --encoder a SigLIP "
+    "or CLIP model, or name a column with --group."
+)
+
+
+@dataclass
+class Encoding:
+    workspace: Workspace
+    runtime: Runtime
+    encoder: Encoder | None = None
+    """It is opened only for what isn't stored."""
+    missing: str | None = None
+    """One sentence that says why there is no encoder, if one was wanted and couldn't be had."""
+
+    @property
+    def identity(self) -> dict[str, str] | None:
+        return self.workspace.folder.entry(AUDIT_STAGE).result.encoder
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """With the user's file, as it was last given."""
+        path = self.workspace.folder.file(VOCABULARY)
+        return Vocabulary.read(path if path.exists() else None)
+
+    @cached_property
+    def measured(self) -> pd.DataFrame:
+        if not (folder := self.workspace.folder).is_done(AUDIT_STAGE):
+            raise DebiasError(
+                f"{folder.path} lacks its audit. First run: debias prune {folder.quoted}"
+            )
+        return files.read_csv(
+            self.workspace.folder.file(MEASURED), text=(*KINDS, *dicom.PROPERTIES)
+        )
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.measured["row"].to_numpy(), self.measured["weight"].to_numpy())
+
+    def words(self, among: np.ndarray | None = None) -> Words:
+        """On the sample, or on the part of it that is `among` those rows."""
+        kept = slice(None) if among is None else np.isin(self.sample.rows, among)
+        sample = Sample(self.sample.rows[kept], self.sample.weights[kept])
+        if not self.identity:
+            raise DebiasError(NO_WORDS)
+        workspace = self.workspace
+        training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
+        return Words(
+            sample, load_file(workspace.folder.file(ENCODED))["images"][kept], self._texts, training
+        )
+
+    def _texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
+        assert self.identity, "words() has checked"
+        path, known = self.workspace.folder.file(PROMPTS), {}
+        with suppress(OSError, SafetensorError):
+            known = load_file(path)
+        if missing := [prompt for prompt in prompts if prompt not in known]:
+            try:
+                self.encoder = self.encoder or Encoder.open(self.identity["name"], self.runtime)
+            except DebiasError:
+                # An older folder has its prompts with their capitals, and must open without this.
+                older = {prompt.lower(): vector for prompt, vector in known.items()} | known
+                if older.keys() >= {*missing}:
+                    return older
+                raise
+            if self.encoder.sha256 != self.identity["sha256"]:
+                raise DebiasError(
+                    f"The encoder {self.encoder.name} has changed since it embedded the images. "
+                    f"Remove {path.parent}, and run the command again."
+                )
+            known |= self.encoder.texts(missing)
+            files.write(path, save(known))
+        return known

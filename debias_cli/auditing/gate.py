@@ -1,0 +1,115 @@
+"""The audit's gate, --max-gap. It passes only if the audit could have found a larger gap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from debias_cli.auditing.evidence import Evidence, Outcomes, rare_gap, sample_worth
+from debias_cli.auditing.findings import Audit
+from debias_cli.base.task import Task
+from debias_cli.evaluation.results import TINY, Gate, Outcome
+from debias_cli.evaluation.sufficiency import SLACK, TOLERANCE
+from debias_cli.inputs.class_order import is_near_chance
+
+NAME = "max-gap"
+SIZES = np.unique([round(size, 1 - int(np.log10(size))) for size in np.geomspace(10, 1e6, 200)])
+"""The numbers of rows that a message may ask for, each to two digits."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What the audit was able to test."""
+
+    unseen: Outcomes
+    """Its validation rows are only those whose image and subject aren't among the training rows."""
+    tied: Sequence[Evidence]
+    """On those rows, the named attributes that are tied to the class or that the user suspects."""
+    sampled: np.ndarray
+    """The rows that the audit looked at."""
+    classes: Sequence[str]
+    task: Task
+    tests: int
+    has_leaks: bool
+    missing_encoder: str | None
+
+
+def judge(audit: Audit, max_gap: float, reach: Reach) -> Gate:
+    """Fail on a confirmed gap above `max_gap`, and pass only if such a gap would have shown."""
+    confirmed = [finding for finding in audit.findings if finding.confirmed]
+    worst = max(confirmed, key=lambda finding: finding.gap or 0, default=None)
+    gap, estimated = (worst.gap or 0.0, worst.estimated) if worst else (0.0, False)
+    if gap > max_gap + SLACK:
+        return Gate(NAME, max_gap, gap, "failed", estimated)
+    reason = _of_rows(max_gap, reach) or _of_attributes(audit, max_gap, reach)
+    if reason and reach.has_leaks:
+        reason = (
+            "Validation rows are no evidence where the same image or subject is among the "
+            f"training rows. {reason}"
+        )
+    reason = reason or _of_model(reach)
+    if reach.missing_encoder:
+        reason = (
+            f"No attribute was checked in words. {reach.missing_encoder} Make the encoder "
+            f"available, or give --encoder none to judge without it. {reason or ''}"
+        ).strip()
+    outcome: Outcome = "inconclusive" if reason else "passed"
+    return Gate(NAME, max_gap, gap, outcome, estimated, reason=reason)
+
+
+def _of_model(reach: Reach) -> str | None:
+    """A model that only guesses has no gaps, whatever it would rely on if it were read rightly."""
+    labels, correct = reach.unseen.labels, reach.unseen.correct
+    if not is_near_chance(labels, correct, reach.task.choices(labels)):
+        return None
+    return (
+        f"The model gets {correct.mean():.1%} right, which is near chance, so no number of rows "
+        "could show a gap. Check its weights and its preprocessing."
+    )
+
+
+def _of_rows(max_gap: float, reach: Reach) -> str | None:
+    outcomes = reach.unseen
+    validating = np.flatnonzero(outcomes.validating)
+    subjects = validating if outcomes.subjects is None else outcomes.subjects[validating]
+    count, questions = len(np.unique(subjects)), len(reach.task.parts(outcomes.labels))
+    units = "subjects" if count * questions < len(validating) else "images"
+    if not count:
+        return (
+            "There are no unseen validation rows to measure a gap on. Give a few hundred that the "
+            "model wasn't trained on, with --val."
+        )
+    worth = sample_worth(reach.sampled, outcomes, questions)
+    if (smallest := rare_gap(worth, outcomes, reach.tests)) <= max_gap:
+        return None
+    missed = "any gap" if smallest >= 1 else f"a gap of up to {100 * smallest:.0f} points"
+    advice = f"Give a --max-gap of at least {np.ceil(100 * smallest) / 100:g}."
+    if worth < count - 1:
+        return (
+            f"The audit reads a sample of the validation rows, in which {missed} could be missed. "
+            f"{advice}"
+        )
+    enough = (size for size in SIZES if rare_gap(size, outcomes, reach.tests) <= max_gap)
+    if needed := next(enough, None):
+        advice = f"About {needed:,.0f} would settle it."
+    return f"With so few validation {units} ({count:,}), {missed} could be missed. {advice}"
+
+
+def _of_attributes(audit: Audit, max_gap: float, reach: Reach) -> str | None:
+    """Check that every attribute that may be a shortcut has rows that would have shown it."""
+    untested = {finding.name for finding in audit.findings if not finding.confirmed}
+    for evidence in reach.tied:
+        gaps, suspect = evidence.largest_plausible_gaps(), evidence.suspect
+        if gaps.max() > max_gap + TOLERANCE or suspect.title in untested:
+            label = int(gaps.argmax())
+            value = int(
+                np.where(evidence.conflicting[label], evidence.sizes[label], np.inf).argmin()
+            )
+            count = round(evidence.counts[:, label, value].sum())
+            return (
+                f"The class is tied to {suspect.title}, and the validation rows are too few to "
+                f"tell whether the model relies on that: [{reach.classes[label]}, "
+                f"{suspect.values[value]}] has {count or 'none'}. About {max(TINY, 2 * count):,} "
+                "independent images in each such group would settle it."
+            )
+    return None

@@ -1,0 +1,69 @@
+"""The groups of the shortcuts that a user named, for every row of a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from debias_cli.auditing.encoding import Encoding
+from debias_cli.auditing.spreading import spread
+from debias_cli.base.errors import DebiasError
+from debias_cli.data.manifest import TRAIN, distinct
+from debias_cli.groups.attributes import Suspect, from_suspects
+from debias_cli.groups.columns import column_suspect
+from debias_cli.groups.groups import Groups
+from debias_cli.options.loading import as_listed
+from debias_cli.options.settings import columns_among
+from debias_cli.store.columns import column_cells
+from debias_cli.store.workspace import Workspace
+
+FEATURES = ("embeddings", "shallow")
+
+
+def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -> Suspect:
+    """Words are read on the audit's sample, and are spread if they are wanted `everywhere`."""
+    workspace = encoding.workspace
+    for name in columns_among([shortcut]):
+        if not (suspect := column_suspect(name, column_cells(workspace, [name])[name])):
+            raise DebiasError(
+                f"{name} has too many values to compare. Give --group a column with fewer."
+            )
+        if len(suspect.values) < 2:
+            raise DebiasError(
+                f"Every row has the same {name}, so there is nothing to compare. Give --group a "
+                "column with two values or more."
+            )
+        return replace(suspect, shortcut=shortcut)
+    words, entry = encoding.words(), encoding.vocabulary.entry_of(as_listed(shortcut))
+    suspect, divide = words.divided(entry)
+    if not everywhere:
+        return suspect
+    every = spread_out(workspace, suspect.rows, words.scores(entry.phrases))
+    rows = np.arange(len(every))
+    return replace(suspect, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
+
+
+def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """From the scores of those rows to the scores of all."""
+    if len(rows) == len(workspace.labels):
+        return scores
+    numbers = workspace.image_numbers
+    every, images = distinct(numbers, np.arange(len(workspace.labels)))
+    own, _ = distinct(numbers, rows)  # a copy would fool the choice of the penalty
+    sampled = np.hstack([workspace.embedded(key, rows[own]) for key in FEATURES])
+    shards = zip(*(workspace.shards(key, every) for key in FEATURES), strict=True)
+    features = (np.hstack([last, early]) for (_, last), (_, early) in shards)
+    found = spread(sampled, scores[own], features)
+    found[images[rows]] = scores
+    return found[images]
+
+
+def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
+    workspace = encoding.workspace
+    suspects = [named_suspect(encoding, shortcut, everywhere=True) for shortcut in shortcuts]
+    labels, training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
+    parts = [
+        from_suspects([each.among(rows) for each in suspects], labels, training).where(rows)
+        for rows in workspace.questions.values()
+    ]
+    return Groups.joined(parts, workspace.task)

@@ -1,0 +1,168 @@
+"""The costly part of an audit: a sample of the images is measured, and embedded by the encoder."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from safetensors.torch import save
+
+from debias_cli.auditing.encoding import NO_WORDS, Encoding
+from debias_cli.auditing.vocabulary import Vocabulary
+from debias_cli.auditing.words import Words
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.data.manifest import VAL, Manifest, distinct
+from debias_cli.data.sample import Sample, budget
+from debias_cli.inputs.opening import as_path
+from debias_cli.models.inference import in_batches
+from debias_cli.options.loading import as_listed
+from debias_cli.options.settings import NO_ENCODER, Settings, columns_among
+from debias_cli.report.findings import PEOPLE
+from debias_cli.store.checkpointer import Checkpointer, saving
+from debias_cli.store.folder import (
+    AUDIT_PAGE,
+    AUDIT_STAGE,
+    CLUSTER_STAGE,
+    ENCODED,
+    FINDINGS,
+    MEASURED,
+    PROMPTS,
+    VOCABULARY,
+)
+from debias_cli.store.record import Result
+from debias_cli.store.workspace import Workspace
+from debias_cli.training.loop import Snapshot
+from debias_cli.vision.encoder import Encoder, is_default, resolved
+from debias_cli.vision.file_properties import measure
+from debias_cli.vision.images import ImageInputs
+from debias_cli.vision.pictures import has_pictures, pictures
+
+log = logging.getLogger(__name__)
+
+BATCH, MEASURING, ENCODING = 32, "Measuring the files", "Encoding the images"
+
+
+def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Encoding:
+    folder, manifest = workspace.folder, workspace.manifest
+    folder.require(CLUSTER_STAGE)
+    seed = folder.entry(CLUSTER_STAGE).settings["seed"]
+    given = {"encoder": resolved(options["encoder"])} if options.get("encoder") else {}
+    named = folder.plan(AUDIT_STAGE, given).settings.encoder
+    name = named if has_pictures(manifest) else NO_ENCODER
+    plan = folder.plan(AUDIT_STAGE, {"encoder": resolved(name)}, inputs=str(seed))
+    plan.entry.options = {"encoder": named} if named else {}  # the default isn't remembered
+    if path := as_path(options.get("vocabulary")):
+        Vocabulary.read(path)  # so that a fault is reported in the user's own file
+        folder.set_vocabulary_aside(path)
+        files.write(folder.file(VOCABULARY), path.read_bytes())
+    encoding = Encoding(workspace, runtime)
+    if resolved(name) != NO_ENCODER and not (encoding.identity and folder.is_current(plan)):
+        try:
+            encoding.encoder = Encoder.open(resolved(name), runtime)
+        except DebiasError as error:
+            if not is_default(name):
+                raise
+            encoding.missing = f"{str(error).split('. ')[0]}."
+            log.warning("%s Going on without words, so only the other sources are checked.", error)
+    if not encoding.encoder and folder.skip(plan):
+        return encoding
+    sample = _sample(
+        workspace,
+        budget(runtime.device.type, len(workspace.questions)),
+        random_stream(seed, "audit"),
+    )
+    table = pd.DataFrame(_measured(workspace, sample.rows, runtime))
+    contents = {MEASURED: files.as_csv(table.assign(row=sample.rows, weight=sample.weights))}
+    with saving(folder, plan) as checkpointer:
+        identity = None
+        if encoder := encoding.encoder:
+            identity = {"name": encoder.name, "sha256": encoder.sha256}
+            images = embed_images(encoder, manifest, sample.rows, checkpointer)
+            contents[ENCODED] = save({"images": torch.from_numpy(images)})
+        for stale in (ENCODED, PROMPTS, FINDINGS, AUDIT_PAGE):
+            files.remove(folder.file(stale))
+        folder.publish(plan, contents, Result(encoder=identity))
+    return encoding
+
+
+def read_shortcuts(
+    manifest: Manifest, settings: Settings, runtime: Runtime
+) -> dict[str, np.ndarray]:
+    """By attribute, the value in words of each of these other rows. Where they are too many, each
+    class is sampled at random, and the rest are left empty."""
+    vocabulary = Vocabulary.read(as_path(settings.vocabulary))
+    if columns_among(settings.shortcut):
+        raise DebiasError("Here --shortcut takes words. Name a column with --group.")
+    if (name := resolved(settings.encoder)) == NO_ENCODER or not has_pictures(manifest):
+        raise DebiasError(NO_WORDS)
+    encoder = Encoder.open(name, runtime)
+    size = budget(runtime.device.type, len(manifest.task.parts(manifest.labels)))
+    rng = random_stream(settings.seed, "audit")
+    sample = Sample.of(manifest.labels, size, rng, manifest.image_numbers)
+    words, found = Words(sample, embed_images(encoder, manifest, sample.rows), encoder.texts), {}
+    for shortcut in settings.shortcut:
+        suspect = words.suspect(vocabulary.entry_of(as_listed(shortcut)))
+        if suspect.personal:
+            log.warning(PEOPLE)
+        found[suspect.name] = np.array([*suspect.values, ""], dtype=object)[
+            suspect.at(np.arange(len(manifest)))
+        ]
+    return found
+
+
+def embed_images(
+    encoder: Encoder, manifest: Manifest, rows: np.ndarray, checkpointer: Checkpointer | None = None
+) -> np.ndarray:
+    own, places = distinct(manifest.image_numbers, rows)
+    rows, saved = rows[own], checkpointer.load() if checkpointer else None
+    parts = (
+        [saved.tensors["images"].numpy()]
+        if saved and saved.notes["sha256"] == encoder.sha256
+        else []
+    )
+    done = sum(map(len, parts))
+    encoder.runtime.progress(ENCODING, done, len(rows))
+    for batch in in_batches(rows[done:], BATCH):
+        parts.append(encoder.images(pictures(manifest, batch, encoder.side)))
+        done += len(batch)
+        if checkpointer and checkpointer.is_due(done, len(rows)):
+            images = torch.from_numpy(np.concatenate(parts))
+            checkpointer.save(Snapshot({"images": images}, {"sha256": encoder.sha256}))
+        encoder.runtime.progress(ENCODING, done, len(rows))
+    return np.concatenate(parts)[places]
+
+
+def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample:
+    """Half is of validation rows. It is rich in the rows that are likely to be of a minority: those
+    that the probe gets wrong in training, and those that the checkpoint does in validation.
+
+    Within a class, a validation row's chance depends on that outcome alone. So this is a
+    case-control sample, on which an exact test holds.
+    """
+    labels, validating = workspace.labels, (workspace.samples["split"] == VAL).to_numpy()
+    probed = workspace.signals(np.arange(len(labels))).probe
+    likely = np.where(validating, ~workspace.fit[0], probed != labels)
+    train, val = np.flatnonzero(~validating), np.flatnonzero(validating)
+    of_val = min(len(val), max(size // 2, size - len(train)))
+    weights = np.zeros(len(labels))
+    for part, count in ((train, size - of_val), (val, of_val)):
+        images = None if (numbers := workspace.image_numbers) is None else numbers[part]
+        sample = Sample.of((2 * labels + likely)[part], count, rng, images)
+        weights[part[sample.rows]] = sample.weights
+    return Sample(np.flatnonzero(weights), weights[weights > 0])
+
+
+def _measured(workspace: Workspace, rows: np.ndarray, runtime: Runtime) -> list[dict[str, Any]]:
+    measured: list[dict[str, Any]] = []
+    if isinstance(inputs := workspace.manifest.inputs, ImageInputs):
+        own, places = distinct(workspace.image_numbers, rows)
+        for row in rows[own]:
+            runtime.progress(MEASURING, len(measured), len(own))
+            measured.append(measure(inputs.files, row, workspace.samples["label"][row]))
+        runtime.progress(MEASURING, len(own), len(own))
+        measured = [measured[place] for place in places]
+    return measured

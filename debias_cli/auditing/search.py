@@ -1,0 +1,252 @@
+"""The audit stage: which attributes are tied to a class and move the model's accuracy."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from debias_cli.auditing import gate as gap_gate
+from debias_cli.auditing.encoding import Encoding
+from debias_cli.auditing.evidence import Evidence, Outcomes, rare_gap, sample_worth
+from debias_cli.auditing.findings import Audit, Change, Finding
+from debias_cli.auditing.named import named_suspect
+from debias_cli.auditing.ranking import LEAST_LAG, TIED, UNNAMED, rank
+from debias_cli.auditing.sampling import encode
+from debias_cli.base.errors import listed
+from debias_cli.base.files import shareable
+from debias_cli.base.runtime import Progress, Runtime
+from debias_cli.base.spelling import loosely
+from debias_cli.data.from_dataset import DatasetInputs
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.data.screening import copies
+from debias_cli.groups.attributes import Suspect
+from debias_cli.groups.clusters import cluster_suspect
+from debias_cli.groups.columns import column_suspect
+from debias_cli.groups.probe import probe_suspect
+from debias_cli.models import onnx_file
+from debias_cli.options.settings import COLUMN, Settings
+from debias_cli.store.columns import column_cells, other_columns
+from debias_cli.store.workspace import Workspace
+from debias_cli.vision.file_properties import file_suspects
+from debias_cli.vision.images import ImageInputs
+from debias_cli.vision.pictures import has_pictures
+
+WIDENED = 0.1
+FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
+"""As classes' names, these say nothing of what is in a picture."""
+
+
+class Audited(NamedTuple):
+    audit: Audit
+    evidence: list[Evidence]
+    """For each finding."""
+    tried: list[Evidence]
+    """For every attribute but the user's own."""
+
+
+def audit(
+    workspace: Workspace,
+    options: Mapping[str, Any],
+    runtime: Runtime,
+    every_column: bool,
+    max_gap: float | None = None,
+) -> Audited:
+    """Without `every_column`, no column is read but those that `shortcut` names."""
+    encoding = encode(workspace, options, runtime)
+    return findings(encoding, Settings.of(options).shortcut, every_column, max_gap)
+
+
+def findings(
+    encoding: Encoding, shortcuts: list[str], every_column: bool, max_gap: float | None = None
+) -> Audited:
+    """A `max_gap` is judged, and makes the audit look for gaps of that size too."""
+    workspace, labels = encoding.workspace, encoding.workspace.labels
+    validating = (workspace.samples["split"] == VAL).to_numpy() & (
+        not workspace.folder.data.held_out
+    )
+    outcomes = Outcomes(
+        labels, workspace.fit[0], ~validating, validating, workspace.subject_of_rows
+    )
+    suspected = [named_suspect(encoding, entry) for entry in shortcuts]
+    others, skipped = _suspects(encoding, ~validating, every_column)
+    taken = {(each.source, loosely(each.name)) for each in suspected}
+    others = [each for each in others if (each.source, loosely(each.name)) not in taken]
+    evidence = _evidence(workspace, others, outcomes)
+    restating = [each for each in evidence if _restates_class(each, workspace.classes)]
+    tried = [each for each in evidence if all(each is not other for other in restating)]
+    own = _evidence(workspace, suspected, outcomes)
+    mild_lag = LEAST_LAG if max_gap is None else min(LEAST_LAG, max_gap / 2)
+    ranking = rank(tried, own, workspace.classes, restating, mild_lag)
+    worth = sample_worth(encoding.sample.rows, outcomes, len(workspace.questions))
+    smallest = rare_gap(worth, outcomes, ranking.tests)
+    smallest = max(smallest, mild_lag + smallest / 2)  # it must also clear the least lag
+    checked = dict.fromkeys((each.source, each.name) for each in (*others, *suspected))
+    found = Audit(
+        findings=[finding for _, finding in ranking.found],
+        cleared=ranking.cleared,
+        checked=dict(Counter(source for source, _ in checked)),
+        skipped=skipped,
+        restating=[each.suspect.title for each in restating],
+        training_samples=workspace.image_count(np.flatnonzero(~validating)),
+        validation_samples=workspace.image_count(np.flatnonzero(validating)),
+        smallest_gap=smallest if smallest < 1 else None,
+        encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
+    )
+    if max_gap is not None:
+        tied = [e for e in tried if e.association >= TIED and e.suspect.source not in UNNAMED]
+        reach = _reach(encoding, outcomes, [*own, *tied], ranking.tests)
+        found = replace(found, max_gap=max_gap, gates=[gap_gate.judge(found, max_gap, reach)])
+    return Audited(found, [each for each, _ in ranking.found], tried)
+
+
+def _reach(
+    encoding: Encoding, outcomes: Outcomes, tied: list[Evidence], tests: int
+) -> gap_gate.Reach:
+    workspace = encoding.workspace
+    leaked = outcomes.validating & _seen_in_training(workspace, encoding.runtime.progress)
+    unseen = replace(outcomes, validating=outcomes.validating & ~leaked)
+    return gap_gate.Reach(
+        unseen=unseen,
+        tied=[
+            Evidence(each.suspect, unseen) for each in sorted(tied, key=lambda e: -e.association)
+        ],
+        sampled=encoding.sample.rows,
+        classes=workspace.classes,
+        task=workspace.task,
+        tests=tests,
+        has_leaks=bool(leaked.any()),
+        missing_encoder=encoding.missing,
+    )
+
+
+def _seen_in_training(workspace: Workspace, progress: Progress) -> np.ndarray:
+    """Return whether each row's image or subject is among the training rows."""
+    splits, inputs = workspace.samples["split"], workspace.manifest.inputs
+    training, subjects = (splits == TRAIN).to_numpy(), workspace.subject_of_rows
+    seen = np.isin(subjects, subjects[training])
+    if isinstance(inputs, DatasetInputs):
+        seen |= np.isin(inputs.copies, np.array(inputs.copies)[training])
+    elif isinstance(inputs, ImageInputs) and workspace.folder.data.leaks:
+        for same in copies(inputs.files, progress, splits.tolist()):
+            seen[same] |= training[same].any()
+    return seen
+
+
+def _evidence(workspace: Workspace, suspects: list[Suspect], outcomes: Outcomes) -> list[Evidence]:
+    """Of each suspect, for each question but the one that it is the column of."""
+    parts = (
+        each.among(rows, question)
+        for question, rows in workspace.questions.items()
+        for each in suspects
+        if each.question in ("", question) and (each.source, each.name) != ("column", question)
+    )
+    return [Evidence(each, outcomes) for each in parts if len(each.rows)]
+
+
+def changes(
+    audited: Audited, rows: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> list[Change]:
+    """What became of each finding. The last two say which of those validation rows are right."""
+    return [
+        _change(
+            finding, evidence.of_model(rows, before), evidence.of_model(rows, after), evidence.pair
+        )
+        for finding, evidence in zip(audited.audit.findings, audited.evidence, strict=True)
+    ]
+
+
+def grown(
+    audited: Audited, rows: np.ndarray, correct: np.ndarray, classes: list[str]
+) -> list[Change]:
+    """The named attributes that an audit confirms in that model, and whose gap has widened."""
+    known = {
+        (each.suspect.question, name)
+        for each, finding in zip(audited.evidence, audited.audit.findings, strict=True)
+        for name in (each.suspect.name, *finding.similar)
+    }
+    before = {
+        id(e.suspect): e for e in audited.tried if (e.suspect.question, e.suspect.name) not in known
+    }
+    named = [each for each in before.values() if each.suspect.source not in UNNAMED]
+    if not named:
+        return []
+    outcomes = named[0].outcomes.of_model(rows, correct)
+    after = [Evidence(each.suspect, outcomes) for each in named]
+    found = [
+        _change(finding, before[id(evidence.suspect)], evidence, evidence.pair)
+        for evidence, finding in rank(after, [], classes).found
+        if finding.confirmed
+    ]
+    return [
+        each
+        for each in found
+        if each.before and each.after and np.diff(each.after) - np.diff(each.before) >= WIDENED
+    ]
+
+
+def _change(
+    finding: Finding, before: Evidence, after: Evidence, pair: tuple[int, int, int] | None
+) -> Change:
+    worse, better = finding.compared
+    was, now = (
+        pair and tuple(each.accuracy[pair[0], list(pair[1:])].tolist()) for each in (before, after)
+    )
+    named = finding.name, finding.source, finding.values, worse.label, worse.value, better.value
+    return Change(*named, was, now, finding.confirmed, finding.personal)
+
+
+def _suspects(
+    encoding: Encoding, training: np.ndarray, every_column: bool
+) -> tuple[list[Suspect], dict[str, str]]:
+    """Those of every source that the input can serve, and why it can't serve the rest."""
+    workspace, suspects, skipped = encoding.workspace, [], {}
+    if encoding.identity:
+        for question, rows in workspace.questions.items():
+            in_words = encoding.words(rows).suspects(encoding.vocabulary)
+            suspects += [replace(each, question=question) for each in in_words]
+    else:
+        skipped["words"] = (
+            "there is no encoder"
+            if has_pictures(workspace.manifest)
+            else "the inputs aren't pictures"
+        )
+    if "size" in encoding.measured:
+        suspects += file_suspects(encoding.measured, encoding.sample, workspace.manifest)
+    else:
+        skipped["file"] = "a Dataset has no files"
+    if every_column and (names := other_columns(workspace)):
+        columns = [column_suspect(*pair) for pair in column_cells(workspace, names).items()]
+        if many := [name for name, each in zip(names, columns, strict=True) if not each]:
+            skipped["column"] = f"there are too many values in {listed(many)}"
+        suspects += [
+            replace(each, shortcut=COLUMN + each.name) for each in columns if each and each.values
+        ]
+    if workspace.folder.model.library == onnx_file.LIBRARY:
+        return suspects, skipped | dict.fromkeys(UNNAMED, "an ONNX file shows no features")
+    signals, classes = workspace.signals(np.arange(len(training))), workspace.classes
+    return [
+        *suspects,
+        probe_suspect(signals, classes),
+        cluster_suspect(signals, training, classes),
+    ], skipped
+
+
+def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
+    """Whether it is a column or a folder from which the class follows in the validation rows as
+    well as in training, or words whose phrases name a class."""
+    suspect = evidence.suspect
+    if suspect.source == "column" or suspect.name == "folder":
+        table = evidence.training + evidence.sizes
+        return bool(((table > 0).sum(axis=0) <= 1).all())
+    sides = [_words(phrases) for phrases in suspect.phrases]
+    names = [
+        _words(name) - FILLERS for name in ([suspect.question] if suspect.question else classes)
+    ]
+    return any(0 < sum(name <= side for side in sides) < len(sides) for name in names)
+
+
+def _words(text: str) -> set[str]:
+    return {*re.findall(r"[^\W_]+", text.casefold())}

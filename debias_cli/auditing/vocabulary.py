@@ -1,0 +1,69 @@
+"""The attributes that an encoder is asked about: ours, the user's, or both."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.text_files import read_text
+
+OURS = Path(__file__).with_name("vocabulary.toml")
+SUBJECTS, REPLACE, PEOPLE = "subjects", "replace", "people"
+
+Phrases = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
+Values = Annotated[dict[str, Phrases], Field(min_length=2)]
+
+
+class Entry(NamedTuple):
+    topic: str
+    name: str
+    phrases: dict[str, list[str]]
+    """By value."""
+
+    @property
+    def personal(self) -> bool:
+        return self.topic == PEOPLE or any(value.startswith("seen as") for value in self.phrases)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    subjects: dict[str, list[str]]
+    """A topic that is listed here is used only on data that shows that subject."""
+    entries: list[Entry]
+
+    @classmethod
+    def read(cls, path: Path | None = None) -> "Vocabulary":
+        """Ours, extended by that file. An attribute there takes the place of ours of that name."""
+        file = path or OURS
+        try:
+            table = tomllib.loads(read_text(file))
+            alone = TypeAdapter(bool).validate_python(table.pop(REPLACE, path is None))
+            subjects = TypeAdapter(dict[str, Phrases]).validate_python(table.pop(SUBJECTS, {}))
+            topics = TypeAdapter(dict[str, dict[str, Values]]).validate_python(table)
+        except OSError as error:
+            raise DebiasError(
+                f"Can't read {file}: {error.strerror}. Check --vocabulary."
+            ) from error
+        except ValueError as error:
+            faults = error.errors() if isinstance(error, ValidationError) else []
+            cause = f"see {'.'.join(map(str, faults[0]['loc'])) or REPLACE}" if faults else error
+            raise DebiasError(
+                f"{file} isn't a vocabulary: {cause}. Under a heading such as [scene.setting], "
+                'write two lines or more such as: "on land" = ["a forest", "a field"]'
+            ) from error
+        entries = [Entry(topic, *pair) for topic, named in topics.items() for pair in named.items()]
+        ours = cls({}, []) if alone else cls.read()
+        names = {entry.name for entry in entries}
+        kept = [entry for entry in ours.entries if entry.name not in names]
+        return cls(ours.subjects | subjects, kept + entries)
+
+    def entry_of(self, values: Sequence[str]) -> Entry:
+        """The attribute with these values, or else one whose phrases are the values themselves."""
+        for entry in self.entries:
+            if sorted(map(str.casefold, entry.phrases)) == sorted(map(str.casefold, values)):
+                return entry
+        return Entry("", " or ".join(values), {value: [value] for value in values})

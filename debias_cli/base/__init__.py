@@ -1,0 +1,1 @@
+"""What every other package needs: errors, files, devices, batches and the task."""

@@ -1,0 +1,95 @@
+"""Finding a device, its precision, copying to it, and running out of its memory."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from debias_cli.base.errors import DebiasError, HaltedError
+from debias_cli.options.settings import AUTO
+
+log = logging.getLogger(__name__)
+
+NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+"""Only CUDA's allocator has a kind of error for it."""
+
+
+def find_device(name: str) -> torch.device:
+    """The device of that name; for "auto", the fastest kind present."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = [
+        *(["cuda", *gpus] if gpus and torch.cuda.is_available() else []),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+    wanted = present[0] if name.lower() == AUTO else name.lower()
+    if wanted not in present:
+        raise DebiasError(
+            f"No device {name!r} on this machine. Give --device one of: auto, {', '.join(present)}."
+        )
+    device = torch.device(wanted)
+    if device.type == "cuda":
+        _check_kernels(device)
+    return device
+
+
+def _check_kernels(device: torch.device) -> None:
+    """Machine code runs on later GPUs of its generation, and PTX on any later GPU."""
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    major, minor = torch.cuda.get_device_capability(device)
+    own, numbers = 10 * major + minor, [int(number) for _, number in built]
+    runs = (int(n) <= own and (kind == "compute" or int(n) // 10 == major) for kind, n in built)
+    if built and not any(runs):
+        build = "CUDA 12.6 (cu126)" if own < max(numbers) else "the latest CUDA"
+        raise DebiasError(
+            f"torch {torch.__version__} has no kernels for this GPU, which is sm_{own}. Install "
+            f"torch and torchvision in their build for {build}, as PyTorch's install page says, or "
+            "give --device cpu."
+        )
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """From Ampere on, torch rounds float32 to TF32. That noise is as large as the trial step of
+    `measured_rate`, and changes scores. The caller's settings are put back."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    settings = backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+    with ExitStack() as undo:
+        for each in settings:
+            undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+        # The older switches must agree with those, and can't be read where they already don't.
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for each in settings:
+            each.fp32_precision = "ieee"
+        yield
+
+
+def to_device(device: torch.device, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = isinstance(error, RuntimeError) and any(words in str(error) for words in NO_MEMORY)
+    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def halved(batch_size: int) -> int:
+    """The size to try next, after one that didn't fit."""
+    if batch_size == 1:
+        raise HaltedError(
+            "Out of memory, even for one image at a time. Free some, or give another --device."
+        )
+    log.warning("Out of memory at a batch size of %d. Going on at %d.", batch_size, batch_size // 2)
+    return batch_size // 2

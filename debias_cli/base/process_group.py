@@ -1,0 +1,80 @@
+"""The processes that torchrun started, and what they tell each other. With one, each is a no-op."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from debias_cli.base.devices import to_device
+from debias_cli.base.errors import DebiasError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """Every process must call the same methods in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value."""
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+    def all_gather(self, value: T) -> list[T]:
+        """Each process's, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    @contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        """Bad input that one process meets in the block is raised in all of them."""
+        met = None
+        try:
+            yield
+        except DebiasError as error:
+            met = error
+        if first := next(filter(None, self.all_gather(met)), None):
+            raise first
+
+    def shard_indices(self, count: int) -> np.ndarray:
+        """This process's shard of a batch. The first rows pad the last shards to one length."""
+        length = -(-count // self.size)
+        return np.arange(self.rank * length, (self.rank + 1) * length) % count
+
+    def shard(self, batch: Tensor) -> Tensor:
+        if self.size == 1:
+            return batch
+        return batch[to_device(batch.device, self.shard_indices(len(batch)))]
+
+    def gather(self, shard: Tensor, count: int) -> Tensor:
+        """The batch of `count` rows that the processes' shards make up."""
+        return shard if self.size == 1 else _Gather.apply(shard, self)[:count]
+
+
+SINGLE_PROCESS = ProcessGroup()
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, shard: Tensor, processes: ProcessGroup) -> Tensor:
+        ctx.processes = processes
+        shards = [shard.new_empty(shard.shape) for _ in range(processes.size)]
+        dist.all_gather(shards, shard.contiguous())
+        return torch.cat(shards)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        """Each process works out the whole loss, so their gradients add up. DDP averages them."""
+        return gradient.chunk(ctx.processes.size)[ctx.processes.rank] * ctx.processes.size, None

@@ -1,0 +1,76 @@
+"""What surrounds the work: the device, random streams, and the report of progress."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from joblib import cpu_count
+from safetensors import SafetensorError
+
+from debias_cli.base.devices import find_device, is_out_of_memory, true_float32
+from debias_cli.base.errors import DebiasError, HaltedError
+from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
+from debias_cli.options.settings import Settings
+
+MOST_WORKERS = 16
+
+Progress = Callable[[str, int, int], None]
+"""Called with a task's name, the units done so far and their total."""
+
+
+def silent(task: str, done: int, total: int) -> None:
+    """The Progress that reports nothing."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    workers: int
+    progress: Progress
+    processes: ProcessGroup = SINGLE_PROCESS
+    """Those that share the job in hand: see `training.distributed`."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], progress: Progress | None = None) -> "Runtime":
+        settings = Settings.of(options)
+        found, workers = find_device(settings.device), settings.workers
+        if workers is None:
+            # On the CPU, loader processes would only take cores from the network.
+            cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            workers = 0 if found.type == "cpu" else min(MOST_WORKERS, max(1, cores - 1))
+        return cls(found, workers, progress or silent)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Around each public function: float32 is true, and the machine's faults are DebiasErrors."""
+    try:
+        with true_float32():
+            yield
+    except SafetensorError as error:
+        raise DebiasError(
+            f"A safetensors file is damaged: {error}. Use a new run folder."
+        ) from error
+    except OSError as error:
+        if error.errno is None:
+            raise
+        subject = error.filename or "a file"
+        raise HaltedError(
+            f"Can't use {subject}: {error.strerror}. Check it, and its disk."
+        ) from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise HaltedError(
+            "Out of memory. Free some, or give a lower --batch-size, --image-size or --workers."
+        ) from error
+
+
+def random_stream(seed: int, purpose: str, step: int = 0) -> np.random.Generator:
+    """Random numbers that depend on these three values and on nothing drawn before."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), step])

@@ -1,1 +1,0 @@
-"""The offline demo: real digits with a planted shortcut, and a model that learns it."""

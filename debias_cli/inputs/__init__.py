@@ -1,0 +1,1 @@
+"""Opening MODEL and DATA together, and checking that they fit each other."""

@@ -1,0 +1,134 @@
+"""Faults in a model or its data that would spoil a run or a gate without raising any error."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import rankdata
+
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.task import MULTI_LABEL
+from debias_cli.data.manifest import TRAIN, Manifest
+from debias_cli.inputs.class_order import GAIN, far_better_order, is_near_chance, order_with
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.loading import as_typed
+
+log = logging.getLogger(__name__)
+
+CLEAR_AUROC, NEAR_CHANCE_AUROC = 0.75, 0.55
+FEWEST = 20
+"""With fewer of an answer, another output may fit a label by chance."""
+ADVICE = (
+    "If it does better in your own code, its preprocessing differs: check --image-size, "
+    "--crop-pct, --mean, --std and --bgr."
+)
+
+
+def check_trainable(manifest: Manifest, checkpoint: Checkpoint) -> None:
+    labels, classes = manifest.labels[manifest.rows(TRAIN)], checkpoint.classes
+    parts = [np.unique(labels[rows]) for rows in manifest.task.parts(labels)]
+    lone = [classes[present[0]] for present in parts if len(present) < 2]
+    if len(lone) == len(parts):
+        found = f"only the class {listed(map(repr, lone))}" if lone else "no rows"
+        raise DebiasError(
+            f"The training split has {found}. Add training rows of at least two classes."
+        )
+    if lone:
+        log.warning("The training split has %s, and never the other answer.", listed(lone))
+    absent = [classes[label] for label in np.setdiff1d(np.arange(len(classes)), labels)]
+    if absent and not manifest.task.multi_label:
+        log.warning("No training rows for %s: a repair will forget such a class.", listed(absent))
+
+
+class Misreading(NamedTuple):
+    """A sign that a model was loaded wrongly."""
+
+    message: str
+    is_order: bool
+    """Whether another order of its classes fits far better. Otherwise it is near chance."""
+    is_clear: bool = True
+    """Whether the rows are enough to stop a run for it."""
+
+    def error(self) -> DebiasError:
+        if self.is_order:
+            return DebiasError(f"{self.message} (or give --keep-class-order to go on as it is).")
+        return DebiasError(f"{self.message} To score it as it is, give --keep-class-order.")
+
+
+def misread_classes(
+    labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], who: str = "model"
+) -> Misreading | None:
+    """Look at a single-label model's answers. Use rows that are like the training rows: on others,
+    a shortcut alone can put a model near chance, or below it."""
+    correct = labels == predicted
+    if better := far_better_order(labels, predicted, len(classes)):
+        order = shlex.quote(as_typed(classes[index] for index in better.order))
+        message = (
+            f"The {who}'s classes look out of order: it gets {correct.mean():.1%} right, and would "
+            f"get {better.accuracy:.1%} with --classes {order}"
+        )
+        return Misreading(message, is_order=True)
+    if is_near_chance(labels, correct, len(np.unique(labels))):
+        message = f"The {who} gets {correct.mean():.1%} right, which is near chance. {ADVICE}"
+        return Misreading(message, is_order=False)
+    return None
+
+
+def misread_labels(
+    labels: np.ndarray, logits: np.ndarray, names: Sequence[str], who: str = "model"
+) -> Misreading | None:
+    """Look at a multi-label model's AUROCs, since a rare label's output may never pass a half."""
+    parts = [rows for rows in MULTI_LABEL.parts(labels) if np.ptp(labels[rows])]
+    if not parts:
+        return None
+    own, fits = [labels[rows[0]] // 2 for rows in parts], []
+    for rows in parts:
+        yes, ranks = labels[rows] % 2 == 1, rankdata(logits[rows, 1::2], axis=0)
+        fits.append((ranks[yes].mean(axis=0) - ranks[~yes].mean(axis=0)) / len(rows) + 0.5)
+    table, places = np.array(fits), np.arange(len(parts))
+    outputs = linear_sum_assignment(table, maximize=True)[1]
+    now, best = table[places, own], table[places, outputs]
+    if (
+        (best - now).max() >= GAIN
+        and best[(best - now).argmax()] >= CLEAR_AUROC
+        and best.mean() > now.mean()
+    ):
+        order = order_with(outputs, np.array(own), len(names))
+        message = (
+            f"The {who}'s labels look out of order: its mean AUROC is {now.mean():.2f}, and would "
+            f"be {best.mean():.2f} with --classes {shlex.quote(as_typed(names[n] for n in order))}"
+        )
+        fewest = min(np.bincount(labels[rows] % 2).min() for rows in parts)
+        return Misreading(message, is_order=True, is_clear=fewest >= FEWEST)
+    if now.clip(min=0.5).mean() < NEAR_CHANCE_AUROC:  # one inverted label mustn't hide the others
+        message = f"The {who}'s mean AUROC is {now.mean():.2f}, which is near chance. {ADVICE}"
+        return Misreading(message, is_order=False)
+    return None
+
+
+def check_fit(
+    labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], stop: bool
+) -> None:
+    _report(misread_classes(labels, predicted, classes), stop)
+
+
+def check_answers(labels: np.ndarray, logits: np.ndarray, names: list[str], stop: bool) -> None:
+    _report(misread_labels(labels, logits, names), stop)
+
+
+def _report(found: Misreading | None, stop: bool) -> None:
+    """A wrong order can `stop` a run. Near chance can't, since a run may start from no training."""
+    if found and found.is_order and found.is_clear and stop:
+        raise found.error()
+    if found:
+        log.warning("%s", found.message)
+
+
+def warned(messages: Sequence[str]) -> list[str]:
+    """Says each now, and gives them back for the reports."""
+    for message in messages:
+        log.warning("%s", message)
+    return list(messages)

@@ -1,0 +1,293 @@
+"""Trying a guessed input size and colours against the usual alternatives, on a sample of rows."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from scipy.stats import binom
+
+from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.data.manifest import TRAIN, VAL, Manifest, rank_within
+from debias_cli.inputs.class_order import NEAR_CHANCE, far_better_order
+from debias_cli.models.batch_norm import recording_shifts
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.guesses import OWN_LIBRARIES, with_options
+from debias_cli.models.inference import in_batches
+from debias_cli.options.declaration import flag
+from debias_cli.options.loading import LoadOptions
+from debias_cli.vision.images import UnreadableError
+from debias_cli.vision.preprocessing import Preprocessing
+
+log = logging.getLogger(__name__)
+
+Reading = dict[str, Any]
+"""A way to read the images, as the preprocessing options by which it differs from the guess."""
+
+TASK = "Checking the guessed preprocessing"
+CHECKED = {"image_size", "mean", "std"}
+"""Nothing is tried unless one of these is a guess."""
+SIDES = (28, 32, 64, 96, 128, 224)
+LARGEST_SIDE = 512
+"""Images that are larger than this were hardly trained on at their own size."""
+COLOURS = (
+    (timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
+    ((0.5,) * 3, (0.5,) * 3),
+    ((0.0,) * 3, (1.0,) * 3),
+)
+RAW_PIXELS = ((0.0,) * 3, (0.00392157,) * 3)
+"""From 0 to 255, as many ONNX files that come from Keras take them."""
+FIRST_ROWS = 16
+"""Every reading is tried on this many rows, as one batch."""
+ROWS = 128
+"""The most promising readings are compared with the guess on this many."""
+FINALISTS = 3
+FLAWLESS_ROWS = 48
+LARGEST_SHIFT = 0.06
+"""The batch norms' shift at which a reading still fits. On fine-tuned ResNets, the true reading
+had 0.01 to 0.03, and other colours or half or twice the size had 0.09 or more."""
+SHIFT_RATIO = 3
+"""The guess's shift must be so many times a fitting reading's, for that to count against it."""
+LEAST_GAIN = 0.05
+SIGNIFICANCE = 0.005
+LEAST_SKILL = 0.6
+"""A reading that wins on accuracy alone must get this share of the way from chance to perfect."""
+
+
+def better_reading(
+    checkpoint: Checkpoint, manifest: Manifest, runtime: Runtime, role: str = "model"
+) -> Reading:
+    """Return the options of a reading that fits clearly better than the guess, or else none.
+
+    It is chosen on the training rows, or else the validation rows. Other rows mustn't choose
+    anything, so if they are all there is, a better reading raises an error that names it.
+    """
+    if not has_guess(checkpoint):
+        return {}
+    split = next((name for name in (TRAIN, VAL) if len(manifest.rows(name))), None)
+    sample = _Sample.of(checkpoint, manifest, split, runtime)
+    if sample is None or not (found := _clear_winner(sample)):
+        return {}
+    guess, best = found
+    used = _typed({name: getattr(checkpoint.model.preprocessing, name) for name in best.reading})
+    finding = (
+        f"The {role} doesn't record how to preprocess images, and {_typed(best.reading)} fits it "
+        f"clearly better than the guess, {used}. On {len(best.predicted)} rows it gets "
+        f"{best.accuracy:.0%} right against {guess.accuracy:.0%}"
+        f"{', and it matches the statistics of its batch norms' if best.fits else ''}."
+    )
+    if split is None:
+        raise DebiasError(
+            f"{finding} Test rows mustn't make that choice, so give the options that it was "
+            "trained with, or data that has training rows too."
+        )
+    log.warning("%s So that is used. If it was trained otherwise, give those options.", finding)
+    return best.reading
+
+
+
+
+def reread(checkpoint: Checkpoint, reading: Reading) -> Checkpoint:
+    """Return the checkpoint with that reading as its preprocessing."""
+    return replace(checkpoint, model=with_options(checkpoint.model, LoadOptions.of(reading)))
+
+
+def has_guess(checkpoint: Checkpoint) -> bool:
+    return bool(checkpoint.model.preprocessing and checkpoint.model.guessed & CHECKED)
+
+
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """What the model made of the first rows of the sample, under one reading."""
+
+    reading: Reading
+    labels: np.ndarray
+    predicted: np.ndarray
+    loss: float
+    """The mean squared shortfall of the right class's probability."""
+    shift: float
+    """That of its batch norms, or infinity if it has none."""
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+    @cached_property
+    def accuracy(self) -> float:
+        """The mean over the classes."""
+        classes = np.unique(self.labels)
+        return float(np.mean([self.correct[self.labels == each].mean() for each in classes]))
+
+    @property
+    def fits(self) -> bool:
+        return self.shift <= LARGEST_SHIFT
+
+
+@dataclass(frozen=True)
+class _Sample:
+    checkpoint: Checkpoint
+    classifier: Classifier
+    pictures: list[Image.Image]
+    labels: np.ndarray
+    runtime: Runtime
+
+    @classmethod
+    def of(
+        cls, checkpoint: Checkpoint, manifest: Manifest, split: str | None, runtime: Runtime
+    ) -> "_Sample | None":
+        """Draw rows of each class in turn. There is no sample of tensors, or of one class."""
+        rows, rng = np.arange(len(manifest)), random_stream(0, "preprocessing")
+        rows = rng.permutation(manifest.rows(split) if split else rows)
+        rows = rows[np.argsort(rank_within(manifest.labels[rows], rng), kind="stable")[:ROWS]]
+        inputs: Any = manifest.inputs
+        inputs, pictures = replace(inputs, preprocess=_shrunk), {}
+        for row in rows.tolist():
+            with suppress(UnreadableError):
+                pictures[row] = inputs[row]
+                if not isinstance(pictures[row], Image.Image):
+                    return None
+        labels = manifest.labels[[*pictures]]
+        if len(np.unique(labels)) < 2:
+            return None
+        classifier = checkpoint.classifier().to(runtime.device)
+        return cls(checkpoint, classifier, [*pictures.values()], labels, runtime)
+
+    @torch.no_grad()
+    def trial(self, reading: Reading, count: int) -> _Trial | None:
+        """Run the first rows. It gives None if the model can't take that reading."""
+        labels, parts = self.labels[:count], []
+        try:
+            preprocess = reread(self.checkpoint, reading).model.preprocessing
+            assert preprocess, "only a model that has one has a guess"
+            with recording_shifts(self.classifier) as shifts:
+                for rows in in_batches(np.arange(len(labels)), FIRST_ROWS):
+                    inputs = torch.stack([preprocess(self.pictures[row]) for row in rows])
+                    parts.append(self.classifier(inputs.to(self.runtime.device)).logits.cpu())
+        except Exception as error:  # each network refuses a size in its own way
+            if is_out_of_memory(error):
+                raise
+            return None
+        logits, task = torch.cat(parts).numpy(), self.classifier.task
+        if not np.isfinite(logits).all():
+            return None
+        loss = np.mean((1 - task.probability(logits, labels)) ** 2)
+        shift = np.nan_to_num(np.mean(shifts), nan=np.inf, posinf=np.inf) if shifts else np.inf
+        return _Trial(reading, labels, task.predict(logits, labels), float(loss), float(shift))
+
+
+def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
+    """Return the guess's trial and that of the best reading, if one clearly beats it."""
+    first = sample.trial({}, FIRST_ROWS)
+    if first is None or first.fits or (first.shift == np.inf and _is_flawless(sample)):
+        return None
+    readings = [*_readings(sample)]
+    trials: list[_Trial] = []
+    for done, reading in enumerate(readings):
+        sample.runtime.progress(TASK, done, len(readings))
+        trials += filter(None, [sample.trial(reading, FIRST_ROWS)])
+    sample.runtime.progress(TASK, len(readings), len(readings))
+    promising = [
+        t for t in trials if t.fits or (t.accuracy >= first.accuracy and t.loss < first.loss)
+    ]
+    if not promising or not (guess := sample.trial({}, ROWS)):
+        return None
+    winners = []
+    for finalist in sorted(promising, key=_rank)[:FINALISTS]:
+        trial = sample.trial(finalist.reading, ROWS)
+        if trial and _beats(trial, guess, sample.checkpoint):
+            winners.append(trial)
+            if trial.fits:
+                break
+    if not winners:
+        return None
+    best = min(winners, key=_rank)
+    if "crop_mode" in best.reading:  # a long image may have been cropped, and not squashed
+        cropped = sample.trial(best.reading | {"crop_mode": "center"}, ROWS)
+        best = min(best, cropped or best, key=lambda each: each.loss)
+    return guess, best
+
+
+def _is_flawless(sample: _Sample) -> bool:
+    """Whether the guess gets so many rows right in a row that there is little left to gain."""
+    trial = sample.trial({}, FLAWLESS_ROWS)
+    return trial is not None and bool(trial.correct.all())
+
+
+def _rank(trial: _Trial) -> tuple[float, float, float]:
+    """Readings that fit the batch norms come first, and then the most accurate."""
+    return trial.shift if trial.fits else np.inf, -trial.accuracy, trial.loss
+
+
+def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
+    """Whether it is clearly more accurate, or fits the batch norms far better and is no worse."""
+    labels, task = trial.labels, checkpoint.task
+    gained = int((trial.correct & ~guess.correct).sum())
+    lost = int((guess.correct & ~trial.correct).sum())
+    chance = 1 / task.choices(labels)
+    skill = (trial.accuracy - chance) / (1 - chance)
+    if trial.fits and guess.shift >= SHIFT_RATIO * trial.shift:
+        return skill > NEAR_CHANCE and trial.accuracy >= guess.accuracy - LEAST_GAIN
+    reordered = far_better_order(labels, guess.predicted, len(checkpoint.classes))
+    if reordered and not task.multi_label and reordered.accuracy >= trial.correct.mean():
+        return False  # it is the order of the classes that is wrong
+    return (
+        skill >= LEAST_SKILL
+        and trial.accuracy >= guess.accuracy + LEAST_GAIN
+        and binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
+    )
+
+
+def _readings(sample: _Sample) -> Iterator[Reading]:
+    """Yield the usual alternatives for what is guessed, each once."""
+    model = sample.checkpoint.model
+    guess, guessed = model.preprocessing, model.guessed
+    assert guess, "only a model that has one has a guess"
+    sizes = [guess.image_size]
+    if "image_size" in guessed:
+        own = {picture.size[::-1] for picture in sample.pictures}
+        is_usable = len(own) == 1 and max(sample.pictures[0].size) <= LARGEST_SIDE
+        sizes = [*(own if is_usable else ()), *sizes, *((side, side) for side in SIDES[::-1])]
+    whole: Reading = {"crop_pct": 1.0}
+    if any(picture.width != picture.height for picture in sample.pictures):
+        whole["crop_mode"] = "squash"
+    shapes: list[Reading] = [{"image_size": size, **whole} for size in dict.fromkeys(sizes)]
+    colours: list[Reading] = [{}]
+    if {"mean", "std"} <= guessed:
+        usual = [*COLOURS, RAW_PIXELS] if model.format.library in OWN_LIBRARIES else COLOURS
+        colours += [{"mean": mean, "std": std} for mean, std in usual]
+    seen = {guess}
+    for shape, colour in product([*shapes, {}], colours):
+        reading = {name: value for name, value in (shape | colour).items() if name in guessed}
+        if (described := Preprocessing.updated(guess, reading)) not in seen:
+            seen.add(described)
+            yield reading
+
+
+def _shrunk(picture: Image.Image) -> Image.Image:
+    """Reduce a large picture, so that the sample fits in memory."""
+    return picture.reduce(max(1, min(picture.size) // (LARGEST_SIDE + 1)))
+
+
+def _typed(reading: Mapping[str, Any]) -> str:
+    """Return the options as they are typed on a command line."""
+
+    def value(name: str, given: Any) -> str:
+        parts = given if isinstance(given, tuple) else (given,)
+        texts = [part if isinstance(part, str) else f"{part:g}" for part in parts]
+        return (
+            texts[0] if len({*texts}) == 1 else ("x" if name == "image_size" else ",").join(texts)
+        )
+
+    return " ".join(f"{flag(name)} {value(name, given)}" for name, given in reading.items())

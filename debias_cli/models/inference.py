@@ -1,0 +1,142 @@
+"""A classifier's pass over rows of a manifest."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from debias_cli.base.devices import halved, is_out_of_memory
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime
+from debias_cli.data.loader import load
+from debias_cli.data.manifest import Manifest, firsts
+from debias_cli.models.classifier import Classifier, ExecutionMode, Outputs
+from debias_cli.models.execution import EXAMPLES, converted_weights, fastest_mode
+
+FEWEST_TUNED = 256
+"""Over fewer rows, the trial of a faster execution mode would cost more than it saves."""
+
+
+class NotFiniteError(DebiasError):
+    """A model gave NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class InferenceLoop:
+    title: str
+    batches: list[np.ndarray]
+    allow_bf16: list[bool]
+    """For each batch, whether it may be run in bfloat16."""
+    shallow: bool = False
+
+    @classmethod
+    def over(
+        cls,
+        rows: np.ndarray,
+        size: int,
+        title: str,
+        allow_bf16: bool = False,
+        shallow: bool = False,
+    ) -> "InferenceLoop":
+        batches = in_batches(rows, size)
+        return cls(title, batches, [allow_bf16] * len(batches), shallow)
+
+    def outputs(
+        self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
+    ) -> Iterator[Outputs]:
+        """On the CPU, for each batch from `start` on. Processes take the batches in turn."""
+        if manifest.image_numbers is not None:
+            yield from self._by_image(classifier, manifest, manifest.image_numbers, runtime)
+            return
+        processes, numbers = runtime.processes, range(start, len(self.batches))
+        done, total = sum(map(len, self.batches[:start])), sum(map(len, self.batches))
+        runner = _Runner(classifier.to(runtime.device), self, manifest, total >= FEWEST_TUNED)
+        own = numbers[processes.rank :: processes.size]
+        loaded = load(manifest, (self.batches[number] for number in own), runtime)
+        results = map(runner, loaded, (self.allow_bf16[number] for number in own))
+        runtime.progress(self.title, done, total)
+        for turn in numbers[:: processes.size]:
+            with processes.sharing_errors():
+                result = next(results, None)
+            for rows, each in zip(
+                self.batches[turn : turn + processes.size],
+                filter(None, processes.all_gather(result)),
+                strict=True,
+            ):
+                _check_finite(each, rows, manifest)
+                yield each
+                runtime.progress(self.title, done := done + len(rows), total)
+
+    def _by_image(
+        self, classifier: Classifier, manifest: Manifest, numbers: np.ndarray, runtime: Runtime
+    ) -> Iterator[Outputs]:
+        """An image is run once, however many of its answers are asked for."""
+        rows, size = np.concatenate(self.batches), len(self.batches[0])
+        starts = firsts(numbers[rows])
+        loop = self.over(rows[starts], size, self.title, self.allow_bf16[0], self.shallow)
+        batches = loop.outputs(classifier, replace(manifest, image_numbers=None), runtime)
+        repeats = map(torch.from_numpy, in_batches(np.diff(starts, append=len(rows)), size))
+        for outputs, times in zip(batches, repeats, strict=True):
+            yield Outputs(*(t.repeat_interleave(times, dim=0) for t in outputs if t is not None))
+
+    def logits(self, classifier: Classifier, manifest: Manifest, runtime: Runtime) -> np.ndarray:
+        return torch.cat([b.logits for b in self.outputs(classifier, manifest, runtime)]).numpy()
+
+
+def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def concatenated(parts: list[Outputs]) -> Outputs:
+    """On the CPU."""
+    columns = (column for column in zip(*parts, strict=True) if column[0] is not None)
+    return Outputs(*(torch.cat(column).cpu() for column in columns))
+
+
+class _Runner:
+    """Runs a batch at the fastest mode allowed, in as few parts as fit in memory."""
+
+    def __init__(
+        self, classifier: Classifier, loop: InferenceLoop, manifest: Manifest, tuned: bool
+    ) -> None:
+        self.classifier, self.loop, self.manifest, self.tuned = classifier, loop, manifest, tuned
+        self.size = max(map(len, loop.batches))
+        self.modes: dict[bool, tuple[ExecutionMode, dict[str, Tensor]]] = {}
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, allow_bf16: bool) -> Outputs:
+        while True:
+            try:
+                mode, weights = self._mode(allow_bf16, inputs.device)
+                with self.classifier.running(mode):
+                    parts, shallow = inputs.split(self.size), self.loop.shallow
+                    outputs = concatenated([self.classifier(p, weights, shallow) for p in parts])
+                if not mode.bfloat16 or outputs.logits.isfinite().all():
+                    return outputs
+                self.modes[allow_bf16] = ExecutionMode(), {}  # some bfloat16 kernels give NaN
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                self.size = halved(self.size)
+
+    def _mode(
+        self, allow_bf16: bool, device: torch.device
+    ) -> tuple[ExecutionMode, dict[str, Tensor]]:
+        """Tried on the same rows wherever the pass starts, so that it ends the same."""
+        if self.tuned and allow_bf16 not in self.modes:
+            rows = itertools.islice(self.loop.batches[0].tolist(), min(EXAMPLES, self.size))
+            examples = torch.stack([self.manifest.inputs[row] for row in rows]).to(device)
+            mode = fastest_mode(self.classifier, examples, allow_bf16)
+            self.modes[allow_bf16] = mode, converted_weights(self.classifier, mode)
+        return self.modes.get(allow_bf16, (ExecutionMode(), {}))
+
+
+def _check_finite(outputs: Outputs, rows: np.ndarray, manifest: Manifest) -> None:
+    if not (finite := outputs.logits.isfinite().all(dim=1).numpy()).all():
+        raise NotFiniteError(
+            f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check its "
+            "weights for NaN, and its preprocessing for a standard deviation of zero."
+        )

@@ -1,0 +1,54 @@
+"""What a model costs to store and to run."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from debias_cli.selection.score import Scores
+
+BATCH, FEWEST_ROUNDS, MOST_ROUNDS, SECONDS = 32, 3, 20, 2.0
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """A file to deploy, or the checkpoint in the same form."""
+
+    name: str
+    """The file's, or "checkpoint"."""
+    runtime: str
+    bytes: int
+    multiply_adds: int
+    """For one input."""
+    milliseconds: float
+    """For a batch of 32, on this machine's CPU."""
+    validation: Scores
+
+
+def multiply_adds(model: Callable[[Tensor], object], example: Tensor) -> int:
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        model(torch.stack([example] * 2))
+    return counter.get_total_flops() // 4
+
+
+@torch.no_grad()
+def latencies(
+    models: Mapping[str, Callable[[Tensor], object]], example: Tensor
+) -> dict[str, float]:
+    """Medians, in milliseconds. The models take turns, so that other work slows each alike."""
+    inputs, rounds = torch.stack([example] * BATCH), list[list[float]]()
+    while len(rounds) <= FEWEST_ROUNDS or (
+        len(rounds) <= MOST_ROUNDS and np.sum(rounds) < SECONDS * len(models)
+    ):
+        rounds.append([_seconds(model, inputs) for model in models.values()])
+    return dict(zip(models, (1000 * np.median(rounds[1:], axis=0)).round(2).tolist(), strict=True))
+
+
+def _seconds(model: Callable[[Tensor], object], inputs: Tensor) -> float:
+    start = time.perf_counter()
+    model(inputs)
+    return time.perf_counter() - start

@@ -1,1 +1,0 @@
-"""The run folder: its record, its stored features and its candidates."""

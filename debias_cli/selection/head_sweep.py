@@ -1,0 +1,173 @@
+"""Evening out the groups with two moves of the head, and the trade-off with accuracy.
+
+One move shifts each class's logit. The other subtracts what the embedding says of the shortcut.
+The validation rows choose only how far each goes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from debias_cli.base.task import Task
+from debias_cli.groups.groups import cells_of
+from debias_cli.selection.score import Validation
+from debias_cli.training.head import LEAST_SPREAD
+from debias_cli.training.taskset import TaskSet, evenly
+
+POINTS, RIVALS = 21, 4
+RIDGE, PULL, BLUR = 1.0, 1e-3, 0.25
+"""The last is how far from the boundary a row is partly right, in spreads of the margins."""
+STARTS, FURTHEST = (0, 0.5, 1, 1.5, 2), 3
+
+Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Direction(NamedTuple):
+    """From an embedding to a change of the logits."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def none(cls, features: int, classes: int) -> "Direction":
+        return cls(np.zeros((classes, features)), np.zeros(classes))
+
+    @classmethod
+    def towards(
+        cls,
+        embeddings: np.ndarray,
+        targets: np.ndarray,
+        penalty: float,
+        chances: np.ndarray | None = None,
+    ) -> "Direction":
+        """By ridge regression on standardised embeddings."""
+        from sklearn.linear_model import Ridge
+
+        spread = embeddings.std(axis=0)
+        spread = spread.clip(min=LEAST_SPREAD * spread.mean() or 1)
+        chances = np.full(len(targets), 1 / len(targets)) if chances is None else chances
+        ridge = Ridge(penalty).fit(embeddings.astype(float) / spread, targets, chances)
+        return cls((ridge.coef_ / spread).astype(np.float32), ridge.intercept_.astype(np.float32))
+
+    @classmethod
+    def of_shortcut(
+        cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int, task: Task
+    ) -> "Direction":
+        """The logits that the shortcut alone would give. The groups are weighted evenly, so that
+        the class tells the regression nothing."""
+        targets = np.zeros((len(embeddings), classes), np.float32)
+        targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
+        cells = cells_of(labels, rows.conflicting)
+        parts = [
+            cls.towards(embeddings[own], targets[own], RIDGE, evenly(labels[own], cells[own]))
+            for own in task.parts(labels)
+        ]
+        return cls(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))
+
+
+class TradeOff(NamedTuple):
+    """Points from the most even over the groups to the most accurate. At each, a class's logit
+    gains its `scale` times its `weight` times the embedding, and its `bias`."""
+
+    weight: np.ndarray
+    scale: np.ndarray
+    bias: np.ndarray
+    correct: np.ndarray
+    """Whether each point gets each validation row right."""
+
+
+def trade_off(
+    logits: np.ndarray, embeddings: np.ndarray, direction: Direction, validation: Validation
+) -> TradeOff:
+    """Each question has moves of its own. One whose rows are all of one class has none."""
+    task, labels, classes = validation.groups.task, validation.groups.labels, logits.shape[1]
+    scale, shift = np.zeros((2, POINTS, classes))
+    correct = np.tile(task.correct(logits, labels), (POINTS, 1))
+    for rows in task.parts(labels):
+        if np.ptp(labels[rows]):
+            (own,) = task.same_question(labels[rows[:1]], np.arange(classes))
+            shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
+            part = validation.where(rows)
+            moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
+            scales, shifts, correct[:, rows] = _points(moves)
+            scale, shift = scale + own * scales[:, None], shift + shifts
+    return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
+
+
+def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each point: the shortcut's scale, the classes' shifts, and the rows that are right."""
+    logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
+    labels = validation.groups.labels
+
+    def correct(move: np.ndarray) -> np.ndarray:
+        scale, shift = moves.in_logits(move)
+        return validation.groups.task.correct(logits + scale * shortcut + shift, labels)
+
+    even = moves.best(validation.smooth_score)
+    # James and Stein's shrinkage: a move that gains no more than chance would isn't made.
+    gain = validation.score(correct(even)) - validation.score(unmoved := correct(0 * even))
+    chance = validation.standard_error(unmoved) * np.sqrt(len(np.unique(labels)) / 2)
+    even *= 1 - (chance / gain) ** 2 if gain > chance else 0
+    accurate = moves.best(lambda right: (right.mean(), np.full(len(right), 1 / len(right))))
+    points = np.linspace(even, accurate, POINTS)
+    scales, shifts = map(np.array, zip(*map(moves.in_logits, points), strict=True))
+    return scales, shifts, np.stack([*map(correct, points)])
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """A move holds how much of the shortcut is subtracted, and then a shift for each class."""
+
+    logits: np.ndarray
+    shortcut: np.ndarray
+    validation: Validation
+
+    def in_logits(self, move: np.ndarray) -> tuple[float, np.ndarray]:
+        return -move[0] * self._spread / self._strength, move[1:] * self._spread
+
+    def best(self, score: Score) -> np.ndarray:
+        present = np.isin(np.arange(self.logits.shape[1]), self.validation.groups.labels)
+        bounds = [(-FURTHEST * free, FURTHEST * free) for free in (self.shortcut.any(), *present)]
+        starts = [np.r_[start * self.shortcut.any(), 0.0 * present] for start in STARTS]
+        start = min(starts, key=lambda move: self._loss(move, score)[0])
+        limit = {"maxiter": 50}
+        return minimize(self._loss, start, (score,), jac=True, bounds=bounds, options=limit).x
+
+    def _loss(self, move: np.ndarray, score: Score) -> tuple[float, np.ndarray]:
+        (scale, shift), (columns, logits, shortcut) = self.in_logits(move), self._contenders
+        moved, rows = logits + scale * shortcut + shift[columns], np.arange(len(logits))
+        rival = 1 + moved[:, 1:].argmax(axis=1)
+        right = expit((moved[:, 0] - moved[rows, rival]) / (BLUR * self._spread))
+        value, slopes = score(right)
+        slopes = slopes * right * (1 - right) / BLUR
+        own, other = (np.bincount(c, slopes, len(shift)) for c in columns[rows, [0 * rival, rival]])
+        along = slopes @ (shortcut[rows, rival] - shortcut[:, 0]) / self._strength
+        return PULL * move @ move - value, 2 * PULL * move - np.r_[along, own - other]
+
+    @cached_property
+    def _contenders(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's own class and its nearest rivals, with their logits and the shortcut's."""
+        labels, others = self.validation.groups.labels, self.logits.copy()
+        others[np.arange(len(labels)), labels] = -np.inf
+        rivals = np.argsort(-others, axis=1)[:, : min(RIVALS, others.shape[1] - 1)]
+        columns = np.c_[labels, rivals]
+        logits, shortcut = (np.take_along_axis(x, columns, 1) for x in (self.logits, self.shortcut))
+        return columns, logits.astype(float), shortcut.astype(float)
+
+    @cached_property
+    def _spread(self) -> float:
+        """That of the margins, within a group."""
+        logits, cells = self._contenders[1], self.validation.cells
+        margins, sizes = logits[:, 0] - logits[:, 1], np.bincount(cells)
+        residuals = margins - (np.bincount(cells, margins) / sizes)[cells]
+        return float(np.sqrt(np.average(residuals**2, weights=1 / sizes[cells]))) or 1
+
+    @cached_property
+    def _strength(self) -> float:
+        shortcut = self._contenders[2]
+        return float(np.sqrt(np.mean((shortcut[:, 0] - shortcut[:, 1]) ** 2))) or 1

@@ -1,0 +1,42 @@
+"""What would be exported under tighter bounds on the drop in accuracy."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from debias_cli.selection.choice import ORIGINAL, Selector
+
+BOUNDS = (0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.0)
+
+
+@dataclass(frozen=True)
+class Option:
+    """Its figures are on the validation rows."""
+
+    max_accuracy_drop: float | None
+    """The bound that exports it."""
+    candidate: str
+    accuracy: float
+    estimated_worst_group_accuracy: float
+
+
+def trade_off(
+    selector: Selector,
+    repairs: Mapping[str, np.ndarray],
+    auto: bool,
+    guard: bool,
+    giving_up: Collection[str],
+) -> list[Option]:
+    """From no bound down, each that gives a more accurate model than the one before."""
+    found: list[Option] = []
+    for bound in (None, *BOUNDS):
+        ruling = replace(selector, max_accuracy_drop=bound).select(repairs, auto, guard, giving_up)
+        name = ruling.selected
+        correct = selector.original if name == ORIGINAL else repairs[name][ruling.points[name]]
+        scores = selector.validation.scores(correct)
+        if not found or scores.accuracy > found[-1].accuracy:
+            found.append(
+                Option(bound, name, scores.accuracy, scores.estimated_worst_group_accuracy)
+            )
+    return found

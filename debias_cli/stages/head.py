@@ -1,0 +1,73 @@
+"""Balancing a trained candidate's head, and storing its trade-off."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from safetensors.torch import save
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime, random_stream, silent
+from debias_cli.data.sample import Sample
+from debias_cli.groups.groups import cells_of
+from debias_cli.models.inference import InferenceLoop, concatenated
+from debias_cli.selection.head_sweep import Direction, trade_off
+from debias_cli.selection.score import Validation
+from debias_cli.store.candidate import linear_head
+from debias_cli.store.workspace import Workspace
+from debias_cli.training.job import Trained
+from debias_cli.training.taskset import TaskSet
+
+SAMPLE = 600
+"""The training rows that a move of the head is fitted on, for each question."""
+RESTORING = 0.03
+"""The ridge penalty on the move that undoes what pruning did to the logits."""
+
+
+def balanced(
+    workspace: Workspace,
+    trained: Trained,
+    task_set: TaskSet,
+    validation: Validation,
+    runtime: Runtime,
+) -> tuple[Trained, bytes | None]:
+    """Moves the head to the trade-off's first point. What is stored leads from there to the rest.
+
+    Rows that the checkpoint has seen can't choose a point, nor can rows that lack a class, which a
+    move would give up unseen. There, a head that wasn't trained is moved to give the checkpoint's
+    logits again. Only a linear head with a bias can be moved.
+    """
+    try:
+        head = linear_head(workspace)
+    except DebiasError:
+        return trained, None
+    learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
+    task, classes = workspace.task, logits.shape[1]
+    absent = task.questions(np.setdiff1d(workspace.labels, validation.groups.labels))
+    cannot_choose = workspace.folder.data.held_out or len({*absent}) == len(workspace.questions)
+    if head.bias is None or (cannot_choose and trained.trainer.steps):
+        return trained, None
+    assert embeddings is not None, "a job on images gives them"
+    direction = Direction.none(embeddings.shape[1], classes)
+    if cannot_choose or task_set.conflicting.any():
+        cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
+        rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
+        task_set = task_set.where(Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows)
+        loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
+        outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
+        features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
+        if cannot_choose:
+            lost = workspace.embedded("logits", task_set.rows) - outputs.logits.numpy()
+            weight, bias = Direction.towards(features, lost, RESTORING)
+            head.move_logits(learner.classifier, weight, bias)
+            return trained._replace(logits=logits + embeddings @ weight.T + bias), None
+        direction = Direction.of_shortcut(features, task_set, labels, classes, task)
+    weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation)
+    weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
+    head.move_logits(learner.classifier, scale[0] * weight, bias[0])
+    logits = logits + embeddings @ (scale[0] * weight).T + bias[0]
+    stored = {"weight": weight, "scale": scale - scale[0], "bias": bias - bias[0]}
+    stored["correct"] = correct
+    return trained._replace(logits=logits), save(
+        {k: torch.tensor(v).contiguous() for k, v in stored.items()}
+    )

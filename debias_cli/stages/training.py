@@ -1,0 +1,55 @@
+"""What the two stages that train a candidate share."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from debias_cli.base import files
+from debias_cli.base.runtime import Runtime
+from debias_cli.data.manifest import TRAIN
+from debias_cli.selection.score import Scores
+from debias_cli.store.candidate import Candidate
+from debias_cli.store.checkpointer import saving
+from debias_cli.store.folder import Plan, Stage
+from debias_cli.store.origin import reopen
+from debias_cli.store.record import Result
+from debias_cli.store.workspace import Workspace
+from debias_cli.training.distributed import sharing
+from debias_cli.training.job import Trained, TrainingJob
+
+
+def plan_for(candidate: Candidate, stage: Stage, options: Mapping[str, Any]) -> Plan:
+    workspace, groups = candidate.workspace, candidate.workspace.groups(TRAIN)
+    correct = workspace.fit[0][groups.rows[groups.conflicting]]
+    fitted = correct.mean() if len(correct) else 1
+    images = workspace.image_count(groups.rows)
+    sized = candidate.method.sized(images, len(np.unique(groups.labels)), fitted)
+    return workspace.folder.plan(stage, options, candidate.name, method=sized)
+
+
+def train(
+    workspace: Workspace,
+    plan: Plan,
+    job: TrainingJob,
+    runtime: Runtime,
+    outputs: Callable[[Trained], tuple[dict[str, bytes], Scores | None]],
+    shared: bool = True,
+) -> None:
+    """Run the job, with any other processes if it is `shared`, and publish its `outputs`."""
+    checkpoint, manifest = workspace.checkpoint, workspace.rereadable
+    processes = sharing(job, partial(reopen, workspace.folder.model), manifest, runtime)
+    with saving(workspace.folder, plan) as checkpointer:
+        with processes if shared else nullcontext(runtime) as joint:
+            trained = job(checkpoint, manifest, joint, checkpointer)
+        (contents, scores), learner = outputs(trained), trained.trainer.learner
+        contents[plan.stage.losses] = files.as_csv(
+            pd.DataFrame(trained.trainer.history or {"step": []})
+        )
+        result = Result(
+            sparsity=learner.classifier.sparsity(), validation=scores, found=learner.found
+        )
+        workspace.folder.publish(plan, contents, result)

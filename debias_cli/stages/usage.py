@@ -1,0 +1,80 @@
+"""Refusing options that can't work, or that would do nothing, before any training."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.methods.all_settings import SETTINGS
+from debias_cli.methods.method import Method
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.options.declaration import flag
+from debias_cli.options.settings import NAMED, Auditing, Deploying, Machine, Selection, Settings
+from debias_cli.store.folder import CLUSTER_STAGE, EMBED_STAGE, RunFolder
+
+MACHINE = ("seed", *Machine.declared)
+
+
+def check(
+    chosen: Mapping[str, Method],
+    options: Mapping[str, Any],
+    folder: RunFolder | None = None,
+    only: Collection[str] | None = None,
+) -> None:
+    """Each option must have an effect on at least one of these candidates.
+
+    Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
+    """
+    given = {
+        name: options[name] for name in SETTINGS if name in options and name in (only or SETTINGS)
+    }
+    used = {*MACHINE, *Selection.declared, *Auditing.declared, *Deploying.declared}
+    causes: dict[str, str] = {}
+    if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).result.k:
+        used.add("k")
+    for name, method in chosen.items():
+        earlier = folder.remembered(name, with_design=only is not None) if folder else {}
+        settings = method.settings(earlier | given)
+        _check_labels(method, settings)
+        used |= {*method.uses(settings)}
+        causes |= method.ignored(settings)
+    methods = {method.name: method for method in chosen.values()}
+    for name, value in given.items():
+        if name in used or value in (None, [], ()):
+            continue
+        idle = f"{flag(name)} has no effect on {' or '.join(methods)}"
+        if name in causes:
+            raise DebiasError(f"{idle} with {causes[name]}. Leave it out, or change that.")
+        taken = [flag(other) for other in SETTINGS if other in used - {*MACHINE, "k"}]
+        raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
+
+
+def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: bool | None) -> None:
+    """`multi_label` is what the user said. The first release didn't ask, and its runs go on."""
+    embedded = folder.entry(EMBED_STAGE)
+    if checkpoint.is_opaque:
+        raise DebiasError(
+            "An ONNX file can be audited and evaluated, but not trained. Give the PyTorch "
+            "checkpoint that it was exported from."
+        )
+    in_doubt = checkpoint.model.multi_label != checkpoint.task.multi_label and multi_label is None
+    if in_doubt and not (embedded.sizes and not embedded.checksums):
+        raise DebiasError(
+            "The checkpoint says that it is multi-label, and a repair would train it to give one "
+            "class an image. Give --multi-label, or --no-multi-label if it does give one, as after "
+            "mixup."
+        )
+
+
+def _check_labels(method: Method, settings: Settings) -> None:
+    if settings.group_source == NAMED and not settings.shortcut:
+        raise DebiasError(f"--group-source {NAMED} needs one. Give its values with --shortcut.")
+    if settings.objective != "erm" and not (settings.environment or settings.group):
+        raise DebiasError(
+            f"--objective {settings.objective} compares environments or groups, and has neither. "
+            "Name a column with --environment or --group."
+        )
+    if settings.group_source == "true" and not settings.group:
+        raise DebiasError(
+            f"{method.name} with --group-source true needs true groups. Name their column with "
+            "--group."
+        )

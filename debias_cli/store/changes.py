@@ -1,0 +1,49 @@
+"""Noticing, in a later stage, that DATA isn't what was embedded."""
+
+import hashlib
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Progress
+from debias_cli.data.folders import IMAGE_NAME
+from debias_cli.data.identity import identify
+from debias_cli.data.listing import Listing
+from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.store.workspace import Workspace
+
+
+def rows_digest(listing: Listing) -> str:
+    """Of the paths, labels and splits. Their order, other columns and test rows may change."""
+    rows = listing.rows
+    lines = (rows["path"] + "\t" + rows["label"] + "\t" + rows["split"]).sort_values()
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(f"{line}\n".encode(errors="replace"))
+    return digest.hexdigest()
+
+
+def check(workspace: Workspace, progress: Progress) -> None:
+    if workspace.is_checked:
+        return
+    data, inputs = workspace.folder.data, workspace.manifest.inputs
+    if identify(inputs, data.identity, progress)["digest"] != data.identity["digest"]:
+        raise _changed(f"An image under {workspace.images or data.images}")
+    if workspace.images is None and (now := _rows_now(workspace)) and data.rows not in now:
+        raise _changed(f"A training or validation row of {data.path}")
+    workspace.is_checked = True
+
+
+def _rows_now(workspace: Workspace) -> list[str]:
+    """Nothing if DATA can't be read: samples.csv holds all that a later stage needs of it.
+
+    The second is without DICOM and HEIC files, which a run may have been started without.
+    """
+    try:
+        listing = workspace.source.listing((TRAIN, VAL))
+    except DebiasError:
+        return []
+    usual = listing.rows["path"].map(lambda path: bool(IMAGE_NAME.fullmatch(path)))
+    return [rows_digest(listing), *([] if usual.all() else [rows_digest(listing.where(usual))])]
+
+
+def _changed(what: str) -> DebiasError:
+    return DebiasError(f"{what} has changed since it was embedded. Run debias embed again.")

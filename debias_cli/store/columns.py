@@ -1,0 +1,163 @@
+"""True groups and environments. They are read when a candidate asks for them, and not before."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from debias_cli.base.errors import DebiasError, did_you_mean, listed
+from debias_cli.data.columns import subject_columns
+from debias_cli.data.manifest import TRAIN, VAL, distinct
+from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.groups.columns import coded
+from debias_cli.groups.groups import UNKNOWN
+from debias_cli.options.loading import LoadOptions, OfData, as_typed
+from debias_cli.options.settings import Settings, columns_among
+from debias_cli.store.workspace import Workspace
+
+
+def table_options(load_options: LoadOptions) -> dict[str, str]:
+    """What it takes to read DATA again as `embed` did."""
+    given = {name: value for name, value in load_options if value and name in OfData.declared}
+    given.pop("skip_unreadable", None)
+    given |= {"images": load_options.images.resolve()} if load_options.images else {}
+    return {n: as_typed(v) if isinstance(v, tuple) else str(v) for n, v in given.items()}
+
+
+def named_in(settings: Settings) -> list[str]:
+    named = *columns_among(settings.shortcut), *settings.group, *settings.select_group
+    return list(filter(None, (*named, settings.environment)))
+
+
+def column_values(
+    workspace: Workspace, columns: Sequence[str], split: str, option: str
+) -> np.ndarray:
+    """A number for each row of the split, by its values in these columns; UNKNOWN for a gap."""
+    rows = workspace.rows(split)
+    cells = column_cells(workspace, columns, split)
+    if not np.all([column != "" for column in cells.values()], axis=0).any():
+        raise DebiasError(
+            f"No {split} row has a value for {listed(columns)}. Fill some in, or give another "
+            f"{option}."
+        )
+    unlabelled = Rows(np.zeros_like(rows), cells)
+    numbers = group_by(columns, unlabelled, None, workspace.classes).values
+    known = numbers[numbers >= 0]
+    kinds = len(np.unique(known))
+    if kinds == 1:
+        raise DebiasError(
+            f"Every {split} row has the same {listed(columns)}, so there is nothing to compare. "
+            f"Give {option} a column with two values or more."
+        )
+    if 2 * kinds > len(known):
+        raise DebiasError(
+            f"{listed(columns)} has {kinds:,} values in {len(known):,} {split} rows, so most rows "
+            f"would be alone. Give {option} a column with fewer values."
+        )
+    return numbers
+
+
+def column_cells(
+    workspace: Workspace, columns: Sequence[str], split: str | None = None
+) -> dict[str, np.ndarray]:
+    """Return the text of that split's rows, or of all. A table that lacks the columns gives gaps.
+
+    The text of all rows is what an audit shows, so there a subject's name is replaced by a number.
+    """
+    if split and workspace.folder.data.path is None:
+        return {name: _given(workspace, name)[workspace.rows(split)] for name in columns}
+    if split:
+        return _read(workspace, columns, split)
+    cells = {name: np.full(len(workspace.labels), "", dtype=object) for name in columns}
+    for each in (TRAIN, VAL):
+        has = (
+            each == TRAIN
+            or workspace.folder.data.held_out
+            or set(columns) <= set(other_columns(workspace, VAL, columns))
+        )
+        for name, column in (column_cells(workspace, columns, each) if has else {}).items():
+            cells[name][workspace.rows(each)] = column
+    return {
+        name: _numbered(column) if names_subjects(workspace, name, column) else column
+        for name, column in cells.items()
+    }
+
+
+def names_subjects(workspace: Workspace, name: str, cells: np.ndarray) -> bool:
+    """Whether it is a column of subjects, or one whose every text belongs to a single subject."""
+    if name in _subject_columns(workspace, {name: cells}):
+        return True
+    known = getattr(workspace.manifest.inputs, "subjects", None)
+    if known is None or (known == "").all():
+        return False
+    filled = cells != ""
+    if pd.to_numeric(pd.Series(cells[filled]), errors="coerce").notna().all():
+        return False  # a measurement, such as an age, may differ for every subject
+    subjects = pd.Series(workspace.manifest.subject_of_rows()[filled])
+    return bool(subjects.groupby(cells[filled]).nunique().max() == 1)
+
+
+def _subject_columns(workspace: Workspace, cells: Mapping[str, np.ndarray]) -> list[str]:
+    given = LoadOptions.of({"subject_column": workspace.folder.data.options.get("subject_column")})
+    return subject_columns(pd.DataFrame(cells), given)
+
+
+def _numbered(cells: np.ndarray) -> np.ndarray:
+    codes, values = coded(cells)
+    names = [f"subject {number}" for number in range(1, len(values) + 1)]
+    return np.where(codes == UNKNOWN, "", np.array([*names, ""], dtype=object)[codes])
+
+
+def other_columns(
+    workspace: Workspace, split: str = TRAIN, among: Sequence[str] | None = None
+) -> list[str]:
+    """Those that all the split's tables have: `among` these, or beside path, label and split."""
+    if workspace.folder.data.path is None:
+        attributes = workspace.manifest.attributes
+        left_out = _subject_columns(workspace, attributes) if among is None else []
+        return [name for name in attributes if name not in left_out]
+    parts = [part for part in workspace.source.parts if (part.splits == split).any()]
+    names = parts[0].other_columns() if among is None else among
+    return [name for name in names if all(part.table.has(name.strip()) for part in parts)]
+
+
+def _given(workspace: Workspace, name: str) -> np.ndarray:
+    given: Mapping[str, Any] = workspace.manifest.attributes
+    if name not in given:
+        raise DebiasError(
+            f"No attribute {name!r}: a Dataset has no columns.{did_you_mean(name, given)} Pass "
+            f"attributes={{{name!r}: values}} to embed or repair."
+        )
+    return given[name]
+
+
+def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str, np.ndarray]:
+    data, samples = workspace.folder.data, workspace.samples
+    for path in filter(None, (data.path, data.val)):
+        if not Path(path).exists():
+            raise DebiasError(
+                f"{listed(columns)} would be read from {path}, which is gone. Run debias embed "
+                "again, with DATA where it is now."
+            )
+    listed_as = TRAIN if data.held_out else split
+    samples = samples if data.held_out else samples[samples["split"] == split]
+    places = np.full(len(samples), -1)
+    if listed_as in workspace.source.splits:
+        listing = workspace.source.listing([listed_as], columns)
+        own, images = distinct(workspace.image_numbers, samples.index.to_numpy())
+        wanted = _keys(samples["path"].iloc[own])
+        places = _keys(listing.rows["path"]).get_indexer(wanted)[images]
+    if (places < 0).any():
+        raise DebiasError(
+            f"{data.path} no longer lists {samples['path'][places < 0].iloc[0]} as it did. Run "
+            "debias embed again."
+        )
+    places = places[samples["split"] == split]
+    return {name: column[places] for name, column in listing.attribute_values().items()}
+
+
+def _keys(paths: pd.Series) -> pd.Index:
+    """An image may be listed more than once."""
+    return pd.MultiIndex.from_arrays([paths, paths.groupby(paths).cumcount()])

@@ -1,0 +1,41 @@
+"""One writer at a time in a run folder. The system frees the lock of a process that is killed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError
+from debias_cli.store.record import RECORD
+
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[bool]:
+    """Blocks may nest: the outermost is given True. A folder made only for the lock goes again."""
+    if folder.is_file():
+        raise DebiasError(f"{folder} is a file. Give --out a folder.")
+    file = folder.resolve() / LOCK
+    if file.is_file() and file.stat().st_size and not (folder / RECORD).exists():
+        raise DebiasError(f"A run in {folder} would replace its {LOCK}. Choose another --out.")
+    lock, made = FileLock(file, is_singleton=True), [p for p in file.parents if not p.exists()]
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise DebiasError(
+            f"Another debias is at work in {folder}. Wait for it to end, or use another folder."
+        ) from error
+    except OSError as error:
+        raise files.unwritable(folder, error) from error
+    try:
+        yield lock.lock_counter == 1
+    finally:
+        with suppress(OSError):
+            if lock.lock_counter == 1 and not (folder / RECORD).exists():
+                file.unlink()
+                for path in made:
+                    path.rmdir()
+        lock.release()

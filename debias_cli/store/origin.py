@@ -1,0 +1,118 @@
+"""How run.json remembers MODEL, so that later stages open it just as `embed` did."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import silent
+from debias_cli.inputs.opening import ModelSource, open_checkpoint
+from debias_cli.models import adapter, onnx_file
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.hub import hub_name
+from debias_cli.models.model_format import CONFIG
+from debias_cli.models.own_code import is_own
+from debias_cli.models.timm_format import WEIGHTS_FILES
+from debias_cli.options.loading import LoadOptions, OfImages
+from debias_cli.store.fingerprints import of_checkpoint
+from debias_cli.store.record import ModelRecord
+
+OPENING = (
+    "arch",
+    "base",
+    "weights_key",
+    "trust_pickle",
+    "classes",
+    "multi_label",
+    *OfImages.declared,
+)
+TAPS = ("feature_layer", "probe_layer")
+
+
+def remember(
+    model: ModelSource, load_options: LoadOptions, checkpoint: Checkpoint, stored: str | None
+) -> ModelRecord:
+    source = None if isinstance(model, nn.Module) else os.fspath(model)
+    if source and not hub_name(source):
+        source = _absolute(source)
+    options = load_options.model_dump(include={*OPENING, *TAPS}, exclude_defaults=True)
+    if load_options.base and not hub_name(load_options.base):
+        options["base"] = _absolute(load_options.base)
+    if arch := load_options.arch:
+        home, _, function = arch.rpartition(":")
+        if is_own(arch) and home.endswith(".py"):
+            options["arch"] = f"{_absolute(home)}:{function}"
+        elif Path(arch).is_file():
+            options["arch"] = _absolute(arch)
+    form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
+    return ModelRecord(
+        path=source,
+        options=options,
+        trusted=_digests(source, options),
+        fingerprint=of_checkpoint(checkpoint, stored),
+        architecture=form.architecture,
+        library=form.library,
+        classes=checkpoint.classes,
+        preprocessing=preprocessing.to_dict() if preprocessing else None,
+        probe_layer=checkpoint.layers.early.name,
+        labels=checkpoint.outputs if checkpoint.task.multi_label else [],
+    )
+
+
+def reopen(record: ModelRecord) -> Checkpoint:
+    """Trust was given to the bytes that were embedded, and doesn't pass to a replaced file."""
+    source, options = str(record.path), record.options
+    if _digests(source, options) == record.trusted:
+        has_arch = record.library not in ("torch", onnx_file.LIBRARY)
+        found = {"arch": record.architecture} if has_arch else {}
+        outputs = {"classes": record.labels or record.classes, "multi_label": bool(record.labels)}
+        load_options = LoadOptions.of(found | options | outputs)
+        checkpoint = open_checkpoint(_whole(source, options), None, load_options, silent)
+        if earlier := _other_guesses(record, checkpoint):
+            load_options = LoadOptions.of(found | options | outputs | earlier)
+            checkpoint = open_checkpoint(_whole(source, options), None, load_options, silent)
+        if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:
+            return checkpoint
+    raise DebiasError(f"{source} has changed since it was embedded. Run debias embed again.")
+
+
+def _other_guesses(record: ModelRecord, checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the steps of preprocessing in which the run's guess differs from today's."""
+    model, used = checkpoint.model, record.preprocessing or {}
+    steps = LoadOptions.of({step: used.get(step) for step in model.guessed}).preprocessing()
+    return {step: v for step, v in steps.items() if v != getattr(model.preprocessing, step)}
+
+
+def _whole(source: str, options: Mapping[str, Any]) -> str:
+    """A run on a folder with a whole model used no adapter beside it, unless it gave --base."""
+    weights = [file for name in WEIGHTS_FILES for file in sorted(Path(source).glob(f"{name}*"))]
+    has_both = weights and (Path(source) / adapter.SETTINGS).exists()
+    return str(Path(source) / CONFIG) if has_both and "base" not in options else source
+
+
+def evaluation_options(record: ModelRecord) -> dict[str, Any]:
+    """What `evaluate` needs in order to open the export, and the checkpoint as its baseline."""
+    options = {key: value for key, value in record.options.items() if key in OPENING}
+    if record.library == "torch" and record.path and options.get("trust_pickle"):
+        options.setdefault("arch", record.path)
+    return options
+
+
+def _absolute(path: str) -> str:
+    """A link keeps its own name: the hub's cache links model.safetensors to a nameless file."""
+    given = Path(path).expanduser()
+    return str(given.resolve() if given.is_dir() else given.parent.resolve() / given.name)
+
+
+def _digests(source: str | None, options: Mapping[str, Any]) -> list[str]:
+    """Of the files that may be unpickled."""
+    named = [source, *map(options.get, ("arch", "base"))] if options.get("trust_pickle") else []
+    digests = []
+    for path in filter(Path.is_file, map(Path, filter(None, named))):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests

@@ -1,0 +1,133 @@
+"""run.json. Keys that a later release adds within this format are kept."""
+
+import json
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.options.loading import LoadOptions
+from debias_cli.selection.score import Scores
+
+FORMAT, RECORD = 1, "run.json"
+
+
+class _Part(BaseModel, extra="allow"):
+    pass
+
+
+class Result(_Part):
+    """What a stage found. Each sets its own fields."""
+
+    shards: int = 0
+    k: int = 0
+    device: str = ""
+    samples: int = 0
+    hard_cases: int = 0
+    masked: bool = True
+    sparsity: float = 0
+    validation: Scores | None = None
+    encoder: dict[str, str] | None = None
+    """Its name, and the SHA-256 of its weights."""
+    found: dict[str, int | float] = {}
+    shortcuts: list[str] = []
+    """The findings that the groups stand for."""
+    probed: bool = True
+    """Whether the probe had a part in the groups."""
+    by_class: bool = False
+    """Whether a task set's only groups are the classes."""
+
+
+class StageEntry(_Part):
+    options: dict[str, Any] = {}
+    """Those that the user gave."""
+    settings: dict[str, Any] = {}
+    """Those that had an effect."""
+    inputs: str = ""
+    after: str | None = None
+    """The fingerprint of the stage before."""
+    fingerprint: str | None = None
+    sizes: dict[str, int] = {}
+    checksums: dict[str, int] = {}
+    """CRC-32, of the same files. The first release kept none."""
+    result: Result = Result()
+
+
+class ModelRecord(_Part):
+    path: str | None
+    options: dict[str, Any]
+    trusted: list[str]
+    fingerprint: str
+    architecture: str
+    library: str
+    classes: list[str]
+    preprocessing: dict[str, Any] | None
+    probe_layer: str
+    labels: list[str] = []
+    """A multi-label model's outputs, each of which has two of the `classes`."""
+
+
+class DataRecord(_Part):
+    path: str | None
+    val: str | None
+    images: str | None
+    options: dict[str, str]
+    held_out: bool
+    skipped: int
+    rows: str | None
+    identity: dict[str, Any]
+    leaks: list[str] = []
+
+    def scaled(self, options: LoadOptions) -> LoadOptions:
+        """With the run's --pixel-range, unless they have one: its models expect that scale."""
+        stored = LoadOptions.of({"pixel_range": self.options.get("pixel_range")}).pixel_range
+        return options.model_copy(update={"pixel_range": options.pixel_range or stored})
+
+
+class ExportRecord(_Part):
+    inputs: str
+    ruling: str = ""
+    outputs: str
+
+
+class Record(_Part):
+    format: int
+    stages: dict[str, StageEntry]
+    home: str | None = None
+    model: ModelRecord | None = None
+    data: DataRecord | None = None
+    export: ExportRecord | None = None
+    written: list[str] | None = None
+    """The results and the files to deploy that the run wrote, as opposed to the user."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        path, restore = folder / RECORD, "Restore it, or use a new folder."
+        try:
+            stored = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise DebiasError(
+                f"{folder} isn't a run folder: it has no {RECORD}. Start one with: debias embed "
+                f"MODEL DATA --out {quote(str(folder))}"
+            ) from error
+        except (OSError, ValueError) as error:
+            raise DebiasError(f"Can't read {path}: {error}. {restore}") from error
+        if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+            raise DebiasError(f"{path} wasn't written by debias. Use another folder.")
+        if stored["format"] > FORMAT:
+            raise DebiasError(
+                f"{folder} has format version {stored['format']}, and this debias reads up to "
+                f"{FORMAT}. Upgrade debias-cli."
+            )
+        try:
+            record = cls.model_validate(stored)
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise DebiasError(f"{path} is damaged at {key}. {restore}") from error
+        if not (record.model and record.data):
+            raise DebiasError(
+                f"{path} is damaged at {'data' if record.model else 'model'}. {restore}"
+            )
+        return record

@@ -1,0 +1,95 @@
+"""Writing and reading the embeddings as shards, with one in memory at a time."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+from debias_cli.base.runtime import Runtime
+from debias_cli.data.manifest import TRAIN, VAL, Manifest
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.classifier import Outputs
+from debias_cli.models.inference import InferenceLoop, concatenated, in_batches
+from debias_cli.options.settings import Settings
+from debias_cli.store.checkpointer import Checkpointer
+from debias_cli.training.loop import Snapshot
+
+log = logging.getLogger(__name__)
+
+SHARD_ROWS = 16_384
+
+
+def read(folder: Path, count: int, key: str) -> Iterator[np.ndarray]:
+    """One kind of values from each shard. The files are mapped, so only rows in use are read."""
+    for number in range(count):
+        with safe_open(folder / f"{number}.safetensors", "pt") as file:
+            yield file.get_tensor(key).numpy()
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Validation rows get batches of their own, in float32: the checkpoint is judged by them."""
+
+    loop: InferenceLoop
+    shards: list[range]
+    """Each one's batches."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, settings: Settings) -> "Sharding":
+        batches: list[np.ndarray] = []
+        shards = []
+        for rows in in_batches(np.arange(len(manifest)), SHARD_ROWS):
+            start = len(batches)
+            for split in (TRAIN, VAL):
+                batches += in_batches(rows[manifest.splits[rows] == split], settings.batch_size)
+            shards.append(range(start, len(batches)))
+        allow_bf16 = [settings.allow_bf16 and bool(manifest.splits[b[0]] == TRAIN) for b in batches]
+        return cls(InferenceLoop("Embedding", batches, allow_bf16, shallow=True), shards)
+
+    def saved(self, checkpointer: Checkpointer) -> int:
+        """How many batches are done."""
+        for number, shard in enumerate(self.shards):
+            if (last := checkpointer.load(str(number))) is None:
+                return shard.start
+            if last.notes:
+                return last.notes["batches"]
+        return len(self.loop.batches)
+
+    def follow(
+        self, start: int, checkpoint: Checkpoint, manifest: Manifest, runtime: Runtime
+    ) -> None:
+        """What another process does while rank 0 writes."""
+        for _ in self.loop.outputs(checkpoint.classifier(), manifest, runtime, start):
+            pass
+
+    def write(
+        self,
+        start: int,
+        checkpoint: Checkpoint,
+        manifest: Manifest,
+        runtime: Runtime,
+        checkpointer: Checkpointer,
+    ) -> None:
+        """A shard under way is saved in its batches' order, with a note of how far it is."""
+        parts: list[Outputs] = []
+        total, number = len(self.loop.batches), sum(shard.stop <= start for shard in self.shards)
+        if start:
+            rows = sum(map(len, self.loop.batches[:start]))
+            log.info("Embedding goes on from image %s of %s.", f"{rows:,}", f"{len(manifest):,}")
+        if start < total and (last := checkpointer.load(str(number))):
+            parts = [Outputs(**last.tensors)]
+        batches = self.loop.outputs(checkpoint.classifier(), manifest, runtime, start)
+        for done, batch in enumerate(batches, start + 1):
+            parts.append(batch)
+            shard, due = self.shards[number], checkpointer.is_due(done, total)
+            if done == shard.stop:
+                order = np.concatenate(self.loop.batches[shard.start : shard.stop]).argsort()
+                tensors = {name: t[order] for name, t in concatenated(parts)._asdict().items()}
+                checkpointer.save(Snapshot(tensors, {}), str(number))
+                parts, number = [], number + 1
+            elif due:
+                parts = [concatenated(parts)]
+                checkpointer.save(Snapshot(parts[0]._asdict(), {"batches": done}), str(number))

@@ -1,0 +1,28 @@
+"""Small random changes to training images, so that rare rows aren't simply memorised."""
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from debias_cli.base.devices import to_device
+
+SHIFT, ZOOM, TURN = 1 / 16, 0.1, np.radians(7)
+"""At strength 1, the most that an image moves (as a share of its side), is zoomed, and turns."""
+
+
+def augment(inputs: Tensor, kind: str, rng: np.random.Generator, strength: float = 1) -> Tensor:
+    """Warp each image a little and, for "flip", mirror half. Only images are changed."""
+    if kind == "none" or inputs.dim() != 4:
+        return inputs
+    count, _, height, width = inputs.shape
+    across, down, zoom, turn = strength * rng.uniform(-1, 1, (4, count))
+    mirror = rng.choice([-1, 1], count) if kind == "flip" else 1
+    cos, sin = (1 + ZOOM * zoom) * [np.cos(TURN * turn), np.sin(TURN * turn)]
+    # The grid runs from -1 to 1 along both sides, whatever their lengths.
+    rows = [
+        [mirror * cos, -sin * height / width, 2 * SHIFT * across],
+        [mirror * sin * width / height, cos, 2 * SHIFT * down],
+    ]
+    maps = to_device(inputs.device, np.moveaxis(np.array(rows), -1, 0), inputs.dtype)
+    grid = F.affine_grid(maps, list(inputs.shape), align_corners=False)
+    return F.grid_sample(inputs, grid, padding_mode="reflection", align_corners=False)

@@ -1,0 +1,88 @@
+"""DICOM files: the picture as a viewer shows it, and the little that is read of the header."""
+
+import hashlib
+import logging
+import os
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from debias_cli.vision import dicom_decoder, dicom_display
+from debias_cli.vision.pixel_scale import EXTREMES, Range
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+SUFFIXES = (".dcm", ".dicom", ".ima")
+PROPERTIES = {"maker": "Manufacturer", "view": "ViewPosition", "site": "InstitutionName"}
+NO_PREAMBLE = rb"[\x02\x08]\x00..([A-Z]{2}|.\x00\x00\x00)|\x00\x08..[A-Z]{2}"
+"""Older files start at once with a tag of group 2 or 8, and then its type or its length."""
+SIGNATURE = rb".{128}DICM|" + NO_PREAMBLE
+
+# pydicom's complaints about a header quote its values.
+warnings.filterwarnings("ignore", module="pydicom")
+logging.getLogger("pydicom").propagate = False
+
+
+def is_dicom(path: Path) -> bool:
+    """By its suffix or its signature: scanners name their files IM0001, or by a UID."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    if not path.suffix[1:].isalpha() and path.name.upper() != "DICOMDIR" and os.path.isfile(path):  # noqa: PTH113 - no name can make this raise
+        with suppress(OSError), path.open("rb") as file:
+            return bool(re.match(SIGNATURE, file.read(132), re.DOTALL))
+    return False
+
+
+def header(path: Path, pixels: bool = False) -> "Dataset":
+    import pydicom
+
+    return pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
+
+
+def patient(path: Path) -> str:
+    """A digest of the patient's id, so that the id itself goes no further. Empty if unknown."""
+    with suppress(Exception):  # of any kind, from a broken file, which is reported with its pixels
+        if is_dicom(path) and (found := str(header(path).get("PatientID") or "").strip()):
+            return hashlib.sha256(found.encode()).hexdigest()
+    return ""
+
+
+def properties(found: "Dataset") -> dict[str, str]:
+    return {name: str(found.get(tag) or "").strip() for name, tag in PROPERTIES.items()}
+
+
+def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Image:
+    """In 8 bits. A `pixel_range`, in the rescaled units, takes the place of the file's window."""
+    file = header(path, pixels=True)
+    if "Rows" not in file:
+        raise ValueError("empty, or a DICOM file that holds no image")
+    if (frames := int(file.get("NumberOfFrames") or 1)) > 1:
+        raise ValueError(f"a DICOM volume or clip of {frames} frames, of which debias takes one")
+    if file.Rows * file.Columns > most_pixels:
+        raise Image.DecompressionBombError
+    stored = _stored(path, file)
+    dicom_display.adopt_functional_groups(file)
+    shares = np.nan_to_num(dicom_display.brightness(stored, file, pixel_range))
+    image = Image.fromarray(np.round(255 * shares.clip(0, 1)).astype(np.uint8))
+    image.info[EXTREMES] = dicom_display.rescaled(np.array([stored.min(), stored.max()]), file)
+    return image
+
+
+def _stored(path: Path, file: "Dataset") -> np.ndarray:
+    from pydicom import uid
+
+    if not file.file_meta.get("TransferSyntaxUID"):
+        is_big_endian = file.original_encoding[1] is False
+        plain = uid.ExplicitVRBigEndian if is_big_endian else uid.ImplicitVRLittleEndian
+        file.file_meta.TransferSyntaxUID = plain
+    if (syntax := file.file_meta.TransferSyntaxUID) in uid.UncompressedTransferSyntaxes:
+        return file.pixel_array
+    if (stored := dicom_decoder.decode(path, file.Rows * file.Columns)) is None:
+        raise ValueError(f"a DICOM file whose {syntax.name} is damaged, or can't be decoded")
+    return stored

@@ -1,0 +1,224 @@
+"""An image-and-text model, such as SigLIP or CLIP, which embeds pictures and phrases alike."""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from debias_cli.base import files
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.runtime import Runtime
+from debias_cli.models.model_format import CONFIG, WEIGHTS
+from debias_cli.models.transformers_format import PROCESSOR
+from debias_cli.options.settings import ENCODER, NO_ENCODER
+from debias_cli.vision.transformers_processor import quietly
+
+log = logging.getLogger(__name__)
+
+PROCESSORS = (PROCESSOR, "processor_config.json")
+"""transformers 5 saves a whole processor in the second, with the images' part inside it."""
+NEEDED = (CONFIG, "tokenizer.json", "tokenizer_config.json")
+FILES = [WEIGHTS, *NEEDED, *PROCESSORS, "special_tokens_map.json"]
+PAUSES = (1, 2, 4)
+"""Seconds to wait before each further attempt at a download."""
+PASSING = (408, 429, 500, 502, 503, 504)
+"""The statuses of a server that may well answer the next request."""
+VARIABLE = "DEBIAS_ENCODER"
+PATCHES = 8
+"""Patches along a side. SigLIP is trained on 14, and takes under a third of the time on 8."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    """A hub name, or a folder's whole path."""
+    sha256: str
+    """Of its weights."""
+    model: Any
+    tokenizer: Any
+    processor: dict[str, Any]
+    runtime: Runtime
+
+    @classmethod
+    def open(cls, name: str, runtime: Runtime) -> "Encoder":
+        folder = Path(name) if Path(name).is_dir() else _download(name)
+        with quietly() as transformers:
+            try:
+                model, report = transformers.AutoModel.from_pretrained(
+                    folder,
+                    dtype=torch.float32,
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                    output_loading_info=True,
+                )
+                if report["missing_keys"] or not hasattr(model, "get_text_features"):
+                    raise ValueError("it lacks a part for images or for text")
+                tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+                processor = _image_settings(folder)
+            except Exception as error:  # each of the library's loaders has its own errors
+                raise DebiasError(
+                    f"Can't open the encoder {name}: {_first_line(error)}. It "
+                    "must be a SigLIP or CLIP model, with safetensors weights and a tokenizer.json."
+                ) from error
+        digest = hashlib.sha256()
+        for path in sorted(folder.glob("*.safetensors")):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return cls(
+            name, digest.hexdigest(), model.eval().to(runtime.device), tokenizer, processor, runtime
+        )
+
+    @property
+    def side(self) -> int:
+        vision = self.model.config.vision_config
+        side = PATCHES * vision.patch_size
+        return side if self._takes_patches else min(vision.image_size, side)
+
+    @property
+    def _takes_patches(self) -> bool:
+        """SigLIP 2's NaFlex models take pictures of any shape, as a list of their patches."""
+        return self.model.config.model_type == "siglip2"
+
+    @torch.no_grad()
+    def images(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """Unit vectors. A picture is squashed and not cropped, since marks lie at its edges."""
+        size = self.side, self.side
+        pixels = np.array([picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures])
+        pixels = (pixels / 255 - self.processor["image_mean"]) / self.processor["image_std"]
+        inputs = torch.from_numpy(pixels).float().permute(0, 3, 1, 2).to(self.runtime.device)
+        if not self._takes_patches:
+            return _unit(self.model.get_image_features(inputs, interpolate_pos_encoding=True))
+        patch = self.model.config.vision_config.patch_size
+        grid = inputs.unfold(2, patch, patch).unfold(3, patch, patch)
+        patches = grid.permute(0, 2, 3, 4, 5, 1).reshape(len(inputs), PATCHES**2, -1)
+        mask = patches.new_ones(patches.shape[:2], dtype=torch.long)
+        shapes = mask.new_full((len(inputs), 2), PATCHES)
+        return _unit(self.model.get_image_features(patches, mask, shapes))
+
+    def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Unit vectors. They are cached beside the hub's downloads, for each set of weights."""
+        from huggingface_hub import constants
+
+        cache = Path(constants.HF_ASSETS_CACHE) / "debias" / f"{self.sha256}.safetensors"
+        known: dict[str, np.ndarray] = {}
+        with suppress(OSError, SafetensorError):
+            known = load_file(cache)
+        lowered = dict.fromkeys(prompt.lower() for prompt in prompts)
+        if missing := [prompt for prompt in lowered if prompt not in known]:
+            known |= zip(missing, self._texts(missing), strict=True)
+            with suppress(DebiasError):
+                files.write(cache, save(known))
+        return {prompt: known[prompt.lower()] for prompt in prompts}
+
+    @torch.no_grad()
+    def _texts(self, prompts: list[str]) -> Iterator[np.ndarray]:
+        """One at a time, so that no vector depends on its batch. SigLIP needs the full padding.
+
+        These models are trained on text in lower case, but SigLIP 2's tokenizer keeps capitals.
+        """
+        length = self.model.config.text_config.max_position_embeddings
+        for done, prompt in enumerate(prompts):
+            self.runtime.progress("Encoding the words", done, len(prompts))
+            ids = self.tokenizer(
+                prompt.lower(), padding="max_length", max_length=length, truncation=True
+            )
+            yield _unit(
+                self.model.get_text_features(
+                    torch.tensor([ids["input_ids"]], device=self.runtime.device)
+                )
+            )[0]
+        self.runtime.progress("Encoding the words", len(prompts), len(prompts))
+
+
+def resolved(name: str | None) -> str:
+    """With the default filled in, and a folder by its whole path."""
+    name = (name or os.environ.get(VARIABLE) or ENCODER).strip()
+    if name.lower() == NO_ENCODER:
+        return NO_ENCODER
+    return str(here.resolve()) if (here := Path(name).expanduser()).is_dir() else name
+
+
+def is_default(name: str | None) -> bool:
+    """Whether the user named no encoder, either by the option or by the variable."""
+    return not (name or os.environ.get(VARIABLE))
+
+
+def _unit(output: Any) -> np.ndarray:
+    return F.normalize(output.pooler_output).cpu().numpy()
+
+
+def _image_settings(folder: Path) -> dict[str, Any]:
+    """Read the mean and the deviation by which pixels are normalised."""
+    for file in filter(Path.exists, (folder / name for name in PROCESSORS)):
+        saved = json.loads(file.read_bytes())
+        if {"image_mean", "image_std"} <= (settings := saved.get("image_processor", saved)).keys():
+            return settings
+    raise ValueError(f"it has no image_mean and image_std in a {' or a '.join(PROCESSORS)}")
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def _download(name: str) -> Path:
+    """The copy in the hub's cache, which is fetched only if it isn't there."""
+    from huggingface_hub import snapshot_download
+
+    with suppress(Exception):
+        return _whole(snapshot_download(name, allow_patterns=FILES, local_files_only=True))
+    pauses = iter(PAUSES)
+    while True:
+        try:
+            return _fetch(name)
+        except Exception as error:  # the hub's, the network's or the disk's
+            if not (_may_pass(error) and (pause := next(pauses, None)) is not None):
+                reason = error if isinstance(error, DebiasError) else type(error).__name__
+                raise DebiasError(
+                    f"Can't find the encoder {name} here, or fetch its {WEIGHTS} and its settings "
+                    f"from the Hugging Face Hub ({reason}). Check the name and the connection, or "
+                    "give --encoder a folder."
+                ) from error
+        time.sleep(pause)
+
+
+def _fetch(name: str) -> Path:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
+
+    size = get_hf_file_metadata(hf_hub_url(name, WEIGHTS)).size or 0
+    log.info(
+        "Downloading the encoder %s (%d MB) from the Hugging Face Hub, once. --encoder none does "
+        "without.",
+        *(name, size // 10**6),
+    )
+    return _whole(snapshot_download(name, allow_patterns=FILES))
+
+
+def _whole(snapshot: Any) -> Path:
+    """Check that no file is missing, since the hub falls back on what a stopped download left."""
+    held = {file.name for file in Path(snapshot).iterdir()}
+    lacking = {WEIGHTS, *NEEDED, *([] if held & {*PROCESSORS} else [PROCESSOR])} - held
+    if lacking:
+        raise DebiasError(f"there is no {listed(sorted(lacking))}")
+    return Path(snapshot)
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether a failure may be a passing one. The hub retries only some of its own requests."""
+    from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
+
+    if (response := getattr(error, "response", None)) is not None:
+        return response.status_code in PASSING
+    return not isinstance(error, HFValidationError | OfflineModeIsEnabled)

@@ -1,0 +1,166 @@
+"""What an image's file and pixels give away, with no model at all."""
+
+import colorsys
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+import numpy as np
+import pandas as pd
+from PIL import ExifTags, Image
+from scipy import ndimage
+
+from debias_cli.base.spelling import loosely
+from debias_cli.data.columns import SPLIT_WORDS
+from debias_cli.data.manifest import Manifest
+from debias_cli.data.privacy import shown_folders
+from debias_cli.data.sample import Sample
+from debias_cli.groups.attributes import Suspect, centres_of, nearest
+from debias_cli.vision import dicom
+from debias_cli.vision.images import ImageFiles
+
+SIDE, MOST_VALUES, RARE = 128, 12, 0.03
+HUES = (
+    "red",
+    "orange",
+    "yellow",
+    "lime",
+    "green",
+    "mint",
+    "cyan",
+    "azure",
+    "blue",
+    "violet",
+    "magenta",
+    "pink",
+)
+GREY = 0.06
+"""Under this saturation, the mean colour has no hue."""
+KINDS = (
+    "size",
+    "aspect",
+    "format",
+    "JPEG quality",
+    "colour mode",
+    "camera",
+    "folder",
+    "hue",
+    "borders",
+)
+LEVELS = {
+    "resolution": ["low resolution", "high resolution"],
+    "brightness": ["dark", "bright"],
+    "contrast": ["low contrast", "high contrast"],
+    "saturation": ["muted", "vivid"],
+    "colour cast": ["cool", "warm"],
+    "sharpness": ["blurred", "sharp"],
+    "overlay": ["plain margins", "text or marks in a margin"],
+}
+LUMINANCE_TOTAL = 3688
+"""The sum of the JPEG standard's quantisation table, which an encoder scales by the quality."""
+
+
+def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
+    picture, path = files.read(row, SIDE), files.paths[row]
+    exif, table, noted = {}, None, {}
+    if dicom.is_dicom(files.file(row)):
+        header = dicom.header(files.file(row))
+        (width, height), kind, mode = picture.size, "DICOM", header.PhotometricInterpretation
+        noted = dicom.properties(header)
+    else:
+        with files.blaming(path), Image.open(files.file(row)) as file:
+            (width, height), kind, mode = file.size, str(file.format), file.mode
+            with suppress(Exception):  # of any kind, from damaged EXIF
+                exif = dict(file.getexif())
+            table = getattr(file, "quantization", {}).get(0)
+    camera = " ".join(
+        str(exif.get(tag, "")).strip("\0 ") for tag in (ExifTags.Base.Make, ExifTags.Base.Model)
+    )
+    picture.thumbnail((SIDE, SIDE))
+    pixels = np.asarray(picture) / 255
+    grey, (red, green, blue) = pixels.mean(axis=2), pixels.mean(axis=(0, 1))
+    hue, saturation, _ = colorsys.rgb_to_hsv(red, green, blue)
+    fine, coarse = (np.abs(ndimage.gaussian_laplace(grey, sigma)).mean() for sigma in (0.7, 2))
+    shape = (
+        "square"
+        if abs(width / height - 1) < 0.05
+        else "landscape"
+        if width > height
+        else "portrait"
+    )
+    return {
+        "size": f"{width} × {height}",
+        "aspect": shape,
+        "format": kind,
+        "JPEG quality": f"quality {_quality(sum(table))}" if table else "not JPEG",
+        "colour mode": "greyscale" if np.ptp(pixels, axis=2).max() < 0.02 else mode,
+        "camera": camera.strip() or "no camera named",
+        "folder": _folder(path, label),
+        "hue": "grey" if saturation < GREY else HUES[round(hue * len(HUES)) % len(HUES)],
+        "borders": _borders(grey),
+        "resolution": np.log(width * height),
+        "brightness": grey.mean(),
+        "contrast": grey.std(),
+        "saturation": np.ptp(pixels, axis=2).mean(),
+        "colour cast": (red - blue) / max(red + blue, 1e-3),
+        "sharpness": np.log((fine + 1e-4) / (coarse + 1e-4)),
+        "overlay": _overlay(grey),
+        **noted,
+    }
+
+
+def file_suspects(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> list[Suspect]:
+    """`table` has the measurements of each row of the sample."""
+    table = table.assign(folder=shown_folders(table["folder"], sample.rows, manifest))
+    coded = {name: _commonest(table[name]) for name in KINDS}
+    for name in table.columns.intersection([*dicom.PROPERTIES]):
+        coded[name] = _commonest(table[name].replace("", f"no {name} named"))
+    for name, values in LEVELS.items():
+        level = table[name].clip(*table[name].quantile([0.02, 0.98])).to_numpy()
+        scores = np.stack([-level, level], axis=1)
+        coded[name] = values, nearest(scores, centres_of(scores))
+    return [
+        Suspect(name, "file", values, sample.rows, codes, sample.weights)
+        for name, (values, codes) in coded.items()
+    ]
+
+
+def _commonest(column: pd.Series) -> tuple[list[str], np.ndarray]:
+    """Rare values are pooled."""
+    counts = column.value_counts(normalize=True).iloc[:MOST_VALUES]
+    values = list(counts.index[counts >= RARE])
+    codes = pd.Index(values).get_indexer(column)
+    return values + [f"another {column.name}"] * bool((codes < 0).any()), np.where(
+        codes < 0, len(values), codes
+    )
+
+
+def _quality(total: int) -> int:
+    """To the nearest 5, on libjpeg's scale."""
+    scale = 100 * total / LUMINANCE_TOTAL
+    return 5 * round(((200 - scale) / 2 if scale <= 100 else 5000 / scale) / 5)
+
+
+def _folder(path: str, label: str) -> str:
+    """Without the parts that name the class or the split."""
+    parts = PurePosixPath(path).parent.parts
+    return "/".join(p for p in parts if loosely(p) not in (loosely(label), *SPLIT_WORDS)) or "."
+
+
+def _overlay(grey: np.ndarray) -> float:
+    """How much thin strokes stand out in a margin, beyond those in the middle. Watermarks,
+    timestamps and burned-in notes lie there."""
+    strokes = np.maximum(ndimage.white_tophat(grey, 3), ndimage.black_tophat(grey, 3))
+    down, across = (max(1, side // 5) for side in grey.shape)
+    margins = strokes[:down], strokes[-down:], strokes[:, :across], strokes[:, -across:]
+    middle = strokes[down:-down, across:-across]
+    usual = np.quantile(middle, 0.98) if middle.size else 0
+    return float(max(np.quantile(margin, 0.98) for margin in margins) - usual)
+
+
+def _borders(grey: np.ndarray) -> str:
+    """A border is two opposite edges of one flat tone, and a vignette is four dark corners."""
+    for edges in (grey[[0, -1]], grey[:, [0, -1]]):
+        if edges.std() < 0.015:
+            return "dark border" if edges.mean() < 0.5 else "light border"
+    corners = grey[[0, 0, -1, -1], [0, -1, 0, -1]]
+    return "dark corners" if corners.max() < min(0.15, grey.mean() / 3) else "no border"

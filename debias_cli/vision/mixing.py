@@ -1,0 +1,95 @@
+"""Giving an image another's surroundings, colour or style, while it keeps its own class.
+
+A shortcut often lies in one of these. Mixing makes images that break it, of kinds that the
+training set may lack altogether, and no two alike, so that they can't be memorised.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from debias_cli.base.devices import to_device
+from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
+from debias_cli.base.task import SINGLE_LABEL, Task
+
+UNMIXED = 0.25
+"""The share of images that are left as they are: the model must still know real ones."""
+CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5}
+"""For each of the other images."""
+RADIUS, OFF_CENTRE, FEATHER = (0.65, 1.05), 0.1, 0.15
+"""Of the oval that an image keeps, in half sides."""
+TINT = 0.5
+"""The spread of each channel's random gain and offset."""
+
+
+class Restyling(NamedTuple):
+    """For each image, another in the batch, and how far to move to that one's style."""
+
+    partners: Tensor
+    shares: Tensor
+    processes: ProcessGroup = SINGLE_PROCESS
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        """MixStyle (Zhou et al., arXiv:2104.02008), on maps of (batch, channels, positions)."""
+        own = torch.var_mean(maps.detach().float(), dim=2, correction=0, keepdim=True)
+        variance, mean = (self.processes.gather(figures, len(self.shares)) for figures in own)
+        spread, shares = (variance + 1e-6).sqrt(), self.shares[:, None, None]
+        gain = spread.lerp(spread[self.partners], shares) / spread
+        offset = mean.lerp(mean[self.partners], shares) - gain * mean
+        return torch.addcmul(
+            self.processes.shard(offset).to(maps), maps, self.processes.shard(gain).to(maps)
+        )
+
+
+def mix(
+    inputs: Tensor,
+    labels: np.ndarray,
+    kinds: Collection[str],
+    rng: np.random.Generator,
+    task: Task = SINGLE_LABEL,
+) -> tuple[Tensor, Restyling | None]:
+    """The changed images, and the change that an early layer is to make. Only images are mixed."""
+    if not kinds or inputs.dim() != 4:
+        return inputs, None
+    count, mixed = len(inputs), rng.random(len(inputs)) >= UNMIXED
+
+    def chosen(kind: str) -> np.ndarray:
+        return mixed & (rng.random(count) < CHANCES[kind])
+
+    def partners() -> Tensor:
+        """Of a rival class, where the batch has one: that is what breaks a shortcut."""
+        rivals = (labels[:, None] != labels) & task.same_question(labels, labels)
+        lots = rng.random((count, count)) + rivals
+        return to_device(inputs.device, lots.argmax(axis=1))
+
+    if "surroundings" in kinds:
+        inputs = inputs.lerp(inputs[partners()], _outside(inputs, chosen("surroundings"), rng))
+    if "colour" in kinds:
+        noise = TINT * chosen("colour")[:, None] * rng.standard_normal((2, *inputs.shape[:2]))
+        gain, offset = to_device(inputs.device, noise, inputs.dtype)[..., None, None]
+        spread, mean = torch.std_mean(inputs)
+        inputs = mean + (inputs - mean) * gain.exp() + spread * offset
+    if "style" not in kinds:
+        return inputs, None
+    shares = to_device(inputs.device, chosen("style") * rng.random(count), inputs.dtype)
+    return inputs, Restyling(partners(), shares)
+
+
+def _outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
+    """For each chosen image, 1 outside an oval near its centre and 0 inside. For the rest, 0."""
+    count, _, height, width = inputs.shape
+    radii = np.where(chosen, rng.uniform(*RADIUS, (2, count)), np.inf)
+    centres = rng.uniform(-OFF_CENTRE, OFF_CENTRE, (2, count))
+    down, across = (
+        to_device(
+            inputs.device,
+            (np.linspace(-1, 1, side) - centre[:, None]) / radius[:, None],
+            inputs.dtype,
+        )
+        for side, centre, radius in zip((height, width), centres, radii, strict=True)
+    )
+    distance = torch.hypot(down[:, None, :, None], across[:, None, None, :])
+    return ((distance - 1) / FEATHER + 0.5).clamp(0, 1)

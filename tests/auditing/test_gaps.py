@@ -1,0 +1,149 @@
+"""The audit's statistics, against other libraries and against simulation."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter, ImageOps
+from scipy.stats import contingency, fisher_exact
+
+from debias_cli.auditing.evidence import Evidence, Outcomes
+from debias_cli.auditing.ranking import rank
+from debias_cli.auditing.vocabulary import Entry
+from debias_cli.auditing.words import Words
+from debias_cli.data.sample import Sample
+from debias_cli.groups.attributes import Suspect, association
+from debias_cli.vision.file_properties import measure
+from debias_cli.vision.images import ImageFiles
+
+ROWS = np.arange(4000)
+LABELS, VALIDATING = ROWS % 2, ROWS >= 3000
+
+
+def tied(rng, share=0.9):
+    return np.where(rng.random(len(ROWS)) < share, LABELS, 1 - LABELS)
+
+
+def evidence(codes, correct, name="cue", sample=None, source="column"):
+    rows, weights = sample or (ROWS, np.ones(len(ROWS)))
+    suspect = Suspect(name, source, ["a", "b"], rows, codes[rows], weights)
+    return Evidence(suspect, Outcomes(LABELS, correct, ~VALIDATING, VALIDATING))
+
+
+def names(*given):
+    return [(f.name, f.similar) for _, f in rank(given, [], ["x", "y"]).found]
+
+
+def test_the_association_is_cramers_v_whatever_the_classes_sizes():
+    table = np.array([[70, 20, 10], [10, 30, 60]]) * 1e6
+    expected = contingency.association(table.astype(int))
+    assert association(table, table) == pytest.approx(expected)
+    assert association(table * [[9], [1]], table) == pytest.approx(expected)
+
+
+def test_in_one_class_the_test_is_fishers():
+    rng = np.random.default_rng(0)
+    codes = tied(rng)
+    correct = (LABELS == 1) | (rng.random(len(ROWS)) < np.where(codes == 0, 0.9, 0.8))
+    found = evidence(codes, correct)
+    assert found.p_value == pytest.approx(fisher_exact(found.counts[:, 0], "greater").pvalue)
+
+
+def test_attributes_that_are_tied_to_the_class_but_move_nothing_are_not_found():
+    rng = np.random.default_rng(0)
+    correct = rng.random(len(ROWS)) < np.where(LABELS, 0.6, 0.9)
+    tried = [evidence(tied(rng), correct) for _ in range(200)]
+    assert 0.01 < np.mean([each.p_value < 0.05 for each in tried]) < 0.08
+    assert not names(*tried)
+
+
+def test_the_interval_covers_the_gap_on_a_sample_that_is_rich_in_errors():
+    rng, covered, gaps = np.random.default_rng(0), [], []
+    for _ in range(100):
+        codes = tied(rng, 0.8)
+        correct = (LABELS == 1) | (rng.random(len(ROWS)) < np.where(codes == 0, 0.95, 0.55))
+        sample = Sample.of(4 * VALIDATING + 2 * LABELS + correct, 480, rng)
+        found = evidence(codes, correct, sample=sample)
+        low, high = found.interval()
+        covered.append(low <= 0.4 <= high)
+        gaps.append(found.gap)
+    assert np.mean(covered) >= 0.9
+    assert np.mean(gaps) == pytest.approx(0.4, abs=0.03)
+
+
+def test_two_shortcuts_are_both_found_and_a_noisy_copy_is_merged():
+    rng = np.random.default_rng(0)
+    first, second = tied(rng), tied(rng, 0.85)
+    copy = np.where(rng.random(len(ROWS)) < 0.8, first, 1 - first)
+    correct = (first == LABELS) & ((second == LABELS) | (rng.random(len(ROWS)) < 0.4))
+    given = [
+        evidence(c, correct, n) for n, c in {"copy": copy, "second": second, "first": first}.items()
+    ]
+    assert names(*given) == [("first", ["copy"]), ("second", [])]
+
+
+def test_the_probe_is_described_by_what_fits_it_and_clusters_alone_prove_nothing():
+    rng = np.random.default_rng(0)
+    cue = tied(rng, 0.8)
+    hint = np.where(cue != LABELS, cue, tied(rng, 0.7))
+    correct = (cue == LABELS) | (rng.random(len(ROWS)) < 0.2)
+    probe = evidence(cue, correct, "probe", source="probe")
+    assert names(probe, evidence(hint, correct, "hint")) == [("probe, like hint", [])]
+    assert not names(evidence(cue, correct, source="clusters"))
+    assert not rank([probe], [], ["x", "y"], [evidence(hint, correct, source="words")]).found
+
+
+def test_file_properties_are_measured(tmp_path):
+    noise = np.random.default_rng(0).integers(80, size=(40, 60, 3), dtype=np.uint8)
+    image, exif = Image.fromarray(noise + np.uint8([0, 0, 150])), Image.Exif()
+    exif[271], exif[272] = "Acme", "One"
+    (tmp_path / "Train/site/Cat").mkdir(parents=True)
+    paths = ["Train/site/Cat/a.jpg", "b.png", "c.png"]
+    image.save(tmp_path / paths[0], quality=85, exif=exif)
+    image.filter(ImageFilter.GaussianBlur(2)).save(tmp_path / paths[1])
+    ImageOps.expand(image.convert("L"), (0, 10)).save(tmp_path / paths[2])
+    photo, blurred, boxed = (measure(ImageFiles(tmp_path, paths), row, "cat") for row in range(3))
+    assert list(photo.values())[:9] == [
+        "60 × 40", "landscape", "JPEG", "quality 85", "RGB", "Acme One", "site", "blue", "no border"
+    ]  # fmt: skip
+    assert blurred["sharpness"] < photo["sharpness"] - 0.5
+    assert [boxed[key] for key in ("aspect", "colour mode", "borders")] == [
+        "square",
+        "greyscale",
+        "dark border",
+    ]
+
+
+def test_a_weak_suspicion_does_not_hide_a_stronger_finding():
+    rng = np.random.default_rng(0)
+    cue = tied(rng, 0.8)
+    guess = np.where(rng.random(len(ROWS)) < 0.88, cue, 1 - cue)
+    found = rank(
+        [evidence(cue, cue == LABELS)], [evidence(guess, cue == LABELS, "guess")], "xy"
+    ).found
+    assert [(finding.name, finding.gap == 1) for _, finding in found] == [
+        ("cue", True),
+        ("guess", False),
+    ]
+
+
+def test_a_common_values_strays_do_not_swamp_a_rare_group():
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+    truth = rng.random(len(labels)) < np.where(labels, 0.02, 0.3)
+    lean = 0.05 * (3 * truth + rng.normal(size=len(labels)))
+    images, axes = np.stack([-lean, lean], axis=1), np.eye(2)
+    sample, entry = Sample(np.arange(4000), np.ones(4000)), Entry("", "x", {"a": ["a"], "b": ["b"]})
+
+    def strays(*training):
+        words = Words(sample, images, lambda texts: dict(zip(texts, axes, strict=True)), *training)
+        return ((words.suspect(entry).codes == 1) & ~truth & (labels == 1)).sum()
+
+    assert strays((labels, np.ones(4000, bool))) < strays() / 2
+
+
+def test_a_new_gap_shows_on_a_sample_that_was_drawn_by_another_models_errors():
+    rng = np.random.default_rng(0)
+    codes, before = tied(rng, 0.75), rng.random(len(ROWS)) > 0.07
+    after = before & ~((codes != LABELS) & (rng.random(len(ROWS)) < 0.4))
+    sample = Sample.of(4 * VALIDATING + 2 * LABELS + before, 800, rng)
+    found = evidence(codes, before, sample=sample).of_model(ROWS, after)
+    assert found.lag == pytest.approx(evidence(codes, after).lag, abs=0.08)
+    assert found.holds(tests=10, least_lag=0.2)

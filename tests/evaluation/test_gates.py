@@ -1,0 +1,154 @@
+"""What a CI script sees: gates, exit codes, and the files that evaluate writes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from junitparser import JUnitXml
+from markdown_it import MarkdownIt
+from support import (
+    QUICK,
+    contents,
+    debias,
+    evaluation,
+    make_bed,
+    ok,
+    refused,
+    timm_hits,
+    train,
+)
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NAMES = ["=1+1", "a|b `c` <img src=x> **d** [e](f) @g \\|", "&amp;]]>\x1b[2J"]
+
+
+@pytest.mark.parametrize(
+    ("gate", "figure"),
+    [
+        ("min-worst-group", "worst_group_accuracy"),
+        ("min-accuracy", "accuracy"),
+        ("min-sparsity", "sparsity"),
+    ],
+)
+def test_a_gate_passes_at_its_figure_and_fails_above_it(bed, finished, gate, figure):
+    arguments = (finished / "model", bed.table, "--group", "place", "--keep-class-order")
+    arguments += ("--split", "all")
+    ungated = evaluation(*arguments)
+    value = ungated[figure]
+    assert evaluation(*arguments, f"--{gate}", value)["passed"]
+    failed = debias("evaluate", *arguments, f"--{gate}", value + 0.001, "--json", "--device", "cpu")
+    judged = {"name": gate, "threshold": value + 0.001, "value": value, "outcome": "failed"}
+    assert failed.exit_code == 3
+    gates = [judged | {"passed": False}]
+    assert json.loads(failed.stdout) == ungated | {"gates": gates, "passed": False}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (("--min-worst-group", 0.5), "needs true groups"),
+        (("--max-accuracy-drop", 0.1), "Give --baseline"),
+        (("--min-accuracy", 80), "such as 0.8 for 80%"),
+        (("--min-sparsity", "nan"), "must be a fraction"),
+        (("--json", "--markdown", "-"), "Two outputs"),
+        (("--junit", "."), "isn't a plain file"),
+    ],
+)
+def test_a_gate_or_an_output_that_cannot_be_had_exits_2(bed, options, expected):
+    assert expected in refused("evaluate", bed.model, bed.table, *options)
+
+
+def test_an_output_never_replaces_an_input(bed):
+    before = contents(bed.table.parent)
+    for target in (bed.table, bed.model / "config.json"):
+        assert "part of an input" in refused(
+            "evaluate", bed.model, bed.table, "--predictions", target
+        )
+    assert contents(bed.table.parent) == before
+
+
+def test_an_earlier_output_in_an_inputs_folder_is_replaced(bed, finished):
+    outputs = [
+        word
+        for kind in ("markdown", "junit", "predictions")
+        for word in (f"--{kind}", finished / "model" / kind)
+    ]
+    for split, rows in {"test": 16, "train": 48}.items():
+        ok("evaluate", finished / "model", bed.table, "--split", split, *outputs)
+        assert len(pd.read_csv(finished / "model/predictions")) == rows
+
+
+def test_a_failed_gate_still_gives_every_output_and_names_stay_text(tmp_path):
+    bed = make_bed(tmp_path / "bed", classes=NAMES, sizes=(2, 0, 4))
+    files = {kind: tmp_path / "out" / kind for kind in ("markdown", "junit", "predictions")}
+    options = [word for kind, path in files.items() for word in (f"--{kind}", path)]
+    gates = ("--min-accuracy", 0, "--min-sparsity", 0.5, "--baseline", bed.model)
+    result = debias("evaluate", bed.model, bed.table, "--group", "place", *gates, *options)
+    assert result.exit_code == 3
+    assert all(part in result.stdout for part in ("By group", "unbiased accuracy", "FAILED"))
+    assert "\x1b" not in result.output
+
+    tokens = MarkdownIt("commonmark").enable("table").parse(files["markdown"].read_text())
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {token.type for token in inline} == {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    }
+    shown = [f"{name}, place=land".replace("\x1b", "\\x1b") for name in NAMES]
+    assert all([t.content for t in inline].count(name) >= 2 for name in shown)
+
+    (suite,) = JUnitXml.fromfile(str(files["junit"]))
+    assert {case.name: case.is_passed for case in suite} == {
+        "min-accuracy": True,
+        "min-sparsity": False,
+    }
+    assert {f"accuracy of {name}" for name in shown} <= {p.name for p in suite.properties()}
+
+    rows = pd.read_csv(files["predictions"])
+    assert rows[["path", "correct"]].to_numpy().tolist() == [
+        [r[0], hit] for r, hit in timm_hits(bed.model, bed, "test")
+    ]
+    assert set(rows["label"]) == {"'=1+1", *NAMES[1:]}
+
+
+def test_markdown_can_go_to_stdout(bed):
+    assert ok("evaluate", bed.model, bed.table, "--markdown", "-").stdout.startswith(
+        "### 16 images"
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="runs bash")
+def test_the_example_script_keeps_only_a_model_that_passes(tmp_path):
+    train(bed := make_bed(tmp_path / "bed"))
+
+    def script(least, **more):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        settings = {"PATH": path, "MIN_WORST_GROUP": least, "MAX_ACCURACY_DROP": "1"}
+        settings["MAX_GROUP_DROP"] = "1"
+        command = ["bash", EXAMPLES / "repair_and_gate.sh", bed.model, bed.table, "place", *QUICK]
+        command += ["--method", "probe", "--sparsity", 0.05]
+        done = subprocess.run(
+            list(map(str, command)), cwd=tmp_path, env=os.environ | settings | more
+        )
+        return done.returncode
+
+    assert script("1") == 3
+    assert "FAILED" in (tmp_path / "evaluation.md").read_text()
+    assert not (tmp_path / "accepted").exists()
+    only_gate = tmp_path / "only-gate.sh"  # the repair is done, and a process is slow to start
+    only_gate.write_text('debias() { [ "$1" != evaluate ] || command debias "$@"; }')
+    assert script("0", BASH_ENV=str(only_gate)) == 0
+    assert contents(tmp_path / "accepted") == contents(tmp_path / "run/model")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
+def test_actionlint_passes_the_example_workflow():
+    done = subprocess.run(["actionlint", EXAMPLES / "github-workflow.yml"], capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"")

@@ -1,0 +1,140 @@
+"""Moving the head to even out the groups, the trade-off, and groups from an audit's findings."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+from scipy.optimize import approx_fprime
+from support import mlp, report
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import debias_cli
+from debias_cli.auditing import bias_model
+from debias_cli.base.task import Task
+from debias_cli.evaluation.calibration import Calibration, false_alarms
+from debias_cli.groups.groups import Groups
+from debias_cli.selection.head_sweep import Direction, _Moves, trade_off
+from debias_cli.selection.score import Validation
+
+
+def cued(size, seed, follows=0.9, second=0.5):
+    """Feature 0 is a clean shortcut, and feature 1 is the class, which alone gets 84% right."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(size) < second).astype(int)
+    cue = np.where(rng.random(size) < follows, labels, 1 - labels)
+    features = np.c_[2 * cue - 1, 2 * labels - 1] + rng.normal(0, [0.1, 1], (size, 2))
+    return TensorDataset(torch.tensor(features).float(), torch.tensor(labels)), cue
+
+
+def leaning(on_cue, bias=0.0, outputs=2):
+    network = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, outputs))
+    head = torch.tensor([[0, 0], [on_cue, 2.0]]), torch.tensor([0, bias])
+    network.load_state_dict(
+        {"0.weight": torch.eye(2), "1.weight": head[0][-outputs:], "1.bias": head[1][-outputs:]}
+    )
+    return network
+
+
+def accuracies(model, **keywords):
+    data, cue = cued(8000, 9, **keywords)
+    inputs, labels = data.tensors
+    logits = model(inputs).detach()
+    right = (logits[:, -1] > logits[:, :-1].sum(1)) == labels
+    cells = 2 * labels.numpy() + cue
+    return right.float().mean().item(), np.bincount(cells, right) / np.bincount(cells)
+
+
+def refitted(network, out, follows=0.9, second=0.5, **options):
+    (train, first), (val, rest) = (cued(3000, seed, follows, second) for seed in (0, 1))
+    run = debias_cli.embed(network, train, out, val=val, attributes={"cue": np.r_[first, rest]})
+    run.cluster()
+    return run, run.prune(**{"methods": "refit", "report": False} | options)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_refit_takes_the_shortcut_out_and_other_points_need_no_training(tmp_path, outputs):
+    network = leaning(2.2, outputs=outputs)
+    run, repair = refitted(network, tmp_path, shortcut="column:cue")
+    assert accuracies(network)[1].min() < 0.5
+    assert accuracies(repair.model)[1].min() > 0.77
+    assert repair.accuracy_drop > 0.04
+    trained = (tmp_path / "candidates/refit/weights.safetensors").stat().st_mtime_ns
+    for option in repair.trade_off[1:]:
+        other = run.export("refit", max_accuracy_drop=option.max_accuracy_drop)
+        assert other.candidates[other.selected].validation.accuracy == option.accuracy
+        assert other.accuracy_drop <= option.max_accuracy_drop
+    middle = run.export("refit", max_accuracy_drop=0.02)
+    assert 0.55 < accuracies(middle.model)[1].min() < accuracies(repair.model)[1].min()
+    assert report(tmp_path)["candidates"]["refit"]["settings"]["point"] > 0
+    assert len(repair.trade_off) > 3
+    assert (tmp_path / "candidates/refit/weights.safetensors").stat().st_mtime_ns == trained
+
+
+def test_with_no_shortcut_a_rare_class_is_lifted_and_its_false_alarms_are_shown(tmp_path):
+    network = leaning(0, bias=-2.2)
+    _, repair = refitted(network, tmp_path, 0.5, 0.1, methods="auto", finetune_steps=2)
+    assert (repair.selected, repair.candidates["refit"].sparsity) == ("refit", 0.5)
+    assert accuracies(network)[1].min() < 0.5
+    assert accuracies(repair.model)[1].min() > 0.77
+    before, after = repair.classes[1].false_alarms
+    assert (before, after) == pytest.approx((0.018, 0.16), abs=0.04)
+    assert repair.calibration["after"].accuracy == repair.candidates["refit"].validation.accuracy
+
+
+def test_with_no_validation_rows_the_export_is_pruned_and_answers_as_the_checkpoint_does(tmp_path):
+    network, (data, _) = mlp(), cued(600, 0)
+    given = {"finetune_steps": 12, "keep_class_order": True, "report": False}
+    repair = debias_cli.repair(network, data, tmp_path, **given)
+    assert (repair.selected, repair.candidates["refit"].sparsity) == ("refit", 0.5)
+    assert len(pd.read_csv(tmp_path / "candidates/remix/finetune-losses.csv")) == 2
+    pruned, inputs = copy.deepcopy(repair.model), data.tensors[0]
+    pruned[-1] = network[-1]
+    moved, unmoved = ((each(inputs) - network(inputs)).norm() for each in (repair.model, pruned))
+    assert moved < unmoved / 2
+
+
+def test_a_class_that_validation_lacks_is_not_traded_away(tmp_path):
+    given = {"val": cued(600, 1, second=0)[0], "methods": "refit", "report": False}
+    repair = debias_cli.repair(leaning(0), cued(600, 0)[0], tmp_path, **given)
+    assert repair.selected == "refit"
+    assert accuracies(repair.model)[1].min() > 0.8
+
+
+def many_classes(classes, rows, lead):
+    rng, labels = np.random.default_rng(0), np.arange(rows) % classes
+    logits = rng.normal(size=(rows, classes)) + lead * np.eye(classes)[labels]
+    hard = rng.random(rows) < 0.2
+    return logits, Validation(Groups(np.arange(rows), labels, 1 * hard, hard))
+
+
+def test_a_gain_that_chance_could_give_moves_nothing():
+    logits, rows = many_classes(50, 1000, 3)
+    moved = trade_off(logits, np.zeros((len(logits), 1)), Direction.none(1, logits.shape[1]), rows)
+    assert (moved.correct[0] == Task().correct(logits, rows.groups.labels)).all()
+
+
+def test_the_slope_is_that_of_the_loss():
+    logits, rows = many_classes(3, 90, 1)
+    moves, move = _Moves(logits, logits[::-1], rows), np.array([0.3, 0.1, -0.2, 0])
+    expected = approx_fprime(move, lambda at: moves._loss(at, rows.smooth_score)[0])
+    assert moves._loss(move, rows.smooth_score)[1] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_row_that_breaks_either_of_two_shortcuts_is_conflicting():
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 2
+    broken = rng.random((2, 2000)) < [[0.05], [0.2]]
+    features = [sparse.csr_array(1.0 * (labels ^ each)[:, None]) for each in broken]
+    table = bias_model.fitted(features, labels, np.arange(1000))
+    assert (table["conflicting"] == broken.any(axis=0)).all()
+    assert (table["predicted"] == labels ^ broken[0]).all()
+
+
+def test_calibration_and_false_alarms():
+    labels, sure = np.array([0, 0, 0, 1, 1, 1, 1, 1]), np.repeat([0.1, 0.7], 4)
+    found = Calibration.of(Task(), np.log(np.c_[1 - sure, sure]), labels)
+    assert vars(found) == pytest.approx({"confidence": 0.8, "accuracy": 7 / 8, "error": 0.225})
+    assert false_alarms(1 * (sure > 0.5), labels, 3).tolist() == [0.2, 0, 0]

@@ -1,0 +1,266 @@
+"""The score, the rule that chooses by it, and the options that bind that rule."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
+
+from debias_cli.groups.groups import Groups
+from debias_cli.selection.choice import Selector
+from debias_cli.selection.score import Validation
+from debias_cli.selection.trade_off import trade_off
+from debias_cli.store.candidate import Candidate
+
+GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
+
+
+def validation(*sizes):
+    """Of each class in turn, the rows that follow the shortcut and those that break it."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    return Validation(Groups(np.arange(len(groups)), groups // 2, groups % 2, groups % 2 == 1))
+
+
+def hits(rows, *right):
+    """That many of each group."""
+    return np.concatenate([np.arange(size) < n for size, n in zip(rows.sizes, right, strict=True)])
+
+
+def shares(rows, *right):
+    """That share of each group."""
+    return hits(rows, *np.round(rows.sizes * right))
+
+
+def test_the_score_prefers_an_even_model_to_a_more_accurate_one():
+    rows = validation(90, 10, 100)
+    biased, even = rows.scores(hits(rows, 90, 0, 100)), rows.scores(hits(rows, 72, 8, 80))
+    assert (biased.accuracy, even.accuracy) == (0.95, 0.8)
+    assert (biased.estimated_score, even.estimated_score) == pytest.approx((1 / 3, 0.8))
+
+
+def test_one_row_cannot_decide_the_score():
+    rows = validation(100, 39, 100, 1)
+    unlucky, poor = hits(rows, 100, 39, 100, 0), hits(rows, 100, 20, 100, 1)
+    assert rows.scores(unlucky).estimated_worst_group_accuracy == 0
+    assert rows.score(unlucky) > rows.score(poor)
+
+
+def ruled(rule, auto=True, **repairs):
+    points = {name: np.atleast_2d(correct) for name, correct in repairs.items()}
+    return rule.select(points, auto, auto, ())
+
+
+@pytest.mark.parametrize(
+    ("repaired", "auto", "bound", "selected", "objection"),
+    [
+        ((190, 18, 190, 18), True, None, "repair", None),
+        ((198, 11, 200, 10), True, None, "repair", "no clear gain"),
+        ((200, 6, 200, 6), True, None, "original", "no clear gain"),
+        ((200, 6, 200, 6), False, None, "repair", None),
+        ((181, 18, 181, 18), True, 0.05, "repair", None),
+        ((180, 18, 181, 18), True, 0.05, "original", "too costly"),
+        ((180, 18, 181, 18), False, 0.05, "original", "too costly"),
+        ((130, 20, 130, 20), True, None, "original", "collapsed"),
+        ((130, 20, 130, 20), False, None, "repair", "collapsed"),
+    ],
+)
+def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
+    rows = validation(200, 20, 200, 20)
+    rule = Selector(rows, hits(rows, 200, 10, 200, 10), bound, thorough=True)
+    ruling = ruled(rule, auto, repair=hits(rows, *repaired))
+    assert (ruling.selected, ruling.objections.get("repair")) == (selected, objection)
+
+
+@pytest.mark.parametrize(
+    ("right", "thorough", "selected"),
+    [(16, True, "long"), (12, True, "short"), (18, False, "short"), (20, False, "long")],
+)
+def test_only_a_near_tie_goes_to_the_thorough_or_the_gentle_repair(right, thorough, selected):
+    rows = validation(200, 20, 200, 20)
+    rule = Selector(rows, hits(rows, 200, 5, 200, 5), thorough=thorough)
+    short, long = hits(rows, 190, 17, 190, 17), hits(rows, 190, right, 190, max(17, right))
+    assert ruled(rule, short=short, long=long)[:2] == (selected, {})
+
+
+@pytest.mark.parametrize(("hard", "selected"), [(200, "short"), (1000, "long")])
+def test_a_tie_is_wider_where_the_probe_errs_more(hard, selected):
+    rows = validation(4000, hard, 4000, hard)
+    rule = Selector(rows, shares(rows, 1, 0.2, 1, 0.2), thorough=True)
+    short, long = shares(rows, 0.9, 0.9, 0.9, 0.9), shares(rows, 0.85, 0.85, 0.85, 0.85)
+    assert ruled(rule, short=short, long=long).selected == selected
+
+
+def test_the_expected_gap_is_that_of_training_however_balanced_validation_is():
+    balanced = validation(100, 100, 100, 100).groups
+    assert Validation(replace(balanced, error=0.05)).expected_gap == pytest.approx(0.005)
+
+
+def test_a_rare_class_at_a_half_loses_whatever_plain_accuracy_says():
+    rows = Validation(validation(900, 50, 40, 10).groups.as_classes())
+    before, after = shares(rows, 1, 0.5), shares(rows, 0.8, 0.8)
+    assert after.mean() < before.mean() - 0.15
+    assert ruled(Selector(rows, before), pruned=before, even=after).selected == "even"
+
+
+def test_a_bound_takes_the_first_point_within_it_and_the_trade_off_lists_each():
+    rows = validation(950, 50, 950, 50)
+    before = shares(rows, 1, 0.2, 1, 0.2)
+    points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.9, 0.9), (0.96, 0.7), (1, 0.4))])
+    assert ruled(Selector(rows, before, 0.02), repair=points).points == {"repair": 1}
+    options = trade_off(Selector(rows, before), {"repair": points}, True, True, ())
+    found = [(o.max_accuracy_drop, o.estimated_worst_group_accuracy) for o in options]
+    assert found == [(None, 0.9), (0.05, 0.7), (0.01, 0.4)]
+
+
+def test_a_row_that_clearly_breaks_the_shortcut_counts_for_more():
+    groups = validation(10, 2, 10).groups
+    alignment = np.r_[np.full(10, 0.9), 0.1, 0.4, np.full(10, 0.9)]
+    rows = Validation(replace(groups, alignment=alignment))
+    assert rows.scores(np.arange(22) != 10).estimated_worst_group_accuracy == pytest.approx(0.2)
+
+
+def test_checks_in_training_take_a_sample_that_holds_every_rare_row():
+    rows = validation(3000, 30, 3000, 30)
+    correct = shares(rows, 1, 0.5, 1, 0.3)
+    rule = Selector(rows, correct, rivals=[(shares(rows, 1, 1, 1, 1), True)])
+    assert (len(rule.checked), rows.groups.conflicting[rule.checked].sum()) == (600, 60)
+    result = rule.validate(correct[rule.checked])
+    assert result.score == pytest.approx(rows.score(correct))
+    assert result.shortfall == pytest.approx(1 - result.score, abs=0.001)
+
+
+def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
+    rows = validation(190, 10, 190, 10)
+    before, lagging = hits(rows, 190, 0, 190, 0), hits(rows, 171, 5, 171, 5)
+    free, bound = (Selector(rows, before, most).validate(lagging) for most in (None, 0.02))
+    assert free.accuracy_gap == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
+    assert bound.accuracy_gap < 0
+    assert bound.constrained_score < 0 < free.constrained_score
+    assert Selector(rows, before).validate(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
+
+
+def test_the_price_is_stated_and_can_be_bounded(tmp_path):
+    bed, finished = make_bed(tmp_path / "bed"), tmp_path / "run"
+    train(bed)
+    ruinous = ("--method", "probe", "--sparsity", 0.99, "--allow-class-loss", *QUICK)
+    printed = ok("run", bed.model, bed.table, "--out", finished, *ruinous).stdout
+    found = report(finished)
+    before, after = (
+        np.mean([hit for _, hit in timm_hits(model, bed, "val")])
+        for model in (bed.model, finished / "model")
+    )
+    assert found["accuracy_drop"] == before - after > 0
+    assert f"It costs {100 * (before - after):.1f} points" in printed
+
+    printed = ok("export", finished, "--method", "probe", "--max-accuracy-drop", 0).stdout
+    assert "within --max-accuracy-drop, so it is exported unchanged" in printed
+    found = report(finished)
+    assert (found["selected"], found["objections"]) == ("original", {"probe": "too costly"})
+
+
+@pytest.fixture
+def without_hard_rows(tmp_path):
+    """A bed whose few validation rows the checkpoint all gets right."""
+    bed = make_bed(tmp_path / "bed")
+    train(bed)
+    rows = pd.read_csv(bed.table)
+    validating = rows["split"] == "val"
+    rows.loc[validating, "right"] = [hit for _, hit in timm_hits(bed.model, bed, "val")]
+    easy = rows[rows["right"].eq(True)].groupby("label").head(5)
+    pd.concat([rows[~validating], easy]).to_csv(bed.table, index=False)
+    return bed
+
+
+def test_a_repair_that_is_exported_without_proof_says_so(without_hard_rows, tmp_path):
+    bed, run = without_hard_rows, tmp_path / "run"
+    warned = ok("run", bed.model, bed.table, "--out", run, "--group", "place", *GENTLE).stderr
+    assert report(run)["objections"][report(run)["selected"]] == "no clear gain"
+    ok("report", run)
+    for text in (
+        warned,
+        *((run / file).read_text() for file in ("report.html", "model/README.md")),
+    ):
+        assert "gain is unproven" in " ".join(text.split())
+
+
+def test_with_no_shortcut_found_the_gentlest_repair_is_exported_and_a_stronger_is_offered(
+    without_hard_rows, tmp_path
+):
+    bed, run = without_hard_rows, tmp_path / "run"
+    said = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
+    found = report(run)
+    assert (found["selected"], found["validation"]["description"]) == ("refit", "the classes")
+    ok(*re.search(r"the probe suspects: debias (prune.*)", said)[1].split(), *QUICK)
+    assert report(run)["selected"] == "remix"
+    assert "probe" in report(run)["validation"]["description"]
+
+
+@pytest.mark.parametrize(("gave_up", "selected"), [({}, "remix"), ({"gave_up_at": 1}, "adjust")])
+def test_mixing_that_was_given_up_wins_no_tie(clustered, monkeypatch, gave_up, selected):
+    settings = Candidate.settings
+    monkeypatch.setattr(Candidate, "settings", lambda each: settings(each) | gave_up)
+    monkeypatch.setattr(Candidate, "points", lambda _: np.ones((1, 16), bool))
+    ok("prune", clustered, "--group", "place", *GENTLE)
+    assert report(clustered)["selected"] == selected
+
+
+def test_the_scarcest_class_may_have_no_hard_row():
+    assert validation(50, 9, 5, 2, 50, 4).scarcest() == (1, 2)
+    assert validation(50, 9, 5, 0).scarcest() == (1, 0)
+
+
+def test_select_group_reads_the_validation_rows_alone_and_only_when_asked(bed, tmp_path):
+    rows = [[*row[:3], row[3] if row[2] == "val" else ""] for row in bed.rows]
+    data, run = bed.variant(tmp_path / "data.csv", rows), tmp_path / "run"
+    printed = ok("run", bed.model, *data, "--out", run, "--select-group", "Place", *QUICK).stdout
+    found = report(run)
+    assert (found["validation"]["groups"], found["candidates"]["remix"]["steered_by"]) == (
+        "true",
+        ["Place"],
+    )
+    assert "class × Place" in printed
+    assert "none were used to select" not in (run / "model/README.md").read_text()
+    ok("report", run)
+    assert "No group labels were used" not in (run / "report.html").read_text()
+    groups = {}
+    for row, hit in timm_hits(bed.model, bed, "val"):
+        groups.setdefault((row[1], row[3]), []).append(hit)
+    scores = found["candidates"]["original"]["validation"]
+    assert scores["estimated_worst_group_accuracy"] == min(map(np.mean, groups.values()))
+
+    assert "remix/finetune is up to date" not in ok("prune", run, *QUICK).stderr
+    assert "Place" not in json.dumps(report(run))
+
+
+def test_finetune_passes_its_rule_to_the_next_command(finished):
+    rule = ("--select-group", "place", "--max-accuracy-drop", "0.1")
+    assert ok("finetune", finished, *rule).stdout.strip().endswith(" ".join(rule))
+
+
+@pytest.mark.parametrize(
+    ("site", "expected"),
+    [
+        (lambda row: row[3] if row[2] == "train" else "", "No val row has a value"),
+        (lambda row: row[3] if row[1] == "coat" else "", "No validation row of shirt"),
+    ],
+)
+def test_a_column_that_cannot_select_is_refused_before_training(bed, tmp_path, site, expected):
+    rows = [[*row, site(row)] for row in bed.rows]
+    data, run = bed.variant(tmp_path / "data.csv", rows, [*COLUMNS, "site"]), tmp_path / "run"
+    assert expected in refused("run", bed.model, *data, "--out", run, "--select-group", "site")
+    assert not (run / "candidates").exists()
+
+
+def test_a_perfect_repair_wins_whatever_the_rounding_of_its_weights():
+    rng = np.random.default_rng(0)
+    for size in range(10, 60):
+        rows = np.arange(4 * size)
+        labels, values = rows % 2, rows // 2 % 2
+        groups = Groups(rows, labels, values, labels != values, "", named=True)
+        validation = Validation(replace(groups, alignment=rng.random(len(rows))))
+        repairs = {"repair": np.ones((1, len(rows)), dtype=bool)}
+        ruling = Selector(validation, labels == values).select(repairs, True, True, [])
+        assert ruling.selected == "repair"

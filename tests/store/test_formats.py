@@ -1,0 +1,87 @@
+"""Run folders that released versions wrote. Never regenerate one: add the next beside it."""
+
+import json
+import shutil
+from dataclasses import make_dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from support import contents, evaluation, ok, report
+from torch import nn
+
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.heads import Assumed
+from debias_cli.models.layers import find_layers
+from debias_cli.models.model_format import Model
+from debias_cli.models.state_dict import dtypes_of
+from debias_cli.store.fingerprints import of_checkpoint
+from debias_cli.store.folder import FORMAT
+from debias_cli.vision.preprocessing import Preprocessing
+from debias_cli.vision.transformers_processor import Processor
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_run_opens_whole_and_goes_on(tmp_path, version):
+    home = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "project")
+    run, stored, model = home / "run", report(home / "run"), contents(home / "run/model")
+    found = json.loads(ok("compare", run, "--json").stdout)["candidates"]
+    assert found.keys() == {"original", "remix", "afr"}
+    for name, candidate in stored["candidates"].items():
+        assert found[name]["validation"] == pytest.approx(candidate["validation"])
+    assert evaluation(run, home / "data.csv")["samples"] == 4
+    ok("report", run)
+    assert (
+        "export is up to date" in ok("export", run, "--method", "remix", "--method", "afr").stderr
+    )
+    assert contents(run / "model") == model
+    said = ok("prune", run, "--method", "remix", "--finetune-steps", 1, "--no-report").stderr
+    assert "remix/mask is up to date" in said
+    assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
+
+
+def test_a_stored_run_is_not_embedded_again(tmp_path):
+    home = shutil.copytree(FIXTURES / "format-1", tmp_path / "project")
+    said = ok("embed", home / "model", home / "data.csv", "--out", home / "run").stderr
+    assert "embed is up to date" in said
+    assert json.loads(ok("compare", home / "run", "--json").stdout)["unfinished"] == []
+
+
+def constant_checkpoint(library="torch", preprocessing=None, **layers):
+    network = nn.Sequential(nn.Linear(2, 3), Assumed(), nn.Linear(3, 2))
+    for weight in network.parameters():
+        nn.init.ones_(weight)
+    stored_as = SimpleNamespace(architecture="net", library=library)
+    model = Model(network, dtypes_of(network.state_dict()), stored_as, preprocessing, ["a", "é"])
+    return Checkpoint(model, replace(find_layers(network, torch.zeros(2), "1"), **layers))
+
+
+FIRST_RELEASE = {
+    "e3121eadad2390649a063453c57836b80e3a1494cb7aff92d3e88314a42666f0": {},
+    "f82ad8997e2ee58f9d1969267ea0ad9431cc8853dc0992924172b6dacfc277b7": {
+        "preprocessing": Preprocessing(),
+        "features": None,
+    },
+    "3d0ba86eb5797bc13ff24899c489b08af3270a378ad8338553a6531a5619c350": {
+        "library": "transformers",
+        "preprocessing": Processor(),
+        "twins": ("0",),
+    },
+}
+
+
+@pytest.mark.parametrize("stored", FIRST_RELEASE)
+def test_the_first_releases_fingerprint_is_accepted_for_its_own_checkpoint_alone(stored):
+    for other, options in FIRST_RELEASE.items():
+        accepted = of_checkpoint(constant_checkpoint(**options), stored) == stored
+        assert accepted == (other == stored)
+
+
+def test_a_fingerprint_follows_no_class_name_and_no_added_field():
+    stored = "4a35f3c0928ee54004b14004fc8ed0733a3b1ab87a57c12e097cdcbc11f2f77d"
+    renamed = make_dataclass("Other", [("new", int, 0)], bases=(Preprocessing,), frozen=True)
+    for preprocessing in (Preprocessing(), renamed()):
+        assert of_checkpoint(constant_checkpoint(preprocessing=preprocessing)) == stored

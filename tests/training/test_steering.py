@@ -1,0 +1,158 @@
+"""What `adjust` and `remix` work out for themselves, and the mixing of images."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import mlp, points, report, settled
+from torch import nn
+
+import debias_cli
+from debias_cli.groups.groups import Groups
+from debias_cli.methods.registry import METHODS
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.layers import find_layers
+from debias_cli.options.settings import Settings
+from debias_cli.pruning.importance import sensitivities
+from debias_cli.selection.choice import ValidationResult
+from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.training.rates import measured_rate
+from debias_cli.vision.mixing import mix
+
+
+def classifier(network, example):
+    return Classifier(network, find_layers(network, example))
+
+
+def convolutional(*last):
+    torch.manual_seed(0)
+    body = [nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3)]
+    network = nn.Sequential(*body, *(last or [nn.Flatten()]), nn.Linear(8 * 16, 2))
+    return classifier(settled(network, (3, 8, 8)), torch.zeros(3, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("method", "rows", "classes", "options", "expected"),
+    [
+        ("remix", 500, 2, {}, (4, 240)),
+        ("remix", 20_000, 2, {}, (8, 480)),
+        ("remix", 5000, 16, {"effort": "quick"}, (2, 120)),
+        ("remix", 10**7, 1000, {}, (100, 6000)),
+        ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1440)),
+        ("probe", 20_000, 2, {"effort": "thorough"}, (600, 120)),
+    ],
+)
+def test_default_steps_follow_the_data_and_the_effort(method, rows, classes, options, expected):
+    settings = METHODS[method].sized(rows, classes).settings(options)
+    assert (settings.steps, settings.finetune_steps) == expected
+
+
+@pytest.mark.parametrize(("heed", "steps"), [(0.0, 75), (100.0, 25)])
+def test_a_checkpoint_that_knows_only_the_shortcut_gets_more_steps(tmp_path, heed, steps):
+    """Both hidden units show the shortcut, and their small difference shows the class."""
+    network = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+    network[0].weight.data = torch.tensor([[1, 0], [1, 0.2]])
+    network[1].weight.data = torch.tensor([[0, 0], [1 - heed, heed]])
+    options = {"val": points(100, 1)[0], "methods": "adjust", "effort": "quick", "report": False}
+    debias_cli.repair(network, points(200, 0)[0], tmp_path, **options)
+    assert report(tmp_path)["candidates"]["adjust"]["settings"]["finetune_steps"] == steps
+
+
+def test_the_learning_rate_follows_the_scale_of_the_weights():
+    (inputs, labels), rates = points(64, 0)[0].tensors, []
+    for scale in (0.01, 0.1):
+        network = mlp()
+        with torch.no_grad():
+            for layer in (network[0], network[2]):
+                layer.weight *= scale
+                layer.bias.zero_()
+        rates.append(measured_rate(classifier(network, inputs[0]), inputs, labels))
+    assert rates[1] / rates[0] == pytest.approx(10, rel=0.15)
+
+
+def test_sensitivity_ignores_a_scale_that_the_next_layer_undoes():
+    model, images = convolutional(), torch.randn(16, 3, 8, 8)
+    before = sensitivities(model, images, 0)["0.weight"].exp()
+    with torch.no_grad():
+        model.network[0].weight *= 100
+        model.network[1].running_mean *= 100
+        model.network[1].running_var *= 100**2
+    torch.testing.assert_close(
+        sensitivities(model, images, 0)["0.weight"].exp(), before, rtol=0.01, atol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"), [([0.5, 0.9, 0.6], 2), ([0.5, 0.9, 0.88], 3), ([0.9, 0.86, 0.82], 2)]
+)
+def test_the_last_step_that_is_not_clearly_worse_is_kept(scores, expected):
+    method, rows = METHODS["adjust"], np.arange(4)
+    settings, model = method.settings({"finetune_steps": 3}), convolutional()
+    task_set = method.sampler(Groups(rows, rows % 2, rows % 2, rows < 0), settings, None)
+    learner, seen = LogitAdjustedLearner(model, task_set, settings, keep={}), []
+    for step, score in enumerate(scores, 1):
+        nn.init.normal_(model.head.weight)
+        learner.after_step()
+        seen.append(copy.deepcopy(model.state_dict()))
+        learner.validate(
+            lambda _, score=score: ValidationResult(score, score, 0.05, 1),
+            step,
+        )
+    learner.finish()
+    assert learner.found["stopped_at"] == expected
+    assert learner.strength.item() == pytest.approx(1.1)
+    torch.testing.assert_close(model.state_dict(), seen[expected - 1])
+
+
+@pytest.mark.parametrize(
+    ("scores", "last"), [([0.5] * 6, 2), ([0.5, 0.6, 0.7, 0.7, 0.7, 0.7], 4), ([0.9] * 6, 6)]
+)
+def test_a_repair_stops_once_its_pace_cannot_reach_its_rival(scores, last):
+    method, rows = METHODS["adjust"], np.arange(4)
+    settings = method.settings({"finetune_steps": 6})
+    task_set = method.sampler(Groups(rows, rows % 2, rows % 2, rows < 0), settings, None)
+    learner = LogitAdjustedLearner(convolutional(), task_set, settings, keep={})
+    for step, score in enumerate(scores, 1):
+        learner.validate(lambda _, s=score: ValidationResult(s, s, 0, 0, 0.85 - s), step)
+        if learner.has_given_up:
+            break
+    assert step == last
+
+
+def test_surroundings_come_from_another_class_and_the_centre_stays():
+    labels = np.arange(400) % 2
+    images = torch.tensor(labels).float().view(-1, 1, 1, 1).expand(-1, 3, 20, 30)
+    mixed, restyle = mix(images, labels, ["surroundings"], np.random.default_rng(0))
+    assert restyle is None
+    assert torch.equal(mixed[..., 7:13, 10:20], images[..., 7:13, 10:20])
+    assert (mixed != images)[:, 0, 0, 0].float().mean().item() == pytest.approx(0.675, abs=0.06)
+
+
+def test_restyling_moves_each_channels_statistics_and_keeps_its_pattern():
+    maps = torch.randn(32, 4, 50) * torch.rand(32, 4, 1).add(1) + torch.randn(32, 4, 1)
+    _, restyle = mix(maps[..., None], np.arange(32) % 2, ["style"], np.random.default_rng(0))
+    changed, means = restyle(maps), maps.mean(2)
+    assert 0 < restyle.shares.count_nonzero() < 32
+    expected = means.lerp(means[restyle.partners], restyle.shares[:, None])
+    torch.testing.assert_close(changed.mean(2), expected)
+    patterns = (nn.functional.instance_norm(each) for each in (changed, maps))
+    torch.testing.assert_close(*patterns, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ["surroundings", "colour", "style"]),
+        ({"mix": "Style, color"}, ["colour", "style"]),
+        ({"mix": "none"}, []),
+        ({"augment": "none"}, []),
+    ],
+)
+def test_mixing_can_be_turned_off(options, expected):
+    assert METHODS["remix"].settings(options).mix == expected
+
+
+def test_an_unknown_mix_is_refused():
+    with pytest.raises(debias_cli.DebiasError, match="surroundings, colour, style"):
+        Settings.of({"mix": "style,texture"})
