@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-families test-lowest lint install-cpu
+.PHONY: demo test test-gpu test-families test-lowest lint install-cpu
 
 demo: $(READY)
 	$(BIN)/debias demo
@@ -10,6 +10,11 @@ demo: $(READY)
 # The tests' networks are too small to keep several threads busy, so processes share the cores.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+
+# The GPU tests alone, in the active environment. It needs only debias's dependencies and pytest.
+test-gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device was found.')"
+	$(PYTHON) -m pytest tests/test_gpu.py
 
 # The less common architectures, which `test` leaves out for time.
 test-families: $(READY)

@@ -16,15 +16,16 @@ import pandas as pd
 import debias_cli
 from debias_cli.auditing.search import audit
 from debias_cli.base.runtime import Runtime
-from debias_cli.groups.attributes import Suspect
+from debias_cli.data.attribute import Attribute
+from debias_cli.options.settings import Settings
 from debias_cli.store.folder import RunFolder
 from debias_cli.store.workspace import Workspace
 
 
-def agreement(suspect: Suspect, truth: pd.Series) -> float:
+def agreement(attribute: Attribute, truth: pd.Series) -> float:
     """The share of rows whose true value is the commonest among those of their found value."""
     table = pd.crosstab(
-        suspect.codes, truth.to_numpy()[suspect.rows], suspect.weights, aggfunc="sum"
+        attribute.codes, truth.to_numpy()[attribute.rows], attribute.weights, aggfunc="sum"
     ).fillna(0)
     return table.max(axis=1).sum() / table.to_numpy().sum()
 
@@ -48,7 +49,7 @@ def tenfold(folder: Path) -> None:
 def main(folder: Path) -> None:
     debias_cli.audit(folder / "model", folder / "blind.csv", folder / "audit-run")
     workspace = Workspace(RunFolder.open(folder / "audit-run"))
-    found, evidence, _ = audit(workspace, {}, Runtime.of({}), every_column=True)
+    found, evidence, _ = audit(workspace, Settings(), Runtime.of(Settings()), every_column=True)
     table = pd.read_csv(folder / "metadata.csv", dtype=str, index_col="path")
     truth = table.loc[workspace.samples["path"]].drop(columns=["label", "split"])
     print(f"{folder.name}: {len(found.findings)} findings")

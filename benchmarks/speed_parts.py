@@ -23,6 +23,7 @@ from debias_cli.groups.groups import Groups
 from debias_cli.methods.registry import METHODS
 from debias_cli.models.execution import converted_weights, fastest_mode
 from debias_cli.models.inference import InferenceLoop
+from debias_cli.options.settings import Settings
 from debias_cli.stages import cluster
 from debias_cli.store.folder import RunFolder
 from debias_cli.store.workspace import Workspace
@@ -50,7 +51,7 @@ def in_turn(**works: Callable[[], object]) -> Figures:
 
 
 def _mask_trainer(run: Path) -> Trainer:
-    workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({})
+    workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of(Settings())
     rows, settings = workspace.rows("train"), METHODS["adjust"].settings({})
     task = TaskSet.balanced(Groups(rows, workspace.labels[rows], rows % 2, rows % 2 == 1))
     classifier = workspace.checkpoint.classifier().to(runtime.device)
@@ -91,7 +92,7 @@ def clustering(run: Path) -> Figures:
     """Both get unit vectors. Ours reads them from disk; scikit-learn's are in memory already."""
     workspace, k, found = Workspace(RunFolder.open(run)), 8, {}
     workspace.labels  # noqa: B018 (reading the table is no part of k-means)
-    ours = timed(lambda: found.update(ours=cluster.assign(workspace, k, 0, Runtime.of({}))))
+    ours = timed(lambda: found.update(ours=cluster.assign(workspace, k, 0, Runtime.of(Settings()))))
     points = normalize(workspace.embedded("embeddings"), copy=False)
     model = KMeans(k, random_state=0)
     plain = timed(lambda: model.fit(points))
@@ -117,7 +118,7 @@ def answers(run: Path, plain: Path) -> Figures:
 
 @torch.no_grad()
 def gpu(run: Path) -> Figures:
-    workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of({"device": "cuda"})
+    workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of(Settings.of({"device": "cuda"}))
     manifest, classifier = workspace.manifest, workspace.checkpoint.classifier().cuda()
     whole = InferenceLoop.over(np.arange(len(manifest)), 64, "", allow_bf16=True, shallow=True)
     inputs = next(load(manifest, whole.batches[:1], runtime))

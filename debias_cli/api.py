@@ -1,43 +1,44 @@
-"""The public way to repair: all at once, or stage by stage."""
+"""The public functions. They check their inputs, lock the run folder, and call the recipe."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial, wraps
+from functools import wraps
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, Unpack, cast
 
-from debias_cli.auditing import search as auditing
+from debias_cli import recipe
+from debias_cli.auditing import search
 from debias_cli.auditing.findings import Audit
 from debias_cli.auditing.groups import find_groups
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, working
-from debias_cli.evaluation.scored_rows import Attributes, Request
+from debias_cli.evaluation.scored_rows import Attributes, ScoringRequest
 from debias_cli.export import deploy
 from debias_cli.export.repair import Repair
 from debias_cli.inputs.opening import DataSource, ModelSource, PathSource, as_path
 from debias_cli.methods.all_settings import checked, separate
 from debias_cli.options.keywords import InputOptions, Options
-from debias_cli.options.settings import COLUMN, Settings, columns_among
+from debias_cli.options.settings import AUTO, COLUMN, Settings
 from debias_cli.selection.summary import CandidateSummary
-from debias_cli.stages import cluster, compare, export, finetune, mask, taskset, usage
+from debias_cli.stages import cluster, compare, export, mask, usage
 from debias_cli.stages import embed as embedding
-from debias_cli.stages import request as requested
-from debias_cli.stages.request import Methods
+from debias_cli.stages.embed import Inputs
+from debias_cli.stages.request import Methods, Request
 from debias_cli.stages.results import Clustering, Comparison, Overview, TaskSetSize
-from debias_cli.stages.selector import selector_for
+from debias_cli.stages.scoring_groups import scoring_groups
 from debias_cli.store import changes
 from debias_cli.store.candidate import Candidate
 from debias_cli.store.folder import (
     CLUSTER_STAGE,
     FINETUNE_STAGE,
     MASK_STAGE,
-    PAGE,
-    TASKSET_STAGE,
     RunFolder,
+    Stage,
 )
 from debias_cli.store.lock import locked
+from debias_cli.store.names import PAGE
 from debias_cli.store.workspace import Workspace
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
@@ -84,7 +85,7 @@ class Run:
     @_exclusive
     def cluster(self, **options: Unpack[Options]) -> Clustering:
         """Run k-means on the embeddings, and fit the shallow probe."""
-        return cluster.cluster(self._workspace, options, self._runtime(options))
+        return cluster.cluster(self._workspace, *self._checked(options))
 
     @_exclusive
     def audit(
@@ -99,95 +100,59 @@ class Run:
 
         `columns` says whether the table's other columns are checked too.
         """
-        from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
-
-        runtime, workspace = self._runtime(options), self._workspace
+        settings, runtime = self._checked(options)
         _check_gap(max_gap)
-        changes.check(workspace, runtime.progress)
-        given = Settings.of(options)
-        shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
-        found, evidence, _ = auditing.audit(
-            workspace, {**options, "shortcut": shortcuts}, runtime, columns, max_gap
-        )
-        return write_audit(workspace, found, evidence, report)
+        changes.check(self._workspace, runtime.progress)
+        return _audit(self._workspace, settings, runtime, max_gap, report, columns)
 
     @_exclusive
     def taskset(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, TaskSetSize]:
         """Choose the rows that each candidate learns from."""
-        runtime, chosen = self._runtime(options), requested.named(methods, name)
-        options = requested.steered(methods, name, options)
-        usage.check(chosen, options, self._workspace.folder)
-        folder = self._workspace.folder
-        said = folder.model.options.get("multi_label")
-        usage.check_repairable(self._workspace.checkpoint, folder, said)
-        given = Settings.of(options)
-        in_words = len(columns_among(given.shortcut)) < len(given.shortcut)
-        if in_words or any(method.balances for method in chosen.values()):
-            find_groups(self._workspace, options, runtime)
-        # True groups to select by imply a shortcut, even if the audit found none.
-        auto = requested.is_auto(methods, name) and not given.select_group
-        return {
-            n: taskset.taskset(self._workspace, n, m, options, runtime, auto)
-            for n, m in chosen.items()
-        }
+        workspace = self._workspace
+        request = Request.new(workspace.folder, methods, name, *self._checked(options))
+        _check_repairable(workspace)
+        if request.needs_audit:
+            find_groups(workspace, request.settings, request.runtime)
+        return recipe.build_task_sets(workspace, request)
 
     @_exclusive
     def mask(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
         """Learn which weights to keep, by default for every candidate that has a task set."""
-        runtime = self._runtime(options)
-        masked = self._mask(methods, name, options, runtime)
-        return {each.name: mask.summary(each, options, runtime) for each in masked}
-
-    def _mask(
-        self, methods: Methods, name: str | None, options: Options, runtime: Runtime
-    ) -> list[Candidate]:
-        folder = self._workspace.folder
-        chosen = requested.ready(folder, TASKSET_STAGE, methods, name)
-        masked = [Candidate(self._workspace, n) for n in chosen if folder.is_masked(n)]
-        if not masked:
+        workspace = self._workspace
+        request = self._continued(MASK_STAGE, methods, name, options)
+        if not (masked := [*filter(workspace.folder.is_masked, request.methods)]):
             raise DebiasError(
-                f"There is no mask to learn for {' or '.join(chosen)}. Go on with: debias finetune "
-                f"{folder.quoted}"
+                f"There is no mask to learn for {' or '.join(request.methods)}. Go on with: debias "
+                f"finetune {workspace.folder.quoted}"
             )
-        usage.check(chosen, options, folder, MASK_STAGE.settings)
-        changes.check(self._workspace, runtime.progress)
-        for candidate in masked:
-            mask.mask(candidate, options, runtime)
-        return masked
+        recipe.learn_masks(workspace, request)
+        return {
+            each: mask.summary(Candidate(workspace, each), request.settings, request.runtime)
+            for each in masked
+        }
 
     @_exclusive
     def finetune(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
         """Train the weights that are left, by default for every candidate that is ready."""
-        runtime = self._runtime(options)
-        chosen = requested.ready(self._workspace.folder, MASK_STAGE, methods, name)
-        usage.check(chosen, options, self._workspace.folder, FINETUNE_STAGE.settings)
-        changes.check(self._workspace, runtime.progress)
-        return {
-            each: finetune.finetune(
-                Candidate(self._workspace, each),
-                options,
-                runtime,
-                [Candidate(self._workspace, rival) for rival in rivals],
-            )
-            for each, rivals in requested.rivals(chosen, requested.is_auto(methods, name)).items()
-        }
+        request = self._continued(FINETUNE_STAGE, methods, name, options)
+        return recipe.finetune_all(self._workspace, request)
 
     @_exclusive
     def export(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> Repair:
         """Write the best of these candidates: by default, of all trained and the checkpoint."""
-        runtime = self._runtime(options)
-        chosen = requested.ready(self._workspace.folder, FINETUNE_STAGE, methods, name)
-        changes.check(self._workspace, runtime.progress)
-        auto = requested.is_auto(methods, name)
-        return export.export(self._workspace, list(chosen), auto, options, runtime)
+        workspace, (settings, runtime) = self._workspace, self._checked(options)
+        request = Request.after(FINETUNE_STAGE, workspace.folder, methods, name, settings, runtime)
+        changes.check(workspace, runtime.progress)
+        audit = find_groups(workspace, settings, runtime)
+        return export.export(recipe.choose(workspace, request), audit, request)
 
     @_exclusive
     def prune(
@@ -199,28 +164,10 @@ class Run:
         **options: Unpack[Options],
     ) -> Repair:
         """Whichever stages after `cluster` are outstanding, the audit and the report too."""
-        methods = methods or "auto"
-        self._workspace.folder.require(CLUSTER_STAGE)
-        runtime = self._runtime(options)
-        # A bad column or encoder needn't wait for a mask.
-        selector_for(
-            self._workspace, Settings(select_group=Settings.of(options).select_group), runtime
-        )
-        usage.check(
-            requested.named(methods, name),
-            requested.steered(methods, name, options),
-            self._workspace.folder,
-        )
-        changes.check(self._workspace, runtime.progress)
-        deploy.check(self._workspace, Settings.of(options))
-        find_groups(self._workspace, options, runtime)
-        if any(size.masked for size in self.taskset(methods, name=name, **options).values()):
-            self._mask(methods, name, options, runtime)
-        self.finetune(methods, name=name, **options)
-        repair, page = self.export(methods, name=name, **options), self._workspace.folder.file(PAGE)
-        if report and not page.exists():
-            self.report(**options)
-        return replace(repair, report=page if report else None)
+        folder = self._workspace.folder
+        folder.require(CLUSTER_STAGE)
+        request = Request.new(folder, methods or AUTO, name, *self._checked(options))
+        return _prune(self._workspace, request, report)
 
     @_exclusive
     def report(
@@ -251,10 +198,20 @@ class Run:
         asked = self._asked(data, groups, cross, split, options)
         return compare.compare(self._workspace, *asked)
 
-    def _runtime(self, options: Options) -> Runtime:
-        """Checks every option, and puts each in its one spelling, before any work starts."""
-        options.update(checked(options))
-        return Runtime.of(options, self._progress)
+    def _checked(self, options: Options) -> tuple[Settings, Runtime]:
+        settings = checked(options)
+        return settings, Runtime.of(settings, self._progress)
+
+    def _continued(
+        self, stage: Stage, methods: Methods, name: str | None, options: Options
+    ) -> Request:
+        """Check a request to take candidates through one of the stages that train."""
+        assert stage.after, "training follows a task set"
+        folder = self._workspace.folder
+        request = Request.after(stage.after, folder, methods, name, *self._checked(options))
+        usage.check(request.methods, request.settings, folder, stage.settings)
+        changes.check(self._workspace, request.runtime.progress)
+        return request
 
     def _asked(
         self,
@@ -263,12 +220,12 @@ class Run:
         cross: bool,
         split: str | None,
         options: InputOptions,
-    ) -> tuple[Request | None, Runtime]:
-        load_options, given = separate(options)
-        runtime, settings = Runtime.of(given, self._progress), Settings.of(given)
+    ) -> tuple[ScoringRequest | None, Runtime]:
+        load_options, settings = separate(options)
+        runtime = Runtime.of(settings, self._progress)
         if data is not None:
             load_options = self._workspace.folder.data.scaled(load_options)
-            return Request(
+            return ScoringRequest(
                 data, groups or settings.group, cross, split, load_options, settings
             ), runtime
         if groups or cross or split:
@@ -291,9 +248,8 @@ def embed(
     load_options, settings = separate(options)
     path, runtime = Path(out).expanduser(), Runtime.of(settings, progress)
     with locked(path):
-        workspace = embedding.embed(
-            model, data, val, attributes or {}, path, load_options, settings, runtime
-        )
+        inputs = Inputs(model, data, val, attributes or {})
+        workspace = embedding.embed(inputs, path, load_options, settings, runtime)
         run = Run(path, progress=progress)
     run._workspace = workspace  # which holds the model and the data, wherever they came from
     return run
@@ -330,8 +286,8 @@ def repair(
     Raises:
         DebiasError: The usage or the input is bad.
     """
-    start = partial(embed, model, data, out, val=val, attributes=attributes, progress=progress)
-    return all_stages(start, out, methods, name, report, options)
+    inputs = Inputs(model, data, val, attributes or {})
+    return all_stages(inputs, out, methods, name, report, options, progress)
 
 
 @working()
@@ -363,13 +319,68 @@ def audit(
         TemporaryDirectory(prefix="debias-") as scratch,
         locked(path := Path(scratch if out is None else out).expanduser()),
     ):
-        workspace = embedding.embed(
-            model, data, val, attributes or {}, path, load_options, settings, runtime, auditing=True
-        )
-        run = Run(path, progress=progress)
-        run._workspace = workspace
-        run.cluster(**settings)
-        return run.audit(max_gap=max_gap, report=report and out is not None, **settings)
+        inputs = Inputs(model, data, val, attributes or {})
+        workspace = embedding.embed(inputs, path, load_options, settings, runtime, auditing=True)
+        cluster.cluster(workspace, settings, runtime)
+        return _audit(workspace, settings, runtime, max_gap, report and out is not None, True)
+
+
+@working()
+def all_stages(
+    inputs: Inputs,
+    out: PathSource,
+    methods: Methods,
+    name: str | None,
+    report: bool,
+    options: InputOptions,
+    progress: Progress | None,
+    show: Callable[[Overview | Clustering], None] = lambda _: None,
+) -> Repair:
+    """Do what `repair` does, and `show` what the early stages find as soon as they find it."""
+    load_options, settings = separate(options)
+    request = Request.new(None, methods or AUTO, name, settings, Runtime.of(settings, progress))
+    with locked(path := Path(out).expanduser()):
+        workspace = embedding.embed(inputs, path, load_options, settings, request.runtime)
+        show(embedding.overview(workspace))
+        show(cluster.cluster(workspace, settings, request.runtime))
+        return _prune(workspace, request, report)
+
+
+def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
+    """Refuse whatever would fail only after the training, then repair and draw the report."""
+    settings, runtime = request.settings, request.runtime
+    scoring_groups(workspace, Settings(select_group=settings.select_group), runtime)
+    changes.check(workspace, runtime.progress)
+    _check_repairable(workspace)
+    deploy.check(workspace, settings)
+    repaired, page = recipe.repair(workspace, request), workspace.folder.file(PAGE)
+    if report and not page.exists():
+        from debias_cli.stages.report import report as draw  # Matplotlib is slow to import
+
+        draw(workspace, None, runtime)
+    return replace(repaired, report=page if report else None)
+
+
+def _audit(
+    workspace: Workspace,
+    settings: Settings,
+    runtime: Runtime,
+    max_gap: float | None,
+    report: bool,
+    columns: bool,
+) -> Audit:
+    from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
+
+    suspicions = [*settings.shortcut, *(COLUMN + column for column in settings.group)]
+    settings = settings.model_copy(update={"shortcut": [*dict.fromkeys(suspicions)]})
+    found, evidence, _ = search.audit(workspace, settings, runtime, columns, max_gap)
+    return write_audit(workspace, found, evidence, report)
+
+
+def _check_repairable(workspace: Workspace) -> None:
+    """A folder that `audit` started may hold a model that can't be trained."""
+    folder = workspace.folder
+    usage.check_repairable(workspace.checkpoint, folder, folder.model.options.get("multi_label"))
 
 
 def _check_gap(max_gap: float | None) -> None:
@@ -377,24 +388,3 @@ def _check_gap(max_gap: float | None) -> None:
         raise DebiasError(
             f"--max-gap must be a fraction from 0 to 1, such as 0.2, not {max_gap!r}."
         )
-
-
-@working()
-def all_stages(
-    start: Callable[..., Run],
-    out: PathSource,
-    methods: Methods,
-    name: str | None,
-    report: bool,
-    options: InputOptions,
-    show: Callable[[Overview | Clustering], None] = lambda _: None,
-) -> Repair:
-    """`repair`, for a caller that would `show` what the early stages find."""
-    _, settings = separate(options)
-    chosen, given = requested.named(methods, name), requested.steered(methods, name, settings)
-    usage.check(chosen, given)  # which needn't wait for the embedding
-    with locked(Path(out).expanduser()):
-        run = start(**options)
-        show(run.overview())
-        show(run.cluster(**settings))
-        return run.prune(methods, name=name, report=report, **settings)

@@ -1,14 +1,19 @@
+"""Run these alone with `make test-gpu`. They need only debias's own dependencies and pytest."""
+
 import json
 
 import faiss
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 from support import evaluation, make_bed, ok, report, torchrun
+from tiny_encoder import make_encoder
 
 from debias_cli.groups.kmeans import kmeans
 from debias_cli.models.execution import has_bfloat16
+from debias_cli.training import activations
 from debias_cli.training.loop import Trainer
 
 pytestmark = pytest.mark.gpu
@@ -90,6 +95,42 @@ def test_no_step_makes_the_gpu_wait(clustered, monkeypatch):
     monkeypatch.setattr(Trainer, "step", watched)
     ok("prune", clustered, "--method", "remix", "--steps", 4, "--finetune-steps", 4, "--no-report")
     assert len(taken) == 8
+
+
+def test_the_audits_encoder_reads_the_same_on_the_gpu(bed, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    (folder := tmp_path / "encoder").mkdir()
+    given, found = ("--encoder", make_encoder(folder), "--shortcut", "on land,on water"), []
+    for number, device in enumerate(("cuda", "cpu")):
+        run = tmp_path / str(number)
+        ok("audit", bed.model, bed.table, "--out", run, *given, "--device", device)
+        found.append(load_file(run / "audit/images.safetensors")["images"])
+    torch.testing.assert_close(*found, atol=1e-3, rtol=0)
+
+
+def test_channels_that_are_pruned_on_the_gpu_give_files_that_run_on_the_cpu(bed, clustered):
+    given = ("--method", "adjust", "--pattern", "channels", "--onnx", "--allow-class-loss")
+    ok("prune", clustered, *given, "--finetune-steps", 4, "--no-report", "--device", "cuda")
+    files = json.loads((clustered / "deploy/deploy.json").read_text())["files"]
+    sizes = {each["name"]: each["multiply_adds"] for each in files}
+    assert sizes["model.pt2"] < sizes["checkpoint"]
+    from_onnx, from_torch = (
+        evaluation(clustered / name, bed.table) for name in ("deploy/model.onnx", "model")
+    )
+    assert from_onnx["accuracy"] == pytest.approx(from_torch["accuracy"], abs=1 / 16)
+
+
+def test_cached_activations_train_as_the_frozen_layers_do_on_the_gpu(clustered, monkeypatch):
+    given = ("--method", "erm", "--layers", "last", "--augment", "none", "--finetune-steps", 4)
+    given += ("--precision", "float32", "--no-report", "--device", "cuda")
+    assert activations.TASK in ok("prune", clustered, *given, "--name", "cached").stderr
+    monkeypatch.setattr(activations, "_can_skip", lambda *_: False)
+    ok("prune", clustered, *given, "--name", "plain")
+    cached, plain = (
+        load_file(clustered / f"candidates/{name}/validation.safetensors")["logits"]
+        for name in ("cached", "plain")
+    )
+    assert (cached - plain).norm() < 0.05 * plain.norm()
 
 
 def test_two_gpus_repair_as_one_does_over_nccl(bed, tmp_path):

@@ -15,13 +15,14 @@ from debias_cli.auditing.words import Words
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import TRAIN
+from debias_cli.data.modality import WordEncoder
 from debias_cli.data.sample import Sample
-from debias_cli.store.folder import AUDIT_STAGE, ENCODED, MEASURED, PROMPTS, VOCABULARY
+from debias_cli.store import migrations
+from debias_cli.store.folder import AUDIT_STAGE
+from debias_cli.store.names import ENCODED, MEASURED, PROMPTS, VOCABULARY
 from debias_cli.store.workspace import Workspace
-from debias_cli.vision import dicom
-from debias_cli.vision.encoder import Encoder
-from debias_cli.vision.file_properties import KINDS
 
 NO_WORDS = (
     "--shortcut needs pictures, and an encoder to read its words in them. Give --encoder a SigLIP "
@@ -33,7 +34,7 @@ NO_WORDS = (
 class Encoding:
     workspace: Workspace
     runtime: Runtime
-    encoder: Encoder | None = None
+    encoder: WordEncoder | None = None
     """It is opened only for what isn't stored."""
     missing: str | None = None
     """One sentence that says why there is no encoder, if one was wanted and couldn't be had."""
@@ -55,12 +56,18 @@ class Encoding:
                 f"{folder.path} lacks its audit. First run: debias prune {folder.quoted}"
             )
         return files.read_csv(
-            self.workspace.folder.file(MEASURED), text=(*KINDS, *dicom.PROPERTIES)
+            self.workspace.folder.file(MEASURED),
+            text=self.workspace.manifest.modality.text_properties,
         )
 
     @property
     def sample(self) -> Sample:
         return Sample(self.measured["row"].to_numpy(), self.measured["weight"].to_numpy())
+
+    def file_attributes(self) -> list[Attribute]:
+        """Return the attributes that were measured in the sample's files."""
+        manifest = self.workspace.manifest
+        return manifest.modality.attributes(self.measured, self.sample, manifest)
 
     def words(self, among: np.ndarray | None = None) -> Words:
         """On the sample, or on the part of it that is `among` those rows."""
@@ -81,10 +88,11 @@ class Encoding:
             known = load_file(path)
         if missing := [prompt for prompt in prompts if prompt not in known]:
             try:
-                self.encoder = self.encoder or Encoder.open(self.identity["name"], self.runtime)
+                self.encoder = self.encoder or self.workspace.manifest.modality.encoder(
+                    self.identity["name"], self.runtime
+                )
             except DebiasError:
-                # An older folder has its prompts with their capitals, and must open without this.
-                older = {prompt.lower(): vector for prompt, vector in known.items()} | known
+                older = migrations.prompts(known)
                 if older.keys() >= {*missing}:
                     return older
                 raise

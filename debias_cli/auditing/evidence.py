@@ -7,8 +7,8 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy.stats import hypergeom, norm
 
-from debias_cli.groups.attributes import Suspect, association, conflicting_cells, shares
-from debias_cli.groups.groups import UNKNOWN
+from debias_cli.data.attribute import UNKNOWN, Attribute
+from debias_cli.groups.attributes import association, conflicting_cells, shares
 
 LEVEL, POWER, DRAWS = 0.05, 0.8, 4000
 RARE = 0.1
@@ -53,7 +53,7 @@ class Evidence:
     """Its tables are by class and value. The training rows say which cells are bias-conflicting,
     and the validation rows whether the model does worse on those."""
 
-    suspect: Suspect
+    attribute: Attribute
     outcomes: Outcomes
 
     @cached_property
@@ -76,7 +76,7 @@ class Evidence:
         counts for more than one. For the model whose errors drew the sample, and with no subjects,
         that simply counts the sampled rows.
         """
-        shared = replace(self.suspect, weights=self._weights)
+        shared = replace(self.attribute, weights=self._weights)
         tables = [shared.table(self.outcomes.labels, side) for side in self._sides]
         return np.stack(tables) / self._unit[..., None]
 
@@ -142,7 +142,7 @@ class Evidence:
         return float(reduce(np.convolve, chances, np.ones(1))[observed:].sum())
 
     @cached_property
-    def lag(self) -> float:
+    def accuracy_gap(self) -> float:
         """How far conflicting rows trail the aligned rows of their class, cautiously: the lower
         quartile of its posterior, for the class where that is highest, or for all together."""
         sides = self._by_side
@@ -166,16 +166,16 @@ class Evidence:
         """On the validation rows that are bias-conflicting for none of these others."""
         labels, left = self.outcomes.labels, self.outcomes.validating.copy()
         for other in others:
-            rows, codes = other.suspect.rows, other.suspect.codes
+            rows, codes = other.attribute.rows, other.attribute.codes
             left[rows[other.conflicting[labels[rows], codes] & (codes != UNKNOWN)]] = False
-        return Evidence(self.suspect, replace(self.outcomes, validating=left))
+        return Evidence(self.attribute, replace(self.outcomes, validating=left))
 
     def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Evidence":
         """For another model, which gets those rows `correct`."""
-        return Evidence(self.suspect, self.outcomes.of_model(rows, correct))
+        return Evidence(self.attribute, self.outcomes.of_model(rows, correct))
 
-    def holds(self, tests: int, least_lag: float) -> bool:
-        return self.p_value * tests <= LEVEL and self.lag >= least_lag
+    def holds(self, tests: int, least_gap: float) -> bool:
+        return self.p_value * tests <= LEVEL and self.accuracy_gap >= least_gap
 
     def detectable(self, tests: int) -> float:
         """The smallest gap that its validation rows could be expected to show."""
@@ -197,15 +197,15 @@ class Evidence:
     @property
     def _weights(self) -> np.ndarray:
         """How many subjects each of the suspect's rows stands for."""
-        return self.suspect.weights * self.outcomes.shares[self.suspect.rows]
+        return self.attribute.weights * self.outcomes.shares[self.attribute.rows]
 
     @cached_property
     def _unit(self) -> np.ndarray:
         """By outcome and class, the subjects that one observation stands for."""
-        rows, weights, labels = self.suspect.rows, self._weights, self.outcomes.labels
+        rows, weights, labels = self.attribute.rows, self._weights, self.outcomes.labels
         largest = np.ones((2, labels.max() + 1))
         for outcome, side in enumerate(self._sides):
-            kept = side[rows] & (self.suspect.codes != UNKNOWN)
+            kept = side[rows] & (self.attribute.codes != UNKNOWN)
             units = self.outcomes.units[rows[kept]]
             totals = np.bincount(units, weights[kept])[units]
             np.maximum.at(largest[outcome], labels[rows[kept]], totals)
@@ -217,7 +217,7 @@ class Evidence:
         return drawn[:, 0] / drawn.sum(axis=1)
 
     def _table(self, among: np.ndarray, power: int = 1) -> np.ndarray:
-        return self.suspect.table(self.outcomes.labels, among, power)
+        return self.attribute.table(self.outcomes.labels, among, power)
 
 
 def detectable_gap(few: float, many: float, outcomes: Outcomes, tests: int) -> float:

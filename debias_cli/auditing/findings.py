@@ -7,6 +7,7 @@ from typing import Any
 from debias_cli.evaluation.results import Gate
 
 SCHEMA = 1
+PEOPLE = "Guesses about people are model-labelled, go by appearance alone, and can be wrong."
 
 
 @dataclass(frozen=True)

@@ -99,17 +99,17 @@ def _of_attributes(audit: Audit, max_gap: float, reach: Reach) -> str | None:
     """Check that every attribute that may be a shortcut has rows that would have shown it."""
     untested = {finding.name for finding in audit.findings if not finding.confirmed}
     for evidence in reach.tied:
-        gaps, suspect = evidence.largest_plausible_gaps(), evidence.suspect
-        if gaps.max() > max_gap + TOLERANCE or suspect.title in untested:
+        gaps, attribute = evidence.largest_plausible_gaps(), evidence.attribute
+        if gaps.max() > max_gap + TOLERANCE or attribute.title in untested:
             label = int(gaps.argmax())
             value = int(
                 np.where(evidence.conflicting[label], evidence.sizes[label], np.inf).argmin()
             )
             count = round(evidence.counts[:, label, value].sum())
             return (
-                f"The class is tied to {suspect.title}, and the validation rows are too few to "
+                f"The class is tied to {attribute.title}, and the validation rows are too few to "
                 f"tell whether the model relies on that: [{reach.classes[label]}, "
-                f"{suspect.values[value]}] has {count or 'none'}. About {max(TINY, 2 * count):,} "
+                f"{attribute.values[value]}] has {count or 'none'}. About {max(TINY, 2 * count):,} "
                 "independent images in each such group would settle it."
             )
     return None

@@ -8,9 +8,10 @@ import numpy as np
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.spreading import spread
 from debias_cli.base.errors import DebiasError
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import TRAIN, distinct
-from debias_cli.groups.attributes import Suspect, from_suspects
-from debias_cli.groups.columns import column_suspect
+from debias_cli.groups.attributes import from_attributes
+from debias_cli.groups.columns import column_attribute
 from debias_cli.groups.groups import Groups
 from debias_cli.options.loading import as_listed
 from debias_cli.options.settings import columns_among
@@ -20,27 +21,27 @@ from debias_cli.store.workspace import Workspace
 FEATURES = ("embeddings", "shallow")
 
 
-def named_suspect(encoding: Encoding, shortcut: str, everywhere: bool = False) -> Suspect:
+def named_attribute(encoding: Encoding, shortcut: str, everywhere: bool = False) -> Attribute:
     """Words are read on the audit's sample, and are spread if they are wanted `everywhere`."""
     workspace = encoding.workspace
     for name in columns_among([shortcut]):
-        if not (suspect := column_suspect(name, column_cells(workspace, [name])[name])):
+        if not (attribute := column_attribute(name, column_cells(workspace, [name])[name])):
             raise DebiasError(
                 f"{name} has too many values to compare. Give --group a column with fewer."
             )
-        if len(suspect.values) < 2:
+        if len(attribute.values) < 2:
             raise DebiasError(
                 f"Every row has the same {name}, so there is nothing to compare. Give --group a "
                 "column with two values or more."
             )
-        return replace(suspect, shortcut=shortcut)
+        return replace(attribute, shortcut=shortcut)
     words, entry = encoding.words(), encoding.vocabulary.entry_of(as_listed(shortcut))
-    suspect, divide = words.divided(entry)
+    attribute, divide = words.divided(entry)
     if not everywhere:
-        return suspect
-    every = spread_out(workspace, suspect.rows, words.scores(entry.phrases))
+        return attribute
+    every = spread_out(workspace, attribute.rows, words.scores(entry.phrases))
     rows = np.arange(len(every))
-    return replace(suspect, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
+    return replace(attribute, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
 
 
 def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -60,10 +61,10 @@ def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np
 
 def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
     workspace = encoding.workspace
-    suspects = [named_suspect(encoding, shortcut, everywhere=True) for shortcut in shortcuts]
+    attributes = [named_attribute(encoding, shortcut, everywhere=True) for shortcut in shortcuts]
     labels, training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()
     parts = [
-        from_suspects([each.among(rows) for each in suspects], labels, training).where(rows)
+        from_attributes([each.among(rows) for each in attributes], labels, training).where(rows)
         for rows in workspace.questions.values()
     ]
     return Groups.joined(parts, workspace.task)

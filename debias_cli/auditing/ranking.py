@@ -11,13 +11,13 @@ import numpy as np
 
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.findings import Cell, Finding
-from debias_cli.groups.groups import UNKNOWN
+from debias_cli.data.attribute import UNKNOWN
 
 TIED, STRONGLY_TIED = 0.25, 0.65
-LEAST_LAG = 0.2
+LEAST_GAP = 0.2
 """Unusual images are harder for any model, so a smaller gap is no sign of a shortcut, unless
 the tie is strong. Where two shortcuts cover for each other, each has only a small gap."""
-LEAST_PROBE_LAG = 0.55
+LEAST_PROBE_GAP = 0.55
 """The probe's errors are unusual images by their nature."""
 TESTABLE = 0.4
 """Validation rows that could miss a gap this large are too few to clear an attribute."""
@@ -39,23 +39,23 @@ def rank(
     suspected: Sequence[Evidence],
     classes: Sequence[str],
     restating: Sequence[Evidence] = (),
-    mild_lag: float = LEAST_LAG,
+    mild_gap: float = LEAST_GAP,
 ) -> Ranking:
     """The user's `suspected` attributes are tested whatever their tie, as a family of their own.
 
     The probe is dropped where its best description is among those `restating` the class. An
-    attribute that is only mildly tied to the class must show a lag of `mild_lag`.
+    attribute that is only mildly tied to the class must show a lag of `mild_gap`.
     """
-    questions = dict.fromkeys(each.suspect.question for each in (*suspected, *evidence))
+    questions = dict.fromkeys(each.attribute.question for each in (*suspected, *evidence))
     tests = sum(each.association >= TIED for each in evidence)
     found: list[tuple[Evidence, Finding]] = []
     cleared: list[Finding] = []
     for question in questions:
         tried, own, restated = (
-            [each for each in some if each.suspect.question == question]
+            [each for each in some if each.attribute.question == question]
             for some in (evidence, suspected, restating)
         )
-        kept, innocent = _ranked(tried, own, restated, classes, tests, len(suspected), mild_lag)
+        kept, innocent = _ranked(tried, own, restated, classes, tests, len(suspected), mild_gap)
         found, cleared = [*found, *kept], [*cleared, *innocent]
     return Ranking(sorted(found, key=_order), cleared, tests)
 
@@ -67,35 +67,37 @@ def _ranked(
     classes: Sequence[str],
     tests: int,
     suspicions: int,
-    mild_lag: float,
+    mild_gap: float,
 ) -> tuple[list[tuple[Evidence, Finding]], list[Finding]]:
     """One question's findings, and its cleared suspicions. The counts are of every question's."""
     suggested = [each for each in evidence if each.association >= TIED]
-    named = [each for each in (*suspected, *evidence) if each.suspect.source not in UNNAMED]
-    restating = [each for each in restating if each.suspect.source == "words"]
-    own = [(each, _finding(each, classes, suspicions, least_lag=0)) for each in suspected]
+    named = [each for each in (*suspected, *evidence) if each.attribute.source not in UNNAMED]
+    restating = [each for each in restating if each.attribute.source == "words"]
+    own = [(each, _finding(each, classes, suspicions, least_gap=0)) for each in suspected]
     kept = [(e, f) for e, f in own if f.confirmed or _is_untestable(e, suspicions)]
     cleared = [f for e, f in own if all(e is not other for other, _ in kept)]
     standing = [
-        (each, _finding(each, classes, tests, _least_lag(each, mild_lag)))
+        (each, _finding(each, classes, tests, _least_gap(each, mild_gap)))
         for each in suggested
-        if each.holds(tests, _least_lag(each, mild_lag)) or _is_untestable(each, tests)
+        if each.holds(tests, _least_gap(each, mild_gap)) or _is_untestable(each, tests)
     ]
     for each, finding in sorted(standing, key=_order):
-        if each.suspect.source in UNNAMED:
-            fit, best = max(((similarity(each, o), o.suspect.name) for o in named), default=(0, ""))
+        if each.attribute.source in UNNAMED:
+            fit, best = max(
+                ((similarity(each, o), o.attribute.name) for o in named), default=(0, "")
+            )
             if any(similarity(each, other) > max(fit, DESCRIBES) for other in restating):
                 continue
             # Clusters follow the model's own answers, so they have a gap whatever it relies on.
-            if not finding.confirmed or (each.suspect.source == "clusters" and fit < SAME):
+            if not finding.confirmed or (each.attribute.source == "clusters" and fit < SAME):
                 continue
             finding = (
                 replace(finding, name=f"{finding.name}, like {best}")
                 if fit >= DESCRIBES
                 else finding
             )
-        if twin := _explaining(each, finding, kept, tests, _least_lag(each, mild_lag)):
-            twin.similar.append(each.suspect.name)
+        if twin := _explaining(each, finding, kept, tests, _least_gap(each, mild_gap)):
+            twin.similar.append(each.attribute.name)
         else:
             kept.append((each, finding))
     return sorted(kept, key=_order)[: max(MOST_FINDINGS, len(own))], cleared
@@ -106,7 +108,7 @@ def _explaining(
     finding: Finding,
     kept: list[tuple[Evidence, Finding]],
     tests: int,
-    least_lag: float,
+    least_gap: float,
 ) -> Finding | None:
     """The stronger finding that says the same: one that divides the rows alike or, if no gap is
     left once the stronger ones' conflicting rows are taken out, the most alike."""
@@ -115,13 +117,13 @@ def _explaining(
         return None
     fit, twin = max(((similarity(evidence, e), f) for e, f in stronger), key=lambda pair: pair[0])
     rest = evidence.without([e for e, _ in stronger])
-    return twin if fit >= SAME or (finding.confirmed and not rest.holds(tests, least_lag)) else None
+    return twin if fit >= SAME or (finding.confirmed and not rest.holds(tests, least_gap)) else None
 
 
 def similarity(one: Evidence, other: Evidence) -> float:
     """The correlation, within classes, of being bias-conflicting for the one and for the other."""
-    labels, rows = one.outcomes.labels, min(one.suspect.rows, other.suspect.rows, key=len)
-    codes = [each.suspect.at(rows) for each in (one, other)]
+    labels, rows = one.outcomes.labels, min(one.attribute.rows, other.attribute.rows, key=len)
+    codes = [each.attribute.at(rows) for each in (one, other)]
     known = (codes[0] != UNKNOWN) & (codes[1] != UNKNOWN)
     labels, centred = labels[rows[known]], []
     for each, own in zip((one, other), codes, strict=True):
@@ -140,25 +142,25 @@ def _order(pair: tuple[Evidence, Finding]) -> tuple[bool, bool, float]:
     return not finding.confirmed, finding.source in UNNAMED, -strength
 
 
-def _least_lag(evidence: Evidence, mild_lag: float) -> float:
-    if evidence.suspect.source in UNNAMED:
-        return LEAST_PROBE_LAG
-    return 0 if evidence.association >= STRONGLY_TIED else mild_lag
+def _least_gap(evidence: Evidence, mild_gap: float) -> float:
+    if evidence.attribute.source in UNNAMED:
+        return LEAST_PROBE_GAP
+    return 0 if evidence.association >= STRONGLY_TIED else mild_gap
 
 
 def _is_untestable(evidence: Evidence, tests: int) -> bool:
     return evidence.association >= STRONGLY_TIED and evidence.detectable(tests) > TESTABLE
 
 
-def _finding(evidence: Evidence, classes: Sequence[str], tests: int, least_lag: float) -> Finding:
-    suspect, training, sizes = evidence.suspect, evidence.training, evidence.sizes
+def _finding(evidence: Evidence, classes: Sequence[str], tests: int, least_gap: float) -> Finding:
+    attribute, training, sizes = evidence.attribute, evidence.training, evidence.sizes
 
     def cell(label: int, value: int) -> Cell:
         at = label, value
         accuracy = float(evidence.accuracy[at]) if sizes[at] else None
         return Cell(
             classes[label],
-            suspect.values[value],
+            attribute.values[value],
             round(training[at]),
             int(sizes[at]),
             accuracy,
@@ -167,24 +169,25 @@ def _finding(evidence: Evidence, classes: Sequence[str], tests: int, least_lag: 
 
     shown = (training + sizes) > 0
     # The probe and the clusters have a value for each class, and most such pairs are empty.
-    if suspect.source not in UNNAMED:
+    if attribute.source not in UNNAMED:
         shown = np.outer(shown.any(axis=1), shown.any(axis=0))
     label, worse, better = evidence.pair or evidence.starkest
     p_value = min(1.0, evidence.p_value * tests) if evidence.pair else None
     return Finding(
-        name=suspect.title,
-        source=suspect.source,
+        name=attribute.title,
+        source=attribute.source,
         values=[
-            value for value, used in zip(suspect.values, shown.any(axis=0), strict=True) if used
+            value for value, used in zip(attribute.values, shown.any(axis=0), strict=True) if used
         ],
-        estimated=suspect.source not in ("file", "column") or bool((suspect.weights != 1).any()),
-        confirmed=evidence.holds(tests, least_lag),
+        estimated=attribute.source not in ("file", "column")
+        or bool((attribute.weights != 1).any()),
+        confirmed=evidence.holds(tests, least_gap),
         association=evidence.association,
         gap=evidence.gap,
         interval=evidence.interval(),
         groups=[cell(*at) for at in np.argwhere(shown).tolist()],
         compared=(cell(label, worse), cell(label, better)),
         p_value=p_value,
-        personal=suspect.personal,
-        shortcut=suspect.shortcut,
+        personal=attribute.personal,
+        shortcut=attribute.shortcut,
     )

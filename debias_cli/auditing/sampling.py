@@ -1,7 +1,8 @@
 """The costly part of an audit: a sample of the images is measured, and embedded by the encoder."""
 
 import logging
-from collections.abc import Mapping
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,59 +11,48 @@ import torch
 from safetensors.torch import save
 
 from debias_cli.auditing.encoding import NO_WORDS, Encoding
+from debias_cli.auditing.findings import PEOPLE
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.auditing.words import Words
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
-from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.base.runtime import Progress, Runtime, random_stream
 from debias_cli.data.manifest import VAL, Manifest, distinct
+from debias_cli.data.modality import WordEncoder
 from debias_cli.data.sample import Sample, budget
 from debias_cli.inputs.opening import as_path
 from debias_cli.models.inference import in_batches
 from debias_cli.options.loading import as_listed
-from debias_cli.options.settings import NO_ENCODER, Settings, columns_among
-from debias_cli.report.findings import PEOPLE
+from debias_cli.options.settings import ENCODER, NO_ENCODER, Settings, columns_among
 from debias_cli.store.checkpointer import Checkpointer, saving
-from debias_cli.store.folder import (
-    AUDIT_PAGE,
-    AUDIT_STAGE,
-    CLUSTER_STAGE,
-    ENCODED,
-    FINDINGS,
-    MEASURED,
-    PROMPTS,
-    VOCABULARY,
-)
+from debias_cli.store.folder import AUDIT_STAGE, CLUSTER_STAGE
+from debias_cli.store.names import AUDIT_PAGE, ENCODED, FINDINGS, MEASURED, PROMPTS, VOCABULARY
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.loop import Snapshot
-from debias_cli.vision.encoder import Encoder, is_default, resolved
-from debias_cli.vision.file_properties import measure
-from debias_cli.vision.images import ImageInputs
-from debias_cli.vision.pictures import has_pictures, pictures
 
 log = logging.getLogger(__name__)
 
 BATCH, MEASURING, ENCODING = 32, "Measuring the files", "Encoding the images"
 
 
-def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Encoding:
+def encode(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
     folder, manifest = workspace.folder, workspace.manifest
     folder.require(CLUSTER_STAGE)
     seed = folder.entry(CLUSTER_STAGE).settings["seed"]
-    given = {"encoder": resolved(options["encoder"])} if options.get("encoder") else {}
+    given = Settings(encoder=resolved(asked.encoder)) if asked.encoder else Settings()
     named = folder.plan(AUDIT_STAGE, given).settings.encoder
-    name = named if has_pictures(manifest) else NO_ENCODER
-    plan = folder.plan(AUDIT_STAGE, {"encoder": resolved(name)}, inputs=str(seed))
+    name = named if manifest.modality.reads_words else NO_ENCODER
+    plan = folder.plan(AUDIT_STAGE, Settings(encoder=resolved(name)), inputs=str(seed))
     plan.entry.options = {"encoder": named} if named else {}  # the default isn't remembered
-    if path := as_path(options.get("vocabulary")):
+    if path := as_path(asked.vocabulary):
         Vocabulary.read(path)  # so that a fault is reported in the user's own file
         folder.set_vocabulary_aside(path)
         files.write(folder.file(VOCABULARY), path.read_bytes())
     encoding = Encoding(workspace, runtime)
     if resolved(name) != NO_ENCODER and not (encoding.identity and folder.is_current(plan)):
         try:
-            encoding.encoder = Encoder.open(resolved(name), runtime)
+            encoding.encoder = manifest.modality.encoder(resolved(name), runtime)
         except DebiasError as error:
             if not is_default(name):
                 raise
@@ -81,7 +71,7 @@ def encode(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -
         identity = None
         if encoder := encoding.encoder:
             identity = {"name": encoder.name, "sha256": encoder.sha256}
-            images = embed_images(encoder, manifest, sample.rows, checkpointer)
+            images = embed_images(encoder, manifest, sample.rows, runtime.progress, checkpointer)
             contents[ENCODED] = save({"images": torch.from_numpy(images)})
         for stale in (ENCODED, PROMPTS, FINDINGS, AUDIT_PAGE):
             files.remove(folder.file(stale))
@@ -97,25 +87,34 @@ def read_shortcuts(
     vocabulary = Vocabulary.read(as_path(settings.vocabulary))
     if columns_among(settings.shortcut):
         raise DebiasError("Here --shortcut takes words. Name a column with --group.")
-    if (name := resolved(settings.encoder)) == NO_ENCODER or not has_pictures(manifest):
+    if (name := resolved(settings.encoder)) == NO_ENCODER or not manifest.modality.reads_words:
         raise DebiasError(NO_WORDS)
-    encoder = Encoder.open(name, runtime)
+    encoder = manifest.modality.encoder(name, runtime)
     size = budget(runtime.device.type, len(manifest.task.parts(manifest.labels)))
     rng = random_stream(settings.seed, "audit")
     sample = Sample.of(manifest.labels, size, rng, manifest.image_numbers)
-    words, found = Words(sample, embed_images(encoder, manifest, sample.rows), encoder.texts), {}
+    words, found = (
+        Words(
+            sample, embed_images(encoder, manifest, sample.rows, runtime.progress), encoder.texts
+        ),
+        {},
+    )
     for shortcut in settings.shortcut:
-        suspect = words.suspect(vocabulary.entry_of(as_listed(shortcut)))
-        if suspect.personal:
+        attribute = words.attribute(vocabulary.entry_of(as_listed(shortcut)))
+        if attribute.personal:
             log.warning(PEOPLE)
-        found[suspect.name] = np.array([*suspect.values, ""], dtype=object)[
-            suspect.at(np.arange(len(manifest)))
+        found[attribute.name] = np.array([*attribute.values, ""], dtype=object)[
+            attribute.at(np.arange(len(manifest)))
         ]
     return found
 
 
 def embed_images(
-    encoder: Encoder, manifest: Manifest, rows: np.ndarray, checkpointer: Checkpointer | None = None
+    encoder: WordEncoder,
+    manifest: Manifest,
+    rows: np.ndarray,
+    progress: Progress,
+    checkpointer: Checkpointer | None = None,
 ) -> np.ndarray:
     own, places = distinct(manifest.image_numbers, rows)
     rows, saved = rows[own], checkpointer.load() if checkpointer else None
@@ -125,14 +124,14 @@ def embed_images(
         else []
     )
     done = sum(map(len, parts))
-    encoder.runtime.progress(ENCODING, done, len(rows))
+    progress(ENCODING, done, len(rows))
     for batch in in_batches(rows[done:], BATCH):
-        parts.append(encoder.images(pictures(manifest, batch, encoder.side)))
+        parts.append(encoder.embed(manifest, batch))
         done += len(batch)
         if checkpointer and checkpointer.is_due(done, len(rows)):
             images = torch.from_numpy(np.concatenate(parts))
             checkpointer.save(Snapshot({"images": images}, {"sha256": encoder.sha256}))
-        encoder.runtime.progress(ENCODING, done, len(rows))
+        progress(ENCODING, done, len(rows))
     return np.concatenate(parts)[places]
 
 
@@ -145,7 +144,7 @@ def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample
     """
     labels, validating = workspace.labels, (workspace.samples["split"] == VAL).to_numpy()
     probed = workspace.signals(np.arange(len(labels))).probe
-    likely = np.where(validating, ~workspace.fit[0], probed != labels)
+    likely = np.where(validating, ~workspace.predictions.correct, probed != labels)
     train, val = np.flatnonzero(~validating), np.flatnonzero(validating)
     of_val = min(len(val), max(size // 2, size - len(train)))
     weights = np.zeros(len(labels))
@@ -158,11 +157,28 @@ def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample
 
 def _measured(workspace: Workspace, rows: np.ndarray, runtime: Runtime) -> list[dict[str, Any]]:
     measured: list[dict[str, Any]] = []
-    if isinstance(inputs := workspace.manifest.inputs, ImageInputs):
+    manifest, names = workspace.manifest, workspace.samples["label"]
+    if manifest.files:
         own, places = distinct(workspace.image_numbers, rows)
         for row in rows[own]:
             runtime.progress(MEASURING, len(measured), len(own))
-            measured.append(measure(inputs.files, row, workspace.samples["label"][row]))
+            measured.append(manifest.modality.measure(manifest, row, names[row]))
         runtime.progress(MEASURING, len(own), len(own))
         measured = [measured[place] for place in places]
     return measured
+
+
+VARIABLE = "DEBIAS_ENCODER"
+
+
+def resolved(name: str | None) -> str:
+    """With the default filled in, and a folder by its whole path."""
+    name = (name or os.environ.get(VARIABLE) or ENCODER).strip()
+    if name.lower() == NO_ENCODER:
+        return NO_ENCODER
+    return str(here.resolve()) if (here := Path(name).expanduser()).is_dir() else name
+
+
+def is_default(name: str | None) -> bool:
+    """Whether the user named no encoder, either by the option or by the variable."""
+    return not (name or os.environ.get(VARIABLE))

@@ -2,37 +2,33 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.auditing import gate as gap_gate
+from debias_cli.auditing import gate
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import Evidence, Outcomes, rare_gap, sample_worth
 from debias_cli.auditing.findings import Audit, Change, Finding
-from debias_cli.auditing.named import named_suspect
-from debias_cli.auditing.ranking import LEAST_LAG, TIED, UNNAMED, rank
+from debias_cli.auditing.named import named_attribute
+from debias_cli.auditing.ranking import LEAST_GAP, TIED, UNNAMED, rank
 from debias_cli.auditing.sampling import encode
 from debias_cli.base.errors import listed
 from debias_cli.base.files import shareable
 from debias_cli.base.runtime import Progress, Runtime
 from debias_cli.base.spelling import loosely
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.from_dataset import DatasetInputs
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.data.screening import copies
-from debias_cli.groups.attributes import Suspect
-from debias_cli.groups.clusters import cluster_suspect
-from debias_cli.groups.columns import column_suspect
-from debias_cli.groups.probe import probe_suspect
+from debias_cli.groups.clusters import cluster_attribute
+from debias_cli.groups.columns import column_attribute
+from debias_cli.groups.probe import probe_attribute
 from debias_cli.models import onnx_file
 from debias_cli.options.settings import COLUMN, Settings
 from debias_cli.store.columns import column_cells, other_columns
 from debias_cli.store.workspace import Workspace
-from debias_cli.vision.file_properties import file_suspects
-from debias_cli.vision.images import ImageInputs
-from debias_cli.vision.pictures import has_pictures
 
 WIDENED = 0.1
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
@@ -49,14 +45,14 @@ class Audited(NamedTuple):
 
 def audit(
     workspace: Workspace,
-    options: Mapping[str, Any],
+    asked: Settings,
     runtime: Runtime,
     every_column: bool,
     max_gap: float | None = None,
 ) -> Audited:
     """Without `every_column`, no column is read but those that `shortcut` names."""
-    encoding = encode(workspace, options, runtime)
-    return findings(encoding, Settings.of(options).shortcut, every_column, max_gap)
+    encoding = encode(workspace, asked, runtime)
+    return findings(encoding, asked.shortcut, every_column, max_gap)
 
 
 def findings(
@@ -68,50 +64,48 @@ def findings(
         not workspace.folder.data.held_out
     )
     outcomes = Outcomes(
-        labels, workspace.fit[0], ~validating, validating, workspace.subject_of_rows
+        labels, workspace.predictions.correct, ~validating, validating, workspace.subject_of_rows
     )
-    suspected = [named_suspect(encoding, entry) for entry in shortcuts]
-    others, skipped = _suspects(encoding, ~validating, every_column)
+    suspected = [named_attribute(encoding, entry) for entry in shortcuts]
+    others, skipped = _attributes(encoding, ~validating, every_column)
     taken = {(each.source, loosely(each.name)) for each in suspected}
     others = [each for each in others if (each.source, loosely(each.name)) not in taken]
     evidence = _evidence(workspace, others, outcomes)
     restating = [each for each in evidence if _restates_class(each, workspace.classes)]
     tried = [each for each in evidence if all(each is not other for other in restating)]
     own = _evidence(workspace, suspected, outcomes)
-    mild_lag = LEAST_LAG if max_gap is None else min(LEAST_LAG, max_gap / 2)
-    ranking = rank(tried, own, workspace.classes, restating, mild_lag)
+    mild_gap = LEAST_GAP if max_gap is None else min(LEAST_GAP, max_gap / 2)
+    ranking = rank(tried, own, workspace.classes, restating, mild_gap)
     worth = sample_worth(encoding.sample.rows, outcomes, len(workspace.questions))
     smallest = rare_gap(worth, outcomes, ranking.tests)
-    smallest = max(smallest, mild_lag + smallest / 2)  # it must also clear the least lag
+    smallest = max(smallest, mild_gap + smallest / 2)  # it must also clear the least lag
     checked = dict.fromkeys((each.source, each.name) for each in (*others, *suspected))
     found = Audit(
         findings=[finding for _, finding in ranking.found],
         cleared=ranking.cleared,
         checked=dict(Counter(source for source, _ in checked)),
         skipped=skipped,
-        restating=[each.suspect.title for each in restating],
+        restating=[each.attribute.title for each in restating],
         training_samples=workspace.image_count(np.flatnonzero(~validating)),
         validation_samples=workspace.image_count(np.flatnonzero(validating)),
         smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
     )
     if max_gap is not None:
-        tied = [e for e in tried if e.association >= TIED and e.suspect.source not in UNNAMED]
+        tied = [e for e in tried if e.association >= TIED and e.attribute.source not in UNNAMED]
         reach = _reach(encoding, outcomes, [*own, *tied], ranking.tests)
-        found = replace(found, max_gap=max_gap, gates=[gap_gate.judge(found, max_gap, reach)])
+        found = replace(found, max_gap=max_gap, gates=[gate.judge(found, max_gap, reach)])
     return Audited(found, [each for each, _ in ranking.found], tried)
 
 
-def _reach(
-    encoding: Encoding, outcomes: Outcomes, tied: list[Evidence], tests: int
-) -> gap_gate.Reach:
+def _reach(encoding: Encoding, outcomes: Outcomes, tied: list[Evidence], tests: int) -> gate.Reach:
     workspace = encoding.workspace
     leaked = outcomes.validating & _seen_in_training(workspace, encoding.runtime.progress)
     unseen = replace(outcomes, validating=outcomes.validating & ~leaked)
-    return gap_gate.Reach(
+    return gate.Reach(
         unseen=unseen,
         tied=[
-            Evidence(each.suspect, unseen) for each in sorted(tied, key=lambda e: -e.association)
+            Evidence(each.attribute, unseen) for each in sorted(tied, key=lambda e: -e.association)
         ],
         sampled=encoding.sample.rows,
         classes=workspace.classes,
@@ -129,18 +123,20 @@ def _seen_in_training(workspace: Workspace, progress: Progress) -> np.ndarray:
     seen = np.isin(subjects, subjects[training])
     if isinstance(inputs, DatasetInputs):
         seen |= np.isin(inputs.copies, np.array(inputs.copies)[training])
-    elif isinstance(inputs, ImageInputs) and workspace.folder.data.leaks:
-        for same in copies(inputs.files, progress, splits.tolist()):
+    elif (files := workspace.manifest.files) and workspace.folder.data.leaks:
+        for same in copies(files, progress, splits.tolist()):
             seen[same] |= training[same].any()
     return seen
 
 
-def _evidence(workspace: Workspace, suspects: list[Suspect], outcomes: Outcomes) -> list[Evidence]:
+def _evidence(
+    workspace: Workspace, attributes: list[Attribute], outcomes: Outcomes
+) -> list[Evidence]:
     """Of each suspect, for each question but the one that it is the column of."""
     parts = (
         each.among(rows, question)
         for question, rows in workspace.questions.items()
-        for each in suspects
+        for each in attributes
         if each.question in ("", question) and (each.source, each.name) != ("column", question)
     )
     return [Evidence(each, outcomes) for each in parts if len(each.rows)]
@@ -163,20 +159,22 @@ def grown(
 ) -> list[Change]:
     """The named attributes that an audit confirms in that model, and whose gap has widened."""
     known = {
-        (each.suspect.question, name)
+        (each.attribute.question, name)
         for each, finding in zip(audited.evidence, audited.audit.findings, strict=True)
-        for name in (each.suspect.name, *finding.similar)
+        for name in (each.attribute.name, *finding.similar)
     }
     before = {
-        id(e.suspect): e for e in audited.tried if (e.suspect.question, e.suspect.name) not in known
+        id(e.attribute): e
+        for e in audited.tried
+        if (e.attribute.question, e.attribute.name) not in known
     }
-    named = [each for each in before.values() if each.suspect.source not in UNNAMED]
+    named = [each for each in before.values() if each.attribute.source not in UNNAMED]
     if not named:
         return []
     outcomes = named[0].outcomes.of_model(rows, correct)
-    after = [Evidence(each.suspect, outcomes) for each in named]
+    after = [Evidence(each.attribute, outcomes) for each in named]
     found = [
-        _change(finding, before[id(evidence.suspect)], evidence, evidence.pair)
+        _change(finding, before[id(evidence.attribute)], evidence, evidence.pair)
         for evidence, finding in rank(after, [], classes).found
         if finding.confirmed
     ]
@@ -198,52 +196,52 @@ def _change(
     return Change(*named, was, now, finding.confirmed, finding.personal)
 
 
-def _suspects(
+def _attributes(
     encoding: Encoding, training: np.ndarray, every_column: bool
-) -> tuple[list[Suspect], dict[str, str]]:
+) -> tuple[list[Attribute], dict[str, str]]:
     """Those of every source that the input can serve, and why it can't serve the rest."""
-    workspace, suspects, skipped = encoding.workspace, [], {}
+    workspace, attributes, skipped = encoding.workspace, [], {}
     if encoding.identity:
         for question, rows in workspace.questions.items():
-            in_words = encoding.words(rows).suspects(encoding.vocabulary)
-            suspects += [replace(each, question=question) for each in in_words]
+            in_words = encoding.words(rows).attributes(encoding.vocabulary)
+            attributes += [replace(each, question=question) for each in in_words]
     else:
         skipped["words"] = (
             "there is no encoder"
-            if has_pictures(workspace.manifest)
+            if workspace.manifest.modality.reads_words
             else "the inputs aren't pictures"
         )
-    if "size" in encoding.measured:
-        suspects += file_suspects(encoding.measured, encoding.sample, workspace.manifest)
+    if measured := encoding.file_attributes():
+        attributes += measured
     else:
         skipped["file"] = "a Dataset has no files"
     if every_column and (names := other_columns(workspace)):
-        columns = [column_suspect(*pair) for pair in column_cells(workspace, names).items()]
+        columns = [column_attribute(*pair) for pair in column_cells(workspace, names).items()]
         if many := [name for name, each in zip(names, columns, strict=True) if not each]:
             skipped["column"] = f"there are too many values in {listed(many)}"
-        suspects += [
+        attributes += [
             replace(each, shortcut=COLUMN + each.name) for each in columns if each and each.values
         ]
     if workspace.folder.model.library == onnx_file.LIBRARY:
-        return suspects, skipped | dict.fromkeys(UNNAMED, "an ONNX file shows no features")
+        return attributes, skipped | dict.fromkeys(UNNAMED, "an ONNX file shows no features")
     signals, classes = workspace.signals(np.arange(len(training))), workspace.classes
     return [
-        *suspects,
-        probe_suspect(signals, classes),
-        cluster_suspect(signals, training, classes),
+        *attributes,
+        probe_attribute(signals, classes),
+        cluster_attribute(signals, training, classes),
     ], skipped
 
 
 def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
     """Whether it is a column or a folder from which the class follows in the validation rows as
     well as in training, or words whose phrases name a class."""
-    suspect = evidence.suspect
-    if suspect.source == "column" or suspect.name == "folder":
+    attribute = evidence.attribute
+    if attribute.source == "column" or attribute.name == "folder":
         table = evidence.training + evidence.sizes
         return bool(((table > 0).sum(axis=0) <= 1).all())
-    sides = [_words(phrases) for phrases in suspect.phrases]
+    sides = [_words(phrases) for phrases in attribute.phrases]
     names = [
-        _words(name) - FILLERS for name in ([suspect.question] if suspect.question else classes)
+        _words(name) - FILLERS for name in ([attribute.question] if attribute.question else classes)
     ]
     return any(0 < sum(name <= side for side in sides) < len(sides) for name in names)
 

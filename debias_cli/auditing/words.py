@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from debias_cli.auditing.vocabulary import Entry, Vocabulary
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.sample import Sample
-from debias_cli.groups.attributes import Suspect, association, centres_of, nearest
+from debias_cli.groups.attributes import association, centres_of, nearest
 from debias_cli.options.loading import as_typed
 
 TEMPLATE = "a photo of {}."
@@ -37,26 +38,29 @@ class Words:
         scores = self.images @ (means / np.linalg.norm(means, axis=1, keepdims=True)).T
         return scores - scores.mean(axis=1, keepdims=True)
 
-    def suspect(self, entry: Entry) -> Suspect:
+    def attribute(self, entry: Entry) -> Attribute:
         return self.divided(entry)[0]
 
-    def divided(self, entry: Entry) -> tuple[Suspect, Divider]:
+    def divided(self, entry: Entry) -> tuple[Attribute, Divider]:
         """By whichever divider ties it most closely to the class, in the training rows."""
         scores, (rows, weights) = self.scores(entry.phrases), self.sample
         phrases = [" ".join(each) for each in entry.phrases.values()]
         rest = weights, entry.personal, as_typed(entry.phrases), phrases
         ways = [
-            (Suspect(entry.name, "words", list(entry.phrases), rows, divide(scores), *rest), divide)
+            (
+                Attribute(entry.name, "words", list(entry.phrases), rows, divide(scores), *rest),
+                divide,
+            )
             for divide in _dividers(scores)
         ]
         return max(ways, key=lambda way: self._tie(way[0]))
 
-    def _tie(self, suspect: Suspect) -> float:
+    def _tie(self, attribute: Attribute) -> float:
         if self.training is None:
             return 0
-        return association(suspect.table(*self.training), suspect.table(*self.training, 2))
+        return association(attribute.table(*self.training), attribute.table(*self.training, 2))
 
-    def suspects(self, vocabulary: Vocabulary) -> list[Suspect]:
+    def attributes(self, vocabulary: Vocabulary) -> list[Attribute]:
         """Those of the topics that suit the pictures."""
         absent = set()
         if subjects := vocabulary.subjects:
@@ -64,7 +68,7 @@ class Words:
             absent = {s for s, n in zip(subjects, counts, strict=True) if n < SHOWN * counts.sum()}
         entries = [entry for entry in vocabulary.entries if entry.topic not in absent]
         self._vectors([p for entry in entries for each in entry.phrases.values() for p in each])
-        return [self.suspect(entry) for entry in entries]
+        return [self.attribute(entry) for entry in entries]
 
     def _vectors(self, phrases: list[str]) -> dict[str, np.ndarray]:
         prompts = {phrase: TEMPLATE.format(phrase).lower() for phrase in phrases}

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError, HaltedError
-from debias_cli.options.settings import AUTO
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ def find_device(name: str) -> torch.device:
         *(["mps"] if torch.backends.mps.is_available() else []),
         "cpu",
     ]
-    wanted = present[0] if name.lower() == AUTO else name.lower()
+    wanted = present[0] if name.lower() == "auto" else name.lower()
     if wanted not in present:
         raise DebiasError(
             f"No device {name!r} on this machine. Give --device one of: auto, {', '.join(present)}."

@@ -2,10 +2,10 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from safetensors import SafetensorError
 from debias_cli.base.devices import find_device, is_out_of_memory, true_float32
 from debias_cli.base.errors import DebiasError, HaltedError
 from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
-from debias_cli.options.settings import Settings
 
 MOST_WORKERS = 16
 
@@ -27,6 +26,14 @@ def silent(task: str, done: int, total: int) -> None:
     """The Progress that reports nothing."""
 
 
+class MachineSettings(Protocol):
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def workers(self) -> int | None: ...
+
+
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
@@ -36,8 +43,7 @@ class Runtime:
     """Those that share the job in hand: see `training.distributed`."""
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], progress: Progress | None = None) -> "Runtime":
-        settings = Settings.of(options)
+    def of(cls, settings: MachineSettings, progress: Progress | None = None) -> "Runtime":
         found, workers = find_device(settings.device), settings.workers
         if workers is None:
             # On the CPU, loader processes would only take cores from the network.

@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import cast
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.text_files import read_text
@@ -13,7 +14,8 @@ def read_config(path: Path) -> Options:
     """The settings in a TOML file, whose keys may be spelt with dashes or underscores."""
     try:
         table = tomllib.loads(read_text(path).replace("\xa0", " "))  # as a web page pastes
-        return checked({key.lower().replace("-", "_"): value for key, value in table.items()})
+        named = {key.lower().replace("-", "_"): value for key, value in table.items()}
+        return cast(Options, checked(named).given)
     except OSError as error:
         raise DebiasError(f"Can't read {path}: {error.strerror}. Check --config.") from error
     except ValueError as error:
@@ -22,5 +24,3 @@ def read_config(path: Path) -> Options:
         ) from error
     except DebiasError as error:
         raise DebiasError(f"In {path}: {error}") from error
-
-

@@ -21,12 +21,12 @@ def demo(
 ) -> None:
     """Train a biased model on digits, repair it, and compare. Needs no download."""
     with reporting() as progress:
-        from debias_cli.cli import demo_files as example
+        from debias_cli.cli import demo_files
         from debias_cli.report import tables
 
         given = Options(encoder=NO_ENCODER) | o.settings(context)
-        say(example.STORY)
-        made = example.build(out, given, progress)
+        say(demo_files.STORY)
+        made = demo_files.build(out, given, progress)
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
         views.overview(run.overview())
         views.clustering(run.cluster(**given))
@@ -36,12 +36,14 @@ def demo(
         result = debias_cli.evaluate(
             repair.path,
             made.table,
-            groups=example.ATTRIBUTE,
+            groups=demo_files.ATTRIBUTE,
             baseline=made.model,
             progress=progress,
             **given,
         )
         say("On test images, by the true background, which the repair was never told", "bold")
         views.show_tables(tables.evaluation(result))
-        repair = replace(repair, report=run.report(made.table, groups=example.ATTRIBUTE, **given))
+        repair = replace(
+            repair, report=run.report(made.table, groups=demo_files.ATTRIBUTE, **given)
+        )
         finish(views.where(repair), "run", "YOUR_MODEL", "YOUR_DATA.csv", "--out", "run")

@@ -34,7 +34,8 @@ class Example(NamedTuple):
 def build(out: Path, options: Options, progress: Progress) -> Example:
     if out.exists() and not (out / MARKER).exists() and (out.is_file() or any(out.iterdir())):
         raise DebiasError(f"{out} exists, and the demo didn't make it. Choose another --out.")
-    seed, runtime = Settings.of(options).seed, Runtime.of(options, progress)
+    settings = Settings.of(options)
+    seed, runtime = settings.seed, Runtime.of(settings, progress)
     made = Example(out / "biased-model", out / "data.csv", out / "run")
     drawn = list(samples(random_stream(seed, "demo")))
     files.write(out / MARKER, b"")

@@ -1,5 +1,3 @@
-from functools import partial
-
 import typer
 
 from debias_cli.cli import options as o
@@ -22,9 +20,10 @@ def run(
 ) -> None:
     """Repair a checkpoint: embed, cluster and prune."""
     with reporting() as progress:
-        from debias_cli.api import all_stages, embed
+        from debias_cli.api import all_stages
+        from debias_cli.stages.embed import Inputs
 
-        start = partial(embed, model, data, out, val=val, progress=progress)
+        inputs, given = Inputs(model, data, val, {}), o.given(context)
         views.exported(
-            all_stages(start, out, method or (), name, report, o.given(context), views.stage)
+            all_stages(inputs, out, method or (), name, report, given, progress, views.stage)
         )

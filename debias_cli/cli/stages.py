@@ -14,7 +14,7 @@ from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting
 from debias_cli.methods.all_settings import SETTINGS, of_stage
 from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Auditing, Deploying, Machine, Selection
+from debias_cli.options.settings import Auditing, Deploying, Machine, Selecting
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def finetune(
         )
 
 
-@o.taking(*Selection.declared, *Deploying.declared, *Auditing.declared, "images", *o.MACHINE)
+@o.taking(*Selecting.declared, *Deploying.declared, *Auditing.declared, "images", *o.MACHINE)
 def export(
     context: typer.Context,
     folder: o.Folder,

@@ -16,6 +16,7 @@ from debias_cli.report import text
 
 if TYPE_CHECKING:
     from debias_cli import Audit
+    from debias_cli.export.repair import Repair
     from debias_cli.selection.summary import CandidateSummary
     from debias_cli.stages import results
 
@@ -149,7 +150,7 @@ def comparison(found: results.Comparison) -> None:
         say("No true groups were scored. --data and --group add their figures.")
 
 
-def verdict(repair: results.Repair) -> None:
+def verdict(repair: Repair) -> None:
     from debias_cli.report import findings, harm, tables
 
     ruling = repair.selected, repair.select_group, repair.objections, repair.outcomes
@@ -185,12 +186,12 @@ def verdict(repair: results.Repair) -> None:
         say("It costs no accuracy on the validation split.")
 
 
-def where(repair: results.Repair) -> str:
+def where(repair: Repair) -> str:
     report = f", and its report in {repair.report}" if repair.report else ""
     return f"The model is in {repair.path}{report}."
 
 
-def exported(repair: results.Repair) -> None:
+def exported(repair: Repair) -> None:
     from debias_cli.report import costs
 
     verdict(repair)

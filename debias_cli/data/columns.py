@@ -7,7 +7,7 @@ import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.spelling import bare, loosely
-from debias_cli.data.folders import is_image
+from debias_cli.data.file_kinds import is_image
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
 from debias_cli.options.loading import LoadOptions

@@ -5,34 +5,18 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from importlib.util import find_spec
 from pathlib import Path, PurePath
 
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.data.file_kinds import IMAGE_NAME, UNDECODED, holds_image
 from debias_cli.data.table import Table
-from debias_cli.vision import dicom
 
 log = logging.getLogger(__name__)
 
-IMAGE_NAME = re.compile(
-    r".+\.(a?png|avif|bmp|dib|gif|j2k|jfif|jp[2ex]|jpe?g|mpo|p[bgnp]m|pcx|qoi|tga|tiff?|webp)", re.I
-)
 LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
-HAS_HEIC = find_spec("pillow_heif") is not None
-ORIGINALS = (*dicom.SUFFIXES, *(".heic", ".heif") * HAS_HEIC)
-"""Formats that users convert from, and often leave beside the result."""
-UNDECODED = re.compile(r".+\.(hei[cf]|jxl|exr|nii|cr[23]|nef|arw|dng|sv[gs])", re.I)
 DEEPEST = 100
-
-
-def is_image(name: str) -> bool:
-    return bool(IMAGE_NAME.fullmatch(name)) or name.lower().endswith(ORIGINALS)
-
-
-def holds_image(folder: Path, path: str) -> bool:
-    return is_image(path) or dicom.is_dicom(folder / path)
 
 
 def without_originals(paths: list[str], key: Callable[[str], str] = str) -> list[str]:

@@ -3,29 +3,27 @@
 import hashlib
 import logging
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import DatasetFolder
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.spelling import loosely
+from debias_cli.base.tensors import Tensors, parts
 from debias_cli.data.answers import Answers, as_rows, resolved
 from debias_cli.data.columns import subject_column
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import as_subjects
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.modality import Converter, Modality
 from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.images import Preprocess
-from debias_cli.vision.pixel_scale import PixelScale, Range, spaced
 
 log = logging.getLogger(__name__)
 
@@ -33,27 +31,15 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class DatasetInputs:
     dataset: Dataset[Any]
-    preprocess: Preprocess | None
-    scale: PixelScale
+    convert: Converter
     digest: str = ""
     copies: Sequence[int] = ()
     """For each row, the first that has the same input."""
     subjects: np.ndarray | None = None
     """Whose input each one is. It is empty where that is unknown."""
 
-    @classmethod
-    def of(
-        cls, dataset: Any, preprocess: Preprocess | None, pixel_range: Range | None
-    ) -> "DatasetInputs":
-        if not isinstance(dataset, Sized) or len(dataset) == 0:
-            raise DebiasError("The Dataset must have a length, and at least one item.")
-        inputs: Any = dataset
-        if not isinstance(item := inputs[0], tuple | list) or len(item) < 2:
-            raise DebiasError("The Dataset's items must be pairs of an input and a label.")
-        return cls(inputs, preprocess, PixelScale(pixel_range, partial(_pictures, inputs)))
-
-    def __getitem__(self, row: int) -> Tensor:
-        return self.as_input(self.dataset[row][0], row)
+    def __getitem__(self, row: int) -> Tensors:
+        return self.convert(self.dataset[row][0], row)
 
     def at(self, rows: np.ndarray) -> "DatasetInputs":
         copies = [self.copies[row] for row in rows.tolist()]
@@ -61,22 +47,21 @@ class DatasetInputs:
         dataset = Subset(self.dataset, rows.tolist())
         return replace(self, dataset=dataset, copies=copies, subjects=subjects)
 
-    def as_input(self, item: Any, row: int) -> Tensor:
-        """A tensor is taken as it is; a picture goes through the model's preprocessing."""
-        if not isinstance(item, Image.Image):
-            return torch.as_tensor(item, dtype=torch.float32, device="cpu")
-        if self.preprocess is None:
-            raise DebiasError(
-                "This model doesn't say how to preprocess a picture. Pass image_size, mean and "
-                "std, or have the Dataset return tensors."
-            )
-        return self.preprocess(self.scale.as_rgb(item, f"Item {row}"))
+
+def first_item(dataset: Any) -> Any:
+    """Return a Dataset's first input as it is, and refuse a Dataset of the wrong form."""
+    if not isinstance(dataset, Sized) or len(dataset) == 0:
+        raise DebiasError("The Dataset must have a length, and at least one item.")
+    items: Any = dataset
+    if not isinstance(pair := items[0], tuple | list) or len(pair) < 2:
+        raise DebiasError("The Dataset's items must be pairs of an input and a label.")
+    return pair[0]
 
 
 def read_datasets(
     datasets: Mapping[str, Dataset[Any]],
     classes: Sequence[str],
-    preprocess: Preprocess | None,
+    modality: Modality,
     options: LoadOptions,
     attributes: Mapping[str, Any],
 ) -> Manifest:
@@ -84,18 +69,18 @@ def read_datasets(
 
     `classes` are the names of the model's outputs, and an attribute has a value for each item.
     """
-    pixel_range = options.pixel_range
     for dataset in datasets.values():
-        DatasetInputs.of(dataset, preprocess, pixel_range)
+        first_item(dataset)
     joined: ConcatDataset[Any] = ConcatDataset(datasets.values())
-    inputs = DatasetInputs.of(joined, preprocess, pixel_range)
-    inputs.scale.require_contrast()
+    convert = modality.converter(joined, options.pixel_range)
+    convert.survey()
     outputs = {} if options.multi_label else _outputs(joined, classes)
     digest, names, copies, flags = hashlib.sha256(), [], [], []
     firsts: dict[bytes, int] = {}
     for row in range(len(joined)):
         item, label, *_ = joined[row]
-        digest.update(values := inputs.as_input(item, row).numpy(force=True).tobytes())
+        values = b"".join(part.numpy(force=True).tobytes() for part in parts(convert(item, row)))
+        digest.update(values)
         copies.append(firsts.setdefault(hashlib.sha256(values).digest(), row))
         own = outputs.get(id(_origin(joined, row)), {})
         if options.multi_label:
@@ -106,11 +91,12 @@ def read_datasets(
     subject = subject_column(pd.DataFrame(texts), options)
     subjects = as_subjects(pd.Series(texts[subject])).to_numpy() if subject else None
     manifest = Manifest(
-        DatasetInputs(joined, preprocess, inputs.scale, digest.hexdigest(), copies, subjects),
+        DatasetInputs(joined, convert, digest.hexdigest(), copies, subjects),
         paths=[f"item {row}" for row in range(len(joined))],
         labels=output_indices(names, classes) if names else np.zeros(len(joined), np.int64),
         splits=np.repeat(list(datasets), np.diff([0, *joined.cumulative_sizes])),
         attributes=texts,
+        modality=modality,
     )
     if not options.multi_label:
         return manifest
@@ -141,11 +127,6 @@ def _flags(label: Any, outputs: int) -> list[float]:
             f"the model's {outputs} outputs, or NaN where that is unknown."
         )
     return [np.nan if pd.isna(value) else float(value) for value in values]
-
-
-def _pictures(dataset: Any) -> Iterator[Image.Image]:
-    items = (dataset[row][0] for row in spaced(len(dataset)))
-    return (item for item in items if isinstance(item, Image.Image))
 
 
 def _origin(dataset: Any, row: int) -> Any:

@@ -6,22 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 from debias_cli.base.runtime import Progress
 from debias_cli.data.from_dataset import DatasetInputs
-from debias_cli.data.manifest import Inputs
+from debias_cli.data.input_files import InputFiles
+from debias_cli.data.manifest import Manifest
 from debias_cli.data.parquet import PACKED
-from debias_cli.vision.images import ImageFiles, ImageInputs
 
 THREADS, CHUNK = 4, 256
 
 
-def identify(inputs: Inputs, before: Mapping[str, str], progress: Progress) -> dict[str, str]:
+def identify(manifest: Manifest, before: Mapping[str, str], progress: Progress) -> dict[str, str]:
     """A `digest` of the contents, and a `stamp` of the files' sizes and times.
 
     The files are read only if the stamp isn't what it was `before`. Every one must exist.
     """
-    if isinstance(inputs, DatasetInputs):
-        return {"digest": inputs.digest}
-    assert isinstance(inputs, ImageInputs)
-    files, stamp = inputs.files, hashlib.sha256()
+    if isinstance(manifest.inputs, DatasetInputs):
+        return {"digest": manifest.inputs.digest}
+    files, stamp = manifest.files, hashlib.sha256()
+    assert files, "inputs come from a Dataset or from files"
     paths = list(dict.fromkeys(m[1] if (m := PACKED.fullmatch(p)) else p for p in files.paths))
     for path in paths:
         with files.blaming(path):
@@ -32,7 +32,7 @@ def identify(inputs: Inputs, before: Mapping[str, str], progress: Progress) -> d
     return {"stamp": stamp.hexdigest(), "digest": _digest(files, paths, progress)}
 
 
-def _digest(files: ImageFiles, paths: list[str], progress: Progress) -> str:
+def _digest(files: InputFiles, paths: list[str], progress: Progress) -> str:
     def digests(start: int) -> list[bytes]:
         found = []
         for path in paths[start : start + CHUNK]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data import published
 from debias_cli.data.columns import SPLIT_WORDS
-from debias_cli.data.folders import entries, files_under, image_folders, is_image, undecoded
+from debias_cli.data.file_kinds import is_image
+from debias_cli.data.folders import entries, files_under, image_folders, undecoded
 from debias_cli.data.table_files import SUFFIXES
 
 log = logging.getLogger(__name__)

@@ -10,11 +10,11 @@ import pandas as pd
 from debias_cli.base.errors import listed
 from debias_cli.base.runtime import Progress
 from debias_cli.data.from_dataset import DatasetInputs
+from debias_cli.data.input_files import InputFiles
 from debias_cli.data.listing import PATIENT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest
+from debias_cli.data.modality import Modality
 from debias_cli.data.screening import copies
-from debias_cli.vision import dicom
-from debias_cli.vision.images import ImageFiles
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,11 @@ class Leaks(NamedTuple):
 
 
 def in_files(
-    source: Source, listing: Listing, progress: Progress, held_out: Manifest | None = None
+    source: Source,
+    listing: Listing,
+    modality: Modality,
+    progress: Progress,
+    held_out: Manifest | None = None,
 ) -> Leaks:
     """Find and log the leaks between the listing's rows and all the source's splits.
 
@@ -44,10 +48,10 @@ def in_files(
     rows = pd.concat([rows, *more], ignore_index=True)
     if rows["split"].nunique() < 2:
         return Leaks([], np.zeros(len(listing.rows), dtype=bool))
-    files = ImageFiles(source.root, rows["path"].tolist())
+    files = InputFiles(source.root, rows["path"].tolist())
     if more and (listing.rows["column"] == PATIENT).all():
         rest = rows.index[len(listing.rows) :]
-        found = [dicom.patient(files.file(row)) for row in rest]
+        found = modality.subjects(files.at(rest.to_numpy()))
         rows.loc[rest] = rows.loc[rest].assign(subject=found, column=PATIENT)
     sets = copies(files, progress, rows["split"].tolist())
     firsts = pd.Series({row: same[0] for same in sets for row in same}, dtype=object)

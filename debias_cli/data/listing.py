@@ -18,16 +18,15 @@ from debias_cli.data import answers as answering
 from debias_cli.data import columns, label_studio, published, repeats
 from debias_cli.data.answers import Answers
 from debias_cli.data.folders import class_folders, image_folders
+from debias_cli.data.input_files import InputFiles
 from debias_cli.data.layouts import Place, instead_of_metadata, only, places, tables_in
 from debias_cli.data.locate import locate
 from debias_cli.data.manifest import TEST, TRAIN, VAL
+from debias_cli.data.modality import Modality
 from debias_cli.data.parquet import PACKED
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
 from debias_cli.options.loading import LoadOptions
-from debias_cli.vision import dicom
-from debias_cli.vision.images import ImageFiles
-from debias_cli.vision.pixel_scale import Range, spaced
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +44,27 @@ class Listing:
     attributes: pd.DataFrame
     order: Sequence[str]
     """The classes in their order, where the data has one."""
-    pixel_range: Range | None = None
+    pixel_range: tuple[float, float] | None = None
     answers: Answers | None = None
     """Those of multi-label data, whose `label` only tells one row's answers from another's."""
 
     @cached_property
-    def files(self) -> ImageFiles:
+    def files(self) -> InputFiles:
         """Shared, since images in Parquet are unpacked for each one that is made."""
         subjects = self.rows["subject"].to_numpy(object)
-        return ImageFiles(self.root, self.rows["path"].tolist(), self.pixel_range, subjects)
+        return InputFiles(self.root, self.rows["path"].tolist(), self.pixel_range, subjects)
 
     def attribute_values(self) -> dict[str, np.ndarray]:
         return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
 
-    def with_patients(self) -> "Listing":
-        """Where the table keeps no rows together, a DICOM file's patient does."""
-        if (self.rows["unit"] != "").any() or not (found := patients(self.files)).any():
+    def with_patients(self, modality: Modality) -> "Listing":
+        """Where the table keeps no rows together, use the subjects that the files name.
+
+        An id that every file has is a placeholder, and counts for none.
+        """
+        if (self.rows["unit"] != "").any():
+            return self
+        if len({*(found := modality.subjects(self.files))} - {""}) < 2:
             return self
         return replace(self, rows=self.rows.assign(unit=found, subject=found, column=PATIENT))
 
@@ -179,7 +183,7 @@ class Source:
     path: Path
     root: Path
     parts: list[Part]
-    pixel_range: Range | None
+    pixel_range: tuple[float, float] | None
 
     @classmethod
     def open(cls, data: Path, options: LoadOptions) -> "Source":
@@ -265,15 +269,6 @@ class Source:
             return list(paths)
         prefix = Path(os.path.relpath(home, self.root)).as_posix()
         return [posixpath.join(prefix, path) for path in paths]
-
-
-def patients(files: ImageFiles) -> np.ndarray:
-    """An id that every file has is a placeholder, and counts for none."""
-    count = len(files.paths)
-    if not any(dicom.is_dicom(files.file(row)) for row in spaced(count)):
-        return np.full(count, "", dtype=object)
-    found = np.array([dicom.patient(files.file(row)) for row in range(count)], dtype=object)
-    return found if len({*found} - {""}) > 1 else np.full(count, "", dtype=object)
 
 
 def as_subjects(cells: pd.Series) -> pd.Series:

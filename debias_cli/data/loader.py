@@ -17,8 +17,9 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from debias_cli.base.errors import DebiasError, HaltedError
 from debias_cli.base.runtime import Runtime
+from debias_cli.base.tensors import Tensors, mapped, moved, parts, rows_of
 from debias_cli.data.manifest import Inputs, Manifest
-from debias_cli.vision.images import ImageInputs
+from debias_cli.data.modality import Modality
 
 SHARED = Path("/dev/shm")
 KEPT_BYTES = 512 * 2**20
@@ -29,20 +30,25 @@ SLOW_SECONDS = 0.002
 @dataclass(frozen=True)
 class _Stacks(Dataset[Any]):
     inputs: Inputs
+    modality: Modality
+    are_files: bool
+    """Whether several threads may read them, which a user's Dataset may not allow."""
 
-    def __getitem__(self, rows: np.ndarray) -> Tensor | np.ndarray | DebiasError:
+    def __getitem__(self, rows: np.ndarray) -> Any:
         try:
-            stack = torch.stack(self._read(*rows.tolist())) if len(rows) else torch.empty(0)
+            stack = (
+                self.modality.collate(self._read(*rows.tolist())) if len(rows) else torch.empty(0)
+            )
         except DebiasError as error:
             return error  # raised in a worker, it would arrive with a traceback in its message
-        return _sendable(stack) if get_worker_info() else stack
+        return mapped(_sendable, stack) if get_worker_info() else stack
 
-    def _read(self, first: int, *rest: int) -> list[Tensor]:
+    def _read(self, first: int, *rest: int) -> list[Tensors]:
         """Large files are decoded on the network's threads, which are idle until they are."""
         start, inputs, threads = time.perf_counter(), self.inputs, torch.get_num_threads()
         read = [inputs[first]]
         slow = time.perf_counter() - start > SLOW_SECONDS
-        if not (slow and threads > 1 and isinstance(inputs, ImageInputs)):
+        if not (slow and threads > 1 and self.are_files):
             return read + [inputs[row] for row in rest]
         with ThreadPoolExecutor(threads) as pool:
             return read + list(pool.map(inputs.__getitem__, rest))
@@ -59,7 +65,7 @@ def _sendable(stack: Tensor) -> Tensor | np.ndarray:
     return stack.numpy(force=True)
 
 
-def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) -> Iterator[Tensor]:
+def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) -> Iterator[Tensors]:
     """The stacked inputs for each array of rows, in order."""
     if manifest.kept is None:
         return _stacked(manifest, batches, runtime)
@@ -67,8 +73,8 @@ def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) ->
 
 
 def _keeping(
-    manifest: Manifest, kept: dict[int, Tensor], batches: Iterable[np.ndarray], runtime: Runtime
-) -> Iterator[Tensor]:
+    manifest: Manifest, kept: dict[int, Tensors], batches: Iterable[np.ndarray], runtime: Runtime
+) -> Iterator[Tensors]:
     """The first rows to be read stay on the device, and workers are asked only for the others."""
     asked: deque[tuple[list[int], list[int]]] = deque()
 
@@ -79,20 +85,21 @@ def _keeping(
 
     for stack in _stacked(manifest, absent(), runtime):
         rows, new = asked.popleft()
-        fresh = dict(zip(new, stack, strict=True))
-        for row, image in fresh.items():
-            if (len(kept) + 1) * image.nbytes <= KEPT_BYTES:
-                kept[row] = image.clone()
-        yield torch.stack([fresh[r] if r in fresh else kept[r].to(runtime.device) for r in rows])
+        fresh = {row: rows_of(stack, place) for place, row in enumerate(new)}
+        for row, item in fresh.items():
+            if (len(kept) + 1) * sum(part.nbytes for part in parts(item)) <= KEPT_BYTES:
+                kept[row] = mapped(Tensor.clone, item)
+        items = [fresh[row] if row in fresh else moved(kept[row], runtime.device) for row in rows]
+        yield manifest.modality.collate(items)
 
 
 class _Loader:
     """Its workers last from one pass to the next: spawning them takes many seconds."""
 
-    def __init__(self, inputs: Inputs, runtime: Runtime) -> None:
+    def __init__(self, manifest: Manifest, runtime: Runtime) -> None:
         self.order = _Order()
         self.stacks = DataLoader(
-            _Stacks(inputs),
+            _Stacks(manifest.inputs, manifest.modality, manifest.files is not None),
             sampler=self.order,
             batch_size=None,
             collate_fn=_unchanged,
@@ -116,18 +123,17 @@ def _unchanged(batch: Any) -> Any:
 
 def _stacked(
     manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime
-) -> Iterator[Tensor]:
+) -> Iterator[Tensors]:
     """A validation pass runs within a training pass, so a manifest may have two loaders."""
     idle = manifest.loaders.setdefault((runtime.workers, runtime.device.type), [])
-    loader = idle.pop() if idle else _Loader(manifest.inputs, runtime)
+    loader = idle.pop() if idle else _Loader(manifest, runtime)
     loader.order.batches = batches
     try:
         with suppress(GeneratorExit):  # a pass that is left early frees its loader too
             for batch in loader.stacks:
                 if isinstance(batch, DebiasError):
                     raise batch
-                stack = torch.as_tensor(batch)
-                yield stack.to(runtime.device, non_blocking=stack.is_pinned())
+                yield moved(mapped(torch.as_tensor, batch), runtime.device)
     except RuntimeError as error:
         if "DataLoader worker (pid" not in str(error):
             raise

@@ -13,7 +13,8 @@ from pathlib import Path
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.spelling import folded
 from debias_cli.data import label_studio
-from debias_cli.data.folders import entries, files_under, is_image, without_originals
+from debias_cli.data.file_kinds import is_image
+from debias_cli.data.folders import entries, files_under, without_originals
 from debias_cli.data.layouts import split_in
 
 log = logging.getLogger(__name__)

@@ -1,23 +1,25 @@
 """A data set as rows: an input, a label, a split, and any attributes that were asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import random_stream
 from debias_cli.base.task import Task, task_of
+from debias_cli.base.tensors import Tensors
+from debias_cli.data.input_files import InputFiles
+from debias_cli.data.modality import Modality
 
 TRAIN, VAL, TEST = "train", "val", "test"
 HELD_OUT_SHARE = 0.2
 
 
 class Inputs(Protocol):
-    def __getitem__(self, row: int) -> Tensor: ...
+    def __getitem__(self, row: int) -> Tensors: ...
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,23 @@ class Manifest:
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None
     """Numbers from 0 with no gap, each shared by the rows of one image, lesion or patient."""
-    kept: dict[int, Tensor] | None = None
+    kept: dict[int, Tensors] | None = None
     """For rows that are read again and again: those that `load` has kept."""
     loaders: dict[tuple[int, str], list[Any]] = field(default_factory=dict, compare=False)
     """Those that `load` has idle."""
     image_numbers: np.ndarray | None = None
     """Multi-label data has a row for each answer, and an image's rows are together. These number
     the images from 0, with no gap."""
+    modality: Modality = field(default_factory=Modality, compare=False)
+
+    @property
+    def files(self) -> InputFiles | None:
+        """The inputs' files, or None if they come from a Dataset."""
+        return getattr(self.inputs, "files", None)
+
+    def batch(self, rows: Iterable[int]) -> Tensors:
+        """Read a few rows as one batch on the CPU. `data.loader.load` is for many."""
+        return self.modality.collate([self.inputs[int(row)] for row in rows])
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -77,6 +89,7 @@ class Manifest:
             self.splits[rows],
             {name: values[rows] for name, values in self.attributes.items()},
             None if self.units is None else self.units[rows],
+            modality=self.modality,
         )
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.data.manifest import TRAIN, Manifest
-from debias_cli.vision.images import ImageInputs
 
 PERSONAL = re.compile(
     r"\w\^\w|(?<![a-z])(patient|subject|participant|(sub|case|pat|pt|mrn)[-_ ]?\d)", re.IGNORECASE
@@ -21,12 +20,14 @@ MOST_PLACES = 12
 
 def shown_path(manifest: Manifest, row: int) -> str:
     """Return the image's path from the images' folder, or its row if that may name a subject."""
-    path, inputs = manifest.paths[row], manifest.inputs
-    if not isinstance(inputs, ImageInputs):
+    path, files = manifest.paths[row], manifest.files
+    if files is None:
         return path
-    file, root = Path(os.path.normpath(inputs.files.root / path)), inputs.files.root
-    shown = file.relative_to(root).as_posix() if file.is_relative_to(root) else file.name
-    has_subject = inputs.subjects is not None and inputs.subjects[row] != ""
+    file = Path(os.path.normpath(files.root / path))
+    shown = (
+        file.relative_to(files.root).as_posix() if file.is_relative_to(files.root) else file.name
+    )
+    has_subject = files.subjects is not None and files.subjects[row] != ""
     return f"row {row + 2} of samples.csv" if has_subject or PERSONAL.search(shown) else shown
 
 

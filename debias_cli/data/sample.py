@@ -6,7 +6,9 @@ import numpy as np
 
 from debias_cli.data.manifest import rank_within
 
-ON_A_CPU, ON_A_GPU = 2000, 20_000
+ON_A_CPU = 2000
+ON_A_GPU = 20_000
+SURVEYED = 32
 
 
 class Sample(NamedTuple):
@@ -36,3 +38,8 @@ class Sample(NamedTuple):
 
 def budget(device: str, questions: int = 1) -> int:
     return round((ON_A_CPU if device == "cpu" else ON_A_GPU) * questions**0.5)
+
+
+def spaced(count: int) -> range:
+    """Rows from all over a data set."""
+    return range(0, count, max(1, -(-count // SURVEYED)))

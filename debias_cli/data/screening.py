@@ -8,20 +8,22 @@ from contextlib import contextmanager, suppress
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress
+from debias_cli.data.input_files import NOT_FOUND, InputFiles, UnreadableError
 from debias_cli.data.listing import Listing
 from debias_cli.data.locate import SEARCH_DEPTH
-from debias_cli.vision.images import NOT_FOUND, ImageFiles, UnreadableError
+from debias_cli.data.modality import Modality
 
 THREADS, CHUNK = 4, 256
 MOST_LISTED = 100
 
 
-def unreadable(files: ImageFiles, progress: Progress) -> dict[int, str]:
+def unreadable(files: InputFiles, modality: Modality, progress: Progress) -> dict[int, str]:
     """The reason for each row whose image can't be decoded."""
+    decode = modality.decoder(files)
 
     def fault(row: int) -> str | None:
         try:
-            files.read(row)
+            decode(row)
         except UnreadableError as error:
             return error.reason
         return None
@@ -54,18 +56,20 @@ def refusal(listing: Listing, faults: dict[int, str]) -> DebiasError:
 
 
 @contextmanager
-def naming_all_unreadable(listing: Listing | None, progress: Progress) -> Iterator[None]:
+def naming_all_unreadable(
+    listing: Listing | None, modality: Modality, progress: Progress
+) -> Iterator[None]:
     """Turns the first bad image into a list of them all. Good data is decoded only once."""
     try:
         yield
     except UnreadableError as error:
-        if listing and (faults := unreadable(listing.files, progress)):
+        if listing and (faults := unreadable(listing.files, modality, progress)):
             raise refusal(listing, faults) from error
         raise
 
 
 def copies(
-    files: ImageFiles, progress: Progress, splits: Sequence[str] | None = None
+    files: InputFiles, progress: Progress, splits: Sequence[str] | None = None
 ) -> list[list[int]]:
     """Sets of rows whose files have the same bytes; given `splits`, those that span several."""
 

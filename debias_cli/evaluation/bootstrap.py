@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
+from debias_cli.data.attribute import UNKNOWN
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.metrics import accuracies
 from debias_cli.evaluation.results import Difference
-from debias_cli.groups.groups import UNKNOWN
 
 DRAWS, PRIOR = 1000, 0.5
 """Each group is given half a subject that only one model gets right, and half that only the other

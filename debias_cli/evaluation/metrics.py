@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from debias_cli.data.attribute import UNKNOWN
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.intervals import paired, wilson
-from debias_cli.evaluation.results import TINY, Attribute, Difference, Group
-from debias_cli.groups.groups import UNKNOWN
+from debias_cli.evaluation.results import TINY, AttributeFigures, Difference, Group
 
 
 def overall(correct: np.ndarray, baseline: np.ndarray | None, subjects: np.ndarray | None) -> Group:
@@ -47,9 +47,11 @@ def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | Non
     ]
 
 
-def summarise(grouping: Grouping, correct: np.ndarray, cluster_purity: float | None) -> Attribute:
+def summarise(
+    grouping: Grouping, correct: np.ndarray, cluster_purity: float | None
+) -> AttributeFigures:
     found = accuracies(grouping, grouping.count(), grouping.count(correct), correct.mean())
-    return Attribute(
+    return AttributeFigures(
         columns=grouping.columns,
         unknown=int((grouping.groups == UNKNOWN).sum()),
         worst_group_accuracy=found["worst_group_accuracy"],

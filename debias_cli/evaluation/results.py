@@ -54,7 +54,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Attribute:
+class AttributeFigures:
     """The figures over the groups of one column, or of several that are crossed."""
 
     columns: list[str]
@@ -148,7 +148,7 @@ class Evaluation:
     sparsity: float
     classes: list[Group]
     groups: list[Group]
-    attributes: list[Attribute]
+    attributes: list[AttributeFigures]
     clusters: Clusters | None
     estimated_groups: list[Group]
     """Groups from a run's probe, or from words. Their figures are estimates."""

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime
@@ -16,7 +15,7 @@ from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.scored_rows import ScoredRows
 from debias_cli.inputs.checks import Misreading, misread_classes, misread_labels
-from debias_cli.inputs.guess_check import Reading, better_reading, has_guess, reread
+from debias_cli.inputs.guess_check import better_reading, has_guess, reread
 from debias_cli.inputs.opening import manifest_of
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop
@@ -62,7 +61,6 @@ def knows_every_class(groupings: Sequence[Grouping], correct: np.ndarray, choice
     return bool(known) and known == {group.label for group in groups}
 
 
-
 def settled(
     model: Checkpoint, baseline: Checkpoint | None, rows: ScoredRows, runtime: Runtime
 ) -> tuple[Checkpoint, Checkpoint | None]:
@@ -75,13 +73,10 @@ def settled(
     return model, _settled(replace(baseline, model=borrowed), rows, runtime, "baseline")[0]
 
 
-
-
 def _settled(
     checkpoint: Checkpoint, rows: ScoredRows, runtime: Runtime, role: str
-) -> tuple[Checkpoint, Reading]:
-    data: Any = rows.request.data
-    if not has_guess(checkpoint) or not (rows.source or isinstance(data[0][0], Image.Image)):
+) -> tuple[Checkpoint, dict[str, Any]]:
+    if not has_guess(checkpoint, None if rows.source else rows.request.data):
         return checkpoint, {}
     checkpoint, manifest = rows.for_model(checkpoint)
     for split in (TRAIN, VAL):
@@ -93,5 +88,3 @@ def _settled(
                 break
     reading = better_reading(checkpoint, manifest, runtime, role)
     return reread(checkpoint, reading), reading
-
-

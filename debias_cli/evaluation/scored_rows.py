@@ -40,7 +40,7 @@ Attributes = str | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Request:
+class ScoringRequest:
     data: DataSource
     groups: Attributes
     cross: bool
@@ -58,7 +58,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ScoredRows:
-    request: Request
+    request: ScoringRequest
     split: str
     source: Source | None = None
     listing: Listing | None = None
@@ -69,7 +69,9 @@ class ScoredRows:
     """For each row of the listing, whether its image or subject is also among the training rows."""
 
     @classmethod
-    def read(cls, request: Request, checkpoint: Checkpoint, progress: Progress) -> "ScoredRows":
+    def read(
+        cls, request: ScoringRequest, checkpoint: Checkpoint, progress: Progress
+    ) -> "ScoredRows":
         """By default the test split's rows, or all where there are no splits."""
         request = replace(request, load_options=reading_for(checkpoint, request.load_options))
         if (path := as_path(request.data)) is None:
@@ -86,10 +88,10 @@ class ScoredRows:
         if split != ALL:
             source.require(split, "--split")
         listing = source.listing(source.splits if split == ALL else [split], request.columns)
-        listing = listing.with_patients()
+        listing = listing.with_patients(checkpoint.modality)
         if request.load_options.skip_unreadable:
-            listing, _ = readable(listing, progress)
-        found = leaks.in_files(source, listing, progress)
+            listing, _ = readable(listing, checkpoint.modality, progress)
+        found = leaks.in_files(source, listing, checkpoint.modality, progress)
         return cls(request, split, source, listing, found.warnings, leaked=found.seen_in_training)
 
     def for_model(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Manifest]:
@@ -97,7 +99,7 @@ class ScoredRows:
         groups = self.request.groups if isinstance(self.request.groups, Mapping) else {}
         if not (self.source and self.listing):
             datasets: dict[str, Any] = {ALL: self.request.data}
-            reading = checkpoint.model.preprocessing, self.request.load_options, groups
+            reading = checkpoint.modality, self.request.load_options, groups
             return checkpoint, read_datasets(datasets, checkpoint.outputs, *reading)
         checkpoint = _named(checkpoint, self.source, self.listing)
         manifest = manifest_of(self.listing, checkpoint)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from debias_cli.base.errors import listed
+from debias_cli.data.attribute import UNKNOWN
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.intervals import effective_sizes, paired, wilson
 from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.per_label import auroc
 from debias_cli.evaluation.results import TINY
-from debias_cli.groups.groups import UNKNOWN
 
 TOLERANCE = 0.2
 """A pass stands if its 95% interval reaches no further than this past the threshold. About thirty

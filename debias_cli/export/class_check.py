@@ -13,6 +13,7 @@ from debias_cli.evaluation.harm import LEVEL, ClassChange, class_changes, given_
 from debias_cli.inputs.class_order import near_chance
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.inference import InferenceLoop
+from debias_cli.store.candidate import Candidate
 from debias_cli.store.workspace import Workspace
 
 SPARE, ADDED, MOST_ADDED = 2, 32, 8000
@@ -63,14 +64,33 @@ class ClassCheck:
             correct, self.workspace.task.correct(logits, self.workspace.labels[self.added])
         ]
 
+    def lost_by(self, candidate: Candidate) -> np.ndarray:
+        """Return the classes that a candidate gives up, with its weights as they will be exported.
+
+        Its stored answers came from float32, so a model of 16 bits is scored again.
+        """
+        workspace, correct = self.workspace, candidate.correct()
+        dtypes = workspace.checkpoint.model.dtypes.values()
+        is_rounded = any(dtype.is_floating_point and dtype.itemsize < 4 for dtype in dtypes)
+        if is_rounded and not candidate.method.refits_head:  # which learned from these very rows
+            rows = workspace.rows(VAL)
+            logits = self.logits(
+                candidate.classifier(), rows, f"Scoring {candidate.name} in 16 bits"
+            )
+            correct = workspace.task.correct(logits, workspace.labels[rows])
+        return self.given_up(self.extended(correct, candidate.classifier))
+
     def given_up(self, correct: np.ndarray) -> np.ndarray:
         """Return the classes that a model has lost. A checkpoint that only guesses has none to
         lose, though it may always guess the same one."""
         train = self.workspace.rows(TRAIN)
         choices = self.workspace.task.choices(self.workspace.labels[train])
-        if self.workspace.fit[0][train].mean() <= near_chance(choices):
+        if self.workspace.predictions.correct[train].mean() <= near_chance(choices):
             return np.arange(0)
-        labels, before = self.workspace.labels[self.rows], self.workspace.fit[0][self.rows]
+        labels, before = (
+            self.workspace.labels[self.rows],
+            self.workspace.predictions.correct[self.rows],
+        )
         return given_up(labels, before, correct, self.workspace.subject_of_rows[self.rows])
 
     def changes(self, correct: np.ndarray) -> list[ClassChange]:
@@ -78,6 +98,6 @@ class ClassCheck:
         workspace = self.workspace
         labels, trained = workspace.labels[self.rows], np.isin(self.rows, self.added)
         kept, seen = ~trained | (self.counts[labels] == 0), trained | workspace.folder.data.held_out
-        before = workspace.fit[0][self.rows]
+        before = workspace.predictions.correct[self.rows]
         rows = Rows(labels[kept], {}, workspace.subject_of_rows[self.rows][kept])
         return class_changes(rows, before[kept], correct[kept], workspace.classes, seen[kept])

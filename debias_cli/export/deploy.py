@@ -17,6 +17,7 @@ from torch import Tensor
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.base.tensors import first, single
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.data.sample import Sample
@@ -32,7 +33,8 @@ from debias_cli.pruning.channel_mask import budget_for
 from debias_cli.report.deployed import Deployed, latencies, multiply_adds
 from debias_cli.selection.score import Scores, Validation
 from debias_cli.store.candidate import Candidate
-from debias_cli.store.folder import DEPLOY, DEPLOY_FILES, DEPLOYED, INT8, ONNX, PAGE, PT2, RunFolder
+from debias_cli.store.folder import RunFolder
+from debias_cli.store.names import DEPLOY, DEPLOY_FILES, DEPLOYED, INT8, ONNX, PAGE, PT2
 from debias_cli.store.workspace import Workspace
 
 CHECKPOINT = "checkpoint"
@@ -58,7 +60,7 @@ def check(workspace: Workspace, settings: Settings) -> None:
     if not (names := _asked(settings.pattern, settings)):
         return
     workspace.folder.check_free(DEPLOYED, *(f"{DEPLOY}/{name}" for name in names))
-    classifier, example = workspace.checkpoint.classifier(), workspace.manifest.inputs[0]
+    classifier, example = workspace.checkpoint.classifier(), _example(workspace)
     try:
         if PT2 in names:
             budget_for(classifier, example, settings.sparsity)
@@ -145,9 +147,7 @@ class _Drafts:
         if self.candidate.pattern != "channels":
             return self.exported
         workspace, keep = self.candidate.workspace, self.candidate.mask() or {}
-        widths = channels.find_widths(
-            workspace.checkpoint.classifier(), workspace.manifest.inputs[0]
-        )
+        widths = channels.find_widths(workspace.checkpoint.classifier(), _example(workspace))
         return channels.compacted(self.exported, widths, [channels.in_use(w, keep) for w in widths])
 
     def file(self, name: str) -> _File:
@@ -177,7 +177,7 @@ class _Drafts:
     def measured(self, scores: dict[str, Scores], validation: Validation) -> list[Deployed]:
         """Return the figures of these files, after those of the checkpoint in the same runtime."""
         workspace = self.candidate.workspace
-        before, example = workspace.checkpoint.classifier(), workspace.manifest.inputs[0]
+        before, example = workspace.checkpoint.classifier(), _example(workspace)
         kinds = {RUNTIMES[name]: ".pt2" if name == PT2 else ".onnx" for name in scores}
         made = {name: self.file(name) for name in scores}
         for kind, suffix in kinds.items():
@@ -225,7 +225,8 @@ class _Drafts:
         return _opened(path)
 
     def _batches(self, rows: np.ndarray) -> Iterable[Tensor]:
-        return load(self.candidate.workspace.manifest, in_batches(rows, BATCH), self.runtime)
+        manifest = self.candidate.workspace.manifest
+        return map(first, load(manifest, in_batches(rows, BATCH), self.runtime))
 
     def _correct(self, made: _File, rows: np.ndarray) -> np.ndarray:
         workspace = self.candidate.workspace
@@ -271,7 +272,7 @@ def _size(path: Path) -> int:
 
 def _made(path: Path, classifier: Classifier, workspace: Workspace) -> _File:
     """Write the network in the format that the path's suffix names, and load it again."""
-    example = workspace.manifest.inputs[0]
+    example = _example(workspace)
     if path.suffix == ".pt2":
         graphs.write_pt2(graphs.traced(classifier, example), path)
         return _File(path, torch.export.load(path).module())
@@ -289,6 +290,10 @@ def _opened(path: Path) -> _File:
         ) from error
 
 
+def _example(workspace: Workspace) -> Tensor:
+    return single(workspace.manifest.inputs[0], "--pattern channels, --onnx or --int8")
+
+
 def _first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
@@ -297,7 +302,7 @@ def _first_line(error: Exception) -> str:
 def _check_logits(made: _File, planned: Classifier, workspace: Workspace) -> None:
     name = made.path.name
     rows = workspace.rows(VAL)[:EXAMPLES].tolist()
-    inputs = torch.stack([workspace.manifest.inputs[row] for row in rows])
+    inputs = first(workspace.manifest.batch(rows))
     wanted = graphs.OneOutput(planned)(inputs.clone())
     gap = float((made.run(inputs) - wanted).abs().max())
     if not gap <= TOLERANCES.get(name, np.inf) * max(1, float(wanted.abs().max())):

@@ -20,7 +20,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import tensors_in
 from debias_cli.models.model_format import MULTI_LABEL
-from debias_cli.store.folder import EXTERNAL_DATA
+from debias_cli.store.names import EXTERNAL_DATA
 
 INPUT, OUTPUT = "input", "logits"
 LARGEST_FILE = 1536 * 2**20

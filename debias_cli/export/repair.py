@@ -24,8 +24,6 @@ def validation_entry(samples: int, held_out: bool, columns: Sequence[str] = ()) 
     return {"samples": samples, "held_out": held_out, **groups}
 
 
-
-
 @dataclass(frozen=True)
 class Repair:
     selected: str
@@ -89,5 +87,3 @@ class Repair:
         Where that is `held_out`, this is no measure of the repair's cost."""
         before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
         return before.accuracy - after.accuracy
-
-

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.tensors import Tensors, mapped
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.evaluation.metrics import overall
@@ -22,13 +23,6 @@ from debias_cli.store.workspace import Workspace
 EXAMPLES, TOLERANCE = 16, 1e-3
 """Of the largest logit."""
 SHORTFALL, LEAST_COUNTED = 0.005, 0.5
-
-
-class GivesUpError(Exception):
-    """The file gives up classes that the trained weights didn't, as rounding to 16 bits can."""
-
-    def __init__(self, labels: np.ndarray) -> None:
-        self.labels = labels
 
 
 def verified(
@@ -48,10 +42,7 @@ def verified(
         logits = check.logits(classifier, rows, "Scoring the export")
         correct = workspace.task.correct(logits, workspace.labels[rows])
     every = check.extended(correct, lambda: classifier)
-    lost = check.given_up(every) if repair.selected != ORIGINAL else np.arange(0)
-    if {workspace.classes[label] for label in lost} - {*repair.given_up.get(repair.selected, ())}:
-        raise GivesUpError(lost)
-    before = workspace.fit[0][rows]
+    before = workspace.predictions.correct[rows]
     measured = replace(
         summary, sparsity=classifier.sparsity(), validation=validation.scores(correct)
     )
@@ -106,7 +97,7 @@ def _with_aurocs(repair: Repair, workspace: Workspace, old: np.ndarray, new: np.
 def _logit_gap(loaded: Classifier, planned: Classifier, check: ClassCheck) -> float:
     """Both get one batch, since a Dataset may vary its rows."""
     rows = check.rows[: min(EXAMPLES, check.batch_size)].tolist()
-    inputs = torch.stack([check.workspace.manifest.inputs[row] for row in rows])
+    inputs = check.workspace.manifest.batch(rows)
     got, wanted = _logits(loaded, inputs), _logits(planned, inputs)
     gap = float((got - wanted).abs().max()) if got.shape == wanted.shape else np.inf
     if not gap <= TOLERANCE * max(1, float(wanted.abs().max())):
@@ -119,9 +110,9 @@ def _logit_gap(loaded: Classifier, planned: Classifier, check: ClassCheck) -> fl
 
 
 @torch.no_grad()
-def _logits(classifier: Classifier, inputs: torch.Tensor) -> torch.Tensor:
+def _logits(classifier: Classifier, inputs: Tensors) -> torch.Tensor:
     with torch.random.fork_rng(devices=[]):  # so that two passes draw the same noise, if any
-        return classifier(inputs.clone()).logits
+        return classifier(mapped(torch.clone, inputs)).logits
 
 
 def _zeros(loaded: Classifier, candidate: Candidate) -> list[str]:

@@ -22,9 +22,11 @@ from debias_cli.export.verification import verified
 from debias_cli.groups.groups import Groups
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.score import Scores, Validation
+from debias_cli.store import migrations
 from debias_cli.store.candidate import Candidate
 from debias_cli.store.fingerprints import fingerprint
-from debias_cli.store.folder import FINETUNE_STAGE, MODEL, OF_EXPORT, REPORT, RunFolder
+from debias_cli.store.folder import FINETUNE_STAGE, RunFolder
+from debias_cli.store.names import MODEL, OF_EXPORT, REPORT
 from debias_cli.store.record import ExportRecord
 
 log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ def write(
         stored = json.loads(folder.file(REPORT).read_bytes())
     if is_current := stored.get("selected") == repair.selected:  # releases may choose differently
         log.info("export is up to date.")
-        if "calibration" in stored:
+        if migrations.is_measured(stored):
             return _as_stored(repair, stored)
     with files.staged(folder.file(REPORT)) as report, ExitStack() as staging:
         # A model that an earlier release wrote stays as it is, and is only measured.
@@ -95,7 +97,7 @@ def current(folder: RunFolder) -> dict[str, Any]:
         names = list(exported["candidates"])
         done = all(name == ORIGINAL or folder.is_done(FINETUNE_STAGE, name) for name in names)
         if done and stored and stored.inputs == _inputs(folder, names, exported["guard"]):
-            return exported
+            return migrations.completed_report(exported)
     raise DebiasError(
         f"{folder.path} has no export that is up to date. First run: debias prune {folder.quoted}"
     )

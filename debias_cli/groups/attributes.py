@@ -1,71 +1,28 @@
 """An attribute that may be a shortcut, and how it is tied to the class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.cluster.vq import vq
 
-from debias_cli.groups.groups import UNKNOWN, Groups
+from debias_cli.data.attribute import UNKNOWN, Attribute
+from debias_cli.groups.groups import Groups
 
 ROUNDS = 30
 
 
-@dataclass(frozen=True)
-class Suspect:
-    name: str
-    source: str
-    """words, file, column, probe or clusters."""
-    values: list[str]
-    rows: np.ndarray
-    """In order."""
-    codes: np.ndarray
-    """For each row, the place of its value in `values`, or UNKNOWN."""
-    weights: np.ndarray
-    """How many rows of the data each stands for."""
-    personal: bool = False
-    """Whether it is a guess about a person."""
-    shortcut: str | None = None
-    """How --shortcut names it."""
-    phrases: Sequence[str] = ()
-    """For each value, all that the encoder was asked."""
-    question: str = ""
-    """The label of a multi-label model that its rows answer."""
-
-    @property
-    def title(self) -> str:
-        return f"{self.name}, for {self.question}" if self.question else self.name
-
-    def among(self, rows: np.ndarray, question: str = "") -> "Suspect":
-        kept = np.isin(self.rows, rows)
-        own = self.rows[kept], self.codes[kept], self.weights[kept]
-        return replace(self, rows=own[0], codes=own[1], weights=own[2], question=question)
-
-    def at(self, rows: np.ndarray) -> np.ndarray:
-        """The codes of those rows."""
-        places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
-        return np.where(self.rows[places] == rows, self.codes[places], UNKNOWN)
-
-    def table(self, labels: np.ndarray, among: np.ndarray, power: int = 1) -> np.ndarray:
-        """By class and value, the total weight of the rows `among` those that are True.
-
-        Both arrays cover all the data. With a `power` of 0 the rows are counted."""
-        kept = among[self.rows] & (self.codes != UNKNOWN)
-        table = np.zeros((labels.max() + 1, len(self.values)))
-        np.add.at(table, (labels[self.rows[kept]], self.codes[kept]), self.weights[kept] ** power)
-        return table
-
-
-def from_suspects(suspects: Sequence[Suspect], labels: np.ndarray, training: np.ndarray) -> Groups:
+def from_attributes(
+    attributes: Sequence[Attribute], labels: np.ndarray, training: np.ndarray
+) -> Groups:
     """Of all rows. One is bias-conflicting if, by the training rows, it is for any attribute."""
     rows = np.arange(len(labels))
-    codes = np.stack([suspect.at(rows) for suspect in suspects])
+    codes = np.stack([attribute.at(rows) for attribute in attributes])
     known, conflicting = (codes != UNKNOWN).all(axis=0), np.zeros(len(rows), dtype=bool)
-    for suspect, own in zip(suspects, codes, strict=True):
-        conflicting |= known & conflicting_cells(suspect.table(labels, training))[labels, own]
+    for attribute, own in zip(attributes, codes, strict=True):
+        conflicting |= known & conflicting_cells(attribute.table(labels, training))[labels, own]
     values = np.where(known, np.unique(codes, axis=1, return_inverse=True)[1].ravel(), UNKNOWN)
-    names = [suspect.name for suspect in suspects]
-    columns = names if all(suspect.source == "column" for suspect in suspects) else []
+    names = [attribute.name for attribute in attributes]
+    columns = names if all(attribute.source == "column" for attribute in attributes) else []
     description = "each class's rows by the values of the shortcut that was named"
     return Groups(rows, labels, values, conflicting, description, columns, named=True)
 

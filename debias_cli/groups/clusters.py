@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from debias_cli.groups.attributes import Suspect, shares
+from debias_cli.data.attribute import Attribute
+from debias_cli.groups.attributes import shares
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
 
@@ -26,7 +27,7 @@ def dominant_classes(counts: np.ndarray) -> np.ndarray:
     return np.where(top_share >= PURITY, counts.argmax(axis=1), NEUTRAL)
 
 
-def cluster_suspect(signals: Signals, training: np.ndarray, classes: list[str]) -> Suspect:
+def cluster_attribute(signals: Signals, training: np.ndarray, classes: list[str]) -> Attribute:
     """A row's value is the class that is most at home in its cluster. Of all rows."""
     clusters, labels = signals.clusters, signals.labels
     counts = class_counts(clusters[training], labels[training], clusters.max() + 1, len(classes))
@@ -34,7 +35,7 @@ def cluster_suspect(signals: Signals, training: np.ndarray, classes: list[str]) 
         shares(counts.T).argmax(axis=0)[clusters],
         [f"clustered with {name}" for name in classes],
     )
-    return Suspect("clusters", "clusters", values, signals.rows, codes, np.ones(len(codes)))
+    return Attribute("clusters", "clusters", values, signals.rows, codes, np.ones(len(codes)))
 
 
 def from_clusters(signals: Signals) -> Groups:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.base.spelling import loosely, naturally
-from debias_cli.groups.attributes import Suspect
-from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
+from debias_cli.data.attribute import UNKNOWN, Attribute
+from debias_cli.groups.groups import Groups, cells_of
 from debias_cli.groups.signals import Signals
 
 MOST_VALUES, MOSTLY = 30, 0.9
@@ -25,7 +25,7 @@ def from_columns(signals: Signals) -> Groups:
     )
 
 
-def column_suspect(name: str, cells: np.ndarray) -> Suspect | None:
+def column_attribute(name: str, cells: np.ndarray) -> Attribute | None:
     """A column of many numbers is split at its median. One of many texts, such as ids, is None."""
     codes, values = coded(cells)
     if len(values) > MOST_VALUES:
@@ -35,7 +35,7 @@ def column_suspect(name: str, cells: np.ndarray) -> Suspect | None:
         middle = np.median(numbers[np.isfinite(numbers)])
         codes = np.where(np.isfinite(numbers), numbers > middle, UNKNOWN)
         values = [f"up to {middle:g}", f"over {middle:g}"]
-    return Suspect(name, "column", values, np.arange(len(cells)), codes, np.ones(len(cells)))
+    return Attribute(name, "column", values, np.arange(len(cells)), codes, np.ones(len(cells)))
 
 
 def coded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:

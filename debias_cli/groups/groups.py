@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from debias_cli.base.task import SINGLE_LABEL, Task
+from debias_cli.data.attribute import UNKNOWN
 
-UNKNOWN = -1
 COLUMNS = ("rows", "labels", "values", "conflicting", "alignment")
 
 

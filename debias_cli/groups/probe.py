@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import softmax
 
 from debias_cli.base.task import OUT_OF_CONTEST, SINGLE_LABEL, Task
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import folds_by_subject, rank_within
-from debias_cli.groups.attributes import Suspect
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
 
@@ -119,9 +119,9 @@ class Folds(NamedTuple):
         return predicted, confidence
 
 
-def probe_suspect(signals: Signals, classes: list[str]) -> Suspect:
+def probe_attribute(signals: Signals, classes: list[str]) -> Attribute:
     values, weights = [f"at first sight {name}" for name in classes], np.ones(len(signals.rows))
-    return Suspect("early features", "probe", values, signals.rows, signals.probe, weights)
+    return Attribute("early features", "probe", values, signals.rows, signals.probe, weights)
 
 
 def from_probe(signals: Signals) -> Groups:

@@ -1,17 +1,13 @@
 """Trying a guessed input size and colours against the usual alternatives, on a sample of rows."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
-import timm
 import torch
-from PIL import Image
 from scipy.stats import binom
 
 from debias_cli.base.devices import is_out_of_memory
@@ -26,27 +22,14 @@ from debias_cli.models.guesses import OWN_LIBRARIES, with_options
 from debias_cli.models.inference import in_batches
 from debias_cli.options.declaration import flag
 from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.images import UnreadableError
-from debias_cli.vision.preprocessing import Preprocessing
+from debias_cli.vision.readings import Reading, alternatives, is_picture, unprocessed
 
 log = logging.getLogger(__name__)
 
-Reading = dict[str, Any]
-"""A way to read the images, as the preprocessing options by which it differs from the guess."""
 
 TASK = "Checking the guessed preprocessing"
 CHECKED = {"image_size", "mean", "std"}
 """Nothing is tried unless one of these is a guess."""
-SIDES = (28, 32, 64, 96, 128, 224)
-LARGEST_SIDE = 512
-"""Images that are larger than this were hardly trained on at their own size."""
-COLOURS = (
-    (timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
-    ((0.5,) * 3, (0.5,) * 3),
-    ((0.0,) * 3, (1.0,) * 3),
-)
-RAW_PIXELS = ((0.0,) * 3, (0.00392157,) * 3)
-"""From 0 to 255, as many ONNX files that come from Keras take them."""
 FIRST_ROWS = 16
 """Every reading is tried on this many rows, as one batch."""
 ROWS = 128
@@ -95,17 +78,15 @@ def better_reading(
     return best.reading
 
 
-
-
 def reread(checkpoint: Checkpoint, reading: Reading) -> Checkpoint:
     """Return the checkpoint with that reading as its preprocessing."""
     return replace(checkpoint, model=with_options(checkpoint.model, LoadOptions.of(reading)))
 
 
-def has_guess(checkpoint: Checkpoint) -> bool:
-    return bool(checkpoint.model.preprocessing and checkpoint.model.guessed & CHECKED)
-
-
+def has_guess(checkpoint: Checkpoint, dataset: Any = None) -> bool:
+    """Return whether a guess shapes the inputs. It doesn't if the `dataset` gives tensors."""
+    is_guessed = checkpoint.model.preprocessing and checkpoint.model.guessed & CHECKED
+    return bool(is_guessed) and (dataset is None or is_picture(dataset[0][0]))
 
 
 @dataclass(frozen=True)
@@ -139,7 +120,7 @@ class _Trial:
 class _Sample:
     checkpoint: Checkpoint
     classifier: Classifier
-    pictures: list[Image.Image]
+    pictures: list[Any]
     labels: np.ndarray
     runtime: Runtime
 
@@ -151,13 +132,7 @@ class _Sample:
         rows, rng = np.arange(len(manifest)), random_stream(0, "preprocessing")
         rows = rng.permutation(manifest.rows(split) if split else rows)
         rows = rows[np.argsort(rank_within(manifest.labels[rows], rng), kind="stable")[:ROWS]]
-        inputs: Any = manifest.inputs
-        inputs, pictures = replace(inputs, preprocess=_shrunk), {}
-        for row in rows.tolist():
-            with suppress(UnreadableError):
-                pictures[row] = inputs[row]
-                if not isinstance(pictures[row], Image.Image):
-                    return None
+        pictures = unprocessed(manifest, rows)
         labels = manifest.labels[[*pictures]]
         if len(np.unique(labels)) < 2:
             return None
@@ -192,7 +167,10 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
     first = sample.trial({}, FIRST_ROWS)
     if first is None or first.fits or (first.shift == np.inf and _is_flawless(sample)):
         return None
-    readings = [*_readings(sample)]
+    model = sample.checkpoint.model
+    assert model.preprocessing, "only a model that has one has a guess"
+    raw_too = model.format.library in OWN_LIBRARIES
+    readings = [*alternatives(model.preprocessing, model.guessed, sample.pictures, raw_too)]
     trials: list[_Trial] = []
     for done, reading in enumerate(readings):
         sample.runtime.progress(TASK, done, len(readings))
@@ -247,37 +225,6 @@ def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
         and trial.accuracy >= guess.accuracy + LEAST_GAIN
         and binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
     )
-
-
-def _readings(sample: _Sample) -> Iterator[Reading]:
-    """Yield the usual alternatives for what is guessed, each once."""
-    model = sample.checkpoint.model
-    guess, guessed = model.preprocessing, model.guessed
-    assert guess, "only a model that has one has a guess"
-    sizes = [guess.image_size]
-    if "image_size" in guessed:
-        own = {picture.size[::-1] for picture in sample.pictures}
-        is_usable = len(own) == 1 and max(sample.pictures[0].size) <= LARGEST_SIDE
-        sizes = [*(own if is_usable else ()), *sizes, *((side, side) for side in SIDES[::-1])]
-    whole: Reading = {"crop_pct": 1.0}
-    if any(picture.width != picture.height for picture in sample.pictures):
-        whole["crop_mode"] = "squash"
-    shapes: list[Reading] = [{"image_size": size, **whole} for size in dict.fromkeys(sizes)]
-    colours: list[Reading] = [{}]
-    if {"mean", "std"} <= guessed:
-        usual = [*COLOURS, RAW_PIXELS] if model.format.library in OWN_LIBRARIES else COLOURS
-        colours += [{"mean": mean, "std": std} for mean, std in usual]
-    seen = {guess}
-    for shape, colour in product([*shapes, {}], colours):
-        reading = {name: value for name, value in (shape | colour).items() if name in guessed}
-        if (described := Preprocessing.updated(guess, reading)) not in seen:
-            seen.add(described)
-            yield reading
-
-
-def _shrunk(picture: Image.Image) -> Image.Image:
-    """Reduce a large picture, so that the sample fits in memory."""
-    return picture.reduce(max(1, min(picture.size) // (LARGEST_SIDE + 1)))
 
 
 def _typed(reading: Mapping[str, Any]) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import nn
 from torch.utils.data import Dataset
 
@@ -18,16 +17,16 @@ from debias_cli.base.runtime import Progress
 from debias_cli.base.spelling import bare
 from debias_cli.data import imagenet, screening
 from debias_cli.data.answers import as_rows, names_for
-from debias_cli.data.from_dataset import DatasetInputs, values_of
+from debias_cli.data.from_dataset import values_of
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
+from debias_cli.data.modality import Modality
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.model_format import Model
 from debias_cli.models.opening import open_model, open_pair
 from debias_cli.models.transformers_format import distinct
 from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.images import ImageInputs
 
 log = logging.getLogger(__name__)
 
@@ -79,13 +78,7 @@ def _dataset(data: DataSource | None) -> Dataset[Any] | None:
 
 
 def _checkpoint(model: Model, data: DataSource | None, options: LoadOptions) -> Checkpoint:
-    """A Dataset gives an example of the input. Image files get the model's own size."""
-    if (dataset := _dataset(data)) is not None:
-        example = DatasetInputs.of(dataset, model.preprocessing, options.pixel_range)[0]
-    else:
-        assert model.preprocessing, "open_model gives it to a model that reads files"
-        example = torch.zeros(model.preprocessing.input_size)
-    checkpoint = Checkpoint.of(model, example, options)
+    checkpoint = Checkpoint.of(model, _dataset(data), options)
     if not model.multi_label or options.multi_label is not None:
         return checkpoint
     if data is not None and _has_one_label_each(data, checkpoint, options):
@@ -158,10 +151,12 @@ def named_by(checkpoint: Checkpoint, listing: Listing) -> Checkpoint:
     return checkpoint.named(names)
 
 
-def readable(listing: Listing, progress: Progress) -> tuple[Listing, pd.DataFrame]:
+def readable(
+    listing: Listing, modality: Modality, progress: Progress
+) -> tuple[Listing, pd.DataFrame]:
     """The rows whose images can be decoded, and the path and reason of each other one."""
     paths = listing.rows["path"]
-    faults = screening.unreadable(listing.files, progress)
+    faults = screening.unreadable(listing.files, modality, progress)
     if len(faults) == len(paths):
         raise screening.refusal(listing, faults)
     if faults:
@@ -175,17 +170,18 @@ def readable(listing: Listing, progress: Progress) -> tuple[Listing, pd.DataFram
 
 def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) -> Manifest:
     """Unless it is `exact`, large JPEGs are decoded at a reduced size."""
-    rows, preprocessing = listing.rows, checkpoint.model.preprocessing
-    assert preprocessing, "open_model gives it to a model that reads files"
-    listing.files.survey()
+    rows, modality = listing.rows, checkpoint.modality
+    inputs = modality.items(listing.files, exact)
+    modality.survey(inputs)
     images, labels = labels_of(listing, checkpoint)
     manifest = Manifest(
-        ImageInputs(listing.files, preprocessing, None if exact else preprocessing.ample_side),
+        inputs,
         rows["path"].tolist(),
         labels[firsts(images)],
         np.array(rows["split"], dtype=str),
         listing.attribute_values(),
         units=units_of(rows["unit"], rows["path"]),
+        modality=modality,
     )
     return manifest.answering(images, labels) if checkpoint.task.multi_label else manifest
 

@@ -1,16 +1,18 @@
 """Every option, the methods' own among them, and the checking of those that a user gives."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, cast
+from typing import Any
+
+from pydantic import create_model
 
 from debias_cli.base.errors import DebiasError, did_you_mean
 from debias_cli.methods.registry import METHODS
-from debias_cli.options.keywords import Options
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
 
-_SCHEMAS: list[type[Settings]] = [*dict.fromkeys(method.schema for method in METHODS.values())]
-SETTINGS = {name: each for schema in _SCHEMAS for name, each in schema.declared.items()}
+_OF_METHODS = dict.fromkeys(each.schema for each in METHODS.values() if each.schema is not Settings)
+_ALL: type[Settings] = create_model("AllSettings", __base__=tuple(_OF_METHODS))
+SETTINGS = _ALL.declared
 OPTIONS = SETTINGS | LoadOptions.declared
 
 
@@ -18,18 +20,16 @@ def of_stage(stage: str) -> tuple[str, ...]:
     return tuple(name for name, each in SETTINGS.items() if stage in each.option.stages)
 
 
-def checked(given: Mapping[str, Any]) -> Options:
-    """These settings, each in its one spelling: 1 and 1.0, or IRM and irm, are the same."""
+def checked(given: Mapping[str, Any]) -> Settings:
+    """Validate these options, and put each in its one spelling: IRM and irm are the same."""
     _check_names(given, SETTINGS)
-    parts = [schema.of(given).model_dump(exclude_unset=True) for schema in _SCHEMAS]
-    return cast(Options, {name: value for part in parts for name, value in part.items()})
+    return _ALL.of(given)
 
 
-def separate(given: Mapping[str, Any]) -> tuple[LoadOptions, Options]:
+def separate(given: Mapping[str, Any]) -> tuple[LoadOptions, Settings]:
+    """Validate these options, and divide them into those for MODEL and DATA, and the rest."""
     _check_names(given, OPTIONS)
-    return LoadOptions.of(given), checked({n: v for n, v in given.items() if n in SETTINGS})
-
-
+    return LoadOptions.of(given), _ALL.of(given)
 
 
 def _check_names(given: Mapping[str, Any], valid: Collection[str]) -> None:

@@ -1,12 +1,12 @@
 """The cheapest repair: the sensitivity mask, and a head that is moved to even out the groups."""
 
 from debias_cli.methods.method import Method, group_balanced
-from debias_cli.options.settings import Masking, Selection, Steering
+from debias_cli.options.settings import Masking, Selecting, Steering
 
 METHOD = Method(
     name="refit",
     summary="It trained nothing. Where that evened out the groups, it moved the last layer.",
-    takes=(Masking, Selection, Steering),
+    takes=(Masking, Selecting, Steering),
     defaults={"mask": "sensitivity"},
     fixed={"steps": 1, "mask_lr": 0.0, "beta": 0.0, "finetune_steps": 0, "finetune_lr": 0.0}
     | {"objective": "erm", "augment": "none"},

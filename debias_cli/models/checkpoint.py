@@ -12,25 +12,40 @@ from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.task import Task, task_of
+from debias_cli.base.tensors import Tensors, first, single
+from debias_cli.data.from_dataset import first_item
+from debias_cli.data.modality import Modality
 from debias_cli.models import onnx_file, state_dict
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.options.loading import LoadOptions
+from debias_cli.vision.modality import Vision
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     model: Model
     layers: Layers
+    channels: int | None = 3
+    """Those of the images that it takes, or None if its inputs aren't images."""
 
     @classmethod
-    def of(cls, model: Model, example: Tensor, options: LoadOptions) -> "Checkpoint":
+    def of(cls, model: Model, dataset: Any, options: LoadOptions) -> "Checkpoint":
+        """Find the layers by one pass on the Dataset's first item, or else on a blank image."""
+        if dataset is None:
+            assert model.preprocessing, "open_model gives it to a model that reads files"
+            example: Tensors = torch.zeros(model.preprocessing.input_size)
+            is_image = True
+        else:
+            is_image = Vision.recognises(item := first_item(dataset))
+            modality = Vision(model.preprocessing) if is_image else Modality()
+            example = modality.converter(dataset, options.pixel_range)(item, 0)
         if model.format.library == onnx_file.LIBRARY:
-            layers = onnx_file.layers_of(model.network, example)
+            layers = onnx_file.layers_of(model.network, single(example, "An ONNX file"))
         else:
             layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
-        names, found = model.classes, cls(model, layers)
+        names, found = model.classes, cls(model, layers, len(first(example)) if is_image else None)
         if options.multi_label:
             return found.as_multi_label()
         if not options.classes and names and len(names) == 1:
@@ -54,6 +69,13 @@ class Checkpoint:
                 f"More than one output is named {listed(repeated)}. Tell them apart with --classes."
             )
         return replace(self, model=replace(self.model, classes=names))
+
+    @property
+    def modality(self) -> Modality:
+        """All that the rest of the program knows about the kind of input."""
+        return (
+            Modality() if self.channels is None else Vision(self.model.preprocessing, self.channels)
+        )
 
     @property
     def task(self) -> Task:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map
 
 from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
 from debias_cli.base.task import Task, task_of
+from debias_cli.base.tensors import Tensors, as_arguments, first, mapped
 from debias_cli.models.body import Body
 from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
 from debias_cli.models.onnx_file import Session
@@ -70,7 +71,7 @@ class Classifier(nn.Module):
 
     def forward(
         self,
-        inputs: Tensor,
+        inputs: Tensors,
         weights: Mapping[str, Tensor] | None = None,
         shallow: bool = False,
         restyle: Callable[[Tensor], Tensor] | None = None,
@@ -81,10 +82,10 @@ class Classifier(nn.Module):
         """
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
-        count, inputs = len(inputs), self.processes.shard(inputs)
-        own = len(inputs)
+        count, inputs = len(first(inputs)), mapped(self.processes.shard, inputs)
+        own = len(first(inputs))
         if own == 1:  # a network that calls squeeze() would lose the batch dimension
-            inputs = torch.cat([inputs, inputs])
+            inputs = mapped(lambda tensor: torch.cat([tensor, tensor]), inputs)
             restyle = restyle and partial(_restyled_twice, restyle)
         # A softmax's answers at a half can't be read off its logits one by one.
         at_head = layers.squashed and not (layers.multi_label and layers.squash == "softmax")
@@ -118,12 +119,12 @@ class Classifier(nn.Module):
                 if isinstance(module, nn.RNNBase):
                     _let_train(module, hooks)
             if self.mode.bfloat16:
-                hooks.enter_context(torch.autocast(inputs.device.type, torch.bfloat16))
+                hooks.enter_context(torch.autocast(first(inputs).device.type, torch.bfloat16))
             if self.mode.channels_last:
-                inputs = inputs.contiguous(memory_format=torch.channels_last)
+                inputs = first(inputs).contiguous(memory_format=torch.channels_last)
             if self.skips:
-                inputs = hooks.enter_context(self.skips.skipped(self.network, inputs))
-            output = functional_call(self.network, dict(weights or {}), (inputs,))
+                inputs = hooks.enter_context(self.skips.skipped(self.network, first(inputs)))
+            output = functional_call(self.network, dict(weights or {}), *as_arguments(inputs))
         if at_head:
             logits = as_logits(seen["head"], multi_label=layers.multi_label)
         else:

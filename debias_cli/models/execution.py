@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.tensors import Tensors
 from debias_cli.models.classifier import Classifier, ExecutionMode
 
 EXAMPLES = 8
@@ -19,11 +20,11 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 @torch.no_grad()
-def fastest_mode(classifier: Classifier, inputs: Tensor, allow_bf16: bool) -> ExecutionMode:
+def fastest_mode(classifier: Classifier, inputs: Tensors, allow_bf16: bool) -> ExecutionMode:
     """By a trial on the first few inputs."""
-    examples = inputs[:EXAMPLES]
-    if examples.dim() != 4 or examples.device.type == "mps":
+    if not isinstance(inputs, Tensor) or inputs.dim() != 4 or inputs.device.type == "mps":
         return ExecutionMode()
+    examples = inputs[:EXAMPLES]
     exact = classifier(examples).embeddings
     modes = (
         [ExecutionMode(True, True), ExecutionMode(False, True)]

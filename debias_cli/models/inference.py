@@ -11,6 +11,7 @@ from torch import Tensor
 from debias_cli.base.devices import halved, is_out_of_memory
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime
+from debias_cli.base.tensors import Tensors, first, moved, rows_of
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest, firsts
 from debias_cli.models.classifier import Classifier, ExecutionMode, Outputs
@@ -107,12 +108,13 @@ class _Runner:
         self.modes: dict[bool, tuple[ExecutionMode, dict[str, Tensor]]] = {}
 
     @torch.no_grad()
-    def __call__(self, inputs: Tensor, allow_bf16: bool) -> Outputs:
+    def __call__(self, inputs: Tensors, allow_bf16: bool) -> Outputs:
         while True:
             try:
-                mode, weights = self._mode(allow_bf16, inputs.device)
+                mode, weights = self._mode(allow_bf16, first(inputs).device)
                 with self.classifier.running(mode):
-                    parts, shallow = inputs.split(self.size), self.loop.shallow
+                    starts, shallow = range(0, len(first(inputs)), self.size), self.loop.shallow
+                    parts = (rows_of(inputs, slice(start, start + self.size)) for start in starts)
                     outputs = concatenated([self.classifier(p, weights, shallow) for p in parts])
                 if not mode.bfloat16 or outputs.logits.isfinite().all():
                     return outputs
@@ -128,7 +130,7 @@ class _Runner:
         """Tried on the same rows wherever the pass starts, so that it ends the same."""
         if self.tuned and allow_bf16 not in self.modes:
             rows = itertools.islice(self.loop.batches[0].tolist(), min(EXAMPLES, self.size))
-            examples = torch.stack([self.manifest.inputs[row] for row in rows]).to(device)
+            examples = moved(self.manifest.batch(rows), device)
             mode = fastest_mode(self.classifier, examples, allow_bf16)
             self.modes[allow_bf16] = mode, converted_weights(self.classifier, mode)
         return self.modes.get(allow_bf16, (ExecutionMode(), {}))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.tensors import Tensors, as_arguments, first, stacked
 from debias_cli.models.probabilities import Squash, squash_of, unsquashed
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -84,7 +85,7 @@ def as_logits(output: Any, place: int | None = None, multi_label: bool = False) 
 
 
 def find_layers(
-    network: nn.Module, example: Tensor, features: str | None = None, early: str | None = None
+    network: nn.Module, example: Tensors, features: str | None = None, early: str | None = None
 ) -> Layers:
     calls, _, output = _trace(network, example)
     weighted = [index for index, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS)]
@@ -120,7 +121,7 @@ def find_layers(
 
 
 def _find_squash(
-    network: nn.Module, example: Tensor, head: nn.Module, place: int, scores: Tensor
+    network: nn.Module, example: Tensors, head: nn.Module, place: int, scores: Tensor
 ) -> tuple[Squash | None, bool]:
     """Return the kind of probabilities that the network gives, and whether they are exactly the
     softmax or the sigmoid of its head's output.
@@ -187,11 +188,12 @@ def find_map(network: nn.Module, example: Tensor) -> Tap | None:
     return Tap(chosen[-1].name, chosen[-1].channel_axis) if chosen else None
 
 
-def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, Any]:
+def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, Any]:
     """The modules in the order in which they finish, the last weight layer's output, and the
     network's."""
     calls: list[_Call] = []
-    last, axis = example, 1
+    last, axis = first(example), 1
+    shape = last.shape
 
     def record(name: str, module: nn.Module, _: Any, output: Any) -> None:
         nonlocal last, axis
@@ -199,7 +201,7 @@ def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, An
         if tensor is not None and tensor.dim() > 1:
             if isinstance(module, WEIGHT_LAYERS):
                 last, axis = tensor.clone(), -1 if isinstance(module, nn.Linear) else 1
-            channels = _channel_axis(tensor.shape, example.shape, last.shape[axis], axis)
+            channels = _channel_axis(tensor.shape, shape, last.shape[axis], axis)
             calls.append(_Call(name, module, tensor.shape, channels))
 
     with ExitStack() as hooks, torch.no_grad():
@@ -207,7 +209,7 @@ def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, An
             if "parametrizations" not in name.split("."):  # whose output is a weight
                 hooks.enter_context(module.register_forward_hook(partial(record, name)))
         try:
-            output = network(torch.stack([example] * BATCH))
+            output = _run(network, [example] * BATCH)
         except Exception as error:  # it may be the user's code
             if is_out_of_memory(error):
                 raise
@@ -217,15 +219,20 @@ def _trace(network: nn.Module, example: Tensor) -> tuple[list[_Call], Tensor, An
                     "its forward method keep the batch dimension, as x.flatten(1) does."
                 ) from error
             raise DebiasError(
-                f"The model can't take an input of shape {tuple(example.shape)}: {error} "
+                f"The model can't take an input of shape {tuple(shape)}: {error} "
                 "Give the --image-size that it was trained at."
             ) from error
     return calls, last, output
 
 
-def _takes_one(network: nn.Module, example: Tensor) -> bool:
+def _run(network: nn.Module, items: list[Tensors]) -> Any:
+    positional, named = as_arguments(stacked(items))
+    return network(*positional, **named)
+
+
+def _takes_one(network: nn.Module, example: Tensors) -> bool:
     with suppress(Exception):  # it may be the user's code
-        return network(example[None]) is not None
+        return _run(network, [example]) is not None
     return False
 
 

@@ -18,20 +18,20 @@ from debias_cli.models import (
     hub,
     onnx_file,
     plain_format,
+    recorded_preprocessing,
     saved,
     state_dict,
     timm_format,
     transformers_format,
     weights_file,
 )
-from debias_cli.models import recorded_preprocessing as unheeded
 from debias_cli.models.from_module import from_module
 from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
 from debias_cli.models.guesses import borrowing, warn_of_last_resorts, with_options
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
-from debias_cli.models.safe_pickle import Inert
+from debias_cli.models.safe_pickle import Placeholder
 from debias_cli.options.loading import LoadOptions
 from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
@@ -103,7 +103,7 @@ def _from_hub(name: str, options: LoadOptions) -> Model:
         return transformers_format.read(name)
     file = hub.download(name, *timm_format.WEIGHTS_FILES)
     model = timm_format.read_folder(folder, config, file, _tensors(file, options))
-    return replace(model, multi_label=unheeded.says_multi_label(config))
+    return replace(model, multi_label=recorded_preprocessing.says_multi_label(config))
 
 
 def _from_path(path: Path, options: LoadOptions, progress: Progress, like: Model | None) -> Model:
@@ -154,7 +154,7 @@ def _from_folder(path: Path, options: LoadOptions, progress: Progress, like: Mod
     stored = Stored(file, tensors, recorded, [blueprint] if blueprint else [])
     options = options.model_copy(update={"arch": None}) if blueprint else options
     model = _from_stored(stored, options, progress, like)
-    return replace(model, multi_label=unheeded.says_multi_label(config))
+    return replace(model, multi_label=recorded_preprocessing.says_multi_label(config))
 
 
 def _has_weights(folder: Path) -> bool:
@@ -246,7 +246,7 @@ def _read(path: Path, options: LoadOptions, key: str | None) -> tuple[Any, saved
     if (weights := saved.find_weights(content, key, path)) is not None:
         return content, weights
     inner = content.values() if isinstance(content, dict) else [content]
-    if names := [value.name for value in (content, *inner) if isinstance(value, Inert)]:
+    if names := [value.name for value in (content, *inner) if isinstance(value, Placeholder)]:
         raise weights_file.untrusted(path, dict.fromkeys(names))
     raise DebiasError(f"{path} holds no model's weights. Give the file that has its state_dict().")
 
@@ -271,12 +271,12 @@ def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model
 
 def _heeding(model: Model, records: Any, options: LoadOptions) -> Model:
     """Return the model with what else its file records: a better guess, and its task."""
-    likely = unheeded.likely_preprocessing(records)
+    likely = recorded_preprocessing.likely_preprocessing(records)
     if better := {step: value for step, value in likely.items() if step in model.guessed}:
         model = replace(with_options(model, LoadOptions.of(better)), guessed=model.guessed)
     used = with_options(model, options).preprocessing or Preprocessing()
-    unheeded.warn_of_preprocessing(records, used, options)
-    return replace(model, multi_label=unheeded.says_multi_label(records))
+    recorded_preprocessing.warn_of_preprocessing(records, used, options)
+    return replace(model, multi_label=recorded_preprocessing.says_multi_label(records))
 
 
 def _from_stored(

@@ -12,7 +12,7 @@ import numpy as np
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.spelling import bare
-from debias_cli.models.safe_pickle import Inert
+from debias_cli.models.safe_pickle import Placeholder
 from debias_cli.options.declaration import flag
 from debias_cli.options.loading import LoadOptions
 from debias_cli.vision.preprocessing import Preprocessing
@@ -65,7 +65,7 @@ def warn_of_preprocessing(saved: Any, used: Preprocessing, options: LoadOptions)
         if name is None or name in given or _is_empty(value):
             continue
         if not (_agrees(name, value, used) if name else given or type(value) in (dict, bool)):
-            shown = value.name.split(".")[-1] if isinstance(value, Inert) else repr(value)
+            shown = value.name.split(".")[-1] if isinstance(value, Placeholder) else repr(value)
             found[f"{path} = {' '.join(shown.split())[:LONGEST]}"] = name
     if found:
         log.warning(
@@ -96,18 +96,21 @@ def _records(saved: Any, path: str, seen: set[int]) -> Iterator[tuple[str, str, 
     seen.add(id(saved))
     kind = (
         saved.name
-        if isinstance(saved, Inert)
+        if isinstance(saved, Placeholder)
         else f"{type(saved).__module__}.{type(saved).__name__}"
     )
     if kind.startswith("torchvision.transforms"):
-        step, fields = kind.split(".")[-1], saved.state if isinstance(saved, Inert) else vars(saved)
+        step, fields = (
+            kind.split(".")[-1],
+            saved.state if isinstance(saved, Placeholder) else vars(saved),
+        )
         for key, value in fields.items() if isinstance(fields, Mapping) else ():
             if key in ("mean", "std", "size"):
                 yield f"{path}.{step}.{key}", bare(step + key), value
             for inner in value if key == "transforms" and isinstance(value, list) else ():
                 yield from _records(inner, path, seen)
         return
-    if isinstance(saved, Inert):
+    if isinstance(saved, Placeholder):
         yield from _records(saved.state, path, seen)
     named = vars(saved) if isinstance(saved, argparse.Namespace) else saved
     if isinstance(named, Mapping) and not any(str(key).endswith(".weight") for key in named):

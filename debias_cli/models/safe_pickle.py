@@ -15,7 +15,7 @@ from typing import IO, Any
 import torch
 
 
-class Inert(dict[Any, Any]):
+class Placeholder(dict[Any, Any]):
     """Takes whatever a pickle does to an object. It keeps a mapping's items, and any state."""
 
     name, state = "", None
@@ -27,7 +27,7 @@ class Inert(dict[Any, Any]):
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def __call__(self, *_: Any) -> "Inert":
+    def __call__(self, *_: Any) -> "Placeholder":
         return self
 
     def __hash__(self) -> int:  # type: ignore[override]
@@ -67,7 +67,7 @@ class _Unpickler(pickle.Unpickler):
             return dtype
         if whole == "torch.storage.UntypedStorage":
             return SimpleNamespace(dtype=torch.uint8)  # all that torch.load asks of it
-        return _CLASSES.get(whole) or type("Inert", (Inert,), {"name": whole})
+        return _CLASSES.get(whole) or type("Placeholder", (Placeholder,), {"name": whole})
 
     def load(self) -> Any:
         """torch.load sets the hook. For a class of modules it would look at source files."""

@@ -13,12 +13,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.quiet import quietly
 from debias_cli.models import hub
 from debias_cli.models.model_format import BGR, CONFIG, Model
 from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.weights_file import SUFFIXES, check_whole
 from debias_cli.vision.preprocessing import STEPS, Preprocessing
-from debias_cli.vision.transformers_processor import Processor, quietly
+from debias_cli.vision.transformers_processor import Processor
 
 PROCESSOR, MULTI_LABEL = "preprocessor_config.json", "multi_label_classification"
 LOADING = """\

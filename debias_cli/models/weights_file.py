@@ -17,7 +17,7 @@ import torch
 
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.models import safe_pickle as inert
+from debias_cli.models import safe_pickle
 from debias_cli.models.own_code import importable
 
 INDEX = ".index.json"
@@ -141,7 +141,7 @@ def _tensors_only(path: Path, start: bytes) -> Any:
         if not start.startswith((b"PK\3\4", b"\x80")) or tarfile.is_tarfile(path):
             raise
     with path.open("rb") as file:
-        return inert.load(file)
+        return safe_pickle.load(file)
 
 
 def _unpickle(path: Path) -> Any:

@@ -27,8 +27,6 @@ class Option(NamedTuple):
     """The default as --help gives it, where that isn't the field's."""
     expects: str = ""
     """What a valid value is, where its type and range don't say."""
-    added: bool = False
-    """Whether a release lacked it. Its default then enters no fingerprint, so stored runs stand."""
 
 
 def option(default: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -89,6 +87,11 @@ class Section(BaseModel):
                 f"{flag(name)} must be {expected}, not {given[name]!r}."
                 + " Write it without quotes." * quoted
             ) from error
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that were set on purpose, and not left at their defaults."""
+        return self.model_dump(exclude_unset=True)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -170,7 +170,7 @@ class Masking(Section):
         0.5, "The share of weights to prune, the head's aside.", MASK, 0, 0.99, _no_target
     )
     pattern: Literal["weights", "2:4", "channels"] = option(
-        "weights", "What the mask removes", MASK, unless=_UNRANKED, added=True
+        "weights", "What the mask removes", MASK, unless=_UNRANKED
     )
     alpha: float | None = option(
         None,
@@ -233,7 +233,7 @@ class Mixing(Section):
     )
 
 
-class Selection(Section):
+class Selecting(Section):
     """They choose the export, and steer a method that stops early."""
 
     panel = "Selection"
@@ -285,7 +285,7 @@ class Settings(
     Finetuning,
     OnImages,
     Mixing,
-    Selection,
+    Selecting,
     Deploying,
     Auditing,
     Steering,

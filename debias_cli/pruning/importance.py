@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from debias_cli.base.tensors import Tensors
 from debias_cli.models.classifier import Classifier
 
 PASSES, MAGNITUDE_LIMIT = 4, 4.0
@@ -21,7 +22,7 @@ def magnitudes(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def sensitivities(classifier: Classifier, inputs: Tensor, seed: int) -> dict[str, Tensor]:
+def sensitivities(classifier: Classifier, inputs: Tensors, seed: int) -> dict[str, Tensor]:
     """Each weight's size times that of its gradient, as in Optimal Brain Damage.
 
     Size alone misleads: a norm layer undoes a filter's scale, and a small layer has none to spare.

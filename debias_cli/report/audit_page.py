@@ -12,9 +12,8 @@ from debias_cli.base import files
 from debias_cli.base.runtime import random_stream
 from debias_cli.report import findings
 from debias_cli.report.page import Picture, template, thumbnails
-from debias_cli.store.folder import AUDIT_PAGE, FINDINGS
+from debias_cli.store.names import AUDIT_PAGE, FINDINGS
 from debias_cli.store.workspace import Workspace
-from debias_cli.vision.pictures import has_pictures
 
 PER_CELL = 6
 
@@ -44,12 +43,13 @@ def _pictures(
     workspace: Workspace, finding: Finding, evidence: Evidence
 ) -> list[tuple[Cell, list[Picture]]]:
     """Drawn at random, so that they show how often the values are wrong."""
-    suspect, rng, found = evidence.suspect, random_stream(0, "audit page"), []
-    for cell in findings.shown_cells(finding) if has_pictures(workspace.manifest) else []:
-        of_class = workspace.labels[suspect.rows] == workspace.classes.index(cell.label)
-        places = np.flatnonzero(of_class & (suspect.codes == suspect.values.index(cell.value)))
+    attribute, rng, found = evidence.attribute, random_stream(0, "audit page"), []
+    for cell in findings.shown_cells(finding):
+        of_class = workspace.labels[attribute.rows] == workspace.classes.index(cell.label)
+        places = np.flatnonzero(of_class & (attribute.codes == attribute.values.index(cell.value)))
         if len(places):
-            chances = suspect.weights[places] / suspect.weights[places].sum()
+            chances = attribute.weights[places] / attribute.weights[places].sum()
             drawn = rng.choice(places, min(PER_CELL, len(places)), replace=False, p=chances)
-            found.append((cell, thumbnails(workspace.manifest, suspect.rows[drawn])))
+            if pictures := thumbnails(workspace.manifest, attribute.rows[drawn]):
+                found.append((cell, pictures))
     return found

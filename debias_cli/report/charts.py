@@ -9,33 +9,14 @@ import pandas as pd
 from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from PIL import Image
 
 PALETTE = [colors.to_hex(c) for c in colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2])]
 OTHER = "#b8b8b8"
-MOST_POINTS, PICTURE_BYTES = 200, 10_000
+MOST_POINTS = 200
 
 
 def colour(index: int) -> str:
     return PALETTE[index] if index < len(PALETTE) else OTHER
-
-
-def picture(image: Image.Image) -> str:
-    """Fine texture loses quality, so that some 500 pictures can't take the page to 10 MB."""
-    for quality in (88, 70, 40, 10):
-        file = io.BytesIO()
-        image.save(file, "JPEG", quality=quality, subsampling=0)
-        if file.tell() <= PICTURE_BYTES:
-            break
-    return _uri("jpeg", file)
-
-
-def overlaid(image: Image.Image, evidence: np.ndarray) -> str:
-    """The image in grey, under a colour that grows with the evidence."""
-    heat = np.asarray(Image.fromarray(evidence).resize(image.size, Image.Resampling.BILINEAR))
-    grey = np.asarray(image.convert("L").convert("RGB"))
-    mixed = 0.45 * grey + 0.55 * 255 * colormaps["inferno"](heat.clip(0, 1))[..., :3]
-    return picture(Image.fromarray(mixed.astype(np.uint8)))
 
 
 def scatter(points: np.ndarray, colours: Sequence[int], ringed: np.ndarray) -> str:
@@ -91,8 +72,4 @@ def _figure(width: float, height: float) -> tuple[Figure, Axes]:
 def _saved(figure: Figure) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=180, metadata={"Software": None})
-    return _uri("png", file)
-
-
-def _uri(kind: str, file: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

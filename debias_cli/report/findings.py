@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from debias_cli.auditing.findings import Audit, Cell, Change, Finding
+from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
 from debias_cli.base.errors import listed
 from debias_cli.options.settings import columns_among
 from debias_cli.report.text import Name, Note, Table, percent
@@ -21,7 +21,6 @@ ORIGINS = {
     "probe": "A linear probe on an early layer gave the values",
     "clusters": "k-means on the model's embeddings gave the values",
 }
-PEOPLE = "Guesses about people are model-labelled, go by appearance alone, and can be wrong."
 DETAILED, MOST_CELLS = 3, 24
 
 

@@ -9,6 +9,7 @@ from sklearn.manifold import TSNE
 from sklearn.preprocessing import normalize
 
 from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.base.tensors import first, moved
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
 from debias_cli.data.privacy import shown_path
 from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
@@ -16,7 +17,6 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_map
 from debias_cli.report import charts
 from debias_cli.report.page import (
-    SIDE,
     ClassPictures,
     ClusterPictures,
     Map,
@@ -26,7 +26,6 @@ from debias_cli.report.page import (
 )
 from debias_cli.report.saliency import saliency_map
 from debias_cli.store.workspace import Workspace
-from debias_cli.vision.pictures import as_picture
 
 MOST_CLASSES, MOST_CLUSTERS, PER_GRID, SALIENCY_MAPS = 10, 20, 12, 12
 MAPPED, FEWEST_MAPPED = 600, 8
@@ -48,6 +47,7 @@ class Gallery:
         groups, self.clusters = workspace.groups(every), workspace.signals(every).clusters
         self.conflicting, self.confidence = groups.conflicting, groups.bias_prediction()[1]
         self.rng = random_stream(0, "report")
+        self.has_previews = bool(self._pictures(self.train[:1]))
 
     def by_class(self) -> list[ClassPictures]:
         labels, conflicting = self.labels[self.train], self.conflicting[self.train]
@@ -80,20 +80,17 @@ class Gallery:
         """The classes take turns, and rows that break the shortcut come first."""
         rows = self.rng.permutation(self.manifest.rows(VAL))
         turn = rank_within(2 * self.labels[rows] + self.conflicting[rows], self.rng)
-        tap = find_map(self.models[0].network, self.manifest.inputs[0].to(self.device))
+        tap = find_map(self.models[0].network, first(self.manifest.inputs[0]).to(self.device))
         found, deadline = [], time.monotonic() + SECONDS
+        preview = self.manifest.modality.preview_evidence
         for row in rows[np.lexsort((turn, ~self.conflicting[rows]))][:SALIENCY_MAPS]:
-            inputs = self.manifest.inputs[row]
-            image, views = as_picture(inputs), []
-            image.thumbnail((SIDE, SIDE))
+            inputs, views = first(self.manifest.inputs[row]), []
             for model in self.models:
                 maps, answers = saliency_map(
                     model, inputs[None].to(self.device), tap, self.labels[row]
                 )
-                views.append(
-                    Picture(charts.overlaid(image, maps[0].numpy()), self.names[answers[0]])
-                )
-            picture = Picture(charts.picture(image), shown_path(self.manifest, row))
+                views.append(Picture(preview(inputs, maps[0].numpy()), self.names[answers[0]]))
+            picture = Picture(preview(inputs), shown_path(self.manifest, row))
             found.append(Saliency(picture, self.names[self.labels[row]], views))
             if time.monotonic() > deadline:
                 break
@@ -135,7 +132,7 @@ class Gallery:
         """For each model, those of as many of the rows as there is time for."""
         batches, deadline = [], time.monotonic() + SECONDS
         for batch in np.split(rows, range(FEWEST_MAPPED, len(rows), FEWEST_MAPPED)):
-            inputs = torch.stack([self.manifest.inputs[row] for row in batch]).to(self.device)
+            inputs = moved(self.manifest.batch(batch), self.device)
             batches.append([model(inputs).embeddings.cpu().numpy() for model in self.models])
             if time.monotonic() > deadline:
                 break

@@ -14,14 +14,13 @@ from debias_cli.data.privacy import shown_path
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report import charts, costs, findings, harm, tables, text
+from debias_cli.report import costs, findings, harm, tables, text
 from debias_cli.report.deployed import Deployed
 from debias_cli.selection.choice import UNPROVEN
 from debias_cli.selection.summary import CandidateSummary, outcomes
 from debias_cli.selection.trade_off import Option
-from debias_cli.vision.pictures import pictures
 
-LONGEST_TEXT, SIDE = 300, 128
+LONGEST_TEXT = 300
 
 
 class Picture(NamedTuple):
@@ -97,13 +96,9 @@ class Page:
 
 
 def thumbnails(manifest: Manifest, rows: np.ndarray) -> list[Picture]:
-    images = pictures(manifest, rows.tolist(), SIDE)
-    for image in images:
-        image.thumbnail((SIDE, SIDE))
-    return [
-        Picture(charts.picture(i), shown_path(manifest, row))
-        for i, row in zip(images, rows, strict=True)
-    ]
+    """Return a preview of each row, or none if rows of this kind can't be shown."""
+    previews = zip(manifest.modality.previews(manifest, rows), rows, strict=False)
+    return [Picture(uri, shown_path(manifest, row)) for uri, row in previews]
 
 
 def template(name: str) -> jinja2.Template:

@@ -13,15 +13,12 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from debias_cli.base.task import Task
-from debias_cli.groups.groups import cells_of
 from debias_cli.selection.score import Validation
-from debias_cli.training.head import LEAST_SPREAD
-from debias_cli.training.taskset import TaskSet, evenly
 
 POINTS, RIVALS = 21, 4
-RIDGE, PULL, BLUR = 1.0, 1e-3, 0.25
-"""The last is how far from the boundary a row is partly right, in spreads of the margins."""
+PULL = 1e-3
+BLUR = 0.25
+"""How far from the boundary a row is partly right, in spreads of the margins."""
 STARTS, FURTHEST = (0, 0.5, 1, 1.5, 2), 3
 
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -36,38 +33,6 @@ class Direction(NamedTuple):
     @classmethod
     def none(cls, features: int, classes: int) -> "Direction":
         return cls(np.zeros((classes, features)), np.zeros(classes))
-
-    @classmethod
-    def towards(
-        cls,
-        embeddings: np.ndarray,
-        targets: np.ndarray,
-        penalty: float,
-        chances: np.ndarray | None = None,
-    ) -> "Direction":
-        """By ridge regression on standardised embeddings."""
-        from sklearn.linear_model import Ridge
-
-        spread = embeddings.std(axis=0)
-        spread = spread.clip(min=LEAST_SPREAD * spread.mean() or 1)
-        chances = np.full(len(targets), 1 / len(targets)) if chances is None else chances
-        ridge = Ridge(penalty).fit(embeddings.astype(float) / spread, targets, chances)
-        return cls((ridge.coef_ / spread).astype(np.float32), ridge.intercept_.astype(np.float32))
-
-    @classmethod
-    def of_shortcut(
-        cls, embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int, task: Task
-    ) -> "Direction":
-        """The logits that the shortcut alone would give. The groups are weighted evenly, so that
-        the class tells the regression nothing."""
-        targets = np.zeros((len(embeddings), classes), np.float32)
-        targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
-        cells = cells_of(labels, rows.conflicting)
-        parts = [
-            cls.towards(embeddings[own], targets[own], RIDGE, evenly(labels[own], cells[own]))
-            for own in task.parts(labels)
-        ]
-        return cls(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))
 
 
 class TradeOff(NamedTuple):

@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from debias_cli.data.attribute import UNKNOWN
 from debias_cli.evaluation.intervals import effective_sizes
-from debias_cli.groups.groups import UNKNOWN, Groups
+from debias_cli.groups.groups import Groups
 
 PSEUDO_COUNTS = 10
 """A group's accuracy is shrunk towards the pooled accuracy, with this many pseudo-counts."""
@@ -160,3 +161,9 @@ class Validation:
 def _accuracies(correct: np.ndarray, groups: np.ndarray) -> np.ndarray:
     _, group = np.unique(groups, return_inverse=True)
     return np.bincount(group, correct) / np.bincount(group)
+
+
+def accuracy_slack(correct: np.ndarray, original: np.ndarray, max_drop: float | None) -> float:
+    """Return how much more accuracy a model may lose. It is negative if it has lost too much."""
+    allowed = 1 if max_drop is None else max_drop
+    return round(float(correct.mean() - original.mean()) + allowed, 12)

@@ -32,8 +32,6 @@ class CandidateSummary:
         return ", ".join(f"{kind} ({columns})" for kind, columns in used.items() if columns)
 
 
-
-
 def outcomes(
     scored: Mapping[str, CandidateSummary],
     selected: str,
@@ -57,5 +55,3 @@ def outcomes(
     own = "lower score" if below else "near tie" if guard else "not compared"
     own = "trained on these rows" if held_out else own
     return {ORIGINAL: own, **found, selected: f"exported: {why}"}
-
-

@@ -1,8 +1,6 @@
 """The cluster stage: k-means on the last embeddings, and the probe on the shallow features."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +18,8 @@ from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.settings import Settings
 from debias_cli.stages.results import Cluster, Clustering
 from debias_cli.store.checkpointer import Checkpointer, saving
-from debias_cli.store.folder import CLUSTER_STAGE, CLUSTERS, Plan
+from debias_cli.store.folder import CLUSTER_STAGE, Plan
+from debias_cli.store.names import CLUSTERS
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.loop import Snapshot
@@ -28,8 +27,8 @@ from debias_cli.training.loop import Snapshot
 log = logging.getLogger(__name__)
 
 
-def cluster(workspace: Workspace, options: Mapping[str, Any], runtime: Runtime) -> Clustering:
-    plan = workspace.folder.plan(CLUSTER_STAGE, options)
+def cluster(workspace: Workspace, asked: Settings, runtime: Runtime) -> Clustering:
+    plan = workspace.folder.plan(CLUSTER_STAGE, asked)
     if not workspace.folder.skip(plan):
         with saving(workspace.folder, plan) as checkpointer:
             _fit(workspace, plan, runtime, checkpointer)

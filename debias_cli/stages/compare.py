@@ -3,7 +3,7 @@
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.evaluation.scored_rows import Request, ScoredRows
+from debias_cli.evaluation.scored_rows import ScoredRows, ScoringRequest
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.stages.evaluate import measure
 from debias_cli.stages.results import Comparison
@@ -12,7 +12,7 @@ from debias_cli.store.folder import CLUSTER_STAGE, FINETUNE_STAGE
 from debias_cli.store.workspace import Workspace
 
 
-def compare(workspace: Workspace, request: Request | None, runtime: Runtime) -> Comparison:
+def compare(workspace: Workspace, request: ScoringRequest | None, runtime: Runtime) -> Comparison:
     """Writes nothing, so figures on test data can't reach the selection."""
     folder = workspace.folder
     folder.require(CLUSTER_STAGE)

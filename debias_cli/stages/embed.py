@@ -44,16 +44,8 @@ from debias_cli.stages.results import Overview, Split
 from debias_cli.store import changes, columns, origin, shards
 from debias_cli.store.checkpointer import saving
 from debias_cli.store.fingerprints import fingerprint
-from debias_cli.store.folder import (
-    AUDIT_PAGE,
-    EMBED_STAGE,
-    EMBEDDINGS,
-    FINDINGS,
-    OF_EXPORT,
-    SAMPLES,
-    SKIPPED,
-    RunFolder,
-)
+from debias_cli.store.folder import EMBED_STAGE, RunFolder
+from debias_cli.store.names import AUDIT_PAGE, EMBEDDINGS, FINDINGS, OF_EXPORT, SAMPLES, SKIPPED
 from debias_cli.store.record import DataRecord, Result
 from debias_cli.store.shards import Sharding
 from debias_cli.store.workspace import Workspace
@@ -63,6 +55,16 @@ log = logging.getLogger(__name__)
 
 MOST_CHECKED = 100_000
 """The answers by which the order of a multi-label model's outputs is checked."""
+
+
+class Inputs(NamedTuple):
+    """The model and the data, as the user gave them."""
+
+    model: ModelSource
+    data: DataSource
+    val: DataSource | None
+    attributes: Mapping[str, Any]
+    """What stands in for a table's columns, if the data is a Dataset."""
 
 
 class _Read(NamedTuple):
@@ -76,29 +78,27 @@ class _Read(NamedTuple):
 
 
 def embed(
-    model: ModelSource,
-    data: DataSource,
-    val: DataSource | None,
-    attributes: Mapping[str, Any],
+    inputs: Inputs,
     out: Path,
     load_options: LoadOptions,
-    options: Mapping[str, Any],
+    asked: Settings,
     runtime: Runtime,
     auditing: bool = False,
 ) -> Workspace:
     """An audit opens no test image, not even to look for copies of it."""
-    inputs = model, data, val, load_options.images, load_options.base
-    folder = RunFolder.open_or_start(out, [path for each in inputs if (path := as_path(each))])
+    model, data, val, attributes = inputs
+    places = model, data, val, load_options.images, load_options.base
+    folder = RunFolder.open_or_start(out, [path for each in places if (path := as_path(each))])
     folder.forget_options()
     if attributes and as_path(data):
         raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
-    if vocabulary := as_path(options.get("vocabulary")):
+    if vocabulary := as_path(asked.vocabulary):
         Vocabulary.read(vocabulary)  # a fault in it needn't wait for the embedding
-    named = columns.named_in(Settings.of(options))
-    read = _read(model, data, val, attributes, load_options, named, runtime.progress)
+    named = columns.named_in(asked)
+    read = _read(inputs, load_options, named, runtime.progress)
     if reading := guess_check.better_reading(read.checkpoint, read.manifest, runtime):
         load_options = load_options.model_copy(update=reading)  # which the run then remembers
-        read = _read(model, data, val, attributes, load_options, named, runtime.progress)
+        read = _read(inputs, load_options, named, runtime.progress)
     checkpoint, manifest, source, listing, skipped, rows = read
     if not auditing:
         usage.check_repairable(checkpoint, folder, load_options.multi_label)
@@ -107,7 +107,7 @@ def embed(
         manifest = replace(manifest, units=units_of(subjects, pd.Series(manifest.paths)))
     checks.check_trainable(manifest, checkpoint)
     if held_out := not len(manifest.rows(VAL)):
-        manifest = _held_out(manifest, folder.plan(EMBED_STAGE, options).settings.seed)
+        manifest = _held_out(manifest, folder.plan(EMBED_STAGE, asked).settings.seed)
         log.warning(
             "There is no validation split, so %s. Give images that the checkpoint wasn't trained "
             "on with --val TABLE_OR_FOLDER, or mark their rows val in a split column.",
@@ -119,14 +119,14 @@ def embed(
     if source and listing:
         compared = source.relabelled({TEST: UNUSED}) if auditing else source
         divided = manifest if held_out else None
-        leaked = leaks.in_files(compared, listing, runtime.progress, divided).warnings
+        leaked = leaks.in_files(
+            compared, listing, manifest.modality, runtime.progress, divided
+        ).warnings
     else:
         leaked = leaks.in_datasets(manifest, subjects)
     record = folder.record
-    with naming_all_unreadable(listing, runtime.progress):
-        identity = identify(
-            manifest.inputs, record.data.identity if record.data else {}, runtime.progress
-        )
+    with naming_all_unreadable(listing, manifest.modality, runtime.progress):
+        identity = identify(manifest, record.data.identity if record.data else {}, runtime.progress)
     record.home, stored = _absolute(out), record.model.fingerprint if record.model else None
     record.model = origin.remember(model, load_options, checkpoint, stored)
     record.data = DataRecord(
@@ -146,7 +146,7 @@ def embed(
         named or auditing
     ):  # otherwise a table of millions of rows needn't stay in memory
         workspace.source = source
-    _embed(workspace, listing, not load_options.keep_class_order, options, runtime)
+    _embed(workspace, listing, not load_options.keep_class_order, asked, runtime)
     folder.set_vocabulary_aside(vocabulary)  # like any option, it has to be given again
     if len(skipped):
         folder.write(SKIPPED, files.as_csv(skipped))
@@ -169,7 +169,7 @@ def _embed(
     workspace: Workspace,
     listing: Listing | None,
     strict: bool,
-    options: Mapping[str, Any],
+    asked: Settings,
     runtime: Runtime,
 ) -> None:
     folder, checkpoint, manifest = workspace.folder, workspace.checkpoint, workspace.manifest
@@ -186,7 +186,7 @@ def _embed(
         folder.data.held_out,
         *filter(None, [given.get("pixel_range")]),
     )
-    plan = folder.plan(EMBED_STAGE, options, inputs=inputs)
+    plan = folder.plan(EMBED_STAGE, asked, inputs=inputs)
     sharding = Sharding.of(images, plan.settings)
 
     def check_fit(home: Path) -> None:
@@ -203,7 +203,10 @@ def _embed(
         check_fit(folder.file(EMBEDDINGS))
         folder.save()
         return
-    with saving(folder, plan) as checkpointer, naming_all_unreadable(listing, runtime.progress):
+    with (
+        saving(folder, plan) as checkpointer,
+        naming_all_unreadable(listing, manifest.modality, runtime.progress),
+    ):
         start = sharding.saved(checkpointer)
         follow, reopen = partial(sharding.follow, start), partial(origin.reopen, folder.model)
         with distributed.sharing(follow, reopen, images, runtime) as joint:
@@ -226,7 +229,9 @@ def overview(workspace: Workspace) -> Overview:
         workspace.classes,
         model.preprocessing,
         [
-            Split(name, workspace.image_count(rows), float(workspace.fit[0][rows].mean()))
+            Split(
+                name, workspace.image_count(rows), float(workspace.predictions.correct[rows].mean())
+            )
             for name, rows in splits.items()
         ],
         model.labels,
@@ -234,15 +239,13 @@ def overview(workspace: Workspace) -> Overview:
 
 
 def _read(
-    model: ModelSource,
-    data: DataSource,
-    val: DataSource | None,
-    attributes: Mapping[str, Any],
+    inputs: Inputs,
     load_options: LoadOptions,
     named: list[str],
     progress: Progress,
 ) -> _Read:
     """The model, and the training and validation rows."""
+    model, data, val, attributes = inputs
     path = as_path(data)
     if val is not None and (path is None) != (as_path(val) is None):
         raise DebiasError("data and val must both be paths, or both be Datasets.")
@@ -250,15 +253,18 @@ def _read(
     load_options = reading_for(checkpoint, load_options)
     if path is None:
         datasets: dict[str, Any] = {TRAIN: data} | ({} if val is None else {VAL: val})
-        reading = checkpoint.model.preprocessing, load_options, attributes
+        reading = checkpoint.modality, load_options, attributes
         return _Read(checkpoint, read_datasets(datasets, checkpoint.outputs, *reading))
     source = open_for_repair(path, as_path(val), load_options)
     source.check_columns([*named, load_options.subject_column or ""])
-    listing, skipped = source.listing((TRAIN, VAL)).with_patients(), pd.DataFrame()
+    listing, skipped = (
+        source.listing((TRAIN, VAL)).with_patients(checkpoint.modality),
+        pd.DataFrame(),
+    )
     rows = changes.rows_digest(listing)
     checkpoint = named_by(checkpoint, listing)
     if load_options.skip_unreadable:
-        listing, skipped = readable(listing, progress)
+        listing, skipped = readable(listing, checkpoint.modality, progress)
     manifest = manifest_of(listing, checkpoint, exact=False)
     return _Read(checkpoint, manifest, source, listing, skipped, rows)
 

@@ -19,7 +19,7 @@ from debias_cli.evaluation import gates as gating
 from debias_cli.evaluation.grouping import Grouping, Rows, group_by
 from debias_cli.evaluation.per_label import Thresholds
 from debias_cli.evaluation.results import Clusters, Evaluation, Label
-from debias_cli.evaluation.scored_rows import Attributes, Request, ScoredRows
+from debias_cli.evaluation.scored_rows import Attributes, ScoredRows, ScoringRequest
 from debias_cli.evaluation.sufficiency import Scored
 from debias_cli.groups.clusters import default_k
 from debias_cli.groups.kmeans import kmeans
@@ -36,9 +36,9 @@ from debias_cli.methods.all_settings import separate
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.keywords import InputOptions
-from debias_cli.options.settings import Settings
 from debias_cli.stages.cluster import find_conflicting
-from debias_cli.store.folder import MODEL, RunFolder
+from debias_cli.store.folder import RunFolder
+from debias_cli.store.names import MODEL
 from debias_cli.store.record import RECORD
 from debias_cli.store.workspace import Workspace
 
@@ -111,10 +111,10 @@ def evaluate(
         DebiasError: The usage or the input is bad, or a gated model seems to be loaded wrongly.
     """
     load_options, settings = separate(options)
-    if "max_accuracy_drop" in settings:
+    if "max_accuracy_drop" in settings.given:
         raise DebiasError("Here max_accuracy_drop is a gate. Give it among the gates.")
     runtime = Runtime.of(settings, progress)
-    groups, shortcuts = groups or Settings.of(settings).group, Settings.of(settings).shortcut
+    groups, shortcuts = groups or settings.group, settings.shortcut
     limits = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
     if (folder := as_path(model)) and (folder / RECORD).is_file():
         model, run = folder / MODEL, run or folder
@@ -123,7 +123,7 @@ def evaluate(
         raise DebiasError("--run and --shortcut both infer groups. Give one of them.")
     elif run is not None and groups:
         raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
-    request = Request(data, groups, cross, split, load_options, Settings.of(settings), thresholds)
+    request = ScoringRequest(data, groups, cross, split, load_options, settings, thresholds)
     workspace = (
         Workspace(RunFolder.open(path))
         if (path := as_path(run)) and not (groups or shortcuts)
@@ -160,7 +160,7 @@ def measure(
     columns = list(manifest.attributes)
     sets = [columns] if request.cross and columns else [[name] for name in columns]
     classes, *true = (group_by(names, scored, train, model.classes) for names in [[], *sets])
-    with naming_all_unreadable(rows.listing, runtime.progress):
+    with naming_all_unreadable(rows.listing, model.modality, runtime.progress):
         inferred: dict[str, np.ndarray] = {}
         if run:
             conflicting = find_conflicting(run, rows, request.settings, runtime)
@@ -231,7 +231,9 @@ def _check_loading(
         log.warning("%s", found.message)
 
 
-def _gated_outputs(model: Checkpoint, manifest: Manifest, request: Request) -> dict[int, str]:
+def _gated_outputs(
+    model: Checkpoint, manifest: Manifest, request: ScoringRequest
+) -> dict[int, str]:
     """Return a multi-label model's outputs by place: all, unless --label-column names some."""
     if not model.task.multi_label:
         return {}
@@ -247,7 +249,7 @@ def _predict(
     checkpoint: Checkpoint,
     manifest: Manifest,
     by: _Groupings,
-    request: Request,
+    request: ScoringRequest,
     runtime: Runtime,
     role: str,
 ) -> _Predictions:

@@ -1,8 +1,7 @@
-"""The export stage: select a candidate, and write its model folder."""
+"""The export stage: write the chosen model, its report.json and its files to deploy."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from os.path import realpath
 from pathlib import Path
@@ -10,87 +9,85 @@ from typing import Any
 
 import numpy as np
 
-from debias_cli.auditing.groups import find_groups
+from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.search import changes, findings, grown
 from debias_cli.base.errors import DebiasError
-from debias_cli.base.runtime import Runtime
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TEST, VAL
 from debias_cli.export import caveats, deploy, writing
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.repair import Repair
-from debias_cli.export.verification import GivesUpError
-from debias_cli.options.settings import Settings
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.trade_off import trade_off
-from debias_cli.stages.selector import selector_for
+from debias_cli.selection.choice import ORIGINAL, Selection, Selector
+from debias_cli.selection.trade_off import Option
+from debias_cli.stages.request import Request
 from debias_cli.store import origin
 from debias_cli.store.candidate import Candidate
-from debias_cli.store.folder import FINETUNE_STAGE, MODEL, TASKSET_STAGE
+from debias_cli.store.names import MODEL
 from debias_cli.store.workspace import Workspace
 
 
-def export(
-    workspace: Workspace, names: list[str], auto: bool, options: Mapping[str, Any], runtime: Runtime
-) -> Repair:
-    """Under `auto` the checkpoint competes too, unless it has seen the validation rows."""
-    folder = workspace.folder
-    shortcuts = [folder.entry(TASKSET_STAGE, n).settings.get("shortcut", []) for n in names]
-    options = {**options, "shortcut": list(dict.fromkeys(chain(*shortcuts)))}
-    encoding = find_groups(workspace, options, runtime)
-    audited = findings(encoding, options["shortcut"], every_column=False)
-    selector = selector_for(workspace, Settings.of(options), runtime, by_class=auto)
-    guard, validation = auto and not folder.data.held_out, selector.validation
-    gentlest_first = sorted(names, key=lambda name: Candidate(workspace, name).thoroughness())
-    points = {name: Candidate(workspace, name).points() for name in gentlest_first}
-    candidates = {ORIGINAL: Candidate(workspace)}
-    candidates |= {name: Candidate(workspace, name, selector.point(points[name])) for name in names}
-    size = (
-        options.get("batch_size") or folder.entry(FINETUNE_STAGE, names[0]).settings["batch_size"]
-    )
-    check = ClassCheck(workspace, size, runtime)
-    correct = {name: candidates[name].correct() for name in names}
-    lost = {n: check.given_up(check.extended(correct[n], candidates[n].classifier)) for n in names}
-    columns = _true_columns([candidates[name] for name in names], validation.groups.columns)
-    reading: dict[str, Any] = {**folder.data.options}
-    reading |= {"skip_unreadable": True} if folder.data.skipped else {}
-    unseen = _unseen_data(workspace)
-    while True:
-        barred = [n for n in names if len(lost[n]) and not Settings.of(options).allow_class_loss]
-        selected, objections, _ = selector.select(points, auto, guard, barred)
-        rows, right = validation.groups.rows, candidates[selected].correct()
-        repair = Repair(
-            selected,
-            {name: candidate.summary(validation) for name, candidate in candidates.items()},
-            guard,
-            folder.data.held_out,
-            folder.model.path,
-            origin.evaluation_options(folder.model),
-            folder.file(MODEL),
-            candidates[selected].classifier().network,
-            objections=objections,
-            select_group=validation.groups.columns,
-            max_accuracy_drop=selector.max_accuracy_drop,
-            shortcuts=changes(audited, rows, selector.original, right),
-            grown=grown(audited, rows, right, workspace.classes),
-            trade_off=[]
-            if folder.data.held_out
-            else trade_off(selector, points, auto, guard, barred),
-            given_up={n: [workspace.classes[i] for i in lost[n]] for n in names if len(lost[n])},
-            warnings=caveats.of_data(workspace, columns),
-            unseen_data=unseen,
-            data_options=reading | ({"group": columns} if columns else {}),
-        )
-        try:
-            repair = writing.write(check, candidates[selected], repair, validation)
-            break
-        except GivesUpError as error:  # so it is judged again, by its file
-            lost[selected] = np.union1d(lost[selected], error.labels)
-    caveats.warn(workspace, repair, selector, auto)
-    deployed = deploy.deploy(
-        candidates[selected], repair, validation, Settings.of(options), runtime
-    )
+@dataclass(frozen=True)
+class Choice:
+    """The model to export, and the grounds on which it was chosen."""
+
+    candidates: dict[str, Candidate]
+    """The checkpoint and the repairs, each at the point of its trade-off that was judged."""
+    selector: Selector
+    selection: Selection
+    guard: bool
+    """Whether the checkpoint took part in the selection."""
+    lost_classes: dict[str, np.ndarray]
+    trade_off: list[Option]
+    check: ClassCheck
+    shortcuts: list[str]
+    """Those that the user named for any of the candidates."""
+
+
+def export(choice: Choice, encoding: Encoding, request: Request) -> Repair:
+    validation = choice.selector.validation
+    selected = choice.candidates[choice.selection.selected]
+    repair = writing.write(choice.check, selected, _described(choice, encoding), validation)
+    caveats.warn(selected.workspace, repair, choice.selector, request.is_default)
+    deployed = deploy.deploy(selected, repair, validation, request.settings, request.runtime)
     return replace(repair, deployed=deployed)
+
+
+def _described(choice: Choice, encoding: Encoding) -> Repair:
+    """Gather what is known of the repair before its file is written and measured."""
+    workspace, folder = encoding.workspace, encoding.workspace.folder
+    selector, validation = choice.selector, choice.selector.validation
+    selected = choice.candidates[choice.selection.selected]
+    audited = findings(encoding, choice.shortcuts, every_column=False)
+    rows, correct = validation.groups.rows, selected.correct()
+    repairs = [each for name, each in choice.candidates.items() if name != ORIGINAL]
+    columns = _true_columns(repairs, validation.groups.columns)
+    data_options: dict[str, Any] = {**folder.data.options}
+    data_options |= {"skip_unreadable": True} if folder.data.skipped else {}
+    data_options |= {"group": columns} if columns else {}
+    return Repair(
+        selected=selected.name,
+        candidates={name: each.summary(validation) for name, each in choice.candidates.items()},
+        guard=choice.guard,
+        held_out=folder.data.held_out,
+        source=folder.model.path,
+        source_options=origin.evaluation_options(folder.model),
+        path=folder.file(MODEL),
+        model=selected.classifier().network,
+        objections=choice.selection.objections,
+        select_group=validation.groups.columns,
+        max_accuracy_drop=selector.max_accuracy_drop,
+        shortcuts=changes(audited, rows, selector.original, correct),
+        grown=grown(audited, rows, correct, workspace.classes),
+        trade_off=choice.trade_off,
+        given_up={
+            name: [workspace.classes[label] for label in lost]
+            for name, lost in choice.lost_classes.items()
+            if len(lost)
+        },
+        warnings=caveats.of_data(workspace, columns),
+        unseen_data=_unseen_data(workspace),
+        data_options=data_options,
+    )
 
 
 def _true_columns(candidates: list[Candidate], selecting: list[str]) -> list[str]:

@@ -1,9 +1,7 @@
 """The finetune stage: train the weights that are left, or only the head."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +14,17 @@ from debias_cli.data.manifest import VAL
 from debias_cli.selection.score import Scores, Validation
 from debias_cli.selection.summary import CandidateSummary
 from debias_cli.stages.head import balanced
-from debias_cli.stages.selector import selector_for
-from debias_cli.stages.training import plan_for, train
+from debias_cli.stages.training import train
 from debias_cli.store.candidate import Candidate, linear_head
-from debias_cli.store.fingerprints import fingerprint
-from debias_cli.store.folder import CORRECT, FINETUNE_STAGE, LOGITS, POINTS, TASKSET_STAGE, WEIGHTS
+from debias_cli.store.folder import Plan
+from debias_cli.store.names import CORRECT, LOGITS, POINTS, WEIGHTS
 from debias_cli.training.batches import StoredFeatures
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import FreshHeadLearner, HeadLearner
 from debias_cli.training.job import Trained, TrainingJob
 from debias_cli.training.learner import Learner
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.training.monitor import Monitor
 
 LEARNERS: dict[str, type[Learner]] = {
     "finetune": FinetuneLearner,
@@ -38,21 +36,11 @@ HEAD_BATCH = 512
 
 
 def finetune(
-    candidate: Candidate, options: Mapping[str, Any], runtime: Runtime, rivals: Sequence[Candidate]
+    candidate: Candidate, plan: Plan, monitor: Monitor, runtime: Runtime
 ) -> CandidateSummary:
-    """It stops early if it can't catch up with the best of its `rivals`."""
-    workspace, method = candidate.workspace, candidate.method
-    plan = plan_for(candidate, FINETUNE_STAGE, options)
-    by_class = workspace.folder.entry(TASKSET_STAGE, candidate.name).result.by_class
-    settings, selector = plan.settings, selector_for(workspace, plan.settings, runtime, by_class)
-    if (groups := selector.validation.groups).columns:
-        plan = plan.depending_on(fingerprint(groups.cells.tolist()))
-    if rivals:
-        own = bool(settings.mix), settings.finetune_steps
-        best = [points[selector.point(points)] for points in map(Candidate.points, rivals)]
-        gentler = [rival.thoroughness() <= own for rival in rivals]
-        selector = replace(selector, rivals=list(zip(best, gentler, strict=True)))
-        plan = plan.depending_on(fingerprint(np.stack(best).tolist(), gentler))
+    """Train the candidate as planned, unless that is done already."""
+    workspace, method, settings = candidate.workspace, candidate.method, plan.settings
+    groups = monitor.validation.groups
     if not workspace.folder.skip(plan):
         kind: Callable[..., Learner] = LEARNERS[method.learner]
         learner = partial(kind, regulariser=method.regulariser)
@@ -73,11 +61,11 @@ def finetune(
             candidate.task_set(),
             settings,
             steps,
-            selector,
+            monitor,
             workspace.subjects,
             candidate.mask() if candidate.pattern == "channels" else None,
         )
-        outputs = partial(_outputs, candidate, selector.validation, runtime)
+        outputs = partial(_outputs, candidate, monitor.validation, runtime)
         train(workspace, plan, job, runtime, outputs, not method.refits_head)
     return candidate.summary()
 

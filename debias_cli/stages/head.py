@@ -15,6 +15,7 @@ from debias_cli.selection.head_sweep import Direction, trade_off
 from debias_cli.selection.score import Validation
 from debias_cli.store.candidate import linear_head
 from debias_cli.store.workspace import Workspace
+from debias_cli.training import directions
 from debias_cli.training.job import Trained
 from debias_cli.training.taskset import TaskSet
 
@@ -58,10 +59,10 @@ def balanced(
         features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
         if cannot_choose:
             lost = workspace.embedded("logits", task_set.rows) - outputs.logits.numpy()
-            weight, bias = Direction.towards(features, lost, RESTORING)
+            weight, bias = directions.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
-        direction = Direction.of_shortcut(features, task_set, labels, classes, task)
+        direction = directions.of_shortcut(features, task_set, labels, classes, task)
     weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation)
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
     head.move_logits(learner.classifier, scale[0] * weight, bias[0])

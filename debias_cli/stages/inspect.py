@@ -60,15 +60,13 @@ def inspect(
     source = open_for_repair(path, val, load_options) if val else Source.open(path, load_options)
     source = source.relabelled({UNSPLIT: TRAIN})
     source.check_columns([load_options.subject_column or ""])
-    listing = _labelled(source).with_patients()
+    listing = _labelled(source).with_patients(checkpoint.modality)
     checks.warned(list(leaks.of_subjects(listing.rows, held_out=False)))
     checkpoint = named_by(checkpoint, listing)
     if checkpoint.model.guessed:
         reading = guess_check.better_reading(checkpoint, manifest_of(listing, checkpoint), runtime)
         checkpoint = guess_check.reread(checkpoint, reading)
-    return Inspection(
-        _model(checkpoint), _data(listing, checkpoint, Settings.of(settings), runtime)
-    )
+    return Inspection(_model(checkpoint), _data(listing, checkpoint, settings, runtime))
 
 
 def _labelled(source: Source) -> Listing:
@@ -106,7 +104,7 @@ def _data(
     listing: Listing, checkpoint: Checkpoint, settings: Settings, runtime: Runtime
 ) -> DataSummary:
     manifest, classes = manifest_of(listing, checkpoint), checkpoint.classes
-    faults = screening.unreadable(listing.files, runtime.progress)
+    faults = screening.unreadable(listing.files, checkpoint.modality, runtime.progress)
     counts = {
         split: dict(
             zip(

@@ -12,7 +12,7 @@ from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import TRAIN
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
-from debias_cli.evaluation.scored_rows import Request, ScoredRows
+from debias_cli.evaluation.scored_rows import ScoredRows, ScoringRequest
 from debias_cli.export import deploy
 from debias_cli.export.writing import current
 from debias_cli.groups.probe import DESCRIPTION
@@ -28,16 +28,16 @@ from debias_cli.selection.trade_off import Option
 from debias_cli.stages.evaluate import measure
 from debias_cli.stages.finetune import LEARNERS
 from debias_cli.store.candidate import Candidate
-from debias_cli.store.folder import FINETUNE_STAGE, PAGE
+from debias_cli.store.folder import FINETUNE_STAGE
+from debias_cli.store.names import PAGE
 from debias_cli.store.record import ModelRecord
 from debias_cli.store.workspace import Workspace
-from debias_cli.vision.pictures import has_pictures
 
 MOST_CURVES = 12
 TASK, PARTS = "Drawing the report", 4
 
 
-def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> Path:
+def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtime) -> Path:
     """`request` asks for figures on other data, such as a test split with true groups."""
     folder, before = workspace.folder, workspace.checkpoint
     exported = current(folder)
@@ -55,10 +55,10 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
 
     runtime.progress(TASK, 0, PARTS)
     classes, clusters = (
-        (gallery.by_class(), gallery.by_cluster()) if has_pictures(workspace.manifest) else ([], [])
+        (gallery.by_class(), gallery.by_cluster()) if gallery.has_previews else ([], [])
     )
     runtime.progress(TASK, 1, PARTS)
-    saliency = gallery.saliency() if has_pictures(workspace.manifest) else []
+    saliency = gallery.saliency() if gallery.has_previews else []
     runtime.progress(TASK, 2, PARTS)
     maps, mapped = gallery.maps()
     runtime.progress(TASK, 3, PARTS)
@@ -73,17 +73,17 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
         summary="" if selected == ORIGINAL else METHODS[candidates[selected]["method"]].summary,
         guard=exported["guard"],
         validation=exported["validation"],
-        candidates={name: _candidate(name, entry) for name, entry in candidates.items()},
+        candidates={name: _candidate(entry) for name, entry in candidates.items()},
         groups=exported["validation"].get("description", DESCRIPTION),
         deployed=deploy.stored(folder),
-        trade_off=[Option(**each) for each in exported.get("trade_off", [])],
+        trade_off=[Option(**each) for each in exported["trade_off"]],
         objections=exported["objections"],
-        shortcuts=[Change(**change) for change in exported.get("shortcuts", [])],
-        changes=list(map(ClassChange.of, exported.get("classes", []))),
-        calibration={k: Calibration(**each) for k, each in exported.get("calibration", {}).items()},
-        grown=[Change(**change) for change in exported.get("grown", [])],
-        given_up=exported.get("given_up", {}),
-        warnings=exported.get("warnings", []),
+        shortcuts=[Change(**change) for change in exported["shortcuts"]],
+        changes=list(map(ClassChange.of, exported["classes"])),
+        calibration={k: Calibration(**each) for k, each in exported["calibration"].items()},
+        grown=[Change(**change) for change in exported["grown"]],
+        given_up=exported["given_up"],
+        warnings=exported["warnings"],
         evaluation=evaluation,
         classes=classes,
         class_count=len(np.unique(gallery.labels[train])),
@@ -111,8 +111,8 @@ def report(workspace: Workspace, request: Request | None, runtime: Runtime) -> P
     return folder.file(PAGE)
 
 
-def _candidate(name: str, entry: Mapping[str, Any]) -> CandidateSummary:
-    fields = {"masked": name != ORIGINAL, **entry, "validation": Scores(**entry["validation"])}
+def _candidate(entry: Mapping[str, Any]) -> CandidateSummary:
+    fields = {**entry, "validation": Scores(**entry["validation"])}
     del fields["settings"]
     return CandidateSummary(**fields)
 

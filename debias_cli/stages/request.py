@@ -1,45 +1,91 @@
-"""Which candidates a command is about."""
+"""What a command asks for: its candidates and its settings, checked once before any work."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.runtime import Runtime
 from debias_cli.methods.method import Method
-from debias_cli.methods.registry import AUTO_METHODS, METHODS, methods_named
-from debias_cli.options.keywords import Options
-from debias_cli.options.settings import AUTO, COLUMN, Settings
+from debias_cli.methods.registry import METHODS, methods_named
+from debias_cli.options.settings import AUTO, COLUMN, Settings, columns_among
 from debias_cli.selection.choice import ORIGINAL
+from debias_cli.stages import usage
 from debias_cli.store.folder import RunFolder, Stage
 
 Methods = str | Sequence[str]
 
 
-def method_names(methods: Methods) -> list[str]:
+@dataclass(frozen=True)
+class Request:
+    methods: dict[str, Method]
+    """Each candidate's method, by the candidate's name."""
+    is_default: bool
+    """Whether the user left the choice of method to debias."""
+    settings: Settings
+    runtime: Runtime
+
+    @classmethod
+    def new(
+        cls,
+        folder: RunFolder | None,
+        methods: Methods,
+        name: str | None,
+        settings: Settings,
+        runtime: Runtime,
+    ) -> "Request":
+        """Ask for candidates from their task sets on. Without a `folder`, the run is a new one."""
+        chosen = _named(methods, name)
+        if {*_method_names(methods)} <= {AUTO} and not name:
+            settings = _with_groups_as_shortcuts(settings)
+        usage.check(chosen, settings, folder)
+        return cls(chosen, _is_default(methods, name), settings, runtime)
+
+    @classmethod
+    def after(
+        cls,
+        stage: Stage,
+        folder: RunFolder,
+        methods: Methods,
+        name: str | None,
+        settings: Settings,
+        runtime: Runtime,
+    ) -> "Request":
+        """Ask for candidates that have been through `stage`: those named, or else all that have."""
+        return cls(
+            _ready(folder, stage, methods, name), _is_default(methods, name), settings, runtime
+        )
+
+    @property
+    def needs_audit(self) -> bool:
+        """Whether a task set is made from the audit's groups, or from a shortcut in words."""
+        shortcuts = self.settings.shortcut
+        in_words = len(columns_among(shortcuts)) < len(shortcuts)
+        return in_words or any(method.balances for method in self.methods.values())
+
+
+def _method_names(methods: Methods) -> list[str]:
     return [name.strip().lower() for name in ([methods] if isinstance(methods, str) else methods)]
 
 
-def is_auto(methods: Methods, name: str | None) -> bool:
-    names = method_names(methods)
+def _is_default(methods: Methods, name: str | None) -> bool:
+    names = _method_names(methods)
     return AUTO in names or not (names or name)
 
 
-def steered(methods: Methods, name: str | None, options: Options) -> Options:
-    """Under `auto`, the columns of --group are shortcuts like any other. An objective that compares
-    groups still has them too."""
-    given = Settings.of(options)
-    if not (given.group and {*method_names(methods)} <= {AUTO} and not name):
-        return options
-    shortcuts = [*given.shortcut, *(COLUMN + column for column in given.group)]
-    compared = given.objective != "erm" and not given.environment
-    return options | {
-        "shortcut": list(dict.fromkeys(shortcuts)),
-        "group": given.group if compared else [],
-    }
+def _with_groups_as_shortcuts(settings: Settings) -> Settings:
+    """Treat the columns of --group as shortcuts. An objective that compares groups keeps them."""
+    if not settings.group:
+        return settings
+    shortcuts = [*settings.shortcut, *(COLUMN + column for column in settings.group)]
+    are_compared = settings.objective != "erm" and not settings.environment
+    groups = settings.group if are_compared else []
+    return settings.model_copy(update={"shortcut": [*dict.fromkeys(shortcuts)], "group": groups})
 
 
-def named(methods: Methods, name: str | None) -> dict[str, Method]:
+def _named(methods: Methods, name: str | None) -> dict[str, Method]:
     """The candidates of these methods, or of `auto` where none is given."""
-    found = {m.name: m for given in method_names(methods) or [AUTO] for m in methods_named(given)}
+    found = {m.name: m for given in _method_names(methods) or [AUTO] for m in methods_named(given)}
     if name is None:
         return found
     if len(found) > 1:
@@ -55,22 +101,16 @@ def named(methods: Methods, name: str | None) -> dict[str, Method]:
     return {name: method}
 
 
-def rivals(chosen: Collection[str], auto: bool) -> dict[str, list[str]]:
-    """In the order of training. Under `auto`, each of its methods races those before it."""
-    racing = [method.name for method in AUTO_METHODS if auto and method.name in chosen]
-    return {name: racing[:place] for place, name in enumerate(racing)} | {
-        name: [] for name in chosen if name not in racing
-    }
-
-
-def ready(folder: RunFolder, stage: Stage, methods: Methods, name: str | None) -> dict[str, Method]:
+def _ready(
+    folder: RunFolder, stage: Stage, methods: Methods, name: str | None
+) -> dict[str, Method]:
     """Candidates that have been through `stage`: those asked for, or else all that have."""
     known = {candidate: METHODS[method] for candidate, method in folder.candidates().items()}
     if methods:
-        chosen = named(methods, name)
+        chosen = _named(methods, name)
     elif name is None:
         chosen = {c: m for c, m in known.items() if folder.is_done(stage, c)}
-        chosen = chosen or known or named(AUTO, None)  # so that the error names what is missing
+        chosen = chosen or known or _named(AUTO, None)  # so that the error names what is missing
     elif name in known:
         chosen = {name: known[name]}
     else:

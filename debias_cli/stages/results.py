@@ -81,10 +81,6 @@ class Comparison:
         }
 
 
-
-
-
-
 @dataclass(frozen=True)
 class ModelSummary:
     architecture: str

@@ -2,10 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,9 @@ from debias_cli.auditing.named import named_groups
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.data.attribute import UNKNOWN
 from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.groups.groups import UNKNOWN, Groups, cells_of
+from debias_cli.groups.groups import Groups, cells_of
 from debias_cli.groups.registry import groups_from
 from debias_cli.methods.method import Method
 from debias_cli.options.settings import Contrast, Settings, columns_among
@@ -25,7 +25,8 @@ from debias_cli.stages.results import TaskSetSize
 from debias_cli.store.candidate import TASKSET_COLUMNS, linear_head
 from debias_cli.store.columns import column_values
 from debias_cli.store.fingerprints import fingerprint
-from debias_cli.store.folder import CLUSTER_STAGE, TASKSET, TASKSET_STAGE, Plan
+from debias_cli.store.folder import CLUSTER_STAGE, TASKSET_STAGE, Plan
+from debias_cli.store.names import TASKSET
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.taskset import TaskSet
@@ -46,13 +47,13 @@ def taskset(
     workspace: Workspace,
     candidate: str,
     method: Method,
-    options: Mapping[str, Any],
+    asked: Settings,
     runtime: Runtime,
-    auto: bool,
+    only_findings: bool,
 ) -> TaskSetSize:
-    """Where the audit has found no shortcut, `auto` only balances the classes."""
+    """With `only_findings`, the groups are just the classes if the audit found no shortcut."""
     folder = workspace.folder
-    plan = folder.plan(TASKSET_STAGE, options, candidate, method.name, method)
+    plan = folder.plan(TASKSET_STAGE, asked, candidate, method.name, method)
     shortcuts = plan.settings.shortcut
     named = named_groups(Encoding(workspace, runtime), shortcuts) if shortcuts else None
     known = _known(workspace, method, plan.settings, named)
@@ -61,7 +62,7 @@ def taskset(
     if named:
         plan = plan.depending_on(hashlib.sha256(named.values.data).hexdigest())
     inferred, by_class = (
-        _inferred(workspace, auto) if method.balances and not named else (None, False)
+        _inferred(workspace, only_findings) if method.balances and not named else (None, False)
     )
     if inferred:
         known = known._replace(named=inferred.where(known.rows))
@@ -84,10 +85,10 @@ def taskset(
     return TaskSetSize(result.samples, result.hard_cases, result.masked)
 
 
-def _inferred(workspace: Workspace, auto: bool) -> tuple[Groups | None, bool]:
+def _inferred(workspace: Workspace, only_findings: bool) -> tuple[Groups | None, bool]:
     """Every row's groups, unless they are the probe's, and whether they are only the classes."""
     groups = workspace.groups(np.arange(len(workspace.labels)))
-    if auto and not workspace.shortcuts:
+    if only_findings and not workspace.shortcuts:
         return groups.as_classes(), True
     return None if groups.alignment is None else groups, False
 

@@ -1,9 +1,8 @@
 """What the two stages that train a candidate share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ import pandas as pd
 from debias_cli.base import files
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import TRAIN
+from debias_cli.options.settings import Settings
 from debias_cli.selection.score import Scores
 from debias_cli.store.candidate import Candidate
 from debias_cli.store.checkpointer import saving
@@ -22,13 +22,13 @@ from debias_cli.training.distributed import sharing
 from debias_cli.training.job import Trained, TrainingJob
 
 
-def plan_for(candidate: Candidate, stage: Stage, options: Mapping[str, Any]) -> Plan:
+def plan_for(candidate: Candidate, stage: Stage, asked: Settings) -> Plan:
     workspace, groups = candidate.workspace, candidate.workspace.groups(TRAIN)
-    correct = workspace.fit[0][groups.rows[groups.conflicting]]
+    correct = workspace.predictions.correct[groups.rows[groups.conflicting]]
     fitted = correct.mean() if len(correct) else 1
     images = workspace.image_count(groups.rows)
     sized = candidate.method.sized(images, len(np.unique(groups.labels)), fitted)
-    return workspace.folder.plan(stage, options, candidate.name, method=sized)
+    return workspace.folder.plan(stage, asked, candidate.name, method=sized)
 
 
 def train(

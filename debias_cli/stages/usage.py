@@ -1,22 +1,22 @@
 """Refusing options that can't work, or that would do nothing, before any training."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.methods.all_settings import SETTINGS
 from debias_cli.methods.method import Method
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.declaration import flag
-from debias_cli.options.settings import NAMED, Auditing, Deploying, Machine, Selection, Settings
-from debias_cli.store.folder import CLUSTER_STAGE, EMBED_STAGE, RunFolder
+from debias_cli.options.settings import NAMED, Auditing, Deploying, Machine, Selecting, Settings
+from debias_cli.store import migrations
+from debias_cli.store.folder import CLUSTER_STAGE, RunFolder
 
 MACHINE = ("seed", *Machine.declared)
 
 
 def check(
     chosen: Mapping[str, Method],
-    options: Mapping[str, Any],
+    asked: Settings,
     folder: RunFolder | None = None,
     only: Collection[str] | None = None,
 ) -> None:
@@ -24,10 +24,11 @@ def check(
 
     Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
     """
+    options = asked.given
     given = {
         name: options[name] for name in SETTINGS if name in options and name in (only or SETTINGS)
     }
-    used = {*MACHINE, *Selection.declared, *Auditing.declared, *Deploying.declared}
+    used = {*MACHINE, *Selecting.declared, *Auditing.declared, *Deploying.declared}
     causes: dict[str, str] = {}
     if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).result.k:
         used.add("k")
@@ -49,15 +50,14 @@ def check(
 
 
 def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: bool | None) -> None:
-    """`multi_label` is what the user said. The first release didn't ask, and its runs go on."""
-    embedded = folder.entry(EMBED_STAGE)
+    """Refuse a checkpoint that can't be trained. `multi_label` is what the user said of it."""
     if checkpoint.is_opaque:
         raise DebiasError(
             "An ONNX file can be audited and evaluated, but not trained. Give the PyTorch "
             "checkpoint that it was exported from."
         )
     in_doubt = checkpoint.model.multi_label != checkpoint.task.multi_label and multi_label is None
-    if in_doubt and not (embedded.sizes and not embedded.checksums):
+    if in_doubt and not migrations.predates_multi_label(folder.record):
         raise DebiasError(
             "The checkpoint says that it is multi-label, and a repair would train it to give one "
             "class an image. Give --multi-label, or --no-multi-label if it does give one, as after "

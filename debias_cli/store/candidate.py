@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -18,18 +17,9 @@ from debias_cli.options.settings import columns_among
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.score import Validation
 from debias_cli.selection.summary import CandidateSummary
-from debias_cli.store.folder import (
-    CLUSTER_STAGE,
-    CORRECT,
-    FINETUNE_STAGE,
-    LOGITS,
-    MASK,
-    POINTS,
-    TASKSET,
-    TASKSET_STAGE,
-    WEIGHTS,
-    Stage,
-)
+from debias_cli.store import migrations
+from debias_cli.store.folder import CLUSTER_STAGE, FINETUNE_STAGE, TASKSET_STAGE, Stage
+from debias_cli.store.names import CORRECT, LOGITS, MASK, POINTS, TASKSET, WEIGHTS
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.head import LinearHead
 from debias_cli.training.taskset import TaskSet
@@ -64,11 +54,8 @@ class Candidate:
         return self.settings().get("pattern", "weights")
 
     def task_set(self) -> TaskSet:
-        table = files.read_csv(self.workspace.folder.file(TASKSET, self.name)).astype(
-            {"hard": bool}
-        )
-        # The first release kept the bias label as the cluster.
-        table = table.assign(bias_label=table.get("bias_label", table["cluster"]))
+        stored = files.read_csv(self.workspace.folder.file(TASKSET, self.name))
+        table = migrations.task_set(stored).astype({"hard": bool})
         table = table.reindex(columns=TASKSET_COLUMNS, fill_value=0)
         return TaskSet(*(table[name].to_numpy() for name in TASKSET_COLUMNS))
 
@@ -93,8 +80,7 @@ class Candidate:
         return self.workspace.checkpoint.classifier(self.weights())
 
     def logits(self) -> np.ndarray | None:
-        """Of the validation rows. The first release didn't store them, nor is any but the first
-        point's stored."""
+        """Return the logits of the validation rows, if they are stored for this point."""
         if self.name == ORIGINAL:
             return self.workspace.embedded("logits", self.workspace.rows(VAL))
         path = self.workspace.folder.file(LOGITS, self.name)
@@ -103,7 +89,7 @@ class Candidate:
     def correct(self) -> np.ndarray:
         """Whether it gets each validation row right."""
         if self.name == ORIGINAL:
-            return self.workspace.fit[0][self.workspace.rows(VAL)]
+            return self.workspace.predictions.correct[self.workspace.rows(VAL)]
         if self.point:
             return self._trade_off()["correct"][self.point]
         table = files.read_csv(self.workspace.folder.file(CORRECT, self.name))
@@ -177,5 +163,5 @@ class Candidate:
 
 
 def linear_head(workspace: Workspace) -> LinearHead:
-    examples = [workspace.manifest.inputs[row] for row in workspace.rows(VAL)[:EXAMPLES].tolist()]
-    return LinearHead.of(workspace.checkpoint.classifier(), torch.stack(examples))
+    examples = workspace.manifest.batch(workspace.rows(VAL)[:EXAMPLES])
+    return LinearHead.of(workspace.checkpoint.classifier(), examples)

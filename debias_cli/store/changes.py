@@ -4,7 +4,7 @@ import hashlib
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress
-from debias_cli.data.folders import IMAGE_NAME
+from debias_cli.data.file_kinds import IMAGE_NAME
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import Listing
 from debias_cli.data.manifest import TRAIN, VAL
@@ -24,8 +24,8 @@ def rows_digest(listing: Listing) -> str:
 def check(workspace: Workspace, progress: Progress) -> None:
     if workspace.is_checked:
         return
-    data, inputs = workspace.folder.data, workspace.manifest.inputs
-    if identify(inputs, data.identity, progress)["digest"] != data.identity["digest"]:
+    data = workspace.folder.data
+    if identify(workspace.manifest, data.identity, progress)["digest"] != data.identity["digest"]:
         raise _changed(f"An image under {workspace.images or data.images}")
     if workspace.images is None and (now := _rows_now(workspace)) and data.rows not in now:
         raise _changed(f"A training or validation row of {data.path}")

@@ -12,15 +12,14 @@ from safetensors import SafetensorError, safe_open
 
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, HaltedError
+from debias_cli.data.input_files import UnreadableError
+from debias_cli.store import migrations
 from debias_cli.store.folder import Plan, RunFolder
 from debias_cli.training.loop import Snapshot
-from debias_cli.vision.images import UnreadableError
 
 PARTS, LONGEST_SECONDS = 10, 240
 MOST_SPENT = 0.1
 """The share of the time that saving may take. A GPU trains faster than a disk writes."""
-RENAMED = {"merit": "best_score", "mask.sample": "mask.pattern.sample"}
-"""Keys in the saves of earlier releases."""
 
 
 class Checkpointer:
@@ -54,7 +53,7 @@ class Checkpointer:
         """Nothing if there is none, or if it is damaged."""
         with suppress(OSError, SafetensorError), safe_open(self._file(name), "pt") as file:
             notes = json.loads((file.metadata() or {}).get("notes", "{}"))
-            keys = {RENAMED.get(key, key): key for key in list(file.keys())}
+            keys = {migrations.RENAMED_TENSORS.get(key, key): key for key in list(file.keys())}
             return Snapshot({new: file.get_tensor(key).clone() for new, key in keys.items()}, notes)
         return None
 

@@ -7,10 +7,10 @@ from typing import Any
 import safetensors.torch
 
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.store import migrations
 
 PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
-LAYERS = ("head", "twins", "features", "early", "classes", "squashed")
-"""Spelt out, so that a field that is added to either class changes no stored fingerprint."""
+"""Spelt out, so that a field that is added to the class changes no stored fingerprint."""
 
 
 def fingerprint(*parts: Any) -> str:
@@ -28,7 +28,7 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
     )
     plain = steps, (head, layers.twins, features, early, layers.classes, layers.squashed)
     found = []
-    for described in (plain, _as_first_released(*plain, model.format.library)):
+    for described in (plain, migrations.first_description(*plain, model.format.library)):
         digest = weights.copy()
         identity = [model.format.architecture, modules, *described, checkpoint.classes]
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
@@ -37,19 +37,3 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
         digest.update(json.dumps(identity).encode())
         found.append(digest.hexdigest())
     return stored if stored and stored in found else found[0]
-
-
-def _as_first_released(steps: Any, layers: Any, library: str) -> tuple[str | None, str]:
-    """The first release hashed this text. It follows no class's name, and must never change."""
-
-    def call(name: str, keys: tuple[str, ...], texts: Any) -> str:
-        return f"{name}({', '.join(map('{}={}'.format, keys, texts))})"
-
-    texts = [
-        call("Tap", ("name", "channel_axis"), map(repr, value))
-        if value and key in ("head", "features", "early")
-        else repr(value)
-        for key, value in zip(LAYERS, layers, strict=True)
-    ]
-    kind = "Processor" if library == "transformers" else "Preprocessing"
-    return steps and call(kind, PREPROCESSING, map(repr, steps)), call("Layers", LAYERS, texts)

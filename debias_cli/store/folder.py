@@ -1,6 +1,5 @@
 """The run folder: where things lie, and which stages are up to date."""
 
-import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,13 +10,31 @@ from typing import Any
 
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.methods.all_settings import SETTINGS, of_stage
+from debias_cli.methods.all_settings import of_stage
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
 from debias_cli.options.declaration import flag
-from debias_cli.options.settings import Selection, Settings
-from debias_cli.store import moving
+from debias_cli.options.settings import Selecting, Settings
+from debias_cli.store import migrations, moving
 from debias_cli.store.fingerprints import fingerprint
+from debias_cli.store.names import (
+    CANDIDATES,
+    CLUSTERS,
+    CORRECT,
+    EMBEDDINGS,
+    ENCODED,
+    GROUPS,
+    MASK,
+    MEASURED,
+    OWN_NAMES,
+    POINTS,
+    RESULTS,
+    SAMPLES,
+    SAVES,
+    TASKSET,
+    VOCABULARY,
+    WEIGHTS,
+)
 from debias_cli.store.record import (
     FORMAT,
     RECORD,
@@ -29,27 +46,6 @@ from debias_cli.store.record import (
 )
 
 log = logging.getLogger(__name__)
-
-SAMPLES, EMBEDDINGS, CLUSTERS = "samples.csv", "embeddings", "clusters.csv"
-CANDIDATES, MODEL, REPORT = "candidates", "model", "report.json"
-TASKSET, MASK, WEIGHTS = "taskset.csv", "mask.safetensors", "weights.safetensors"
-SKIPPED, PAGE, SAVES = "skipped.csv", "report.html", ".saves"
-CORRECT, LOGITS, POINTS = "validation.csv", "validation.safetensors", "trade-off.safetensors"
-AUDIT, MEASURED, ENCODED = "audit", "audit/sample.csv", "audit/images.safetensors"
-PROMPTS, FINDINGS, AUDIT_PAGE = "audit/prompts.safetensors", "audit.json", "audit.html"
-DEPLOY, DEPLOYED = "deploy", "deploy/deploy.json"
-VOCABULARY, GROUPS = "audit/vocabulary.toml", "audit/groups.csv"
-PT2, ONNX, INT8 = "model.pt2", "model.onnx", "model.int8.onnx"
-EXTERNAL_DATA = ".data"
-"""What follows an ONNX file's name in the name of the file that holds its weights, if one does."""
-DEPLOY_FILES = tuple(
-    f"{DEPLOY}/{name}" for name in (PT2, ONNX, INT8, ONNX + EXTERNAL_DATA, INT8 + EXTERNAL_DATA)
-)
-OF_EXPORT = (PAGE, REPORT, DEPLOYED, *DEPLOY_FILES)
-"""What is made from the exported model, or describes it."""
-RESULTS = (MODEL, REPORT, PAGE, FINDINGS, AUDIT_PAGE, SKIPPED, CLUSTERS)
-"""What a stage may write or remove after the folder was started."""
-OWN_NAMES = (RECORD, SAMPLES, EMBEDDINGS, CANDIDATES, AUDIT, *RESULTS)
 
 
 @dataclass(frozen=True)
@@ -106,7 +102,7 @@ class RunFolder:
         record = Record.read(path)
         moving.follow(record, path)
         if record.written is None:
-            record.written = _written_without_a_list(path)
+            record.written = migrations.written_files(path)
         return cls(path, record)
 
     @classmethod
@@ -239,7 +235,7 @@ class RunFolder:
     def plan(
         self,
         stage: Stage,
-        given: Mapping[str, Any],
+        asked: Settings,
         candidate: str = "",
         inputs: str = "",
         method: Method | None = None,
@@ -250,17 +246,13 @@ class RunFolder:
             self.require(stage.after, candidate)
         inherited = self._options(stage.after, candidate)
         own = self._kept(stage, candidate) | {
-            name: value for name, value in given.items() if name in (*stage.settings, "seed")
+            name: value for name, value in asked.given.items() if name in (*stage.settings, "seed")
         }
         own = {name: value for name, value in own.items() if inherited.get(name) != value}
         settings = (method.settings if method else Settings.of)(inherited | own)
         uses = method.uses(settings) if method else stage.settings
         used = {name: getattr(settings, name) for name in stage.settings if name in uses}
-        used = {
-            n: v
-            for n, v in used.items()
-            if not (SETTINGS[n].option.added and v == SETTINGS[n].default)
-        }
+        used = migrations.fingerprinted(used)
         after = self._upstream(stage, candidate)
         entry = StageEntry(options=own, settings=used, inputs=inputs, after=after)
         entry.fingerprint = fingerprint(used, inputs, after)
@@ -332,7 +324,7 @@ class RunFolder:
 
     def _kept(self, stage: Stage, candidate: str) -> dict[str, Any]:
         options = self.entry(stage, candidate).options
-        forgotten = DESIGN if stage is TASKSET_STAGE else Selection.declared
+        forgotten = DESIGN if stage is TASKSET_STAGE else Selecting.declared
         return {name: value for name, value in options.items() if name not in forgotten}
 
     def _standing_for(self, stage: Stage, candidate: str) -> Stage:
@@ -373,15 +365,6 @@ class RunFolder:
                 for each in value if isinstance(value, list | tuple) else [value]:
                     words += [flag(name), str(each)]
         return f" {join(words)}"
-
-
-def _written_without_a_list(path: Path) -> list[str]:
-    """Work out which files are a run's own, for a run.json that doesn't list them."""
-    names = [*RESULTS]
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        deployed = [each["name"] for each in json.loads((path / DEPLOYED).read_bytes())["files"]]
-        names += [DEPLOYED, *(name for name in DEPLOY_FILES if Path(name).name in deployed)]
-    return sorted(name for name in names if (path / name).exists())
 
 
 def _key(stage: Stage, candidate: str) -> str:

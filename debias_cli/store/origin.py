@@ -11,13 +11,12 @@ from torch import nn
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import silent
 from debias_cli.inputs.opening import ModelSource, open_checkpoint
-from debias_cli.models import adapter, onnx_file
+from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.hub import hub_name
-from debias_cli.models.model_format import CONFIG
 from debias_cli.models.own_code import is_own
-from debias_cli.models.timm_format import WEIGHTS_FILES
 from debias_cli.options.loading import LoadOptions, OfImages
+from debias_cli.store import migrations
 from debias_cli.store.fingerprints import of_checkpoint
 from debias_cli.store.record import ModelRecord
 
@@ -71,27 +70,17 @@ def reopen(record: ModelRecord) -> Checkpoint:
         found = {"arch": record.architecture} if has_arch else {}
         outputs = {"classes": record.labels or record.classes, "multi_label": bool(record.labels)}
         load_options = LoadOptions.of(found | options | outputs)
-        checkpoint = open_checkpoint(_whole(source, options), None, load_options, silent)
-        if earlier := _other_guesses(record, checkpoint):
+        checkpoint = open_checkpoint(
+            migrations.model_source(source, options), None, load_options, silent
+        )
+        if earlier := migrations.earlier_guesses(record, checkpoint):
             load_options = LoadOptions.of(found | options | outputs | earlier)
-            checkpoint = open_checkpoint(_whole(source, options), None, load_options, silent)
+            checkpoint = open_checkpoint(
+                migrations.model_source(source, options), None, load_options, silent
+            )
         if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint:
             return checkpoint
     raise DebiasError(f"{source} has changed since it was embedded. Run debias embed again.")
-
-
-def _other_guesses(record: ModelRecord, checkpoint: Checkpoint) -> dict[str, Any]:
-    """Return the steps of preprocessing in which the run's guess differs from today's."""
-    model, used = checkpoint.model, record.preprocessing or {}
-    steps = LoadOptions.of({step: used.get(step) for step in model.guessed}).preprocessing()
-    return {step: v for step, v in steps.items() if v != getattr(model.preprocessing, step)}
-
-
-def _whole(source: str, options: Mapping[str, Any]) -> str:
-    """A run on a folder with a whole model used no adapter beside it, unless it gave --base."""
-    weights = [file for name in WEIGHTS_FILES for file in sorted(Path(source).glob(f"{name}*"))]
-    has_both = weights and (Path(source) / adapter.SETTINGS).exists()
-    return str(Path(source) / CONFIG) if has_both and "base" not in options else source
 
 
 def evaluation_options(record: ModelRecord) -> dict[str, Any]:

@@ -5,18 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from debias_cli.auditing.bias_model import from_bias_model
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.task import Task, task_of
+from debias_cli.data.input_files import InputFiles
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TRAIN, Manifest, distinct
+from debias_cli.groups.bias_model import from_bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.registry import INFERRED, groups_from
 from debias_cli.groups.signals import Signals
@@ -25,17 +26,16 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import in_batches
 from debias_cli.options.loading import LoadOptions
 from debias_cli.store import origin, shards
-from debias_cli.store.folder import (
-    CLUSTER_STAGE,
-    CLUSTERS,
-    EMBED_STAGE,
-    EMBEDDINGS,
-    GROUPS,
-    GROUPS_STAGE,
-    SAMPLES,
-    RunFolder,
-)
-from debias_cli.vision.images import ImageFiles, ImageInputs
+from debias_cli.store.folder import CLUSTER_STAGE, EMBED_STAGE, GROUPS_STAGE, RunFolder
+from debias_cli.store.names import CLUSTERS, EMBEDDINGS, GROUPS, SAMPLES
+
+
+class Predictions(NamedTuple):
+    """What the checkpoint made of each row."""
+
+    correct: np.ndarray
+    probability: np.ndarray
+    """That which it gave to the row's own class."""
 
 
 @dataclass
@@ -128,14 +128,15 @@ class Workspace:
 
     @cached_property
     def manifest(self) -> Manifest:
-        preprocessing, paths = self.checkpoint.model.preprocessing, self.samples["path"].tolist()
-        assert preprocessing, "open_model gives it to a model that reads files"
+        modality, paths = self.checkpoint.modality, self.samples["path"].tolist()
         root = self.images or Path(str(self.folder.data.images))
         splits = self.samples["split"].to_numpy(str)
         pixel_range = self.folder.data.scaled(LoadOptions()).pixel_range
-        images = ImageFiles(root, paths, pixel_range, self._subject_names())
-        inputs = ImageInputs(images, preprocessing, preprocessing.ample_side)
-        return Manifest(inputs, paths, self.labels, splits, image_numbers=self.image_numbers)
+        inputs = modality.items(InputFiles(root, paths, pixel_range, self._subject_names()), False)
+        numbers = self.image_numbers
+        return Manifest(
+            inputs, paths, self.labels, splits, image_numbers=numbers, modality=modality
+        )
 
     def _subject_names(self) -> np.ndarray | None:
         """samples.csv lacks the subjects of a column that was only recognised by its name."""
@@ -148,17 +149,14 @@ class Workspace:
     @cached_property
     def rereadable(self) -> Manifest:
         """The manifest, for training. A user's Dataset is asked each time: it may vary its rows."""
-        return replace(
-            self.manifest, kept={} if isinstance(self.manifest.inputs, ImageInputs) else None
-        )
+        return replace(self.manifest, kept={} if self.manifest.files else None)
 
     def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The "embeddings", "shallow" features or "logits" of all rows, or of those."""
         return np.concatenate([part for _, part in self.shards(name, rows)])
 
     @cached_property
-    def fit(self) -> list[np.ndarray]:
-        """Whether the checkpoint gets each row right, and its probability for the row's class."""
+    def predictions(self) -> Predictions:
         parts = [
             (
                 self.task.correct(logits, self.labels[rows]),
@@ -166,7 +164,7 @@ class Workspace:
             )
             for rows, logits in self.shards("logits")
         ]
-        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
     def signals(self, split: str | np.ndarray) -> Signals:
         """Of a split, or of those rows."""
@@ -175,7 +173,7 @@ class Workspace:
         clusters, probe, sure = (
             table[n].to_numpy()[rows] for n in ("cluster", "probe", "confidence")
         )
-        correct, own = (column[rows] for column in self.fit)
+        correct, own = (column[rows] for column in self.predictions)
         return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own, task=self.task)
 
     def groups(self, split: str | np.ndarray) -> Groups:

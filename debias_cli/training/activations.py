@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from debias_cli.base import tensors
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.loader import load
@@ -42,7 +43,7 @@ def caching(
     They lie in a temporary file, in half precision.
     """
     network, rows = learner.classifier.network, np.unique(rows)
-    examples = next(load(manifest, [rows[:EXAMPLES]], runtime))
+    examples = tensors.first(next(load(manifest, [rows[:EXAMPLES]], runtime)))
     if not _can_skip(learner.classifier, body, examples):
         log.info("The last stage can't go on from one cached output, so the frozen layers run.")
         yield manifest
@@ -50,7 +51,7 @@ def caching(
     shape = len(rows), *body.activations(network, examples).shape[1:]
     with TemporaryFile(prefix="debias-") as file:
         batches = in_batches(rows, learner.settings.batch_size)
-        for number, inputs in enumerate(load(manifest, batches, runtime)):
+        for number, inputs in enumerate(map(tensors.first, load(manifest, batches, runtime))):
             runtime.progress(TASK, number, len(batches))
             file.write(body.activations(network, inputs).half().cpu().numpy().tobytes())
         runtime.progress(TASK, len(batches), len(batches))

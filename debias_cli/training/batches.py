@@ -2,27 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from debias_cli.base.devices import to_device
 from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.base.tensors import Tensors, first, mapped
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.modality import Restyle
 from debias_cli.options.settings import Settings
 from debias_cli.training.taskset import TaskSet
-from debias_cli.vision.augment import augment
-from debias_cli.vision.mixing import Restyling, mix
 
 CLASSMATES = 4
 """Rows come in fours of one class, so that anchors have positives even among 1,000 classes."""
 
 
 class Batch(NamedTuple):
-    inputs: Tensor
+    inputs: Tensors
     labels: Tensor
     rows: Tensor
     groups: Tensor
@@ -33,7 +34,7 @@ class Batch(NamedTuple):
     bias_odds: Tensor
     seed: int
     """For any noise that the step needs."""
-    restyle: Restyling | None = None
+    restyle: Restyle | None = None
 
 
 class StoredFeatures(NamedTuple):
@@ -82,19 +83,22 @@ class Batches:
         for step in steps:
             with processes.sharing_errors():
                 shard = next(shards)
-            inputs, (places, rng) = processes.gather(shard, size), draw(step)
-            drawn, labels = self.task_set.where(places), self.manifest.labels[rows[places]]
-            columns = labels, drawn.rows, drawn.groups, drawn.environments, drawn.bias_labels
-            *numbers, conflicting = to_device(
-                inputs.device, np.stack([*columns, drawn.conflicting])
-            )
-            shifts = to_device(
-                inputs.device, np.stack([drawn.margins, drawn.bias_odds]), inputs.dtype
-            )
-            warped, seed = augment(inputs, given.augment, rng, given.warp), int(rng.integers(2**63))
-            mixed, restyle = mix(warped, labels, given.mix, rng, self.manifest.task)
-            restyle = restyle and restyle._replace(processes=processes)
-            yield Batch._make([mixed, *numbers, conflicting > 0, *shifts, seed, restyle])
+            inputs = mapped(partial(processes.gather, count=size), shard)
+            yield self._batch(inputs, *draw(step))
+
+    def _batch(self, inputs: Tensors, places: np.ndarray, rng: np.random.Generator) -> Batch:
+        """Edit the inputs, and add what the task set says of the rows at those `places`."""
+        drawn, manifest, device = self.task_set.where(places), self.manifest, first(inputs).device
+        labels = manifest.labels[drawn.rows]
+        columns = labels, drawn.rows, drawn.groups, drawn.environments, drawn.bias_labels
+        *numbers, conflicting = to_device(device, np.stack([*columns, drawn.conflicting]))
+        shifts = to_device(device, np.stack([drawn.margins, drawn.bias_odds]), torch.float32)
+        inputs = manifest.modality.augment(inputs, self.settings, rng)
+        seed = int(rng.integers(2**63))
+        inputs, restyle = manifest.modality.mix(
+            inputs, labels, self.settings, rng, manifest.task, self.runtime.processes
+        )
+        return Batch._make([inputs, *numbers, conflicting > 0, *shifts, seed, restyle])
 
     def rows(self, steps: int) -> np.ndarray:
         """Those that so many steps read, and the first step in any case."""
@@ -108,7 +112,7 @@ class Batches:
         rng = random_stream(self.settings.seed, self.stream, step)
         return self._sampler.draw(self.settings.batch_size, rng), rng
 
-    def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    def _load(self, draws: Iterable[np.ndarray]) -> Iterator[Tensors]:
         if features := self.features:
             return (to_device(self.runtime.device, features.of(rows)) for rows in draws)
         return load(self.manifest, draws, self.runtime)

@@ -17,10 +17,10 @@ from debias_cli.base.devices import find_device, is_out_of_memory
 from debias_cli.base.errors import DebiasError, HaltedError
 from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
 from debias_cli.base.runtime import Runtime, silent, working
+from debias_cli.base.tensors import Tensors
+from debias_cli.data.input_files import InputFiles
 from debias_cli.data.manifest import Manifest
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.vision.images import ImageFiles, ImageInputs
-from debias_cli.vision.pixel_scale import Range
 
 PATIENCE = timedelta(days=1)
 """The workers wait while rank 0 lists, checks or clusters millions of images."""
@@ -35,7 +35,7 @@ class _Assignment(NamedTuple):
     open_checkpoint: Callable[[], Checkpoint]
     root: Path
     paths: list[str]
-    pixel_range: Range | None
+    pixel_range: tuple[float, float] | None
     labels: np.ndarray
     splits: np.ndarray
     image_numbers: np.ndarray | None
@@ -84,14 +84,14 @@ def sharing(
     if _group == SINGLE_PROCESS:
         yield runtime
         return
-    assert isinstance(manifest.inputs, ImageInputs), "the command line reads only files"
+    files = manifest.files
+    assert files, "the command line reads only files"
     if runtime.device.index:
         raise DebiasError(
             "Under torchrun each process takes a GPU of its own. Give --device cuda, and choose "
             "the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    files = manifest.inputs.files
-    rows = files.root.resolve(), manifest.paths, files.scale.given, manifest.labels, manifest.splits
+    rows = files.root.resolve(), manifest.paths, files.pixel_range, manifest.labels, manifest.splits
     with _explained():
         _in_job = True
         keeps, machine = manifest.kept is not None, (runtime.device.type, runtime.workers)
@@ -122,20 +122,18 @@ def _work(given: _Assignment) -> None:
             device, checkpoint = find_device(own), given.open_checkpoint()
         except DebiasError as error:
             raise DebiasError(f"In process {_group.rank}: {error}") from error
-        inputs = checkpoint.model.preprocessing
-        assert inputs, "open_model gives it to a model that reads files"
-        files = ImageFiles(given.root, given.paths, given.pixel_range)
-        images = ImageInputs(files, inputs, inputs.ample_side)
+        files = InputFiles(given.root, given.paths, given.pixel_range)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    kept: dict[int, torch.Tensor] | None = {} if given.keeps else None
+    kept: dict[int, Tensors] | None = {} if given.keeps else None
     manifest = Manifest(
-        images,
+        checkpoint.modality.items(files, exact=False),
         given.paths,
         given.labels,
         given.splits,
         kept=kept,
         image_numbers=given.image_numbers,
+        modality=checkpoint.modality,
     )
     given.job(checkpoint, manifest, Runtime(device, given.workers, silent, _group))
 

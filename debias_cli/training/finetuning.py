@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from debias_cli.base.devices import to_device
+from debias_cli.base.tensors import rows_of
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.masks import zero_pruned
@@ -52,7 +53,7 @@ class FinetuneLearner(Learner):
     def prepare(self, first: Batch) -> None:
         if self.full_rate is None:
             self.full_rate = measured_rate(
-                self.classifier, first.inputs[:EXAMPLES], first.labels[:EXAMPLES]
+                self.classifier, rows_of(first.inputs, slice(EXAMPLES)), first.labels[:EXAMPLES]
             )
             self.found["finetune_lr"] = self.full_rate
 

@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from debias_cli.base import tensors
 from debias_cli.base.devices import to_device
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.tensors import Tensors
 from debias_cli.models.classifier import Classifier, Outputs
 from debias_cli.models.layers import as_logits
 from debias_cli.options.settings import Settings
@@ -32,7 +34,7 @@ class LinearHead:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, classifier: Classifier, examples: Tensor) -> "LinearHead":
+    def of(cls, classifier: Classifier, examples: Tensors) -> "LinearHead":
         """Moves a copy's head at random, to see that the logits follow the embeddings."""
         if "weight" not in dict(classifier.head.named_parameters(recurse=False)):
             raise DebiasError(
@@ -133,7 +135,8 @@ class HeadLearner(Learner):
         return self.logits(to_device(self.weight.device, self.stored.of(rows))).cpu().numpy()
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        outputs = Outputs(self.logits(batch.inputs), batch.inputs[:, : len(self.spread)])
+        features = tensors.first(batch.inputs)
+        outputs = Outputs(self.logits(features), features[:, : len(self.spread)])
         terms = self.task_loss(outputs.logits, batch)
         return terms | self.regulariser.terms(outputs, batch, elapsed)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from debias_cli.base.devices import halved, is_out_of_memory
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, random_stream, silent
+from debias_cli.base.tensors import first, single
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
 from debias_cli.groups.groups import cells_of
@@ -22,13 +23,13 @@ from debias_cli.models.execution import fastest_mode
 from debias_cli.models.inference import InferenceLoop, NotFiniteError, concatenated, in_batches
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.reconstruction import reconstruct
-from debias_cli.selection.choice import Selector, ValidationResult
 from debias_cli.training.activations import caching
 from debias_cli.training.batches import Batches
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner
 from debias_cli.training.learner import Learner
 from debias_cli.training.loop import Checkpointer, DivergedError, Trainer
+from debias_cli.training.monitor import Monitor, ValidationResult
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class TrainingJob:
     task_set: TaskSet
     settings: Settings
     steps: int
-    selector: Selector | None = None
+    monitor: Monitor | None = None
     subjects: np.ndarray | None = None
     removed: Mapping[str, Tensor] | None = None
     """A mask over channels, whose work is first handed to those that it keeps."""
@@ -146,7 +147,7 @@ class TrainingJob:
             reconstruct(
                 classifier,
                 self.removed,
-                load(manifest, in_batches(rows, settings.batch_size), runtime),
+                map(first, load(manifest, in_batches(rows, settings.batch_size), runtime)),
             )
         learner = self.learner(classifier, self.task_set, settings).to(runtime.device)
         batches = Batches(
@@ -154,11 +155,13 @@ class TrainingJob:
         )
         if not (settings.layers == "last" and isinstance(learner, FinetuneLearner) and self.steps):
             return self._train(learner, batches, checkpointer)
-        example = manifest.inputs[int(self.task_set.rows[0])].to(runtime.device)
+        example = single(manifest.inputs[int(self.task_set.rows[0])], "--layers last").to(
+            runtime.device
+        )
         (body := Body.of(classifier.network, example)).freeze(classifier.network)
         if settings.augment != "none" or settings.mix:
             return self._train(learner, batches, checkpointer)
-        checked = manifest.rows(VAL)[self.selector.checked] if self.selector else []
+        checked = manifest.rows(VAL)[self.monitor.checked] if self.monitor else []
         rows = np.r_[batches.rows(self.steps), checked if learner.validations else []].astype(int)
         with caching(learner, body, manifest, rows, runtime) as cached:
             runtime = runtime if cached is manifest else replace(runtime, workers=0)
@@ -184,14 +187,14 @@ class TrainingJob:
             learner.found["batch_size"] = size
 
         def validator(model: Classifier) -> ValidationResult:
-            assert self.selector, "a learner that validates is given one"
+            assert self.monitor, "a learner that validates is given one"
             rows, quiet = (
-                manifest.rows(VAL)[self.selector.checked],
+                manifest.rows(VAL)[self.monitor.checked],
                 replace(runtime, progress=silent),
             )
             scoring = InferenceLoop.over(rows, size, "", settings.allow_bf16)
             logits = _outputs(scoring, model, trainer, manifest, quiet).logits.numpy()
-            return self.selector.validate(model.task.correct(logits, manifest.labels[rows]))
+            return self.monitor.validate(model.task.correct(logits, manifest.labels[rows]))
 
         mode = processes.broadcast(
             fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)

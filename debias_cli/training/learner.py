@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
-from debias_cli.selection.choice import ValidationResult
 from debias_cli.training.batches import Batch, StoredFeatures
 from debias_cli.training.losses import contrastive_loss, pairs
+from debias_cli.training.monitor import ValidationResult
 from debias_cli.training.objectives import Objective
 from debias_cli.training.taskset import TaskSet
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.tensors import rows_of, single
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.channel_mask import ChannelMask, budget_for
@@ -71,12 +72,16 @@ class ThresholdLearner(MaskLearner):
     def prepare(self, first: Batch) -> None:
         importance, pattern = self.importance(first), self.settings.pattern
         if pattern == "channels":
-            budget = budget_for(self.classifier, first.inputs[0], self.settings.sparsity)
+            budget = budget_for(
+                self.classifier,
+                single(first.inputs, "--pattern channels")[0],
+                self.settings.sparsity,
+            )
             self.mask = ChannelMask(importance, budget)
         else:
             layers = self.weights.values()
             self.mask = Mask(importance, TwoOfFour() if pattern == "2:4" else Unstructured(layers))
-        self.mask.to(first.inputs.device)
+        self.mask.to(first.labels.device)
         super().prepare(first)
 
     def importance(self, first: Batch) -> dict[str, Tensor]:
@@ -92,7 +97,7 @@ class ThresholdLearner(MaskLearner):
 
 class SensitivityLearner(ThresholdLearner):
     def importance(self, first: Batch) -> dict[str, Tensor]:
-        found = sensitivities(self.classifier, first.inputs[:EXAMPLES], first.seed)
+        found = sensitivities(self.classifier, rows_of(first.inputs, slice(EXAMPLES)), first.seed)
         return {name: scores.contiguous() for name, scores in found.items()}
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from debias_cli.base.tensors import Tensors
 from debias_cli.models.classifier import Classifier
 
 MOVE = 1.5
@@ -11,7 +12,7 @@ TRIAL = 1e-6
 LEAST, MOST = 1e-6, 1e-2
 
 
-def measured_rate(classifier: Classifier, inputs: Tensor, labels: Tensor) -> float:
+def measured_rate(classifier: Classifier, inputs: Tensors, labels: Tensor) -> float:
     """Adam moves every weight by about the learning rate, whatever the size of its gradient.
 
     What that does to a network varies a thousandfold with its width, depth and weights' scale.

@@ -2,8 +2,6 @@
 
 import hashlib
 import logging
-import os
-import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -12,31 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from debias_cli.data.file_kinds import is_dicom
 from debias_cli.vision import dicom_decoder, dicom_display
 from debias_cli.vision.pixel_scale import EXTREMES, Range
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-SUFFIXES = (".dcm", ".dicom", ".ima")
 PROPERTIES = {"maker": "Manufacturer", "view": "ViewPosition", "site": "InstitutionName"}
-NO_PREAMBLE = rb"[\x02\x08]\x00..([A-Z]{2}|.\x00\x00\x00)|\x00\x08..[A-Z]{2}"
-"""Older files start at once with a tag of group 2 or 8, and then its type or its length."""
-SIGNATURE = rb".{128}DICM|" + NO_PREAMBLE
 
 # pydicom's complaints about a header quote its values.
 warnings.filterwarnings("ignore", module="pydicom")
 logging.getLogger("pydicom").propagate = False
-
-
-def is_dicom(path: Path) -> bool:
-    """By its suffix or its signature: scanners name their files IM0001, or by a UID."""
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    if not path.suffix[1:].isalpha() and path.name.upper() != "DICOMDIR" and os.path.isfile(path):  # noqa: PTH113 - no name can make this raise
-        with suppress(OSError), path.open("rb") as file:
-            return bool(re.match(SIGNATURE, file.read(132), re.DOTALL))
-    return False
 
 
 def header(path: Path, pixels: bool = False) -> "Dataset":

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,14 +19,16 @@ from safetensors.numpy import load_file, save
 
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.quiet import quietly
 from debias_cli.base.runtime import Runtime
-from debias_cli.models.model_format import CONFIG, WEIGHTS
-from debias_cli.models.transformers_format import PROCESSOR
-from debias_cli.options.settings import ENCODER, NO_ENCODER
-from debias_cli.vision.transformers_processor import quietly
+from debias_cli.data.manifest import Manifest
+from debias_cli.vision.pictures import pictures
 
 log = logging.getLogger(__name__)
 
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+PROCESSOR = "preprocessor_config.json"
 PROCESSORS = (PROCESSOR, "processor_config.json")
 """transformers 5 saves a whole processor in the second, with the images' part inside it."""
 NEEDED = (CONFIG, "tokenizer.json", "tokenizer_config.json")
@@ -36,7 +37,6 @@ PAUSES = (1, 2, 4)
 """Seconds to wait before each further attempt at a download."""
 PASSING = (408, 429, 500, 502, 503, 504)
 """The statuses of a server that may well answer the next request."""
-VARIABLE = "DEBIAS_ENCODER"
 PATCHES = 8
 """Patches along a side. SigLIP is trained on 14, and takes under a third of the time on 8."""
 
@@ -92,6 +92,9 @@ class Encoder:
         """SigLIP 2's NaFlex models take pictures of any shape, as a list of their patches."""
         return self.model.config.model_type == "siglip2"
 
+    def embed(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+        return self.images(pictures(manifest, rows, self.side))
+
     @torch.no_grad()
     def images(self, pictures: Sequence[Image.Image]) -> np.ndarray:
         """Unit vectors. A picture is squashed and not cropped, since marks lie at its edges."""
@@ -141,19 +144,6 @@ class Encoder:
                 )
             )[0]
         self.runtime.progress("Encoding the words", len(prompts), len(prompts))
-
-
-def resolved(name: str | None) -> str:
-    """With the default filled in, and a folder by its whole path."""
-    name = (name or os.environ.get(VARIABLE) or ENCODER).strip()
-    if name.lower() == NO_ENCODER:
-        return NO_ENCODER
-    return str(here.resolve()) if (here := Path(name).expanduser()).is_dir() else name
-
-
-def is_default(name: str | None) -> bool:
-    """Whether the user named no encoder, either by the option or by the variable."""
-    return not (name or os.environ.get(VARIABLE))
 
 
 def _unit(output: Any) -> np.ndarray:

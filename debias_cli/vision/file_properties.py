@@ -10,11 +10,13 @@ from PIL import ExifTags, Image
 from scipy import ndimage
 
 from debias_cli.base.spelling import loosely
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.columns import SPLIT_WORDS
+from debias_cli.data.file_kinds import is_dicom
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.privacy import shown_folders
 from debias_cli.data.sample import Sample
-from debias_cli.groups.attributes import Suspect, centres_of, nearest
+from debias_cli.groups.attributes import centres_of, nearest
 from debias_cli.vision import dicom
 from debias_cli.vision.images import ImageFiles
 
@@ -62,7 +64,7 @@ LUMINANCE_TOTAL = 3688
 def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     picture, path = files.read(row, SIDE), files.paths[row]
     exif, table, noted = {}, None, {}
-    if dicom.is_dicom(files.file(row)):
+    if is_dicom(files.file(row)):
         header = dicom.header(files.file(row))
         (width, height), kind, mode = picture.size, "DICOM", header.PhotometricInterpretation
         noted = dicom.properties(header)
@@ -108,7 +110,7 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     }
 
 
-def file_suspects(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> list[Suspect]:
+def file_attributes(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> list[Attribute]:
     """`table` has the measurements of each row of the sample."""
     table = table.assign(folder=shown_folders(table["folder"], sample.rows, manifest))
     coded = {name: _commonest(table[name]) for name in KINDS}
@@ -119,7 +121,7 @@ def file_suspects(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> li
         scores = np.stack([-level, level], axis=1)
         coded[name] = values, nearest(scores, centres_of(scores))
     return [
-        Suspect(name, "file", values, sample.rows, codes, sample.weights)
+        Attribute(name, "file", values, sample.rows, codes, sample.weights)
         for name, (values, codes) in coded.items()
     ]
 

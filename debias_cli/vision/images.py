@@ -1,34 +1,34 @@
 """Image files, and a model's inputs from them."""
 
-import copy
 import re
-import shutil
-import tempfile
 import warnings
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
-from debias_cli.data.folders import HAS_HEIC, UNDECODED
-from debias_cli.data.parquet import PACKED, unpack
+from debias_cli.base.tensors import Tensors
+from debias_cli.data.file_kinds import DICOM_SIGNATURE, HAS_HEIC, UNDECODED, is_dicom
+from debias_cli.data.input_files import InputFiles, UnreadableError
+from debias_cli.data.modality import Converter
+from debias_cli.data.sample import spaced
 from debias_cli.vision import dicom
-from debias_cli.vision.pixel_scale import EXTREMES, PixelScale, Range, spaced
+from debias_cli.vision.pixel_scale import EXTREMES, PixelScale, Range
 
 Preprocess = Callable[[Image.Image], Tensor]
 
 MOST_PIXELS, SURVEY_SIDE = 150_000_000, 256
-NOT_FOUND = "not found"
 SIGNATURES = {
     rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs pip install 'debias-cli[heic]'",
-    dicom.SIGNATURE: "a DICOM file, whose name should end in .dcm",
+    DICOM_SIGNATURE: "a DICOM file, whose name should end in .dcm",
     rb"\xff\x0a|.{4}JXL ": "a JPEG XL image, which needs converting to PNG",
     rb"version https://git-lfs": "a Git LFS pointer, whose image git lfs pull fetches",
     rb"(?i)\s*<(!doctype html|html)": "a web page, as a failed download leaves",
@@ -43,41 +43,19 @@ if HAS_HEIC:
     import_module("pillow_heif").register_heif_opener()
 
 
-class UnreadableError(DebiasError):
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
+class ImageFiles(InputFiles):
+    @classmethod
+    def of(cls, files: InputFiles) -> "ImageFiles":
+        return cls(files.root, files.paths, files.pixel_range, files.subjects, files.unpacked)
 
-    def __str__(self) -> str:
-        fix = "Give the images' folder with --images" if self.reason == NOT_FOUND else "Replace it"
-        return f"Can't read the image {self.path}: {self.reason}. {fix}."
+    @cached_property
+    def scale(self) -> PixelScale:
+        return PixelScale(self.pixel_range, self._sample)
 
-
-class ImageFiles:
-    def __init__(
-        self,
-        root: Path,
-        paths: Sequence[str],
-        pixel_range: Range | None = None,
-        subjects: np.ndarray | None = None,
-    ) -> None:
-        """`subjects` names whose image each one is, and is empty where that is unknown."""
-        self.root, self.paths, self.subjects = root, paths, subjects
-        self.scale = PixelScale(pixel_range, self._sample)
-        self._unpacked: dict[str, Path] = {}
-        if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
-            folder = Path(tempfile.mkdtemp(prefix="debias-"))
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            self._unpacked = unpack(root, packed, folder)
-
-    def at(self, rows: np.ndarray) -> "ImageFiles":
-        chosen = copy.copy(self)
-        chosen.paths = [self.paths[row] for row in rows.tolist()]
-        chosen.subjects = None if self.subjects is None else self.subjects[rows]
+    def at(self, rows: np.ndarray) -> Self:
+        chosen = super().at(rows)
+        chosen.scale = self.scale  # which is inferred from the whole data set
         return chosen
-
-    def file(self, row: int) -> Path:
-        return self._unpacked.get(self.paths[row]) or self.root / self.paths[row]
 
     def read(self, row: int, side: int | None = None) -> Image.Image:
         with self.blaming(self.paths[row]):
@@ -98,14 +76,10 @@ class ImageFiles:
             with suppress(UnreadableError), self.blaming(self.paths[row]):
                 yield decode(self.file(row), SURVEY_SIDE)
 
-    @contextmanager
-    def blaming(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except MemoryError:
-            raise
-        except Exception as error:  # each decoder has its own errors for a broken file
-            raise UnreadableError(str(self.root / path), _reason(error)) from error
+    def reason(self, error: Exception) -> str:
+        if isinstance(error, Image.DecompressionBombError):
+            return f"over the limit of {MOST_PIXELS // 10**6} megapixels, so shrink it"
+        return super().reason(error)
 
 
 @dataclass(frozen=True)
@@ -126,13 +100,43 @@ class ImageInputs:
         return replace(self, files=self.files.at(rows))
 
 
+@dataclass(frozen=True)
+class PictureConverter(Converter):
+    """Puts a Dataset's pictures through the model's preprocessing, and leaves its tensors alone."""
+
+    preprocess: Preprocess | None
+    scale: PixelScale
+
+    @classmethod
+    def of(cls, dataset: Any, preprocess: Preprocess | None, pixel_range: Range | None) -> Self:
+        return cls(preprocess, PixelScale(pixel_range, partial(_pictures_in, dataset)))
+
+    def __call__(self, item: Any, row: int) -> Tensors:
+        if not isinstance(item, Image.Image):
+            return super().__call__(item, row)
+        if self.preprocess is None:
+            raise DebiasError(
+                "This model doesn't say how to preprocess a picture. Pass image_size, mean and "
+                "std, or have the Dataset return tensors."
+            )
+        return self.preprocess(self.scale.as_rgb(item, f"Item {row}"))
+
+    def survey(self) -> None:
+        self.scale.require_contrast()
+
+
+def _pictures_in(dataset: Any) -> Iterator[Image.Image]:
+    items = (dataset[row][0] for row in spaced(len(dataset)))
+    return (item for item in items if isinstance(item, Image.Image))
+
+
 def decode(path: Path, side: int | None = None, pixel_range: Range | None = None) -> Image.Image:
     """The image as it is stored, the right way up. Only DICOM is scaled here.
 
     Given `side`, a large JPEG is decoded at a half, a quarter or an eighth of its size, which is
     many times faster. No side falls below that.
     """
-    if dicom.is_dicom(path):
+    if is_dicom(path):
         return dicom.picture(path, pixel_range, MOST_PIXELS)
     try:
         file = Image.open(path)
@@ -152,11 +156,3 @@ def decode(path: Path, side: int | None = None, pixel_range: Range | None = None
         with suppress(Exception):  # of any kind, from damaged EXIF
             ImageOps.exif_transpose(file, in_place=True)
         return file
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return NOT_FOUND
-    if isinstance(error, Image.DecompressionBombError):
-        return f"over the limit of {MOST_PIXELS // 10**6} megapixels, so shrink it"
-    return getattr(error, "strerror", None) or str(error)

@@ -1,5 +1,7 @@
 """A manifest's rows as pictures, for people or an encoder to look at."""
 
+import base64
+import io
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,21 +9,20 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from debias_cli.base.tensors import first
 from debias_cli.data.manifest import Manifest
 from debias_cli.vision.images import ImageInputs
 
 THREADS = 4
-
-
-def has_pictures(manifest: Manifest) -> bool:
-    shape = manifest.inputs[0].shape
-    return len(shape) == 3 and shape[0] in (1, 3)
+PICTURE_BYTES = 10_000
 
 
 def pictures(manifest: Manifest, rows: Iterable[int], side: int) -> list[Image.Image]:
     """`side` is as for `decode`."""
     if not isinstance(inputs := manifest.inputs, ImageInputs):
-        return [as_picture(inputs[int(row)]) for row in rows]  # a Dataset may not be thread-safe
+        return [
+            as_picture(first(inputs[int(row)])) for row in rows
+        ]  # a Dataset may not be thread-safe
     with ThreadPoolExecutor(THREADS) as pool:
         return list(pool.map(lambda row: inputs.files.read(row, side), rows))
 
@@ -31,3 +32,23 @@ def as_picture(inputs: Tensor) -> Image.Image:
     pixels = inputs.detach().expand(3, -1, -1).permute(1, 2, 0).numpy()
     scaled = 255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12)
     return Image.fromarray(scaled.astype(np.uint8))
+
+
+def as_uri(image: Image.Image) -> str:
+    """Fine texture loses quality, so that some 500 pictures can't take the page to 10 MB."""
+    for quality in (88, 70, 40, 10):
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=quality, subsampling=0)
+        if file.tell() <= PICTURE_BYTES:
+            break
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def overlaid(image: Image.Image, evidence: np.ndarray) -> str:
+    """The image in grey, under a colour that grows with the evidence."""
+    from matplotlib import colormaps  # which is slow to import
+
+    heat = np.asarray(Image.fromarray(evidence).resize(image.size, Image.Resampling.BILINEAR))
+    grey = np.asarray(image.convert("L").convert("RGB"))
+    mixed = 0.45 * grey + 0.55 * 255 * colormaps["inferno"](heat.clip(0, 1))[..., :3]
+    return as_uri(Image.fromarray(mixed.astype(np.uint8)))

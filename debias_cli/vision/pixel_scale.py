@@ -17,7 +17,7 @@ Range = tuple[float, float]
 
 WHITES, OVERSHOOT = (1, 255, 65_535), 1.5
 """Resampling can leave a value a little above white."""
-FAINT, SAMPLE = 16, 32
+FAINT = 16
 EXTREMES = "extremes"
 """In the `info` of a DICOM file's picture, its least and greatest value in the rescaled units."""
 
@@ -116,11 +116,6 @@ class PixelScale:
 
 def is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
-
-
-def spaced(count: int) -> range:
-    """Rows from all over a data set."""
-    return range(0, count, max(1, -(-count // SAMPLE)))
 
 
 def _range_of(images: Iterable[Image.Image]) -> Range | None:

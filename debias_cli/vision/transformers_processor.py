@@ -1,8 +1,8 @@
 """A transformers image processor as a model's preprocessing, and changes to it."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.quiet import quietly
 from debias_cli.vision.preprocessing import Preprocessing, crop_share, trial_picture
 
 SIDES = ("height", "width")
@@ -136,27 +137,3 @@ class Processor(Preprocessing):
         grey = trial_picture().convert("L").convert("RGB")
         both = torch.stack([each(grey)[0].flatten() for each in (self, other)])
         return bool(both.corrcoef()[0, 1] > 0.999)
-
-
-@contextmanager
-def quietly(source: str = "") -> Iterator[Any]:
-    """The library, kept quiet. While it reads a source, its errors are the user's."""
-    import transformers
-
-    logs = transformers.utils.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield transformers
-    except Exception as error:
-        if not source:
-            raise
-        raise DebiasError(
-            f"transformers can't load {source}: {' '.join(str(error).split())[:400]}. Check that "
-            "its files are whole, and that it classifies images."
-        ) from error
-    finally:
-        logs.set_verbosity(level)
-        if bars:
-            logs.enable_progress_bar()

@@ -9,8 +9,9 @@ from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.auditing.ranking import rank
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.sample import Sample
-from debias_cli.groups.attributes import Suspect, association
+from debias_cli.groups.attributes import association
 from debias_cli.vision.file_properties import measure
 from debias_cli.vision.images import ImageFiles
 
@@ -24,8 +25,8 @@ def tied(rng, share=0.9):
 
 def evidence(codes, correct, name="cue", sample=None, source="column"):
     rows, weights = sample or (ROWS, np.ones(len(ROWS)))
-    suspect = Suspect(name, source, ["a", "b"], rows, codes[rows], weights)
-    return Evidence(suspect, Outcomes(LABELS, correct, ~VALIDATING, VALIDATING))
+    attribute = Attribute(name, source, ["a", "b"], rows, codes[rows], weights)
+    return Evidence(attribute, Outcomes(LABELS, correct, ~VALIDATING, VALIDATING))
 
 
 def names(*given):
@@ -134,7 +135,7 @@ def test_a_common_values_strays_do_not_swamp_a_rare_group():
 
     def strays(*training):
         words = Words(sample, images, lambda texts: dict(zip(texts, axes, strict=True)), *training)
-        return ((words.suspect(entry).codes == 1) & ~truth & (labels == 1)).sum()
+        return ((words.attribute(entry).codes == 1) & ~truth & (labels == 1)).sum()
 
     assert strays((labels, np.ones(4000, bool))) < strays() / 2
 
@@ -145,5 +146,5 @@ def test_a_new_gap_shows_on_a_sample_that_was_drawn_by_another_models_errors():
     after = before & ~((codes != LABELS) & (rng.random(len(ROWS)) < 0.4))
     sample = Sample.of(4 * VALIDATING + 2 * LABELS + before, 800, rng)
     found = evidence(codes, before, sample=sample).of_model(ROWS, after)
-    assert found.lag == pytest.approx(evidence(codes, after).lag, abs=0.08)
-    assert found.holds(tests=10, least_lag=0.2)
+    assert found.accuracy_gap == pytest.approx(evidence(codes, after).accuracy_gap, abs=0.08)
+    assert found.holds(tests=10, least_gap=0.2)

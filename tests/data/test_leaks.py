@@ -9,6 +9,7 @@ import debias_cli
 from debias_cli.base.runtime import silent
 from debias_cli.data import leaks
 from debias_cli.data.listing import Source
+from debias_cli.data.modality import Modality
 from debias_cli.groups.probe import Folds
 from debias_cli.options.loading import LoadOptions
 from debias_cli.training.job import TrainingJob
@@ -90,9 +91,9 @@ def test_rows_whose_image_or_subject_is_in_training_are_marked(bed, tmp_path):
     ]
     table = write_table(tmp_path / "t.csv", rows, ["path", "label", "split", "patient"])
     source = Source.open(table, LoadOptions(images=bed.table.parent))
-    tested = leaks.in_files(source, source.listing(["test"]), silent)
+    tested = leaks.in_files(source, source.listing(["test"]), Modality(), silent)
     assert tested.seen_in_training.tolist() == [True, True, False, False]
     assert len(tested.warnings) == 2
     assert not any(".png" in warning for warning in tested.warnings)
-    every = leaks.in_files(source, source.listing(source.splits), silent)
+    every = leaks.in_files(source, source.listing(source.splits), Modality(), silent)
     assert np.flatnonzero(every.seen_in_training).tolist() == [2, 3]

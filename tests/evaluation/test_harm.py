@@ -2,11 +2,12 @@
 
 import json
 import shlex
+import shutil
 
 import numpy as np
 import pytest
 import torch
-from support import QUICK, make_bed, mlp, ok, points, report, timm_hits, train
+from support import QUICK, edit_weights, make_bed, mlp, ok, points, report, timm_hits, train
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -164,17 +165,17 @@ def test_with_no_validation_split_a_collapse_keeps_the_checkpoint_and_no_cost_is
     assert "accuracy changed by" not in (tmp_path / "run/model/README.md").read_text()
 
 
-def test_a_class_that_only_the_file_gives_up_keeps_the_checkpoint(
+def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
     trained, tmp_path, always_coat, monkeypatch
 ):
     monkeypatch.setattr(
         Candidate, "correct", lambda each: np.arange(32) >= (each.name == "original")
     )
-    ok("run", trained.model, trained.table, "--out", tmp_path, *QUICK)
-    assert report(tmp_path)["selected"] == "original"
-    assert report(tmp_path)["given_up"] == {
-        name: ["shirt"] for name in ("refit", "adjust", "remix")
-    }
+    model, run = shutil.copytree(trained.model, tmp_path / "model"), tmp_path / "run"
+    edit_weights(model, lambda _, tensor: tensor.half() if tensor.is_floating_point() else tensor)
+    ok("run", model, trained.table, "--out", run, *QUICK)
+    assert report(run)["selected"] == "original"
+    assert report(run)["given_up"] == {name: ["shirt"] for name in ("refit", "adjust", "remix")}
 
 
 def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):

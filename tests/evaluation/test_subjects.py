@@ -7,11 +7,11 @@ from support import AS_STORED, answered, reads_red
 
 import debias_cli
 from debias_cli.auditing.evidence import Evidence, Outcomes
+from debias_cli.data.attribute import Attribute
 from debias_cli.evaluation import bootstrap
 from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.evaluation.harm import class_changes, given_up
 from debias_cli.evaluation.metrics import overall
-from debias_cli.groups.attributes import Suspect
 from debias_cli.groups.groups import Groups
 from debias_cli.selection.score import Validation
 
@@ -62,10 +62,10 @@ def test_the_audits_test_keeps_its_level_when_errors_come_by_patient():
         labels, rows = subjects % 2, np.arange(len(subjects))
         values = (labels + (rng.random(120) < 0.2)[subjects]) % 2
         correct = rng.random(len(rows)) < rng.beta(1, 0.2, 120)[subjects]
-        suspect = Suspect("site", "column", ["x", "y"], rows, values, np.ones(len(rows)))
+        attribute = Attribute("site", "column", ["x", "y"], rows, values, np.ones(len(rows)))
         for known, found in alarms.items():
             given = labels, correct, subjects < 60, subjects >= 60, subjects if known else None
-            found.append(Evidence(suspect, Outcomes(*given)).p_value < 0.05)
+            found.append(Evidence(attribute, Outcomes(*given)).p_value < 0.05)
     assert np.mean(alarms[True]) <= 0.05 < 0.15 < np.mean(alarms[False])
 
 

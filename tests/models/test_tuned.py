@@ -16,6 +16,7 @@ from debias_cli.data.manifest import Manifest
 from debias_cli.models import execution
 from debias_cli.models.classifier import Classifier, ExecutionMode
 from debias_cli.models.layers import find_layers
+from debias_cli.options.settings import Settings
 from debias_cli.vision.images import decode
 
 
@@ -80,7 +81,7 @@ class Counted(list):
 def test_decoded_rows_are_kept_within_the_budget(monkeypatch, workers, reads):
     monkeypatch.setattr(loader, "KEPT_BYTES", 3 * 16)
     manifest, batches = Manifest(Counted(), [], None, None, kept={}), [[2, 0, 2], [1, 4, 3], [0, 2]]
-    runtime = Runtime.of({"device": "cpu", "workers": workers})
+    runtime = Runtime.of(Settings.of({"device": "cpu", "workers": workers}))
     for _ in range(3):
         loaded = loader.load(manifest, map(np.array, batches), runtime)
         assert [batch[:, 0].tolist() for batch in loaded] == batches

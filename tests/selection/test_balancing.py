@@ -13,9 +13,9 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import debias_cli
-from debias_cli.auditing import bias_model
 from debias_cli.base.task import Task
 from debias_cli.evaluation.calibration import Calibration, false_alarms
+from debias_cli.groups import bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.selection.head_sweep import Direction, _Moves, trade_off
 from debias_cli.selection.score import Validation

@@ -14,6 +14,7 @@ from debias_cli.selection.choice import Selector
 from debias_cli.selection.score import Validation
 from debias_cli.selection.trade_off import trade_off
 from debias_cli.store.candidate import Candidate
+from debias_cli.training.monitor import Monitor
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -125,7 +126,9 @@ def test_a_row_that_clearly_breaks_the_shortcut_counts_for_more():
 def test_checks_in_training_take_a_sample_that_holds_every_rare_row():
     rows = validation(3000, 30, 3000, 30)
     correct = shares(rows, 1, 0.5, 1, 0.3)
-    rule = Selector(rows, correct, rivals=[(shares(rows, 1, 1, 1, 1), True)])
+    rule = Monitor(
+        rows, correct, target=Selector(rows, correct).score_to_beat(correct | True, True)
+    )
     assert (len(rule.checked), rows.groups.conflicting[rule.checked].sum()) == (600, 60)
     result = rule.validate(correct[rule.checked])
     assert result.score == pytest.approx(rows.score(correct))
@@ -135,11 +138,11 @@ def test_checks_in_training_take_a_sample_that_holds_every_rare_row():
 def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
     rows = validation(190, 10, 190, 10)
     before, lagging = hits(rows, 190, 0, 190, 0), hits(rows, 171, 5, 171, 5)
-    free, bound = (Selector(rows, before, most).validate(lagging) for most in (None, 0.02))
+    free, bound = (Monitor(rows, before, most).validate(lagging) for most in (None, 0.02))
     assert free.accuracy_gap == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
     assert bound.accuracy_gap < 0
     assert bound.constrained_score < 0 < free.constrained_score
-    assert Selector(rows, before).validate(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
+    assert Monitor(rows, before).validate(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
 
 
 def test_the_price_is_stated_and_can_be_bounded(tmp_path):

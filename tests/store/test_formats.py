@@ -43,11 +43,31 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, version):
     assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
 
 
-def test_a_stored_run_is_not_embedded_again(tmp_path):
+def test_a_run_of_the_second_release_opens_whole_and_goes_on(tmp_path):
     home = shutil.copytree(FIXTURES / "format-1", tmp_path / "project")
-    said = ok("embed", home / "model", home / "data.csv", "--out", home / "run").stderr
+    run = home / "run-ed78e1f"
+    stored, weights = report(run), (run / "model/model.safetensors").read_bytes()
+    found = json.loads(ok("compare", run, "--json").stdout)["candidates"]
+    assert found.keys() == stored["candidates"].keys() == {"original", "refit", "remix", "adjust"}
+    assert "model.onnx" in ok("report", run).stdout + (run / "report.html").read_text()
+    said = ok("prune", run, "--no-report").stderr
+    assert all(f"{name}/finetune is up to date" in said for name in ("refit", "remix", "adjust"))
+    for name, candidate in stored["candidates"].items():
+        assert report(run)["candidates"][name]["validation"] == pytest.approx(
+            candidate["validation"]
+        )
+    assert (run / "model/model.safetensors").read_bytes() == weights
+    said = ok("prune", run, "--method", "remix", "--finetune-steps", 1, "--no-report").stderr
+    assert "remix/mask is up to date" in said
+    assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
+
+
+@pytest.mark.parametrize("name", ["run", "run-ed78e1f"])
+def test_a_stored_run_is_not_embedded_again(tmp_path, name):
+    home = shutil.copytree(FIXTURES / "format-1", tmp_path / "project")
+    said = ok("embed", home / "model", home / "data.csv", "--out", home / name).stderr
     assert "embed is up to date" in said
-    assert json.loads(ok("compare", home / "run", "--json").stdout)["unfinished"] == []
+    assert json.loads(ok("compare", home / name, "--json").stdout)["unfinished"] == []
 
 
 def constant_checkpoint(library="torch", preprocessing=None, **layers):

@@ -15,8 +15,8 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.importance import sensitivities
-from debias_cli.selection.choice import ValidationResult
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.training.monitor import ValidationResult
 from debias_cli.training.rates import measured_rate
 from debias_cli.vision.mixing import mix
 

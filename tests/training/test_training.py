@@ -10,7 +10,7 @@ from debias_cli.groups.groups import Groups
 from debias_cli.inputs.opening import manifest_of, open_checkpoint, open_for_repair
 from debias_cli.methods.sfp import FeaturePruning, SfpSettings
 from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import MIXES
+from debias_cli.options.settings import MIXES, Settings
 from debias_cli.training.batches import Batches
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
@@ -29,7 +29,9 @@ def trainer(bed):
         rows = manifest.rows("train")
         labels = manifest.labels[rows]
         task = TaskSet.balanced(Groups(rows, labels, rows % 2, rows % 2 != labels))
-        batches = Batches(manifest, task, "mask", settings, Runtime.of({"device": "cpu"}))
+        batches = Batches(
+            manifest, task, "mask", settings, Runtime.of(Settings.of({"device": "cpu"}))
+        )
         return Trainer(kind(checkpoint.classifier(), task, settings), batches, 6, "Masking")
 
     return build

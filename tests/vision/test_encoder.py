@@ -16,6 +16,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from debias_cli import DebiasError
 from debias_cli.base.runtime import Runtime
+from debias_cli.options.settings import Settings
 from debias_cli.vision import encoder as encoders
 from debias_cli.vision.encoder import Encoder
 
@@ -36,7 +37,7 @@ def cased_tokenizer():
 
 
 def opened(folder):
-    return Encoder.open(str(folder), Runtime.of({"device": "cpu"}))
+    return Encoder.open(str(folder), Runtime.of(Settings.of({"device": "cpu"})))
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,31 @@
+"""Using the transformers library without its notes and progress bars."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from debias_cli.base.errors import DebiasError
+
+
+@contextmanager
+def quietly(source: str = "") -> Iterator[Any]:
+    """The library, kept quiet. While it reads a source, its errors are the user's."""
+    import transformers
+
+    logs = transformers.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield transformers
+    except Exception as error:
+        if not source:
+            raise
+        raise DebiasError(
+            f"transformers can't load {source}: {' '.join(str(error).split())[:400]}. Check that "
+            "its files are whole, and that it classifies images."
+        ) from error
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()

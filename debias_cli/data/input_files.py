@@ -1,0 +1,78 @@
+"""The files that hold a data set's inputs, before anything is decoded."""
+
+import copy
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.data.parquet import PACKED, unpack
+
+NOT_FOUND = "not found"
+
+
+class UnreadableError(DebiasError):
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        fix = "Give the images' folder with --images" if self.reason == NOT_FOUND else "Replace it"
+        return f"Can't read the image {self.path}: {self.reason}. {fix}."
+
+
+class Unpacked(dict[str, Path]):
+    """Temporary copies of the inputs inside Parquet files, which last as long as this does."""
+
+    def __init__(self, root: Path, paths: Sequence[str]) -> None:
+        if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
+            folder = Path(tempfile.mkdtemp(prefix="debias-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self.update(unpack(root, packed, folder))
+
+
+class InputFiles:
+    def __init__(
+        self,
+        root: Path,
+        paths: Sequence[str],
+        pixel_range: tuple[float, float] | None = None,
+        subjects: np.ndarray | None = None,
+        unpacked: Unpacked | None = None,
+    ) -> None:
+        """`subjects` names whose file each one is, and is empty where that is unknown."""
+        self.root = root
+        self.paths = paths
+        self.pixel_range = pixel_range
+        self.subjects = subjects
+        self.unpacked = Unpacked(root, paths) if unpacked is None else unpacked
+
+    def at(self, rows: np.ndarray) -> Self:
+        chosen = copy.copy(self)
+        chosen.paths = [self.paths[row] for row in rows.tolist()]
+        chosen.subjects = None if self.subjects is None else self.subjects[rows]
+        return chosen
+
+    def file(self, row: int) -> Path:
+        return self.unpacked.get(self.paths[row]) or self.root / self.paths[row]
+
+    @contextmanager
+    def blaming(self, path: str) -> Iterator[None]:
+        """Turn any error in the block into an `UnreadableError` that names the file."""
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # each decoder has its own errors for a broken file
+            raise UnreadableError(str(self.root / path), self.reason(error)) from error
+
+    def reason(self, error: Exception) -> str:
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            return NOT_FOUND
+        return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,136 @@
+"""The kind of input that a model takes, as the rest of the program sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from debias_cli.base.process_group import ProcessGroup
+from debias_cli.base.runtime import Runtime
+from debias_cli.base.task import Task
+from debias_cli.base.tensors import Tensors, stacked
+from debias_cli.data.attribute import Attribute
+from debias_cli.data.input_files import InputFiles
+from debias_cli.options.settings import Settings
+
+if TYPE_CHECKING:
+    from debias_cli.data.manifest import Inputs, Manifest
+    from debias_cli.data.sample import Sample
+
+Restyle = Callable[[Tensor], Tensor]
+"""A change to an early layer's output, which it gets as (batch, channels, positions)."""
+
+
+class Converter:
+    """Turns an item of a user's Dataset into a network's input."""
+
+    def __call__(self, item: Any, row: int) -> Tensors:
+        if isinstance(item, Mapping):  # such as token ids, whose type must stay
+            return {name: torch.as_tensor(part, device="cpu") for name, part in item.items()}
+        return torch.as_tensor(item, dtype=torch.float32, device="cpu")
+
+    def survey(self) -> None:
+        """Look at a few items, and refuse them if they can't be read as the model needs."""
+
+
+class WordEncoder(Protocol):
+    """Embeds inputs and phrases in one space, so that an attribute can be read in words."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def sha256(self) -> str: ...
+
+    def embed(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray: ...
+
+    def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]: ...
+
+
+class Modality:
+    """Plain tensors, of which nothing more is known: they have no files, edits or previews.
+
+    A subclass, such as `vision.modality.Vision`, adds what is particular to one kind of input.
+    It is chosen when the checkpoint is opened, and every manifest carries it.
+    """
+
+    # Items
+
+    def items(self, files: InputFiles, exact: bool = True) -> Inputs:
+        """Return the network's input for each file. Unless `exact`, speed may cost some detail."""
+        raise NotImplementedError
+
+    def survey(self, items: Inputs) -> None:
+        """Read a few files, so that what is amiss with them all is said at the start."""
+
+    def decoder(self, files: InputFiles) -> Callable[[int], object]:
+        """Return a function that decodes a row's file, or raises an `UnreadableError`."""
+        raise NotImplementedError
+
+    def subjects(self, files: InputFiles) -> np.ndarray:
+        """Return the subject that each file names inside itself, or an empty string."""
+        return np.full(len(files.paths), "", dtype=object)
+
+    def converter(self, dataset: Any, pixel_range: tuple[float, float] | None) -> Converter:
+        return Converter()
+
+    def collate(self, items: Sequence[Tensors]) -> Tensors:
+        return stacked(items)
+
+    # Attributes
+
+    def measure(self, manifest: Manifest, row: int, label: str) -> dict[str, str | float]:
+        """Return the properties of a row's file that may be shortcuts, as text or as numbers."""
+        return {}
+
+    @property
+    def text_properties(self) -> tuple[str, ...]:
+        """The names of those properties that are text, even where they look like numbers."""
+        return ()
+
+    def attributes(
+        self, measured: pd.DataFrame, sample: Sample, manifest: Manifest
+    ) -> list[Attribute]:
+        """Turn the measurements of the sample's rows into attributes."""
+        return []
+
+    @property
+    def reads_words(self) -> bool:
+        """Whether an `encoder` can read attributes in words."""
+        return False
+
+    def encoder(self, name: str, runtime: Runtime) -> WordEncoder:
+        raise NotImplementedError
+
+    # Edits
+
+    def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
+        """Change each input a little, so that rare rows aren't simply memorised."""
+        return batch
+
+    def mix(
+        self,
+        batch: Tensors,
+        labels: np.ndarray,
+        settings: Settings,
+        rng: np.random.Generator,
+        task: Task,
+        processes: ProcessGroup,
+    ) -> tuple[Tensors, Restyle | None]:
+        """Give inputs the possible shortcuts of others in the batch, while each keeps its class."""
+        return batch, None
+
+    # Previews
+
+    def previews(self, manifest: Manifest, rows: np.ndarray) -> list[str]:
+        """Return a data URI that shows each row in a report, or none if rows can't be shown."""
+        return []
+
+    def preview_evidence(self, item: Tensor, evidence: np.ndarray | None = None) -> str:
+        """Return a data URI that shows an input as the model sees it, under any `evidence`."""
+        raise NotImplementedError

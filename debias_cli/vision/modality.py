@@ -1,0 +1,119 @@
+"""Images as a modality: the one class through which other packages use this one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from torch import Tensor
+
+from debias_cli.base.process_group import ProcessGroup
+from debias_cli.base.runtime import Runtime
+from debias_cli.base.task import Task
+from debias_cli.base.tensors import Tensors
+from debias_cli.data.attribute import Attribute
+from debias_cli.data.file_kinds import is_dicom
+from debias_cli.data.input_files import InputFiles
+from debias_cli.data.manifest import Inputs, Manifest
+from debias_cli.data.modality import Converter, Modality, Restyle, WordEncoder
+from debias_cli.data.sample import Sample, spaced
+from debias_cli.options.settings import Settings
+from debias_cli.vision import augment, dicom, file_properties, mixing
+from debias_cli.vision.encoder import Encoder
+from debias_cli.vision.images import ImageFiles, ImageInputs, PictureConverter
+from debias_cli.vision.pictures import as_picture, as_uri, overlaid, pictures
+from debias_cli.vision.preprocessing import Preprocessing
+
+PREVIEW_SIDE = 128
+VISIBLE_CHANNELS = (1, 3)
+
+
+@dataclass(frozen=True)
+class Vision(Modality):
+    preprocessing: Preprocessing | None
+    """None for a model that only ever gets tensors from a Dataset."""
+    channels: int = 3
+
+    @staticmethod
+    def recognises(item: Any) -> bool:
+        """Return whether an item of a Dataset is a picture, or a tensor that is shaped like one."""
+        return isinstance(item, Image.Image) or np.ndim(item) == 3
+
+    @property
+    def reads_words(self) -> bool:
+        return self.channels in VISIBLE_CHANNELS
+
+    def items(self, files: InputFiles, exact: bool = True) -> Inputs:
+        assert self.preprocessing, "open_model gives it to a model that reads files"
+        side = None if exact else self.preprocessing.ample_side
+        return ImageInputs(ImageFiles.of(files), self.preprocessing, side)
+
+    def survey(self, items: Inputs) -> None:
+        if isinstance(items, ImageInputs):
+            items.files.survey()
+
+    def decoder(self, files: InputFiles) -> Callable[[int], object]:
+        return ImageFiles.of(files).read
+
+    def subjects(self, files: InputFiles) -> np.ndarray:
+        count = len(files.paths)
+        if not any(is_dicom(files.file(row)) for row in spaced(count)):
+            return super().subjects(files)
+        return np.array([dicom.patient(files.file(row)) for row in range(count)], dtype=object)
+
+    def converter(self, dataset: Any, pixel_range: tuple[float, float] | None) -> Converter:
+        return PictureConverter.of(dataset, self.preprocessing, pixel_range)
+
+    def measure(self, manifest: Manifest, row: int, label: str) -> dict[str, str | float]:
+        if not isinstance(manifest.inputs, ImageInputs):
+            return {}
+        return file_properties.measure(manifest.inputs.files, row, label)
+
+    @property
+    def text_properties(self) -> tuple[str, ...]:
+        return (*file_properties.KINDS, *dicom.PROPERTIES)
+
+    def attributes(
+        self, measured: pd.DataFrame, sample: Sample, manifest: Manifest
+    ) -> list[Attribute]:
+        if "size" not in measured:
+            return []
+        return file_properties.file_attributes(measured, sample, manifest)
+
+    def encoder(self, name: str, runtime: Runtime) -> WordEncoder:
+        return Encoder.open(name, runtime)
+
+    def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
+        assert isinstance(batch, Tensor), "a batch of images is one tensor"
+        return augment.augment(batch, settings.augment, rng, settings.warp)
+
+    def mix(
+        self,
+        batch: Tensors,
+        labels: np.ndarray,
+        settings: Settings,
+        rng: np.random.Generator,
+        task: Task,
+        processes: ProcessGroup,
+    ) -> tuple[Tensors, Restyle | None]:
+        assert isinstance(batch, Tensor), "a batch of images is one tensor"
+        mixed, restyling = mixing.mix(batch, labels, settings.mix, rng, task)
+        return mixed, None if restyling is None else restyling._replace(
+            processes=processes
+        ).__call__
+
+    def previews(self, manifest: Manifest, rows: np.ndarray) -> list[str]:
+        if self.channels not in VISIBLE_CHANNELS:
+            return []
+        return [as_uri(_small(each)) for each in pictures(manifest, rows.tolist(), PREVIEW_SIDE)]
+
+    def preview_evidence(self, item: Tensor, evidence: np.ndarray | None = None) -> str:
+        picture = _small(as_picture(item))
+        return as_uri(picture) if evidence is None else overlaid(picture, evidence)
+
+
+def _small(picture: Image.Image) -> Image.Image:
+    picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    return picture
