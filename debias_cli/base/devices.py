@@ -1,4 +1,4 @@
-"""Finding a device, its precision, copying to it, and running out of its memory."""
+"""Choosing a device, setting its precision, copying to it, and handling out-of-memory errors."""
 
 import logging
 import re
@@ -15,11 +15,11 @@ from debias_cli.base.errors import DebiasError, HaltedError
 log = logging.getLogger(__name__)
 
 NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
-"""Only CUDA's allocator has a kind of error for it."""
+"""Phrases that mark an out-of-memory error. Only CUDA's allocator has an exception type for it."""
 
 
 def find_device(name: str) -> torch.device:
-    """The device of that name; for "auto", the fastest kind present."""
+    """Return the device of that name or, for "auto", the fastest kind that is present."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present = [
         *(["cuda", *gpus] if gpus and torch.cuda.is_available() else []),
@@ -38,7 +38,10 @@ def find_device(name: str) -> torch.device:
 
 
 def _check_kernels(device: torch.device) -> None:
-    """Machine code runs on later GPUs of its generation, and PTX on any later GPU."""
+    """Raise an error if this build of torch has no kernels that run on the GPU.
+
+    Machine code (sm) also runs on later GPUs of its generation, and PTX (compute) on any later GPU.
+    """
     built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
     major, minor = torch.cuda.get_device_capability(device)
     own, numbers = 10 * major + minor, [int(number) for _, number in built]
@@ -54,8 +57,11 @@ def _check_kernels(device: torch.device) -> None:
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """From Ampere on, torch rounds float32 to TF32. That noise is as large as the trial step of
-    `measured_rate`, and changes scores. The caller's settings are put back."""
+    """Compute in full float32 inside the block, and restore the caller's settings afterwards.
+
+    On Ampere and later GPUs, torch rounds float32 to TF32. That noise changes scores, and is as
+    large as the trial step of `training.rates.measured_rate`.
+    """
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     settings = backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
@@ -75,7 +81,7 @@ def true_float32() -> Iterator[None]:
 
 
 def to_device(device: torch.device, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
-    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    """Copy an array to the device, without waiting for a GPU to finish its queued work."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
@@ -85,7 +91,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def halved(batch_size: int) -> int:
-    """The size to try next, after one that didn't fit."""
+    """Return the batch size to try after running out of memory, or raise an error if it was 1."""
     if batch_size == 1:
         raise HaltedError(
             "Out of memory, even for one image at a time. Free some, or give another --device."

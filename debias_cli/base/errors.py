@@ -9,17 +9,17 @@ class DebiasError(Exception):
 
 
 class HaltedError(DebiasError):
-    """The machine stopped the work: its disk, its memory, or another process."""
+    """The work was stopped by something other than its input: the disk, memory or a process."""
 
 
 def listed(items: Iterable[object], most: int = 12) -> str:
-    """The first few items, and a count of the rest."""
+    """Join the first `most` items with commas, and add a count of the rest."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or nothing where none is near."""
+    """Return a sentence that suggests the nearest valid name, or "" if none is near."""
     nearest = get_close_matches(wrong, list(valid), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

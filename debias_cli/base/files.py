@@ -44,11 +44,11 @@ def staged(target: Path, own: Sequence[str] = ()) -> Iterator[Path]:
         with suppress(OSError):
             remove(draft)
             if new_parent:
-                target.parent.rmdir()  # which fails unless nothing came to be in it
+                target.parent.rmdir()  # this fails, as it should, unless the folder is empty
 
 
 def _replace_folder(draft: Path, target: Path, old: Path, own: Sequence[str]) -> None:
-    """A folder can't be renamed over another, so the one in place first becomes `old`."""
+    """Move `draft` to `target`. A folder can't be overwritten, so `target` first becomes `old`."""
 
     def retire_old() -> None:
         if old.is_dir() and not old.is_symlink():
@@ -58,7 +58,7 @@ def _replace_folder(draft: Path, target: Path, old: Path, own: Sequence[str]) ->
                     entry.rename(target / entry.name)
         remove(old)
 
-    retire_old()  # which a kill may have left
+    retire_old()  # a killed process may have left one behind
     if target.is_dir():
         target.rename(old)
     draft.replace(target)
@@ -85,7 +85,7 @@ def write(target: Path, content: bytes) -> None:
 
 
 def checksum(path: Path) -> int:
-    """Against damage, such as the zeros that a power cut leaves in a file of the right size."""
+    """Return a file's CRC-32, to detect damage such as the zeros that a power cut can leave."""
     stat = path.stat()
     return _checksum(path.absolute(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
@@ -99,10 +99,10 @@ def _checksum(path: Path, *_: int) -> int:
 
 
 def shareable(text: str) -> str:
-    """Shorten an absolute path of this machine, so that it shows nothing of the folders around it.
+    """Shorten a local absolute path, so that it reveals nothing of the folders around it.
 
-    It becomes relative to the working directory or, if it lies elsewhere, just its last part.
-    Any other text is returned as it is.
+    It becomes relative to the working directory or, if it lies elsewhere, just its last part. Any
+    other text is returned as it is.
     """
     path, here = Path(text), Path.cwd()
     if not (path.is_absolute() and os.path.isdir(path.parent)):  # noqa: PTH112 (it never raises)
@@ -115,7 +115,7 @@ def as_json(document: Any) -> bytes:
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    """Encode a table as CSV, with an apostrophe before any text that looks like a formula."""
     text = table.select_dtypes(exclude="number")
     escaped = {name: text[name].str.replace(FORMULA, r"'\1", regex=True) for name in text.columns}
     written = table.assign(**escaped).rename(columns=lambda name: FORMULA.sub(r"'\1", name))
@@ -123,7 +123,7 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 
 def read_csv(path: Path, text: tuple[str, ...] = ()) -> pd.DataFrame:
-    """A table that `as_csv` wrote. The columns in `text` stay strings, whatever they spell."""
+    """Read a table that `as_csv` wrote. The columns named in `text` always stay strings."""
     if not (content := path.read_bytes()).endswith(b"\n"):
         raise DebiasError(f"{path} is damaged. Delete it, and run the command again.")
     names = pd.read_csv(io.BytesIO(content), nrows=0).columns

@@ -1,4 +1,4 @@
-"""The processes that torchrun started, and what they tell each other. With one, each is a no-op."""
+"""Communication between the processes that torchrun started. With one process, it is a no-op."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,20 +18,20 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every process must call the same methods in the same order."""
+    """The processes that share a job. Each must call the same methods in the same order."""
 
     rank: int = 0
     size: int = 1
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's value."""
+        """Return rank 0's value in every process."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
     def all_gather(self, value: T) -> list[T]:
-        """Each process's, by rank."""
+        """Return every process's value, in order of rank."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
@@ -39,7 +39,7 @@ class ProcessGroup:
 
     @contextmanager
     def sharing_errors(self) -> Iterator[None]:
-        """Bad input that one process meets in the block is raised in all of them."""
+        """If any process raises a `DebiasError` in the block, raise it in all of them."""
         met = None
         try:
             yield
@@ -49,7 +49,7 @@ class ProcessGroup:
             raise first
 
     def shard_indices(self, count: int) -> np.ndarray:
-        """This process's shard of a batch. The first rows pad the last shards to one length."""
+        """Return this process's indices in a batch, wrapping round to keep the shards equal."""
         length = -(-count // self.size)
         return np.arange(self.rank * length, (self.rank + 1) * length) % count
 
@@ -59,7 +59,7 @@ class ProcessGroup:
         return batch[to_device(batch.device, self.shard_indices(len(batch)))]
 
     def gather(self, shard: Tensor, count: int) -> Tensor:
-        """The batch of `count` rows that the processes' shards make up."""
+        """Join the processes' shards into the whole batch of `count` rows, keeping gradients."""
         return shard if self.size == 1 else _Gather.apply(shard, self)[:count]
 
 
@@ -76,5 +76,8 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        """Each process works out the whole loss, so their gradients add up. DDP averages them."""
+        """Return this shard's gradient, times the number of processes to undo DDP's averaging.
+
+        Each process computes the whole loss, so their gradients should be summed.
+        """
         return gradient.chunk(ctx.processes.size)[ctx.processes.rank] * ctx.processes.size, None

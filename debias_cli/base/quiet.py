@@ -9,7 +9,10 @@ from debias_cli.base.errors import DebiasError
 
 @contextmanager
 def quietly(source: str = "") -> Iterator[Any]:
-    """The library, kept quiet. While it reads a source, its errors are the user's."""
+    """Yield the transformers module, with its warnings and progress bars turned off.
+
+    If `source` names what is being loaded, any error in the block becomes a `DebiasError` about it.
+    """
     import transformers
 
     logs = transformers.utils.logging

@@ -1,4 +1,4 @@
-"""What surrounds the work: the device, random streams, and the report of progress."""
+"""The environment that a command runs in: its device, random streams and progress reports."""
 
 import os
 import zlib
@@ -23,7 +23,7 @@ Progress = Callable[[str, int, int], None]
 
 
 def silent(task: str, done: int, total: int) -> None:
-    """The Progress that reports nothing."""
+    """Report nothing. This is the default `Progress`."""
 
 
 class MachineSettings(Protocol):
@@ -40,7 +40,7 @@ class Runtime:
     workers: int
     progress: Progress
     processes: ProcessGroup = SINGLE_PROCESS
-    """Those that share the job in hand: see `training.distributed`."""
+    """The processes that share the current job: see `training.distributed`."""
 
     @classmethod
     def of(cls, settings: MachineSettings, progress: Progress | None = None) -> "Runtime":
@@ -54,7 +54,7 @@ class Runtime:
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Around each public function: float32 is true, and the machine's faults are DebiasErrors."""
+    """Wrap a public function: use full float32, and raise disk or memory faults as DebiasErrors."""
     try:
         with true_float32():
             yield
@@ -78,5 +78,5 @@ def working() -> Iterator[None]:
 
 
 def random_stream(seed: int, purpose: str, step: int = 0) -> np.random.Generator:
-    """Random numbers that depend on these three values and on nothing drawn before."""
+    """Return a generator that depends only on these three values, and not on earlier draws."""
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), step])

@@ -1,16 +1,16 @@
-"""Names, without the differences in how programs and people spell them."""
+"""Normalising names, so that they match however a program or a person spelt them."""
 
 import re
 import unicodedata
 
 
 def folded(text: str) -> str:
-    """Without letter case, or the ways of writing one letter that macOS and Windows differ in."""
+    """Fold letter case and Unicode forms, since macOS and Windows differ in both."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
 def loosely(value: str) -> str:
-    """A value without what a program or a typist varies: letter case, and 1.0 or 1.0e+00 for 1."""
+    """Normalise a value's letter case and whole numbers, so that 1.0 and 1.0e+00 both become 1."""
     value = folded(value).strip()
     if re.fullmatch(r"-?\d{1,15}([.,]\d+|([.,]\d+)?e[+-]\d\d?)", value):
         number = float(value.replace(",", "."))
@@ -19,11 +19,11 @@ def loosely(value: str) -> str:
 
 
 def bare(name: str) -> str:
-    """Without letter case, spaces or punctuation."""
+    """Return the name in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", folded(name))
 
 
 def naturally(name: str) -> list[str | int]:
-    """The order in which timm sorts class folders: 2 before 10, in any letter case."""
+    """Return a key that sorts as timm sorts class folders: 2 before 10, ignoring letter case."""
     parts = re.split(r"(\d+)", name.lower())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]

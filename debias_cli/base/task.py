@@ -12,68 +12,71 @@ from torch import Tensor
 Array = TypeVar("Array", np.ndarray, Tensor)
 
 OUT_OF_CONTEST = -1e4
-"""Finite, so that its product with a probability of zero is zero."""
+"""The logit of a class that is masked out. It is finite, so that zero times it is zero."""
 
 
 class Task:
-    """Single-label classification. The losses take tensors, and the rest take arrays.
+    """Single-label classification. The losses take tensors, and the other methods take arrays.
 
-    A row answers one question, by naming one of that question's classes. Here there is only one.
+    A "question" is one label of a multi-label model, and a single-label model has just one. Each
+    row answers one question, and `labels` holds each row's answer as the index of a class.
     """
 
     multi_label = False
 
     def classes(self, outputs: Sequence[str]) -> list[str]:
-        """From the names of a model's outputs."""
+        """Return the names of the classes, given the names of the model's outputs."""
         return list(outputs)
 
     def questions(self, labels: Array) -> Array:
-        """For each of these classes, the number of its question."""
+        """Return the index of the question that each of these classes belongs to."""
         return labels * 0
 
     def same_question(self, labels: Array, others: Array) -> Array:
-        """A table, with a row for each of `labels` and a column for each of `others`."""
+        """Return a matrix that is True at [i, j] if labels[i] and others[j] share a question."""
         return self.questions(labels)[:, None] == self.questions(others)
 
     def choices(self, labels: np.ndarray) -> int:
-        """How many classes a question has, in data with these labels."""
+        """Return how many classes a question has, in data with these labels."""
         return len(np.unique(labels))
 
     def contested(self, logits: Array, labels: Array) -> Array:
-        """With only the classes of each row's own question left in the contest."""
+        """Return the logits with every class outside each row's own question masked out."""
         return logits
 
     def parts(self, labels: np.ndarray) -> list[np.ndarray]:
-        """For each question that is answered, the places of its rows."""
+        """Return the indices of each question's rows, skipping questions that have none."""
         questions = self.questions(labels)
         return [np.flatnonzero(questions == each) for each in np.unique(questions)]
 
     def losses(self, logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
-        """Each sample's cross-entropy, in which its own class must lead by its margin."""
+        """Return each sample's cross-entropy, after taking its margin off its own class's logit."""
         logits = _with_margins(self.contested(logits, labels), labels, margins)
         return F.cross_entropy(logits, labels, reduction="none")
 
     def slopes(self, logits: Tensor, labels: Tensor, margins: Tensor) -> Tensor:
-        """How fast each sample's loss grows as all its logits are scaled up."""
+        """Return the derivative of each sample's loss with respect to a scale on all its logits."""
         logits = _with_margins(self.contested(logits, labels), labels, margins)
         return (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, labels[:, None])[:, 0]
 
     def predict(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The labels say only which question each row asks."""
+        """Return each row's predicted class. `labels` only says which question the row answers."""
         return self.contested(logits, labels).argmax(axis=1)
 
     def correct(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return self.predict(logits, labels) == labels
 
     def probability(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return the probability that the model gives to each row's true class."""
         return softmax(self.contested(logits, labels), axis=1)[np.arange(len(labels)), labels]
 
 
 class MultiLabelTask(Task):
-    """Each output is a question, whose classes are no and yes, with the logits 0 and the output.
+    """Multi-label classification, in which each output is a question with the classes no and yes.
 
-    An image has a row for each answer that is known. So a group is a label × an answer × a value,
-    and whatever evens out, selects by or gates on groups does so for each label.
+    The logit of no is 0, and that of yes is the output. An image has a row for each known answer.
+    So a group is a label × an answer × an attribute's value, and any code that balances, selects by
+    or gates on groups does so for each label.
     """
 
     multi_label = True
@@ -93,7 +96,8 @@ class MultiLabelTask(Task):
         return xp.where(self.same_question(labels, classes), logits, OUT_OF_CONTEST)
 
 
-SINGLE_LABEL, MULTI_LABEL = Task(), MultiLabelTask()
+SINGLE_LABEL = Task()
+MULTI_LABEL = MultiLabelTask()
 
 
 def task_of(multi_label: bool) -> Task:

@@ -1,4 +1,4 @@
-"""A network's input, which is one tensor or a dict of them, such as token ids and their mask."""
+"""Handling a network's input: one tensor, or a dict of them such as token ids and their mask."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ def parts(tensors: Tensors) -> list[Tensor]:
 
 
 def first(tensors: Tensors) -> Tensor:
-    """Return one of the tensors. In a batch, all have its length and its device."""
+    """Return the first tensor. All the tensors of a batch share its length and its device."""
     return parts(tensors)[0]
 
 

@@ -1,4 +1,4 @@
-"""Bytes as text."""
+"""Reading text files whose encoding may be unknown."""
 
 import io
 import logging
@@ -9,12 +9,12 @@ from debias_cli.base.errors import DebiasError
 log = logging.getLogger(__name__)
 
 ENCODINGS = ["utf-8", "windows-1252"]
-"""Tried in turn where there is no byte-order mark. Guessing by statistics misreads short files."""
+"""These are tried in turn if there is no byte-order mark. Statistics would misread short files."""
 
 
 def read_text(path: Path, encoding: str | None = None, fix: str = "save it as UTF-8") -> str:
-    """With any kind of line end as a newline. `fix` is offered where the encoding is a guess."""
-    from bs4 import UnicodeDammit  # which --help needn't wait for
+    """Return a file's text with Unix line ends. If it isn't Unicode, warn and suggest `fix`."""
+    from bs4 import UnicodeDammit  # imported here, so that --help starts quickly
 
     read = UnicodeDammit(
         path.read_bytes() or b"\n", [encoding] if encoding else [], user_encodings=ENCODINGS
