@@ -1,1 +1,1 @@
-"""All that is particular to images. Other packages reach it through `data.modality.Modality`."""
+"""The code that is specific to images. Most packages use it through `data.modality.Modality`."""

@@ -6,12 +6,16 @@ from torch import Tensor
 
 from debias_cli.base.devices import to_device
 
-SHIFT, ZOOM, TURN = 1 / 16, 0.1, np.radians(7)
-"""At strength 1, the most that an image moves (as a share of its side), is zoomed, and turns."""
+SHIFT = 1 / 16
+"""The furthest that an image moves at strength 1, as a share of its side."""
+ZOOM = 0.1
+"""The largest relative change in an image's scale at strength 1."""
+TURN = np.radians(7)
+"""The largest rotation at strength 1."""
 
 
 def augment(inputs: Tensor, kind: str, rng: np.random.Generator, strength: float = 1) -> Tensor:
-    """Warp each image a little and, for "flip", mirror half. Only images are changed."""
+    """Warp each image a little and, for "flip", mirror half of them. Other inputs are unchanged."""
     if kind == "none" or inputs.dim() != 4:
         return inputs
     count, _, height, width = inputs.shape

@@ -1,4 +1,4 @@
-"""DICOM files: the picture as a viewer shows it, and the little that is read of the header."""
+"""Reading DICOM files: the picture as a viewer shows it, and a few fields of the header."""
 
 import hashlib
 import logging
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 PROPERTIES = {"maker": "Manufacturer", "view": "ViewPosition", "site": "InstitutionName"}
 
-# pydicom's complaints about a header quote its values.
+# pydicom's warnings are silenced because they quote the header's values.
 warnings.filterwarnings("ignore", module="pydicom")
 logging.getLogger("pydicom").propagate = False
 
@@ -31,8 +31,8 @@ def header(path: Path, pixels: bool = False) -> "Dataset":
 
 
 def patient(path: Path) -> str:
-    """A digest of the patient's id, so that the id itself goes no further. Empty if unknown."""
-    with suppress(Exception):  # of any kind, from a broken file, which is reported with its pixels
+    """Return a hash of the patient's id, so that the id itself isn't exposed, or "" if unknown."""
+    with suppress(Exception):  # a broken file is reported later, when its pixels are read
         if is_dicom(path) and (found := str(header(path).get("PatientID") or "").strip()):
             return hashlib.sha256(found.encode()).hexdigest()
     return ""
@@ -43,7 +43,7 @@ def properties(found: "Dataset") -> dict[str, str]:
 
 
 def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Image:
-    """In 8 bits. A `pixel_range`, in the rescaled units, takes the place of the file's window."""
+    """Return the picture in 8 bits. `pixel_range`, in rescaled units, overrides the window."""
     file = header(path, pixels=True)
     if "Rows" not in file:
         raise ValueError("empty, or a DICOM file that holds no image")

@@ -20,12 +20,12 @@ import numpy as np
 SECONDS = 30.0
 """The time that any file may take, which covers the helper's start on a busy machine."""
 PIXELS_A_SECOND = 200_000
-"""A large image gets more time. The slowest decoder is over ten times as fast as this."""
+"""A file gets a second more for this many pixels. The slowest decoder is over ten times as fast."""
 
 Helper = subprocess.Popen[bytes]
 
 _idle: dict[int, list[Helper]] = defaultdict(list)
-"""By the process that started them, since a fork must not share its parent's."""
+"""The idle helpers, by the process that started them, since a fork must not use its parent's."""
 
 
 def decode(path: Path, pixels: int) -> np.ndarray | None:
@@ -64,7 +64,7 @@ def _ask(helper: Helper, path: Path, seconds: float) -> np.ndarray | None:
 
 
 def _stop(helper: Helper) -> None:
-    with suppress(OSError), helper:  # which closes its pipes, and waits for it
+    with suppress(OSError), helper:  # leaving the block closes its pipes and waits for it
         helper.kill()
 
 
@@ -75,9 +75,9 @@ def _stop_idle() -> None:
 
 
 def _serve() -> None:
-    """Answer each path with its values, until the input ends."""
+    """Read paths from stdin and write each file's pixel values to stdout, until stdin ends."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # or what a decoder prints would join them
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # keep a decoder's prints out of the answers
     import pydicom
 
     with suppress(EOFError):

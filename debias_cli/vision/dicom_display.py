@@ -1,4 +1,4 @@
-"""A DICOM file's stored values as a viewer shows them: rescaled, windowed, inverted or coloured."""
+"""Converting a DICOM file's stored values to what a viewer shows, by rescaling and windowing."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,7 @@ def _grey(stored: np.ndarray, file: "Dataset", pixel_range: Range | None) -> np.
 
 
 def _windowed(values: np.ndarray, centre: float, width: float, function: str) -> np.ndarray:
-    """The three functions of the standard's section C.11.2."""
+    """Apply a window, by one of the three functions in section C.11.2 of the DICOM standard."""
     if function == "SIGMOID":
         return 0.5 + np.tanh(2 * (values - centre) / width) / 2
     if function == "LINEAR_EXACT" or width <= 1:
@@ -94,7 +94,7 @@ def _coloured(stored: np.ndarray, file: "Dataset") -> np.ndarray:
 def _looked_up(
     values: np.ndarray, possible: Range, descriptor: Any, data: Any, file: "Dataset"
 ) -> tuple[np.ndarray, int]:
-    """Pass values in the range `possible` through a lookup table. Also return its white.
+    """Map values in the range `possible` through a lookup table, and also return its white level.
 
     pydicom's own functions misread tables of 8 bits, and those that start below zero.
     """
@@ -118,7 +118,7 @@ def _looked_up(
 
 
 def _range(file: "Dataset") -> Range:
-    """What the stored bits can hold, once rescaled."""
+    """Return the range of values that the stored bits can hold, in rescaled units."""
     if table := _table(file, "ModalityLUTSequence"):
         return 0, 2 ** table.LUTDescriptor[2] - 1
     low, high = sorted(rescaled(np.array(_stored_range(file)), file).tolist())
@@ -131,12 +131,12 @@ def _stored_range(file: "Dataset") -> Range:
 
 
 def _table(file: "Dataset", sequence: str) -> "Dataset | None":
-    """The first table that has any entries. Scanners leave some empty."""
+    """Return the sequence's first lookup table that has entries. Scanners leave some empty."""
     tables = file.get(sequence) or []
     return next((t for t in tables if t.get("LUTDescriptor") and t.get("LUTData")), None)
 
 
 def _number(file: "Dataset", tag: str) -> float | None:
-    """The tag's first value, if it is there and not empty."""
+    """Return the tag's first value, or None if the tag is missing or empty."""
     value = file.get(tag)
     return None if value is None or value == "" else float(np.ravel(value)[0])

@@ -28,7 +28,7 @@ class Sample(NamedTuple):
 
 
 def samples(rng: np.random.Generator) -> Iterator[Sample]:
-    """Each digit twice, in one split. In the test split it is once on each colour."""
+    """Yield each digit twice within one split. A test digit appears once on each colour."""
     digits = load_digits()
     splits = rng.choice(list(SHARES), len(digits.target), p=list(SHARES.values()))
     for strokes, digit, split in zip(digits.images, digits.target, splits, strict=True):

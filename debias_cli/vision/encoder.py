@@ -1,4 +1,4 @@
-"""An image-and-text model, such as SigLIP or CLIP, which embeds pictures and phrases alike."""
+"""An image-and-text model, such as SigLIP or CLIP, which embeds pictures and text in one space."""
 
 import hashlib
 import json
@@ -30,23 +30,23 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 PROCESSOR = "preprocessor_config.json"
 PROCESSORS = (PROCESSOR, "processor_config.json")
-"""transformers 5 saves a whole processor in the second, with the images' part inside it."""
+"""The files that may hold the image settings. transformers 5 nests them inside the second."""
 NEEDED = (CONFIG, "tokenizer.json", "tokenizer_config.json")
 FILES = [WEIGHTS, *NEEDED, *PROCESSORS, "special_tokens_map.json"]
 PAUSES = (1, 2, 4)
 """Seconds to wait before each further attempt at a download."""
 PASSING = (408, 429, 500, 502, 503, 504)
-"""The statuses of a server that may well answer the next request."""
+"""The HTTP statuses of temporary failures, after which a download is tried again."""
 PATCHES = 8
-"""Patches along a side. SigLIP is trained on 14, and takes under a third of the time on 8."""
+"""Patches along each side. SigLIP is trained on 14, and takes under a third of the time on 8."""
 
 
 @dataclass(frozen=True)
 class Encoder:
     name: str
-    """A hub name, or a folder's whole path."""
+    """The model's name on the Hugging Face Hub, or the full path of its folder."""
     sha256: str
-    """Of its weights."""
+    """The hash of the model's weights."""
     model: Any
     tokenizer: Any
     processor: dict[str, Any]
@@ -89,7 +89,7 @@ class Encoder:
 
     @property
     def _takes_patches(self) -> bool:
-        """SigLIP 2's NaFlex models take pictures of any shape, as a list of their patches."""
+        """Whether the model takes a picture as a list of patches, as SigLIP 2's NaFlex does."""
         return self.model.config.model_type == "siglip2"
 
     def embed(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ class Encoder:
 
     @torch.no_grad()
     def images(self, pictures: Sequence[Image.Image]) -> np.ndarray:
-        """Unit vectors. A picture is squashed and not cropped, since marks lie at its edges."""
+        """Embed pictures as unit vectors. They are squashed, as a crop loses marks at the edge."""
         size = self.side, self.side
         pixels = np.array([picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures])
         pixels = (pixels / 255 - self.processor["image_mean"]) / self.processor["image_std"]
@@ -112,7 +112,7 @@ class Encoder:
         return _unit(self.model.get_image_features(patches, mask, shapes))
 
     def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
-        """Unit vectors. They are cached beside the hub's downloads, for each set of weights."""
+        """Embed prompts as unit vectors, which are cached on disk for each set of weights."""
         from huggingface_hub import constants
 
         cache = Path(constants.HF_ASSETS_CACHE) / "debias" / f"{self.sha256}.safetensors"
@@ -128,9 +128,10 @@ class Encoder:
 
     @torch.no_grad()
     def _texts(self, prompts: list[str]) -> Iterator[np.ndarray]:
-        """One at a time, so that no vector depends on its batch. SigLIP needs the full padding.
+        """Embed the prompts one at a time, so that no vector depends on its batch.
 
-        These models are trained on text in lower case, but SigLIP 2's tokenizer keeps capitals.
+        SigLIP needs padding to the full length. The text is put in lower case because these models
+        are trained on that, and SigLIP 2's tokenizer keeps capitals.
         """
         length = self.model.config.text_config.max_position_embeddings
         for done, prompt in enumerate(prompts):
@@ -164,7 +165,7 @@ def _first_line(error: Exception) -> str:
 
 
 def _download(name: str) -> Path:
-    """The copy in the hub's cache, which is fetched only if it isn't there."""
+    """Return the model's folder in the hub's cache, downloading it first if it isn't there."""
     from huggingface_hub import snapshot_download
 
     with suppress(Exception):
@@ -197,7 +198,7 @@ def _fetch(name: str) -> Path:
 
 
 def _whole(snapshot: Any) -> Path:
-    """Check that no file is missing, since the hub falls back on what a stopped download left."""
+    """Return the folder if no file is missing. The hub may return an interrupted download."""
     held = {file.name for file in Path(snapshot).iterdir()}
     lacking = {WEIGHTS, *NEEDED, *([] if held & {*PROCESSORS} else [PROCESSOR])} - held
     if lacking:
@@ -206,7 +207,7 @@ def _whole(snapshot: Any) -> Path:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """Whether a failure may be a passing one. The hub retries only some of its own requests."""
+    """Return whether a failure may be temporary. The hub retries only some of its own requests."""
     from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
 
     if (response := getattr(error, "response", None)) is not None:

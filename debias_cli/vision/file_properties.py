@@ -1,4 +1,4 @@
-"""What an image's file and pixels give away, with no model at all."""
+"""Measuring the properties of an image's file and pixels that may be shortcuts, with no model."""
 
 import colorsys
 from contextlib import suppress
@@ -20,7 +20,12 @@ from debias_cli.groups.attributes import centres_of, nearest
 from debias_cli.vision import dicom
 from debias_cli.vision.images import ImageFiles
 
-SIDE, MOST_VALUES, RARE = 128, 12, 0.03
+SIDE = 128
+"""Images are shrunk to this size before their pixels are measured."""
+MOST_VALUES = 12
+"""A property keeps at most this many of its commonest values, and the rest are pooled."""
+RARE = 0.03
+"""A value that less than this share of the rows have is pooled too."""
 HUES = (
     "red",
     "orange",
@@ -48,6 +53,7 @@ KINDS = (
     "hue",
     "borders",
 )
+"""The properties whose values are categories."""
 LEVELS = {
     "resolution": ["low resolution", "high resolution"],
     "brightness": ["dark", "bright"],
@@ -57,6 +63,7 @@ LEVELS = {
     "sharpness": ["blurred", "sharp"],
     "overlay": ["plain margins", "text or marks in a margin"],
 }
+"""The properties that are numbers, each with the names of its low and its high values."""
 LUMINANCE_TOTAL = 3688
 """The sum of the JPEG standard's quantisation table, which an encoder scales by the quality."""
 
@@ -71,7 +78,7 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
     else:
         with files.blaming(path), Image.open(files.file(row)) as file:
             (width, height), kind, mode = file.size, str(file.format), file.mode
-            with suppress(Exception):  # of any kind, from damaged EXIF
+            with suppress(Exception):  # damaged EXIF can raise any kind of error
                 exif = dict(file.getexif())
             table = getattr(file, "quantization", {}).get(0)
     camera = " ".join(
@@ -111,7 +118,7 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
 
 
 def file_attributes(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> list[Attribute]:
-    """`table` has the measurements of each row of the sample."""
+    """Return an attribute for each property. `table` holds the sample's measurements, by row."""
     table = table.assign(folder=shown_folders(table["folder"], sample.rows, manifest))
     coded = {name: _commonest(table[name]) for name in KINDS}
     for name in table.columns.intersection([*dicom.PROPERTIES]):
@@ -127,7 +134,7 @@ def file_attributes(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> 
 
 
 def _commonest(column: pd.Series) -> tuple[list[str], np.ndarray]:
-    """Rare values are pooled."""
+    """Return a column's common values and each row's code, pooling the rare values into one."""
     counts = column.value_counts(normalize=True).iloc[:MOST_VALUES]
     values = list(counts.index[counts >= RARE])
     codes = pd.Index(values).get_indexer(column)
@@ -137,20 +144,22 @@ def _commonest(column: pd.Series) -> tuple[list[str], np.ndarray]:
 
 
 def _quality(total: int) -> int:
-    """To the nearest 5, on libjpeg's scale."""
+    """Estimate libjpeg's quality setting, to the nearest 5, from a quantisation table's sum."""
     scale = 100 * total / LUMINANCE_TOTAL
     return 5 * round(((200 - scale) / 2 if scale <= 100 else 5000 / scale) / 5)
 
 
 def _folder(path: str, label: str) -> str:
-    """Without the parts that name the class or the split."""
+    """Return the path's folder, without the parts that name the class or the split."""
     parts = PurePosixPath(path).parent.parts
     return "/".join(p for p in parts if loosely(p) not in (loosely(label), *SPLIT_WORDS)) or "."
 
 
 def _overlay(grey: np.ndarray) -> float:
-    """How much thin strokes stand out in a margin, beyond those in the middle. Watermarks,
-    timestamps and burned-in notes lie there."""
+    """Return how much more thin strokes stand out in a margin than in the middle of the image.
+
+    Watermarks, timestamps and burned-in notes lie in the margins.
+    """
     strokes = np.maximum(ndimage.white_tophat(grey, 3), ndimage.black_tophat(grey, 3))
     down, across = (max(1, side // 5) for side in grey.shape)
     margins = strokes[:down], strokes[-down:], strokes[:, :across], strokes[:, -across:]
@@ -160,7 +169,7 @@ def _overlay(grey: np.ndarray) -> float:
 
 
 def _borders(grey: np.ndarray) -> str:
-    """A border is two opposite edges of one flat tone, and a vignette is four dark corners."""
+    """Name the image's border: two opposite edges of one flat tone, four dark corners, or none."""
     for edges in (grey[[0, -1]], grey[:, [0, -1]]):
         if edges.std() < 0.015:
             return "dark border" if edges.mean() < 0.5 else "light border"

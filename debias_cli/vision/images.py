@@ -1,4 +1,4 @@
-"""Image files, and a model's inputs from them."""
+"""Reading image files, and turning them into a model's inputs."""
 
 import re
 import warnings
@@ -25,7 +25,9 @@ from debias_cli.vision.pixel_scale import EXTREMES, PixelScale, Range
 
 Preprocess = Callable[[Image.Image], Tensor]
 
-MOST_PIXELS, SURVEY_SIDE = 150_000_000, 256
+MOST_PIXELS = 150_000_000
+SURVEY_SIDE = 256
+"""The `side` at which a few images are decoded to check their pixel scale."""
 SIGNATURES = {
     rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs pip install 'debias-cli[heic]'",
     DICOM_SIGNATURE: "a DICOM file, whose name should end in .dcm",
@@ -33,10 +35,11 @@ SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer, whose image git lfs pull fetches",
     rb"(?i)\s*<(!doctype html|html)": "a web page, as a failed download leaves",
 }
+"""Patterns for the first bytes of files that Pillow can't open, and what to tell the user."""
 
 # Pillow warns from 89 megapixels, which a medium-format camera passes. MOST_PIXELS is the limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of damaged EXIF
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # it warns of damaged EXIF
 # Photo editors write more metadata than the megabyte that Pillow allows.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 if HAS_HEIC:
@@ -54,7 +57,7 @@ class ImageFiles(InputFiles):
 
     def at(self, rows: np.ndarray) -> Self:
         chosen = super().at(rows)
-        chosen.scale = self.scale  # which is inferred from the whole data set
+        chosen.scale = self.scale  # keep the scale that is inferred from the whole data set
         return chosen
 
     def read(self, row: int, side: int | None = None) -> Image.Image:
@@ -64,7 +67,7 @@ class ImageFiles(InputFiles):
             )
 
     def survey(self) -> None:
-        """Reads a few images, so that what is amiss with their scale is said at the start."""
+        """Read a few images, so that a problem with their pixel scale is reported at the start."""
         self.scale.require_contrast()
         for row in spaced(len(self.paths)):
             with suppress(UnreadableError):
@@ -87,7 +90,7 @@ class ImageInputs:
     files: ImageFiles
     preprocess: Preprocess
     side: int | None = None
-    """As for `decode`."""
+    """If given, a large JPEG may be decoded as small as this: see `decode`."""
 
     def __getitem__(self, row: int) -> Tensor:
         return self.preprocess(self.files.read(row, self.side))
@@ -131,10 +134,10 @@ def _pictures_in(dataset: Any) -> Iterator[Image.Image]:
 
 
 def decode(path: Path, side: int | None = None, pixel_range: Range | None = None) -> Image.Image:
-    """The image as it is stored, the right way up. Only DICOM is scaled here.
+    """Return the image with its stored values, the right way up. Only DICOM is scaled here.
 
     Given `side`, a large JPEG is decoded at a half, a quarter or an eighth of its size, which is
-    many times faster. No side falls below that.
+    many times faster. Neither its width nor its height falls below `side`.
     """
     if is_dicom(path):
         return dicom.picture(path, pixel_range, MOST_PIXELS)
@@ -153,6 +156,6 @@ def decode(path: Path, side: int | None = None, pixel_range: Range | None = None
         if side:
             file.draft(None, (side, side))
         file.load()
-        with suppress(Exception):  # of any kind, from damaged EXIF
+        with suppress(Exception):  # damaged EXIF can raise any kind of error
             ImageOps.exif_transpose(file, in_place=True)
         return file

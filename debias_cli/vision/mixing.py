@@ -18,22 +18,26 @@ from debias_cli.base.task import SINGLE_LABEL, Task
 UNMIXED = 0.25
 """The share of images that are left as they are: the model must still know real ones."""
 CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5}
-"""For each of the other images."""
-RADIUS, OFF_CENTRE, FEATHER = (0.65, 1.05), 0.1, 0.15
-"""Of the oval that an image keeps, in half sides."""
+"""The probability of each kind of mixing, for an image that isn't left as it is."""
+RADIUS = (0.65, 1.05)
+"""The range of the radii of the oval that an image keeps, as a share of half its side."""
+OFF_CENTRE = 0.1
+"""The furthest that the oval's centre moves along each axis, as a share of half the side."""
+FEATHER = 0.15
+"""The width of the oval's soft edge, as a share of its radius."""
 TINT = 0.5
-"""The spread of each channel's random gain and offset."""
+"""The standard deviation of each channel's random log gain and offset."""
 
 
 class Restyling(NamedTuple):
-    """For each image, another in the batch, and how far to move to that one's style."""
+    """A change of style: each image's partner in the batch, and how far to move to its style."""
 
     partners: Tensor
     shares: Tensor
     processes: ProcessGroup = SINGLE_PROCESS
 
     def __call__(self, maps: Tensor) -> Tensor:
-        """MixStyle (Zhou et al., arXiv:2104.02008), on maps of (batch, channels, positions)."""
+        """Apply MixStyle (Zhou et al., arXiv:2104.02008) to (batch, channels, positions) maps."""
         own = torch.var_mean(maps.detach().float(), dim=2, correction=0, keepdim=True)
         variance, mean = (self.processes.gather(figures, len(self.shares)) for figures in own)
         spread, shares = (variance + 1e-6).sqrt(), self.shares[:, None, None]
@@ -51,7 +55,7 @@ def mix(
     rng: np.random.Generator,
     task: Task = SINGLE_LABEL,
 ) -> tuple[Tensor, Restyling | None]:
-    """The changed images, and the change that an early layer is to make. Only images are mixed."""
+    """Return the mixed images, and any restyling for an early layer. Only images are mixed."""
     if not kinds or inputs.dim() != 4:
         return inputs, None
     count, mixed = len(inputs), rng.random(len(inputs)) >= UNMIXED
@@ -60,7 +64,7 @@ def mix(
         return mixed & (rng.random(count) < CHANCES[kind])
 
     def partners() -> Tensor:
-        """Of a rival class, where the batch has one: that is what breaks a shortcut."""
+        """Pick a partner for each image, of a rival class if possible, to break the shortcut."""
         rivals = (labels[:, None] != labels) & task.same_question(labels, labels)
         lots = rng.random((count, count)) + rivals
         return to_device(inputs.device, lots.argmax(axis=1))
@@ -79,7 +83,7 @@ def mix(
 
 
 def _outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
-    """For each chosen image, 1 outside an oval near its centre and 0 inside. For the rest, 0."""
+    """Return masks that are 1 outside a central oval for the `chosen` images, and otherwise 0."""
     count, _, height, width = inputs.shape
     radii = np.where(chosen, rng.uniform(*RADIUS, (2, count)), np.inf)
     centres = rng.uniform(-OFF_CENTRE, OFF_CENTRE, (2, count))

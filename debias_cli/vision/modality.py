@@ -1,4 +1,4 @@
-"""Images as a modality: the one class through which other packages use this one."""
+"""The `Modality` for images, through which most other packages use this one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ VISIBLE_CHANNELS = (1, 3)
 @dataclass(frozen=True)
 class Vision(Modality):
     preprocessing: Preprocessing | None
-    """None for a model that only ever gets tensors from a Dataset."""
+    """This is None for a model that only ever gets tensors from a Dataset."""
     channels: int = 3
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""A manifest's rows as pictures, for people or an encoder to look at."""
+"""Turning a manifest's rows into pictures, for a report or an encoder."""
 
 import base64
 import io
@@ -18,7 +18,7 @@ PICTURE_BYTES = 10_000
 
 
 def pictures(manifest: Manifest, rows: Iterable[int], side: int) -> list[Image.Image]:
-    """`side` is as for `decode`."""
+    """Return the rows as pictures. A large JPEG may be decoded as small as `side`."""
     if not isinstance(inputs := manifest.inputs, ImageInputs):
         return [
             as_picture(first(inputs[int(row)])) for row in rows
@@ -28,14 +28,17 @@ def pictures(manifest: Manifest, rows: Iterable[int], side: int) -> list[Image.I
 
 
 def as_picture(inputs: Tensor) -> Image.Image:
-    """What the model sees, stretched over the full range since it may be normalised."""
+    """Return a model's input as a picture, stretching its range since it may be normalised."""
     pixels = inputs.detach().expand(3, -1, -1).permute(1, 2, 0).numpy()
     scaled = 255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12)
     return Image.fromarray(scaled.astype(np.uint8))
 
 
 def as_uri(image: Image.Image) -> str:
-    """Fine texture loses quality, so that some 500 pictures can't take the page to 10 MB."""
+    """Return the image as a JPEG data URI, lowering its quality to fit in PICTURE_BYTES.
+
+    Fine texture then loses quality, but some 500 pictures can't take a page to 10 MB.
+    """
     for quality in (88, 70, 40, 10):
         file = io.BytesIO()
         image.save(file, "JPEG", quality=quality, subsampling=0)
@@ -45,8 +48,8 @@ def as_uri(image: Image.Image) -> str:
 
 
 def overlaid(image: Image.Image, evidence: np.ndarray) -> str:
-    """The image in grey, under a colour that grows with the evidence."""
-    from matplotlib import colormaps  # which is slow to import
+    """Return a data URI of the image in grey, under a heat map of the evidence."""
+    from matplotlib import colormaps  # imported here because it is slow
 
     heat = np.asarray(Image.fromarray(evidence).resize(image.size, Image.Resampling.BILINEAR))
     grey = np.asarray(image.convert("L").convert("RGB"))

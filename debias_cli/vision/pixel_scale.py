@@ -1,4 +1,4 @@
-"""Images of more than 8 bits, brought to 8 by one scale for the whole data set."""
+"""Converting images of more than 8 bits to 8, with one scale for the whole data set."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -15,16 +15,19 @@ log = logging.getLogger(__name__)
 Range = tuple[float, float]
 """The values of black and of white."""
 
-WHITES, OVERSHOOT = (1, 255, 65_535), 1.5
-"""Resampling can leave a value a little above white."""
+WHITES = (1, 255, 65_535)
+"""The usual values of white: for floats, for 8 bits and for 16 bits."""
+OVERSHOOT = 1.5
+"""A value may be this many times white, since resampling can leave it a little above."""
 FAINT = 16
+"""An image is nearly blank if it spans at most this many of the 256 levels."""
 EXTREMES = "extremes"
-"""In the `info` of a DICOM file's picture, its least and greatest value in the rescaled units."""
+"""The key, in a DICOM picture's `info`, of its least and greatest value in rescaled units."""
 
 
 class PixelScale:
     def __init__(self, given: Range | None, sample: Callable[[], Iterable[Image.Image]]) -> None:
-        """`sample` gives some of the data set's images as they are stored."""
+        """`given` is the user's range, if any. `sample` yields some images as they are stored."""
         self.given, self.sample = given, sample
         self.said: set[str] = set()
 
@@ -38,13 +41,13 @@ class PixelScale:
                 *ends,
             )
             image = self._scaled(np.asarray(image), ends, name)
-        elif "transparency" in image.info:  # which is dropped, but makes Pillow warn or fail
+        elif "transparency" in image.info:  # it is dropped anyway, and makes Pillow warn or fail
             image = image.copy()
             del image.info["transparency"]
         return image.convert("RGB")
 
     def require_contrast(self) -> None:
-        """Refuse a data set most of whose images the default scale would make all but blank.
+        """Raise an error if the default scale would make most of the images nearly blank.
 
         Only the user knows the scale on which the model was trained, so none is guessed.
         """
@@ -62,7 +65,7 @@ class PixelScale:
             )
 
     def _extremes_if_spoilt(self, image: Image.Image) -> Range | None:
-        """The least and the greatest stored value, if the default scale loses what lies between."""
+        """Return the least and greatest stored value if the default scale spoils the image."""
         stored = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
         if is_deep(image):
             black, white = self._ends(image)
@@ -79,7 +82,7 @@ class PixelScale:
         return self.given or full or self._inferred or _range_of([image]) or (0, 1)
 
     def check(self, pixels: np.ndarray, name: str, stored: np.ndarray) -> None:
-        """Warns of the first image that comes out in all but one tone."""
+        """Warn if the image comes out nearly blank. Only the first such image is reported."""
         if np.ptp(pixels) <= FAINT:
             finite = stored[np.isfinite(stored)] if np.isfinite(stored).any() else pixels
             self._once(
@@ -105,7 +108,7 @@ class PixelScale:
 
     @cached_property
     def _inferred(self) -> Range | None:
-        """Floats and 32-bit numbers have no full range to go by."""
+        """The range that a sample suggests. Floats and 32-bit integers have no standard range."""
         return _range_of(each for each in self.sample() if is_deep(each))
 
     def _once(self, level: int, message: str, *values: object) -> None:
@@ -119,7 +122,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def _range_of(images: Iterable[Image.Image]) -> Range | None:
-    """The least of the usual ranges that holds all but a few stray pixels."""
+    """Return the smallest of the usual ranges that holds all but a few stray pixels."""
     peaks = [np.quantile(np.nan_to_num(np.asarray(each), posinf=0), 0.99) for each in images]
     if not peaks:
         return None

@@ -13,14 +13,14 @@ from PIL import Image
 from torch import Tensor, nn
 
 LONGEST = 200
-"""Times its short side."""
+"""Before a centre crop, a picture's long side is cut to this many times its short side."""
 STEPS = frozenset({"image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std"})
 """The fields of a preprocessing that have to be guessed if a checkpoint doesn't record them."""
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resizing, cropping and normalisation, in timm's terms. The defaults are a last guess."""
+    """Resizing, cropping and normalisation, in timm's terms. The defaults are the last resort."""
 
     image_size: tuple[int, int] = (224, 224)
     crop_pct: float = 1.0
@@ -51,7 +51,7 @@ class Preprocessing:
 
     @property
     def ample_side(self) -> int | None:
-        """A picture may be decoded as small as this: twice the size that it is then resized to."""
+        """The smallest side at which to decode a picture: twice the size that it is resized to."""
         return (
             None
             if self.interpolation == "nearest"
@@ -63,7 +63,7 @@ class Preprocessing:
         return {name: value for name, value in steps.items() if name != "bgr" or value}
 
     def for_timm(self) -> dict[str, Any]:
-        """The arguments of timm.data.create_transform, which are keys of a pretrained_cfg too."""
+        """Return the arguments of timm.data.create_transform. They are pretrained_cfg keys too."""
         ours = "image_size", "channels", "bgr"
         rest = {name: value for name, value in self.to_dict().items() if name not in ours}
         return {"input_size": self.input_size, **rest}
@@ -72,12 +72,12 @@ class Preprocessing:
         return self._transform(self.prepared(image))
 
     def agrees_with(self, other: "Preprocessing") -> bool:
-        """By what each makes of one picture."""
+        """Return whether both preprocessings turn a trial picture into the same tensor."""
         own, others = self(trial_picture()), other(trial_picture())
         return own.shape == others.shape and torch.allclose(own, others, atol=1e-4)
 
     def prepared(self, image: Image.Image) -> Image.Image:
-        """A long strip loses its ends now, or resizing would fill the memory with them."""
+        """Convert to the model's channels, and trim a strip too long to resize within memory."""
         if self.crop_mode == "center" and max(image.size) > LONGEST * min(image.size):
             across, down = (max(0, side - LONGEST * min(image.size)) // 2 for side in image.size)
             image = image.crop((across, down, image.width - across, image.height - down))
@@ -95,7 +95,7 @@ def trial_picture() -> Image.Image:
 
 
 def crop_share(crop: int, resize: int) -> float:
-    """timm divides by this and rounds down, so it must not come out a hair too large."""
+    """Return crop / resize as a crop_pct, nudged so that timm's rounding down recovers `resize`."""
     return crop / resize if int(crop / (crop / resize)) == resize else crop / (resize + 1e-9)
 
 

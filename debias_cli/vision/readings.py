@@ -16,17 +16,18 @@ from debias_cli.vision.images import PictureConverter
 from debias_cli.vision.preprocessing import Preprocessing
 
 Reading = dict[str, Any]
-"""A way to read the images, as the preprocessing options by which it differs from the guess."""
+"""One way to preprocess the images, given as the options in which it differs from the guess."""
 SIDES = (28, 32, 64, 96, 128, 224)
 LARGEST_SIDE = 512
-"""Images that are larger than this were hardly trained on at their own size."""
+"""A model is unlikely to have been trained at the images' own size if they are larger than this."""
 COLOURS = (
     (timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
     ((0.5,) * 3, (0.5,) * 3),
     ((0.0,) * 3, (1.0,) * 3),
 )
+"""The usual pairs of mean and std."""
 RAW_PIXELS = ((0.0,) * 3, (0.00392157,) * 3)
-"""From 0 to 255, as many ONNX files that come from Keras take them."""
+"""The mean and std that give pixels from 0 to 255, which many ONNX files from Keras take."""
 
 
 def is_picture(item: object) -> bool:

@@ -1,4 +1,4 @@
-"""A transformers image processor as a model's preprocessing, and changes to it."""
+"""Using a transformers image processor as a model's preprocessing, and changing its settings."""
 
 import copy
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ SIDES = ("height", "width")
 
 @dataclass(frozen=True)
 class Processor(Preprocessing):
-    """The library's processor does the work. The other fields describe it."""
+    """Preprocessing that a transformers processor carries out. The inherited fields describe it."""
 
     processor: Any = field(default=None, repr=False, compare=False)
     normalise_after: bool = field(default=False, repr=False, compare=False)
@@ -44,9 +44,11 @@ class Processor(Preprocessing):
         )
 
     def updated(self, changes: Mapping[str, Any]) -> "Processor":
-        """Its own processor with those values, since many have steps that no field describes.
+        """Return this preprocessing with the changes, keeping its kind of processor if possible.
 
-        Processors differ in which sizes they heed, so that is tried on a picture. CLIP's heeds all.
+        Many processors have steps that no field describes. They also differ in which sizes they
+        obey, so the result is tested on a picture. CLIP's processor obeys them all, and is the
+        fallback.
         """
         if (bgr := changes.get("bgr", self.bgr)) != self.bgr:
             return replace(self, bgr=bgr).updated(changes)
@@ -133,7 +135,7 @@ class Processor(Preprocessing):
         return replace(self, processor=processor, normalise_after=False)
 
     def _crops_as(self, other: "Processor") -> bool:
-        """Whatever either does to colours."""
+        """Return whether both crop a trial picture alike, whatever either does to its colours."""
         grey = trial_picture().convert("L").convert("RGB")
         both = torch.stack([each(grey)[0].flatten() for each in (self, other)])
         return bool(both.corrcoef()[0, 1] > 0.999)
