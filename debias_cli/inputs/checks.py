@@ -1,4 +1,4 @@
-"""Faults in a model or its data that would spoil a run or a gate without raising any error."""
+"""Checks for faults in a model or its data that would silently spoil a run or a gate."""
 
 import logging
 import shlex
@@ -18,9 +18,12 @@ from debias_cli.options.loading import as_typed
 
 log = logging.getLogger(__name__)
 
-CLEAR_AUROC, NEAR_CHANCE_AUROC = 0.75, 0.55
+CLEAR_AUROC = 0.75
+"""Another output must reach this AUROC on a label before the labels are said to be out of order."""
+NEAR_CHANCE_AUROC = 0.55
+"""A mean AUROC below this counts as guessing."""
 FEWEST = 20
-"""With fewer of an answer, another output may fit a label by chance."""
+"""With fewer rows of yes or of no than this, another output may fit a label by chance."""
 ADVICE = (
     "If it does better in your own code, its preprocessing differs: check --image-size, "
     "--crop-pct, --mean, --std and --bgr."
@@ -50,7 +53,7 @@ class Misreading(NamedTuple):
     is_order: bool
     """Whether another order of its classes fits far better. Otherwise it is near chance."""
     is_clear: bool = True
-    """Whether the rows are enough to stop a run for it."""
+    """Whether there are enough rows to justify stopping a run."""
 
     def error(self) -> DebiasError:
         if self.is_order:
@@ -61,8 +64,11 @@ class Misreading(NamedTuple):
 def misread_classes(
     labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], who: str = "model"
 ) -> Misreading | None:
-    """Look at a single-label model's answers. Use rows that are like the training rows: on others,
-    a shortcut alone can put a model near chance, or below it."""
+    """Return any sign that a single-label model's classes are out of order, or that it guesses.
+
+    Pass rows that are like the training rows. On others, a shortcut alone can put a model near
+    chance, or below it.
+    """
     correct = labels == predicted
     if better := far_better_order(labels, predicted, len(classes)):
         order = shlex.quote(as_typed(classes[index] for index in better.order))
@@ -80,7 +86,10 @@ def misread_classes(
 def misread_labels(
     labels: np.ndarray, logits: np.ndarray, names: Sequence[str], who: str = "model"
 ) -> Misreading | None:
-    """Look at a multi-label model's AUROCs, since a rare label's output may never pass a half."""
+    """Return any sign that a multi-label model's labels are out of order, or that it guesses.
+
+    It goes by AUROC, since a rare label's probability may never pass a half.
+    """
     parts = [rows for rows in MULTI_LABEL.parts(labels) if np.ptp(labels[rows])]
     if not parts:
         return None
@@ -120,7 +129,10 @@ def check_answers(labels: np.ndarray, logits: np.ndarray, names: list[str], stop
 
 
 def _report(found: Misreading | None, stop: bool) -> None:
-    """A wrong order can `stop` a run. Near chance can't, since a run may start from no training."""
+    """Warn of a misreading or, with `stop`, raise an error if the order is clearly wrong.
+
+    Being near chance is never an error, since a run may start from an untrained model.
+    """
     if found and found.is_order and found.is_clear and stop:
         raise found.error()
     if found:
@@ -128,7 +140,7 @@ def _report(found: Misreading | None, stop: bool) -> None:
 
 
 def warned(messages: Sequence[str]) -> list[str]:
-    """Says each now, and gives them back for the reports."""
+    """Log each message as a warning, and return them all for the reports."""
     for message in messages:
         log.warning("%s", message)
     return list(messages)

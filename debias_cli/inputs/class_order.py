@@ -1,15 +1,18 @@
-"""Signs that a model was loaded wrongly: with its classes out of order, or bad preprocessing."""
+"""Detecting a wrongly loaded model, whose classes are out of order or whose accuracy is chance."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-GAIN, FLOOR = 0.2, 0.6
+GAIN = 0.2
+"""Another order must raise the accuracy, or a label's AUROC, by at least this much."""
+FLOOR = 0.6
+"""Another order must also give an accuracy above this."""
 FEWEST_PER_CLASS = 3
-"""With fewer rows a class, some order fits any predictions."""
+"""With fewer rows for each class than this, some order would fit any predictions."""
 NEAR_CHANCE = 0.15
-"""As a share of the way from guessing to perfect."""
+"""An accuracy within this share of the way from chance to perfect counts as guessing."""
 
 
 class Reordering(NamedTuple):
@@ -36,7 +39,10 @@ def far_better_order(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
 
 
 def order_with(outputs: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray:
-    """These outputs get those classes. The others keep theirs if they can, or fill the gaps."""
+    """Return each of `size` outputs' class, where `outputs` are assigned `classes`.
+
+    Every other output keeps its own class if that is free, and otherwise takes one that is left.
+    """
     order = np.full(size, -1)
     order[outputs] = classes
     staying = np.setdiff1d(np.flatnonzero(order < 0), order)
@@ -46,7 +52,10 @@ def order_with(outputs: np.ndarray, classes: np.ndarray, size: int) -> np.ndarra
 
 
 def is_near_chance(labels: np.ndarray, correct: np.ndarray, choices: int) -> bool:
-    """Judge by the mean over classes, since always naming the commonest class can score well."""
+    """Return whether the mean per-class accuracy is near chance.
+
+    Plain accuracy won't do, since always predicting the commonest class can score well.
+    """
     _, rows = np.unique(labels, return_inverse=True)
     mean = (np.bincount(rows, correct) / np.bincount(rows)).mean()
     return bool(mean <= near_chance(choices))

@@ -1,4 +1,7 @@
-"""Trying a guessed input size and colours against the usual alternatives, on a sample of rows."""
+"""Testing a guessed preprocessing against the usual alternatives, on a sample of rows.
+
+A "reading" is one such alternative: see `vision.readings`.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -36,12 +39,17 @@ ROWS = 128
 """The most promising readings are compared with the guess on this many."""
 FINALISTS = 3
 FLAWLESS_ROWS = 48
+"""Without batch norms to go by, a guess that gets this many rows all right is kept."""
 LARGEST_SHIFT = 0.06
-"""The batch norms' shift at which a reading still fits. On fine-tuned ResNets, the true reading
-had 0.01 to 0.03, and other colours or half or twice the size had 0.09 or more."""
+"""The largest shift of the batch norms' statistics at which a reading still fits.
+
+On fine-tuned ResNets, the true reading had 0.01 to 0.03, and other colours or half or twice the
+size had 0.09 or more.
+"""
 SHIFT_RATIO = 3
-"""The guess's shift must be so many times a fitting reading's, for that to count against it."""
+"""For a reading to win by its fit, the guess's shift must be this many times the reading's."""
 LEAST_GAIN = 0.05
+"""The accuracy that a reading must gain to win on accuracy, and may lose if it wins by its fit."""
 SIGNIFICANCE = 0.005
 LEAST_SKILL = 0.6
 """A reading that wins on accuracy alone must get this share of the way from chance to perfect."""
@@ -50,9 +58,9 @@ LEAST_SKILL = 0.6
 def better_reading(
     checkpoint: Checkpoint, manifest: Manifest, runtime: Runtime, role: str = "model"
 ) -> Reading:
-    """Return the options of a reading that fits clearly better than the guess, or else none.
+    """Return the options of a reading that fits clearly better than the guess, or an empty dict.
 
-    It is chosen on the training rows, or else the validation rows. Other rows mustn't choose
+    It is chosen on the training rows, or else the validation rows. Test rows mustn't choose
     anything, so if they are all there is, a better reading raises an error that names it.
     """
     if not has_guess(checkpoint):
@@ -84,22 +92,22 @@ def reread(checkpoint: Checkpoint, reading: Reading) -> Checkpoint:
 
 
 def has_guess(checkpoint: Checkpoint, dataset: Any = None) -> bool:
-    """Return whether a guess shapes the inputs. It doesn't if the `dataset` gives tensors."""
+    """Return whether the size, mean or std is a guess, and `dataset` doesn't give ready tensors."""
     is_guessed = checkpoint.model.preprocessing and checkpoint.model.guessed & CHECKED
     return bool(is_guessed) and (dataset is None or is_picture(dataset[0][0]))
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """What the model made of the first rows of the sample, under one reading."""
+    """The model's results on the first rows of the sample, under one reading."""
 
     reading: Reading
     labels: np.ndarray
     predicted: np.ndarray
     loss: float
-    """The mean squared shortfall of the right class's probability."""
+    """The mean of (1 - p)², where p is the probability of the right class."""
     shift: float
-    """That of its batch norms, or infinity if it has none."""
+    """How far the batch norms' inputs are from their stored statistics. Infinite if it has none."""
 
     @property
     def correct(self) -> np.ndarray:
@@ -107,7 +115,7 @@ class _Trial:
 
     @cached_property
     def accuracy(self) -> float:
-        """The mean over the classes."""
+        """The mean per-class accuracy."""
         classes = np.unique(self.labels)
         return float(np.mean([self.correct[self.labels == each].mean() for each in classes]))
 
@@ -128,7 +136,7 @@ class _Sample:
     def of(
         cls, checkpoint: Checkpoint, manifest: Manifest, split: str | None, runtime: Runtime
     ) -> "_Sample | None":
-        """Draw rows of each class in turn. There is no sample of tensors, or of one class."""
+        """Draw rows evenly over the classes. Return None for tensors, or if there is one class."""
         rows, rng = np.arange(len(manifest)), random_stream(0, "preprocessing")
         rows = rng.permutation(manifest.rows(split) if split else rows)
         rows = rows[np.argsort(rank_within(manifest.labels[rows], rng), kind="stable")[:ROWS]]
@@ -141,7 +149,7 @@ class _Sample:
 
     @torch.no_grad()
     def trial(self, reading: Reading, count: int) -> _Trial | None:
-        """Run the first rows. It gives None if the model can't take that reading."""
+        """Run the first `count` rows under a reading. Return None if the model can't take it."""
         labels, parts = self.labels[:count], []
         try:
             preprocess = reread(self.checkpoint, reading).model.preprocessing
@@ -198,18 +206,18 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
 
 
 def _is_flawless(sample: _Sample) -> bool:
-    """Whether the guess gets so many rows right in a row that there is little left to gain."""
+    """Return whether the guess gets the first FLAWLESS_ROWS right, which leaves little to gain."""
     trial = sample.trial({}, FLAWLESS_ROWS)
     return trial is not None and bool(trial.correct.all())
 
 
 def _rank(trial: _Trial) -> tuple[float, float, float]:
-    """Readings that fit the batch norms come first, and then the most accurate."""
+    """Return a sort key: readings that fit the batch norms come first, then the most accurate."""
     return trial.shift if trial.fits else np.inf, -trial.accuracy, trial.loss
 
 
 def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
-    """Whether it is clearly more accurate, or fits the batch norms far better and is no worse."""
+    """Return whether a trial is clearly more accurate, or fits far better and is about as good."""
     labels, task = trial.labels, checkpoint.task
     gained = int((trial.correct & ~guess.correct).sum())
     lost = int((guess.correct & ~trial.correct).sum())

@@ -1,4 +1,4 @@
-"""MODEL and DATA, in each form that the public functions take, made to fit each other."""
+"""Opening MODEL and DATA in any form that the public functions take, and matching them up."""
 
 import logging
 import os
@@ -59,7 +59,7 @@ def open_compared(
     sources = _as_source(model), _as_source(baseline)
     opened = open_pair(sources, options, progress, _dataset(data) is None)
     first, second = (_checkpoint(each, data, options) for each in opened)
-    if first.task is not second.task:  # a bare state dict doesn't say
+    if first.task is not second.task:  # a bare state dict doesn't record its task
         first, second = first.as_multi_label(), second.as_multi_label()
     return _named_like(first, second), _named_like(second, first)
 
@@ -91,7 +91,7 @@ def _checkpoint(model: Model, data: DataSource | None, options: LoadOptions) -> 
 
 
 def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadOptions) -> bool:
-    """Training with mixup marks a single-label checkpoint as multi-label too."""
+    """Return whether the data is single-label. Mixup can mark such a model as multi-label."""
     if (path := as_path(data)) is None:
         items: Any = data
         return len(values_of(items[0][1])) == 1
@@ -107,7 +107,7 @@ def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadO
 
 
 def reading_for(checkpoint: Checkpoint, options: LoadOptions) -> LoadOptions:
-    """The options with which DATA is read for that model."""
+    """Return the options for reading DATA, with the checkpoint's task and class names filled in."""
     if (options.uncertain or options.blank) and not checkpoint.task.multi_label:
         raise DebiasError("--uncertain and --blank have no effect without --multi-label.")
     names = checkpoint.outputs if checkpoint.has_names else None
@@ -115,7 +115,7 @@ def reading_for(checkpoint: Checkpoint, options: LoadOptions) -> LoadOptions:
 
 
 def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Source:
-    """Rows without a split are training rows. `val` replaces any validation rows in `data`."""
+    """Open DATA, taking rows with no split as training rows. `val` replaces its validation rows."""
     source = Source.open(data, options).relabelled({UNSPLIT: TRAIN})
     if TRAIN not in source.splits:
         raise DebiasError(f"The training split has no rows in {data}. Add some.")
@@ -127,7 +127,7 @@ def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Sourc
 
 
 def named_by(checkpoint: Checkpoint, listing: Listing) -> Checkpoint:
-    """The checkpoint with the data's names for its outputs, if it has none of its own."""
+    """Return the checkpoint with its outputs named from the data, unless it has its own names."""
     if checkpoint.has_names:
         return checkpoint
     outputs, labels = checkpoint.width, listing.rows["label"].unique()
@@ -154,7 +154,7 @@ def named_by(checkpoint: Checkpoint, listing: Listing) -> Checkpoint:
 def readable(
     listing: Listing, modality: Modality, progress: Progress
 ) -> tuple[Listing, pd.DataFrame]:
-    """The rows whose images can be decoded, and the path and reason of each other one."""
+    """Return the rows whose images can be decoded, and a table of the others' paths and faults."""
     paths = listing.rows["path"]
     faults = screening.unreadable(listing.files, modality, progress)
     if len(faults) == len(paths):
@@ -169,7 +169,7 @@ def readable(
 
 
 def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) -> Manifest:
-    """Unless it is `exact`, large JPEGs are decoded at a reduced size."""
+    """Build a listing's manifest. Unless `exact`, large JPEGs are decoded at a reduced size."""
     rows, modality = listing.rows, checkpoint.modality
     inputs = modality.items(listing.files, exact)
     modality.survey(inputs)
@@ -187,7 +187,7 @@ def manifest_of(listing: Listing, checkpoint: Checkpoint, exact: bool = True) ->
 
 
 def labels_of(listing: Listing, checkpoint: Checkpoint) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of a manifest, its place in the listing and its class."""
+    """Return each manifest row's index in the listing, and its class."""
     if listing.answers is not None:
         return as_rows(listing.answers, checkpoint.outputs)
     labels = output_indices(listing.rows["label"], checkpoint.classes, listing.order)
@@ -195,5 +195,5 @@ def labels_of(listing: Listing, checkpoint: Checkpoint) -> tuple[np.ndarray, np.
 
 
 def units_of(subjects: pd.Series, paths: pd.Series) -> np.ndarray:
-    """A row whose subject is unknown is alone with any others of its image."""
+    """Number the rows by subject or, where the subject is unknown, by image."""
     return subjects.mask(subjects == "", paths).factorize()[0]
