@@ -12,41 +12,43 @@ UNKNOWN = -1
 class Attribute:
     name: str
     source: str
-    """words, file, column, probe or clusters."""
+    """Where the values come from: "words", "file", "column", "probe" or "clusters"."""
     values: list[str]
     rows: np.ndarray
-    """In order."""
+    """The rows of the data that it covers, in ascending order."""
     codes: np.ndarray
-    """For each row, the place of its value in `values`, or UNKNOWN."""
+    """For each of `rows`, the index of its value in `values`, or UNKNOWN."""
     weights: np.ndarray
-    """How many rows of the data each stands for."""
+    """For each of `rows`, how many rows of the whole data it stands for."""
     personal: bool = False
     """Whether it is a guess about a person."""
     shortcut: str | None = None
-    """How --shortcut names it."""
+    """The value of --shortcut that names this attribute."""
     phrases: Sequence[str] = ()
-    """For each value, all that the encoder was asked."""
+    """For each value, the phrases that the encoder was given, joined into one string."""
     question: str = ""
-    """The label of a multi-label model that its rows answer."""
+    """The label of a multi-label model that its rows are about. Empty for a single-label model."""
 
     @property
     def title(self) -> str:
         return f"{self.name}, for {self.question}" if self.question else self.name
 
     def among(self, rows: np.ndarray, question: str = "") -> "Attribute":
+        """Return the attribute restricted to `rows`, which are about the label `question`."""
         kept = np.isin(self.rows, rows)
         own = self.rows[kept], self.codes[kept], self.weights[kept]
         return replace(self, rows=own[0], codes=own[1], weights=own[2], question=question)
 
     def at(self, rows: np.ndarray) -> np.ndarray:
-        """The codes of those rows."""
+        """Return the codes of those rows, with UNKNOWN for any that the attribute doesn't cover."""
         places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
         return np.where(self.rows[places] == rows, self.codes[places], UNKNOWN)
 
     def table(self, labels: np.ndarray, among: np.ndarray, power: int = 1) -> np.ndarray:
-        """By class and value, the total weight of the rows `among` those that are True.
+        """Return a class × value table of the total weight of the rows where `among` is True.
 
-        Both arrays cover all the data. With a `power` of 0 the rows are counted."""
+        `labels` and `among` cover all the data. Each weight is raised to `power`, so 0 counts rows.
+        """
         kept = among[self.rows] & (self.codes != UNKNOWN)
         table = np.zeros((labels.max() + 1, len(self.values)))
         np.add.at(table, (labels[self.rows[kept]], self.codes[kept]), self.weights[kept] ** power)

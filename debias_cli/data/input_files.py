@@ -28,7 +28,7 @@ class UnreadableError(DebiasError):
 
 
 class Unpacked(dict[str, Path]):
-    """Temporary copies of the inputs inside Parquet files, which last as long as this does."""
+    """Temporary copies of the inputs inside Parquet files. They are deleted with this object."""
 
     def __init__(self, root: Path, paths: Sequence[str]) -> None:
         if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
@@ -46,7 +46,7 @@ class InputFiles:
         subjects: np.ndarray | None = None,
         unpacked: Unpacked | None = None,
     ) -> None:
-        """`subjects` names whose file each one is, and is empty where that is unknown."""
+        """`subjects` gives each file's subject, such as its patient, or "" if that is unknown."""
         self.root = root
         self.paths = paths
         self.pixel_range = pixel_range

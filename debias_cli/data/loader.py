@@ -1,4 +1,4 @@
-"""Rows of a manifest as batches on the device."""
+"""Loading the rows of a manifest as batches on the device."""
 
 import shutil
 import time
@@ -23,8 +23,9 @@ from debias_cli.data.modality import Modality
 
 SHARED = Path("/dev/shm")
 KEPT_BYTES = 512 * 2**20
+"""The most memory that the inputs cached in `Manifest.kept` may take."""
 SLOW_SECONDS = 0.002
-"""For one image. Below it, threads mostly wait for the interpreter."""
+"""Threads are used if an image takes longer to read. Below it, they mostly wait for the GIL."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class _Stacks(Dataset[Any]):
     inputs: Inputs
     modality: Modality
     are_files: bool
-    """Whether several threads may read them, which a user's Dataset may not allow."""
+    """Whether the inputs are files, which threads can read at once. A Dataset may not allow it."""
 
     def __getitem__(self, rows: np.ndarray) -> Any:
         try:
@@ -44,7 +45,7 @@ class _Stacks(Dataset[Any]):
         return mapped(_sendable, stack) if get_worker_info() else stack
 
     def _read(self, first: int, *rest: int) -> list[Tensors]:
-        """Large files are decoded on the network's threads, which are idle until they are."""
+        """Read the rows. If the first is slow, use as many threads as the waiting network has."""
         start, inputs, threads = time.perf_counter(), self.inputs, torch.get_num_threads()
         read = [inputs[first]]
         slow = time.perf_counter() - start > SLOW_SECONDS
@@ -55,9 +56,9 @@ class _Stacks(Dataset[Any]):
 
 
 def _sendable(stack: Tensor) -> Tensor | np.ndarray:
-    """In shared memory, of which Docker gives 64 MB, or else as an array, which takes a pipe.
+    """Put a worker's batch in shared memory if it fits, or else return an array to go by pipe.
 
-    Left to torch, a lack of room fails in a thread that tells no one, and the batch is lost.
+    Docker gives only 64 MB. Left to torch, a lack of room fails silently and the batch is lost.
     """
     with suppress(RuntimeError):
         if not SHARED.exists() or shutil.disk_usage(SHARED).free > 2 * stack.nbytes:
@@ -66,7 +67,7 @@ def _sendable(stack: Tensor) -> Tensor | np.ndarray:
 
 
 def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) -> Iterator[Tensors]:
-    """The stacked inputs for each array of rows, in order."""
+    """Yield a batch of inputs on the device for each array of rows, in order."""
     if manifest.kept is None:
         return _stacked(manifest, batches, runtime)
     return _keeping(manifest, manifest.kept, batches, runtime)
@@ -75,7 +76,7 @@ def load(manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime) ->
 def _keeping(
     manifest: Manifest, kept: dict[int, Tensors], batches: Iterable[np.ndarray], runtime: Runtime
 ) -> Iterator[Tensors]:
-    """The first rows to be read stay on the device, and workers are asked only for the others."""
+    """Yield batches, caching the first rows on the device so that workers read only the rest."""
     asked: deque[tuple[list[int], list[int]]] = deque()
 
     def absent() -> Iterator[np.ndarray]:
@@ -94,7 +95,7 @@ def _keeping(
 
 
 class _Loader:
-    """Its workers last from one pass to the next: spawning them takes many seconds."""
+    """A DataLoader that keeps its workers between passes, since they take seconds to start."""
 
     def __init__(self, manifest: Manifest, runtime: Runtime) -> None:
         self.order = _Order()
@@ -124,7 +125,7 @@ def _unchanged(batch: Any) -> Any:
 def _stacked(
     manifest: Manifest, batches: Iterable[np.ndarray], runtime: Runtime
 ) -> Iterator[Tensors]:
-    """A validation pass runs within a training pass, so a manifest may have two loaders."""
+    """Yield batches from an idle loader, or from a new one if a pass runs inside another pass."""
     idle = manifest.loaders.setdefault((runtime.workers, runtime.device.type), [])
     loader = idle.pop() if idle else _Loader(manifest, runtime)
     loader.order.batches = batches

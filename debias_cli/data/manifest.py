@@ -14,7 +14,9 @@ from debias_cli.base.tensors import Tensors
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.modality import Modality
 
-TRAIN, VAL, TEST = "train", "val", "test"
+TRAIN = "train"
+VAL = "val"
+TEST = "test"
 HELD_OUT_SHARE = 0.2
 
 
@@ -27,18 +29,20 @@ class Manifest:
     inputs: Inputs
     paths: list[str]
     labels: np.ndarray
-    """Indices of the model's classes."""
+    """Each row's class, as an index into the model's classes."""
     splits: np.ndarray
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None
-    """Numbers from 0 with no gap, each shared by the rows of one image, lesion or patient."""
+    """Each row's unit (its image, lesion or patient), numbered from 0 with no gap."""
     kept: dict[int, Tensors] | None = None
-    """For rows that are read again and again: those that `load` has kept."""
+    """A cache of inputs by row, which `data.loader.load` fills. None turns the cache off."""
     loaders: dict[tuple[int, str], list[Any]] = field(default_factory=dict, compare=False)
-    """Those that `load` has idle."""
+    """The idle loaders that `data.loader.load` can reuse, by number of workers and device type."""
     image_numbers: np.ndarray | None = None
-    """Multi-label data has a row for each answer, and an image's rows are together. These number
-    the images from 0, with no gap."""
+    """For multi-label data, each row's image, numbered from 0 with no gap.
+
+    Such data has a row for each known yes or no of each label, and an image's rows are adjacent.
+    """
     modality: Modality = field(default_factory=Modality, compare=False)
 
     @property
@@ -71,13 +75,13 @@ class Manifest:
         return pd.factorize(np.where(names == "", -1 - images, pd.factorize(names)[0]))[0]
 
     def answering(self, images: np.ndarray, labels: np.ndarray) -> "Manifest":
-        """From a row for each image, to a row for each answer: its image's place, and its class."""
+        """Expand to one row for each multi-label answer, given each answer's image and class."""
         rows, numbers = self._at(images), np.unique(images, return_inverse=True)[1]
         units = numbers if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
         return replace(rows, labels=labels, units=units, image_numbers=numbers)
 
     def by_image(self) -> "Manifest":
-        """With only the first row of each."""
+        """Return a manifest with only the first row of each image."""
         return self if self.image_numbers is None else self._at(firsts(self.image_numbers))
 
     def _at(self, rows: np.ndarray) -> "Manifest":
@@ -94,12 +98,15 @@ class Manifest:
 
 
 def firsts(numbers: np.ndarray) -> np.ndarray:
-    """The places where a run of equal numbers starts."""
+    """Return the indices at which each run of equal numbers starts."""
     return np.flatnonzero(np.diff(numbers, prepend=-1))
 
 
 def distinct(numbers: np.ndarray | None, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By `image_numbers`: of these rows, the place of one for each image, and each row's image."""
+    """Return the index in `rows` of each image's first row, and each row's index among the images.
+
+    `numbers` is a manifest's `image_numbers`.
+    """
     _, places, images = np.unique(
         rows if numbers is None else numbers[rows], return_index=True, return_inverse=True
     )
@@ -109,7 +116,7 @@ def distinct(numbers: np.ndarray | None, rows: np.ndarray) -> tuple[np.ndarray, 
 def rank_within(
     groups: np.ndarray, rng: np.random.Generator, priority: np.ndarray | int = 0
 ) -> np.ndarray:
-    """Each row's place, from 0, in its own group: lowest priority first, and ties shuffled."""
+    """Return each row's rank from 0 within its group, lowest priority first and ties at random."""
     order = np.lexsort((priority + rng.random(len(groups)), groups))
     ranks = np.empty(len(groups), dtype=np.int64)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
@@ -117,7 +124,7 @@ def rank_within(
 
 
 def hold_out(manifest: Manifest, seed: int) -> Manifest:
-    """Make a fifth of each class's units the validation split; one or two units give none."""
+    """Hold out a fifth of each class's units for validation, or none if it has only one or two."""
     units = np.arange(len(manifest)) if manifest.units is None else manifest.units
     # A unit of several classes counts for its rarest, which is the one that a split could miss.
     rarest_first = np.argsort(np.bincount(manifest.labels)[manifest.labels], kind="stable")
@@ -133,6 +140,6 @@ def hold_out(manifest: Manifest, seed: int) -> Manifest:
 
 
 def folds_by_subject(subjects: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
-    """Each row's fold. Subjects are dealt out in turn, by the stratum of their first row."""
+    """Return each row's fold. Subjects are dealt out in turn, by the stratum of their first row."""
     _, starts, places = np.unique(subjects, return_index=True, return_inverse=True)
     return (np.argsort(np.argsort(strata[starts], kind="stable")) % count)[places]

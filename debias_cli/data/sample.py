@@ -1,4 +1,4 @@
-"""The rows that are looked at, where looking at all would take too long."""
+"""Sampling rows, where reading them all would take too long."""
 
 from typing import NamedTuple
 
@@ -13,9 +13,9 @@ SURVEYED = 32
 
 class Sample(NamedTuple):
     rows: np.ndarray
-    """In order."""
+    """The sampled rows, in ascending order."""
     weights: np.ndarray
-    """How many rows of its stratum each stands for."""
+    """For each sampled row, how many rows of its stratum it stands for."""
 
     @classmethod
     def of(
@@ -25,9 +25,9 @@ class Sample(NamedTuple):
         rng: np.random.Generator,
         images: np.ndarray | None = None,
     ) -> "Sample":
-        """Equally many from each stratum, so that a small one is taken whole.
+        """Draw `size` rows, equally many from each stratum, so that a small one is taken whole.
 
-        Given each row's image, all strata draw the images in one order, and so share many.
+        If `images` gives each row's image, all strata draw images in one order, and so share many.
         """
         order = 0 if images is None else rng.permutation(images.max() + 1)[images]
         turns = rank_within(strata, rng, order) + rng.random(strata.max() + 1)[strata]
@@ -37,9 +37,10 @@ class Sample(NamedTuple):
 
 
 def budget(device: str, questions: int = 1) -> int:
+    """Return how many rows an audit samples. `questions` counts a multi-label model's labels."""
     return round((ON_A_CPU if device == "cpu" else ON_A_GPU) * questions**0.5)
 
 
 def spaced(count: int) -> range:
-    """Rows from all over a data set."""
+    """Return up to SURVEYED rows, evenly spaced over a data set of `count` rows."""
     return range(0, count, max(1, -(-count // SURVEYED)))
