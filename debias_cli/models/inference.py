@@ -1,4 +1,4 @@
-"""A classifier's pass over rows of a manifest."""
+"""Running a classifier over the rows of a manifest."""
 
 import itertools
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class InferenceLoop:
     def outputs(
         self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
     ) -> Iterator[Outputs]:
-        """On the CPU, for each batch from `start` on. Processes take the batches in turn."""
+        """Yield each batch's outputs on the CPU, from batch `start`. Processes take turns."""
         if manifest.image_numbers is not None:
             yield from self._by_image(classifier, manifest, manifest.image_numbers, runtime)
             return
@@ -74,7 +74,7 @@ class InferenceLoop:
     def _by_image(
         self, classifier: Classifier, manifest: Manifest, numbers: np.ndarray, runtime: Runtime
     ) -> Iterator[Outputs]:
-        """An image is run once, however many of its answers are asked for."""
+        """Run each image of multi-label data once, and repeat its outputs for each of its rows."""
         rows, size = np.concatenate(self.batches), len(self.batches[0])
         starts = firsts(numbers[rows])
         loop = self.over(rows[starts], size, self.title, self.allow_bf16[0], self.shallow)
@@ -92,7 +92,7 @@ def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def concatenated(parts: list[Outputs]) -> Outputs:
-    """On the CPU."""
+    """Join several batches' outputs into one, on the CPU."""
     columns = (column for column in zip(*parts, strict=True) if column[0] is not None)
     return Outputs(*(torch.cat(column).cpu() for column in columns))
 
@@ -127,7 +127,10 @@ class _Runner:
     def _mode(
         self, allow_bf16: bool, device: torch.device
     ) -> tuple[ExecutionMode, dict[str, Tensor]]:
-        """Tried on the same rows wherever the pass starts, so that it ends the same."""
+        """Return the fastest execution mode allowed, and the weights converted for it.
+
+        Modes are always tried on the first batch, so that a resumed pass gives the same results.
+        """
         if self.tuned and allow_bf16 not in self.modes:
             rows = itertools.islice(self.loop.batches[0].tolist(), min(EXAMPLES, self.size))
             examples = moved(self.manifest.batch(rows), device)

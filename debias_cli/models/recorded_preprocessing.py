@@ -1,4 +1,4 @@
-"""What a checkpoint records of its preprocessing or its task, under any name and at any depth."""
+"""Finding what a checkpoint records of its preprocessing or task, under any name, at any depth."""
 
 import argparse
 import logging
@@ -29,8 +29,11 @@ KEYS = {
     "interpolation": "interpolation|resample",
     "": "(val|valid|eval|test|image)?(transforms?|preprocess|preprocessing|normalize)",
 }
-"""By option, the names that scripts give it. The last is for a whole transform."""
-DEPTH, LONGEST = 8, 40
+"""For each option, a pattern of the names that scripts give it. The last matches a transform."""
+DEPTH = 8
+"""How deep into a checkpoint's nested values the search goes."""
+LONGEST = 40
+"""The most characters of a recorded value that a warning shows."""
 
 
 def likely_preprocessing(saved: Any) -> dict[str, Any]:
@@ -52,13 +55,13 @@ def likely_preprocessing(saved: Any) -> dict[str, Any]:
 
 
 def _levels(value: Any) -> list[float]:
-    """Return a mean or a std for pixels from 0 to 1, from one for those or for 0 to 255."""
+    """Return a mean or a std on the scale of 0 to 1, dividing by 255 if any value is above 1."""
     levels = np.ravel(value).astype(float)
     return (levels / 255 if levels.max() > 1 else levels).round(6).tolist()
 
 
 def warn_of_preprocessing(saved: Any, used: Preprocessing, options: LoadOptions) -> None:
-    """Of each record that no option overrides, and that isn't known to agree with what is used."""
+    """Warn of recorded preprocessing that may differ from `used` and that no option overrides."""
     given, found = options.preprocessing(), {}
     for path, key, value in _records(saved, "", set()):
         name = next((name for name, keys in KEYS.items() if re.fullmatch(keys, key)), None)
@@ -90,7 +93,7 @@ def says_multi_label(saved: Any) -> bool:
 
 
 def _records(saved: Any, path: str, seen: set[int]) -> Iterator[tuple[str, str, Any]]:
-    """Each named value at any depth, but for a state dict's."""
+    """Yield the path, normalised key and value of each nested entry, skipping state dicts."""
     if id(saved) in seen or path.count(".") > DEPTH:
         return
     seen.add(id(saved))

@@ -1,7 +1,7 @@
-"""Unpickles the tensors and plain values in a checkpoint. All else becomes an inert stand-in.
+"""Unpickling a checkpoint's tensors and plain values, with a `Placeholder` for everything else.
 
-torch's own safe reader refuses a whole file for a config or a history beside the weights. Here no
-module is imported, and the only calls are those below.
+torch's own safe reader refuses a whole file if a config or a history lies beside the weights. Here
+no module is imported, and a pickle can call only what `_CALLS` and `_CLASSES` list.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import torch
 
 
 class Placeholder(dict[Any, Any]):
-    """Takes whatever a pickle does to an object. It keeps a mapping's items, and any state."""
+    """A harmless stand-in for a pickled object. It keeps a mapping's items, and any state."""
 
     name, state = "", None
 
@@ -70,7 +70,10 @@ class _Unpickler(pickle.Unpickler):
         return _CLASSES.get(whole) or type("Placeholder", (Placeholder,), {"name": whole})
 
     def load(self) -> Any:
-        """torch.load sets the hook. For a class of modules it would look at source files."""
+        """Unpickle, letting torch's `persistent_load` hook load only storages.
+
+        For a module's class that hook would read source files, so the class becomes a placeholder.
+        """
         if stored := getattr(self, "persistent_load", None):
             self.persistent_load = (  # type: ignore[method-assign]
                 lambda key: (
@@ -81,7 +84,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(file: IO[bytes]) -> Any:
-    """For torch's zip files, but not TorchScript's, and for its bare pickles."""
+    """Read a file that torch.save wrote, as a zip or a bare pickle. TorchScript isn't supported."""
     module = SimpleNamespace(
         __name__=__name__, Unpickler=_Unpickler, load=lambda f, **how: _Unpickler(f, **how).load()
     )
