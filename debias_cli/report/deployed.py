@@ -1,4 +1,4 @@
-"""What a model costs to store and to run."""
+"""Measuring what a model costs to store and to run."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +11,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from debias_cli.selection.score import Scores
 
-BATCH, FEWEST_ROUNDS, MOST_ROUNDS, SECONDS = 32, 3, 20, 2.0
+BATCH = 32
+"""The size of the batch that is timed."""
+FEWEST_ROUNDS = 3
+"""The fewest times that each model is timed, after one round to warm up."""
+MOST_ROUNDS = 20
+SECONDS = 2.0
+"""Timing stops once it has taken this long per model, or after MOST_ROUNDS."""
 
 
 @dataclass(frozen=True)
@@ -19,13 +25,13 @@ class Deployed:
     """A file to deploy, or the checkpoint in the same form."""
 
     name: str
-    """The file's, or "checkpoint"."""
+    """The file's name, or "checkpoint"."""
     runtime: str
     bytes: int
     multiply_adds: int
-    """For one input."""
+    """The number of multiply-adds for one input."""
     milliseconds: float
-    """For a batch of 32, on this machine's CPU."""
+    """The time for a batch of 32, on the CPU where the file was exported."""
     validation: Scores
 
 
@@ -39,7 +45,7 @@ def multiply_adds(model: Callable[[Tensor], object], example: Tensor) -> int:
 def latencies(
     models: Mapping[str, Callable[[Tensor], object]], example: Tensor
 ) -> dict[str, float]:
-    """Medians, in milliseconds. The models take turns, so that other work slows each alike."""
+    """Return each model's median milliseconds. They take turns, so other work slows each alike."""
     inputs, rounds = torch.stack([example] * BATCH), list[list[float]]()
     while len(rounds) <= FEWEST_ROUNDS or (
         len(rounds) <= MOST_ROUNDS and np.sum(rounds) < SECONDS * len(models)

@@ -1,4 +1,4 @@
-"""Where in an image a model finds the evidence for its answer."""
+"""Saliency maps, which show where in an image a model finds the evidence for its answer."""
 
 import math
 from typing import Any
@@ -15,11 +15,13 @@ from debias_cli.models.layers import Tap, tensors_in
 def saliency_map(
     classifier: Classifier, inputs: Tensor, tap: Tap | None, label: int = 0
 ) -> tuple[Tensor, np.ndarray]:
-    """A map from 0 to 1 for each image, and the model's answer to the question of `label`.
+    """Return a saliency map from 0 to 1 for each image, and the class that the model predicts.
 
-    It is Grad-CAM without the pooling of gradients, which lets it read a layer that is early enough
-    to have detail: a position counts by how much its activations add to the winning class's lead.
-    With no such layer, the pixels stand in for one.
+    For a multi-label model, both are for the label that the class `label` belongs to.
+
+    This is Grad-CAM without the pooling of gradients, which lets it read a layer that is early
+    enough to have detail: a position counts by how much its activations add to the winning class's
+    lead. If `tap` is None, the pixels stand in for that layer.
     """
     inputs = inputs.detach().requires_grad_()
     seen = [inputs]
