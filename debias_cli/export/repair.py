@@ -1,4 +1,4 @@
-"""What a repair returns. Accuracies and sparsities are fractions."""
+"""The result that a repair returns. Accuracies and sparsities are fractions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,9 +27,9 @@ def validation_entry(samples: int, held_out: bool, columns: Sequence[str] = ()) 
 @dataclass(frozen=True)
 class Repair:
     selected: str
-    """A candidate's name, or "original" where no repair beat the checkpoint."""
+    """The exported candidate's name, or "original" where no repair beat the checkpoint."""
     candidates: dict[str, CandidateSummary]
-    """The checkpoint is among them, as "original"."""
+    """A summary of each candidate, by name. The checkpoint is among them, as "original"."""
     guard: bool
     """Whether the checkpoint took part in the selection, and so could have been kept."""
     held_out: bool
@@ -43,17 +43,17 @@ class Repair:
     model: nn.Module = field(repr=False, compare=False)
     """The network with the exported weights, on the CPU and in eval mode."""
     report: Path | None = None
-    """The HTML report, where `prune` was to write one."""
+    """The path of the HTML report, if `prune` was asked to write one."""
     objections: dict[str, str] = field(default_factory=dict)
     """What speaks against a repair: "collapsed", "gives up a class", "too costly" or "no clear
     gain"."""
     select_group: list[str] = field(default_factory=list)
-    """The columns of the true groups that the scores are over. Empty where they are inferred."""
+    """The columns of the true groups that the scores use. Empty if the groups are inferred."""
     max_accuracy_drop: float | None = None
     shortcuts: list[Change] = field(default_factory=list)
     """What an audit finds in the checkpoint, and what the repair did to each."""
     given_up: dict[str, list[str]] = field(default_factory=dict)
-    """By repair, the classes that keep under half of the checkpoint's accuracy."""
+    """For each repair, the classes that keep under half of the checkpoint's accuracy."""
     classes: list[ClassChange] = field(default_factory=list)
     """Each class's accuracy, for the checkpoint and for the export as it loads from its file."""
     difference: Difference | None = None
@@ -61,19 +61,19 @@ class Repair:
     logit_gap: float | None = None
     """The largest difference between the logits of `model` and those of its file, on a batch."""
     warnings: list[str] = field(default_factory=list)
-    """Of leaks, of classes and groups with no rows, and of what the file lacks."""
+    """Warnings about leaks, classes and groups with no rows, and what the exported file lacks."""
     calibration: dict[str, Calibration] = field(default_factory=dict)
-    """On the validation rows, "before" and "after" the repair."""
+    """The calibration on the validation rows, under the keys "before" and "after"."""
     grown: list[Change] = field(default_factory=list)
-    """What an audit finds in the export, and didn't in the checkpoint."""
+    """The shortcuts that an audit confirms in the export, and didn't find in the checkpoint."""
     trade_off: list[Option] = field(default_factory=list)
-    """What `export` gives under each of some bounds on the drop in accuracy."""
+    """The model that `export` would give under each of several bounds on the drop in accuracy."""
     deployed: list[Deployed] = field(default_factory=list)
-    """The files in DIR/deploy, each after the checkpoint in the same form."""
+    """The costs of each file in DIR/deploy, listed after the checkpoint's in the same form."""
     unseen_data: str | None = None
     """Data with a test split to evaluate on. None if every row trained or chose the model."""
     data_options: dict[str, Any] = field(default_factory=dict)
-    """The options with which `evaluate` reads those."""
+    """The options with which `evaluate` reads `unseen_data`."""
 
     @property
     def outcomes(self) -> dict[str, str]:
@@ -82,8 +82,9 @@ class Repair:
 
     @property
     def accuracy_drop(self) -> float:
-        """How much less accurate than the checkpoint it is on the validation split.
+        """How much less accurate the export is than the checkpoint, on the validation split.
 
-        Where that is `held_out`, this is no measure of the repair's cost."""
+        If `held_out` is true, the checkpoint has seen those rows, so this isn't the repair's cost.
+        """
         before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
         return before.accuracy - after.accuracy
