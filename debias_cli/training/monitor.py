@@ -11,22 +11,24 @@ from debias_cli.base.runtime import random_stream
 from debias_cli.data.sample import Sample
 from debias_cli.selection.score import Validation, accuracy_slack
 
-CHECKED, FEWEST_CHECKED = 600, 8
-"""The validation rows that a model is checked on while it trains, and the fewest of a group."""
+CHECKED = 600
+"""How many validation rows a model is checked on while it trains."""
+FEWEST_CHECKED = 8
+"""With many groups, the sample grows so as to have about this many rows of each."""
 CAUTION = 5
 """How hard a repair is steered back as its accuracy nears the least that is allowed."""
 
 
 class ValidationResult(NamedTuple):
-    """On a model that is still training."""
+    """The result of one check on a model that is still training."""
 
     score: float
     constrained_score: float
-    """What its steps are compared by. One that costs too much is below any that doesn't."""
+    """The score that compares checks. It is negative if the model has lost too much accuracy."""
     standard_error: float
-    """By how much its constrained score may fall short of an earlier step's by chance."""
+    """How far the constrained score may fall short of an earlier check's by chance."""
     accuracy_gap: float
-    """Above zero where the shortcut should be corrected harder, and below where less hard."""
+    """Positive if the shortcut should be corrected harder, and negative if less hard."""
     shortfall: float = 0
     """How much its score must still rise, to reach the monitor's target."""
 
@@ -42,7 +44,7 @@ class Monitor:
 
     @cached_property
     def checked(self) -> np.ndarray:
-        """The places of the rows that `validate` takes. A bound on accuracy needs them all."""
+        """The indices of the rows that `validate` takes. A bound on accuracy needs every row."""
         cells = self.validation.cells
         size = max(CHECKED, FEWEST_CHECKED * cells.max())
         size = size if self.max_accuracy_drop is None else len(cells)
@@ -62,7 +64,7 @@ class Monitor:
         )
 
     def extrapolated(self, checked: np.ndarray) -> np.ndarray:
-        """Take each row that wasn't checked to be as right as those of its group that were."""
+        """Return every row's correctness, giving an unchecked row its group's checked accuracy."""
         cells, weights = self.validation.cells, self.validation.weights[self.checked]
         right, totals = (np.bincount(cells[self.checked], w) for w in (weights * checked, weights))
         correct = (right / totals)[cells]
