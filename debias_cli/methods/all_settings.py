@@ -1,4 +1,4 @@
-"""Every option, the methods' own among them, and the checking of those that a user gives."""
+"""Collecting all the settings, including each method's own, and validating those a user gives."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -21,7 +21,7 @@ def of_stage(stage: str) -> tuple[str, ...]:
 
 
 def checked(given: Mapping[str, Any]) -> Settings:
-    """Validate these options, and put each in its one spelling: IRM and irm are the same."""
+    """Validate these settings and normalise their spelling, so that IRM and irm are the same."""
     _check_names(given, SETTINGS)
     return _ALL.of(given)
 
