@@ -11,9 +11,9 @@ from debias_cli.options.keywords import Options
 
 
 def read_config(path: Path) -> Options:
-    """The settings in a TOML file, whose keys may be spelt with dashes or underscores."""
+    """Return the settings in a TOML file, whose keys may be spelt with dashes or underscores."""
     try:
-        table = tomllib.loads(read_text(path).replace("\xa0", " "))  # as a web page pastes
+        table = tomllib.loads(read_text(path).replace("\xa0", " "))  # pasted no-break spaces
         named = {key.lower().replace("-", "_"): value for key, value in table.items()}
         return cast(Options, checked(named).given)
     except OSError as error:

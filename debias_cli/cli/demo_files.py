@@ -1,4 +1,4 @@
-"""The demo's files: images, their table, and a checkpoint trained the ordinary way."""
+"""Making the demo's files: images, their table, and a checkpoint trained the ordinary way."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +22,9 @@ STORY = (
 )
 ATTRIBUTE = "background"
 MARKER = ".debias-demo"
-STEPS, BATCH_SIZE, LEARNING_RATE = 100, 64, 2e-3
+STEPS = 100
+BATCH_SIZE = 64
+LEARNING_RATE = 2e-3
 
 
 class Example(NamedTuple):
