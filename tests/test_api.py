@@ -75,6 +75,8 @@ def test_auto_does_not_take_a_guessing_model_for_a_fair_one(tmp_path, caplog):
     repair = run.export()
     assert repair.candidates["probe"].validation.accuracy < 0.65
     assert repair.selected == "original"
+    assert "probe gives up the class 0" in caplog.text
+    assert run.export(allow_class_loss=True).selected == "original"
     assert "probe has collapsed" in caplog.text
 
 

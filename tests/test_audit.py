@@ -166,7 +166,7 @@ def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch
     follows = np.array([(r[1] == "coat") == (r[3] == "land") for r in large.rows if r[2] == "val"])
     monkeypatch.setattr(Workspace, "fit", [np.ones(144, bool), np.ones(144)])
     monkeypatch.setattr(Candidate, "correct", lambda each: follows | (each.name == "original"))
-    given = ("--out", tmp_path / "run", "--method", "probe", *SHORT)
+    given = ("--out", tmp_path / "run", "--method", "probe", "--allow-class-loss", *SHORT)
     said = ok("run", large.model, large.table, *given).stderr
     (change,) = report(tmp_path / "run")["grown"]
     assert (change["before"], change["after"]) == ([1, 1], [0, 1])

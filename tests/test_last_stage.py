@@ -1,5 +1,6 @@
 """`--layers last`, with and without cached activations."""
 
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -44,10 +45,12 @@ def test_only_the_last_stage_trains_and_the_cache_changes_nothing(
     assert any(name.startswith(frozen) for name in before.keys() - changed)
     monkeypatch.setattr("debias_cli.training.activations._can_skip", lambda *_: False)
     ok("prune", run, *given, "--name", "plain")
-    logits = (
-        load_file(run / f"candidates/{n}/validation.safetensors") for n in ("adjust", "plain")
-    )
-    torch.testing.assert_close(*logits, atol=0.02, rtol=0.02)
+    stored = (run / f"candidates/{name}/validation.safetensors" for name in ("adjust", "plain"))
+    from_cache, plain = (load_file(path)["logits"] for path in stored)
+    is_val = pd.read_csv(run / "samples.csv")["split"].eq("val").tolist()
+    untrained = load_file(run / "embeddings/0.safetensors")["logits"][is_val]
+    # Adam's first steps follow a gradient's sign, so the cache's rounding shows a little.
+    assert (from_cache - plain).norm() < 0.1 * (plain - untrained).norm()
 
 
 class Bypassed(nn.Sequential):
