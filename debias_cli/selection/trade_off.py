@@ -31,9 +31,9 @@ def trade_off(
     """From no bound down, each that gives a more accurate model than the one before."""
     found: list[Option] = []
     for bound in (None, *BOUNDS):
-        ruling = replace(selector, max_accuracy_drop=bound).select(repairs, auto, guard, giving_up)
-        name = ruling.selected
-        correct = selector.original if name == ORIGINAL else repairs[name][ruling.points[name]]
+        selection = replace(selector, max_accuracy_drop=bound).select(repairs, auto, guard, giving_up)
+        name = selection.selected
+        correct = selector.original if name == ORIGINAL else repairs[name][selection.points[name]]
         scores = selector.validation.scores(correct)
         if not found or scores.accuracy > found[-1].accuracy:
             found.append(

@@ -34,7 +34,7 @@ from tiny_encoder import make_encoder
 import debias_cli
 from debias_cli.data import sample
 from debias_cli.store.candidate import Candidate
-from debias_cli.store.workspace import Workspace
+from debias_cli.store.workspace import Predictions, Workspace
 from debias_cli.vision.encoder import Encoder
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/audit.schema.json").read_text())
@@ -164,7 +164,7 @@ def test_a_shortcut_that_a_lopsided_head_hides_is_named_in_the_export(blind, tmp
 def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch):
     large = make_bed(tmp_path / "bed", sizes=(40, 32, 0))
     follows = np.array([(r[1] == "coat") == (r[3] == "land") for r in large.rows if r[2] == "val"])
-    monkeypatch.setattr(Workspace, "fit", [np.ones(144, bool), np.ones(144)])
+    monkeypatch.setattr(Workspace, "predictions", Predictions(np.ones(144, bool), np.ones(144)))
     monkeypatch.setattr(Candidate, "correct", lambda each: follows | (each.name == "original"))
     given = ("--out", tmp_path / "run", "--method", "probe", "--allow-class-loss", *SHORT)
     said = ok("run", large.model, large.table, *given).stderr
