@@ -35,17 +35,18 @@ class Encoding:
     workspace: Workspace
     runtime: Runtime
     encoder: WordEncoder | None = None
-    """It is opened only for what isn't stored."""
+    """The encoder, which is loaded only when an embedding is needed that isn't stored."""
     missing: str | None = None
     """One sentence that says why there is no encoder, if one was wanted and couldn't be had."""
 
     @property
     def identity(self) -> dict[str, str] | None:
+        """The name and SHA-256 of the encoder that embedded the sample, or None if none did."""
         return self.workspace.folder.entry(AUDIT_STAGE).result.encoder
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        """With the user's file, as it was last given."""
+        """The vocabulary, including the user's file as it was last given."""
         path = self.workspace.folder.file(VOCABULARY)
         return Vocabulary.read(path if path.exists() else None)
 
@@ -70,7 +71,7 @@ class Encoding:
         return manifest.modality.attributes(self.measured, self.sample, manifest)
 
     def words(self, among: np.ndarray | None = None) -> Words:
-        """On the sample, or on the part of it that is `among` those rows."""
+        """Return a reader of words for the sample, or for the part of it `among` those rows."""
         kept = slice(None) if among is None else np.isin(self.sample.rows, among)
         sample = Sample(self.sample.rows[kept], self.sample.weights[kept])
         if not self.identity:
@@ -82,6 +83,7 @@ class Encoding:
         )
 
     def _texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return embeddings by prompt, computing and storing any of these that are missing."""
         assert self.identity, "words() has checked"
         path, known = self.workspace.folder.file(PROMPTS), {}
         with suppress(OSError, SafetensorError):

@@ -1,4 +1,4 @@
-"""Whether an attribute that is tied to the class also moves a model's accuracy."""
+"""Testing whether an attribute that is associated with the class also moves a model's accuracy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +10,20 @@ from scipy.stats import hypergeom, norm
 from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.groups.attributes import association, conflicting_cells, shares
 
-LEVEL, POWER, DRAWS = 0.05, 0.8, 4000
+LEVEL = 0.05
+"""The significance level."""
+POWER = 0.8
+DRAWS = 4000
+"""The number of draws from each posterior."""
 RARE = 0.1
+"""The share of the rows that `rare_gap` assumes a rare value to have."""
 FEWEST = 5
-"""A group is compared if it has this many rows, unless no conflicting group has."""
+"""A group needs this many rows to be compared, unless no conflicting group has so many."""
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Each array has an entry for every row of the data."""
+    """Which rows a model gets right. Each array has an entry for every row of the data."""
 
     labels: np.ndarray
     correct: np.ndarray
@@ -26,11 +31,11 @@ class Outcomes:
     validating: np.ndarray
     """True for the rows that the model hasn't seen."""
     subjects: np.ndarray | None = None
-    """A number for each row's subject. Without them, each row is its own."""
+    """A number for each row's subject. If None, each row is a subject of its own."""
 
     @cached_property
     def units(self) -> np.ndarray:
-        """A number that the rows of one subject in one class share."""
+        """Each row's unit: a number that the rows of one subject in one class share."""
         if self.subjects is None:
             return np.arange(len(self.labels))
         pairs = self.subjects.astype(np.int64) * (self.labels.max() + 1) + self.labels
@@ -38,11 +43,11 @@ class Outcomes:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """The share of its unit that each validation row is."""
+        """For each row, one over the number of validation rows in its unit."""
         return 1 / np.bincount(self.units, self.validating).clip(min=1)[self.units]
 
     def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Outcomes":
-        """Return those of another model, which gets those rows `correct`."""
+        """Return the outcomes of another model, given which of `rows` it gets `correct`."""
         every = self.correct.copy()
         every[rows] = correct
         return replace(self, correct=every)
@@ -50,14 +55,18 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Its tables are by class and value. The training rows say which cells are bias-conflicting,
-    and the validation rows whether the model does worse on those."""
+    """The statistics of one attribute for one model, in tables of class by attribute value.
+
+    The training rows say which cells are bias-conflicting, and the validation rows say whether the
+    model does worse on those.
+    """
 
     attribute: Attribute
     outcomes: Outcomes
 
     @cached_property
     def training(self) -> np.ndarray:
+        """The total weight of the training rows in each cell."""
         return self._table(self.outcomes.training)
 
     @cached_property
@@ -70,7 +79,7 @@ class Evidence:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Two tables, of the independent observations that are right and that are wrong.
+        """Two tables that count the independent observations: the right ones, then the wrong.
 
         A subject's rows add up to one. The sample's weights are kept, and scaled so that no subject
         counts for more than one. For the model whose errors drew the sample, and with no subjects,
@@ -82,18 +91,18 @@ class Evidence:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """The validation rows that were looked at."""
+        """The number of validation rows that were looked at in each cell."""
         return self._table(self.outcomes.validating, 0)
 
     @cached_property
     def accuracy(self) -> np.ndarray:
-        """NaN for an empty cell."""
+        """The validation accuracy in each cell, or NaN for an empty cell."""
         right, wrong = map(self._table, self._sides)
         return right / np.where(self.sizes > 0, right + wrong, np.nan)
 
     @cached_property
     def pair(self) -> tuple[int, int, int] | None:
-        """The class with the largest gap, and its worse and better value."""
+        """The class with the largest gap, its worse value and its better one; or else None."""
         enough = self.sizes >= FEWEST
         if not (enough & self.conflicting)[enough.sum(axis=1) > 1].any():
             enough = self.sizes > 0
@@ -106,8 +115,8 @@ class Evidence:
 
     @property
     def starkest(self) -> tuple[int, int, int]:
-        """In training, the class that differs most from the rest, its scarcest value against
-        theirs, and its most frequent."""
+        """The class whose values differ most from the average class's in training, followed by its
+        most under-represented and its most over-represented value."""
         own, present = shares(self.training), self.training.sum(axis=1) > 0
         excess = np.where(present[:, None], own - own[present].mean(axis=0), 0)
         label = int(excess.max(axis=1).argmax())
@@ -121,7 +130,7 @@ class Evidence:
         return float(self.accuracy[label, better] - self.accuracy[label, worse])
 
     def interval(self) -> tuple[float, float] | None:
-        """Jeffreys' 95% interval for the gap."""
+        """Return Jeffreys' 95% interval for the gap, or None if there is no gap to measure."""
         if not self.pair:
             return None
         label, *values = self.pair
@@ -143,8 +152,11 @@ class Evidence:
 
     @cached_property
     def accuracy_gap(self) -> float:
-        """How far conflicting rows trail the aligned rows of their class, cautiously: the lower
-        quartile of its posterior, for the class where that is highest, or for all together."""
+        """A cautious estimate of how far conflicting rows trail the aligned rows of their class.
+
+        It is the lower quartile of the posterior, for each class and for all classes pooled,
+        whichever is highest. It is -1 if no class has rows of both kinds.
+        """
         sides = self._by_side
         filled = sides.sum(axis=0).all(axis=1)
         if not filled.any():
@@ -156,14 +168,14 @@ class Evidence:
         return float(np.quantile(draws[..., 1] - draws[..., 0], 0.25, axis=0).max())
 
     def largest_plausible_gaps(self) -> np.ndarray:
-        """For each class, the upper end of the 95% interval for how far its conflicting rows trail
-        the others. It is zero for a class that has no conflicting value, or no training rows."""
+        """Return the upper end of each class's 95% interval for how far its conflicting rows trail.
+        It is zero for a class that has no conflicting value, or no training rows."""
         draws = self._draws(self._by_side, self._unit[..., None])
         highest = np.quantile(draws[..., 1] - draws[..., 0], 1 - LEVEL / 2, axis=0)
         return np.where(self.conflicting.any(axis=1) & self.training.any(axis=1), highest, 0)
 
     def without(self, others: "Sequence[Evidence]") -> "Evidence":
-        """On the validation rows that are bias-conflicting for none of these others."""
+        """Return the evidence without the validation rows that conflict for any of `others`."""
         labels, left = self.outcomes.labels, self.outcomes.validating.copy()
         for other in others:
             rows, codes = other.attribute.rows, other.attribute.codes
@@ -171,14 +183,15 @@ class Evidence:
         return Evidence(self.attribute, replace(self.outcomes, validating=left))
 
     def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Evidence":
-        """For another model, which gets those rows `correct`."""
+        """Return the evidence for another model, given which of `rows` it gets `correct`."""
         return Evidence(self.attribute, self.outcomes.of_model(rows, correct))
 
     def holds(self, tests: int, least_gap: float) -> bool:
+        """Return whether the gap is significant among `tests` tests, and at least `least_gap`."""
         return self.p_value * tests <= LEVEL and self.accuracy_gap >= least_gap
 
     def detectable(self, tests: int) -> float:
-        """The smallest gap that its validation rows could be expected to show."""
+        """Return the smallest gap that the validation rows could be expected to show."""
         conflicting, aligned = self._by_side.sum(axis=(0, 1))
         return detectable_gap(conflicting, aligned, self.outcomes, tests)
 
@@ -190,18 +203,18 @@ class Evidence:
 
     @property
     def _sides(self) -> list[np.ndarray]:
-        """The validation rows that are right, and those that are wrong."""
+        """Two masks: the validation rows that the model gets right, and those it gets wrong."""
         validating, correct = self.outcomes.validating, self.outcomes.correct
         return [validating & correct, validating & ~correct]
 
     @property
     def _weights(self) -> np.ndarray:
-        """How many subjects each of the suspect's rows stands for."""
+        """How many subjects each of the attribute's rows stands for."""
         return self.attribute.weights * self.outcomes.shares[self.attribute.rows]
 
     @cached_property
     def _unit(self) -> np.ndarray:
-        """By outcome and class, the subjects that one observation stands for."""
+        """How many subjects one observation stands for, by outcome and class."""
         rows, weights, labels = self.attribute.rows, self._weights, self.outcomes.labels
         largest = np.ones((2, labels.max() + 1))
         for outcome, side in enumerate(self._sides):
@@ -212,7 +225,7 @@ class Evidence:
         return largest
 
     def _draws(self, counts: np.ndarray, unit: np.ndarray) -> np.ndarray:
-        """Of accuracies, from their posteriors."""
+        """Draw accuracies from their posteriors, given the counts of right and wrong."""
         drawn = unit * np.random.default_rng(0).gamma(counts + 0.5, size=(DRAWS, *counts.shape))
         return drawn[:, 0] / drawn.sum(axis=1)
 
@@ -221,7 +234,10 @@ class Evidence:
 
 
 def detectable_gap(few: float, many: float, outcomes: Outcomes, tests: int) -> float:
-    """Between groups of those sizes, four times in five, by Cohen's h. 1 where none would show."""
+    """Return the smallest gap that groups of these two sizes would show four times in five.
+
+    The effect size is Cohen's h. The result is 1 if no gap would show.
+    """
     if min(few, many) < 1:
         return 1.0
     usual = outcomes.correct[outcomes.validating].mean()

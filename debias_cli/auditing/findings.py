@@ -17,7 +17,7 @@ class Cell:
     label: str
     value: str
     training_samples: int
-    """Scaled up from the audit's sample, where the attribute was read only there."""
+    """Scaled up to the whole split, if the attribute was read only on the audit's sample."""
     samples: int
     """The validation images that were looked at."""
     accuracy: float | None
@@ -27,6 +27,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Finding:
+    """An attribute that may be a shortcut, with the evidence for it."""
+
     name: str
     source: str
     """words, file, column, probe or clusters."""
@@ -46,7 +48,7 @@ class Finding:
     """The two groups that the gap lies between, the worse first. With no gap, the groups that
     differ most in training, the rarer first."""
     p_value: float | None
-    """Of an exact test, multiplied by the number of attributes that were tested."""
+    """The exact test's p-value, multiplied by the number of attributes that were tested."""
     personal: bool = False
     """Whether the values are a model's guesses about people."""
     similar: list[str] = field(default_factory=list)
@@ -62,18 +64,18 @@ class Audit:
     cleared: list[Finding]
     """The user's own suspicions that didn't stand out."""
     checked: dict[str, int]
-    """By source, the number of attributes."""
+    """The number of attributes that were checked, by source."""
     skipped: dict[str, str]
-    """By source, why it couldn't be used."""
+    """For each source that couldn't be used, the reason."""
     restating: list[str]
     """Attributes that were dropped, since they only restate the class."""
     training_samples: int
     validation_samples: int
     """Zero where the data has no validation split."""
     smallest_gap: float | None
-    """Roughly, the smallest that would be confirmed for a value that a tenth of a class has."""
+    """Roughly, the smallest gap that would be confirmed for a value that a tenth of a class has."""
     encoder: dict[str, str] | None
-    """Its name, and the SHA-256 of its weights."""
+    """The encoder's name, and the SHA-256 of its weights."""
     max_gap: float | None = None
     report: Path | None = None
     """The HTML report, where there is a run folder. It isn't part of the JSON."""
@@ -86,7 +88,7 @@ class Audit:
         return all(gate.passed for gate in self.gates)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `debias audit --json` prints."""
+        """Return the document that `debias audit --json` prints."""
         figures = {key: value for key, value in asdict(self).items() if key != "report"}
         figures["gates"] = [gate.to_dict() for gate in self.gates]
         return {"schema": SCHEMA, **figures, "passed": self.passed}

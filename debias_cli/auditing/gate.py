@@ -22,9 +22,10 @@ class Reach:
     """What the audit was able to test."""
 
     unseen: Outcomes
-    """Its validation rows are only those whose image and subject aren't among the training rows."""
+    """The outcomes, counting as validation rows only those whose image and subject are unseen."""
     tied: Sequence[Evidence]
-    """On those rows, the named attributes that are tied to the class or that the user suspects."""
+    """The evidence on those rows for each named attribute that is associated with the class, and
+    for each that the user suspects."""
     sampled: np.ndarray
     """The rows that the audit looked at."""
     classes: Sequence[str]
@@ -58,7 +59,10 @@ def judge(audit: Audit, max_gap: float, reach: Reach) -> Gate:
 
 
 def _of_model(reach: Reach) -> str | None:
-    """A model that only guesses has no gaps, whatever it would rely on if it were read rightly."""
+    """Return why the gate is inconclusive if the model is near chance, or else None.
+
+    A model that only guesses has no gaps, whatever it would rely on if it were loaded correctly.
+    """
     labels, correct = reach.unseen.labels, reach.unseen.correct
     if not is_near_chance(labels, correct, reach.task.choices(labels)):
         return None
@@ -69,6 +73,7 @@ def _of_model(reach: Reach) -> str | None:
 
 
 def _of_rows(max_gap: float, reach: Reach) -> str | None:
+    """Return why the validation rows could miss a gap of `max_gap`, or None if they couldn't."""
     outcomes = reach.unseen
     validating = np.flatnonzero(outcomes.validating)
     subjects = validating if outcomes.subjects is None else outcomes.subjects[validating]
@@ -96,7 +101,7 @@ def _of_rows(max_gap: float, reach: Reach) -> str | None:
 
 
 def _of_attributes(audit: Audit, max_gap: float, reach: Reach) -> str | None:
-    """Check that every attribute that may be a shortcut has rows that would have shown it."""
+    """Return a reason if some possible shortcut has too few rows to be tested, or else None."""
     untested = {finding.name for finding in audit.findings if not finding.confirmed}
     for evidence in reach.tied:
         gaps, attribute = evidence.largest_plausible_gaps(), evidence.attribute

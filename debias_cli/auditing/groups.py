@@ -27,15 +27,21 @@ from debias_cli.store.names import GROUPS, VOCABULARY
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 
-APART, ALIKE = 0.15, 0.35
-"""How alike two attributes divide the rows. Below the first, two findings are two shortcuts.
-Above the second, any attribute that is tied to the class is another measure of a finding."""
-MOST_SHORTCUTS, MOST_MEASURES = 3, 5
+APART = 0.15
+"""Two findings whose `similarity` is below this are separate shortcuts."""
+ALIKE = 0.35
+"""An attribute that is associated with the class and this similar to a finding also measures it."""
+MOST_SHORTCUTS = 3
+MOST_MEASURES = 5
 SUREST = 0.999
+"""The cap on the probe's confidence, which keeps its log-odds finite."""
 
 
 def find_groups(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
-    """No column is read, and no suspicion of the user's."""
+    """Audit the checkpoint, and store the groups that the findings give, unless that is done.
+
+    The audit reads no column of the table, and none of the user's --shortcut options.
+    """
     folder, encoding = workspace.folder, encode(workspace, asked, runtime)
     words = folder.file(VOCABULARY)
     made_from = folder.entry(AUDIT_STAGE).fingerprint, encoding.identity
@@ -59,7 +65,10 @@ def find_groups(workspace: Workspace, asked: Settings, runtime: Runtime) -> Enco
 def _bias_model(
     encoding: Encoding, shortcuts: Mapping[str, list[list[Evidence]]], seed: int
 ) -> pd.DataFrame:
-    """Of every row, from each question's shortcuts."""
+    """Return the bias model's predictions for every row, fitted on each question's shortcuts.
+
+    A question is one label of a multi-label model. A single-label model has just one.
+    """
     workspace, tables = encoding.workspace, []
     labels, rng = workspace.labels, random_stream(seed, "bias model")
     sample = Folds.of(labels, workspace.rows(TRAIN), rng).sample
@@ -76,7 +85,7 @@ def _bias_model(
 
 
 def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
-    """Each named finding, and after it the other attributes that seem to measure the same thing.
+    """Return a list for each shortcut: its finding, then the attributes that seem to measure it.
 
     The probe is among those where it sees the shortcut, and is left out where it sees the class.
     """
@@ -106,7 +115,7 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
 
 
 def _features(encoding: Encoding, attributes: list[Attribute]) -> sparse.csr_array:
-    """For every row: the encoder's scores, a file property's value, and the probe's log-odds."""
+    """Return every row's features: encoder scores, file properties and the probe's log-odds."""
     workspace = encoding.workspace
     sampled = [_scores(encoding, each) for each in attributes if each.source != "probe"]
     parts = [spread_out(workspace, encoding.sample.rows, np.hstack(sampled))]
@@ -119,6 +128,7 @@ def _features(encoding: Encoding, attributes: list[Attribute]) -> sparse.csr_arr
 
 
 def _scores(encoding: Encoding, attribute: Attribute) -> np.ndarray:
+    """Return the sample's encoder scores, or else one-hot codes, with a column for each value."""
     if attribute.source == "words":
         entry = encoding.vocabulary.entry_of(as_listed(str(attribute.shortcut)))
         return encoding.words().scores(entry.phrases)

@@ -22,7 +22,10 @@ FEATURES = ("embeddings", "shallow")
 
 
 def named_attribute(encoding: Encoding, shortcut: str, everywhere: bool = False) -> Attribute:
-    """Words are read on the audit's sample, and are spread if they are wanted `everywhere`."""
+    """Return the attribute that one --shortcut names, as a column or in words.
+
+    Words are read on the audit's sample only. With `everywhere`, they are extended to all rows.
+    """
     workspace = encoding.workspace
     for name in columns_among([shortcut]):
         if not (attribute := column_attribute(name, column_cells(workspace, [name])[name])):
@@ -45,12 +48,12 @@ def named_attribute(encoding: Encoding, shortcut: str, everywhere: bool = False)
 
 
 def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """From the scores of those rows to the scores of all."""
+    """Return scores for every row of the run, predicted from the known `scores` of `rows`."""
     if len(rows) == len(workspace.labels):
         return scores
     numbers = workspace.image_numbers
     every, images = distinct(numbers, np.arange(len(workspace.labels)))
-    own, _ = distinct(numbers, rows)  # a copy would fool the choice of the penalty
+    own, _ = distinct(numbers, rows)  # repeats would mislead the choice of ridge penalty
     sampled = np.hstack([workspace.embedded(key, rows[own]) for key in FEATURES])
     shards = zip(*(workspace.shards(key, every) for key in FEATURES), strict=True)
     features = (np.hstack([last, early]) for (_, last), (_, early) in shards)
@@ -60,6 +63,7 @@ def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np
 
 
 def named_groups(encoding: Encoding, shortcuts: Sequence[str]) -> Groups:
+    """Return the groups that these shortcuts give, for every row of the run."""
     workspace = encoding.workspace
     attributes = [named_attribute(encoding, shortcut, everywhere=True) for shortcut in shortcuts]
     labels, training = workspace.labels, (workspace.samples["split"] == TRAIN).to_numpy()

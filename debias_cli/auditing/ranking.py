@@ -1,7 +1,7 @@
-"""From hundreds of attributes to the few that stand out, with allowance for chance.
+"""Ranking hundreds of attributes to find the few that stand out, with allowance for chance.
 
-The training rows suggest an attribute, by its tie to the class. Only then do the validation rows
-test it, so Bonferroni's correction need only count those that were suggested.
+The training rows suggest an attribute, by its association with the class. Only then do the
+validation rows test it, so Bonferroni's correction need only count those that were suggested.
 """
 
 from collections.abc import Sequence
@@ -13,17 +13,23 @@ from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.findings import Cell, Finding
 from debias_cli.data.attribute import UNKNOWN
 
-TIED, STRONGLY_TIED = 0.25, 0.65
+TIED = 0.25
+"""The association with the class (Cramér's V) at which an attribute goes on to be tested."""
+STRONGLY_TIED = 0.65
 LEAST_GAP = 0.2
-"""Unusual images are harder for any model, so a smaller gap is no sign of a shortcut, unless
-the tie is strong. Where two shortcuts cover for each other, each has only a small gap."""
+"""Unusual images are harder for any model, so a smaller gap is no sign of a shortcut, unless the
+association is strong. Where two shortcuts cover for each other, each has only a small gap."""
 LEAST_PROBE_GAP = 0.55
-"""The probe's errors are unusual images by their nature."""
+"""The probe and the clusters need a larger gap: the probe's errors are unusual images by nature."""
 TESTABLE = 0.4
 """Validation rows that could miss a gap this large are too few to clear an attribute."""
-SAME, DESCRIBES, MOST_FINDINGS = 0.5, 0.25, 10
+SAME = 0.5
+"""The `similarity` at which two attributes count as dividing the rows alike."""
+DESCRIBES = 0.25
+"""The `similarity` at which a named attribute describes a finding of the probe or the clusters."""
+MOST_FINDINGS = 10
 LOW_LEVEL = 0.8
-"""What a file property's strength counts for, beside that of a column or of words."""
+"""The factor on a file property's strength, relative to that of a column or of words."""
 UNNAMED = ("probe", "clusters")
 
 
@@ -41,10 +47,11 @@ def rank(
     restating: Sequence[Evidence] = (),
     mild_gap: float = LEAST_GAP,
 ) -> Ranking:
-    """The user's `suspected` attributes are tested whatever their tie, as a family of their own.
+    """Return the attributes that stand out, strongest first, and the suspicions that were cleared.
 
-    The probe is dropped where its best description is among those `restating` the class. An
-    attribute that is only mildly tied to the class must show a lag of `mild_gap`.
+    The user's `suspected` attributes are tested whatever their association, as a family of their
+    own. The probe is dropped where its best description is among those `restating` the class. An
+    attribute that is only mildly associated with the class must show an accuracy gap of `mild_gap`.
     """
     questions = dict.fromkeys(each.attribute.question for each in (*suspected, *evidence))
     tests = sum(each.association >= TIED for each in evidence)
@@ -69,7 +76,11 @@ def _ranked(
     suspicions: int,
     mild_gap: float,
 ) -> tuple[list[tuple[Evidence, Finding]], list[Finding]]:
-    """One question's findings, and its cleared suspicions. The counts are of every question's."""
+    """Return the findings and the cleared suspicions of one question.
+
+    A question is one label of a multi-label model; a single-label model has just one. `tests` and
+    `suspicions` are counted over all the questions.
+    """
     suggested = [each for each in evidence if each.association >= TIED]
     named = [each for each in (*suspected, *evidence) if each.attribute.source not in UNNAMED]
     restating = [each for each in restating if each.attribute.source == "words"]
@@ -110,8 +121,11 @@ def _explaining(
     tests: int,
     least_gap: float,
 ) -> Finding | None:
-    """The stronger finding that says the same: one that divides the rows alike or, if no gap is
-    left once the stronger ones' conflicting rows are taken out, the most alike."""
+    """Return the stronger finding that this one should be merged into, or None.
+
+    It is merged into the most similar one if the two divide the rows alike, or if it was confirmed
+    but has no gap left once the stronger findings' conflicting rows are taken out.
+    """
     stronger = [(e, f) for e, f in kept if _order((e, f)) <= _order((evidence, finding))]
     if not stronger:
         return None
@@ -121,7 +135,7 @@ def _explaining(
 
 
 def similarity(one: Evidence, other: Evidence) -> float:
-    """The correlation, within classes, of being bias-conflicting for the one and for the other."""
+    """Return the correlation, within classes, between two attributes' bias-conflicting rows."""
     labels, rows = one.outcomes.labels, min(one.attribute.rows, other.attribute.rows, key=len)
     codes = [each.attribute.at(rows) for each in (one, other)]
     known = (codes[0] != UNKNOWN) & (codes[1] != UNKNOWN)
@@ -133,6 +147,7 @@ def similarity(one: Evidence, other: Evidence) -> float:
 
 
 def _order(pair: tuple[Evidence, Finding]) -> tuple[bool, bool, float]:
+    """Return a sort key: confirmed findings first, then named ones, then the strongest."""
     evidence, finding = pair
     strength = evidence.association
     if finding.confirmed:  # a gap alone would favour an attribute that explains few errors

@@ -33,10 +33,13 @@ from debias_cli.training.loop import Snapshot
 
 log = logging.getLogger(__name__)
 
-BATCH, MEASURING, ENCODING = 32, "Measuring the files", "Encoding the images"
+BATCH = 32
+MEASURING = "Measuring the files"
+ENCODING = "Encoding the images"
 
 
 def encode(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
+    """Measure and embed a sample of the images, unless the stored sample is up to date."""
     folder, manifest = workspace.folder, workspace.manifest
     folder.require(CLUSTER_STAGE)
     seed = folder.entry(CLUSTER_STAGE).settings["seed"]
@@ -82,8 +85,10 @@ def encode(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
 def read_shortcuts(
     manifest: Manifest, settings: Settings, runtime: Runtime
 ) -> dict[str, np.ndarray]:
-    """By attribute, the value in words of each of these other rows. Where they are too many, each
-    class is sampled at random, and the rest are left empty."""
+    """Return each row's value for each --shortcut in words, on data outside a run folder.
+
+    If there are too many rows, each class is sampled at random, and the other rows get "".
+    """
     vocabulary = Vocabulary.read(as_path(settings.vocabulary))
     if columns_among(settings.shortcut):
         raise DebiasError("Here --shortcut takes words. Name a column with --group.")
@@ -116,6 +121,7 @@ def embed_images(
     progress: Progress,
     checkpointer: Checkpointer | None = None,
 ) -> np.ndarray:
+    """Return the encoder's embedding of each row, resuming from a save if there is one."""
     own, places = distinct(manifest.image_numbers, rows)
     rows, saved = rows[own], checkpointer.load() if checkpointer else None
     parts = (
@@ -136,11 +142,11 @@ def embed_images(
 
 
 def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample:
-    """Half is of validation rows. It is rich in the rows that are likely to be of a minority: those
-    that the probe gets wrong in training, and those that the checkpoint does in validation.
+    """Draw the audit's sample, half of it from the validation rows where the splits allow.
 
-    Within a class, a validation row's chance depends on that outcome alone. So this is a
-    case-control sample, on which an exact test holds.
+    It oversamples likely minority rows: training rows that the probe gets wrong, and validation
+    rows that the checkpoint gets wrong. Within a class, a validation row's chance depends on that
+    outcome alone. So this is a case-control sample, on which an exact test holds.
     """
     labels, validating = workspace.labels, (workspace.samples["split"] == VAL).to_numpy()
     probed = workspace.signals(np.arange(len(labels))).probe
@@ -156,6 +162,7 @@ def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample
 
 
 def _measured(workspace: Workspace, rows: np.ndarray, runtime: Runtime) -> list[dict[str, Any]]:
+    """Return the properties of each row's file, or an empty list if the data has no files."""
     measured: list[dict[str, Any]] = []
     manifest, names = workspace.manifest, workspace.samples["label"]
     if manifest.files:
@@ -172,7 +179,7 @@ VARIABLE = "DEBIAS_ENCODER"
 
 
 def resolved(name: str | None) -> str:
-    """With the default filled in, and a folder by its whole path."""
+    """Return the encoder's name, with the default filled in and a folder's path made absolute."""
     name = (name or os.environ.get(VARIABLE) or ENCODER).strip()
     if name.lower() == NO_ENCODER:
         return NO_ENCODER
@@ -180,5 +187,5 @@ def resolved(name: str | None) -> str:
 
 
 def is_default(name: str | None) -> bool:
-    """Whether the user named no encoder, either by the option or by the variable."""
+    """Return whether the user named no encoder, either by the option or by the variable."""
     return not (name or os.environ.get(VARIABLE))

@@ -1,4 +1,4 @@
-"""The audit stage: which attributes are tied to a class and move the model's accuracy."""
+"""The audit stage: find the attributes that go with a class and move the model's accuracy."""
 
 import re
 from collections import Counter
@@ -31,16 +31,17 @@ from debias_cli.store.columns import column_cells, other_columns
 from debias_cli.store.workspace import Workspace
 
 WIDENED = 0.1
+"""How much wider a gap must be after a repair, to be reported as having grown."""
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
-"""As classes' names, these say nothing of what is in a picture."""
+"""These words say nothing of what is in a picture, so they are ignored in a class's name."""
 
 
 class Audited(NamedTuple):
     audit: Audit
     evidence: list[Evidence]
-    """For each finding."""
+    """The evidence for each of the audit's findings, in the same order."""
     tried: list[Evidence]
-    """For every attribute but the user's own."""
+    """The evidence for every attribute, except the user's own and those that restate the class."""
 
 
 def audit(
@@ -50,7 +51,7 @@ def audit(
     every_column: bool,
     max_gap: float | None = None,
 ) -> Audited:
-    """Without `every_column`, no column is read but those that `shortcut` names."""
+    """Audit the checkpoint. Without `every_column`, only columns that --shortcut names are read."""
     encoding = encode(workspace, asked, runtime)
     return findings(encoding, asked.shortcut, every_column, max_gap)
 
@@ -58,7 +59,10 @@ def audit(
 def findings(
     encoding: Encoding, shortcuts: list[str], every_column: bool, max_gap: float | None = None
 ) -> Audited:
-    """A `max_gap` is judged, and makes the audit look for gaps of that size too."""
+    """Test every attribute on the stored sample, and rank those that stand out.
+
+    A `max_gap` adds a gate, and makes the audit look for gaps of that size too.
+    """
     workspace, labels = encoding.workspace, encoding.workspace.labels
     validating = (workspace.samples["split"] == VAL).to_numpy() & (
         not workspace.folder.data.held_out
@@ -78,7 +82,7 @@ def findings(
     ranking = rank(tried, own, workspace.classes, restating, mild_gap)
     worth = sample_worth(encoding.sample.rows, outcomes, len(workspace.questions))
     smallest = rare_gap(worth, outcomes, ranking.tests)
-    smallest = max(smallest, mild_gap + smallest / 2)  # it must also clear the least lag
+    smallest = max(smallest, mild_gap + smallest / 2)  # it must also exceed `mild_gap`
     checked = dict.fromkeys((each.source, each.name) for each in (*others, *suspected))
     found = Audit(
         findings=[finding for _, finding in ranking.found],
@@ -132,7 +136,10 @@ def _seen_in_training(workspace: Workspace, progress: Progress) -> np.ndarray:
 def _evidence(
     workspace: Workspace, attributes: list[Attribute], outcomes: Outcomes
 ) -> list[Evidence]:
-    """Of each suspect, for each question but the one that it is the column of."""
+    """Test each attribute against each question, skipping a question's own column.
+
+    A question is one label of a multi-label model. A single-label model has just one.
+    """
     parts = (
         each.among(rows, question)
         for question, rows in workspace.questions.items()
@@ -145,7 +152,10 @@ def _evidence(
 def changes(
     audited: Audited, rows: np.ndarray, before: np.ndarray, after: np.ndarray
 ) -> list[Change]:
-    """What became of each finding. The last two say which of those validation rows are right."""
+    """Return what a repair did to each finding.
+
+    `before` and `after` say which of the validation `rows` the checkpoint and the repair get right.
+    """
     return [
         _change(
             finding, evidence.of_model(rows, before), evidence.of_model(rows, after), evidence.pair
@@ -157,7 +167,8 @@ def changes(
 def grown(
     audited: Audited, rows: np.ndarray, correct: np.ndarray, classes: list[str]
 ) -> list[Change]:
-    """The named attributes that an audit confirms in that model, and whose gap has widened."""
+    """Return the named attributes that weren't findings, but have a confirmed and wider gap in the
+    repair. `correct` says which of the validation `rows` the repair gets right."""
     known = {
         (each.attribute.question, name)
         for each, finding in zip(audited.evidence, audited.audit.findings, strict=True)
@@ -199,7 +210,7 @@ def _change(
 def _attributes(
     encoding: Encoding, training: np.ndarray, every_column: bool
 ) -> tuple[list[Attribute], dict[str, str]]:
-    """Those of every source that the input can serve, and why it can't serve the rest."""
+    """Return the attributes of every usable source, and why each other source was skipped."""
     workspace, attributes, skipped = encoding.workspace, [], {}
     if encoding.identity:
         for question, rows in workspace.questions.items():
@@ -233,8 +244,11 @@ def _attributes(
 
 
 def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
-    """Whether it is a column or a folder from which the class follows in the validation rows as
-    well as in training, or words whose phrases name a class."""
+    """Return whether the attribute is only the class under another name.
+
+    That holds for a column or a folder from which the class follows, in the validation rows as well
+    as in training, and for words whose phrases name a class.
+    """
     attribute = evidence.attribute
     if attribute.source == "column" or attribute.name == "folder":
         table = evidence.training + evidence.sizes

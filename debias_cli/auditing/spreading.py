@@ -8,7 +8,7 @@ PENALTIES = np.logspace(0, 5, 11)
 
 
 def spread(sampled: np.ndarray, scores: np.ndarray, features: Iterable[np.ndarray]) -> np.ndarray:
-    """Ridge regression from the `sampled` rows' features, applied to each part of `features`.
+    """Fit a ridge regression from `sampled` features to `scores`, and apply it to all `features`.
 
     A regression shrinks towards the mean, so its output is stretched to the scores' own spread.
     """

@@ -1,4 +1,4 @@
-"""The attributes that an encoder is asked about: ours, the user's, or both."""
+"""The attributes that an encoder is asked about: the built-in ones, the user's, or both."""
 
 import tomllib
 from collections.abc import Sequence
@@ -12,7 +12,9 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.base.text_files import read_text
 
 OURS = Path(__file__).with_name("vocabulary.toml")
-SUBJECTS, REPLACE, PEOPLE = "subjects", "replace", "people"
+SUBJECTS = "subjects"
+REPLACE = "replace"
+PEOPLE = "people"
 
 Phrases = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 Values = Annotated[dict[str, Phrases], Field(min_length=2)]
@@ -22,7 +24,7 @@ class Entry(NamedTuple):
     topic: str
     name: str
     phrases: dict[str, list[str]]
-    """By value."""
+    """The phrases that describe each value."""
 
     @property
     def personal(self) -> bool:
@@ -37,7 +39,10 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: Path | None = None) -> "Vocabulary":
-        """Ours, extended by that file. An attribute there takes the place of ours of that name."""
+        """Read the built-in vocabulary, extended by the file at `path` if one is given.
+
+        An attribute in that file replaces a built-in one of the same name.
+        """
         file = path or OURS
         try:
             table = tomllib.loads(read_text(file))
@@ -62,7 +67,7 @@ class Vocabulary:
         return cls(ours.subjects | subjects, kept + entries)
 
     def entry_of(self, values: Sequence[str]) -> Entry:
-        """The attribute with these values, or else one whose phrases are the values themselves."""
+        """Return the entry with these values, or else a new one that uses them as its phrases."""
         for entry in self.entries:
             if sorted(map(str.casefold, entry.phrases)) == sorted(map(str.casefold, values)):
                 return entry

@@ -15,11 +15,12 @@ from debias_cli.options.loading import as_typed
 
 TEMPLATE = "a photo of {}."
 ROWS_PER_VALUE = 20
+"""A Gaussian mixture is tried only if the sample has this many rows for each value."""
 SHOWN = 0.15
 """The share of the pictures that must show a subject, for its topic to be used."""
 
 Divider = Callable[[np.ndarray], np.ndarray]
-"""From rows of scores to their values."""
+"""A function that takes each row's scores, and returns the number of each row's value."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Words:
     """For every row of the data, its label and whether it is a training row."""
 
     def scores(self, phrases: Mapping[str, list[str]]) -> np.ndarray:
-        """For each row and value, the cosine to the value's phrases, less the row's mean."""
+        """Return each row's cosine similarity to each value's phrases, less the row's mean."""
         vectors = self._vectors([phrase for each in phrases.values() for phrase in each])
         means = np.stack([np.mean([vectors[p] for p in each], axis=0) for each in phrases.values()])
         scores = self.images @ (means / np.linalg.norm(means, axis=1, keepdims=True)).T
@@ -42,7 +43,10 @@ class Words:
         return self.divided(entry)[0]
 
     def divided(self, entry: Entry) -> tuple[Attribute, Divider]:
-        """By whichever divider ties it most closely to the class, in the training rows."""
+        """Return the entry's attribute, and the divider that gave the rows their values.
+
+        The divider is the one whose values are most associated with the class in training.
+        """
         scores, (rows, weights) = self.scores(entry.phrases), self.sample
         phrases = [" ".join(each) for each in entry.phrases.values()]
         rest = weights, entry.personal, as_typed(entry.phrases), phrases
@@ -61,7 +65,7 @@ class Words:
         return association(attribute.table(*self.training), attribute.table(*self.training, 2))
 
     def attributes(self, vocabulary: Vocabulary) -> list[Attribute]:
-        """Those of the topics that suit the pictures."""
+        """Return the vocabulary's attributes, except for topics that the pictures don't show."""
         absent = set()
         if subjects := vocabulary.subjects:
             counts = np.bincount(self.scores(subjects).argmax(axis=1), minlength=len(subjects))
@@ -77,10 +81,10 @@ class Words:
 
 
 def _dividers(scores: np.ndarray) -> Iterator[Divider]:
-    """k-means, and a Gaussian mixture with one shared covariance.
+    """Yield two ways to assign values: k-means, and a Gaussian mixture with one shared covariance.
 
-    k-means cuts into a common value, whose strays can outnumber a rare group's true rows. The
-    mixture doesn't, but takes the tail of skewed scores for a value.
+    k-means assigns some rows of a common value to a rare one, where they can outnumber its true
+    rows. The mixture doesn't, but it can mistake the tail of skewed scores for a value.
     """
     from sklearn.mixture import GaussianMixture
 
@@ -95,6 +99,6 @@ def _dividers(scores: np.ndarray) -> Iterator[Divider]:
     mixture = GaussianMixture(
         len(centres), covariance_type="tied", means_init=free(centres), random_state=0
     )
-    with warnings.catch_warnings(action="ignore"):  # of convergence, which needn't be exact
+    with warnings.catch_warnings(action="ignore"):  # it needn't converge exactly
         mixture.fit(free(scores))
     yield lambda some: mixture.predict(free(some))
