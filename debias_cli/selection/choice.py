@@ -9,7 +9,9 @@ import numpy as np
 from debias_cli.selection.score import Validation, accuracy_slack
 
 ORIGINAL = "original"
-COLLAPSED, TOO_COSTLY, UNPROVEN = "collapsed", "too costly", "no clear gain"
+COLLAPSED = "collapsed"
+TOO_COSTLY = "too costly"
+UNPROVEN = "no clear gain"
 GIVES_UP = "gives up a class"
 
 
@@ -32,17 +34,19 @@ class Selector:
     """Whether the rows can compare repairs. If not, all are tied."""
 
     def point(self, points: np.ndarray) -> int:
-        """The first that is within the bound on accuracy, if any is."""
+        """Return the first point of a trade-off within the bound on accuracy, or 0 if none is."""
         return next((n for n, correct in enumerate(points) if self._slack(correct) >= 0), 0)
 
     def select(
         self, repairs: Mapping[str, np.ndarray], auto: bool, guard: bool, giving_up: Collection[str]
     ) -> Selection:
-        """`repairs` runs from the gentlest to the most thorough. Each has, for the points of its
-        trade-off, whether it gets each row right.
+        """Choose the model to export, and note the objections to any repair.
 
-        Under the `guard` the checkpoint competes, but loses a tie. Without `auto` there are no
-        ties, and a repair that has collapsed is still exported, if there is no other.
+        `repairs` runs from the gentlest to the most thorough. For each point of a repair's
+        trade-off, it says whether each row is right. `giving_up` names those that give up a class.
+
+        With `guard` the checkpoint competes, but loses a tie. Without `auto` there are no near
+        ties, and a repair that has collapsed is still exported if there is no other.
         """
         points = {name: self.point(each) for name, each in repairs.items()}
         correct = {name: repairs[name][point] for name, point in points.items()}
@@ -81,11 +85,11 @@ class Selector:
         return self.validation.standard_error(self.original)
 
     def _slack(self, correct: np.ndarray) -> float:
-        """How much more accuracy may be lost."""
+        """Return how much more accuracy the model may lose."""
         return accuracy_slack(correct, self.original, self.max_accuracy_drop)
 
     def _has_collapsed(self, correct: np.ndarray) -> bool:
-        """Whether a repair has lost over half of the checkpoint's lead on guessing.
+        """Return whether a repair has lost over half of the checkpoint's lead over chance.
 
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """

@@ -15,17 +15,25 @@ from scipy.special import expit
 
 from debias_cli.selection.score import Validation
 
-POINTS, RIVALS = 21, 4
+POINTS = 21
+"""The number of points on a trade-off."""
+RIVALS = 4
+"""The search compares a row's own class with this many others, those with the highest logits."""
 PULL = 1e-3
+"""The weight of the L2 penalty on a move."""
 BLUR = 0.25
-"""How far from the boundary a row is partly right, in spreads of the margins."""
-STARTS, FURTHEST = (0, 0.5, 1, 1.5, 2), 3
+"""The width of the sigmoid that makes a row partly right, in standard deviations of the margins."""
+STARTS = (0, 0.5, 1, 1.5, 2)
+"""The amounts of the shortcut to subtract that are tried as starts for the search."""
+FURTHEST = 3
+"""The bound on each part of a move, in standard deviations of the margins."""
 
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""A function from how right each row is to a score, and to its gradient."""
 
 
 class Direction(NamedTuple):
-    """From an embedding to a change of the logits."""
+    """A linear map from an embedding to a change of the logits."""
 
     weight: np.ndarray
     bias: np.ndarray
@@ -36,8 +44,10 @@ class Direction(NamedTuple):
 
 
 class TradeOff(NamedTuple):
-    """Points from the most even over the groups to the most accurate. At each, a class's logit
-    gains its `scale` times its `weight` times the embedding, and its `bias`."""
+    """Moves of the head, from the most even over the groups to the most accurate.
+
+    At each point, a class's logit gains `scale * (weight @ embedding) + bias`.
+    """
 
     weight: np.ndarray
     scale: np.ndarray
@@ -49,7 +59,11 @@ class TradeOff(NamedTuple):
 def trade_off(
     logits: np.ndarray, embeddings: np.ndarray, direction: Direction, validation: Validation
 ) -> TradeOff:
-    """Each question has moves of its own. One whose rows are all of one class has none."""
+    """Return the moves of the head that trade even groups against accuracy.
+
+    Each question (a label of a multi-label model, or else the whole task) has moves of its own. A
+    question whose rows are all of one class has none.
+    """
     task, labels, classes = validation.groups.task, validation.groups.labels, logits.shape[1]
     scale, shift = np.zeros((2, POINTS, classes))
     correct = np.tile(task.correct(logits, labels), (POINTS, 1))
@@ -65,7 +79,7 @@ def trade_off(
 
 
 def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each point: the shortcut's scale, the classes' shifts, and the rows that are right."""
+    """Return each point's scale for the shortcut, its class shifts, and the rows it gets right."""
     logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
     labels = validation.groups.labels
 
@@ -86,16 +100,18 @@ def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class _Moves:
-    """A move holds how much of the shortcut is subtracted, and then a shift for each class."""
+    """The search for a move: how much of the shortcut to subtract, then a shift for each class."""
 
     logits: np.ndarray
     shortcut: np.ndarray
     validation: Validation
 
     def in_logits(self, move: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the move as a factor on the shortcut's logits, and a shift of each logit."""
         return -move[0] * self._spread / self._strength, move[1:] * self._spread
 
     def best(self, score: Score) -> np.ndarray:
+        """Return the move that maximises `score`, less a small penalty on its size."""
         present = np.isin(np.arange(self.logits.shape[1]), self.validation.groups.labels)
         bounds = [(-FURTHEST * free, FURTHEST * free) for free in (self.shortcut.any(), *present)]
         starts = [np.r_[start * self.shortcut.any(), 0.0 * present] for start in STARTS]
@@ -104,6 +120,7 @@ class _Moves:
         return minimize(self._loss, start, (score,), jac=True, bounds=bounds, options=limit).x
 
     def _loss(self, move: np.ndarray, score: Score) -> tuple[float, np.ndarray]:
+        """Return the penalty on the move less its smoothed score, and the gradient of that."""
         (scale, shift), (columns, logits, shortcut) = self.in_logits(move), self._contenders
         moved, rows = logits + scale * shortcut + shift[columns], np.arange(len(logits))
         rival = 1 + moved[:, 1:].argmax(axis=1)
@@ -126,7 +143,7 @@ class _Moves:
 
     @cached_property
     def _spread(self) -> float:
-        """That of the margins, within a group."""
+        """The standard deviation of the margins within a group, weighting the groups equally."""
         logits, cells = self._contenders[1], self.validation.cells
         margins, sizes = logits[:, 0] - logits[:, 1], np.bincount(cells)
         residuals = margins - (np.bincount(cells, margins) / sizes)[cells]
@@ -134,5 +151,6 @@ class _Moves:
 
     @cached_property
     def _strength(self) -> float:
+        """The root mean square of the margins that the shortcut alone gives."""
         shortcut = self._contenders[2]
         return float(np.sqrt(np.mean((shortcut[:, 0] - shortcut[:, 1]) ** 2))) or 1

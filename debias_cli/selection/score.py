@@ -1,7 +1,8 @@
-"""What the validation split says of a model, from whether it got each row right.
+"""Scoring a model on the validation split, from whether it got each row right.
 
 Validation data is as biased as training data, so plain accuracy would always choose the biased
-checkpoint. The score weighs the rows that break the shortcut as much as those that follow it.
+checkpoint. The score weighs the rows that break the shortcut as much as those that follow it. A
+"question" is one label of a multi-label model; a single-label model has just one.
 """
 
 from dataclasses import dataclass
@@ -17,9 +18,13 @@ from debias_cli.groups.groups import Groups
 PSEUDO_COUNTS = 10
 """A group's accuracy is shrunk towards the pooled accuracy, with this many pseudo-counts."""
 EXPECTED_GAP = 2
-"""Times the square of the share of training rows that the probe gets wrong: the more there
-are, the more of them are merely hard, and any model is less accurate on those."""
-LEAST_ALIGNMENT, SOFTNESS = 0.03, 0.01
+"""The gap expected with no shortcut is this times the square of the probe's training error rate.
+The more the probe errs, the more of its errors are merely hard, and any model does worse on
+those."""
+LEAST_ALIGNMENT = 0.03
+"""The floor on a row's alignment, which caps its weight."""
+SOFTNESS = 0.01
+"""The temperature of the soft minimum over the groups."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,13 @@ class Scores:
 @dataclass(frozen=True)
 class Validation:
     groups: Groups
-    """Of every validation row."""
+    """The groups of all the validation rows."""
     subjects: np.ndarray | None = None
     """A number for the subject of each of those rows."""
 
     @cached_property
     def cells(self) -> np.ndarray:
-        """Each row's group, from 0 with no gap. Rows of no group come last, and count for none."""
+        """Each row's group, numbered from 0. Rows with no group get a last, unscored number."""
         cells = self.groups.cells
         return np.unique(np.where(cells == UNKNOWN, cells.max() + 1, cells), return_inverse=True)[1]
 
@@ -53,7 +58,7 @@ class Validation:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """A row counts for more in its group the more clearly it breaks the shortcut.
+        """Each row's weight in its group, which is higher the more clearly it breaks the shortcut.
 
         An inferred minority is diluted with doubtful rows of the majority, which flatter a model.
         """
@@ -67,7 +72,7 @@ class Validation:
         return Validation(self.groups.where(places), subjects)
 
     def scarcest(self) -> tuple[int, int]:
-        """The class with the fewest rows that break the shortcut, and their number."""
+        """Return the class with the fewest rows that break the shortcut, and their number."""
         classes, index = np.unique(self.groups.labels, return_inverse=True)
         counts = np.bincount(index, self.groups.conflicting)
         return int(classes[counts.argmin()]), int(counts.min())
@@ -79,16 +84,19 @@ class Validation:
         return Scores(*map(float, (*figures, self.score(correct))))
 
     def score(self, correct: np.ndarray) -> float:
-        """The mean alone can favour a checkpoint that fails one group; the worst alone can tie.
+        """Return the average of the mean and the worst group accuracy.
 
-        Each question has a score of its own, so that the hardest doesn't hide the rest.
+        The mean alone can favour a checkpoint that fails one group; the worst alone can tie. Each
+        question is scored separately, so that the hardest doesn't hide the rest.
         """
         shrunk = self._shrunk_accuracy(correct)
         return float(np.mean([shrunk[own].mean() + shrunk[own].min() for own in self._parts])) / 2
 
     def smooth_score(self, correct: np.ndarray) -> tuple[float, np.ndarray]:
-        """For one question's rows, which are partly right: the score with a soft minimum, and its
-        slope in each."""
+        """Return the score with a soft minimum, and its gradient with respect to `correct`.
+
+        The rows must be those of one question. Each may be partly right, from 0 to 1.
+        """
         shrunk = self._shrunk_accuracy(correct) + self.expected_gap * self._kinds
         score = shrunk.mean() - SOFTNESS * logsumexp(-shrunk / SOFTNESS)
         own = (1 / len(shrunk) + softmax(-shrunk / SOFTNESS)) / (self.sizes + PSEUDO_COUNTS)
@@ -96,7 +104,7 @@ class Validation:
         return float(score) / 2, slopes[self.cells] * self.weights / 2
 
     def standard_error(self, correct: np.ndarray) -> float:
-        """That of the score, roughly."""
+        """Return the approximate standard error of the score."""
         shrunk = self._shrunk_accuracy(correct)
         sizes = effective_sizes(self.cells, self.subjects, self.cells.max() + 1)[: len(shrunk)]
         variances = shrunk * (1 - shrunk) / (sizes + PSEUDO_COUNTS)
@@ -107,11 +115,11 @@ class Validation:
         return float(np.sqrt(total)) / 2 / len(self._parts)
 
     def noise(self, correct: np.ndarray) -> float:
-        """How far another model's score may lie from this one's, and say nothing of a shortcut."""
+        """Return how far another score may lie from this model's, and say nothing of a shortcut."""
         return self.standard_error(correct) + self.expected_gap
 
     def accuracy_gap(self, correct: np.ndarray) -> float:
-        """The aligned groups' accuracy less the conflicting groups', beyond the expected gap."""
+        """Return how far the conflicting groups trail the aligned ones, beyond the expected gap."""
         shrunk, kinds = self._shrunk_accuracy(correct), self._kinds
         gaps = [
             shrunk[own[kinds[own] == 0]].mean() - shrunk[own[kinds[own] == 1]].mean()
@@ -135,7 +143,7 @@ class Validation:
         return shrunk.clip(0, 1)  # rounding in the weights can take a perfect group past 1
 
     def _pooled(self, totals: np.ndarray) -> np.ndarray:
-        """For each group, the total for a row of its kind and its question."""
+        """Return, for each group, the mean per row over all groups of its kind and question."""
         kinds = self._kinds + 2 * self.groups.task.questions(self._labels)
         return np.bincount(kinds, totals)[kinds] / np.bincount(kinds, self.sizes)[kinds]
 

@@ -17,7 +17,7 @@ class CandidateSummary:
     masked: bool = False
     """Whether a mask pruned it. Any other zeros are the checkpoint's own."""
     groups: list[str] = field(default_factory=list)
-    """The columns of true groups."""
+    """The columns of true groups that it learned from."""
     environment: str | None = None
     cross_validated: bool = False
     """Whether it learned from the validation rows, and so was scored fold by fold."""
@@ -26,7 +26,7 @@ class CandidateSummary:
 
     @property
     def labels(self) -> str:
-        """In a phrase, the labels that it used beyond the classes. Empty where it used none."""
+        """A phrase for the labels that it used beyond the classes, or "" if it used none."""
         used = {"groups": " × ".join(self.groups), "environments": self.environment}
         used["validation groups"] = " × ".join(self.steered_by)
         return ", ".join(f"{kind} ({columns})" for kind, columns in used.items() if columns)
@@ -39,7 +39,7 @@ def outcomes(
     guard: bool,
     held_out: bool,
 ) -> dict[str, str]:
-    """In a few words for each model, why it was or wasn't exported."""
+    """Return a few words for each model that say why it was or wasn't exported."""
     scores = {n: each.validation.estimated_score for n, each in scored.items() if n != ORIGINAL}
     if selected == ORIGINAL:
         return {n: objections.get(n, "exported: no sound repair") for n in scored}

@@ -12,10 +12,10 @@ BOUNDS = (0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.0)
 
 @dataclass(frozen=True)
 class Option:
-    """Its figures are on the validation rows."""
+    """The model that one bound would export, with its figures on the validation rows."""
 
     max_accuracy_drop: float | None
-    """The bound that exports it."""
+    """The bound, or None for no bound."""
     candidate: str
     accuracy: float
     estimated_worst_group_accuracy: float
@@ -28,7 +28,7 @@ def trade_off(
     guard: bool,
     giving_up: Collection[str],
 ) -> list[Option]:
-    """From no bound down, each that gives a more accurate model than the one before."""
+    """Return what each tighter bound would export, if that is more accurate than the last."""
     found: list[Option] = []
     for bound in (None, *BOUNDS):
         ruling = replace(selector, max_accuracy_drop=bound).select(repairs, auto, guard, giving_up)
