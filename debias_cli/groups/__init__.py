@@ -1,1 +1,1 @@
-"""Where groups come from. Arrays in, arrays out."""
+"""Dividing the rows into groups that follow or break a shortcut, as functions of arrays."""

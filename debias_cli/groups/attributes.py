@@ -1,4 +1,4 @@
-"""An attribute that may be a shortcut, and how it is tied to the class."""
+"""Groups from named attributes, and how strongly an attribute is associated with the class."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,16 @@ from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.groups.groups import Groups
 
 ROUNDS = 30
+"""The iterations of k-means in `centres_of`."""
 
 
 def from_attributes(
     attributes: Sequence[Attribute], labels: np.ndarray, training: np.ndarray
 ) -> Groups:
-    """Of all rows. One is bias-conflicting if, by the training rows, it is for any attribute."""
+    """Return the groups that these attributes give, for all rows.
+
+    A row is bias-conflicting if, for any attribute, its cell is conflicting in the training rows.
+    """
     rows = np.arange(len(labels))
     codes = np.stack([attribute.at(rows) for attribute in attributes])
     known, conflicting = (codes != UNKNOWN).all(axis=0), np.zeros(len(rows), dtype=bool)
@@ -28,18 +32,18 @@ def from_attributes(
 
 
 def shares(table: np.ndarray) -> np.ndarray:
-    """Of each class, the share that has each value."""
+    """Return the share of each class that has each value, from a table of class by value."""
     return table / table.sum(axis=1, keepdims=True).clip(min=1e-12)
 
 
 def conflicting_cells(table: np.ndarray) -> np.ndarray:
-    """True where a value is rarer in that class than in the average class."""
+    """Return a table that is True where a value is rarer in a class than in the average class."""
     present = table.any(axis=1)
     return shares(table) < shares(table).sum(axis=0) / max(1, present.sum()) - 1e-12
 
 
 def association(table: np.ndarray, squares: np.ndarray) -> float:
-    """Cramér's V, as if the classes were equally large, less what chance alone would give.
+    """Return Cramér's V, as if the classes were equally large, less what chance alone would give.
 
     `squares` is the same table of squared weights, from which Kish's effective sizes follow.
     """
@@ -54,10 +58,10 @@ def association(table: np.ndarray, squares: np.ndarray) -> float:
 
 
 def centres_of(scores: np.ndarray) -> np.ndarray:
-    """The typical scores of each value's rows, where each column scores one value.
+    """Return the typical scores of each value's rows. Each column of `scores` scores one value.
 
-    This is k-means, started from each row's highest score once the columns are centred. A
-    phrase's raw scores have an offset of their own, so the highest of those would mislead.
+    This is k-means, started from each row's highest score once the columns are centred. A phrase's
+    raw scores have an offset of their own, so the highest of those would mislead.
     """
     codes = (scores - scores.mean(axis=0)).argmax(axis=1)
     centres = np.tile(scores.mean(axis=0), (scores.shape[1], 1))

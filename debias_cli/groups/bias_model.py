@@ -9,15 +9,19 @@ from scipy import sparse
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.probe import Probe
 
-FREEDOM, PART = 1.0, 8192
+FREEDOM = 1.0
+"""The logistic regression's C, the inverse of its regularisation."""
+PART = 8192
+"""The number of rows that are predicted at a time."""
 
 
 def fitted(
     shortcuts: Sequence[sparse.csr_array], labels: np.ndarray, sample: np.ndarray
 ) -> pd.DataFrame:
-    """From each shortcut's features, for every row. It is fitted on the rows of the `sample`.
+    """Fit a bias model on the `sample` rows, and return its predictions for every row.
 
-    A row is bias-conflicting if any one shortcut speaks against its class.
+    `shortcuts` holds the features of each shortcut. A row is bias-conflicting if any one shortcut
+    speaks against its class.
     """
     each = [_predicted(features, labels, sample) for features in shortcuts]
     joint = each[0]
@@ -29,7 +33,7 @@ def fitted(
 
 
 def neutral(labels: np.ndarray) -> pd.DataFrame:
-    """For a yes or no that has no shortcut: every row is aligned, at even odds."""
+    """Return the predictions for a yes-or-no label with no shortcut: all aligned, at even odds."""
     return pd.DataFrame({"predicted": labels, "confidence": 0.5, "own": 0.5, "conflicting": 0})
 
 
@@ -43,6 +47,7 @@ def from_bias_model(
 
 
 def _predicted(features: sparse.csr_array, labels: np.ndarray, sample: np.ndarray) -> pd.DataFrame:
+    """Return each row's predicted class, its probability, and that of the row's own class."""
     model, parts = Probe.fitted(features[sample].toarray(), labels[sample], FREEDOM), []
     for start in range(0, len(labels), PART):
         chances = model.chances(features[start : start + PART].toarray())

@@ -12,23 +12,26 @@ PURITY = 0.9
 
 
 def default_k(classes: int, rows: int) -> int:
-    """The paper's 8, or two clusters a class where that is more, with ten rows for each."""
+    """Return the paper's k of 8, or two per class if that is more, capped at one per ten rows."""
     return max(2, min(max(8, 2 * classes), rows // 10))
 
 
 def class_counts(clusters: np.ndarray, labels: np.ndarray, k: int, classes: int) -> np.ndarray:
-    """How many rows of each class (columns) lie in each cluster (rows)."""
+    """Return how many rows of each class (columns) lie in each cluster (rows)."""
     return np.bincount(clusters * classes + labels, minlength=k * classes).reshape(k, classes)
 
 
 def dominant_classes(counts: np.ndarray) -> np.ndarray:
-    """The class that makes up at least `PURITY` of each cluster, or else NEUTRAL."""
+    """Return each cluster's dominant class, or NEUTRAL if no class reaches `PURITY` of it."""
     top_share = counts.max(axis=1) / np.maximum(counts.sum(axis=1), 1)
     return np.where(top_share >= PURITY, counts.argmax(axis=1), NEUTRAL)
 
 
 def cluster_attribute(signals: Signals, training: np.ndarray, classes: list[str]) -> Attribute:
-    """A row's value is the class that is most at home in its cluster. Of all rows."""
+    """Return the clusters as an attribute. `signals` must cover all rows.
+
+    A row's value is the class that has the largest share of its training rows in the row's cluster.
+    """
     clusters, labels = signals.clusters, signals.labels
     counts = class_counts(clusters[training], labels[training], clusters.max() + 1, len(classes))
     codes, values = (
@@ -39,7 +42,7 @@ def cluster_attribute(signals: Signals, training: np.ndarray, classes: list[str]
 
 
 def from_clusters(signals: Signals) -> Groups:
-    """A row is bias-conflicting when another class dominates its cluster (Eq. 6)."""
+    """Return groups in which a row conflicts if another class dominates its cluster (Eq. 6)."""
     clusters, labels = signals.clusters, signals.labels
     counts = class_counts(clusters, labels, clusters.max() + 1, labels.max() + 1)
     dominant = dominant_classes(counts)[clusters]

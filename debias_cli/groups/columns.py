@@ -8,11 +8,13 @@ from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.groups.groups import Groups, cells_of
 from debias_cli.groups.signals import Signals
 
-MOST_VALUES, MOSTLY = 30, 0.9
+MOST_VALUES = 30
+MOSTLY = 0.9
+"""The share of a column's filled cells that must be numbers, for it to count as numeric."""
 
 
 def from_columns(signals: Signals) -> Groups:
-    """A row is bias-conflicting when its class is rarer in the rows of its value than overall."""
+    """Return groups in which a row conflicts if its class is rarer with its value than overall."""
     assert signals.values is not None, "a source of true groups is refused without them"
     known = signals.values != UNKNOWN
     labels, values, conflicting = signals.labels[known], signals.values[known], known.copy()
@@ -26,7 +28,10 @@ def from_columns(signals: Signals) -> Groups:
 
 
 def column_attribute(name: str, cells: np.ndarray) -> Attribute | None:
-    """A column of many numbers is split at its median. One of many texts, such as ids, is None."""
+    """Return a column as an attribute, or None if it has too many different texts, such as ids.
+
+    A numeric column with over `MOST_VALUES` values is split at its median.
+    """
     codes, values = coded(cells)
     if len(values) > MOST_VALUES:
         numbers = pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float)
@@ -39,7 +44,7 @@ def column_attribute(name: str, cells: np.ndarray) -> Attribute | None:
 
 
 def coded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """A number for each value, whatever its letter case, and each number's first spelling."""
+    """Return a code for each value, ignoring letter case, and the first spelling of each code."""
     codes, written = pd.factorize(values)
     spellings = {loosely(value): value for value in reversed(written.tolist()) if value}
     numbers = {key: number for number, key in enumerate(sorted(spellings, key=naturally))}

@@ -15,7 +15,7 @@ COLUMNS = ("rows", "labels", "values", "conflicting", "alignment")
 
 @dataclass(frozen=True)
 class Groups:
-    """Rows by their value of a suspected attribute. Every array has an entry for each row."""
+    """Rows divided by their value of a possible shortcut. Each array has an entry for each row."""
 
     rows: np.ndarray
     labels: np.ndarray
@@ -26,20 +26,23 @@ class Groups:
     description: str = ""
     """Ends the sentence "The groups are ..."."""
     columns: list[str] = field(default_factory=list)
-    """Those that hold the values, if they are true. Otherwise the groups are estimates."""
+    """The table's columns that hold the values. If there are none, the groups are estimates."""
     bias: tuple[np.ndarray, np.ndarray] | None = None
-    """See `bias_prediction`: for a source that predicts a class itself."""
+    """What `bias_prediction` returns, if the source of the groups predicts a class itself."""
     alignment: np.ndarray | None = None
     """From 0 to 1, how well the row follows the shortcut, for a source that can grade that."""
     named: bool = False
     """Whether the values are those of an attribute, and not a sign of how hard a row is."""
     error: float | None = None
-    """How often its `bias_prediction` is wrong in training, where these rows are others."""
+    """How often `bias_prediction` is wrong on the training rows, which needn't be these rows."""
     task: Task = SINGLE_LABEL
 
     @classmethod
     def joined(cls, parts: Sequence["Groups"], task: Task) -> "Groups":
-        """From those of each question. No two questions share a value."""
+        """Join the groups of each question, so that no two questions share a value.
+
+        A question is one label of a multi-label model. A single-label model has just one.
+        """
         first, order = parts[0], np.argsort(np.concatenate([part.rows for part in parts]))
         if not task.multi_label:
             return first
@@ -64,7 +67,7 @@ class Groups:
         return replace(self, **columns, bias=self.bias and (self.bias[0][kept], self.bias[1][kept]))
 
     def as_classes(self) -> "Groups":
-        """The same rows, with no shortcut."""
+        """Return the same rows grouped only by class, with none of them bias-conflicting."""
         values, task = self.task.questions(self.labels), self.task
         return Groups(
             self.rows, self.labels, values, values < 0, "the classes", named=True, task=task
@@ -72,13 +75,14 @@ class Groups:
 
     @cached_property
     def cells(self) -> np.ndarray:
-        """A number for each class × true value, or for each class × (aligned, conflicting)."""
+        """Each row's group number: by class × value, or by class × (aligned, conflicting)."""
         if self.bias or not (self.columns or self.named):
             return 2 * self.labels + self.conflicting
         return cells_of(self.labels, self.values)
 
     def bias_prediction(self) -> tuple[np.ndarray, np.ndarray]:
-        """The class that the shortcut alone points to, and its probability if classes were even."""
+        """Return the class that the shortcut alone points to for each row, and its probability if
+        the classes were equally large."""
         if self.bias:
             return self.bias
         values = np.unique(self.values, return_inverse=True)[1]
@@ -88,7 +92,7 @@ class Groups:
 
 
 def cells_of(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A number for each class × value that occurs, from 0 with no gap."""
+    """Number each row's class × value consecutively from 0. An UNKNOWN value stays UNKNOWN."""
     known, cells = values != UNKNOWN, np.full(len(labels), UNKNOWN)
     pairs = labels * (int(values.max()) + 1) + values
     cells[known] = np.unique(pairs[known], return_inverse=True)[1]

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
-ITERATIONS, STARTS = 25, 3
-SAMPLE_ROWS, ROWS_PER_CLUSTER = 32_768, 40
+ITERATIONS = 25
+STARTS = 3
+SAMPLE_ROWS = 32_768
+ROWS_PER_CLUSTER = 40
 
 
 class Centres(NamedTuple):
@@ -21,7 +23,7 @@ class Centres(NamedTuple):
 
 
 def sample_for(k: int, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The rows to fit on, in order. More would hardly move the centres."""
+    """Return a sorted sample of the rows to fit on. More rows would hardly move the centres."""
     size = min(len(rows), max(SAMPLE_ROWS, ROWS_PER_CLUSTER * k))
     return np.sort(rng.choice(rows, size, replace=False))
 
@@ -33,7 +35,7 @@ def kmeans(
     gpu: int | None = None,
     isolate: bool = sys.platform == "darwin",
 ) -> Centres:
-    """On that GPU if FAISS can use it.
+    """Fit `k` centres to the points' directions, on the given GPU if FAISS can use it.
 
     `isolate` runs FAISS in a process of its own: on macOS its OpenMP runtime and torch's can't
     share one.

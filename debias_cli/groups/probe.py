@@ -19,7 +19,8 @@ from debias_cli.groups.signals import Signals
 
 FOLDS = 3
 INVERSE_REGULARISATION = 1e-3
-SAMPLE_ROWS, ROWS_PER_CLASS = 32_768, 64
+SAMPLE_ROWS = 32_768
+ROWS_PER_CLASS = 64
 DESCRIPTION = (
     "each class's rows where a probe on an early layer is right, and those where it is wrong"
 )
@@ -56,14 +57,17 @@ class Probe(NamedTuple):
     def predict(
         self, features: np.ndarray, among: np.ndarray | bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's class, and its probability. `among` says which classes a row may have."""
+        """Return each row's predicted class and its probability. `among` masks the choices."""
         chances = self.chances(features, among)
         return self.classes[chances.argmax(axis=1)], chances.max(axis=1)
 
     def answer(
         self, features: np.ndarray, labels: np.ndarray, task: Task
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The same, for the question that each row asks."""
+        """Predict as `predict` does, but only among the classes of each row's own question.
+
+        A question is one label of a multi-label model. A single-label model has just one.
+        """
         return self.predict(features, task.same_question(labels, self.classes))
 
     def chances(self, features: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
@@ -73,11 +77,11 @@ class Probe(NamedTuple):
 
 
 class Folds(NamedTuple):
-    """A probe for each fold, so that no row is scored by one that was fitted on it."""
+    """The probe's folds, so that no row is scored by a probe that was fitted on it."""
 
     labels: np.ndarray
     numbers: np.ndarray
-    """Each row's fold. The last, FOLDS, is the rows that aren't for training."""
+    """Each row's fold. Rows outside the training split are in an extra fold, numbered FOLDS."""
     sample: np.ndarray
     """The rows that probes are fitted on, in order: all, or an equal share for each class."""
     task: Task = SINGLE_LABEL
@@ -100,7 +104,7 @@ class Folds(NamedTuple):
         return cls(labels, numbers, train_rows[ranks < quota], task)
 
     def probe(self, fold: int, sampled: np.ndarray) -> Probe:
-        """From the sample's features."""
+        """Fit a probe on the sample's rows outside `fold`, given the whole sample's features."""
         others = self.numbers[self.sample] != fold
         features, labels = sampled[others], self.labels[self.sample][others]
         parts = self.task.parts(labels) or [np.arange(0)]
@@ -125,7 +129,7 @@ def probe_attribute(signals: Signals, classes: list[str]) -> Attribute:
 
 
 def from_probe(signals: Signals) -> Groups:
-    """A row's value is the class that the probe predicts."""
+    """Return groups in which a row conflicts if the probe predicts another class than its own."""
     labels, predicted = signals.labels, signals.probe
     bias = predicted, signals.confidence
     return Groups(signals.rows, labels, predicted, predicted != labels, DESCRIPTION, bias=bias)

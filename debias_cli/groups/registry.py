@@ -14,10 +14,10 @@ SOURCES = {
     "true": from_columns,
 }
 INFERRED = "probe"
-"""What selection and the report use where no true groups are named."""
+"""The source that selection and the report use if neither the user nor the audit gives groups."""
 
 
 def groups_from(source: str, signals: Signals) -> Groups:
-    """A source sees one question at a time."""
+    """Return the groups of the named source, found separately for each label of the model."""
     parts = [SOURCES[source](signals.where(rows)) for rows in signals.task.parts(signals.labels)]
     return Groups.joined(parts, signals.task)

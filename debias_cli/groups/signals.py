@@ -20,7 +20,7 @@ class Signals:
     correct: np.ndarray
     """Whether the checkpoint classifies the row correctly."""
     probability: np.ndarray
-    """That which the checkpoint gives the row's own class."""
+    """The probability that the checkpoint gives the row's own class."""
     values: np.ndarray | None = None
     """A number for the row's values in the `columns` that the user named."""
     columns: list[str] = field(default_factory=list)
