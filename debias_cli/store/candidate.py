@@ -43,7 +43,7 @@ class Candidate:
     workspace: Workspace
     name: str = ORIGINAL
     point: int = 0
-    """Of its trade-off."""
+    """The point of its trade-off to which its head is moved."""
 
     @property
     def method(self) -> Method:
@@ -60,7 +60,7 @@ class Candidate:
         return TaskSet(*(table[name].to_numpy() for name in TASKSET_COLUMNS))
 
     def mask(self) -> dict[str, Tensor] | None:
-        """True for each weight to keep."""
+        """Return masks that are True for each weight to keep, or None if it has no mask."""
         folder = self.workspace.folder
         return load_file(folder.file(MASK, self.name)) if folder.is_masked(self.name) else None
 
@@ -87,7 +87,7 @@ class Candidate:
         return load_file(path)["logits"].numpy() if path.exists() and not self.point else None
 
     def correct(self) -> np.ndarray:
-        """Whether it gets each validation row right."""
+        """Return whether it gets each validation row right."""
         if self.name == ORIGINAL:
             return self.workspace.predictions.correct[self.workspace.rows(VAL)]
         if self.point:
@@ -96,13 +96,14 @@ class Candidate:
         return table["right"].to_numpy(bool)
 
     def points(self) -> np.ndarray:
-        """The same for each point of its trade-off, which may be only one."""
+        """Return `correct` for each point of its trade-off, which may have only one."""
         return np.vstack([self.correct(), *self._trade_off().get("correct", [])[1:]])
 
     def thoroughness(self) -> tuple[bool, int]:
-        """Whether it trained on mixed images, and then its steps of fine-tuning on any.
+        """Return a sort key: whether it trained on mixed images, then its steps of fine-tuning.
 
-        Mixing that was given up seems to hide the class, and counts for next to nothing.
+        Refitting the head counts as no steps. If training with mixing was given up, the mixing
+        seems to hide the class, and counts for next to nothing.
         """
         used = self.settings()
         if used.get("mix") and "gave_up_at" in used:
@@ -115,7 +116,7 @@ class Candidate:
         return {key: part.numpy() for key, part in load_file(path).items()} if path.exists() else {}
 
     def losses(self) -> dict[str, pd.DataFrame]:
-        """By stage, a row for each step."""
+        """Return a table of losses for each training stage, with a row for each step."""
         folder = self.workspace.folder
         paths = {
             s.name: folder.file(s.losses, self.name) for s in folder.training_stages(self.name)
@@ -123,7 +124,7 @@ class Candidate:
         return {stage: steps for stage, path in paths.items() if len(steps := files.read_csv(path))}
 
     def settings(self) -> dict[str, Any]:
-        """Those that had an effect on it, and what it worked out for itself."""
+        """Return the settings that had an effect on it, and the values that training worked out."""
         folder = self.workspace.folder
         used: dict[str, Any] = {}
         for stage in (TASKSET_STAGE, *reversed(folder.training_stages(self.name))):
@@ -137,7 +138,7 @@ class Candidate:
     def summary(
         self, validation: Validation | None = None, stage: Stage = FINETUNE_STAGE
     ) -> CandidateSummary:
-        """As that stage left it. By default it is scored on the inferred groups."""
+        """Return its figures as `stage` left it. By default it is scored on the inferred groups."""
         workspace, folder = self.workspace, self.workspace.folder
         entry, design = (
             folder.entry(stage, self.name),

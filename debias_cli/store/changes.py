@@ -12,7 +12,7 @@ from debias_cli.store.workspace import Workspace
 
 
 def rows_digest(listing: Listing) -> str:
-    """Of the paths, labels and splits. Their order, other columns and test rows may change."""
+    """Hash the rows' paths, labels and splits. Order, other columns and test rows may change."""
     rows = listing.rows
     lines = (rows["path"] + "\t" + rows["label"] + "\t" + rows["split"]).sort_values()
     digest = hashlib.sha256()
@@ -22,6 +22,7 @@ def rows_digest(listing: Listing) -> str:
 
 
 def check(workspace: Workspace, progress: Progress) -> None:
+    """Raise an error if an image, or a training or validation row, has changed since `embed`."""
     if workspace.is_checked:
         return
     data = workspace.folder.data
@@ -33,9 +34,10 @@ def check(workspace: Workspace, progress: Progress) -> None:
 
 
 def _rows_now(workspace: Workspace) -> list[str]:
-    """Nothing if DATA can't be read: samples.csv holds all that a later stage needs of it.
+    """Return the digests that DATA's rows now have, or none if DATA can't be read.
 
-    The second is without DICOM and HEIC files, which a run may have been started without.
+    That is no error: samples.csv holds all that a later stage needs. A second digest leaves out
+    DICOM and HEIC files, which a run may have been started without.
     """
     try:
         listing = workspace.source.listing((TRAIN, VAL))

@@ -1,4 +1,4 @@
-"""A stage's work in progress, from which the same command goes on after any stop."""
+"""Saving a stage's work in progress, so that the same command can resume after any stop."""
 
 import json
 import math
@@ -17,7 +17,8 @@ from debias_cli.store import migrations
 from debias_cli.store.folder import Plan, RunFolder
 from debias_cli.training.loop import Snapshot
 
-PARTS, LONGEST_SECONDS = 10, 240
+PARTS = 10
+LONGEST_SECONDS = 240
 MOST_SPENT = 0.1
 """The share of the time that saving may take. A GPU trains faster than a disk writes."""
 
@@ -29,7 +30,7 @@ class Checkpointer:
         self._at, self._took = time.monotonic(), 0.0
 
     def is_due(self, done: int, total: int) -> bool:
-        """After each tenth of the work, or sooner where that takes long."""
+        """Return whether to save now: after each tenth of the work, or sooner if that is slow."""
         waited = time.monotonic() - self._at
         self._done = done - 1 if self._done is None else self._done
         part = done - self._done >= max(1, math.floor(total / PARTS))
@@ -50,7 +51,7 @@ class Checkpointer:
         self._took = self._at - start
 
     def load(self, name: str = "state") -> Snapshot | None:
-        """Nothing if there is none, or if it is damaged."""
+        """Return the saved snapshot, or None if there is none or it is damaged."""
         with suppress(OSError, SafetensorError), safe_open(self._file(name), "pt") as file:
             notes = json.loads((file.metadata() or {}).get("notes", "{}"))
             keys = {migrations.RENAMED_TENSORS.get(key, key): key for key in list(file.keys())}
@@ -63,7 +64,7 @@ class Checkpointer:
 
 @contextmanager
 def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
-    """The saves go when the stage ends, or fails in a way that going on couldn't mend."""
+    """Yield the stage's checkpointer. Remove its saves if it ends, or fails beyond resuming."""
     folder.clear_saves(plan, keep_own=True)
     try:
         yield Checkpointer(folder.saves(plan))

@@ -1,4 +1,4 @@
-"""True groups and environments. They are read when a candidate asks for them, and not before."""
+"""Reading the columns of true groups and environments, which happens only when they are needed."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from debias_cli.store.workspace import Workspace
 
 
 def table_options(load_options: LoadOptions) -> dict[str, str]:
-    """What it takes to read DATA again as `embed` did."""
+    """Return the options that are needed to read DATA again as `embed` did."""
     given = {name: value for name, value in load_options if value and name in OfData.declared}
     given.pop("skip_unreadable", None)
     given |= {"images": load_options.images.resolve()} if load_options.images else {}
@@ -27,6 +27,7 @@ def table_options(load_options: LoadOptions) -> dict[str, str]:
 
 
 def named_in(settings: Settings) -> list[str]:
+    """Return the names of all the columns that the settings refer to."""
     named = *columns_among(settings.shortcut), *settings.group, *settings.select_group
     return list(filter(None, (*named, settings.environment)))
 
@@ -34,7 +35,7 @@ def named_in(settings: Settings) -> list[str]:
 def column_values(
     workspace: Workspace, columns: Sequence[str], split: str, option: str
 ) -> np.ndarray:
-    """A number for each row of the split, by its values in these columns; UNKNOWN for a gap."""
+    """Number each row of the split by its values in these columns, or UNKNOWN if one is empty."""
     rows = workspace.rows(split)
     cells = column_cells(workspace, columns, split)
     if not np.all([column != "" for column in cells.values()], axis=0).any():
@@ -62,9 +63,10 @@ def column_values(
 def column_cells(
     workspace: Workspace, columns: Sequence[str], split: str | None = None
 ) -> dict[str, np.ndarray]:
-    """Return the text of that split's rows, or of all. A table that lacks the columns gives gaps.
+    """Return each column's text for the split's rows, or for all rows if no split is given.
 
     The text of all rows is what an audit shows, so there a subject's name is replaced by a number.
+    A validation table that lacks the columns then gives empty cells.
     """
     if split and workspace.folder.data.path is None:
         return {name: _given(workspace, name)[workspace.rows(split)] for name in columns}
@@ -86,7 +88,7 @@ def column_cells(
 
 
 def names_subjects(workspace: Workspace, name: str, cells: np.ndarray) -> bool:
-    """Whether it is a column of subjects, or one whose every text belongs to a single subject."""
+    """Return whether it is a column of subjects, or each of its texts belongs to one subject."""
     if name in _subject_columns(workspace, {name: cells}):
         return True
     known = getattr(workspace.manifest.inputs, "subjects", None)
@@ -113,7 +115,10 @@ def _numbered(cells: np.ndarray) -> np.ndarray:
 def other_columns(
     workspace: Workspace, split: str = TRAIN, among: Sequence[str] | None = None
 ) -> list[str]:
-    """Those that all the split's tables have: `among` these, or beside path, label and split."""
+    """Return the columns that all of the split's tables have.
+
+    Only those in `among` are considered, or by default all but the path, label, split and subject.
+    """
     if workspace.folder.data.path is None:
         attributes = workspace.manifest.attributes
         left_out = _subject_columns(workspace, attributes) if among is None else []
@@ -134,6 +139,7 @@ def _given(workspace: Workspace, name: str) -> np.ndarray:
 
 
 def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str, np.ndarray]:
+    """Read the columns from DATA again, and return their cells in the order of the run's rows."""
     data, samples = workspace.folder.data, workspace.samples
     for path in filter(None, (data.path, data.val)):
         if not Path(path).exists():
@@ -159,5 +165,5 @@ def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str,
 
 
 def _keys(paths: pd.Series) -> pd.Index:
-    """An image may be listed more than once."""
+    """Key each path by how often it has occurred before, since an image may be listed twice."""
     return pd.MultiIndex.from_arrays([paths, paths.groupby(paths).cumcount()])

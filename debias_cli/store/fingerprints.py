@@ -10,7 +10,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.store import migrations
 
 PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
-"""Spelt out, so that a field that is added to the class changes no stored fingerprint."""
+"""These are listed so that a new field of `Preprocessing` changes no stored fingerprint."""
 
 
 def fingerprint(*parts: Any) -> str:
@@ -18,7 +18,7 @@ def fingerprint(*parts: Any) -> str:
 
 
 def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
-    """The `stored` fingerprint if it is this checkpoint's, in any release's spelling."""
+    """Return the checkpoint's fingerprint, or `stored` if an earlier release gave it that one."""
     model, layers = checkpoint.model, checkpoint.layers
     weights = hashlib.sha256(safetensors.torch.save(checkpoint.weights_of(model.network)))
     modules = [(name, type(module).__name__) for name, module in model.network.named_modules()]

@@ -74,7 +74,8 @@ FINETUNE_STAGE = Stage(
     "finetune", MASK_STAGE, (WEIGHTS, CORRECT, POINTS, "finetune-losses.csv"), True
 )
 DESIGN = {*TASKSET_STAGE.settings} - {"seed"}
-"""What a candidate is. A new task set forgets these, so that no group label is used unasked."""
+"""The options that define a candidate. A new task set forgets them, so that no group label is used
+unasked."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Plan:
     entry: StageEntry
 
     def depending_on(self, digest: str) -> "Plan":
-        """The same plan, out of date once that digest changes."""
+        """Return the same plan, made to go out of date whenever `digest` changes."""
         both = fingerprint(self.entry.fingerprint, digest)
         return replace(self, entry=self.entry.model_copy(update={"fingerprint": both}))
 
@@ -107,7 +108,7 @@ class RunFolder:
 
     @classmethod
     def open_or_start(cls, path: Path, inputs: list[Path]) -> "RunFolder":
-        """Writes nothing yet. Refuses a folder where a run would replace the user's own files."""
+        """Open or start a run, writing nothing yet. Refuse if it would replace the user's files."""
         is_started = (path / RECORD).exists()
         empty = Record(format=FORMAT, stages={}, written=[])
         folder = cls.open(path) if is_started else cls(path, empty)
@@ -153,7 +154,7 @@ class RunFolder:
                 )
 
     def claim(self, *names: str) -> None:
-        """Note these as the run's own. It comes before the writing, which a kill may cut short."""
+        """Record these files as the run's own, before the writing, which a kill may cut short."""
         self.check_free(*names)
         self._note_written(self.written | {*names})
 
@@ -188,7 +189,7 @@ class RunFolder:
         return self.record.stages.get(_key(stage, candidate), StageEntry())
 
     def candidates(self) -> dict[str, str]:
-        """Each candidate's method."""
+        """Return the name of each candidate's method, by the candidate's name."""
         stages = self.record.stages.items()
         found = {key.split("/")[0]: e.inputs for key, e in stages if key.endswith("/taskset")}
         if unknown := {*found.values()} - {*METHODS}:
@@ -205,7 +206,7 @@ class RunFolder:
         return [MASK_STAGE, FINETUNE_STAGE] if self.is_masked(candidate) else [FINETUNE_STAGE]
 
     def is_done(self, stage: Stage, candidate: str = "") -> bool:
-        """Whether its files are whole, and were made from what the earlier stages now hold."""
+        """Return whether a stage's files are intact, and made from what earlier stages now hold."""
         stage = self._standing_for(stage, candidate)
         entry = self.entry(stage, candidate)
         return (
@@ -217,6 +218,7 @@ class RunFolder:
         )
 
     def require(self, stage: Stage, candidate: str = "") -> None:
+        """Raise an error that gives the command to run first, unless the stage is done."""
         if self.is_done(stage, candidate):
             return
         stage = self._standing_for(stage, candidate)
@@ -240,8 +242,11 @@ class RunFolder:
         inputs: str = "",
         method: Method | None = None,
     ) -> Plan:
-        """An option that isn't given keeps the value last given to this or an earlier stage."""
-        self.check_free(*RESULTS)  # which needn't wait for the stage's work
+        """Work out the settings and the fingerprint that the stage would run with.
+
+        An option that isn't given keeps the value last given to this or an earlier stage.
+        """
+        self.check_free(*RESULTS)  # refuse now, before the stage's work is done
         if stage.after:
             self.require(stage.after, candidate)
         inherited = self._options(stage.after, candidate)
@@ -259,19 +264,19 @@ class RunFolder:
         return Plan(stage, candidate, settings, entry)
 
     def is_current(self, plan: Plan) -> bool:
-        """Whether the stage has been run as planned."""
+        """Return whether the stage has already been run as planned."""
         same = self.entry(plan.stage, plan.candidate).fingerprint == plan.entry.fingerprint
         return same and self.is_done(plan.stage, plan.candidate)
 
     def skip(self, plan: Plan) -> bool:
-        """As `is_current`. If it is, its options are still noted."""
+        """Return whether the stage is up to date. If it is, still record the plan's options."""
         if not self.is_current(plan):
             return False
         entry = self.entry(plan.stage, plan.candidate)
         if entry.options != plan.entry.options:
             entry.options = plan.entry.options
             self.save()
-        self.clear_saves(plan)  # a kill may have come just before they went
+        self.clear_saves(plan)  # a kill may have left them after the stage ended
         log.info("%s is up to date.", _key(plan.stage, plan.candidate))
         return True
 
@@ -279,7 +284,10 @@ class RunFolder:
         return self.path / SAVES / f"{plan.candidate}@{plan.stage.name}@{plan.entry.fingerprint}"
 
     def clear_saves(self, plan: Plan, keep_own: bool = False) -> None:
-        """Those of the stage, under any settings. A half-written file always goes."""
+        """Remove the stage's saves under any settings, or with `keep_own` all but this plan's.
+
+        A half-written file is always removed.
+        """
         own = self.saves(plan)
         with suppress(OSError):
             stale = set(own.parent.glob(f"{plan.candidate}@{plan.stage.name}@*"))
@@ -291,7 +299,7 @@ class RunFolder:
     def publishing(
         self, plan: Plan, result: Result, outdated: Sequence[str] = ()
     ) -> Iterator[None]:
-        """The stage counts as not run while the block puts its files in place.
+        """Mark the stage as not run while the block puts its files in place, and then as done.
 
         The `outdated` results are removed first, so that no kill leaves them beside the new files.
         """
@@ -312,12 +320,12 @@ class RunFolder:
                 files.write(self.file(name, plan.candidate), content)
 
     def remembered(self, candidate: str, with_design: bool) -> dict[str, Any]:
-        """The options that were last given to the candidate's own stages."""
+        """Return the options that were last given to the candidate's own stages."""
         design = self.entry(TASKSET_STAGE, candidate).options if with_design else {}
         return design | self._kept(MASK_STAGE, candidate) | self._kept(FINETUNE_STAGE, candidate)
 
     def forget_options(self) -> None:
-        """All but a candidate's design, which holds for as long as its task set does."""
+        """Forget all options but each candidate's `DESIGN`, which lasts as long as its task set."""
         for key, entry in self.record.stages.items():
             design = DESIGN if key.endswith("/taskset") else ()
             entry.options = {n: v for n, v in entry.options.items() if n in design}
@@ -328,7 +336,7 @@ class RunFolder:
         return {name: value for name, value in options.items() if name not in forgotten}
 
     def _standing_for(self, stage: Stage, candidate: str) -> Stage:
-        """A candidate with no mask goes from its task set straight to fine-tuning."""
+        """Return `stage`, or the taskset stage in place of a mask stage that is skipped."""
         return TASKSET_STAGE if stage is MASK_STAGE and not self.is_masked(candidate) else stage
 
     def _sizes(self, stage: Stage, candidate: str) -> dict[str, int]:
@@ -356,11 +364,12 @@ class RunFolder:
         return self._options(stage.after, candidate) | self.entry(stage, candidate).options
 
     def _naming(self, stage: Stage, candidate: str) -> str:
+        """Return the command-line options that name the candidate, for an error message."""
         if not (stage.per_candidate and candidate):
             return ""
         method = self.candidates().get(candidate, candidate)
         words = ["--method", method, *(["--name", candidate] if method != candidate else [])]
-        if stage is TASKSET_STAGE:  # which would forget these
+        if stage is TASKSET_STAGE:  # running it again would forget these options
             for name, value in self.entry(stage, candidate).options.items():
                 for each in value if isinstance(value, list | tuple) else [value]:
                     words += [flag(name), str(each)]

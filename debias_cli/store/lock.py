@@ -15,7 +15,10 @@ LOCK = ".lock"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[bool]:
-    """Blocks may nest: the outermost is given True. A folder made only for the lock goes again."""
+    """Hold the folder's lock, and yield whether this is the outermost of any nested blocks.
+
+    A folder that was made only for the lock is removed afterwards.
+    """
     if folder.is_file():
         raise DebiasError(f"{folder} is a file. Give --out a folder.")
     file = folder.resolve() / LOCK

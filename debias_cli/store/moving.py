@@ -7,7 +7,7 @@ from debias_cli.store.record import Record
 
 
 def follow(record: Record, folder: Path) -> None:
-    """A path that is gone becomes the one that lies as it did from the folder, if that exists."""
+    """Replace each missing path by the one at the same place relative to `folder`, if it exists."""
     old, new = record.home, folder.resolve()
     if not (old and record.model and record.data) or old == str(new):
         return

@@ -33,12 +33,12 @@ PT2 = "model.pt2"
 ONNX = "model.onnx"
 INT8 = "model.int8.onnx"
 EXTERNAL_DATA = ".data"
-"""What follows an ONNX file's name in the name of the file that holds its weights, if one does."""
+"""The suffix that is added to an ONNX file's name, if its weights are in a separate file."""
 DEPLOY_FILES = tuple(
     f"{DEPLOY}/{name}" for name in (PT2, ONNX, INT8, ONNX + EXTERNAL_DATA, INT8 + EXTERNAL_DATA)
 )
 OF_EXPORT = (PAGE, REPORT, DEPLOYED, *DEPLOY_FILES)
-"""What is made from the exported model, or describes it."""
+"""The files that are made from the exported model, or that describe it."""
 RESULTS = (MODEL, REPORT, PAGE, FINDINGS, AUDIT_PAGE, SKIPPED, CLUSTERS)
-"""What a stage may write or remove after the folder was started."""
+"""The files that a stage may write or remove after the folder was started."""
 OWN_NAMES = (RECORD, SAMPLES, EMBEDDINGS, CANDIDATES, AUDIT, *RESULTS)

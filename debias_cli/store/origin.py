@@ -29,12 +29,14 @@ OPENING = (
     "multi_label",
     *OfImages.declared,
 )
+"""The load options that are needed to open the model again."""
 TAPS = ("feature_layer", "probe_layer")
 
 
 def remember(
     model: ModelSource, load_options: LoadOptions, checkpoint: Checkpoint, stored: str | None
 ) -> ModelRecord:
+    """Return the record from which `reopen` can open this model again."""
     source = None if isinstance(model, nn.Module) else os.fspath(model)
     if source and not hub_name(source):
         source = _absolute(source)
@@ -63,7 +65,10 @@ def remember(
 
 
 def reopen(record: ModelRecord) -> Checkpoint:
-    """Trust was given to the bytes that were embedded, and doesn't pass to a replaced file."""
+    """Open the model as `embed` did, and refuse it if it has changed since.
+
+    --trust-pickle was given for the bytes that were embedded, and doesn't pass to a replaced file.
+    """
     source, options = str(record.path), record.options
     if _digests(source, options) == record.trusted:
         has_arch = record.library not in ("torch", onnx_file.LIBRARY)
@@ -84,7 +89,7 @@ def reopen(record: ModelRecord) -> Checkpoint:
 
 
 def evaluation_options(record: ModelRecord) -> dict[str, Any]:
-    """What `evaluate` needs in order to open the export, and the checkpoint as its baseline."""
+    """Return the options that `evaluate` needs to open the export, and the checkpoint beside it."""
     options = {key: value for key, value in record.options.items() if key in OPENING}
     if record.library == "torch" and record.path and options.get("trust_pickle"):
         options.setdefault("arch", record.path)
@@ -92,13 +97,14 @@ def evaluation_options(record: ModelRecord) -> dict[str, Any]:
 
 
 def _absolute(path: str) -> str:
-    """A link keeps its own name: the hub's cache links model.safetensors to a nameless file."""
+    """Make a path absolute. A link to a file keeps its own name, because the hub's cache links
+    model.safetensors to a nameless file."""
     given = Path(path).expanduser()
     return str(given.resolve() if given.is_dir() else given.parent.resolve() / given.name)
 
 
 def _digests(source: str | None, options: Mapping[str, Any]) -> list[str]:
-    """Of the files that may be unpickled."""
+    """Return the SHA-256 of each file that may be unpickled."""
     named = [source, *map(options.get, ("arch", "base"))] if options.get("trust_pickle") else []
     digests = []
     for path in filter(Path.is_file, map(Path, filter(None, named))):

@@ -1,4 +1,4 @@
-"""run.json. Keys that a later release adds within this format are kept."""
+"""The schema of run.json. Keys that a later release adds within this format are kept."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,8 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.options.loading import LoadOptions
 from debias_cli.selection.score import Scores
 
-FORMAT, RECORD = 1, "run.json"
+FORMAT = 1
+RECORD = "run.json"
 
 
 class _Part(BaseModel, extra="allow"):
@@ -19,7 +20,7 @@ class _Part(BaseModel, extra="allow"):
 
 
 class Result(_Part):
-    """What a stage found. Each sets its own fields."""
+    """What a stage found. Each stage sets only its own fields."""
 
     shards: int = 0
     k: int = 0
@@ -30,7 +31,7 @@ class Result(_Part):
     sparsity: float = 0
     validation: Scores | None = None
     encoder: dict[str, str] | None = None
-    """Its name, and the SHA-256 of its weights."""
+    """The encoder's name, and the SHA-256 of its weights."""
     found: dict[str, int | float] = {}
     shortcuts: list[str] = []
     """The findings that the groups stand for."""
@@ -42,16 +43,16 @@ class Result(_Part):
 
 class StageEntry(_Part):
     options: dict[str, Any] = {}
-    """Those that the user gave."""
+    """The options that the user gave."""
     settings: dict[str, Any] = {}
-    """Those that had an effect."""
+    """The settings that had an effect on the stage."""
     inputs: str = ""
     after: str | None = None
     """The fingerprint of the stage before."""
     fingerprint: str | None = None
     sizes: dict[str, int] = {}
     checksums: dict[str, int] = {}
-    """CRC-32, of the same files. The first release kept none."""
+    """The CRC-32 of each file in `sizes`. The first release kept none."""
     result: Result = Result()
 
 
@@ -81,7 +82,7 @@ class DataRecord(_Part):
     leaks: list[str] = []
 
     def scaled(self, options: LoadOptions) -> LoadOptions:
-        """With the run's --pixel-range, unless they have one: its models expect that scale."""
+        """Return `options` with the run's --pixel-range, which its models expect, as a default."""
         stored = LoadOptions.of({"pixel_range": self.options.get("pixel_range")}).pixel_range
         return options.model_copy(update={"pixel_range": options.pixel_range or stored})
 

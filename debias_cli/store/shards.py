@@ -23,7 +23,7 @@ SHARD_ROWS = 16_384
 
 
 def read(folder: Path, count: int, key: str) -> Iterator[np.ndarray]:
-    """One kind of values from each shard. The files are mapped, so only rows in use are read."""
+    """Yield the tensor `key` of each shard. The files are mapped, so only rows in use are read."""
     for number in range(count):
         with safe_open(folder / f"{number}.safetensors", "pt") as file:
             yield file.get_tensor(key).numpy()
@@ -31,11 +31,14 @@ def read(folder: Path, count: int, key: str) -> Iterator[np.ndarray]:
 
 @dataclass(frozen=True)
 class Sharding:
-    """Validation rows get batches of their own, in float32: the checkpoint is judged by them."""
+    """The batches of the embed stage, divided into shards.
+
+    Validation rows get batches of their own, in float32, because the checkpoint is judged by them.
+    """
 
     loop: InferenceLoop
     shards: list[range]
-    """Each one's batches."""
+    """The numbers of each shard's batches."""
 
     @classmethod
     def of(cls, manifest: Manifest, settings: Settings) -> "Sharding":
@@ -50,7 +53,7 @@ class Sharding:
         return cls(InferenceLoop("Embedding", batches, allow_bf16, shallow=True), shards)
 
     def saved(self, checkpointer: Checkpointer) -> int:
-        """How many batches are done."""
+        """Return how many batches were saved before the stage was stopped."""
         for number, shard in enumerate(self.shards):
             if (last := checkpointer.load(str(number))) is None:
                 return shard.start
@@ -61,7 +64,7 @@ class Sharding:
     def follow(
         self, start: int, checkpoint: Checkpoint, manifest: Manifest, runtime: Runtime
     ) -> None:
-        """What another process does while rank 0 writes."""
+        """Do another process's share of the embedding, while rank 0 runs `write`."""
         for _ in self.loop.outputs(checkpoint.classifier(), manifest, runtime, start):
             pass
 
@@ -73,7 +76,10 @@ class Sharding:
         runtime: Runtime,
         checkpointer: Checkpointer,
     ) -> None:
-        """A shard under way is saved in its batches' order, with a note of how far it is."""
+        """Embed the batches from `start` on, and save each shard when it is complete.
+
+        An unfinished shard is saved in the order of its batches, with the number of batches done.
+        """
         parts: list[Outputs] = []
         total, number = len(self.loop.batches), sum(shard.stop <= start for shard in self.shards)
         if start:

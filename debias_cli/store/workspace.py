@@ -35,7 +35,7 @@ class Predictions(NamedTuple):
 
     correct: np.ndarray
     probability: np.ndarray
-    """That which it gave to the row's own class."""
+    """The probability that it gave to the row's own class."""
 
 
 @dataclass
@@ -49,8 +49,11 @@ class Workspace:
     _groups: dict[tuple[str | None, ...], Groups] = field(default_factory=dict)
 
     def refreshed(self) -> "Workspace":
-        """With run.json and DATA as they now are. What else was loaded stays, unless other data is
-        now embedded."""
+        """Return a workspace that sees run.json and DATA as they are now.
+
+        Everything else that was loaded is kept, unless the embed stage has been run on other
+        inputs.
+        """
         folder = RunFolder.open(self.folder.path)
         if folder.entry(EMBED_STAGE).fingerprint != self.folder.entry(EMBED_STAGE).fingerprint:
             return Workspace(folder, self.images)
@@ -68,7 +71,8 @@ class Workspace:
 
     @cached_property
     def questions(self) -> dict[str, np.ndarray]:
-        """The rows of each of a multi-label model's labels, by name; or else all, by no name."""
+        """The rows of each question, by name. A question is one label of a multi-label model. A
+        single-label model has just one, which is named "" and has every row."""
         names, task = self.folder.model.labels or [""], self.task
         return {
             names[task.questions(self.labels[rows])[0]]: rows for rows in task.parts(self.labels)
@@ -76,7 +80,7 @@ class Workspace:
 
     @property
     def image_numbers(self) -> np.ndarray | None:
-        """See `Manifest`."""
+        """The number of each row's image, or None if each image has one row. See `Manifest`."""
         return self.samples["image"].to_numpy() if "image" in self.samples else None
 
     def image_count(self, rows: np.ndarray) -> int:
@@ -106,7 +110,7 @@ class Workspace:
 
     @property
     def subjects(self) -> np.ndarray | None:
-        """Those that the run stored, from --subject-column or the DICOM headers."""
+        """The subjects that the run stored, from --subject-column or the DICOM headers, if any."""
         return self.samples["subject"].to_numpy() if "subject" in self.samples else None
 
     @cached_property
@@ -139,7 +143,8 @@ class Workspace:
         )
 
     def _subject_names(self) -> np.ndarray | None:
-        """samples.csv lacks the subjects of a column that was only recognised by its name."""
+        """Return each row's subject, if known. It is read from DATA if samples.csv lacks it, as it
+        does where the column was only recognised by its name."""
         if self.subjects is not None:
             return self.subjects.astype(str)
         with suppress(DebiasError):  # a later stage can do without the table
@@ -148,11 +153,12 @@ class Workspace:
 
     @cached_property
     def rereadable(self) -> Manifest:
-        """The manifest, for training. A user's Dataset is asked each time: it may vary its rows."""
+        """The manifest for training, which may keep what it reads from files. A user's Dataset is
+        asked each time, because it may vary its rows."""
         return replace(self.manifest, kept={} if self.manifest.files else None)
 
     def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """The "embeddings", "shallow" features or "logits" of all rows, or of those."""
+        """Return the stored "embeddings", "shallow" features or "logits" of `rows`, or of all."""
         return np.concatenate([part for _, part in self.shards(name, rows)])
 
     @cached_property
@@ -167,7 +173,7 @@ class Workspace:
         return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
     def signals(self, split: str | np.ndarray) -> Signals:
-        """Of a split, or of those rows."""
+        """Return the signals of a split, or of an array of rows."""
         rows = self.rows(split) if isinstance(split, str) else split
         table = files.read_csv(self.folder.file(CLUSTERS))
         clusters, probe, sure = (
@@ -177,7 +183,7 @@ class Workspace:
         return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own, task=self.task)
 
     def groups(self, split: str | np.ndarray) -> Groups:
-        """The inferred groups: those of the audit's named findings, or else the probe's."""
+        """Return the inferred groups: those of the audit's named findings, or else the probe's."""
         key = tuple(self.folder.entry(stage).fingerprint for stage in (CLUSTER_STAGE, GROUPS_STAGE))
         if key not in self._groups:
             self._groups = {key: self._read_groups()}
@@ -208,7 +214,10 @@ class Workspace:
     def shards(
         self, key: str, wanted: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each shard's rows and their values. An image's are stored once."""
+        """Yield row numbers and their stored values, a shard at a time.
+
+        Values are stored once for each image, and are repeated here for each of its rows.
+        """
         if (numbers := self.image_numbers) is None:
             yield from self._shards(key, wanted)
             return
