@@ -1,1 +1,1 @@
-"""The work of each command, a file each."""
+"""The work of each command, with one file for each."""

@@ -36,14 +36,14 @@ def cluster(workspace: Workspace, asked: Settings, runtime: Runtime) -> Clusteri
 
 
 def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> np.ndarray:
-    """Every row's cluster, by k-means on the training rows."""
+    """Return every row's cluster, by k-means on the training rows."""
     return _nearest(workspace, _centres(workspace, k, seed, runtime), k)
 
 
 def find_conflicting(
     run: Workspace, rows: ScoredRows, settings: Settings, runtime: Runtime
 ) -> np.ndarray:
-    """Which of these other rows break the shortcut, by the probe on the run's checkpoint."""
+    """Return which rows of other data break the shortcut, by the probe on the run's checkpoint."""
     run.folder.require(CLUSTER_STAGE)
     checkpoint, manifest = rows.for_model(run.checkpoint)
     folds = Folds.of(
@@ -89,7 +89,7 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
 
 
 def _nearest(workspace: Workspace, centres: Centres, k: int) -> np.ndarray:
-    """Each question has k numbers of its own."""
+    """Return each row's nearest centre. Each label of a multi-label model has its own k numbers."""
     nearest = np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
     _, questions = np.unique(workspace.task.questions(workspace.labels), return_inverse=True)
     return nearest + k * questions
@@ -119,7 +119,7 @@ def _fit(workspace: Workspace, plan: Plan, runtime: Runtime, checkpointer: Check
 def _probed(
     workspace: Workspace, seed: int, runtime: Runtime, checkpointer: Checkpointer
 ) -> list[np.ndarray]:
-    """The probe's class for each row, and its probability."""
+    """Return the class that the probe predicts for each row, and its probability."""
     folds = Folds.of(
         workspace.labels,
         workspace.rows(TRAIN),

@@ -13,7 +13,7 @@ from debias_cli.store.workspace import Workspace
 
 
 def compare(workspace: Workspace, request: ScoringRequest | None, runtime: Runtime) -> Comparison:
-    """Writes nothing, so figures on test data can't reach the selection."""
+    """Summarise the trained candidates. Nothing is written, so test data can't sway selection."""
     folder = workspace.folder
     folder.require(CLUSTER_STAGE)
     done = [name for name in folder.candidates() if folder.is_done(FINETUNE_STAGE, name)]

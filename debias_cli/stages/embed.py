@@ -54,7 +54,7 @@ from debias_cli.training import distributed
 log = logging.getLogger(__name__)
 
 MOST_CHECKED = 100_000
-"""The answers by which the order of a multi-label model's outputs is checked."""
+"""Roughly the most rows that are used to check the order of a multi-label model's outputs."""
 
 
 class Inputs(NamedTuple):
@@ -74,7 +74,7 @@ class _Read(NamedTuple):
     listing: Listing | None = None
     skipped: pd.DataFrame = pd.DataFrame()
     rows: str | None = None
-    """Their digest, with those that were skipped."""
+    """The digest of the rows, including those that were skipped."""
 
 
 def embed(
@@ -85,7 +85,10 @@ def embed(
     runtime: Runtime,
     auditing: bool = False,
 ) -> Workspace:
-    """An audit opens no test image, not even to look for copies of it."""
+    """Read and check the inputs, start or reopen the run folder, and embed the images.
+
+    With `auditing`, no test image is opened, not even to look for copies of it.
+    """
     model, data, val, attributes = inputs
     places = model, data, val, load_options.images, load_options.base
     folder = RunFolder.open_or_start(out, [path for each in places if (path := as_path(each))])
@@ -244,7 +247,7 @@ def _read(
     named: list[str],
     progress: Progress,
 ) -> _Read:
-    """The model, and the training and validation rows."""
+    """Open the model, and list the training and validation rows."""
     model, data, val, attributes = inputs
     path = as_path(data)
     if val is not None and (path is None) != (as_path(val) is None):

@@ -52,7 +52,7 @@ class _Predictions(NamedTuple):
     """What one model made of the rows."""
 
     names: np.ndarray
-    """Class names."""
+    """The name of each row's predicted class."""
     confidence: np.ndarray
     correct: np.ndarray
     sparsity: float
@@ -62,7 +62,7 @@ class _Predictions(NamedTuple):
     k: int
     labels: list[Label]
     scores: np.ndarray
-    """A multi-label model's logit of yes."""
+    """For a multi-label model, each row's logit for the answer yes."""
     suspicion: checks.Misreading | None
 
 
@@ -87,7 +87,7 @@ def evaluate(
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Evaluation:
-    """Accuracy over all rows, by class, and by class and attribute value.
+    """Measure a model's accuracy over all rows, by class, and by class and attribute value.
 
     Args:
         model: A model folder, a checkpoint file, a hub name, a run folder, or a module.
@@ -150,7 +150,10 @@ def measure(
     title: str = "",
     limits: Mapping[str, float] | None = None,
 ) -> Evaluation:
-    """Each model has its own preprocessing and order of classes, and both have the same groups."""
+    """Score the model and any baseline on the same groups, and judge the gates in `limits`.
+
+    Each model keeps its own preprocessing and order of classes.
+    """
     request = rows.request
     given = {"model": model} | ({"baseline": baseline} if baseline else {})
     fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
@@ -191,7 +194,7 @@ def measure(
         warnings=list(rows.warnings),
         predictions=_table(
             manifest, model, outputs, inferred if run else {}
-        ),  # guesses in words stay here
+        ),  # values guessed from words are left out of the predictions
     )
     if not limits:
         return result
@@ -220,7 +223,8 @@ def _check_loading(
     role: str,
     is_gated: bool,
 ) -> None:
-    """A misread model makes a gate meaningless, so there it is an error and not a warning."""
+    """Warn if the model seems to be loaded wrongly. Under a gate, which that would make
+    meaningless, a clear case is an error."""
     if not output.suspicion:
         return
     choices = checkpoint.task.choices(by.classes.groups)
@@ -234,7 +238,7 @@ def _check_loading(
 def _gated_outputs(
     model: Checkpoint, manifest: Manifest, request: ScoringRequest
 ) -> dict[int, str]:
-    """Return a multi-label model's outputs by place: all, unless --label-column names some."""
+    """Return a multi-label model's outputs by index: all, unless --label-column names some."""
     if not model.task.multi_label:
         return {}
     named = {bare(name) for name in (request.load_options.label_column or "").split(",")}

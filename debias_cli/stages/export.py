@@ -40,7 +40,7 @@ class Choice:
     trade_off: list[Option]
     check: ClassCheck
     shortcuts: list[str]
-    """Those that the user named for any of the candidates."""
+    """The shortcuts that the user named for any of the candidates."""
 
 
 def export(choice: Choice, encoding: Encoding, request: Request) -> Repair:

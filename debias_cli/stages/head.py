@@ -20,7 +20,7 @@ from debias_cli.training.job import Trained
 from debias_cli.training.taskset import TaskSet
 
 SAMPLE = 600
-"""The training rows that a move of the head is fitted on, for each question."""
+"""The number of training rows that a move of the head is fitted on, for each label of the model."""
 RESTORING = 0.03
 """The ridge penalty on the move that undoes what pruning did to the logits."""
 
@@ -32,11 +32,12 @@ def balanced(
     validation: Validation,
     runtime: Runtime,
 ) -> tuple[Trained, bytes | None]:
-    """Moves the head to the trade-off's first point. What is stored leads from there to the rest.
+    """Move the head to its trade-off's first point, and serialise the moves to the other points.
 
-    Rows that the checkpoint has seen can't choose a point, nor can rows that lack a class, which a
-    move would give up unseen. There, a head that wasn't trained is moved to give the checkpoint's
-    logits again. Only a linear head with a bias can be moved.
+    Rows that the checkpoint has seen can't choose a point. Nor can rows that lack a class, since a
+    move could give that class up unnoticed. In those cases there is no trade-off, and a head that
+    wasn't trained is moved to give the checkpoint's logits again. Only a linear head with a bias
+    can be moved.
     """
     try:
         head = linear_head(workspace)

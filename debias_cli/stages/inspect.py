@@ -1,4 +1,4 @@
-"""What would be loaded, and how. Nothing is trained or written."""
+"""The inspect command: show how the inputs would be loaded. Nothing is trained or written."""
 
 import logging
 from dataclasses import replace
@@ -45,7 +45,7 @@ def inspect(
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Inspection:
-    """How the model and the data are read, what is amiss in them, and the accuracy on a sample.
+    """Report how the model and data are read, what is amiss in them, and the accuracy on a sample.
 
     Raises:
         DebiasError: The usage or the input is bad. Unreadable images are reported instead.
@@ -70,7 +70,7 @@ def inspect(
 
 
 def _labelled(source: Source) -> Listing:
-    """Every row, or those that a repair uses where the test rows have no labels."""
+    """List every row, or only the training and validation rows if the test rows have no labels."""
     try:
         return source.listing(source.splits - {UNUSED})
     except DebiasError as error:

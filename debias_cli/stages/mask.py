@@ -37,7 +37,7 @@ def mask(candidate: Candidate, asked: Settings, runtime: Runtime) -> None:
 
 
 def summary(candidate: Candidate, asked: Settings, runtime: Runtime) -> CandidateSummary:
-    """The masked checkpoint is scored only when that is asked for, and then once."""
+    """Return the masked checkpoint's figures, which are measured on the first call and stored."""
     workspace, folder = candidate.workspace, candidate.workspace.folder
     if not (result := folder.entry(MASK_STAGE, candidate.name).result).validation:
         classifier, groups = workspace.checkpoint.classifier(), workspace.groups(VAL)

@@ -34,11 +34,13 @@ from debias_cli.store.record import ModelRecord
 from debias_cli.store.workspace import Workspace
 
 MOST_CURVES = 12
-TASK, PARTS = "Drawing the report", 4
+TASK = "Drawing the report"
+PARTS = 4
 
 
 def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtime) -> Path:
-    """`request` asks for figures on other data, such as a test split with true groups."""
+    """Write the report and return its path. `request` adds figures on other data, such as a test
+    split with true groups."""
     folder, before = workspace.folder, workspace.checkpoint
     exported = current(folder)
     selected, candidates = exported["selected"], exported["candidates"]

@@ -84,7 +84,7 @@ def _with_groups_as_shortcuts(settings: Settings) -> Settings:
 
 
 def _named(methods: Methods, name: str | None) -> dict[str, Method]:
-    """The candidates of these methods, or of `auto` where none is given."""
+    """Return the candidates of these methods by name, or those of `auto` if no method is given."""
     found = {m.name: m for given in _method_names(methods) or [AUTO] for m in methods_named(given)}
     if name is None:
         return found
@@ -104,7 +104,7 @@ def _named(methods: Methods, name: str | None) -> dict[str, Method]:
 def _ready(
     folder: RunFolder, stage: Stage, methods: Methods, name: str | None
 ) -> dict[str, Method]:
-    """Candidates that have been through `stage`: those asked for, or else all that have."""
+    """Return the candidates asked for, or else all that are past `stage`. Each must be past it."""
     known = {candidate: METHODS[method] for candidate, method in folder.candidates().items()}
     if methods:
         chosen = _named(methods, name)

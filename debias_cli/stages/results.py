@@ -24,7 +24,7 @@ class Overview:
     preprocessing: dict[str, Any] | None
     splits: list[Split]
     labels: list[str] = field(default_factory=list)
-    """Those of a multi-label model. Its classes are each label's no and yes."""
+    """The labels of a multi-label model, whose classes are each label's no and yes."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class TaskSetSize:
 @dataclass(frozen=True)
 class Comparison:
     candidates: dict[str, CandidateSummary]
-    """Those that are trained, and the checkpoint as "original"."""
+    """The trained candidates, and the checkpoint as "original"."""
     settings: dict[str, dict[str, Any]]
     unfinished: list[str]
     """Candidates that aren't trained yet, or are out of date."""
@@ -68,7 +68,7 @@ class Comparison:
     """Each candidate's figures on other data, where that was given."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `debias compare --json` prints."""
+        """Return the document that `debias compare --json` prints."""
         figures = {name: each.to_dict() for name, each in self.evaluations.items()}
         return {
             "schema": SCHEMA,
@@ -117,13 +117,13 @@ class DataSummary:
     images: str
     """The folder that paths start from."""
     counts: dict[str, dict[str, int]]
-    """By split, then by class."""
+    """The number of rows by split, and then by class."""
     unreadable: list[Unreadable]
     duplicates: list[list[Copy]]
     """Sets of files with the same bytes."""
     sampled: int
     accuracy: float | None
-    """On the sampled images; None where none could be read."""
+    """The accuracy on the sampled images, or None if none could be read."""
 
 
 @dataclass(frozen=True)
@@ -132,5 +132,5 @@ class Inspection:
     data: DataSummary | None
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `debias inspect --json` prints."""
+        """Return the document that `debias inspect --json` prints."""
         return {"schema": SCHEMA, **asdict(self)}

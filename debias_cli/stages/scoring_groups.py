@@ -25,7 +25,7 @@ def scoring_groups(
 ) -> Groups:
     """Return the groups of --select-group, or else of --shortcut, or else the inferred ones.
 
-    With `only_findings`, the classes take the place of those last if the audit found no shortcut.
+    With `only_findings`, the classes replace the inferred groups if the audit found no shortcut.
     """
     groups = workspace.groups(VAL)
     if settings.select_group:

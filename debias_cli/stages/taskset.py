@@ -1,4 +1,4 @@
-"""The taskset stage: what a candidate is, and the rows that it learns from."""
+"""The taskset stage: define a candidate, and choose the rows that it learns from."""
 
 import hashlib
 import logging
@@ -51,7 +51,10 @@ def taskset(
     runtime: Runtime,
     only_findings: bool,
 ) -> TaskSetSize:
-    """With `only_findings`, the groups are just the classes if the audit found no shortcut."""
+    """Build and store the candidate's task set, unless it is up to date.
+
+    With `only_findings`, the groups are just the classes if the audit found no shortcut.
+    """
     folder = workspace.folder
     plan = folder.plan(TASKSET_STAGE, asked, candidate, method.name, method)
     shortcuts = plan.settings.shortcut
@@ -86,7 +89,7 @@ def taskset(
 
 
 def _inferred(workspace: Workspace, only_findings: bool) -> tuple[Groups | None, bool]:
-    """Every row's groups, unless they are the probe's, and whether they are only the classes."""
+    """Return all rows' groups (None for the probe's), and whether they are only the classes."""
     groups = workspace.groups(np.arange(len(workspace.labels)))
     if only_findings and not workspace.shortcuts:
         return groups.as_classes(), True

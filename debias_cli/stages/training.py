@@ -23,6 +23,7 @@ from debias_cli.training.job import Trained, TrainingJob
 
 
 def plan_for(candidate: Candidate, stage: Stage, asked: Settings) -> Plan:
+    """Plan a training stage, with the method's default steps scaled to the data."""
     workspace, groups = candidate.workspace, candidate.workspace.groups(TRAIN)
     correct = workspace.predictions.correct[groups.rows[groups.conflicting]]
     fitted = correct.mean() if len(correct) else 1

@@ -20,7 +20,7 @@ def check(
     folder: RunFolder | None = None,
     only: Collection[str] | None = None,
 ) -> None:
-    """Each option must have an effect on at least one of these candidates.
+    """Refuse any option that has no effect on at least one of the chosen candidates.
 
     Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
     """
