@@ -10,7 +10,7 @@ from scipy.special import logit
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.named import spread_out
-from debias_cli.auditing.ranking import STRONGLY_TIED, TIED, UNNAMED, similarity
+from debias_cli.auditing.ranking import ASSOCIATED, STRONGLY_ASSOCIATED, UNNAMED, similarity
 from debias_cli.auditing.sampling import encode
 from debias_cli.auditing.search import Audited, findings
 from debias_cli.base import files
@@ -93,9 +93,11 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
     own = [(each, finding) for each, finding in every if each.attribute.question == question]
     merged = {name for _, finding in own for name in finding.similar}
     tried = [each for each in audited.tried if each.attribute.question == question]
-    tied = [e for e in tried if e.association >= TIED and e.attribute.source != "clusters"]
+    tied = [e for e in tried if e.association >= ASSOCIATED and e.attribute.source != "clusters"]
     tied.sort(key=lambda each: -each.association)
-    strong = [e for e in tied if e.attribute.name in merged and e.association >= STRONGLY_TIED]
+    strong = [
+        e for e in tied if e.attribute.name in merged and e.association >= STRONGLY_ASSOCIATED
+    ]
     found: list[list[Evidence]] = []
     leading = [
         e for e in (*(each for each, _ in own), *strong) if e.attribute.source not in UNNAMED

@@ -13,9 +13,9 @@ from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.findings import Cell, Finding
 from debias_cli.data.attribute import UNKNOWN
 
-TIED = 0.25
+ASSOCIATED = 0.25
 """The association with the class (Cramér's V) at which an attribute goes on to be tested."""
-STRONGLY_TIED = 0.65
+STRONGLY_ASSOCIATED = 0.65
 LEAST_GAP = 0.2
 """Unusual images are harder for any model, so a smaller gap is no sign of a shortcut, unless the
 association is strong. Where two shortcuts cover for each other, each has only a small gap."""
@@ -54,7 +54,7 @@ def rank(
     attribute that is only mildly associated with the class must show an accuracy gap of `mild_gap`.
     """
     questions = dict.fromkeys(each.attribute.question for each in (*suspected, *evidence))
-    tests = sum(each.association >= TIED for each in evidence)
+    tests = sum(each.association >= ASSOCIATED for each in evidence)
     found: list[tuple[Evidence, Finding]] = []
     cleared: list[Finding] = []
     for question in questions:
@@ -81,7 +81,7 @@ def _ranked(
     A question is one label of a multi-label model; a single-label model has just one. `tests` and
     `suspicions` are counted over all the questions.
     """
-    suggested = [each for each in evidence if each.association >= TIED]
+    suggested = [each for each in evidence if each.association >= ASSOCIATED]
     named = [each for each in (*suspected, *evidence) if each.attribute.source not in UNNAMED]
     restating = [each for each in restating if each.attribute.source == "words"]
     own = [(each, _finding(each, classes, suspicions, least_gap=0)) for each in suspected]
@@ -160,11 +160,11 @@ def _order(pair: tuple[Evidence, Finding]) -> tuple[bool, bool, float]:
 def _least_gap(evidence: Evidence, mild_gap: float) -> float:
     if evidence.attribute.source in UNNAMED:
         return LEAST_PROBE_GAP
-    return 0 if evidence.association >= STRONGLY_TIED else mild_gap
+    return 0 if evidence.association >= STRONGLY_ASSOCIATED else mild_gap
 
 
 def _is_untestable(evidence: Evidence, tests: int) -> bool:
-    return evidence.association >= STRONGLY_TIED and evidence.detectable(tests) > TESTABLE
+    return evidence.association >= STRONGLY_ASSOCIATED and evidence.detectable(tests) > TESTABLE
 
 
 def _finding(evidence: Evidence, classes: Sequence[str], tests: int, least_gap: float) -> Finding:

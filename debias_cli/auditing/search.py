@@ -12,7 +12,7 @@ from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import Evidence, Outcomes, rare_gap, sample_worth
 from debias_cli.auditing.findings import Audit, Change, Finding
 from debias_cli.auditing.named import named_attribute
-from debias_cli.auditing.ranking import LEAST_GAP, TIED, UNNAMED, rank
+from debias_cli.auditing.ranking import ASSOCIATED, LEAST_GAP, UNNAMED, rank
 from debias_cli.auditing.sampling import encode
 from debias_cli.base.errors import listed
 from debias_cli.base.files import shareable
@@ -96,7 +96,9 @@ def findings(
         encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
     )
     if max_gap is not None:
-        tied = [e for e in tried if e.association >= TIED and e.attribute.source not in UNNAMED]
+        tied = [
+            e for e in tried if e.association >= ASSOCIATED and e.attribute.source not in UNNAMED
+        ]
         reach = _reach(encoding, outcomes, [*own, *tied], ranking.tests)
         found = replace(found, max_gap=max_gap, gates=[gate.judge(found, max_gap, reach)])
     return Audited(found, [each for each, _ in ranking.found], tried)

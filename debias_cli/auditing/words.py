@@ -57,9 +57,9 @@ class Words:
             )
             for divide in _dividers(scores)
         ]
-        return max(ways, key=lambda way: self._tie(way[0]))
+        return max(ways, key=lambda way: self._association(way[0]))
 
-    def _tie(self, attribute: Attribute) -> float:
+    def _association(self, attribute: Attribute) -> float:
         if self.training is None:
             return 0
         return association(attribute.table(*self.training), attribute.table(*self.training, 2))

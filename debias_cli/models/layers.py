@@ -192,8 +192,9 @@ def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, A
     """The modules in the order in which they finish, the last weight layer's output, and the
     network's."""
     calls: list[_Call] = []
-    last, axis = first(example), 1
+    last = first(example)
     shape = last.shape
+    axis = 1 if last.is_floating_point() else -1  # a table of embeddings puts its channels last
 
     def record(name: str, module: nn.Module, _: Any, output: Any) -> None:
         nonlocal last, axis
@@ -201,7 +202,8 @@ def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, A
         if tensor is not None and tensor.dim() > 1:
             if isinstance(module, WEIGHT_LAYERS):
                 last, axis = tensor.clone(), -1 if isinstance(module, nn.Linear) else 1
-            channels = _channel_axis(tensor.shape, shape, last.shape[axis], axis)
+            width = last.shape[axis] if last.dim() > 1 else 0
+            channels = _channel_axis(tensor.shape, shape, width, axis)
             calls.append(_Call(name, module, tensor.shape, channels))
 
     with ExitStack() as hooks, torch.no_grad():

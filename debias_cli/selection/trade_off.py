@@ -31,7 +31,9 @@ def trade_off(
     """Return what each tighter bound would export, if that is more accurate than the last."""
     found: list[Option] = []
     for bound in (None, *BOUNDS):
-        selection = replace(selector, max_accuracy_drop=bound).select(repairs, auto, guard, giving_up)
+        selection = replace(selector, max_accuracy_drop=bound).select(
+            repairs, auto, guard, giving_up
+        )
         name = selection.selected
         correct = selector.original if name == ORIGINAL else repairs[name][selection.points[name]]
         scores = selector.validation.scores(correct)

@@ -68,7 +68,17 @@ def test_one_label_of_several_is_repaired_on_another_device(bed, tmp_path, emula
     data = bed.variant(tmp_path / "data.csv", rows, ["path", "coat", "split"])
     methods = "--method", "adjust", "--method", "afr", "--steps", 1, "--finetune-steps", 1
     given = "--multi-label", "--keep-class-order", "--workers", 0, "--no-report"
-    ok("run", bed.model, *data, "--label-column", "coat", "--out", tmp_path / "run", *methods, *given)
+    ok(
+        "run",
+        bed.model,
+        *data,
+        "--label-column",
+        "coat",
+        "--out",
+        tmp_path / "run",
+        *methods,
+        *given,
+    )
     assert [each["label"] for each in report(tmp_path / "run")["classes"]] == [
         "coat=no",
         "coat=yes",

@@ -72,7 +72,9 @@ def test_a_new_method_with_an_option_takes_one_file_and_one_line(clustered, tmp_
 
 def test_numpy_values_are_taken_as_pythons():
     found = checked({"steps": np.int64(3), "sparsity": np.float32(0.5), "group": np.array(["a"])})
-    assert json.dumps(found, sort_keys=True) == '{"group": ["a"], "sparsity": 0.5, "steps": 3}'
+    assert (
+        json.dumps(found.given, sort_keys=True) == '{"group": ["a"], "sparsity": 0.5, "steps": 3}'
+    )
 
 
 @pytest.mark.parametrize("given", [{"steps": 1.5}, {"steps": True}, {"eta": np.nan}, {"l1": "1"}])

@@ -10,6 +10,7 @@ from debias_cli import DebiasError
 from debias_cli.data.answers import as_rows
 from debias_cli.data.listing import Source
 from debias_cli.options.loading import LoadOptions
+from debias_cli.vision.images import ImageFiles
 
 CLASSES = ("ant", "bee", "cow")
 SEVERAL = {"multi_label": True, "classes": CLASSES}
@@ -78,7 +79,7 @@ def test_a_class_in_a_format_that_is_not_read_is_named_and_not_dropped(tmp_path)
     listing = read(tmp_path)
     assert listing.rows["label"].tolist() == [*CLASSES]
     with pytest.raises(DebiasError, match=r"3\.nii: a \.nii file, which needs converting"):
-        listing.files.read(2)
+        ImageFiles.of(listing.files).read(2)
 
 
 ADDRESSES = {

@@ -49,17 +49,19 @@ def test_a_run_of_the_second_release_opens_whole_and_goes_on(tmp_path):
     stored, weights = report(run), (run / "model/model.safetensors").read_bytes()
     found = json.loads(ok("compare", run, "--json").stdout)["candidates"]
     assert found.keys() == stored["candidates"].keys() == {"original", "refit", "remix", "adjust"}
-    assert "model.onnx" in ok("report", run).stdout + (run / "report.html").read_text()
-    said = ok("prune", run, "--no-report").stderr
+    ok("report", run)
+    assert "model.onnx" in (run / "report.html").read_text()
+    said = ok("prune", run, "--group", "place", "--no-report").stderr
     assert all(f"{name}/finetune is up to date" in said for name in ("refit", "remix", "adjust"))
     for name, candidate in stored["candidates"].items():
         assert report(run)["candidates"][name]["validation"] == pytest.approx(
             candidate["validation"]
         )
     assert (run / "model/model.safetensors").read_bytes() == weights
-    said = ok("prune", run, "--method", "remix", "--finetune-steps", 1, "--no-report").stderr
-    assert "remix/mask is up to date" in said
+    ok("finetune", run, "--method", "remix", "--finetune-steps", 1)
+    ok("export", run, "--method", "remix", "--onnx")
     assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
+    assert evaluation(run / "deploy/model.onnx", home / "data.csv")["samples"] == 4
 
 
 @pytest.mark.parametrize("name", ["run", "run-ed78e1f"])
