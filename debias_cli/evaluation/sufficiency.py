@@ -21,7 +21,9 @@ from debias_cli.evaluation.results import TINY
 
 TOLERANCE = 0.2
 """A pass stands if its 95% interval reaches no further than this past the threshold. About thirty
-independent rows always achieve that, and one or two never do."""
+independent rows are usually enough for that."""
+FEWEST = 5
+"""Fewer independent rows than this rule nothing out, however well the model does on them."""
 SLACK = 1e-12
 """So that a drop from 0.8 to 0.7 is a drop of 0.1."""
 MOST_NAMED = 3
@@ -58,6 +60,15 @@ class _Margin(NamedTuple):
     lowest: float = -math.inf
     """The lower end of the value's 95% interval."""
 
+    @classmethod
+    def of(
+        cls, name: str, size: float, value: float, lowest: float, threshold: float, is_drop: bool
+    ) -> "_Margin":
+        """Take an accuracy or its change from the baseline, and the lower end of its interval."""
+        least_allowed, least_possible = (-threshold, -1) if is_drop else (threshold, 0)
+        lowest = lowest if size >= FEWEST else least_possible
+        return cls(name, size, value - least_allowed, lowest - least_allowed)
+
     @property
     def is_clear(self) -> bool:
         return self.value >= -SLACK and self.lowest >= -TOLERANCE
@@ -65,7 +76,7 @@ class _Margin(NamedTuple):
     @property
     def needed(self) -> int:
         """The size that would settle it, since an interval narrows with the root of the size."""
-        if not self.size:
+        if self.size < FEWEST:
             return TINY
         excess = (self.value - self.lowest) / (max(0, self.value) + TOLERANCE)
         return max(TINY, math.ceil(self.size * excess**2))
@@ -112,10 +123,10 @@ def of_labels(scored: Scored, threshold: float, is_drop: bool) -> str | None:
             assert scored.baseline_scores is not None, "a drop has a baseline"
             change = now - (auroc(labels[rows], scored.baseline_scores[rows]) or 0)
             lowest = paired(max(0, change) * size, max(0, -change) * size, size)[0]
-            margins.append(_Margin(rarer, size, change + threshold, lowest + threshold))
+            margins.append(_Margin.of(rarer, size, change, lowest, threshold, is_drop))
         else:
             lowest = wilson(now * size, size)[0]
-            margins.append(_Margin(rarer, size, now - threshold, lowest - threshold))
+            margins.append(_Margin.of(rarer, size, now, lowest, threshold, is_drop))
     return _explained(margins, scored)
 
 
@@ -136,10 +147,10 @@ def _margins(
         elif is_drop:
             assert group.difference, "a drop has a baseline"
             change, lowest = group.difference.value, group.difference.interval[0]
-            yield _Margin(group.name, size, change + threshold, lowest + threshold)
+            yield _Margin.of(group.name, size, change, lowest, threshold, is_drop)
         else:
-            yield _Margin(
-                group.name, size, group.accuracy - threshold, group.interval[0] - threshold
+            yield _Margin.of(
+                group.name, size, group.accuracy, group.interval[0], threshold, is_drop
             )
 
 

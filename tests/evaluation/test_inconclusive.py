@@ -57,6 +57,12 @@ def test_a_gate_on_groups_needs_rows_in_every_group(tmp_path, training, rare, ex
         assert "About 30 images in each" in gate.reason
 
 
+@pytest.mark.parametrize(("rare", "expected"), [(4, "inconclusive"), (5, "passed")])
+def test_a_handful_of_rows_meets_not_even_a_low_threshold(tmp_path, rare, expected):
+    result = gated(answered(tmp_path, right("test", 30, rare)), {"min-worst-group": 0.4})
+    assert outcomes(result) == {expected}
+
+
 def test_a_group_that_training_lacks_too_is_taken_not_to_exist(tmp_path):
     rows = [row for row in (*TRAINING, *right("test", 30, 30)) if row[2::2] != ("a", "water")]
     assert gated(answered(tmp_path, rows), OF_GROUPS).passed
