@@ -1,13 +1,15 @@
 import gc
-import json
 import os
-import shutil
+from functools import cache
 
 import pytest
 import torch
-from support import BOTH, QUICK, make_bed, ok
+from support import BOTH, QUICK, SMALL_BATCH, copy_run, make_bed, ok
 
 os.environ["DEBIAS_ENCODER"] = "none"  # so that no test downloads the default
+
+# At the default thresholds, the garbage collector takes a third of the time of importing a library.
+gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_collection_finish():
@@ -17,6 +19,24 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def _one_onnx_registry():
+    """Build torch's table of ONNX operators once. It would otherwise be half of every export."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib))
+        )
+        yield
+
+
+@pytest.fixture
+def _small_map(monkeypatch):
+    """Put fewer rows on the report's t-SNE maps, which take seconds at their full size."""
+    monkeypatch.setattr("debias_cli.report.gallery.MAPPED", 40)
 
 
 @pytest.fixture(scope="session")
@@ -35,15 +55,18 @@ def _finished(bed, tmp_path_factory):
 @pytest.fixture
 def finished(_finished, tmp_path):
     """A run folder in which both methods are trained, and the better is exported."""
-    copy = shutil.copytree(_finished, tmp_path / "finished")
-    record = json.loads((copy / "run.json").read_text()) | {"home": str(copy.resolve())}
-    (copy / "run.json").write_text(json.dumps(record, indent=2) + "\n")
-    return copy
+    return copy_run(_finished, tmp_path / "finished")
+
+
+@pytest.fixture(scope="session")
+def _clustered(bed, tmp_path_factory):
+    out = tmp_path_factory.mktemp("clustered") / "run"
+    ok("embed", bed.model, bed.table, "--out", out, *SMALL_BATCH, "--device", "cpu")
+    ok("cluster", out, "--device", "cpu")
+    return out
 
 
 @pytest.fixture
-def clustered(bed, tmp_path):
-    out = tmp_path / "clustered"
-    ok("embed", bed.model, bed.table, "--out", out, "--device", "cpu")
-    ok("cluster", out, "--device", "cpu")
-    return out
+def clustered(_clustered, tmp_path):
+    """A run folder in which the data is embedded and clustered."""
+    return copy_run(_clustered, tmp_path / "clustered")

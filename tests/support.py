@@ -2,10 +2,13 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,15 +17,22 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.utils.data import TensorDataset
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from debias_cli.cli.app import app
 from debias_cli.groups.signals import Signals
 
 SIDE = 32
-NO_MASK = ("--finetune-steps", 2, "--device", "cpu", "--no-report")
+SMALL_BATCH = ("--batch-size", 16)
+"""The shared run folders are embedded with it. Without it, `embed` would do its work again."""
+NO_MASK = ("--finetune-steps", 2, *SMALL_BATCH, "--device", "cpu", "--no-report")
 QUICK = ("--steps", 3, *NO_MASK)
 BOTH = ("--method", "prusc", "--method", "probe")
+PROBE = ("--method", "probe")
+"""One candidate in place of the default's three, for a test that is about something else."""
+LIGHT_COLLECTION = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)\n"
+"""A script's first line, which saves seconds of garbage collection as it starts and exits."""
 COLUMNS = ["path", "label", "split", "place"]
 
 
@@ -116,13 +126,19 @@ def mlp():
     return torch.nn.Sequential(*layers, torch.nn.Linear(32, 2))
 
 
+parser_of = cache(get_command)
+"""Typer's runner would otherwise build the parser of every command again for each call."""
+
+
 def debias(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    with patch("typer.testing._get_command", parser_of):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def torchrun(*arguments, program=("-m", "debias_cli")):
     """Two processes, which meet on this machine's loopback address."""
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--standalone"]
+    launcher = LIGHT_COLLECTION + "from torch.distributed.run import main; main()"
+    launch = ["-c", launcher, "--nproc-per-node", 2, "--standalone"]
     command = [sys.executable, *launch, "--local-addr", "127.0.0.1", *program, *arguments]
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=400)
 
@@ -157,6 +173,14 @@ def embedded(out, *arguments):
     return samples, load_file(out / "embeddings/0.safetensors")["logits"]
 
 
+def copy_run(run, target):
+    """Copy a run folder, and record the copy as its home, as if the run had been made there."""
+    shutil.copytree(run, target)
+    record = json.loads((target / "run.json").read_text()) | {"home": str(target.resolve())}
+    (target / "run.json").write_text(json.dumps(record, indent=2) + "\n")
+    return target
+
+
 def report(run):
     return json.loads((run / "report.json").read_text())
 
@@ -177,10 +201,13 @@ def train(bed):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     images = torch.stack([transform(Image.open(bed.table.parent / row[0])) for row in rows])
     labels = torch.tensor([network.pretrained_cfg["label_names"].index(row[1]) for row in rows])
-    optimiser = torch.optim.Adam(network.get_classifier().parameters(), 0.02)
+    with torch.no_grad():
+        features = network.forward_head(network.forward_features(images), pre_logits=True)
+    head = network.get_classifier()
+    optimiser = torch.optim.Adam(head.parameters(), 0.02)
     for _ in range(30):
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(network(images), labels).backward()
+        torch.nn.functional.cross_entropy(head(features), labels).backward()
         optimiser.step()
     save_file(network.state_dict(), bed.model / "model.safetensors")
 

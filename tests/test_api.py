@@ -13,7 +13,7 @@ import debias_cli
 from debias_cli.methods.all_settings import OPTIONS, SETTINGS
 
 TRAIN, VAL, (TEST, TEST_CUE) = points(600, 0)[0], points(300, 1)[0], points(600, 2)
-QUICK = {"steps": 3, "finetune_steps": 2, "device": "cpu", "report": False}
+QUICK = {"steps": 3, "finetune_steps": 2, "batch_size": 16, "device": "cpu", "report": False}
 
 
 def trained(steps):
@@ -27,6 +27,7 @@ def trained(steps):
     return model
 
 
+@pytest.mark.usefixtures("_small_map")
 def test_a_module_is_repaired_on_a_dataset_and_left_as_it_was(tmp_path):
     model = trained(30)
     before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
@@ -71,7 +72,7 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
 def test_auto_does_not_take_a_guessing_model_for_a_fair_one(tmp_path, caplog):
     run = debias_cli.embed(trained(30), TRAIN, tmp_path, val=VAL)
     run.cluster()
-    run.prune("probe", finetune_steps=0)
+    run.prune("probe", finetune_steps=0, report=False)
     repair = run.export()
     assert repair.candidates["probe"].validation.accuracy < 0.65
     assert repair.selected == "original"

@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 from support import (
+    NO_MASK,
     QUICK,
     SIDE,
     debias,
@@ -180,6 +181,7 @@ def test_outputs_in_another_order_are_noticed(chest, tmp_path):
     assert f"--classes '{','.join(LABELS)}'" in message
 
 
+@pytest.mark.usefixtures("_small_map")
 def test_a_run_goes_on_from_an_audit_and_its_export_says_that_it_is_multi_label(chest, tmp_path):
     (home, rows), run = chest, tmp_path / "run"
     arguments = home / "model", home / "data.csv", *SEVERAL, "--group", "site", "--out", run
@@ -212,7 +214,7 @@ def test_a_run_goes_on_from_an_audit_and_its_export_says_that_it_is_multi_label(
 def test_labels_that_the_data_lacks_stay_as_they_were(chest, tmp_path):
     home, rows = chest
     arguments = home / "model", home / "data.csv", *SEVERAL, "--label-column", "Edema"
-    said = ok("run", *arguments, "--out", tmp_path, "--method", "dfr", "--no-report").stderr
+    said = ok("run", *arguments, "--out", tmp_path, "--method", "dfr", *NO_MASK).stderr
     before, after = (logits_of(each / "model", home, rows[90:]) for each in (home, tmp_path))
     assert np.array_equal(before[:, 1:], after[:, 1:])
     assert not np.allclose(before[:, 0], after[:, 0])

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import QUICK, contents, edit_weights, make_bed, ok, plain_timm, report, timm_hits
+from support import (
+    PROBE,
+    QUICK,
+    contents,
+    edit_weights,
+    make_bed,
+    ok,
+    plain_timm,
+    report,
+    timm_hits,
+)
 
 from debias_cli.store import shards
 
@@ -90,7 +100,7 @@ def test_classes_name_the_outputs_and_travel_into_the_export(bed, tmp_path):
     (model / "config.json").write_text(json.dumps(config))
     ok("embed", model, bed.table, "--out", tmp_path / "run", "--classes", "shirt, coat")
     ok("cluster", tmp_path / "run")
-    ok("prune", tmp_path / "run", *QUICK)
+    ok("prune", tmp_path / "run", *PROBE, *QUICK)
     assert plain_timm(tmp_path / "run/model").pretrained_cfg["label_names"] == ["shirt", "coat"]
 
 

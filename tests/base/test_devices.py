@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from emulated_device import DEVICE, Emulating
-from support import QUICK, contents, ok, points, refused, report
+from support import QUICK, SMALL_BATCH, contents, ok, points, refused, report
 from test_transformers import saved, vit
 from torch import nn
 
@@ -58,7 +58,7 @@ def test_the_emulated_device_refuses_what_a_real_one_does(emulated):
     ],
 )
 def test_every_method_runs_on_another_device(clustered, emulated, options):
-    given = ("--method", *options.split(), "--finetune-steps", 1, "--batch-size", 16)
+    given = ("--method", *options.split(), "--finetune-steps", 1, *SMALL_BATCH)
     ok("prune", clustered, *given, "--workers", 0, *([] if "auto" in options else ["--no-report"]))
     assert len(report(clustered)["candidates"]) == (4 if "auto" in options else 2)
 
@@ -68,6 +68,7 @@ def test_one_label_of_several_is_repaired_on_another_device(bed, tmp_path, emula
     data = bed.variant(tmp_path / "data.csv", rows, ["path", "coat", "split"])
     methods = "--method", "adjust", "--method", "afr", "--steps", 1, "--finetune-steps", 1
     given = "--multi-label", "--keep-class-order", "--workers", 0, "--no-report"
+    given += SMALL_BATCH
     ok(
         "run",
         bed.model,
@@ -86,7 +87,7 @@ def test_one_label_of_several_is_repaired_on_another_device(bed, tmp_path, emula
 
 
 def test_embed_gives_the_same_on_another_device(bed, clustered, tmp_path, emulated):
-    ok("embed", bed.model, bed.table, "--out", tmp_path / "there", "--workers", 0)
+    ok("embed", bed.model, bed.table, "--out", tmp_path / "there", "--workers", 0, *SMALL_BATCH)
     assert contents(tmp_path / "there/embeddings") == contents(clustered / "embeddings")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import refused, report
+from support import LIGHT_COLLECTION, refused, report
 
 import debias_cli
 from debias_cli.methods.all_settings import checked
@@ -56,7 +56,8 @@ def test_a_new_method_with_an_option_takes_one_file_and_one_line(clustered, tmp_
         ["--config", "two.toml"],
         ["--decay", "3"],
     )
-    command = [sys.executable, "-c", TRIAL, json.dumps([prune + words for words in endings])]
+    trials = json.dumps([prune + words for words in endings])
+    command = [sys.executable, "-c", LIGHT_COLLECTION + TRIAL, trials]
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     printed = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, check=True

@@ -12,9 +12,17 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from support import BOTH, COLUMNS, QUICK, contents, debias, evaluation, ok
+from support import BOTH, COLUMNS, LIGHT_COLLECTION, QUICK, contents, debias, evaluation, ok
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+TORCH_AFTER_MAIN = """
+from debias_cli.cli.app import main
+
+try:
+    main()
+finally:
+    import torch
+"""
 
 
 def python(*arguments, **options):
@@ -22,6 +30,11 @@ def python(*arguments, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stderr
     return result
+
+
+def test_the_installed_command_starts():
+    command = shutil.which("debias", path=Path(sys.executable).parent)
+    assert subprocess.check_output([command, "--version"], text=True).startswith("debias ")
 
 
 def test_help_imports_no_torch():
@@ -36,13 +49,13 @@ def test_help_imports_no_torch():
 @pytest.mark.parametrize(("given", "expected"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
 def test_idle_threads_spin_only_briefly_unless_the_user_chose_otherwise(given, expected):
     environment = os.environ | {"OMP_DISPLAY_ENV": "verbose"} | given
-    command = [sys.executable, "-m", "debias_cli", "evaluate", "no-model", "no-data"]
-    said = subprocess.run(command, capture_output=True, text=True, env=environment).stderr
+    said = python("-c", LIGHT_COLLECTION + TORCH_AFTER_MAIN, "--version", env=environment).stderr
     assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", said)) == {str(expected)}
 
 
 def test_no_stage_waits_for_the_slow_imports_of_another():
-    imported = python("-c", "import sys, debias_cli.api; print(*sys.modules)").stdout
+    code = "import sys, debias_cli.api; print(*sys.modules)"
+    imported = python("-c", LIGHT_COLLECTION + code).stdout
     assert "torch" in imported.split()
     assert not set(imported.split()) & {"sklearn", "matplotlib", "faiss"}
 
@@ -107,6 +120,7 @@ def test_ctrl_c_exits_130_though_a_library_catches_it(bed, tmp_path, reaction):
     assert "Error" not in result.stderr
 
 
+@pytest.mark.usefixtures("_small_map")
 def test_the_demo_repairs_its_model(tmp_path):
     printed = ok("demo", "--out", tmp_path, "--effort", "quick").stdout
     found = evaluation(
@@ -128,6 +142,7 @@ def test_the_demo_repairs_its_model(tmp_path):
 
 
 @pytest.mark.parametrize("example", ["own_model.py", "two_moons.py"])
+@pytest.mark.usefixtures("_small_map")
 def test_the_examples_run_and_raise_the_worst_group(tmp_path, example, capsys):
     with chdir(tmp_path):
         runpy.run_path(str(EXAMPLES / example), run_name="__main__")

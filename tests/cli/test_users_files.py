@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import BOTH, QUICK, contents, edit_weights, ok, refused
+from support import BOTH, QUICK, SMALL_BATCH, contents, edit_weights, ok, refused
 
 from debias_cli.base import files
 
@@ -61,7 +61,8 @@ def test_two_names_of_one_file_are_refused(bed, tmp_path):
 def test_a_file_that_the_user_puts_where_a_result_goes_is_kept(clustered, name):
     (clustered / name).parent.mkdir(exist_ok=True)
     (clustered / name).write_text("mine")
-    assert "didn't write" in refused("prune", clustered, "--method", "probe", "--onnx", *QUICK)
+    onnx = ["--onnx"] if name.startswith("deploy/") else []
+    assert "didn't write" in refused("prune", clustered, "--method", "probe", *onnx, *QUICK)
     assert (clustered / name).read_text() == "mine"
     assert not (clustered / "candidates").exists()
 
@@ -104,7 +105,7 @@ def test_an_edited_vocabulary_is_read_and_never_deleted(bed, tmp_path):
 
 @pytest.mark.parametrize("change", ["model", "data", "nothing"])
 def test_verdicts_go_when_the_model_or_the_data_changes(copy, finished, change):
-    given = copy / "model", copy / "data.csv", "--out", finished
+    given = copy / "model", copy / "data.csv", "--out", finished, *SMALL_BATCH
     ok("audit", *given)
     (finished / "deploy").mkdir()
     (finished / "deploy/model.onnx").write_text("mine")

@@ -52,7 +52,7 @@ def test_a_class_without_training_rows(tmp_path):
 
 def test_a_thousand_classes_in_eight_clusters(tmp_path):
     bed = make_bed(tmp_path / "bed", classes=[f"c{n}" for n in range(1000)], sizes=(2, 1, 0))
-    result = run(bed, tmp_path / "run", "--k", 8)
+    result = run(bed, tmp_path / "run", "--k", 8, "--image-size", 16, "--batch-size", 64)
     assert "more classes (1000) than clusters (8)" in result.stderr
     assert len(result.stdout.splitlines()) < 100
     assert plain_timm(tmp_path / "run/model").num_classes == 1000

@@ -24,6 +24,10 @@ from support import (
 )
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+RELAY = r"""
+debias() { printf '%s\0' debias "$@"; echo; read -r code; return "$code"; }
+source "$0" "$@"
+"""
 NAMES = ["=1+1", "a|b `c` <img src=x> **d** [e](f) @g \\|", "&amp;]]>\x1b[2J"]
 
 
@@ -124,27 +128,35 @@ def test_markdown_can_go_to_stdout(bed):
     )
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="runs bash")
-def test_the_example_script_keeps_only_a_model_that_passes(tmp_path):
-    train(bed := make_bed(tmp_path / "bed"))
+def run_script(script, *arguments, **environment):
+    """Run a bash script, and return its exit code.
 
-    def script(least, **more):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        settings = {"PATH": path, "MIN_WORST_GROUP": least, "MAX_ACCURACY_DROP": "1"}
-        settings["MAX_GROUP_DROP"] = "1"
-        command = ["bash", EXAMPLES / "repair_and_gate.sh", bed.model, bed.table, "place", *QUICK]
-        command += ["--method", "probe", "--sparsity", 0.05]
-        done = subprocess.run(
-            list(map(str, command)), cwd=tmp_path, env=os.environ | settings | more
-        )
-        return done.returncode
+    Its `debias` commands run in this process, which has already imported the libraries.
+    """
+    command = list(map(str, ["bash", "-c", RELAY, script, *arguments]))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | environment, **pipes) as shell:
+        for line in shell.stdout:
+            if line.startswith("debias\0"):
+                result = debias(*line.split("\0")[1:-1])
+                print(result.exit_code, file=shell.stdin, flush=True)
+    return shell.returncode
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="runs bash")
+def test_the_example_script_keeps_only_a_model_that_passes(tmp_path, monkeypatch):
+    train(bed := make_bed(tmp_path / "bed"))
+    monkeypatch.chdir(tmp_path)
+
+    def script(least):
+        settings = {"MIN_WORST_GROUP": least, "MAX_ACCURACY_DROP": "1", "MAX_GROUP_DROP": "1"}
+        given = bed.model, bed.table, "place", *QUICK, "--method", "probe", "--sparsity", 0.05
+        return run_script(EXAMPLES / "repair_and_gate.sh", *given, **settings)
 
     assert script("1") == 3
     assert "FAILED" in (tmp_path / "evaluation.md").read_text()
     assert not (tmp_path / "accepted").exists()
-    only_gate = tmp_path / "only-gate.sh"  # the repair is done, and a process is slow to start
-    only_gate.write_text('debias() { [ "$1" != evaluate ] || command debias "$@"; }')
-    assert script("0", BASH_ENV=str(only_gate)) == 0
+    assert script("0") == 0
     assert contents(tmp_path / "accepted") == contents(tmp_path / "run/model")
 
 

@@ -10,7 +10,18 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from support import QUICK, debias, evaluation, make_bed, ok, plain_timm, points, refused, train
+from support import (
+    LIGHT_COLLECTION,
+    QUICK,
+    debias,
+    evaluation,
+    make_bed,
+    ok,
+    plain_timm,
+    points,
+    refused,
+    train,
+)
 from torch import nn
 from torch.export.passes import move_to_device_pass
 from torch.utils.data import TensorDataset
@@ -19,6 +30,8 @@ import debias_cli
 from debias_cli.base import files
 from debias_cli.export import graphs, int8
 from debias_cli.models.onnx_file import Session
+
+pytestmark = pytest.mark.usefixtures("_one_onnx_registry")
 
 REMIX = ("--method", "remix", "--allow-class-loss")  # two steps of training may give up a class
 ALL = (*REMIX, "--pattern", "channels", "--onnx", "--int8", *QUICK)
@@ -40,7 +53,8 @@ def made(tmp_path_factory):
 def test_the_compact_file_loads_alone_and_gives_the_drop_ins_logits(made, tmp_path):
     run, images = made[1], torch.randn(4, 3, 32, 32)
     torch.save(images, file := tmp_path / "images.pt")
-    subprocess.run([sys.executable, "-c", LOAD, run / "deploy/model.pt2", file], check=True)
+    command = [sys.executable, "-c", LIGHT_COLLECTION + LOAD, run / "deploy/model.pt2", file]
+    subprocess.run(command, check=True)
     wanted = plain_timm(run / "model")(images)
     torch.testing.assert_close(torch.load(file), wanted, atol=1e-4, rtol=0)
 

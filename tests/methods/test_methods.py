@@ -46,7 +46,7 @@ def test_an_export_reloads_keeps_its_zeros_and_repeats(sparse, bed, tmp_path, na
     options += ["--sparsity", 0.6] if "--steps" in options and "gumbel" not in options else []
     runs = [shutil.copytree(start, tmp_path / twin) for twin in "ab"]
     for run in runs:
-        ok("prune", run, "--method", method, *options, *NO_MASK, "--batch-size", 16)
+        ok("prune", run, "--method", method, *options, *NO_MASK)
     assert contents(runs[0]) == contents(runs[1])
 
     before, after = (load_file(folder / "model.safetensors") for folder in (model, run / "model"))
@@ -164,9 +164,8 @@ def test_a_last_layer_method_is_scored_on_rows_that_it_did_not_fit(tmp_path):
     train, val = (
         torch.utils.data.TensorDataset(torch.randn(60, 200), torch.arange(60) % 2) for _ in "tv"
     )
-    found = debias_cli.repair(
-        network, train, tmp_path, val=val, methods="dfr", finetune_steps=40, keep_class_order=True
-    )
+    given = {"methods": "dfr", "finetune_steps": 40, "keep_class_order": True, "report": False}
+    found = debias_cli.repair(network, train, tmp_path, val=val, **given)
     assert torch.equal(found.model(val.tensors[0]).argmax(dim=1), val.tensors[1])
     assert found.candidates["dfr"].validation.accuracy < 0.7
 

@@ -14,6 +14,7 @@ import torchvision
 from PIL import Image
 from safetensors.torch import load_file, load_model, save_file, save_model
 from support import (
+    PROBE,
     QUICK,
     SIDE,
     embedded,
@@ -264,7 +265,15 @@ def test_a_pruned_bfloat16_model_keeps_its_zeros_and_its_dtype(bed, tmp_path, wh
 
 
 def test_a_model_that_is_sparser_than_asked_says_so(bed, finished, tmp_path):
-    arguments = ("--out", tmp_path / "again", "--sparsity", 0.3, "--keep-class-order", *QUICK)
+    arguments = (
+        "--out",
+        tmp_path / "again",
+        "--sparsity",
+        0.3,
+        "--keep-class-order",
+        *PROBE,
+        *QUICK,
+    )
     assert "zero already" in ok("run", finished / "model", bed.table, *arguments).stderr
 
 

@@ -112,6 +112,7 @@ def test_a_file_that_takes_one_image_at_a_time(one_logit, table, tmp_path, poole
     assert debias_cli.evaluate(file, table, **READ).accuracy == 1
 
 
+@pytest.mark.usefixtures("_one_onnx_registry")
 def test_our_own_files_of_a_sigmoid_network_give_onnx_runtimes_answers(one_logit, tmp_path):
     table = table_of(tmp_path, INPUTS, LABELS, ("train", "val"))
     quick = {"methods": "probe", "steps": 2, "finetune_steps": 2, "sparsity": 0.1, "report": False}

@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from support import QUICK, SIDE, embedded, evaluation, inspection, ok, refused, settled
+from support import PROBE, QUICK, SIDE, embedded, evaluation, inspection, ok, refused, settled
 
 from debias_cli.vision.preprocessing import trial_picture
 from debias_cli.vision.transformers_processor import Processor
@@ -72,7 +72,7 @@ def test_in_and_back_out(bed, tmp_path, make, labels):
 def test_overrides_travel_into_the_processor(bed, tmp_path):
     folder, run = saved(tmp_path / "model", resnet(num_labels=2)), tmp_path / "run"
     options = ("--image-size", 24, "--crop-pct", 0.75, "--mean", 0.2, "--std", 0.3)
-    ok("run", folder, bed.table, "--out", run, "--keep-class-order", *options, *QUICK)
+    ok("run", folder, bed.table, "--out", run, "--keep-class-order", *options, *PROBE, *QUICK)
     image = Image.open(bed.table.parent / "images/0.png")
     pixels = transformers.AutoImageProcessor.from_pretrained(run / "model")(image).pixel_values[0]
     middle = torch.tensor(image.getpixel((4, 4))) / 255
@@ -141,7 +141,7 @@ def test_a_multi_label_checkpoint_is_never_scored_by_its_highest_output_unasked(
     for command, *rest in (["evaluate"], ["inspect"], ["audit", *out], ["run", *out]):
         assert "is multi-label" in refused(command, folder, bed.table, *rest).split(". ")[0]
     assert len(evaluation(folder, bed.table, "--multi-label")["labels"]) == 2
-    ok("run", folder, bed.table, *out, "--no-multi-label", *QUICK)
+    ok("run", folder, bed.table, *out, "--no-multi-label", *PROBE, *QUICK)
     assert len(evaluation(tmp_path / "run/model", bed.table)["classes"]) == 2
 
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from PIL import Image
-from support import BOTH, QUICK, contents, edit_weights, ok, refused, report
+from support import BOTH, PROBE, QUICK, SMALL_BATCH, contents, edit_weights, ok, refused, report
 
 
 def skipped(result):
@@ -16,8 +16,8 @@ def skipped(result):
 def test_each_last_line_leads_to_the_next_stage_and_to_what_run_gives(clustered, finished):
     result = ok("taskset", clustered, *BOTH)
     for stage, options in [
-        ("mask", ("--steps", 3)),
-        ("finetune", ("--finetune-steps", 2)),
+        ("mask", ("--steps", 3, *SMALL_BATCH)),
+        ("finetune", ("--finetune-steps", 2, *SMALL_BATCH)),
         ("export", ()),
     ]:
         command = shlex.split(result.stdout.splitlines()[-1].split("Next: debias ")[1])
@@ -38,24 +38,26 @@ def test_a_second_run_skips_everything_and_prints_the_same(bed, tmp_path):
 
 def test_a_changed_setting_redoes_its_stage_and_those_after(finished):
     earlier, masks = {"audit", "prusc/taskset", "probe/taskset"}, {"prusc/mask", "probe/mask"}
-    assert skipped(ok("prune", finished, *BOTH, "--finetune-steps", 1)) == earlier | masks
-    assert skipped(ok("prune", finished, *BOTH, "--sparsity", 0.7)) == earlier
+    prune = "prune", finished, *BOTH, "--no-report"
+    assert skipped(ok(*prune, "--finetune-steps", 1)) == earlier | masks
+    assert skipped(ok(*prune, "--sparsity", 0.7)) == earlier
     ok("cluster", finished, "--k", 3)
     assert "out of date" in refused("export", finished)
-    assert skipped(ok("prune", finished, *BOTH)) == {"audit"}
+    assert skipped(ok(*prune)) == {"audit"}
     settings = report(finished)["candidates"]["prusc"]["settings"]
     assert [settings[key] for key in ("k", "steps", "finetune_steps", "sparsity")] == [3, 3, 1, 0.7]
 
 
 def test_run_takes_no_setting_from_the_folders_past(bed, finished):
     before = contents(finished / "model")
-    ok("prune", finished, *BOTH, "--sparsity", 0.7, "--seed", 4)
+    ok("prune", finished, *BOTH, "--sparsity", 0.7, "--seed", 4, "--no-report")
     ok("run", bed.model, bed.table, "--out", finished, *BOTH, *QUICK)
     assert contents(finished / "model") == before
 
 
 def test_the_seed_carries_from_embed_to_later_stages(bed, finished):
-    assert skipped(ok("embed", bed.model, bed.table, "--out", finished, "--seed", 5)) == {"embed"}
+    embed = "embed", bed.model, bed.table, "--out", finished, *SMALL_BATCH
+    assert skipped(ok(*embed, "--seed", 5)) == {"embed"}
     assert skipped(ok("cluster", finished)) == set()
     ok("prune", finished, *BOTH, *QUICK)
     assert report(finished)["candidates"]["probe"]["settings"]["seed"] == 5
@@ -97,7 +99,7 @@ def test_images_finds_images_that_have_moved(bed, tmp_path):
     ok("cluster", run)
     moved = copy.rename(tmp_path / "moved")
     assert "--images" in refused("prune", run, *QUICK)
-    ok("prune", run, "--images", moved, *QUICK)
+    ok("prune", run, "--images", moved, *PROBE, *QUICK)
     assert (run / "model/model.safetensors").exists()
 
 
@@ -113,7 +115,8 @@ def test_named_variants_of_a_method_sit_side_by_side(finished):
 def test_options_override_the_config_file(clustered, tmp_path):
     config = tmp_path / "debias.toml"
     config.write_text("steps = 2\nfinetune-steps = 0\nsparsity = 0.9\nbeta = 3\n", "utf-8-sig")
-    ok("prune", clustered, "--method", "prusc", "--config", config, "--sparsity", 0.3)
+    given = "--config", config, "--sparsity", 0.3, "--no-report"
+    ok("prune", clustered, "--method", "prusc", *given)
     settings = report(clustered)["candidates"]["prusc"]["settings"]
     assert [settings[key] for key in ("steps", "finetune_steps", "sparsity", "beta")] == [
         2,

@@ -43,6 +43,7 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, version):
     assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
 
 
+@pytest.mark.usefixtures("_one_onnx_registry")
 def test_a_run_of_the_second_release_opens_whole_and_goes_on(tmp_path):
     home = shutil.copytree(FIXTURES / "format-1", tmp_path / "project")
     run = home / "run-ed78e1f"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import BOTH, NO_MASK, QUICK, contents, debias, ok, refused, write_table
+from support import BOTH, NO_MASK, QUICK, SMALL_BATCH, contents, debias, ok, refused, write_table
 
 import debias_cli
 from debias_cli.store import checkpointer, shards
@@ -58,8 +58,8 @@ def test_ctrl_c_in_every_stage_ends_in_the_same_bytes(bed, tmp_path, monkeypatch
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_a_killed_run_goes_on_and_locks_its_folder_only_while_it_lives(bed, tmp_path):
-    given = ("run", bed.model, bed.table, "--method", "adjust", "--steps", 2, "--batch-size", 8)
-    given, run = (*given, *NO_MASK, "--finetune-steps", 60), tmp_path / "run"
+    given = ("run", bed.model, bed.table, "--method", "adjust", "--steps", 2, *NO_MASK)
+    given, run = (*given, "--batch-size", 8, "--finetune-steps", 60), tmp_path / "run"
     command = [sys.executable, "-m", "debias_cli", *map(str, given), "--out", str(run)]
     with subprocess.Popen(command) as process:
         while not any(run.glob(".saves/*finetune*/state.safetensors")):
@@ -102,9 +102,10 @@ def test_a_save_is_used_only_for_the_same_work_and_only_if_whole(bed, clustered,
         if task == "Masking prusc" and done == 2:
             raise KeyboardInterrupt
 
+    same = {"batch_size": SMALL_BATCH[1], "device": "cpu"}
     for steps, damaged in [(4, False), (3, True)]:
         with pytest.raises(KeyboardInterrupt):
-            debias_cli.Run(clustered, progress=stop).prune("prusc", steps=steps, device="cpu")
+            debias_cli.Run(clustered, progress=stop).prune("prusc", steps=steps, **same)
         (save,) = clustered.glob(".saves/*/state.safetensors")
         if damaged:
             save.write_bytes(save.read_bytes()[:-9])

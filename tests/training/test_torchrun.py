@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import QUICK, contents, make_bed, ok, report, torchrun
+from support import LIGHT_COLLECTION, QUICK, contents, make_bed, ok, report, torchrun
 
 AS_NCCL = """
 import os, sys
@@ -23,7 +23,7 @@ main()
 @pytest.fixture
 def as_nccl(tmp_path):
     """debias, where leaving the process group is a collective."""
-    (tmp_path / "as_nccl.py").write_text(AS_NCCL)
+    (tmp_path / "as_nccl.py").write_text(LIGHT_COLLECTION + AS_NCCL)
     return [tmp_path / "as_nccl.py"]
 
 
