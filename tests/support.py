@@ -131,7 +131,7 @@ parser_of = cache(get_command)
 
 
 def debias(*arguments):
-    with patch("typer.testing._get_command", parser_of):
+    with patch("typer.testing._get_command", parser_of, create=True):
         return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
