@@ -223,13 +223,14 @@ def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
     lost = int((guess.correct & ~trial.correct).sum())
     chance = 1 / task.choices(labels)
     skill = (trial.accuracy - chance) / (1 - chance)
-    if trial.fits and guess.shift >= SHIFT_RATIO * trial.shift:
+    is_far_closer = trial.shift < np.inf and guess.shift >= SHIFT_RATIO * trial.shift
+    if trial.fits and is_far_closer:
         return skill > NEAR_CHANCE and trial.accuracy >= guess.accuracy - LEAST_GAIN
     reordered = far_better_order(labels, guess.predicted, len(checkpoint.classes))
     if reordered and not task.multi_label and reordered.accuracy >= trial.correct.mean():
         return False  # it is the order of the classes that is wrong
     return (
-        skill >= LEAST_SKILL
+        skill >= (NEAR_CHANCE if is_far_closer else LEAST_SKILL)
         and trial.accuracy >= guess.accuracy + LEAST_GAIN
         and binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
     )
