@@ -55,7 +55,7 @@ def main(folder: Path) -> None:
     print(f"{folder.name}: {len(found.findings)} findings")
     for finding, each in zip(found.findings, evidence, strict=True):
         gap = f"gap {100 * finding.gap:.0f}" if finding.confirmed else "unconfirmed"
-        agreements = [f"{name} {agreement(each.suspect, truth[name]):.0%}" for name in truth]
+        agreements = [f"{name} {agreement(each.attribute, truth[name]):.0%}" for name in truth]
         print(
             f"  {finding.name} ({finding.source}): tie {finding.association:.2f}, {gap}",
             *agreements,

@@ -7,6 +7,7 @@ import argparse
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import timm
@@ -20,8 +21,9 @@ from torch import Tensor, nn
 from trials import show
 
 from debias_cli.base.runtime import silent
-from debias_cli.export.graphs import as_onnx
+from debias_cli.export.graphs import write_onnx
 from debias_cli.inputs.opening import open_checkpoint
+from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.onnx_file import Session
 from debias_cli.options.loading import LoadOptions
@@ -29,6 +31,12 @@ from debias_cli.report.deployed import latencies
 
 KINDS = {"channels": "model.onnx", "channels, int8": "model.int8.onnx"}
 MAGNITUDE = "magnitude pruning"
+
+
+def as_onnx(classifier: Classifier, example: torch.Tensor, checkpoint: Checkpoint) -> bytes:
+    with TemporaryDirectory() as scratch:
+        write_onnx(classifier, example, checkpoint, path := Path(scratch) / "model.onnx")
+        return path.read_bytes()
 
 
 def by_magnitude(bed: Path, size: float, steps: int) -> nn.Module:
