@@ -20,7 +20,7 @@ from debias_cli.export.repair import Repair
 from debias_cli.inputs.opening import DataSource, ModelSource, PathSource, as_path
 from debias_cli.methods.all_settings import checked, separate
 from debias_cli.options.keywords import InputOptions, Options
-from debias_cli.options.settings import AUTO, COLUMN, Settings
+from debias_cli.options.settings import AUTO, Settings
 from debias_cli.selection.summary import CandidateSummary
 from debias_cli.stages import cluster, compare, export, mask, usage
 from debias_cli.stages import embed as embedding
@@ -371,8 +371,7 @@ def _audit(
 ) -> Audit:
     from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
 
-    suspicions = [*settings.shortcut, *(COLUMN + column for column in settings.group)]
-    settings = settings.model_copy(update={"shortcut": [*dict.fromkeys(suspicions)]})
+    settings = settings.model_copy(update={"shortcut": settings.shortcuts_and_groups})
     found, evidence, _ = search.audit(workspace, settings, runtime, columns, max_gap)
     return write_audit(workspace, found, evidence, report)
 

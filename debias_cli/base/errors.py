@@ -23,3 +23,8 @@ def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
     """Return a sentence that suggests the nearest valid name, or "" if none is near."""
     nearest = get_close_matches(wrong, list(valid), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def first_line(error: Exception) -> str:
+    """Return the first line of a library's error, or its type's name if it has no message."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -64,13 +64,18 @@ class Manifest:
     def task(self) -> Task:
         return task_of(self.image_numbers is not None)
 
+    @property
+    def subject_names(self) -> np.ndarray | None:
+        """Each row's subject, which is empty where it is unknown. None if the data names none."""
+        return getattr(self.inputs, "subjects", None)
+
     def subject_of_rows(self) -> np.ndarray:
         """Number each row's subject, such as its patient, from 0 and with no gap.
 
         An image whose subject is unknown is a subject of its own, which all its rows share.
         """
         images = pd.factorize(np.array(self.paths, dtype=object))[0]
-        if (names := getattr(self.inputs, "subjects", None)) is None:
+        if (names := self.subject_names) is None:
             return images
         return pd.factorize(np.where(names == "", -1 - images, pd.factorize(names)[0]))[0]
 

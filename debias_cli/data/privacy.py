@@ -37,7 +37,7 @@ def shown_folders(folders: pd.Series, rows: np.ndarray, manifest: Manifest) -> p
     A part of a path that only one subject has is dropped. Where the subjects aren't known, a folder
     that could be a subject's is numbered: it is one of many, or only one split has it.
     """
-    names = getattr(manifest.inputs, "subjects", None)
+    names = manifest.subject_names
     are_known = names is not None and bool((names != "").any())
     dropped = {"", ".", "..", *(_parts_of_one_subject(manifest) if are_known else ())}
     outside = [name for name in folders.unique() if name.startswith(("/", "../"))]

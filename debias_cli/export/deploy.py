@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from debias_cli.base import files
-from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.errors import DebiasError, first_line, listed
 from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import first, single
 from debias_cli.data.loader import load
@@ -219,7 +219,7 @@ class _Drafts:
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise DebiasError(
                 f"{INT8} wasn't kept: ONNX Runtime can't quantise this model "
-                f"({_first_line(error)}). Use --onnx without --int8."
+                f"({first_line(error)[:200]}). Use --onnx without --int8."
             ) from error
         graphs.label(path, workspace.checkpoint)
         return _opened(path)
@@ -285,17 +285,13 @@ def _opened(path: Path) -> _File:
         return _File(path, Session(path).raw)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise DebiasError(
-            f"ONNX Runtime can't run {path.name} ({_first_line(error)}). Leave out "
+            f"ONNX Runtime can't run {path.name} ({first_line(error)[:200]}). Leave out "
             f"{'--int8' if path.name == INT8 else '--onnx and --int8'}."
         ) from error
 
 
 def _example(workspace: Workspace) -> Tensor:
     return single(workspace.manifest.inputs[0], "--pattern channels, --onnx or --int8")
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
 @torch.no_grad()

@@ -137,10 +137,3 @@ def _report(found: Misreading | None, stop: bool) -> None:
         raise found.error()
     if found:
         log.warning("%s", found.message)
-
-
-def warned(messages: Sequence[str]) -> list[str]:
-    """Log each message as a warning, and return them all for the reports."""
-    for message in messages:
-        log.warning("%s", message)
-    return list(messages)

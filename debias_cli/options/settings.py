@@ -297,3 +297,8 @@ class Settings(
     """
 
     panel = "Of one method"
+
+    @property
+    def shortcuts_and_groups(self) -> list[str]:
+        """The entries of --shortcut, and then each column of --group as one more."""
+        return [*dict.fromkeys([*self.shortcut, *(COLUMN + column for column in self.group)])]

@@ -160,7 +160,7 @@ def embed(
 
 def _held_out(manifest: Manifest, seed: int) -> Manifest:
     """Hold out whole subjects, unless they are too few, as when each class is one subject."""
-    if (names := getattr(manifest.inputs, "subjects", None)) is not None:
+    if (names := manifest.subject_names) is not None:
         others = manifest.subject_of_rows() if manifest.units is None else manifest.units
         units = pd.factorize(np.where(names == "", others, names))[0]
         with suppress(DebiasError):

@@ -158,7 +158,8 @@ def measure(
     given = {"model": model} | ({"baseline": baseline} if baseline else {})
     fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
     model, manifest = fitted["model"]
-    scored = Rows(manifest.labels, manifest.attributes, manifest.subject_of_rows())
+    subjects = manifest.subject_of_rows()
+    scored = Rows(manifest.labels, manifest.attributes, subjects)
     train = rows.training(model)
     columns = list(manifest.attributes)
     sets = [columns] if request.cross and columns else [[name] for name in columns]
@@ -209,7 +210,7 @@ def measure(
         baseline_scores=before.scores if before else None,
         outputs=_gated_outputs(model, manifest, request),
         unseen=rows.unseen(model, len(manifest)),
-        counted_in="subjects" if manifest.subject_of_rows().max() + 1 < count else "images",
+        counted_in="subjects" if subjects.max() + 1 < count else "images",
     )
     return replace(result, gates=gating.judge(result, limits, evidence))
 

@@ -61,7 +61,8 @@ def inspect(
     source = source.relabelled({UNSPLIT: TRAIN})
     source.check_columns([load_options.subject_column or ""])
     listing = _labelled(source).with_patients(checkpoint.modality)
-    checks.warned(list(leaks.of_subjects(listing.rows, held_out=False)))
+    for warning in leaks.of_subjects(listing.rows, held_out=False):
+        log.warning("%s", warning)
     checkpoint = named_by(checkpoint, listing)
     if checkpoint.model.guessed:
         reading = guess_check.better_reading(checkpoint, manifest_of(listing, checkpoint), runtime)

@@ -8,7 +8,7 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS, methods_named
-from debias_cli.options.settings import AUTO, COLUMN, Settings, columns_among
+from debias_cli.options.settings import AUTO, Settings, columns_among
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.stages import usage
 from debias_cli.store.folder import RunFolder, Stage
@@ -77,10 +77,9 @@ def _with_groups_as_shortcuts(settings: Settings) -> Settings:
     """Treat the columns of --group as shortcuts. An objective that compares groups keeps them."""
     if not settings.group:
         return settings
-    shortcuts = [*settings.shortcut, *(COLUMN + column for column in settings.group)]
     are_compared = settings.objective != "erm" and not settings.environment
     groups = settings.group if are_compared else []
-    return settings.model_copy(update={"shortcut": [*dict.fromkeys(shortcuts)], "group": groups})
+    return settings.model_copy(update={"shortcut": settings.shortcuts_and_groups, "group": groups})
 
 
 def _named(methods: Methods, name: str | None) -> dict[str, Method]:

@@ -91,13 +91,13 @@ def names_subjects(workspace: Workspace, name: str, cells: np.ndarray) -> bool:
     """Return whether it is a column of subjects, or each of its texts belongs to one subject."""
     if name in _subject_columns(workspace, {name: cells}):
         return True
-    known = getattr(workspace.manifest.inputs, "subjects", None)
+    known = workspace.manifest.subject_names
     if known is None or (known == "").all():
         return False
     filled = cells != ""
     if pd.to_numeric(pd.Series(cells[filled]), errors="coerce").notna().all():
         return False  # a measurement, such as an age, may differ for every subject
-    subjects = pd.Series(workspace.manifest.subject_of_rows()[filled])
+    subjects = pd.Series(workspace.subject_of_rows[filled])
     return bool(subjects.groupby(cells[filled]).nunique().max() == 1)
 
 

@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from debias_cli.base import files
-from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.errors import DebiasError, first_line, listed
 from debias_cli.base.quiet import quietly
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import Manifest
@@ -70,7 +70,7 @@ class Encoder:
                 processor = _image_settings(folder)
             except Exception as error:  # each of the library's loaders has its own errors
                 raise DebiasError(
-                    f"Can't open the encoder {name}: {_first_line(error)}. It "
+                    f"Can't open the encoder {name}: {first_line(error).rstrip('.')}. It "
                     "must be a SigLIP or CLIP model, with safetensors weights and a tokenizer.json."
                 ) from error
         digest = hashlib.sha256()
@@ -158,10 +158,6 @@ def _image_settings(folder: Path) -> dict[str, Any]:
         if {"image_mean", "image_std"} <= (settings := saved.get("image_processor", saved)).keys():
             return settings
     raise ValueError(f"it has no image_mean and image_std in a {' or a '.join(PROCESSORS)}")
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
 def _download(name: str) -> Path:
