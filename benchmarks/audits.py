@@ -1,9 +1,9 @@
 """What an audit finds on a benchmark's blind table, and how well that agrees with the truth.
 
-python benchmarks/audits.py FOLDER...
+python benchmarks/audits.py FOLDER... --table blind --table train-only
 
 A folder holds model/, blind.csv, and metadata.csv with the true attributes, as `make_beds.py`
-writes them. Its run folder is kept inside it.
+writes them. Its run folders are kept inside it. Set DEBIAS_CACHE, so that they share embeddings.
 """
 
 import argparse
@@ -14,10 +14,12 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import debias_cli
-from debias_cli.auditing.search import audit
+from debias_cli.auditing.sampling import encode
+from debias_cli.auditing.verdict import audit
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.attribute import Attribute
 from debias_cli.options.settings import Settings
+from debias_cli.report.audit_page import write_audit
 from debias_cli.store.folder import RunFolder
 from debias_cli.store.workspace import Workspace
 
@@ -46,27 +48,42 @@ def tenfold(folder: Path) -> None:
     print(f"{folder.name}: {len(table):,} rows take {ratio:.1f} times as long as a tenth")
 
 
-def main(folder: Path) -> None:
-    debias_cli.audit(folder / "model", folder / "blind.csv", folder / "audit-run")
-    workspace = Workspace(RunFolder.open(folder / "audit-run"))
-    found, evidence, _ = audit(workspace, Settings(), Runtime.of(Settings()), every_column=True)
-    table = pd.read_csv(folder / "metadata.csv", dtype=str, index_col="path")
-    truth = table.loc[workspace.samples["path"]].drop(columns=["label", "split"])
-    print(f"{folder.name}: {len(found.findings)} findings")
-    for finding, each in zip(found.findings, evidence, strict=True):
-        gap = f"gap {100 * finding.gap:.0f}" if finding.confirmed else "unconfirmed"
-        agreements = [f"{name} {agreement(each.attribute, truth[name]):.0%}" for name in truth]
+def main(folder: Path, table: str) -> None:
+    start, out = time.process_time(), folder / f"run-{table}"
+    run = debias_cli.embed(folder / "model", folder / f"{table}.csv", out)
+    run.cluster()
+    workspace = Workspace(RunFolder.open(out))
+    encoding = encode(workspace, Settings(), Runtime.of(Settings()))
+    audited = audit(encoding, every_column=True)
+    found, seconds = write_audit(audited, page=True), time.process_time() - start
+    metadata = pd.read_csv(folder / "metadata.csv", dtype=str, index_col="path")
+    truth = metadata.loc[workspace.samples["path"]].drop(columns=["label", "split"])
+    size = len(audited.search.encoding.sample.rows)
+    print(f"{folder.name}, {table}: {found.verdict}, on {size} images, in {seconds:.0f} s")
+    for finding, lead in zip(found.findings, audited.findings, strict=True):
+        attribute, edit = lead.evidence.attribute, finding.edit
         print(
-            f"  {finding.name} ({finding.source}): tie {finding.association:.2f}, {gap}",
-            *agreements,
+            f"  {finding.name} ({'confirmed' if finding.confirmed else 'unconfirmed'})",
+            f"association {finding.association:.2f}, reliance {finding.reliance:.2f}",
+            "+".join(finding.evidence),
+            *(f"{name} {agreement(attribute, truth[name]):.0%}" for name in truth),
+            f"{edit.description[:60]}: {edit.flipped:.0%}, control {edit.control:.0%}"
+            if edit
+            else "",
             sep="; ",
+            flush=True,
         )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--table", action="append", choices=["blind", "train-only"])
     parser.add_argument("--tenfold", action="store_true", help="time it on more rows instead")
     given = parser.parse_args()
     for each in given.folders:
-        (tenfold if given.tenfold else main)(each)
+        if given.tenfold:
+            tenfold(each)
+        else:
+            for name in given.table or ["blind"]:
+                main(each, name)

@@ -84,6 +84,7 @@ def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
     table.to_csv(folder / "metadata.csv", index=False)
     blind = table.loc[table["split"] != "test", ["path", "label", "split"]]
     blind.to_csv(folder / "blind.csv", index=False)
+    blind[blind["split"] == "train"].to_csv(folder / "train-only.csv", index=False)
 
 
 def _flip_and_shift(images: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, Unpack, cast
 
 from debias_cli import recipe
-from debias_cli.auditing import search
+from debias_cli.auditing import verdict
 from debias_cli.auditing.findings import Audit
 from debias_cli.auditing.groups import find_groups
+from debias_cli.auditing.sampling import encode
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, working
 from debias_cli.evaluation.scored_rows import Attributes, ScoringRequest
@@ -371,9 +372,9 @@ def _audit(
 ) -> Audit:
     from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
 
-    settings = settings.model_copy(update={"shortcut": settings.shortcuts_and_groups})
-    found, evidence, _ = search.audit(workspace, settings, runtime, columns, max_gap)
-    return write_audit(workspace, found, evidence, report)
+    encoding = encode(workspace, settings, runtime)
+    audited = verdict.audit(encoding, settings.shortcuts_and_groups, columns, max_gap)
+    return write_audit(audited, report)
 
 
 def _check_repairable(workspace: Workspace) -> None:

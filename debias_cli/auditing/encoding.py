@@ -18,9 +18,10 @@ from debias_cli.base.runtime import Runtime
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import TRAIN
 from debias_cli.data.modality import WordEncoder
-from debias_cli.data.sample import Sample
+from debias_cli.data.sample import Sample, first_budget
+from debias_cli.options.settings import Settings
 from debias_cli.store import migrations
-from debias_cli.store.folder import AUDIT_STAGE
+from debias_cli.store.folder import AUDIT_STAGE, EMBED_STAGE
 from debias_cli.store.names import ENCODED, MEASURED, PROMPTS, VOCABULARY
 from debias_cli.store.workspace import Workspace
 
@@ -43,6 +44,24 @@ class Encoding:
     def identity(self) -> dict[str, str] | None:
         """The name and SHA-256 of the encoder that embedded the sample, or None if none did."""
         return self.workspace.folder.entry(AUDIT_STAGE).result.encoder
+
+    @property
+    def machine(self) -> Settings:
+        """The batch size and the precision with which the checkpoint was run."""
+        return Settings.of(self.workspace.folder.entry(EMBED_STAGE).settings)
+
+    @property
+    def looks(self) -> int:
+        """The number of sample sizes at which the audit may stop."""
+        workspace = self.workspace
+        is_large = len(workspace.labels) > first_budget(len(workspace.questions))
+        return 2 if self.identity and is_large else 1
+
+    def open(self, name: str) -> WordEncoder:
+        """Load the encoder of that name."""
+        modality = self.workspace.manifest.modality
+        self.encoder = modality.encoder(name, self.runtime, self.machine.allow_bf16)
+        return self.encoder
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -90,19 +109,17 @@ class Encoding:
             known = load_file(path)
         if missing := [prompt for prompt in prompts if prompt not in known]:
             try:
-                self.encoder = self.encoder or self.workspace.manifest.modality.encoder(
-                    self.identity["name"], self.runtime
-                )
+                encoder = self.encoder or self.open(self.identity["name"])
             except DebiasError:
                 older = migrations.prompts(known)
                 if older.keys() >= {*missing}:
                     return older
                 raise
-            if self.encoder.sha256 != self.identity["sha256"]:
+            if encoder.sha256 != self.identity["sha256"]:
                 raise DebiasError(
-                    f"The encoder {self.encoder.name} has changed since it embedded the images. "
+                    f"The encoder {encoder.name} has changed since it embedded the images. "
                     f"Remove {path.parent}, and run the command again."
                 )
-            known |= self.encoder.texts(missing)
+            known |= encoder.texts(missing)
             files.write(path, save(known))
         return known

@@ -1,24 +1,27 @@
-"""Testing whether an attribute that is associated with the class also moves a model's accuracy."""
+"""What the rows say of one attribute: its tie to the class, and whether a model relies on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
-from scipy.stats import hypergeom, norm
+from scipy.stats import norm
 
+from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect
 from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.groups.attributes import association, conflicting_cells, shares
 
-LEVEL = 0.05
-"""The significance level."""
+ASSOCIATED = 0.25
+"""The association with the class (Cramér's V) at which an attribute goes on to be tested."""
+STRONGLY_ASSOCIATED = 0.7
+"""With two classes, an attribute with this association gives the class 85 times in 100."""
 POWER = 0.8
 DRAWS = 4000
 """The number of draws from each posterior."""
 RARE = 0.1
 """The share of the rows that `rare_gap` assumes a rare value to have."""
 FEWEST = 5
-"""A group needs this many rows to be compared, unless no conflicting group has so many."""
+"""A group needs this many rows to be compared."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Outcomes:
 
     labels: np.ndarray
     correct: np.ndarray
+    margins: np.ndarray
+    """How far the logit of the row's class leads the best other one."""
     training: np.ndarray
     validating: np.ndarray
     """True for the rows that the model hasn't seen."""
@@ -47,22 +52,27 @@ class Outcomes:
         return 1 / np.bincount(self.units, self.validating).clip(min=1)[self.units]
 
     def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Outcomes":
-        """Return the outcomes of another model, given which of `rows` it gets `correct`."""
+        """Return the outcomes of another model, given which of `rows` it gets `correct`.
+
+        Its margins aren't known, and are all given as zero.
+        """
         every = self.correct.copy()
         every[rows] = correct
-        return replace(self, correct=every)
+        return replace(self, correct=every, margins=np.zeros(len(every)))
 
 
 @dataclass(frozen=True)
 class Evidence:
     """The statistics of one attribute for one model, in tables of class by attribute value.
 
-    The training rows say which cells are bias-conflicting, and the validation rows say whether the
-    model does worse on those.
+    The training rows say which cells are bias-conflicting. The model relies on the attribute if its
+    margin is lower on those than on the rest of their class, or if it makes more errors there.
     """
 
     attribute: Attribute
     outcomes: Outcomes
+    given: "Sequence[Evidence]" = ()
+    """Other attributes that are held fixed, so that the tests show only what this one adds."""
 
     @cached_property
     def training(self) -> np.ndarray:
@@ -139,33 +149,41 @@ class Evidence:
         return float(min(low, self.gap or 0)), float(max(high, self.gap or 0))
 
     @cached_property
-    def p_value(self) -> float:
-        """The chance of so many errors on conflicting rows, if within each class the errors fell at
-        random. This is the exact form of the Cochran-Mantel-Haenszel test, on one side."""
-        right, wrong = self._by_side.round().astype(int)
-        strata = np.c_[(right + wrong).sum(axis=1), wrong.sum(axis=1), right[:, 0] + wrong[:, 0]]
-        chances = [
-            hypergeom.pmf(np.arange(min(e, c) + 1), n, e, c) for n, e, c in strata if e and c
-        ]
-        observed = wrong[:, 0].sum()
-        return float(reduce(np.convolve, chances, np.ones(1))[observed:].sum())
+    def errors(self) -> Effect:
+        """How much less accurate the model is on the conflicting rows that it hasn't seen."""
+        return self._effect(self.outcomes.correct, self.outcomes.validating)
 
     @cached_property
-    def accuracy_gap(self) -> float:
-        """A cautious estimate of how far conflicting rows trail the aligned rows of their class.
+    def margin(self) -> Effect:
+        """How much lower the model's margin is on the conflicting rows, in either split."""
+        return self._effect(self.outcomes.margins, np.ones_like(self.outcomes.validating))
 
-        It is the lower quartile of the posterior, for each class and for all classes pooled,
-        whichever is highest. It is -1 if no class has rows of both kinds.
+    @cached_property
+    def reliance(self) -> float:
+        """The share of the model's margin on aligned rows that the attribute accounts for.
+
+        It is 1 if the attribute alone decides: the conflicting rows' margin is then the opposite.
         """
-        sides = self._by_side
-        filled = sides.sum(axis=0).all(axis=1)
-        if not filled.any():
-            return -1.0
-        sides, units = sides[:, filled], self._unit[:, filled, None]
-        pooled = sides.sum(axis=1, keepdims=True)
-        unit = (sides * units).sum(axis=1, keepdims=True).clip(min=1) / pooled.clip(min=1)
-        draws = np.concatenate([self._draws(sides, units), self._draws(pooled, unit)], axis=1)
-        return float(np.quantile(draws[..., 1] - draws[..., 0], 0.25, axis=0).max())
+        rows, weights = self.attribute.rows, self.attribute.weights
+        aligned = self.breaks(rows) == 0
+        even = balanced(weights[aligned], self.outcomes.labels[rows[aligned]])
+        usual = even @ self.outcomes.margins[rows[aligned]]
+        return float(np.clip(self.margin.size / (2 * usual), 0, 1)) if usual > 0 else 0.0
+
+    def breaks(self, rows: np.ndarray) -> np.ndarray:
+        """Return 1 for each row that is bias-conflicting, 0 for an aligned one, or else UNKNOWN."""
+        codes = self.attribute.at(rows)
+        flags = self.conflicting[self.outcomes.labels[rows], codes]
+        return np.where(codes == UNKNOWN, UNKNOWN, flags)
+
+    def similarity(self, other: "Evidence") -> float:
+        """Return the correlation, within classes, between two attributes' conflicting rows."""
+        shorter = min(self.attribute, other.attribute, key=lambda each: len(each.rows))
+        own, others = self.breaks(shorter.rows), other.breaks(shorter.rows)
+        known = (own != UNKNOWN) & (others != UNKNOWN)
+        labels = self.outcomes.labels[shorter.rows[known]]
+        weights = balanced(shorter.weights[known], labels)
+        return correlation(own[known], others[known], labels, weights)
 
     def largest_plausible_gaps(self) -> np.ndarray:
         """Return the upper end of each class's 95% interval for how far its conflicting rows trail.
@@ -174,26 +192,26 @@ class Evidence:
         highest = np.quantile(draws[..., 1] - draws[..., 0], 1 - LEVEL / 2, axis=0)
         return np.where(self.conflicting.any(axis=1) & self.training.any(axis=1), highest, 0)
 
-    def without(self, others: "Sequence[Evidence]") -> "Evidence":
-        """Return the evidence without the validation rows that conflict for any of `others`."""
-        labels, left = self.outcomes.labels, self.outcomes.validating.copy()
-        for other in others:
-            rows, codes = other.attribute.rows, other.attribute.codes
-            left[rows[other.conflicting[labels[rows], codes] & (codes != UNKNOWN)]] = False
-        return Evidence(self.attribute, replace(self.outcomes, validating=left))
-
     def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Evidence":
         """Return the evidence for another model, given which of `rows` it gets `correct`."""
         return Evidence(self.attribute, self.outcomes.of_model(rows, correct))
-
-    def holds(self, tests: int, least_gap: float) -> bool:
-        """Return whether the gap is significant among `tests` tests, and at least `least_gap`."""
-        return self.p_value * tests <= LEVEL and self.accuracy_gap >= least_gap
 
     def detectable(self, tests: int) -> float:
         """Return the smallest gap that the validation rows could be expected to show."""
         conflicting, aligned = self._by_side.sum(axis=(0, 1))
         return detectable_gap(conflicting, aligned, self.outcomes, tests)
+
+    def _effect(self, outcome: np.ndarray, among: np.ndarray) -> Effect:
+        """Compare the conflicting rows with the rest of their class and split, for one outcome."""
+        attribute, outcomes = self.attribute, self.outcomes
+        kept = among[attribute.rows] & (attribute.codes != UNKNOWN)
+        rows, subjects = attribute.rows[kept], outcomes.subjects
+        strata = 2 * outcomes.labels[rows] + outcomes.training[rows]
+        for other in self.given:
+            strata = 3 * strata + 1 + other.breaks(rows)
+        weights = balanced(attribute.weights[kept], outcomes.labels[rows])
+        owners = rows if subjects is None else subjects[rows]
+        return effect(outcome[rows], self.breaks(rows), strata, weights, owners)
 
     @cached_property
     def _by_side(self) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from debias_cli.evaluation.results import Gate
 
 SCHEMA = 1
+Verdict = Literal["shortcut", "clear", "inconclusive"]
 PEOPLE = "Guesses about people are model-labelled, go by appearance alone, and can be wrong."
 
 
@@ -26,17 +27,43 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class EditResult:
+    """What happened when images that the model gets right were edited to break the shortcut."""
+
+    description: str
+    flipped: float
+    """The share of the edited images that the model gets wrong."""
+    control: float
+    """That share after the same edit with a donor image that doesn't change the attribute."""
+    interval: tuple[float, float]
+    """A 95% interval for `flipped`."""
+    samples: int
+    """The number of images that were edited."""
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """A group that has too few validation images for the model's accuracy on it to be known."""
+
+    label: str
+    value: str
+    have: int
+    need: int
+    """The number of images to have in all."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """An attribute that may be a shortcut, with the evidence for it."""
 
     name: str
     source: str
-    """words, file, column, probe or clusters."""
+    """words, file, column, or clusters for a group that was found in the data."""
     values: list[str]
     estimated: bool
     """Whether its figures are estimates: a model gave the values, or a sample stands for all."""
     confirmed: bool
-    """Whether the validation rows, which didn't suggest it, show the gap beyond chance."""
+    """Whether the model relies on it beyond chance, and it is something other than the class."""
     association: float
     """Cramér's V between the class and the value in training, as if classes were equally large."""
     gap: float | None
@@ -48,19 +75,35 @@ class Finding:
     """The two groups that the gap lies between, the worse first. With no gap, the groups that
     differ most in training, the rarer first."""
     p_value: float | None
-    """The exact test's p-value, multiplied by the number of attributes that were tested."""
+    """The smallest p-value of its tests, multiplied by the number of tests."""
     personal: bool = False
     """Whether the values are a model's guesses about people."""
     similar: list[str] = field(default_factory=list)
     """Weaker attributes that divide the images alike, or whose gap it accounts for."""
     shortcut: str | None = None
     """What to give --shortcut, to repair it by name."""
+    evidence: list[str] = field(default_factory=list)
+    """The tests that show reliance: any of errors (on unseen rows), margin and edit."""
+    reliance: float = 0.0
+    """The share of the model's margin that the attribute accounts for."""
+    suspected: bool = False
+    """Whether the user named it."""
+    apart_from_class: bool = True
+    """Whether the data shows that it is something other than the class's own appearance."""
+    edit: EditResult | None = None
+    """The result of the edit that fits the attribute, if one does."""
+    collect: list[Shortage] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Audit:
+    verdict: Verdict
+    reason: str | None
+    """Why the audit could have missed a shortcut altogether, if it could."""
     findings: list[Finding]
     """The confirmed ones first, and the strongest first. Empty where nothing stands out."""
+    near_misses: list[Finding]
+    """Attributes that move the model's margin, but too little or too doubtfully to be findings."""
     cleared: list[Finding]
     """The user's own suspicions that didn't stand out."""
     checked: dict[str, int]

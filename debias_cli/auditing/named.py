@@ -44,7 +44,8 @@ def named_attribute(encoding: Encoding, shortcut: str, everywhere: bool = False)
         return attribute
     every = spread_out(workspace, attribute.rows, words.scores(entry.phrases))
     rows = np.arange(len(every))
-    return replace(attribute, rows=rows, codes=divide(every), weights=np.ones(len(rows)))
+    weights = np.ones(len(rows))
+    return replace(attribute, rows=rows, codes=divide(every), weights=weights, scores=every)
 
 
 def spread_out(workspace: Workspace, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -19,66 +19,107 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, random_stream
 from debias_cli.data.manifest import VAL, Manifest, distinct
 from debias_cli.data.modality import WordEncoder
-from debias_cli.data.sample import Sample, budget
+from debias_cli.data.sample import Sample, budget, first_budget
 from debias_cli.inputs.opening import as_path
 from debias_cli.models.inference import in_batches
 from debias_cli.options.loading import as_listed
 from debias_cli.options.settings import ENCODER, NO_ENCODER, Settings, columns_among
-from debias_cli.store.checkpointer import Checkpointer, saving
-from debias_cli.store.folder import AUDIT_STAGE, CLUSTER_STAGE
-from debias_cli.store.names import AUDIT_PAGE, ENCODED, FINDINGS, MEASURED, PROMPTS, VOCABULARY
+from debias_cli.store.folder import AUDIT_STAGE, CLUSTER_STAGE, Plan
+from debias_cli.store.names import (
+    AUDIT_PAGE,
+    CACHE,
+    ENCODED,
+    FINDINGS,
+    MEASURED,
+    PROMPTS,
+    VOCABULARY,
+)
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
-from debias_cli.training.loop import Snapshot
 
 log = logging.getLogger(__name__)
 
 BATCH = 32
 MEASURING = "Measuring the files"
 ENCODING = "Encoding the images"
+FIRST = " first"
+"""What ends the stage's inputs while its sample is the first, small one."""
+VARIABLE = "DEBIAS_ENCODER"
+CACHE_VARIABLE = "DEBIAS_CACHE"
 
 
 def encode(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
-    """Measure and embed a sample of the images, unless the stored sample is up to date."""
+    """Measure and embed a sample of the images, unless the stored sample is up to date.
+
+    An encoder is slow on a CPU, so it starts on a small sample, which `enlarged` can extend.
+    """
     folder, manifest = workspace.folder, workspace.manifest
     folder.require(CLUSTER_STAGE)
-    seed = folder.entry(CLUSTER_STAGE).settings["seed"]
     given = Settings(encoder=resolved(asked.encoder)) if asked.encoder else Settings()
     named = folder.plan(AUDIT_STAGE, given).settings.encoder
     name = named if manifest.modality.reads_words else NO_ENCODER
-    plan = folder.plan(AUDIT_STAGE, Settings(encoder=resolved(name)), inputs=str(seed))
-    plan.entry.options = {"encoder": named} if named else {}  # the default isn't remembered
+    full, first = (_plan(workspace, resolved(name), named, is_first) for is_first in (False, True))
     if path := as_path(asked.vocabulary):
         Vocabulary.read(path)  # so that a fault is reported in the user's own file
         folder.set_vocabulary_aside(path)
         files.write(folder.file(VOCABULARY), path.read_bytes())
     encoding = Encoding(workspace, runtime)
-    if resolved(name) != NO_ENCODER and not (encoding.identity and folder.is_current(plan)):
+    stored = next(filter(folder.is_current, (full, first)), None)
+    if resolved(name) != NO_ENCODER and not (encoding.identity and stored):
         try:
-            encoding.encoder = manifest.modality.encoder(resolved(name), runtime)
+            encoding.open(resolved(name))
         except DebiasError as error:
             if not is_default(name):
                 raise
             encoding.missing = f"{str(error).split('. ')[0]}."
             log.warning("%s Going on without words, so only the other sources are checked.", error)
-    if not encoding.encoder and folder.skip(plan):
+    if stored and not encoding.encoder and folder.skip(stored):
         return encoding
-    sample = _sample(
-        workspace,
-        budget(runtime.device.type, len(workspace.questions)),
-        random_stream(seed, "audit"),
-    )
+    is_slow = encoding.encoder and runtime.device.type == "cpu"
+    is_large = len(workspace.labels) > first_budget(len(workspace.questions))
+    return _sampled(encoding, first if is_slow and is_large else full)
+
+
+def enlarged(encoding: Encoding) -> Encoding | None:
+    """Extend a first, small sample to the full size. Return None if it has that size already."""
+    stored = encoding.workspace.folder.entry(AUDIT_STAGE)
+    if not stored.inputs.endswith(FIRST):
+        return None
+    name, named = stored.settings["encoder"], stored.options.get("encoder")
+    larger = Encoding(encoding.workspace, encoding.runtime, encoding.encoder or encoding.open(name))
+    return _sampled(larger, _plan(encoding.workspace, name, named, is_first=False))
+
+
+def _plan(workspace: Workspace, name: str, named: str | None, is_first: bool) -> Plan:
+    """Plan the stage for the encoder of that `name`, which the user may have `named`."""
+    inputs = f"{_seed(workspace)}{FIRST * is_first}"
+    plan = workspace.folder.plan(AUDIT_STAGE, Settings(encoder=name), inputs=inputs)
+    plan.entry.options = {"encoder": named} if named else {}  # the default isn't remembered
+    return plan
+
+
+def _seed(workspace: Workspace) -> int:
+    return int(workspace.folder.entry(CLUSTER_STAGE).settings["seed"])
+
+
+def _sampled(encoding: Encoding, plan: Plan) -> Encoding:
+    """Draw the sample, read it, and store it."""
+    workspace, runtime, identity = encoding.workspace, encoding.runtime, None
+    folder, questions = workspace.folder, len(workspace.questions)
+    is_first = plan.entry.inputs.endswith(FIRST)
+    size = first_budget(questions) if is_first else budget(runtime.device.type, questions)
+    sample = _sample(workspace, size)
     table = pd.DataFrame(_measured(workspace, sample.rows, runtime))
     contents = {MEASURED: files.as_csv(table.assign(row=sample.rows, weight=sample.weights))}
-    with saving(folder, plan) as checkpointer:
-        identity = None
-        if encoder := encoding.encoder:
-            identity = {"name": encoder.name, "sha256": encoder.sha256}
-            images = embed_images(encoder, manifest, sample.rows, runtime.progress, checkpointer)
-            contents[ENCODED] = save({"images": torch.from_numpy(images)})
-        for stale in (ENCODED, PROMPTS, FINDINGS, AUDIT_PAGE):
-            files.remove(folder.file(stale))
-        folder.publish(plan, contents, Result(encoder=identity))
+    if encoder := encoding.encoder:
+        identity = {"name": encoder.name, "sha256": encoder.sha256}
+        cache = _shared_cache() or folder.file(CACHE)
+        images = embed_images(encoder, workspace.manifest, sample.rows, runtime.progress, cache)
+        contents[ENCODED] = save({"images": torch.from_numpy(images)})
+    for stale in (ENCODED, PROMPTS):
+        files.remove(folder.file(stale))
+    folder.discard(FINDINGS, AUDIT_PAGE)
+    folder.publish(plan, contents, Result(encoder=identity))
     return encoding
 
 
@@ -94,16 +135,14 @@ def read_shortcuts(
         raise DebiasError("Here --shortcut takes words. Name a column with --group.")
     if (name := resolved(settings.encoder)) == NO_ENCODER or not manifest.modality.reads_words:
         raise DebiasError(NO_WORDS)
-    encoder = manifest.modality.encoder(name, runtime)
+    encoder = manifest.modality.encoder(name, runtime, settings.allow_bf16)
     size = budget(runtime.device.type, len(manifest.task.parts(manifest.labels)))
     rng = random_stream(settings.seed, "audit")
-    sample = Sample.of(manifest.labels, size, rng, manifest.image_numbers)
-    words, found = (
-        Words(
-            sample, embed_images(encoder, manifest, sample.rows, runtime.progress), encoder.texts
-        ),
-        {},
-    )
+    numbers = manifest.image_numbers  # all labels draw images in one order, and so share many
+    order = 0 if numbers is None else rng.permutation(numbers.max() + 1)[numbers]
+    sample = Sample.of(manifest.labels, size, rng, order)
+    images = embed_images(encoder, manifest, sample.rows, runtime.progress, _shared_cache())
+    words, found = Words(sample, images, encoder.texts), {}
     for shortcut in settings.shortcut:
         attribute = words.attribute(vocabulary.entry_of(as_listed(shortcut)))
         if attribute.personal:
@@ -119,45 +158,43 @@ def embed_images(
     manifest: Manifest,
     rows: np.ndarray,
     progress: Progress,
-    checkpointer: Checkpointer | None = None,
+    cache: Path | None,
 ) -> np.ndarray:
-    """Return the encoder's embedding of each row, resuming from a save if there is one."""
+    """Return the encoder's embedding of each row, reading from the cache whatever it holds."""
     own, places = distinct(manifest.image_numbers, rows)
-    rows, saved = rows[own], checkpointer.load() if checkpointer else None
-    parts = (
-        [saved.tensors["images"].numpy()]
-        if saved and saved.notes["sha256"] == encoder.sha256
-        else []
-    )
-    done = sum(map(len, parts))
-    progress(ENCODING, done, len(rows))
-    for batch in in_batches(rows[done:], BATCH):
-        parts.append(encoder.embed(manifest, batch))
-        done += len(batch)
-        if checkpointer and checkpointer.is_due(done, len(rows)):
-            images = torch.from_numpy(np.concatenate(parts))
-            checkpointer.save(Snapshot({"images": images}, {"sha256": encoder.sha256}))
-        progress(ENCODING, done, len(rows))
+    parts: list[np.ndarray] = []
+    progress(ENCODING, 0, len(own))
+    for batch in in_batches(rows[own], BATCH):
+        parts.append(encoder.embed(manifest, batch, cache))
+        progress(ENCODING, sum(map(len, parts)), len(own))
     return np.concatenate(parts)[places]
 
 
-def _sample(workspace: Workspace, size: int, rng: np.random.Generator) -> Sample:
-    """Draw the audit's sample, half of it from the validation rows where the splits allow.
+def _shared_cache() -> Path | None:
+    """Return the folder in which the user wants embeddings to be kept between runs, if any."""
+    return as_path(os.environ.get(CACHE_VARIABLE) or None)
 
-    It oversamples likely minority rows: training rows that the probe gets wrong, and validation
-    rows that the checkpoint gets wrong. Within a class, a validation row's chance depends on that
-    outcome alone. So this is a case-control sample, on which an exact test holds.
+
+def _sample(workspace: Workspace, size: int) -> Sample:
+    """Draw the audit's sample, half of it from unseen rows where the splits allow.
+
+    It oversamples the likely minority rows, which the probe or the checkpoint gets wrong, and its
+    weights undo that. Rows are drawn in the order of a hash of their paths. So a larger sample
+    holds a smaller one, and one of slightly different data holds mostly the same images.
     """
-    labels, validating = workspace.labels, (workspace.samples["split"] == VAL).to_numpy()
-    probed = workspace.signals(np.arange(len(labels))).probe
-    likely = np.where(validating, ~workspace.predictions.correct, probed != labels)
-    train, val = np.flatnonzero(~validating), np.flatnonzero(validating)
+    labels, held_out = workspace.labels, workspace.folder.data.held_out
+    unseen = (workspace.samples["split"] == VAL).to_numpy() & (not held_out)
+    signals = workspace.signals(np.arange(len(labels)))
+    strata = 2 * labels + ((signals.probe != labels) | ~signals.correct)
+    paths = f"{_seed(workspace)} " + workspace.samples["path"].to_numpy(object)
+    order = np.unique(pd.util.hash_array(paths), return_inverse=True)[1]
+    train, val = np.flatnonzero(~unseen), np.flatnonzero(unseen)
     of_val = min(len(val), max(size // 2, size - len(train)))
     weights = np.zeros(len(labels))
     for part, count in ((train, size - of_val), (val, of_val)):
-        images = None if (numbers := workspace.image_numbers) is None else numbers[part]
-        sample = Sample.of((2 * labels + likely)[part], count, rng, images)
-        weights[part[sample.rows]] = sample.weights
+        if count:
+            sample = Sample.of(strata[part], count, random_stream(0, "audit"), order[part])
+            weights[part[sample.rows]] = sample.weights
     return Sample(np.flatnonzero(weights), weights[weights > 0])
 
 
@@ -173,9 +210,6 @@ def _measured(workspace: Workspace, rows: np.ndarray, runtime: Runtime) -> list[
         runtime.progress(MEASURING, len(own), len(own))
         measured = [measured[place] for place in places]
     return measured
-
-
-VARIABLE = "DEBIAS_ENCODER"
 
 
 def resolved(name: str | None) -> str:

@@ -1,248 +1,257 @@
-"""The audit stage: find the attributes that go with a class and move the model's accuracy."""
+"""Gathering the attributes of one sample, and testing those that go with a class."""
 
 import re
-from collections import Counter
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from debias_cli.auditing import gate
+from debias_cli.auditing.discovery import Discovery
 from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.evidence import Evidence, Outcomes, rare_gap, sample_worth
-from debias_cli.auditing.findings import Audit, Change, Finding
+from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
 from debias_cli.auditing.named import named_attribute
-from debias_cli.auditing.ranking import ASSOCIATED, LEAST_GAP, UNNAMED, rank
-from debias_cli.auditing.sampling import encode
-from debias_cli.base.errors import listed
-from debias_cli.base.files import shareable
-from debias_cli.base.runtime import Progress, Runtime
+from debias_cli.auditing.ranking import ALIKE, Lead, Ranking, counted, rank
+from debias_cli.auditing.reliance import LEVEL, centred
+from debias_cli.auditing.trials import Editor, Trial
+from debias_cli.auditing.words import is_seen
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.runtime import silent
 from debias_cli.base.spelling import loosely
+from debias_cli.base.tensors import Tensors
 from debias_cli.data.attribute import Attribute
-from debias_cli.data.from_dataset import DatasetInputs
-from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.data.screening import copies
-from debias_cli.groups.clusters import cluster_attribute
+from debias_cli.data.manifest import VAL, Manifest
+from debias_cli.data.modality import Locate
+from debias_cli.data.sample import Sample
 from debias_cli.groups.columns import column_attribute
-from debias_cli.groups.probe import probe_attribute
 from debias_cli.models import onnx_file
-from debias_cli.options.settings import COLUMN, Settings
+from debias_cli.models.classifier import Classifier
+from debias_cli.models.inference import InferenceLoop
+from debias_cli.options.settings import COLUMN
 from debias_cli.store.columns import column_cells, other_columns
 from debias_cli.store.workspace import Workspace
 
-WIDENED = 0.1
-"""How much wider a gap must be after a repair, to be reported as having grown."""
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
 """These words say nothing of what is in a picture, so they are ignored in a class's name."""
+SEARCHED = 4
+"""The number of groups, for each question, in which an artefact is looked for."""
+ARTEFACT = "unnamed artefact"
+EDITING = "Editing images"
 
 
-class Audited(NamedTuple):
-    audit: Audit
-    evidence: list[Evidence]
-    """The evidence for each of the audit's findings, in the same order."""
-    tried: list[Evidence]
-    """The evidence for every attribute, except the user's own and those that restate the class."""
-
-
-def audit(
-    workspace: Workspace,
-    asked: Settings,
-    runtime: Runtime,
-    every_column: bool,
-    max_gap: float | None = None,
-) -> Audited:
-    """Audit the checkpoint. Without `every_column`, only columns that --shortcut names are read."""
-    encoding = encode(workspace, asked, runtime)
-    return findings(encoding, asked.shortcut, every_column, max_gap)
-
-
-def findings(
-    encoding: Encoding, shortcuts: list[str], every_column: bool, max_gap: float | None = None
-) -> Audited:
-    """Test every attribute on the stored sample, and rank those that stand out.
-
-    A `max_gap` adds a gate, and makes the audit look for gaps of that size too.
-    """
-    workspace, labels = encoding.workspace, encoding.workspace.labels
-    validating = (workspace.samples["split"] == VAL).to_numpy() & (
-        not workspace.folder.data.held_out
-    )
-    outcomes = Outcomes(
-        labels, workspace.predictions.correct, ~validating, validating, workspace.subject_of_rows
-    )
-    suspected = [named_attribute(encoding, entry) for entry in shortcuts]
-    others, skipped = _attributes(encoding, ~validating, every_column)
-    taken = {(each.source, loosely(each.name)) for each in suspected}
-    others = [each for each in others if (each.source, loosely(each.name)) not in taken]
-    evidence = _evidence(workspace, others, outcomes)
-    restating = [each for each in evidence if _restates_class(each, workspace.classes)]
-    tried = [each for each in evidence if all(each is not other for other in restating)]
-    own = _evidence(workspace, suspected, outcomes)
-    mild_gap = LEAST_GAP if max_gap is None else min(LEAST_GAP, max_gap / 2)
-    ranking = rank(tried, own, workspace.classes, restating, mild_gap)
-    worth = sample_worth(encoding.sample.rows, outcomes, len(workspace.questions))
-    smallest = rare_gap(worth, outcomes, ranking.tests)
-    smallest = max(smallest, mild_gap + smallest / 2)  # it must also exceed `mild_gap`
-    checked = dict.fromkeys((each.source, each.name) for each in (*others, *suspected))
-    found = Audit(
-        findings=[finding for _, finding in ranking.found],
-        cleared=ranking.cleared,
-        checked=dict(Counter(source for source, _ in checked)),
-        skipped=skipped,
-        restating=[each.attribute.title for each in restating],
-        training_samples=workspace.image_count(np.flatnonzero(~validating)),
-        validation_samples=workspace.image_count(np.flatnonzero(validating)),
-        smallest_gap=smallest if smallest < 1 else None,
-        encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
-    )
-    if max_gap is not None:
-        tied = [
-            e for e in tried if e.association >= ASSOCIATED and e.attribute.source not in UNNAMED
-        ]
-        reach = _reach(encoding, outcomes, [*own, *tied], ranking.tests)
-        found = replace(found, max_gap=max_gap, gates=[gate.judge(found, max_gap, reach)])
-    return Audited(found, [each for each, _ in ranking.found], tried)
-
-
-def _reach(encoding: Encoding, outcomes: Outcomes, tied: list[Evidence], tests: int) -> gate.Reach:
-    workspace = encoding.workspace
-    leaked = outcomes.validating & _seen_in_training(workspace, encoding.runtime.progress)
-    unseen = replace(outcomes, validating=outcomes.validating & ~leaked)
-    return gate.Reach(
-        unseen=unseen,
-        tied=[
-            Evidence(each.attribute, unseen) for each in sorted(tied, key=lambda e: -e.association)
-        ],
-        sampled=encoding.sample.rows,
-        classes=workspace.classes,
-        task=workspace.task,
-        tests=tests,
-        has_leaks=bool(leaked.any()),
-        missing_encoder=encoding.missing,
-    )
-
-
-def _seen_in_training(workspace: Workspace, progress: Progress) -> np.ndarray:
-    """Return whether each row's image or subject is among the training rows."""
-    splits, inputs = workspace.samples["split"], workspace.manifest.inputs
-    training, subjects = (splits == TRAIN).to_numpy(), workspace.subject_of_rows
-    seen = np.isin(subjects, subjects[training])
-    if isinstance(inputs, DatasetInputs):
-        seen |= np.isin(inputs.copies, np.array(inputs.copies)[training])
-    elif (files := workspace.manifest.files) and workspace.folder.data.leaks:
-        for same in copies(files, progress, splits.tolist()):
-            seen[same] |= training[same].any()
-    return seen
-
-
-def _evidence(
-    workspace: Workspace, attributes: list[Attribute], outcomes: Outcomes
-) -> list[Evidence]:
-    """Test each attribute against each question, skipping a question's own column.
+@dataclass
+class Search:
+    """The tests on one stored sample. Each costly step is done once, when it is first needed.
 
     A question is one label of a multi-label model. A single-label model has just one.
     """
-    parts = (
-        each.among(rows, question)
-        for question, rows in workspace.questions.items()
-        for each in attributes
-        if each.question in ("", question) and (each.source, each.name) != ("column", question)
-    )
-    return [Evidence(each, outcomes) for each in parts if len(each.rows)]
 
+    encoding: Encoding
+    every_column: bool = False
+    """Whether the table's other columns are attributes too."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """For each source of attributes that couldn't be used, the reason."""
+    _pasted: dict[bytes, Trial | None] = field(default_factory=dict)
+    _trials: dict[tuple[bytes, str], Trial | None] = field(default_factory=dict)
 
-def changes(
-    audited: Audited, rows: np.ndarray, before: np.ndarray, after: np.ndarray
-) -> list[Change]:
-    """Return what a repair did to each finding.
+    @property
+    def workspace(self) -> Workspace:
+        return self.encoding.workspace
 
-    `before` and `after` say which of the validation `rows` the checkpoint and the repair get right.
-    """
-    return [
-        _change(
-            finding, evidence.of_model(rows, before), evidence.of_model(rows, after), evidence.pair
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        workspace = self.workspace
+        unseen = (workspace.samples["split"] == VAL).to_numpy() & (
+            not workspace.folder.data.held_out
         )
-        for finding, evidence in zip(audited.audit.findings, audited.evidence, strict=True)
-    ]
-
-
-def grown(
-    audited: Audited, rows: np.ndarray, correct: np.ndarray, classes: list[str]
-) -> list[Change]:
-    """Return the named attributes that weren't findings, but have a confirmed and wider gap in the
-    repair. `correct` says which of the validation `rows` the repair gets right."""
-    known = {
-        (each.attribute.question, name)
-        for each, finding in zip(audited.evidence, audited.audit.findings, strict=True)
-        for name in (each.attribute.name, *finding.similar)
-    }
-    before = {
-        id(e.attribute): e
-        for e in audited.tried
-        if (e.attribute.question, e.attribute.name) not in known
-    }
-    named = [each for each in before.values() if each.attribute.source not in UNNAMED]
-    if not named:
-        return []
-    outcomes = named[0].outcomes.of_model(rows, correct)
-    after = [Evidence(each.attribute, outcomes) for each in named]
-    found = [
-        _change(finding, before[id(evidence.attribute)], evidence, evidence.pair)
-        for evidence, finding in rank(after, [], classes).found
-        if finding.confirmed
-    ]
-    return [
-        each
-        for each in found
-        if each.before and each.after and np.diff(each.after) - np.diff(each.before) >= WIDENED
-    ]
-
-
-def _change(
-    finding: Finding, before: Evidence, after: Evidence, pair: tuple[int, int, int] | None
-) -> Change:
-    worse, better = finding.compared
-    was, now = (
-        pair and tuple(each.accuracy[pair[0], list(pair[1:])].tolist()) for each in (before, after)
-    )
-    named = finding.name, finding.source, finding.values, worse.label, worse.value, better.value
-    return Change(*named, was, now, finding.confirmed, finding.personal)
-
-
-def _attributes(
-    encoding: Encoding, training: np.ndarray, every_column: bool
-) -> tuple[list[Attribute], dict[str, str]]:
-    """Return the attributes of every usable source, and why each other source was skipped."""
-    workspace, attributes, skipped = encoding.workspace, [], {}
-    if encoding.identity:
-        for question, rows in workspace.questions.items():
-            in_words = encoding.words(rows).attributes(encoding.vocabulary)
-            attributes += [replace(each, question=question) for each in in_words]
-    else:
-        skipped["words"] = (
-            "there is no encoder"
-            if workspace.manifest.modality.reads_words
-            else "the inputs aren't pictures"
+        return Outcomes(
+            labels=workspace.labels,
+            correct=workspace.predictions.correct,
+            margins=workspace.margins,
+            training=~unseen,
+            validating=unseen,
+            subjects=workspace.subject_of_rows,
         )
-    if measured := encoding.file_attributes():
-        attributes += measured
-    else:
-        skipped["file"] = "a Dataset has no files"
-    if every_column and (names := other_columns(workspace)):
-        columns = [column_attribute(*pair) for pair in column_cells(workspace, names).items()]
-        if many := [name for name, each in zip(names, columns, strict=True) if not each]:
-            skipped["column"] = f"there are too many values in {listed(many)}"
-        attributes += [
-            replace(each, shortcut=COLUMN + each.name) for each in columns if each and each.values
+
+    @cached_property
+    def tried(self) -> list[Evidence]:
+        """The evidence for every attribute and every group that was found, for each question."""
+        named, found = [*self._columns(), *self._files()], []
+        for question, rows in self.workspace.questions.items():
+            read = self._in_words(question)
+            own = [each for each in read if each.external or is_seen(each)]
+            own += _of_question(named, rows, question)
+            if discovery := self._discoveries.get(question):
+                starts = [*(each.codes for each in read), *self._partitions(discovery)]
+                own = discovery.groups(own, starts)
+            found += [Evidence(replace(each, question=question), self.outcomes) for each in own]
+        return found
+
+    @cached_property
+    def restating(self) -> list[Evidence]:
+        """The attributes that are only the class under another name."""
+        return [each for each in self.tried if _restates_class(each, self.workspace.classes)]
+
+    @cached_property
+    def leads(self) -> list[Lead]:
+        """The other attributes that are associated with the class."""
+        tied = [each for each in self.tried if each.association >= ASSOCIATED]
+        leads = []
+        for question, discovery in self._discoveries.items():
+            own = [e for e in tied if e.attribute.question == question and not self._is_class(e)]
+            own.sort(key=lambda each: -each.margin.explained)
+            searched = 0
+            for evidence in own:
+                lead = Lead(evidence, discovery.is_apart(evidence))
+                if searched < SEARCHED and not lead.is_apart and discovery.is_distinct(evidence):
+                    lead, searched = self._as_artefact(lead), searched + 1
+                leads.append(lead)
+        return leads
+
+    def suspected(self, shortcuts: Sequence[str]) -> list[Lead]:
+        """Return a lead for each --shortcut and question, whatever its tie to the class."""
+        attributes = [named_attribute(self.encoding, entry) for entry in shortcuts]
+        return [
+            Lead(Evidence(each, self.outcomes), is_apart=True, is_suspected=True)
+            for question, rows in self.workspace.questions.items()
+            for each in _of_question(attributes, rows, question)
         ]
-    if workspace.folder.model.library == onnx_file.LIBRARY:
-        return attributes, skipped | dict.fromkeys(UNNAMED, "an ONNX file shows no features")
-    signals, classes = workspace.signals(np.arange(len(training))), workspace.classes
-    return [
-        *attributes,
-        probe_attribute(signals, classes),
-        cluster_attribute(signals, training, classes),
-    ], skipped
+
+    def ranking(self, suspected: Sequence[Lead] = ()) -> Ranking:
+        """Rank the user's suspicions together with the leads that they don't repeat."""
+        taken = {_identity(each.evidence.attribute) for each in suspected}
+        others = [each for each in self.leads if _identity(each.evidence.attribute) not in taken]
+        found = rank(counted([*suspected, *others], self.encoding.looks), self._edited)
+        return Ranking(*([*map(self._named, leads)] for leads in found))
+
+    @cached_property
+    def _discoveries(self) -> dict[str, Discovery]:
+        encoding, workspace, found = self.encoding, self.workspace, {}
+        rows, weights = encoding.sample
+        views = workspace.manifest.modality.features(encoding.measured)
+        if workspace.folder.model.library != onnx_file.LIBRARY:  # which shows no features
+            views.insert(0, workspace.embedded("shallow", rows))
+        for question, own in workspace.questions.items():
+            if (kept := np.isin(rows, own)).any():
+                found[question] = Discovery(
+                    sample=Sample(rows[kept], weights[kept]),
+                    labels=workspace.labels[rows[kept]],
+                    embeddings=encoding.words(own).images if encoding.identity else None,
+                    others=[view[kept] for view in views],
+                )
+        return found
+
+    def _partitions(self, discovery: Discovery) -> list[np.ndarray]:
+        """Divide the rows as the checkpoint does: by its clusters, by the probe on its early layer,
+        and by whether it is surer of a row than of the average row of that class."""
+        (rows, weights), labels = discovery.sample, discovery.labels
+        signals = self.workspace.signals(rows)
+        is_easy = centred(self.outcomes.margins[rows], labels, weights) > 0
+        return [signals.clusters, signals.probe, np.where(is_easy, labels, -1)]
+
+    def _in_words(self, question: str) -> list[Attribute]:
+        if not self.encoding.identity:
+            has_words = self.workspace.manifest.modality.reads_words
+            self.skipped["words"] = (
+                "there is no encoder" if has_words else "the inputs aren't pictures"
+            )
+        if not (self.encoding.identity and question in self._discoveries):
+            return []
+        words = self.encoding.words(self.workspace.questions[question])
+        return words.attributes(self.encoding.vocabulary)
+
+    def _files(self) -> list[Attribute]:
+        if not (measured := self.encoding.file_attributes()):
+            self.skipped["file"] = "a Dataset has no files"
+        return measured
+
+    def _columns(self) -> list[Attribute]:
+        if not (self.every_column and (names := other_columns(self.workspace))):
+            return []
+        columns = [column_attribute(*pair) for pair in column_cells(self.workspace, names).items()]
+        if many := [name for name, each in zip(names, columns, strict=True) if not each]:
+            self.skipped["column"] = f"there are too many values in {listed(many)}"
+        return [replace(e, shortcut=COLUMN + e.name) for e in columns if e and e.values]
+
+    def _is_class(self, evidence: Evidence) -> bool:
+        """Return whether it restates the class, or is a group that is like one that does."""
+        return any(
+            evidence is other
+            or (evidence.attribute.source == "clusters" and evidence.similarity(other) >= ALIKE)
+            for other in self.restating
+        )
+
+    def _as_artefact(self, lead: Lead) -> Lead:
+        """Take a mark to be apart from the class if it is off centre, and flips answers alone."""
+        if not (trial := self._pasting(lead.evidence)):
+            return lead
+        attribute = lead.evidence.attribute
+        if attribute.source != "words":
+            values = ["without the artefact", "with the artefact"][:: 1 if trial.move.value else -1]
+            attribute = replace(attribute, name=ARTEFACT, source="clusters", values=values)
+        return Lead(Evidence(attribute, self.outcomes), is_apart=True, trial=trial)
+
+    def _pasting(self, evidence: Evidence) -> Trial | None:
+        """Return the trial of pasting an artefact, if there is one and it flips answers."""
+        if (key := _division(evidence.attribute)) not in self._pasted:
+            trial = self._editor(evidence).pasting(self._locate)
+            self._pasted[key] = trial if trial and trial.p_value * SEARCHED <= LEVEL else None
+        return self._pasted[key]
+
+    def _edited(self, lead: Lead) -> Lead:
+        """Add the trial of pasting an artefact, or else that of another edit."""
+        evidence, progress = lead.evidence, self.encoding.runtime.progress
+        key = _division(evidence.attribute), evidence.attribute.name
+        if key not in self._trials:
+            progress(EDITING, 0, 1)
+            self._trials[key] = self._pasting(evidence) or self._editor(evidence).transfer()
+            progress(EDITING, 1, 1)
+        return replace(lead, trial=self._trials[key])
+
+    def _named(self, lead: Lead) -> Lead:
+        """Give an unnamed group the phrase that fits it, if there is one."""
+        attribute = lead.evidence.attribute
+        if attribute.source == "clusters" and self.encoding.identity:
+            with suppress(DebiasError):  # a stored run may have lost its encoder
+                words = self.encoding.words(self.workspace.questions[attribute.question])
+                attribute = words.named(attribute, self.encoding.vocabulary)
+        return replace(lead, evidence=Evidence(attribute, self.outcomes))
+
+    @cached_property
+    def _locate(self) -> Locate:
+        return self.workspace.manifest.modality.locator(self.workspace.manifest)
+
+    def _editor(self, evidence: Evidence) -> Editor:
+        return Editor(evidence, self.workspace.manifest, self._predict)
+
+    def _predict(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
+        """Return the class that the checkpoint gives to each of these inputs of one class."""
+        workspace, count, settings = self.workspace, len(inputs), self.encoding.machine
+        labels, modality = np.full(count, label), workspace.manifest.modality
+        edited = Manifest(inputs, ["an edited image"] * count, labels, labels, modality=modality)
+        loop = InferenceLoop.over(np.arange(count), settings.batch_size, "")
+        runtime = replace(self.encoding.runtime, workers=0, progress=silent)
+        return workspace.task.predict(loop.logits(self._classifier, edited, runtime), labels)
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        return self.workspace.checkpoint.classifier()
+
+
+def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -> list[Attribute]:
+    """Restrict the attributes to a question's rows, leaving out the question's own column."""
+    others = (each for each in attributes if (each.source, each.name) != ("column", question))
+    return [part for each in others if len((part := each.among(rows, question)).rows)]
+
+
+def _identity(attribute: Attribute) -> tuple[str, str]:
+    return attribute.source, loosely(attribute.name)
+
+
+def _division(attribute: Attribute) -> bytes:
+    """Return a key that attributes share if they divide the rows in the same way."""
+    return attribute.rows.tobytes() + attribute.codes.tobytes()
 
 
 def _restates_class(evidence: Evidence, classes: list[str]) -> bool:

@@ -12,6 +12,7 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.base.text_files import read_text
 
 OURS = Path(__file__).with_name("vocabulary.toml")
+PHRASES = OURS.with_name("phrases.toml")
 SUBJECTS = "subjects"
 REPLACE = "replace"
 PEOPLE = "people"
@@ -25,6 +26,8 @@ class Entry(NamedTuple):
     name: str
     phrases: dict[str, list[str]]
     """The phrases that describe each value."""
+    is_users: bool = True
+    """Whether the user wrote it, and so says that it is no part of the class."""
 
     @property
     def personal(self) -> bool:
@@ -36,6 +39,8 @@ class Vocabulary:
     subjects: dict[str, list[str]]
     """A topic that is listed here is used only on data that shows that subject."""
     entries: list[Entry]
+    phrases: dict[str, list[str]]
+    """For each topic, the phrases by which a group that is found in the data can be named."""
 
     @classmethod
     def read(cls, path: Path | None = None) -> "Vocabulary":
@@ -46,7 +51,7 @@ class Vocabulary:
         file = path or OURS
         try:
             table = tomllib.loads(read_text(file))
-            alone = TypeAdapter(bool).validate_python(table.pop(REPLACE, path is None))
+            alone = TypeAdapter(bool).validate_python(table.pop(REPLACE, False))
             subjects = TypeAdapter(dict[str, Phrases]).validate_python(table.pop(SUBJECTS, {}))
             topics = TypeAdapter(dict[str, dict[str, Values]]).validate_python(table)
         except OSError as error:
@@ -60,15 +65,21 @@ class Vocabulary:
                 f"{file} isn't a vocabulary: {cause}. Under a heading such as [scene.setting], "
                 'write two lines or more such as: "on land" = ["a forest", "a field"]'
             ) from error
-        entries = [Entry(topic, *pair) for topic, named in topics.items() for pair in named.items()]
-        ours = cls({}, []) if alone else cls.read()
+        entries = [
+            Entry(topic, name, values, is_users=path is not None)
+            for topic, named in topics.items()
+            for name, values in named.items()
+        ]
+        if path is None:
+            return cls(subjects, entries, tomllib.loads(read_text(PHRASES)))
+        ours = cls({}, [], {}) if alone else cls.read()
         names = {entry.name for entry in entries}
         kept = [entry for entry in ours.entries if entry.name not in names]
-        return cls(ours.subjects | subjects, kept + entries)
+        return cls(ours.subjects | subjects, kept + entries, ours.phrases)
 
     def entry_of(self, values: Sequence[str]) -> Entry:
         """Return the entry with these values, or else a new one that uses them as its phrases."""
         for entry in self.entries:
             if sorted(map(str.casefold, entry.phrases)) == sorted(map(str.casefold, values)):
-                return entry
+                return entry._replace(is_users=True)
         return Entry("", " or ".join(values), {value: [value] for value in values})

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from debias_cli.auditing.vocabulary import Entry, Vocabulary
+from debias_cli.auditing.reliance import balanced, centred
+from debias_cli.auditing.vocabulary import PEOPLE, Entry, Vocabulary
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.sample import Sample
 from debias_cli.groups.attributes import association, centres_of, nearest
@@ -18,6 +19,10 @@ ROWS_PER_VALUE = 20
 """A Gaussian mixture is tried only if the sample has this many rows for each value."""
 SHOWN = 0.15
 """The share of the pictures that must show a subject, for its topic to be used."""
+STANDS_OUT = 4
+"""How many standard deviations above the other phrases a group's name must score."""
+SEEN = 0.15
+"""A group's name must be among this share of the phrases that best describe its pictures."""
 
 Divider = Callable[[np.ndarray], np.ndarray]
 """A function that takes each row's scores, and returns the number of each row's value."""
@@ -47,16 +52,21 @@ class Words:
 
         The divider is the one whose values are most associated with the class in training.
         """
-        scores, (rows, weights) = self.scores(entry.phrases), self.sample
-        phrases = [" ".join(each) for each in entry.phrases.values()]
-        rest = weights, entry.personal, as_typed(entry.phrases), phrases
-        ways = [
-            (
-                Attribute(entry.name, "words", list(entry.phrases), rows, divide(scores), *rest),
-                divide,
-            )
-            for divide in _dividers(scores)
-        ]
+        scores = self.scores(entry.phrases)
+        undivided = Attribute(
+            name=entry.name,
+            source="words",
+            values=list(entry.phrases),
+            rows=self.sample.rows,
+            codes=scores.argmax(axis=1),
+            weights=self.sample.weights,
+            personal=entry.personal,
+            shortcut=as_typed(entry.phrases),
+            phrases=[" ".join(each) for each in entry.phrases.values()],
+            external=entry.is_users,
+            scores=scores,
+        )
+        ways = [(replace(undivided, codes=divide(scores)), divide) for divide in _dividers(scores)]
         return max(ways, key=lambda way: self._association(way[0]))
 
     def _association(self, attribute: Attribute) -> float:
@@ -66,18 +76,62 @@ class Words:
 
     def attributes(self, vocabulary: Vocabulary) -> list[Attribute]:
         """Return the vocabulary's attributes, except for topics that the pictures don't show."""
-        absent = set()
-        if subjects := vocabulary.subjects:
-            counts = np.bincount(self.scores(subjects).argmax(axis=1), minlength=len(subjects))
-            absent = {s for s, n in zip(subjects, counts, strict=True) if n < SHOWN * counts.sum()}
+        absent = self._absent(vocabulary)
         entries = [entry for entry in vocabulary.entries if entry.topic not in absent]
         self._vectors([p for entry in entries for each in entry.phrases.values() for p in each])
-        return [self.attribute(entry) for entry in entries]
+        return [
+            replace(self.attribute(entry), is_trait=entry.topic in vocabulary.subjects)
+            for entry in entries
+        ]
+
+    def named(self, group: Attribute, vocabulary: Vocabulary) -> Attribute:
+        """Name a group after the phrase that best tells it from the rest of its class, if one fits.
+
+        A phrase fits if it stands far out among all phrases for that difference, and is also one of
+        the best descriptions of the group's pictures by themselves.
+        """
+        absent = self._absent(vocabulary)
+        topics = {p: topic for topic, some in vocabulary.phrases.items() for p in some}
+        if not (topics and self.training):
+            return group
+        labels = self.training[0][group.rows]
+        weights, vectors = balanced(group.weights, labels), self._vectors([*topics])
+        scores = self.images @ np.stack([*vectors.values()]).T
+        contrast = (weights * centred(group.codes, labels, weights)) @ scores
+        contrast = (contrast - np.median(contrast)) / max(contrast.std(), 1e-12)
+        for place in np.argsort(-abs(contrast)):
+            phrase, side = [*topics][place], int(contrast[place] > 0)
+            shown = scores[group.codes == side].mean(axis=0)
+            is_seen = (shown > shown[place]).mean() <= SEEN and topics[phrase] not in absent
+            if abs(contrast[place]) >= STANDS_OUT and is_seen:
+                values = [f"not showing {phrase}", f"showing {phrase}"][:: 1 if side else -1]
+                return replace(group, name=phrase, values=values, personal=topics[phrase] == PEOPLE)
+        return group
+
+    def _absent(self, vocabulary: Vocabulary) -> set[str]:
+        """Return the topics whose subject is the best description of too few of the pictures."""
+        subjects = vocabulary.subjects
+        if not (vectors := self._vectors([p for some in subjects.values() for p in some])):
+            return set()
+        scores = self.images @ np.stack([*vectors.values()]).T
+        best = np.array([*vectors])[scores.argmax(axis=1)]
+        return {topic for topic, some in subjects.items() if np.isin(best, some).mean() < SHOWN}
 
     def _vectors(self, phrases: list[str]) -> dict[str, np.ndarray]:
         prompts = {phrase: TEMPLATE.format(phrase).lower() for phrase in phrases}
         found = self.texts(list(prompts.values()))
         return {phrase: found[prompt] for phrase, prompt in prompts.items()}
+
+
+def is_seen(attribute: Attribute) -> bool:
+    """Return whether each value's rows are, on average, better described by it than by the others.
+
+    Scores can always be divided, even if every picture has the same value, or none has any.
+    """
+    assert attribute.scores is not None, "an attribute in words has them"
+    values = np.unique(attribute.codes)
+    best = [attribute.scores[attribute.codes == each].mean(axis=0).argmax() for each in values]
+    return bool((best == values).all())
 
 
 def _dividers(scores: np.ndarray) -> Iterator[Divider]:

@@ -55,6 +55,13 @@ def _check_kernels(device: torch.device) -> None:
         )
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Return whether the hardware has bfloat16. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 @contextmanager
 def true_float32() -> Iterator[None]:
     """Compute in full float32 inside the block, and restore the caller's settings afterwards.

@@ -66,6 +66,11 @@ class Task:
     def correct(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return self.predict(logits, labels) == labels
 
+    def margin(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return how far each row's true class leads the best other class, in logits."""
+        own = labels[:, None] == np.arange(logits.shape[1])
+        return logits[own] - np.where(own, -np.inf, self.contested(logits, labels)).max(axis=1)
+
     def probability(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the probability that the model gives to each row's true class."""
         return softmax(self.contested(logits, labels), axis=1)[np.arange(len(labels)), labels]

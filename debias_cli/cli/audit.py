@@ -37,7 +37,7 @@ def audit(
     val: o.Val = None,
     config: o.Config = None,
 ) -> None:
-    """Say whether a model leans on a shortcut, and on which. Trains nothing."""
+    """Say whether a model relies on a shortcut, and on which. Trains nothing."""
     with reporting() as progress:
         from debias_cli.report.findings import repair_options
         from debias_cli.report.markdown import audit_markdown
@@ -64,7 +64,7 @@ def audit(
                 if out
                 else "--out DIR adds a report with pictures."
             )
-            finish(where, *command) if found.findings else say(where)
+            finish(where, *command) if found.verdict == "shortcut" else say(where)
         for path in targets.values():
             outputs.put(path, audit_markdown(found, shlex.join(["debias", *command])).encode())
     exit_by_gates(found.gates)

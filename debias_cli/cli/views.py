@@ -113,13 +113,14 @@ def clustering(found: results.Clustering) -> None:
 def audit(found: Audit) -> None:
     from debias_cli.report import findings
 
-    say("".join(findings.headline(found)), "bold yellow" if found.findings else "bold green")
+    style = "bold green" if found.verdict == "clear" else "bold yellow"
+    say("".join(findings.headline(found)), style)
     say("")
-    for number, finding in enumerate(found.findings[: findings.DETAILED], 1):
-        say(f"{number}. {finding.name}{'' if finding.confirmed else ' (unconfirmed)'}", "bold")
-        say("".join(findings.sentence(finding)))
+    for number, finding in enumerate(findings.detailed(found), 1):
+        say(f"{number}. {finding.name} ({findings.status(found, finding)})", "bold")
+        say(" ".join(map("".join, findings.account(finding))))
         show_tables([findings.cells(finding)])
-    if len(found.findings) > 1 or found.cleared:
+    if findings.has_more(found):
         show_tables([findings.ranked(found)])
     for note in findings.scope(found):
         say("".join(note))

@@ -12,7 +12,8 @@ UNKNOWN = -1
 class Attribute:
     name: str
     source: str
-    """Where the values come from: "words", "file", "column", "probe" or "clusters"."""
+    """Where the values come from: "words", "file", "column", or "clusters" for a group
+    that was found in the data."""
     values: list[str]
     rows: np.ndarray
     """The rows of the data that it covers, in ascending order."""
@@ -28,6 +29,14 @@ class Attribute:
     """For each value, the phrases that the encoder was given, joined into one string."""
     question: str = ""
     """The label of a multi-label model that its rows are about. Empty for a single-label model."""
+    external: bool = False
+    """Whether it is known to be no part of the class's appearance, as a file's format is. That
+    also holds for whatever the user names."""
+    is_trait: bool = False
+    """Whether it is a known trait of what the pictures show, such as a person's sex or a scene's
+    setting, and not of how they were taken."""
+    scores: np.ndarray | None = None
+    """For each of `rows`, the numbers from which its value was read, if there are any."""
 
     @property
     def title(self) -> str:
@@ -36,8 +45,14 @@ class Attribute:
     def among(self, rows: np.ndarray, question: str = "") -> "Attribute":
         """Return the attribute restricted to `rows`, which are about the label `question`."""
         kept = np.isin(self.rows, rows)
-        own = self.rows[kept], self.codes[kept], self.weights[kept]
-        return replace(self, rows=own[0], codes=own[1], weights=own[2], question=question)
+        return replace(
+            self,
+            rows=self.rows[kept],
+            codes=self.codes[kept],
+            weights=self.weights[kept],
+            scores=None if self.scores is None else self.scores[kept],
+            question=question,
+        )
 
     def at(self, rows: np.ndarray) -> np.ndarray:
         """Return the codes of those rows, with UNKNOWN for any that the attribute doesn't cover."""

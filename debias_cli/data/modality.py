@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -47,9 +48,32 @@ class WordEncoder(Protocol):
     @property
     def sha256(self) -> str: ...
 
-    def embed(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray: ...
+    def embed(self, manifest: Manifest, rows: np.ndarray, cache: Path | None) -> np.ndarray:
+        """Return the rows' embeddings. Each is kept in the folder `cache`, and read from it."""
 
     def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]: ...
+
+
+class Edit(NamedTuple):
+    """A way to give an input one aspect of another, and to leave the rest of it as it is."""
+
+    description: str
+    """What it does, with {recipient} and {donor} standing for the two kinds of input."""
+    apply: Callable[[int, int, int], Tensors]
+    """Takes the rows of a recipient, a donor and a source, and returns the edited recipient.
+
+    The donor decides where the edit goes, and the source gives the content. They are one row,
+    except in a control edit.
+    """
+    is_direct: bool = False
+    """Whether it is sure to change the attribute, so that its result counts even if it is nil."""
+    donors: np.ndarray | None = None
+    """The rows that can be donors, if not every row with the attribute's value can."""
+
+
+Locate = Callable[[np.ndarray, np.ndarray], Edit | None]
+"""Takes rows with a value and rows without it, both shuffled. If the first have an artefact, it
+returns the edit that pastes that."""
 
 
 class Modality:
@@ -93,6 +117,10 @@ class Modality:
         """The names of those properties that are text, even where they look like numbers."""
         return ()
 
+    def features(self, measured: pd.DataFrame) -> list[np.ndarray]:
+        """Return those measurements that describe what the inputs show, as a matrix, if any do."""
+        return []
+
     def attributes(
         self, measured: pd.DataFrame, sample: Sample, manifest: Manifest
     ) -> list[Attribute]:
@@ -104,10 +132,18 @@ class Modality:
         """Whether an `encoder` can read attributes in words."""
         return False
 
-    def encoder(self, name: str, runtime: Runtime) -> WordEncoder:
+    def encoder(self, name: str, runtime: Runtime, allow_bf16: bool) -> WordEncoder:
         raise NotImplementedError
 
     # Edits
+
+    def edits(self, manifest: Manifest, attribute: Attribute) -> list[Edit]:
+        """Return the edits that may change the attribute and keep the class, the gentlest first."""
+        return []
+
+    def locator(self, manifest: Manifest) -> Locate:
+        """Return a function that looks for artefacts in these inputs."""
+        return lambda having, lacking: None
 
     def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
         """Change each input a little, so that rare rows aren't simply memorised."""
@@ -129,6 +165,10 @@ class Modality:
 
     def previews(self, manifest: Manifest, rows: np.ndarray) -> list[str]:
         """Return a data URI that shows each row in a report, or none if rows can't be shown."""
+        return []
+
+    def preview_inputs(self, manifest: Manifest, inputs: Sequence[Tensors]) -> list[str]:
+        """Return a data URI for each of a network's inputs, or none if they can't be shown."""
         return []
 
     def preview_evidence(self, item: Tensor, evidence: np.ndarray | None = None) -> str:

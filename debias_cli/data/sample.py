@@ -6,6 +6,7 @@ import numpy as np
 
 from debias_cli.data.manifest import rank_within
 
+AT_FIRST = 800
 ON_A_CPU = 2000
 ON_A_GPU = 20_000
 SURVEYED = 32
@@ -23,13 +24,12 @@ class Sample(NamedTuple):
         strata: np.ndarray,
         size: int,
         rng: np.random.Generator,
-        images: np.ndarray | None = None,
+        order: np.ndarray | int = 0,
     ) -> "Sample":
         """Draw `size` rows, equally many from each stratum, so that a small one is taken whole.
 
-        If `images` gives each row's image, all strata draw images in one order, and so share many.
+        Each stratum's rows are drawn in the given `order`, lowest first, or else at random.
         """
-        order = 0 if images is None else rng.permutation(images.max() + 1)[images]
         turns = rank_within(strata, rng, order) + rng.random(strata.max() + 1)[strata]
         rows = np.sort(np.argsort(turns)[:size])
         taken = strata[rows]
@@ -39,6 +39,11 @@ class Sample(NamedTuple):
 def budget(device: str, questions: int = 1) -> int:
     """Return how many rows an audit samples. `questions` counts a multi-label model's labels."""
     return round((ON_A_CPU if device == "cpu" else ON_A_GPU) * questions**0.5)
+
+
+def first_budget(questions: int) -> int:
+    """Return how many rows an audit encodes on a CPU, before it knows whether it needs more."""
+    return min(round(AT_FIRST * questions**0.5), budget("cpu", questions))
 
 
 def spaced(count: int) -> range:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.probe import Probe
@@ -15,9 +14,7 @@ PART = 8192
 """The number of rows that are predicted at a time."""
 
 
-def fitted(
-    shortcuts: Sequence[sparse.csr_array], labels: np.ndarray, sample: np.ndarray
-) -> pd.DataFrame:
+def fitted(shortcuts: Sequence[np.ndarray], labels: np.ndarray, sample: np.ndarray) -> pd.DataFrame:
     """Fit a bias model on the `sample` rows, and return its predictions for every row.
 
     `shortcuts` holds the features of each shortcut. A row is bias-conflicting if any one shortcut
@@ -26,7 +23,7 @@ def fitted(
     each = [_predicted(features, labels, sample) for features in shortcuts]
     joint = each[0]
     if len(each) > 1:
-        joint = _predicted(sparse.hstack(shortcuts, format="csr"), labels, sample)
+        joint = _predicted(np.hstack(shortcuts), labels, sample)
     least = 0.5 / max(1, len(np.unique(labels[sample])) - 1)
     against = np.any([table["own"] < least for table in each], axis=0)
     return joint.assign(conflicting=against.astype(int)).round(4)
@@ -46,11 +43,11 @@ def from_bias_model(
     return Groups(rows, labels, predicted, conflicting, description, [], bias, own, named)
 
 
-def _predicted(features: sparse.csr_array, labels: np.ndarray, sample: np.ndarray) -> pd.DataFrame:
+def _predicted(features: np.ndarray, labels: np.ndarray, sample: np.ndarray) -> pd.DataFrame:
     """Return each row's predicted class, its probability, and that of the row's own class."""
-    model, parts = Probe.fitted(features[sample].toarray(), labels[sample], FREEDOM), []
+    model, parts = Probe.fitted(features[sample], labels[sample], FREEDOM), []
     for start in range(0, len(labels), PART):
-        chances = model.chances(features[start : start + PART].toarray())
+        chances = model.chances(features[start : start + PART])
         own = labels[start : start + PART, None] == model.classes
         part = {"predicted": model.classes[chances.argmax(1)], "confidence": chances.max(1)}
         parts.append(pd.DataFrame(part | {"own": (chances * own).sum(1)}))

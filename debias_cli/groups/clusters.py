@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from debias_cli.data.attribute import Attribute
-from debias_cli.groups.attributes import shares
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
 
@@ -25,20 +23,6 @@ def dominant_classes(counts: np.ndarray) -> np.ndarray:
     """Return each cluster's dominant class, or NEUTRAL if no class reaches `PURITY` of it."""
     top_share = counts.max(axis=1) / np.maximum(counts.sum(axis=1), 1)
     return np.where(top_share >= PURITY, counts.argmax(axis=1), NEUTRAL)
-
-
-def cluster_attribute(signals: Signals, training: np.ndarray, classes: list[str]) -> Attribute:
-    """Return the clusters as an attribute. `signals` must cover all rows.
-
-    A row's value is the class that has the largest share of its training rows in the row's cluster.
-    """
-    clusters, labels = signals.clusters, signals.labels
-    counts = class_counts(clusters[training], labels[training], clusters.max() + 1, len(classes))
-    codes, values = (
-        shares(counts.T).argmax(axis=0)[clusters],
-        [f"clustered with {name}" for name in classes],
-    )
-    return Attribute("clusters", "clusters", values, signals.rows, codes, np.ones(len(codes)))
 
 
 def from_clusters(signals: Signals) -> Groups:

@@ -40,7 +40,8 @@ def column_attribute(name: str, cells: np.ndarray) -> Attribute | None:
         middle = np.median(numbers[np.isfinite(numbers)])
         codes = np.where(np.isfinite(numbers), numbers > middle, UNKNOWN)
         values = [f"up to {middle:g}", f"over {middle:g}"]
-    return Attribute(name, "column", values, np.arange(len(cells)), codes, np.ones(len(cells)))
+    rows = np.arange(len(cells))
+    return Attribute(name, "column", values, rows, codes, np.ones(len(rows)), external=True)
 
 
 def coded(values: np.ndarray) -> tuple[np.ndarray, list[str]]:

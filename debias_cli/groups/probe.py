@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import softmax
 
 from debias_cli.base.task import OUT_OF_CONTEST, SINGLE_LABEL, Task
-from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import folds_by_subject, rank_within
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.signals import Signals
@@ -121,11 +120,6 @@ class Folds(NamedTuple):
                 features[asked], self.labels[rows[asked]], self.task
             )
         return predicted, confidence
-
-
-def probe_attribute(signals: Signals, classes: list[str]) -> Attribute:
-    values, weights = [f"at first sight {name}" for name in classes], np.ones(len(signals.rows))
-    return Attribute("early features", "probe", values, signals.rows, signals.probe, weights)
 
 
 def from_probe(signals: Signals) -> Groups:

@@ -3,20 +3,13 @@
 import torch
 from torch import Tensor
 
-from debias_cli.base.devices import is_out_of_memory
+from debias_cli.base.devices import has_bfloat16, is_out_of_memory
 from debias_cli.base.tensors import Tensors
 from debias_cli.models.classifier import Classifier, ExecutionMode
 
 EXAMPLES = 8
 FLOAT32_TOLERANCE, BFLOAT16_TOLERANCE = 0.002, 0.1
 """How far the embeddings may move in float32 and in bfloat16, as a share of their size."""
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @torch.no_grad()

@@ -1,62 +1,140 @@
 """An audit in sentences and tables, which the terminal, Markdown and the page all show."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
+from debias_cli.auditing.ranking import LEADING
 from debias_cli.base.errors import listed
 from debias_cli.options.settings import columns_among
-from debias_cli.report.text import Name, Note, Table, percent
+from debias_cli.report.text import Name, Note, Table, joined, percent
 
 SOURCES = {
-    "words": "in words",
-    "file": "file properties",
-    "column": "columns",
-    "probe": "the probe",
-    "clusters": "the clusters",
+    "words": ("attribute in words", "attributes in words"),
+    "file": ("file property", "file properties"),
+    "column": ("column", "columns"),
+    "clusters": ("group that was found in the data", "groups that were found in the data"),
 }
 ORIGINS = {
     "words": "An image-and-text model gave the values",
     "file": "The values were measured in the files",
     "column": "The values are the table's",
-    "probe": "A linear probe on an early layer gave the values",
-    "clusters": "k-means on the model's embeddings gave the values",
+    "clusters": "The groups were found by clustering the images within each class",
 }
-DETAILED, MOST_CELLS = 3, 24
+EVIDENCE = {
+    "errors": "its errors on unseen images",
+    "margin": "its margin",
+    "edit": "edited images",
+}
+MOST_CELLS = 24
+REFUTED = 0.1
+"""An edit that surely flips under this share more than its control speaks against the name."""
 
 
 def headline(audit: Audit) -> Note:
+    if audit.verdict == "clear":
+        return ["Clear: no shortcut was found."]
+    if audit.verdict == "shortcut":
+        names = [[Name(each.name)] for each in audit.findings if each.confirmed]
+        return ["Shortcut: the model relies on ", *joined(names, LEADING, " and "), "."]
     if not audit.findings:
-        return ["Nothing stands out."]
+        return ["Inconclusive: no shortcut was found, but one could have been missed."]
     first = audit.findings[0]
-    if first.confirmed:
-        return ["The model leans on a shortcut: ", Name(first.name), "."]
-    return ["No shortcut is confirmed, but the class is strongly tied to ", Name(first.name), "."]
+    if first.evidence:
+        doubt = ", but the data can't tell whether that is a shortcut."
+        return ["Inconclusive: the model's answers go with ", Name(first.name), doubt]
+    doubt = ", but the data can't tell whether the model relies on that."
+    return ["Inconclusive: the class is tied to ", Name(first.name), doubt]
 
 
-def sentence(finding: Finding) -> Note:
+def detailed(audit: Audit) -> list[Finding]:
+    """Return what is shown in full: the leading findings, and every suspicion of the user's."""
+    later = [each for each in audit.findings[LEADING:] if each.suspected]
+    return [*audit.findings[:LEADING], *later, *audit.cleared]
+
+
+def status(audit: Audit, finding: Finding) -> str:
+    if finding in audit.findings:
+        return "confirmed" if finding.confirmed else "unconfirmed"
+    return "not shown" if finding in audit.cleared else "near miss"
+
+
+def account(finding: Finding) -> list[Note]:
+    """Return the sentences that give the evidence on one finding, and say what to collect."""
+    notes = _tie(finding), _gap(finding), _edit(finding), _reliance(finding), _collect(finding)
+    return [note for note in notes if note]
+
+
+def _tie(finding: Finding) -> Note:
+    """Say how common a value is in the class that has it most, and in the other classes."""
+    totals = Counter[str]()
+    for cell in finding.groups:
+        totals[cell.label] += cell.training_samples
+
+    def shares(cell: Cell) -> tuple[float, float]:
+        alike = sum(each.training_samples for each in finding.groups if each.value == cell.value)
+        own, size = cell.training_samples, totals[cell.label]
+        return own / max(1, size), (alike - own) / max(1, totals.total() - size)
+
+    # With two values the two classes' leads are equal, so the rarer value is the one to mention.
+    cell = max(finding.groups, key=lambda c: (round(shares(c)[0] - shares(c)[1], 6), -shares(c)[0]))
+    own, others = shares(cell)
+    return [
+        f"In training, {own:.0%} of the class ",
+        Name(cell.label),
+        " has the value ",
+        Name(cell.value),
+        f", against {others:.0%} of the other images.",
+    ]
+
+
+def _gap(finding: Finding) -> Note:
     worse, better = finding.compared
-    total = sum(cell.training_samples for cell in finding.groups if cell.label == worse.label)
-    label, share = Name(worse.label), worse.training_samples / max(1, total)
     if finding.gap is None or finding.interval is None:
-        others = [cell for cell in finding.groups if cell.label != worse.label]
-        elsewhere = sum(cell.training_samples for cell in others if cell.value == better.value)
-        elsewhere_share = elsewhere / max(1, sum(cell.training_samples for cell in others))
-        return [
-            f"In training, {better.training_samples / max(1, total):.0%} of ",
-            label,
-            " has the value ",
-            Name(better.value),
-            f", against {elsewhere_share:.0%} of the rest. ",
-            "There are too few validation images to tell whether the model relies on that.",
-        ]
+        return []
     low, high = (f"{100 * end:z.0f}" for end in finding.interval)
     return [
-        Name(f"{worse.label}, {worse.value}"),
-        f": {worse.accuracy:.0%} right, against {better.accuracy:.0%} for ",
-        Name(f"{better.label}, {better.value}"),
-        f". The gap is {100 * finding.gap:.0f} points (95% interval {low} to {high}). ",
-        f"The first group is {share:.{1 if share < 0.01 else 0}%} of its class in training.",
+        f"On validation images, the model gets {worse.accuracy:.0%} of ",
+        Name(f"[{worse.label}, {worse.value}]"),
+        f" right, against {better.accuracy:.0%} of ",
+        Name(f"[{better.label}, {better.value}]"),
+        f". The gap is {100 * finding.gap:.0f} points (95% interval {low} to {high}).",
     ]
+
+
+def _edit(finding: Finding) -> Note:
+    if not (edit := finding.edit):
+        return []
+    low, high = (f"{100 * end:.0f}" for end in edit.interval)
+    is_refuted = edit.interval[1] < edit.control + REFUTED and finding.evidence
+    return [
+        "After ",
+        Name(edit.description),
+        f", {edit.flipped:.0%} of {edit.samples} right answers turn wrong (95% interval {low} to "
+        f"{high}). After a control edit, {edit.control:.0%} do.",
+        " So the model may go by something else that these images share." if is_refuted else "",
+    ]
+
+
+def _reliance(finding: Finding) -> Note:
+    share = f"The attribute accounts for {finding.reliance:.0%} of the model's margin"
+    if not finding.evidence:
+        return [f"{share}, and no test shows beyond chance that the model relies on it."]
+    shown = f"{share}. The model's reliance shows in {listed(map(EVIDENCE.get, finding.evidence))}."
+    doubt = (
+        " But this may be the class's own appearance: it comes in degrees, or only one class has "
+        "it. Look at the pictures before you treat it as a shortcut."
+    )
+    return [shown, "" if finding.apart_from_class else doubt]
+
+
+def _collect(finding: Finding) -> Note:
+    wanted = [
+        [f"{each.need - each.have} of ", Name(f"[{each.label}, {each.value}]")]
+        for each in finding.collect
+    ]
+    opening = "To measure the rare groups, collect more validation images: about "
+    return [opening, *joined(wanted, len(wanted), ", "), "."] if wanted else []
 
 
 def caveats(finding: Finding) -> list[Note]:
@@ -104,14 +182,8 @@ def cells(finding: Finding) -> Table:
 
 def ranked(audit: Audit) -> Table:
     rows = []
-    for finding in (*audit.findings, *audit.cleared):
-        status = (
-            "confirmed"
-            if finding.confirmed
-            else "unconfirmed"
-            if finding in audit.findings
-            else "not shown"
-        )
+    every = *audit.findings, *audit.near_misses, *audit.cleared
+    for finding in every:
         gap = (
             "n/a"
             if finding.gap is None
@@ -121,42 +193,53 @@ def ranked(audit: Audit) -> Table:
             [
                 Name(finding.name),
                 Name(listed(finding.values, 4)),
-                finding.source,
-                status,
+                status(audit, finding),
                 f"{finding.association:.2f}",
+                f"{finding.reliance:.0%}",
                 gap,
             ]
         )
     notes: list[Note] = [
-        ["The tie to the class runs from 0, for none, to 1. The gap is in points of accuracy."]
+        [
+            "The association with the class runs from 0 to 1. The reliance is a share of the "
+            "model's margin, and the gap is in points of accuracy."
+        ]
     ]
-    notes += [[PEOPLE]] if any(f.personal for f in (*audit.findings, *audit.cleared)) else []
-    return Table(
-        "Findings", ["attribute", "values", "source", "status"], ["tie", "gap"], rows, notes=notes
-    )
+    notes += [[PEOPLE]] if any(each.personal for each in every) else []
+    left, right = ["attribute", "values", "status"], ["association", "reliance", "gap"]
+    return Table("Every attribute that stood out", left, right, rows, notes=notes)
+
+
+def has_more(audit: Audit) -> bool:
+    """Return whether the table of `ranked` lists more than a single finding."""
+    return len(audit.findings) > 1 or bool(audit.near_misses or audit.cleared)
 
 
 def scope(audit: Audit) -> list[Note]:
     """What was checked, and what could have been missed."""
-    parts = [
-        SOURCES[source]
-        if source in ("probe", "clusters")
-        else f"{count} {SOURCES[source]}".removesuffix("s" * (count == 1))
-        for source, count in audit.checked.items()
-    ]
+    parts = [f"{count} {SOURCES[source][count != 1]}" for source, count in audit.checked.items()]
     rows = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation images"
     notes: list[Note] = [[f"Attributes checked, for {rows}: {', '.join(parts)}."]]
     notes += [
         ["Skipped some columns: ", Name(why), "."]
         if source == "column"
-        else [f"Skipped {source.replace('file', SOURCES['file'])}: {why}."]
+        else [f"Skipped {source.replace('file', SOURCES['file'][1])}: {why}."]
         for source, why in audit.skipped.items()
     ]
     if audit.restating:
         notes.append(
             ["Left out, since they only restate the class: ", Name(listed(audit.restating)), "."]
         )
-    if audit.smallest_gap is None:
+    if audit.reason:
+        notes.append([Name(audit.reason)])
+    if not audit.validation_samples:
+        notes.append(
+            [
+                "There is no validation split, so the evidence comes from training images and "
+                "from edits. Give --val to measure the model's accuracy on each group."
+            ]
+        )
+    elif audit.smallest_gap is None:
         notes.append(["The validation images are too few to confirm a gap for a rare value."])
     else:
         notes.append(
@@ -211,8 +294,8 @@ def grown(changes: Sequence[Change]) -> list[Note]:
 
 
 def repair_options(audit: Audit) -> list[str]:
-    """Those that steer a repair by the first finding, where it has a name that they can take."""
-    shortcut = next((finding.shortcut for finding in audit.findings[:1]), None)
+    """Return the options that steer a repair by the first finding, if it has a name for them."""
+    shortcut = next((each.shortcut for each in audit.findings[:1] if each.apart_from_class), None)
     if not shortcut:
         return []
     return (

@@ -19,14 +19,18 @@ def markdown(result: Evaluation) -> str:
 def audit_markdown(audit: Audit, command: str) -> str:
     """It holds no picture, so nothing that was guessed of one image leaves the run folder."""
     blocks = [f"### {as_sentence(findings.headline(audit))}"]
-    for number, finding in enumerate(audit.findings[: findings.DETAILED], 1):
-        status = "" if finding.confirmed else " (unconfirmed)"
-        blocks.append(f"#### {number}. {_inline(Name(finding.name))}{status}")
-        blocks += [as_sentence(findings.sentence(finding)), as_markdown(findings.cells(finding))]
-    if audit.findings or audit.cleared:
+    for number, finding in enumerate(findings.detailed(audit), 1):
+        blocks.append(
+            f"#### {number}. {_inline(Name(finding.name))} ({findings.status(audit, finding)})"
+        )
+        blocks += [
+            *map(as_sentence, findings.account(finding)),
+            as_markdown(findings.cells(finding)),
+        ]
+    if findings.has_more(audit):
         blocks.append(as_markdown(findings.ranked(audit)))
     blocks.append("\n".join(f"- {as_sentence(note)}" for note in findings.scope(audit)))
-    if audit.findings:
+    if audit.verdict == "shortcut":
         shared = shlex.join(map(shareable, shlex.split(command)))
         blocks.append(f"To repair it: {_inline(Name(shared))}")
     return "\n\n".join(blocks) + "\n"

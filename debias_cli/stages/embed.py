@@ -111,13 +111,12 @@ def embed(
     checks.check_trainable(manifest, checkpoint)
     if held_out := not len(manifest.rows(VAL)):
         manifest = _held_out(manifest, folder.plan(EMBED_STAGE, asked).settings.seed)
+    if held_out and not auditing:
         log.warning(
-            "There is no validation split, so %s. Give images that the checkpoint wasn't trained "
-            "on with --val TABLE_OR_FOLDER, or mark their rows val in a split column.",
-            "no finding can be confirmed"
-            if auditing
-            else "a fifth of the training rows serve as one. The checkpoint was trained on them, "
-            "so a repair can't be compared with it, and what a repair costs can't be measured",
+            "There is no validation split, so a fifth of the training rows serve as one. The "
+            "checkpoint was trained on them, so what a repair costs can't be measured. Give images "
+            "that it wasn't trained on with --val TABLE_OR_FOLDER, or mark their rows val in a "
+            "split column."
         )
     if source and listing:
         compared = source.relabelled({TEST: UNUSED}) if auditing else source

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.search import changes, findings, grown
+from debias_cli.auditing.changes import changes, grown
+from debias_cli.auditing.search import Search
+from debias_cli.auditing.verdict import judge
 from debias_cli.base.errors import DebiasError
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TEST, VAL
@@ -43,21 +44,21 @@ class Choice:
     """The shortcuts that the user named for any of the candidates."""
 
 
-def export(choice: Choice, encoding: Encoding, request: Request) -> Repair:
+def export(choice: Choice, search: Search, request: Request) -> Repair:
     validation = choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
-    repair = writing.write(choice.check, selected, _described(choice, encoding), validation)
+    repair = writing.write(choice.check, selected, _described(choice, search), validation)
     caveats.warn(selected.workspace, repair, choice.selector, request.is_default)
     deployed = deploy.deploy(selected, repair, validation, request.settings, request.runtime)
     return replace(repair, deployed=deployed)
 
 
-def _described(choice: Choice, encoding: Encoding) -> Repair:
+def _described(choice: Choice, search: Search) -> Repair:
     """Gather what is known of the repair before its file is written and measured."""
-    workspace, folder = encoding.workspace, encoding.workspace.folder
+    workspace, folder = search.workspace, search.workspace.folder
     selector, validation = choice.selector, choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
-    audited = findings(encoding, choice.shortcuts, every_column=False)
+    audited = judge(search, choice.shortcuts)
     rows, correct = validation.groups.rows, selected.correct()
     repairs = [each for name, each in choice.candidates.items() if name != ORIGINAL]
     columns = _true_columns(repairs, validation.groups.columns)
@@ -76,8 +77,8 @@ def _described(choice: Choice, encoding: Encoding) -> Repair:
         objections=choice.selection.objections,
         select_group=validation.groups.columns,
         max_accuracy_drop=selector.max_accuracy_drop,
-        shortcuts=changes(audited, rows, selector.original, correct),
-        grown=grown(audited, rows, correct, workspace.classes),
+        shortcuts=changes(audited, rows, correct),
+        grown=grown(audited, rows, correct),
         trade_off=choice.trade_off,
         given_up={
             name: [workspace.classes[label] for label in lost]

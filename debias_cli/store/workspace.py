@@ -172,6 +172,12 @@ class Workspace:
         ]
         return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
+    @cached_property
+    def margins(self) -> np.ndarray:
+        """For each row, how far the checkpoint's logit for its class leads the best other one."""
+        parts = (self.task.margin(part, self.labels[rows]) for rows, part in self.shards("logits"))
+        return np.concatenate([*parts])
+
     def signals(self, split: str | np.ndarray) -> Signals:
         """Return the signals of a split, or of an array of rows."""
         rows = self.rows(split) if isinstance(split, str) else split

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from debias_cli.base import files
+from debias_cli.base.devices import has_bfloat16
 from debias_cli.base.errors import DebiasError, first_line, listed
 from debias_cli.base.quiet import quietly
 from debias_cli.base.runtime import Runtime
@@ -53,13 +54,14 @@ class Encoder:
     runtime: Runtime
 
     @classmethod
-    def open(cls, name: str, runtime: Runtime) -> "Encoder":
+    def open(cls, name: str, runtime: Runtime, allow_bf16: bool = False) -> "Encoder":
+        is_fast = allow_bf16 and has_bfloat16(runtime.device)
         folder = Path(name) if Path(name).is_dir() else _download(name)
         with quietly() as transformers:
             try:
                 model, report = transformers.AutoModel.from_pretrained(
                     folder,
-                    dtype=torch.float32,
+                    dtype=torch.bfloat16 if is_fast else torch.float32,
                     use_safetensors=True,
                     trust_remote_code=False,
                     output_loading_info=True,
@@ -92,8 +94,26 @@ class Encoder:
         """Whether the model takes a picture as a list of patches, as SigLIP 2's NaFlex does."""
         return self.model.config.model_type == "siglip2"
 
-    def embed(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
-        return self.images(pictures(manifest, rows, self.side))
+    @property
+    def _key(self) -> str:
+        """A name for these weights at this precision, under which embeddings are cached."""
+        return self.sha256 + "-bfloat16" * (self.model.dtype == torch.bfloat16)
+
+    def embed(self, manifest: Manifest, rows: np.ndarray, cache: Path | None) -> np.ndarray:
+        """Return the rows' embeddings. The cache has a file for each, named after its pixels."""
+        size = self.side, self.side
+        small = [
+            p.resize(size, Image.Resampling.BICUBIC) for p in pictures(manifest, rows, size[0])
+        ]
+        if cache is None:
+            return self.images(small)
+        paths = [cache / self._key / hashlib.sha256(each.tobytes()).hexdigest() for each in small]
+        known = {path: vector for path in paths if (vector := _cached(path)) is not None}
+        if missing := {p: each for p, each in zip(paths, small, strict=True) if p not in known}:
+            for path, vector in zip(missing, self.images([*missing.values()]), strict=True):
+                files.write(path, vector.tobytes())
+                known[path] = vector
+        return np.stack([known[path] for path in paths])
 
     @torch.no_grad()
     def images(self, pictures: Sequence[Image.Image]) -> np.ndarray:
@@ -101,7 +121,9 @@ class Encoder:
         size = self.side, self.side
         pixels = np.array([picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures])
         pixels = (pixels / 255 - self.processor["image_mean"]) / self.processor["image_std"]
-        inputs = torch.from_numpy(pixels).float().permute(0, 3, 1, 2).to(self.runtime.device)
+        inputs = (
+            torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.runtime.device, self.model.dtype)
+        )
         if not self._takes_patches:
             return _unit(self.model.get_image_features(inputs, interpolate_pos_encoding=True))
         patch = self.model.config.vision_config.patch_size
@@ -115,7 +137,7 @@ class Encoder:
         """Embed prompts as unit vectors, which are cached on disk for each set of weights."""
         from huggingface_hub import constants
 
-        cache = Path(constants.HF_ASSETS_CACHE) / "debias" / f"{self.sha256}.safetensors"
+        cache = Path(constants.HF_ASSETS_CACHE) / "debias" / f"{self._key}.safetensors"
         known: dict[str, np.ndarray] = {}
         with suppress(OSError, SafetensorError):
             known = load_file(cache)
@@ -148,7 +170,15 @@ class Encoder:
 
 
 def _unit(output: Any) -> np.ndarray:
-    return F.normalize(output.pooler_output).cpu().numpy()
+    return F.normalize(output.pooler_output.float()).cpu().numpy()
+
+
+def _cached(path: Path) -> np.ndarray | None:
+    """Return the embedding in a file, or None if the file is missing or damaged."""
+    with suppress(OSError, ValueError):
+        vector = np.frombuffer(path.read_bytes(), np.float32)
+        return vector if abs(np.linalg.norm(vector) - 1) < 1e-5 else None
+    return None
 
 
 def _image_settings(folder: Path) -> dict[str, Any]:

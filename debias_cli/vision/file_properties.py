@@ -64,6 +64,8 @@ LEVELS = {
     "overlay": ["plain margins", "text or marks in a margin"],
 }
 """The properties that are numbers, each with the names of its low and its high values."""
+OF_CONTENT = {"hue", "borders", *LEVELS} - {"resolution"}
+"""The properties that depend on what the image shows, and so may be the class's own appearance."""
 LUMINANCE_TOTAL = 3688
 """The sum of the JPEG standard's quantisation table, which an encoder scales by the quality."""
 
@@ -128,7 +130,15 @@ def file_attributes(table: pd.DataFrame, sample: Sample, manifest: Manifest) -> 
         scores = np.stack([-level, level], axis=1)
         coded[name] = values, nearest(scores, centres_of(scores))
     return [
-        Attribute(name, "file", values, sample.rows, codes, sample.weights)
+        Attribute(
+            name,
+            "file",
+            values,
+            sample.rows,
+            codes,
+            sample.weights,
+            external=name not in OF_CONTENT,
+        )
         for name, (values, codes) in coded.items()
     ]
 

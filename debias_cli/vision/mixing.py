@@ -70,7 +70,7 @@ def mix(
         return to_device(inputs.device, lots.argmax(axis=1))
 
     if "surroundings" in kinds:
-        inputs = inputs.lerp(inputs[partners()], _outside(inputs, chosen("surroundings"), rng))
+        inputs = inputs.lerp(inputs[partners()], outside(inputs, chosen("surroundings"), rng))
     if "colour" in kinds:
         noise = TINT * chosen("colour")[:, None] * rng.standard_normal((2, *inputs.shape[:2]))
         gain, offset = to_device(inputs.device, noise, inputs.dtype)[..., None, None]
@@ -82,7 +82,7 @@ def mix(
     return inputs, Restyling(partners(), shares)
 
 
-def _outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
+def outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
     """Return masks that are 1 outside a central oval for the `chosen` images, and otherwise 0."""
     count, _, height, width = inputs.shape
     radii = np.where(chosen, rng.uniform(*RADIUS, (2, count)), np.inf)

@@ -1,6 +1,6 @@
 """The `Modality` for images, through which most other packages use this one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +12,18 @@ from torch import Tensor
 from debias_cli.base.process_group import ProcessGroup
 from debias_cli.base.runtime import Runtime
 from debias_cli.base.task import Task
-from debias_cli.base.tensors import Tensors
+from debias_cli.base.tensors import Tensors, first
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.file_kinds import is_dicom
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.manifest import Inputs, Manifest
-from debias_cli.data.modality import Converter, Modality, Restyle, WordEncoder
+from debias_cli.data.modality import Converter, Edit, Locate, Modality, Restyle, WordEncoder
 from debias_cli.data.sample import Sample, spaced
 from debias_cli.options.settings import Settings
-from debias_cli.vision import augment, dicom, file_properties, mixing
+from debias_cli.vision import artefacts, augment, dicom, edits, file_properties, mixing
 from debias_cli.vision.encoder import Encoder
 from debias_cli.vision.images import ImageFiles, ImageInputs, PictureConverter
-from debias_cli.vision.pictures import as_picture, as_uri, overlaid, pictures
+from debias_cli.vision.pictures import as_picture, as_pictures, as_uri, overlaid, pictures
 from debias_cli.vision.preprocessing import Preprocessing
 
 PREVIEW_SIDE = 128
@@ -75,6 +75,9 @@ class Vision(Modality):
     def text_properties(self) -> tuple[str, ...]:
         return (*file_properties.KINDS, *dicom.PROPERTIES)
 
+    def features(self, measured: pd.DataFrame) -> list[np.ndarray]:
+        return [measured[[*file_properties.LEVELS]].to_numpy(float)] if "size" in measured else []
+
     def attributes(
         self, measured: pd.DataFrame, sample: Sample, manifest: Manifest
     ) -> list[Attribute]:
@@ -82,8 +85,14 @@ class Vision(Modality):
             return []
         return file_properties.file_attributes(measured, sample, manifest)
 
-    def encoder(self, name: str, runtime: Runtime) -> WordEncoder:
-        return Encoder.open(name, runtime)
+    def encoder(self, name: str, runtime: Runtime, allow_bf16: bool) -> WordEncoder:
+        return Encoder.open(name, runtime, allow_bf16)
+
+    def edits(self, manifest: Manifest, attribute: Attribute) -> list[Edit]:
+        return edits.edits_of(manifest, attribute, self.preprocessing if manifest.files else None)
+
+    def locator(self, manifest: Manifest) -> Locate:
+        return artefacts.Locator(manifest)
 
     def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
         assert isinstance(batch, Tensor), "a batch of images is one tensor"
@@ -108,6 +117,12 @@ class Vision(Modality):
         if self.channels not in VISIBLE_CHANNELS:
             return []
         return [as_uri(_small(each)) for each in pictures(manifest, rows.tolist(), PREVIEW_SIDE)]
+
+    def preview_inputs(self, manifest: Manifest, inputs: Sequence[Tensors]) -> list[str]:
+        if self.channels not in VISIBLE_CHANNELS or not inputs:
+            return []
+        steps = self.preprocessing if manifest.files else None
+        return [as_uri(_small(each)) for each in as_pictures([*map(first, inputs)], steps)]
 
     def preview_evidence(self, item: Tensor, evidence: np.ndarray | None = None) -> str:
         picture = _small(as_picture(item))

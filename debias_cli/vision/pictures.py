@@ -2,16 +2,18 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
 from debias_cli.base.tensors import first
 from debias_cli.data.manifest import Manifest
 from debias_cli.vision.images import ImageInputs
+from debias_cli.vision.preprocessing import Preprocessing
 
 THREADS = 4
 PICTURE_BYTES = 10_000
@@ -32,6 +34,17 @@ def as_picture(inputs: Tensor) -> Image.Image:
     pixels = inputs.detach().expand(3, -1, -1).permute(1, 2, 0).numpy()
     scaled = 255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12)
     return Image.fromarray(scaled.astype(np.uint8))
+
+
+def as_pictures(inputs: Sequence[Tensor], steps: Preprocessing | None) -> list[Image.Image]:
+    """Return a model's inputs as pictures on one scale, undoing their normalisation if known."""
+    pixels = torch.stack([*inputs]).permute(0, 2, 3, 1).numpy()
+    if steps:
+        pixels = (pixels * steps.std + steps.mean)[..., :: -1 if steps.bgr else 1]
+    if not steps or pixels.max() > 2:  # some networks take values of up to 255
+        pixels = (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12)
+    pixels = np.broadcast_to(255 * pixels.clip(0, 1), (*pixels.shape[:3], 3))
+    return [Image.fromarray(each) for each in pixels.astype(np.uint8)]
 
 
 def as_uri(image: Image.Image) -> str:

@@ -28,6 +28,7 @@ from support import (
     points,
     refused,
     report,
+    write_table,
 )
 from tiny_encoder import make_encoder
 
@@ -123,7 +124,11 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
     assert (finding["name"], finding["source"], finding["gap"]) == ("setting", "words", 1)
     assert finding["confirmed"]
     assert finding["estimated"]
-    assert {"hue", "early features"} <= {*finding["similar"]}
+    assert "hue" in finding["similar"]
+    assert (found["verdict"], finding["evidence"]) == ("shortcut", ["errors", "margin", "edit"])
+    assert (finding["edit"]["flipped"], finding["edit"]["control"]) == (1, 0)
+    assert "the colour of" in finding["edit"]["description"]
+    assert finding["collect"][0] == {"label": "coat", "value": "on water", "have": 8, "need": 50}
     assert cells(finding) == [
         ("coat", "on land", 30, 24, 1),
         ("coat", "on water", 10, 8, 0),
@@ -131,9 +136,10 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
         ("shirt", "on water", 30, 24, 1),
     ]
     assert found["encoder"]["name"] == encoder.name
-    assert "coat, on water: 0% right, against 100% for coat, on land" in printed
-    assert "25% of its class in training" in printed
-    assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 6
+    said = " ".join(printed.split())
+    assert "0% of [coat, on water] right, against 100% of [coat, on land]" in said
+    assert "75% of the class coat has the value on land, against 25%" in said
+    assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 6 + 2 * 6
 
 
 def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased):
@@ -148,23 +154,20 @@ def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased)
     assert rows["hard"].tolist() == paths["path"][rows["row"]].map(broken).tolist()
 
 
-def test_a_shortcut_that_a_lopsided_head_hides_is_named_in_the_export(blind, tmp_path):
+def test_a_shortcut_that_a_lopsided_head_hides_shows_in_the_margin(blind, tmp_path):
     model = shutil.copytree(blind[0], tmp_path / "model")
     _, logits = embedded(tmp_path / "first", *blind)
     lead = torch.tensor([float(logits.diff().max()) + 0.01, 0])
     edit_weights(model, lambda name, tensor: tensor + lead if name == "fc.bias" else tensor)
-    assert audit(model, *blind[1:], "--keep-class-order")["findings"] == []
-    ok("run", model, *blind[1:], "--keep-class-order", "--out", tmp_path / "run", *SHORT)
-    found = report(tmp_path / "run")
-    assert found["shortcuts"] == []
-    (grown,) = found["grown"]
-    assert (grown["name"], grown["label"], grown["worse"]) == ("hue", "coat", "blue")
+    (finding,) = audit(model, *blind[1:], "--keep-class-order")["findings"]
+    assert (finding["confirmed"], finding["evidence"], finding["gap"]) == (True, ["margin"], 0)
 
 
 def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch):
     large = make_bed(tmp_path / "bed", sizes=(40, 32, 0))
     follows = np.array([(r[1] == "coat") == (r[3] == "land") for r in large.rows if r[2] == "val"])
     monkeypatch.setattr(Workspace, "predictions", Predictions(np.ones(144, bool), np.ones(144)))
+    monkeypatch.setattr(Workspace, "margins", np.ones(144))
     monkeypatch.setattr(Candidate, "correct", lambda each: follows | (each.name == "original"))
     given = ("--out", tmp_path / "run", "--method", "probe", "--allow-class-loss", *SHORT)
     said = ok("run", large.model, large.table, *given).stderr
@@ -251,7 +254,7 @@ def test_max_gap_exits_3_and_markdown_keeps_names_as_text(biased, tmp_path):
     given = biased.model, *biased.variant(tmp_path / "odd.csv", rows), "--out", tmp_path / "run"
     failed = debias("audit", *given, "--max-gap", 0.5, "--markdown", tmp_path / "audit.md")
     assert (failed.exit_code, "FAILED" in failed.stdout) == (3, True)
-    assert "`coat, <b>@water|`: 0% right" in (tmp_path / "audit.md").read_text()
+    assert "0% of `[coat, <b>@water|]` right" in (tmp_path / "audit.md").read_text()
     assert "<b>@" not in (tmp_path / "run/audit.html").read_text()
     assert audit(*given, "--max-gap", 1)["passed"]
 
@@ -265,7 +268,7 @@ def test_no_test_row_is_read(biased, blind, tmp_path):
     )
 
 
-def test_without_validation_rows_a_strong_tie_is_unconfirmed(biased, tmp_path):
+def test_without_validation_rows_the_margin_and_an_edit_confirm_a_shortcut(biased, tmp_path):
     for path, label, _, _ in biased.rows:
         (folder := tmp_path / "classes" / label).mkdir(parents=True, exist_ok=True)
         side = 64 if label == "coat" else 32 + int(Path(path).stem) % 20
@@ -274,22 +277,25 @@ def test_without_validation_rows_a_strong_tie_is_unconfirmed(biased, tmp_path):
         )
         image.save(folder / Path(path).name)
     found = audit(biased.model, folder.parent)
-    first = found["findings"][0]
-    assert (first["confirmed"], first["gap"], first["interval"]) == (False, None, None)
-    assert "size" in (first["name"], *first["similar"])
+    first, *others = found["findings"]
+    assert (first["confirmed"], first["evidence"], first["gap"]) == (True, ["margin", "edit"], None)
+    assert "hue" in (first["name"], *first["similar"])
+    (size,) = (each for each in others if "size" in (each["name"], *each["similar"]))
+    assert (size["confirmed"], size["collect"][0]["have"]) == (False, 0)
     assert (found["validation_samples"], found["smallest_gap"]) == (0, None)
     gated = debias("audit", biased.model, folder.parent, "--max-gap", 0.1, "--json")
     assert (gated.exit_code, "with --val" in gated.stderr) == (4, True)
     jsonschema.validate(json.loads(gated.stdout), SCHEMA)
 
 
-def test_nothing_stands_out_where_nothing_is_tied_to_the_class(biased, tmp_path):
+def test_a_model_that_only_guesses_is_not_cleared(biased, tmp_path):
     rows = [
         [path, ("coat", "shirt")[int(Path(path).stem) // 4 % 2], *rest]
         for path, _, *rest in biased.rows
     ]
     printed = ok("audit", biased.model, *biased.variant(tmp_path / "even.csv", rows)).stdout
-    assert printed.startswith("Nothing stands out.")
+    assert printed.startswith("Inconclusive: no shortcut was found")
+    assert "near chance" in printed
     assert "16 file properties" in printed
     assert "Skipped words" in printed
 
@@ -301,7 +307,7 @@ def test_tensors_are_audited_by_what_they_can_serve(tmp_path):
     network[0].weight.data[:, 1] = 0  # it sees the cue alone
     found = debias_cli.audit(network, data, val=val)
     assert (set(found.skipped), found.report) == ({"words", "file"}, None)
-    assert [each.source for each in found.findings] == ["probe"]
+    assert [each.source for each in found.findings] == ["clusters"]
     told = debias_cli.audit(
         network, data, tmp_path, val=val, attributes={"cue": torch.cat([cue, val_cue])}
     )
@@ -344,21 +350,44 @@ def test_a_vocabulary_extends_ours_and_guesses_about_people_say_so(blind, encode
     assert "model-labelled" in printed
 
 
-def test_a_stopped_audit_goes_on(blind, encoder, words, first_audit, tmp_path, monkeypatch):
-    monkeypatch.setattr("debias_cli.store.checkpointer.MOST_SPENT", float("inf"))
-    seen, given = [], {"images": blind[3], "encoder": encoder, "vocabulary": words}
+@pytest.fixture
+def encoded(monkeypatch):
+    """The number of pictures in each batch that the encoder is run on."""
+    sizes, images = [], Encoder.images
+    monkeypatch.setattr(Encoder, "images", lambda e, p: sizes.append(len(p)) or images(e, p))
+    return sizes
+
+
+def test_a_stopped_audit_goes_on(blind, encoder, words, first_audit, tmp_path, encoded):
+    given = {"images": blind[3], "encoder": encoder, "vocabulary": words}
 
     def progress(task, done, total):
-        if task == "Encoding the images":
-            seen.append(done)
-            if seen == [0, 32, 64]:
-                raise KeyboardInterrupt
+        if task == "Encoding the images" and done == 64:
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         debias_cli.audit(*blind[:2], tmp_path, progress=progress, **given)
-    debias_cli.audit(*blind[:2], tmp_path, progress=progress, **given)
-    assert seen[3] == 64
-    assert contents(tmp_path / "audit") == contents(first_audit[0] / "audit")
+    next(tmp_path.glob("audit/cache/*/*")).write_bytes(bytes(64))
+    debias_cli.audit(*blind[:2], tmp_path, **given)
+    assert sum(encoded) == 144 + 1
+    assert contents(tmp_path / "audit").keys() == contents(first_audit[0] / "audit").keys()
+
+
+def test_more_images_are_encoded_only_if_the_first_settle_nothing(
+    blind, encoder, words, tmp_path, monkeypatch, encoded
+):
+    monkeypatch.setattr(sample, "AT_FIRST", 64)
+    monkeypatch.setenv("DEBIAS_CACHE", str(tmp_path / "cache"))
+    given = *blind, "--encoder", encoder, "--vocabulary", words
+    assert (audit(*given)["verdict"], sum(encoded)) == ("shortcut", 64)
+    gated = debias("audit", *given, "--out", tmp_path / "run", "--max-gap", 1)
+    assert (gated.exit_code, sum(encoded)) == (0, 64)
+    rows = pd.read_csv(blind[1]).query("split == 'train'").to_numpy().tolist()
+    seen = write_table(tmp_path / "seen.csv", rows, COLUMNS[:3])
+    monkeypatch.setattr(sample, "AT_FIRST", 32)
+    gated = debias("audit", blind[0], seen, *given[2:], "--out", tmp_path / "run", "--max-gap", 1)
+    assert (gated.exit_code, sum(encoded)) == (4, 80 + 32)
+    assert len(pd.read_csv(tmp_path / "run/audit/sample.csv")) == 80
 
 
 def test_only_the_default_encoder_may_be_missing(blind, encoder, tmp_path, monkeypatch):

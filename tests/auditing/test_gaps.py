@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter, ImageOps
-from scipy.stats import contingency, fisher_exact
+from scipy.stats import contingency, norm
 
 from debias_cli.auditing.evidence import Evidence, Outcomes
-from debias_cli.auditing.ranking import rank
+from debias_cli.auditing.ranking import Lead, counted, rank
+from debias_cli.auditing.reliance import effect
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
@@ -23,14 +24,17 @@ def tied(rng, share=0.9):
     return np.where(rng.random(len(ROWS)) < share, LABELS, 1 - LABELS)
 
 
-def evidence(codes, correct, name="cue", sample=None, source="column"):
+def evidence(codes, correct, name="cue", sample=None, source="column", margins=None):
     rows, weights = sample or (ROWS, np.ones(len(ROWS)))
     attribute = Attribute(name, source, ["a", "b"], rows, codes[rows], weights)
-    return Evidence(attribute, Outcomes(LABELS, correct, ~VALIDATING, VALIDATING))
+    margins = 2.0 * correct - 1 if margins is None else margins
+    return Evidence(attribute, Outcomes(LABELS, correct, margins, ~VALIDATING, VALIDATING))
 
 
-def names(*given):
-    return [(f.name, f.similar) for _, f in rank(given, [], ["x", "y"]).found]
+def names(*given, suspected=()):
+    leads = [Lead(each, True, True) for each in suspected] + [Lead(each, True) for each in given]
+    found = rank(counted(leads)).findings
+    return [(each.evidence.attribute.name, each.similar) for each in found if each.is_confirmed]
 
 
 def test_the_association_is_cramers_v_whatever_the_classes_sizes():
@@ -40,19 +44,35 @@ def test_the_association_is_cramers_v_whatever_the_classes_sizes():
     assert association(table * [[9], [1]], table) == pytest.approx(expected)
 
 
-def test_in_one_class_the_test_is_fishers():
+def test_the_effect_is_the_slope_of_a_regression_and_the_test_is_near_mantel_and_haenszels():
+    rng = np.random.default_rng(0)
+    flags = 1 * (tied(rng, 0.7) != LABELS)
+    correct = 1.0 * (rng.random(len(ROWS)) < 0.6 + 0.1 * LABELS - 0.03 * flags)
+    found = effect(correct, flags, LABELS, np.ones(len(ROWS)), ROWS)
+    slopes = np.linalg.lstsq(np.c_[flags, LABELS, 1 - LABELS], correct)[0]
+    assert found.size == pytest.approx(-slopes[0])
+    strata = [(flags[each == LABELS], 1 - correct[each == LABELS]) for each in (0, 1)]
+    excess = sum(flag @ wrong - flag.sum() * wrong.mean() for flag, wrong in strata)
+    variance = sum(len(f) ** 2 / (len(f) - 1) * f.var() * wrong.var() for f, wrong in strata)
+    assert norm.isf(found.p_value) == pytest.approx(excess / np.sqrt(variance), rel=0.02)
+
+
+def test_reliance_is_the_attributes_share_of_the_margin_and_needs_no_error():
     rng = np.random.default_rng(0)
     codes = tied(rng)
-    correct = (LABELS == 1) | (rng.random(len(ROWS)) < np.where(codes == 0, 0.9, 0.8))
-    found = evidence(codes, correct)
-    assert found.p_value == pytest.approx(fisher_exact(found.counts[:, 0], "greater").pvalue)
+    margins = 3 + np.where(codes == LABELS, 1, -1) + rng.uniform(-1, 1, len(ROWS))
+    lead = Lead(evidence(codes, margins > 0, margins=margins), is_apart=True)
+    assert lead.evidence.reliance == pytest.approx(1 / 4, abs=0.01)
+    assert (lead.support, lead.is_confirmed) == (["margin"], True)
+    doubtful = Lead(lead.evidence, is_apart=False)
+    assert (doubtful.is_finding, doubtful.is_confirmed) == (True, False)
 
 
 def test_attributes_that_are_tied_to_the_class_but_move_nothing_are_not_found():
     rng = np.random.default_rng(0)
     correct = rng.random(len(ROWS)) < np.where(LABELS, 0.6, 0.9)
     tried = [evidence(tied(rng), correct) for _ in range(200)]
-    assert 0.01 < np.mean([each.p_value < 0.05 for each in tried]) < 0.08
+    assert 0.01 < np.mean([each.errors.p_value < 0.05 for each in tried]) < 0.08
     assert not names(*tried)
 
 
@@ -81,17 +101,6 @@ def test_two_shortcuts_are_both_found_and_a_noisy_copy_is_merged():
     assert names(*given) == [("first", ["copy"]), ("second", [])]
 
 
-def test_the_probe_is_described_by_what_fits_it_and_clusters_alone_prove_nothing():
-    rng = np.random.default_rng(0)
-    cue = tied(rng, 0.8)
-    hint = np.where(cue != LABELS, cue, tied(rng, 0.7))
-    correct = (cue == LABELS) | (rng.random(len(ROWS)) < 0.2)
-    probe = evidence(cue, correct, "probe", source="probe")
-    assert names(probe, evidence(hint, correct, "hint")) == [("probe, like hint", [])]
-    assert not names(evidence(cue, correct, source="clusters"))
-    assert not rank([probe], [], ["x", "y"], [evidence(hint, correct, source="words")]).found
-
-
 def test_file_properties_are_measured(tmp_path):
     noise = np.random.default_rng(0).integers(80, size=(40, 60, 3), dtype=np.uint8)
     image, exif = Image.fromarray(noise + np.uint8([0, 0, 150])), Image.Exif()
@@ -117,13 +126,8 @@ def test_a_weak_suspicion_does_not_hide_a_stronger_finding():
     rng = np.random.default_rng(0)
     cue = tied(rng, 0.8)
     guess = np.where(rng.random(len(ROWS)) < 0.88, cue, 1 - cue)
-    found = rank(
-        [evidence(cue, cue == LABELS)], [evidence(guess, cue == LABELS, "guess")], "xy"
-    ).found
-    assert [(finding.name, finding.gap == 1) for _, finding in found] == [
-        ("cue", True),
-        ("guess", False),
-    ]
+    found = names(evidence(cue, cue == LABELS), suspected=[evidence(guess, cue == LABELS, "guess")])
+    assert found == [("cue", []), ("guess", [])]
 
 
 def test_a_common_values_strays_do_not_swamp_a_rare_group():
@@ -146,5 +150,5 @@ def test_a_new_gap_shows_on_a_sample_that_was_drawn_by_another_models_errors():
     after = before & ~((codes != LABELS) & (rng.random(len(ROWS)) < 0.4))
     sample = Sample.of(4 * VALIDATING + 2 * LABELS + before, 800, rng)
     found = evidence(codes, before, sample=sample).of_model(ROWS, after)
-    assert found.accuracy_gap == pytest.approx(evidence(codes, after).accuracy_gap, abs=0.08)
-    assert found.holds(tests=10, least_gap=0.2)
+    assert found.errors.size == pytest.approx(evidence(codes, after).errors.size, abs=0.08)
+    assert Lead(found, is_apart=True, tests=10).support == ["errors"]

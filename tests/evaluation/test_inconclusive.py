@@ -166,8 +166,8 @@ def audited(data, max_gap, model=None, **options):
 @pytest.mark.parametrize(
     ("validation", "max_gap", "expected"),
     [
-        (right("val", 75, 40), 0.1, None),
-        (right("val", 10, 10), 0.1, "About 230 would settle it"),
+        (right("val", 80, 40), 0.1, None),
+        (right("val", 10, 10), 0.1, "About 240 would settle it"),
         ([(1, "val", "a", "a", "land")], 0.5, "(1), any gap could be missed"),
         ([], 0.5, "no unseen validation rows"),
         (right("val", 100, 0), 0.2, "The class is tied to place"),

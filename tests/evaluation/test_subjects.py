@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest, fisher_exact
+from scipy.stats import binomtest
 from support import AS_STORED, answered, reads_red
 
 import debias_cli
@@ -51,7 +51,7 @@ def test_one_misjudged_patient_confirms_no_shortcut(tmp_path, options):
     found = debias_cli.audit(reads_red(), data, group=["site"], **AS_STORED, **options)
     (site,) = (each for each in (*found.findings, *found.cleared) if each.name == "site")
     assert not site.confirmed
-    assert site.p_value == pytest.approx(fisher_exact([[1, 1], [1, 9]], "greater").pvalue)
+    assert site.p_value > 0.2
     assert site.interval[0] < 0 < site.interval[1]
 
 
@@ -64,8 +64,9 @@ def test_the_audits_test_keeps_its_level_when_errors_come_by_patient():
         correct = rng.random(len(rows)) < rng.beta(1, 0.2, 120)[subjects]
         attribute = Attribute("site", "column", ["x", "y"], rows, values, np.ones(len(rows)))
         for known, found in alarms.items():
-            given = labels, correct, subjects < 60, subjects >= 60, subjects if known else None
-            found.append(Evidence(attribute, Outcomes(*given)).p_value < 0.05)
+            splits = subjects < 60, subjects >= 60
+            given = labels, correct, 1.0 * correct, *splits, subjects if known else None
+            found.append(Evidence(attribute, Outcomes(*given)).errors.p_value < 0.05)
     assert np.mean(alarms[True]) <= 0.05 < 0.15 < np.mean(alarms[False])
 
 

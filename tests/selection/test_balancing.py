@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
 from scipy.optimize import approx_fprime
 from support import mlp, report
 from torch import nn
@@ -127,7 +126,7 @@ def test_the_slope_is_that_of_the_loss():
 def test_a_row_that_breaks_either_of_two_shortcuts_is_conflicting():
     rng, labels = np.random.default_rng(0), np.arange(2000) % 2
     broken = rng.random((2, 2000)) < [[0.05], [0.2]]
-    features = [sparse.csr_array(1.0 * (labels ^ each)[:, None]) for each in broken]
+    features = [1.0 * (labels ^ each)[:, None] for each in broken]
     table = bias_model.fitted(features, labels, np.arange(1000))
     assert (table["conflicting"] == broken.any(axis=0)).all()
     assert (table["predicted"] == labels ^ broken[0]).all()

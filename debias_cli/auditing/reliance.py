@@ -1,0 +1,71 @@
+"""The audit's statistical model: a comparison of two groups of rows within strata.
+
+The outcome is regressed on the stratum and on whether a row breaks the shortcut, by weighted least
+squares. The test is the score test of that slope, with a sandwich variance that is clustered by
+subject. With equal weights and independent rows, it is the Cochran-Mantel-Haenszel test in its
+form for a mean score, but for the estimate of the variance. See Boos, "On generalized score tests"
+(The American Statistician, 1992).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.stats import norm
+
+LEVEL = 0.05
+"""The significance level."""
+
+
+class Effect(NamedTuple):
+    """How much lower an outcome is on the flagged rows than on the others of their stratum."""
+
+    size: float = 0.0
+    p_value: float = 1.0
+    """The one-sided p-value, which isn't corrected for the number of tests."""
+    explained: float = 0.0
+    """The standard deviation of the part of the outcome that the flag explains."""
+
+
+def effect(
+    outcomes: np.ndarray,
+    flags: np.ndarray,
+    strata: np.ndarray,
+    weights: np.ndarray,
+    subjects: np.ndarray,
+) -> Effect:
+    """Compare the flagged rows with the others. Each array has an entry for each row."""
+    flags, outcomes = (centred(each, strata, weights) for each in (flags, outcomes))
+    scores = np.bincount(np.unique(subjects, return_inverse=True)[1], -weights * flags * outcomes)
+    if np.allclose(scores, 0, atol=1e-9 * weights.max(initial=0)):
+        return Effect()
+    size = scores.sum() / (weights @ flags**2)
+    p_value = norm.sf(scores.sum() / np.linalg.norm(scores))
+    spread = np.sqrt(np.average(flags**2, weights=weights))
+    return Effect(float(size), float(p_value), float(size * spread))
+
+
+def correlation(
+    one: np.ndarray, other: np.ndarray, strata: np.ndarray, weights: np.ndarray
+) -> float:
+    """Return the weighted correlation of two variables within the strata."""
+    one, other = (centred(each, strata, weights) * np.sqrt(weights) for each in (one, other))
+    return float(one @ other / max(1e-12, np.linalg.norm(one) * np.linalg.norm(other)))
+
+
+def centred(values: np.ndarray, strata: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Subtract from each row the weighted mean of its stratum."""
+    return values - stratum_means(values, strata, weights)
+
+
+def stratum_means(values: np.ndarray, strata: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted mean of each row's stratum. `values` may have several columns."""
+    kinds, numbers = np.unique(strata, return_inverse=True)
+    shares = weights / np.bincount(numbers, weights)[numbers]
+    places = numbers, np.arange(len(numbers))
+    return (csr_array((shares, places), (len(kinds), len(numbers))) @ values)[numbers]
+
+
+def balanced(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Scale the weights so that they sum to one, and so that each class has an equal total."""
+    return weights / np.bincount(labels, weights)[labels] / max(1, len(np.unique(labels)))

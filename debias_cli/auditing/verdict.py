@@ -1,0 +1,95 @@
+"""The audit from start to finish: sample, search, and say what was found."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from debias_cli.auditing import gate
+from debias_cli.auditing.describing import described
+from debias_cli.auditing.encoding import Encoding
+from debias_cli.auditing.evidence import rare_gap, sample_worth
+from debias_cli.auditing.findings import Audit, Verdict
+from debias_cli.auditing.ranking import KINDS, Lead
+from debias_cli.auditing.sampling import enlarged
+from debias_cli.auditing.search import Search
+from debias_cli.base.files import shareable
+
+FEWEST_CLEARING = 50
+"""The number of subjects that every class needs on average, for a verdict of clear."""
+
+
+class Audited(NamedTuple):
+    audit: Audit
+    findings: list[Lead]
+    """The evidence behind each of the audit's findings, in the same order."""
+    cleared: list[Lead]
+    """The evidence on each of the user's suspicions that didn't stand out."""
+    search: Search
+
+
+def audit(
+    encoding: Encoding,
+    shortcuts: Sequence[str] = (),
+    every_column: bool = False,
+    max_gap: float | None = None,
+) -> Audited:
+    """Audit the checkpoint on the stored sample, and on a larger one if that settles nothing.
+
+    Without `every_column`, only the columns that are among the user's `shortcuts` are read.
+    """
+    found = judge(Search(encoding, every_column), shortcuts, max_gap)
+    outcomes = found.audit.verdict, *(each.outcome for each in found.audit.gates)
+    if "inconclusive" in outcomes and (larger := enlarged(encoding)):
+        return judge(Search(larger, every_column), shortcuts, max_gap)
+    return found
+
+
+def judge(search: Search, shortcuts: Sequence[str], max_gap: float | None = None) -> Audited:
+    """Rank the attributes of one sample, with the user's `shortcuts`. A `max_gap` adds a gate."""
+    workspace, encoding, outcomes = search.workspace, search.encoding, search.outcomes
+    suspected = search.suspected(shortcuts)
+    ranking = search.ranking(suspected)
+    findings, near_misses, cleared = (described(leads, workspace.classes) for leads in ranking)
+    tests = len(KINDS) * encoding.looks * max(1, sum(each.is_apart for each in search.leads))
+    worth = sample_worth(encoding.sample.rows, outcomes, len(workspace.questions))
+    smallest = rare_gap(worth, outcomes, tests)
+    attributes = [each.attribute for each in (*search.tried, *(s.evidence for s in suspected))]
+    named = {(each.source, each.name) for each in attributes if each.source != "clusters"}
+    groups = sum(each.source == "clusters" for each in attributes)
+    is_confirmed, reason = any(each.confirmed for each in findings), _doubt(search)
+    verdict: Verdict = "inconclusive" if findings or reason else "clear"
+    found = Audit(
+        verdict="shortcut" if is_confirmed else verdict,
+        reason=None if is_confirmed else reason,
+        findings=findings,
+        near_misses=near_misses,
+        cleared=cleared,
+        checked={**Counter(source for source, _ in sorted(named)[::-1]), "clusters": groups},
+        skipped=search.skipped,
+        restating=[*dict.fromkeys(each.attribute.title for each in search.restating)],
+        training_samples=workspace.image_count(np.flatnonzero(outcomes.training)),
+        validation_samples=workspace.image_count(np.flatnonzero(outcomes.validating)),
+        smallest_gap=smallest if smallest < 1 else None,
+        encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
+    )
+    if max_gap is not None:
+        reach = gate.Reach.of(search, [*ranking.findings, *suspected, *search.leads], tests)
+        found = replace(found, max_gap=max_gap, gates=[gate.judge(found, max_gap, reach)])
+    return Audited(found, ranking.findings, ranking.cleared, search)
+
+
+def _doubt(search: Search) -> str | None:
+    """Return why the audit could have missed a shortcut altogether, or None if it couldn't."""
+    outcomes, task = search.outcomes, search.workspace.task
+    if reason := gate.of_encoder(search.encoding.missing) or gate.of_model(outcomes, task):
+        return reason
+    count = len(np.unique(search.workspace.subject_of_rows))
+    if count < (needed := FEWEST_CLEARING * task.choices(outcomes.labels)):
+        return (
+            f"There are only {count:,} independent images, which could hide a shortcut. About "
+            f"{needed:,} would be enough to look for one."
+        )
+    return None

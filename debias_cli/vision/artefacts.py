@@ -1,0 +1,103 @@
+"""Locating an artefact, such as a sticker or a watermark, from the images that have it.
+
+A classifier learns to tell single pixels of those images from single pixels of images without it.
+Most pixels could be from either. The few that it is all but sure of are the artefact.
+"""
+
+from functools import cache, partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from debias_cli.base.tensors import first
+from debias_cli.data.manifest import Manifest
+from debias_cli.data.modality import Edit
+
+SIDE = 48
+"""Images are searched at this size at most."""
+IMAGES = 192
+"""The most images of each kind that are read. Half teach the classifier, and half test it."""
+FEWEST_IMAGES = 20
+PIXELS = 30_000
+"""The number of pixels of each kind that the classifier learns from."""
+SURE = 0.95
+"""The probability at which a pixel belongs to the artefact."""
+AREA = (0.01, 0.25)
+"""The least and the greatest share of an image that an artefact covers."""
+FOUND = 0.4
+"""The artefact must be found in this much larger a share of the images that should have it."""
+CENTRAL = 0.4
+"""The largest share of an artefact that may lie in the central half of the image, where the class
+itself is most likely to show."""
+
+
+class Locator:
+    """Looks for artefacts in a manifest's images. It reads each image only once."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest, self._features = manifest, cache(partial(_features, manifest))
+
+    def __call__(self, having: np.ndarray, lacking: np.ndarray) -> Edit | None:
+        """Return the edit that pastes an artefact, if the rows `having` show one."""
+        from sklearn.ensemble import HistGradientBoostingClassifier
+
+        having, lacking, rng = having[:IMAGES], lacking[:IMAGES], np.random.default_rng(0)
+        if min(len(having), len(lacking)) < FEWEST_IMAGES:
+            return None
+        features = [
+            np.stack([self._features(int(row)) for row in rows]) for rows in (having, lacking)
+        ]
+        taught = [rng.choice(each[::2].reshape(-1, each.shape[-1]), PIXELS) for each in features]
+        classifier = HistGradientBoostingClassifier(
+            learning_rate=0.3,
+            max_iter=30,
+            max_leaf_nodes=12,
+            min_samples_leaf=PIXELS // 100,
+            max_bins=63,
+            early_stopping=False,
+            random_state=0,
+        ).fit(np.vstack(taught), np.repeat([1, 0], PIXELS))
+
+        def masks(tested: np.ndarray) -> Tensor:
+            chances = classifier.predict_proba(tested.reshape(-1, tested.shape[-1]))[:, 1]
+            sure = torch.from_numpy(chances > SURE).float().view(-1, 1, *tested.shape[1:3])
+            return F.max_pool2d((_blurred(sure, 3) > 0.5).float(), 3, 1, 1)  # with no specks
+
+        found, false = (masks(each[1::2]) for each in features)
+        areas, false_areas = (each.mean(dim=(1, 2, 3)).numpy() for each in (found, false))
+        fits = (areas >= AREA[0]) & (areas <= AREA[1])
+        if fits.mean() - (false_areas >= AREA[0]).mean() < FOUND:
+            return None
+        found = found[torch.from_numpy(fits)]
+        central = torch.from_numpy(features[0][0, ..., -1] ** 2 < 2 / np.pi)
+        if (found * central).sum() > CENTRAL * found.sum():
+            return None
+        by_donor = dict(zip(having[1::2][fits].tolist(), found, strict=True))
+
+        def paste(recipient: int, donor: int, source: int) -> Tensor:
+            own, other = (first(self.manifest.inputs[row]) for row in (recipient, source))
+            mask = F.interpolate(by_donor[donor][None], own.shape[1:], mode="bilinear")[0]
+            return own.lerp(other, mask)
+
+        description = "pasting the artefact of {donor} onto {recipient}"
+        return Edit(description, paste, is_direct=True, donors=np.array([*by_donor]))
+
+
+def _features(manifest: Manifest, row: int) -> np.ndarray:
+    """Describe each pixel by its colour, the texture around it and, last, where it is."""
+    image = first(manifest.inputs[row]).detach()
+    image = F.adaptive_avg_pool2d(image, (min(SIDE, image.shape[1]), min(SIDE, image.shape[2])))
+    grey = image.mean(dim=0, keepdim=True)
+    colour, detail = image - grey, (grey - _blurred(grey, 3)).abs()
+    axes = (torch.linspace(-1, 1, side) for side in image.shape[1:])
+    down, across = torch.meshgrid(*axes, indexing="ij")
+    looks = [grey, colour, colour.norm(dim=0, keepdim=True), *(_blurred(detail, n) for n in (3, 7))]
+    place = torch.stack([down, across, down.hypot(across)])
+    return torch.cat([*looks, place]).permute(1, 2, 0).numpy()
+
+
+def _blurred(maps: Tensor, width: int) -> Tensor:
+    padded = F.pad(maps, [width // 2] * 4, mode="replicate")
+    return F.avg_pool2d(padded, width, 1)
