@@ -32,7 +32,7 @@ PLANTED += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplan
 DEFAULTS = {
     "auto": "",
     "no-encoder": "--encoder none",
-    "last-stage": "--method adjust --layers last --augment none",
+    "last-stage": "--method remix --layers last --augment none",
 }
 BASELINES = {
     "afr": ("--method afr", {"gamma": (2, 6, 18), "anchor": (0.01, 0.3)}),

@@ -52,7 +52,7 @@ def in_turn(**works: Callable[[], object]) -> Figures:
 
 def _mask_trainer(run: Path) -> Trainer:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of(Settings())
-    rows, settings = workspace.rows("train"), METHODS["adjust"].settings({})
+    rows, settings = workspace.rows("train"), METHODS["remix"].settings({})
     task = TaskSet.balanced(Groups(rows, workspace.labels[rows], rows % 2, rows % 2 == 1))
     classifier = workspace.checkpoint.classifier().to(runtime.device)
     learner = SensitivityLearner(classifier, task, settings).to(runtime.device)

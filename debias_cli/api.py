@@ -10,9 +10,11 @@ from typing import Any, TypeVar, Unpack, cast
 
 from debias_cli import recipe
 from debias_cli.auditing import verdict
+from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.findings import Audit
 from debias_cli.auditing.groups import find_groups
 from debias_cli.auditing.sampling import encode
+from debias_cli.auditing.search import Search
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, working
 from debias_cli.evaluation.scored_rows import Attributes, ScoringRequest
@@ -114,9 +116,10 @@ class Run:
         workspace = self._workspace
         request = Request.new(workspace.folder, methods, name, *self._checked(options))
         _check_repairable(workspace)
+        search = Search(Encoding(workspace, request.runtime))
         if request.needs_audit:
-            find_groups(workspace, request.settings, request.runtime)
-        return recipe.build_task_sets(workspace, request)
+            search = find_groups(workspace, request.settings, request.runtime)
+        return recipe.build_task_sets(search, recipe.needed(workspace, request))
 
     @_exclusive
     def mask(
@@ -152,8 +155,8 @@ class Run:
         workspace, (settings, runtime) = self._workspace, self._checked(options)
         request = Request.after(FINETUNE_STAGE, workspace.folder, methods, name, settings, runtime)
         changes.check(workspace, runtime.progress)
-        audit = find_groups(workspace, settings, runtime)
-        return export.export(recipe.choose(workspace, request), audit, request)
+        search = find_groups(workspace, settings, runtime)
+        return export.export(recipe.choose(search, request), request)
 
     @_exclusive
     def prune(

@@ -8,11 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from debias_cli.auditing.changes import grown
+from debias_cli.auditing.copies import Copies, Edits, edited_copies
 from debias_cli.auditing.groups import find_groups
+from debias_cli.auditing.search import Search
+from debias_cli.auditing.verdict import judge
 from debias_cli.base.runtime import Runtime
+from debias_cli.evaluation.intervals import paired
+from debias_cli.export.caveats import looks_seen
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.repair import Repair
-from debias_cli.methods.registry import AUTO_METHODS
 from debias_cli.options.settings import Settings
 from debias_cli.selection.choice import ORIGINAL, Selector
 from debias_cli.selection.score import Validation
@@ -21,7 +26,7 @@ from debias_cli.selection.trade_off import trade_off
 from debias_cli.stages.export import Choice, export
 from debias_cli.stages.finetune import finetune
 from debias_cli.stages.mask import mask
-from debias_cli.stages.request import Request
+from debias_cli.stages.request import REPAIR, Request
 from debias_cli.stages.results import TaskSetSize
 from debias_cli.stages.scoring_groups import scoring_groups
 from debias_cli.stages.taskset import taskset
@@ -30,33 +35,46 @@ from debias_cli.store.candidate import Candidate
 from debias_cli.store.fingerprints import fingerprint
 from debias_cli.store.folder import FINETUNE_STAGE, TASKSET_STAGE
 from debias_cli.store.workspace import Workspace
-from debias_cli.training.monitor import Monitor
 
 
 def repair(workspace: Workspace, request: Request) -> Repair:
     """Repair a checkpoint whose data is embedded and clustered.
 
-    By default there are three candidates: `refit`, `remix` and `adjust`.
+    By default one network is trained, `remix`, and only if there is a shortcut. Beside it stands
+    `refit`, which is only pruned, as the gentlest model to fall back on.
     """
-    # The audit names the shortcuts, and marks each row as following them or breaking them.
-    audit = find_groups(workspace, request.settings, request.runtime)
-    # Each candidate gets the rows to learn from, weighted so that those groups are even.
-    build_task_sets(workspace, request)
-    # A mask chooses the weights to prune, while all of them are frozen.
+    # The audit finds the shortcuts, and marks each row as following them or breaking them.
+    search = find_groups(workspace, request.settings, request.runtime)
+    request = needed(workspace, request)
+    # The task set draws those groups evenly, and the audit's edits make more of the rare ones.
+    build_task_sets(search, request)
+    # A mask chooses the weights to prune, with the contrastive loss, while all of them are frozen.
     learn_masks(workspace, request)
     # The weights that are left are trained, and the head is moved to even out the groups.
     finetune_all(workspace, request)
-    # The validation rows choose among the candidates, and may keep the checkpoint.
-    choice = choose(workspace, request)
+    # The validation rows and edited copies of them judge the result, and may keep the checkpoint.
+    choice = choose(search, request)
     # The choice is written in the checkpoint's own format, read back and measured.
-    return export(choice, audit, request)
+    return export(choice, request)
 
 
-def build_task_sets(workspace: Workspace, request: Request) -> dict[str, TaskSetSize]:
+def needed(workspace: Workspace, request: Request) -> Request:
+    """Leave out the default's `remix` if no shortcut was confirmed or named."""
+    if _is_known(workspace, request.settings) or not request.is_optional:
+        return request
+    return replace(request, methods={n: m for n, m in request.methods.items() if n != REPAIR})
+
+
+def build_task_sets(search: Search, request: Request) -> dict[str, TaskSetSize]:
     """The default repairs only what the audit found, unless true groups imply a shortcut."""
-    only_findings = request.is_default and not request.settings.select_group
+    workspace, settings, runtime = search.workspace, request.settings, request.runtime
+    only_findings = request.is_default and not settings.select_group
+
+    def edits(shortcuts: list[str]) -> Edits:
+        return Edits.of(judge(search, shortcuts))
+
     return {
-        name: taskset(workspace, name, method, request.settings, request.runtime, only_findings)
+        name: taskset(workspace, name, method, settings, runtime, only_findings, edits)
         for name, method in request.methods.items()
     }
 
@@ -67,29 +85,26 @@ def learn_masks(workspace: Workspace, request: Request) -> None:
 
 
 def finetune_all(workspace: Workspace, request: Request) -> dict[str, CandidateSummary]:
-    """The default's candidates go first, and each stops early if it can't beat those before it."""
-    defaults = [method.name for method in AUTO_METHODS] if request.is_default else []
-    racing = [Candidate(workspace, name) for name in defaults if name in request.methods]
-    summaries = {
-        candidate.name: _finetune(candidate, racing[:place], request)
-        for place, candidate in enumerate(racing)
-    }
-    others = [name for name in request.methods if name not in summaries]
-    return summaries | {name: _finetune(Candidate(workspace, name), [], request) for name in others}
+    return {name: _finetune(Candidate(workspace, name), request) for name in request.methods}
 
 
-def choose(workspace: Workspace, request: Request) -> Choice:
+def choose(search: Search, request: Request) -> Choice:
     """Choose the model to export.
 
-    By default the checkpoint competes too, unless it was trained on the validation rows. A repair
-    that gives up a class is barred, unless the user allows it.
+    A repair that gives up a class is barred, unless the user allows it. By default so is one in
+    which a shortcut has grown, and the checkpoint competes too, unless it was trained on the
+    validation rows. Where those rows lack the group that breaks a shortcut, edited copies stand in.
     """
-    folder, names, settings = workspace.folder, [*request.methods], request.settings
+    workspace, names, settings = search.workspace, [*request.methods], request.settings
+    folder = workspace.folder
     designs = (folder.entry(TASKSET_STAGE, name).settings for name in names)
     shortcuts = [*dict.fromkeys(each for design in designs for each in design.get("shortcut", []))]
     scoring = settings.model_copy(update={"shortcut": shortcuts})
     selector = _selector(workspace, scoring, request.runtime, only_findings=request.is_default)
-    guard = request.is_default and selector.is_fair
+    guard, audited = request.is_default and selector.is_fair, judge(search, shortcuts)
+    if guard:
+        rows = selector.validation.groups.rows
+        selector = replace(selector, grows=lambda correct: bool(grown(audited, rows, correct)))
 
     gentlest_first = sorted(names, key=lambda name: Candidate(workspace, name).thoroughness())
     points = {name: Candidate(workspace, name).points() for name in gentlest_first}
@@ -100,17 +115,50 @@ def choose(workspace: Workspace, request: Request) -> Choice:
     lost = {name: check.lost_by(candidate) for name, candidate in repairs.items()}
     barred = [name for name in names if len(lost[name]) and not settings.allow_class_loss]
 
+    candidates, copies = {ORIGINAL: Candidate(workspace), **repairs}, edited_copies(audited)
+    on_copies = {
+        name: [each.correct(audited, candidate.classifier()) for each in copies]
+        for name, candidate in candidates.items()
+    }
+    if request.is_default:
+        selector = replace(selector, proven=_proven(on_copies, copies, selector.is_fair))
+
     rules = points, request.is_default, guard, barred
+    selection = selector.select(*rules)
     return Choice(
-        candidates={ORIGINAL: Candidate(workspace), **repairs},
+        candidates=candidates,
         selector=selector,
-        selection=selector.select(*rules),
+        selection=selection,
         guard=guard,
         lost_classes=lost,
         trade_off=trade_off(selector, *rules) if selector.is_fair else [],
         check=check,
-        shortcuts=shortcuts,
+        audited=audited,
+        edits=[*map(Copies.check, copies, on_copies[ORIGINAL], on_copies[selection.selected])],
     )
+
+
+def _proven(correct: dict[str, list[np.ndarray]], copies: list[Copies], is_fair: bool) -> list[str]:
+    """Return the repairs that are clearly better than the checkpoint on the copies that stand in
+    for validation rows, and that no other repair is clearly better than."""
+    deciding = [n for n, each in enumerate(copies) if each.stand_in or not is_fair]
+    if not deciding:
+        return []
+    joined = {name: np.concatenate([each[n] for n in deciding]) for name, each in correct.items()}
+
+    def beats(one: np.ndarray, other: np.ndarray) -> bool:
+        return paired((one > other).sum(), (one < other).sum(), len(one))[0] > 0
+
+    return [
+        name
+        for name, own in joined.items()
+        if beats(own, joined[ORIGINAL]) and not any(beats(each, own) for each in joined.values())
+    ]
+
+
+def _is_known(workspace: Workspace, settings: Settings) -> bool:
+    """Return whether the audit has confirmed a shortcut, or the user has named one."""
+    return bool(settings.select_group or settings.shortcut or workspace.shortcuts)
 
 
 def _selector(
@@ -118,31 +166,20 @@ def _selector(
 ) -> Selector:
     """A tie goes to the most thorough repair if a shortcut is known, and else to the gentlest."""
     groups = scoring_groups(workspace, settings, runtime, only_findings)
-    is_fair = not workspace.folder.data.held_out
-    is_known = settings.select_group or settings.shortcut or (workspace.shortcuts and is_fair)
+    is_known = _is_known(workspace, settings)
     return Selector(
         validation=Validation(groups, workspace.subject_of_rows[groups.rows]),
         original=Candidate(workspace).correct(),
         max_accuracy_drop=settings.max_accuracy_drop,
-        thorough=bool(is_known),
-        is_fair=is_fair,
+        thorough=is_known,
+        is_fair=not (workspace.folder.data.held_out or (is_known and looks_seen(workspace))),
     )
 
 
-def _finetune(candidate: Candidate, rivals: list[Candidate], request: Request) -> CandidateSummary:
-    """Train a candidate, with the score that would beat its trained `rivals` as its target."""
+def _finetune(candidate: Candidate, request: Request) -> CandidateSummary:
     workspace, plan = candidate.workspace, plan_for(candidate, FINETUNE_STAGE, request.settings)
     by_class = workspace.folder.entry(TASKSET_STAGE, candidate.name).result.by_class
-    selector = _selector(workspace, plan.settings, request.runtime, only_findings=by_class)
-    validation = selector.validation
-    monitor = Monitor(validation, selector.original, selector.max_accuracy_drop)
+    validation = _selector(workspace, plan.settings, request.runtime, by_class).validation
     if validation.groups.columns:
         plan = plan.depending_on(fingerprint(validation.groups.cells.tolist()))
-    if rivals:
-        answers = [points[selector.point(points)] for points in map(Candidate.points, rivals)]
-        own = bool(plan.settings.mix), plan.settings.finetune_steps
-        are_gentler = [rival.thoroughness() <= own for rival in rivals]
-        plan = plan.depending_on(fingerprint(np.stack(answers).tolist(), are_gentler))
-        seen = [monitor.extrapolated(each[monitor.checked]) for each in answers]
-        monitor = replace(monitor, target=max(map(selector.score_to_beat, seen, are_gentler)))
-    return finetune(candidate, plan, monitor, request.runtime)
+    return finetune(candidate, plan, validation, request.runtime)

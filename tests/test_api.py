@@ -64,7 +64,7 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
     unguarded = debias_cli.repair(model, TRAIN, tmp_path, **ruinous)
     assert (unguarded.held_out, unguarded.guard) == (True, False)
     assert unguarded.selected == "original"
-    assert set(unguarded.objections) == {"refit", "adjust", "remix"}
+    assert set(unguarded.objections) == {"refit"}
     gentle = debias_cli.repair(model, TRAIN, tmp_path, **QUICK | {"sparsity": 0.1})
     assert gentle.selected != "original"
 

@@ -109,7 +109,7 @@ def test_the_audits_encoder_reads_the_same_on_the_gpu(bed, tmp_path, monkeypatch
 
 
 def test_channels_that_are_pruned_on_the_gpu_give_files_that_run_on_the_cpu(bed, clustered):
-    given = ("--method", "adjust", "--pattern", "channels", "--onnx", "--allow-class-loss")
+    given = ("--method", "remix", "--pattern", "channels", "--onnx", "--allow-class-loss")
     ok("prune", clustered, *given, "--finetune-steps", 4, "--no-report", "--device", "cuda")
     files = json.loads((clustered / "deploy/deploy.json").read_text())["files"]
     sizes = {each["name"]: each["multiply_adds"] for each in files}

@@ -16,11 +16,14 @@ WIDENED = 0.1
 
 
 def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Change]:
-    """Return what a repair did to each finding, given which of the validation `rows` it gets
-    `correct`."""
+    """Return what a repair did to each finding that is confirmed, or that the user named.
+
+    `correct` says which of the validation `rows` the repair gets right.
+    """
     return [
         _change(finding, lead.evidence, lead.evidence.of_model(rows, correct), lead.evidence.pair)
         for finding, lead in zip(audited.audit.findings, audited.findings, strict=True)
+        if finding.confirmed or finding.suspected
     ]
 
 

@@ -99,7 +99,7 @@ class Discovery:
         distance = self._distance(members)
         if association < STRONGLY_ASSOCIATED:
             is_separate = association >= SEPARATE[0] and distance >= SEPARATE[1]
-            return is_separate or (attribute.is_trait and distance >= DISTINCT_TRAIT)
+            return is_separate or (bool(attribute.trait_of) and distance >= DISTINCT_TRAIT)
         return distance >= DISTINCT and (
             self.embeddings is None
             or class_distance(self.embeddings, self.labels, attribute.codes) >= CLASS_SHOWS
@@ -137,7 +137,7 @@ class Discovery:
         """Return a group under the name of the attribute that fits it best, or with no name."""
         rows, weights = self.sample
         fits = [self._fit(members, each) for each in named]
-        needed = [TRAIT_FITS if each.is_trait else FITS for each in named]
+        needed = [TRAIT_FITS if each.trait_of else FITS for each in named]
         if fitting := [n for n, fit in enumerate(fits) if abs(fit) >= needed[n]]:
             best = max(fitting, key=lambda n: (self._contrast(members, named[n]), abs(fits[n])))
             group, is_reversed = named[best], fits[best] < 0

@@ -152,3 +152,15 @@ class Change:
     after: tuple[float, float] | None
     confirmed: bool
     personal: bool
+
+
+@dataclass(frozen=True)
+class EditCheck:
+    """The accuracy on edited copies of rows that the repair wasn't trained on."""
+
+    name: str
+    """The finding whose edit made the copies."""
+    description: str
+    samples: int
+    before: float
+    after: float

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.named import spread_out
@@ -24,9 +25,10 @@ from debias_cli.store.names import GROUPS, VOCABULARY
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 
-MEASURES = 0.35
-"""An attribute that is this similar to a confirmed finding is another measure of that shortcut."""
-MOST_MEASURES = 5
+SAME_SHORTCUT = 0.35
+"""Two confirmed findings that are this similar are two measures of one shortcut."""
+STEEPNESS = 10
+"""The slope of the logistic function that turns a position between two groups into membership."""
 
 
 def find_groups(workspace: Workspace, asked: Settings, runtime: Runtime) -> Search:
@@ -57,19 +59,16 @@ def _plan(workspace: Workspace) -> Plan:
 
 
 def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
-    """Return, for each confirmed shortcut, its finding and then the attributes that measure it."""
+    """Return, for each confirmed shortcut, the findings that measure it."""
     found: list[list[Evidence]] = []
-    for lead in audited.findings:
-        is_new = all(lead.evidence.similarity(first) < MEASURES for first, *_ in found)
-        if lead.is_confirmed and lead.evidence.attribute.question == question and is_new:
-            found.append([lead.evidence])
-    others = [each.evidence for each in audited.search.leads] if found else []
-    for each in sorted(others, key=lambda each: -each.association):
-        nearest = max(found, key=lambda measures: each.similarity(measures[0]))
-        is_other = each.attribute.codes is not nearest[0].attribute.codes
-        if is_other and each.similarity(nearest[0]) >= MEASURES:
-            nearest.append(each)
-    return [measures[:MOST_MEASURES] for measures in found[:LEADING]]
+    for each in (lead.evidence for lead in audited.findings if lead.is_confirmed):
+        if each.attribute.question == question:
+            alike = (some for some in found if each.similarity(some[0]) >= SAME_SHORTCUT)
+            if measures := next(alike, None):
+                measures.append(each)
+            else:
+                found.append([each])
+    return found[:LEADING]
 
 
 def _bias_model(
@@ -95,11 +94,14 @@ def _bias_model(
 
 
 def _features(workspace: Workspace, attributes: list[Attribute]) -> np.ndarray:
-    """Return every row's scores for these attributes, with one-hot codes for those with none."""
-    scores = [
-        1.0 * (each.codes[:, None] == np.arange(len(each.values)))
-        if each.scores is None
-        else each.scores
+    """Return how far every row has each value of these attributes, from 0 to 1.
+
+    A row's exact position within its group says something of its class, so that is flattened out.
+    """
+    parts = [
+        each.scores
+        if each.scores is not None and each.scores.shape[1] == 1
+        else 1.0 * (each.codes[:, None] == np.arange(len(each.values)))
         for each in attributes
     ]
-    return spread_out(workspace, attributes[0].rows, np.hstack(scores))
+    return expit(STEEPNESS * (spread_out(workspace, attributes[0].rows, np.hstack(parts)) - 0.5))

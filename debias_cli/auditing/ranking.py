@@ -98,10 +98,11 @@ class Lead:
 
     @property
     def order(self) -> tuple[bool, bool, float, float]:
-        """A sort key: confirmed leads, then other findings, each by the margin that it explains."""
-        factor = PREFERENCE[self.evidence.attribute.source]
+        """A sort key: confirmed leads, then other findings, each by its association with the class
+        times the margin that it explains."""
+        association = PREFERENCE[self.evidence.attribute.source] * self.evidence.association
         explained = self.evidence.margin.explained if self.support else 0
-        strengths = -factor * explained, -factor * self.evidence.association
+        strengths = -association * explained, -association
         return not self.is_confirmed, not self.is_finding, *strengths
 
 

@@ -4,17 +4,18 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from debias_cli.auditing.discovery import Discovery
 from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
+from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence, Outcomes
 from debias_cli.auditing.named import named_attribute
 from debias_cli.auditing.ranking import ALIKE, Lead, Ranking, counted, rank
 from debias_cli.auditing.reliance import LEVEL, centred
 from debias_cli.auditing.trials import Editor, Trial
+from debias_cli.auditing.vocabulary import PLACES
 from debias_cli.auditing.words import is_seen
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.runtime import silent
@@ -36,6 +37,8 @@ FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "w
 """These words say nothing of what is in a picture, so they are ignored in a class's name."""
 SEARCHED = 4
 """The number of groups, for each question, in which an artefact is looked for."""
+DECISIVE = 0.5
+"""The share of the answers that pasting a mark must flip, for it to count as an artefact."""
 ARTEFACT = "unnamed artefact"
 EDITING = "Editing images"
 
@@ -104,6 +107,9 @@ class Search:
             searched = 0
             for evidence in own:
                 lead = Lead(evidence, discovery.is_apart(evidence))
+                if lead.is_apart and _needs_edit(evidence):
+                    lead = self._edited(lead)
+                    lead = replace(lead, is_apart="edit" in lead.support)
                 if searched < SEARCHED and not lead.is_apart and discovery.is_distinct(evidence):
                     lead, searched = self._as_artefact(lead), searched + 1
                 leads.append(lead)
@@ -124,6 +130,11 @@ class Search:
         others = [each for each in self.leads if _identity(each.evidence.attribute) not in taken]
         found = rank(counted([*suspected, *others], self.encoding.looks), self._edited)
         return Ranking(*([*map(self._named, leads)] for leads in found))
+
+    def shows_places(self) -> bool:
+        """Return whether the pictures show things in places, taking it that they do if unknown."""
+        encoding = self.encoding
+        return not (encoding.identity and PLACES in encoding.words().absent(encoding.vocabulary))
 
     @cached_property
     def _discoveries(self) -> dict[str, Discovery]:
@@ -183,8 +194,9 @@ class Search:
         )
 
     def _as_artefact(self, lead: Lead) -> Lead:
-        """Take a mark to be apart from the class if it is off centre, and flips answers alone."""
-        if not (trial := self._pasting(lead.evidence)):
+        """Take a mark to be apart from the class if it is off centre, and flips most answers."""
+        trial = self._pasting(lead.evidence)
+        if not trial or trial.flipped.mean() < DECISIVE:
             return lead
         attribute = lead.evidence.attribute
         if attribute.source != "words":
@@ -223,16 +235,16 @@ class Search:
         return self.workspace.manifest.modality.locator(self.workspace.manifest)
 
     def _editor(self, evidence: Evidence) -> Editor:
-        return Editor(evidence, self.workspace.manifest, self._predict)
+        return Editor(evidence, self.workspace.manifest, partial(self.predict, self._classifier))
 
-    def _predict(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
-        """Return the class that the checkpoint gives to each of these inputs of one class."""
+    def predict(self, classifier: Classifier, inputs: Sequence[Tensors], label: int) -> np.ndarray:
+        """Return the class that a model gives to each of these inputs of one class."""
         workspace, count, settings = self.workspace, len(inputs), self.encoding.machine
         labels, modality = np.full(count, label), workspace.manifest.modality
         edited = Manifest(inputs, ["an edited image"] * count, labels, labels, modality=modality)
         loop = InferenceLoop.over(np.arange(count), settings.batch_size, "")
         runtime = replace(self.encoding.runtime, workers=0, progress=silent)
-        return workspace.task.predict(loop.logits(self._classifier, edited, runtime), labels)
+        return workspace.task.predict(loop.logits(classifier, edited, runtime), labels)
 
     @cached_property
     def _classifier(self) -> Classifier:
@@ -243,6 +255,15 @@ def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -
     """Restrict the attributes to a question's rows, leaving out the question's own column."""
     others = (each for each in attributes if (each.source, each.name) != ("column", question))
     return [part for each in others if len((part := each.among(rows, question)).rows)]
+
+
+def _needs_edit(evidence: Evidence) -> bool:
+    """Return whether it is a trait of the place that is only mildly tied to the class.
+
+    Nearly any class has its favourite places, so such a trait counts only if an edit flips answers.
+    """
+    attribute, is_mild = evidence.attribute, evidence.association < STRONGLY_ASSOCIATED
+    return attribute.trait_of == PLACES and is_mild and not attribute.external
 
 
 def _identity(attribute: Attribute) -> tuple[str, str]:

@@ -141,7 +141,9 @@ class Editor:
             right = np.flatnonzero((labels == label) & (codes == usual) & outcomes.correct[rows])
             right = right[np.sort(np.unique(subjects[right], return_index=True)[1])]
             donors = rows[(labels == other) & (codes == value)]
-            alike, rest = (rows[(codes == usual) & ((labels == other) == b)] for b in (True, False))
+            alike, rest = (
+                rows[(codes == usual) & np.equal(labels == other, b)] for b in (True, False)
+            )
             if value != usual and len(right) >= FEWEST and len(donors):
                 controls = np.r_[alike, rest]
                 yield Move(label, usual, other, value, rows[right], donors, controls, len(alike))

@@ -16,6 +16,7 @@ PHRASES = OURS.with_name("phrases.toml")
 SUBJECTS = "subjects"
 REPLACE = "replace"
 PEOPLE = "people"
+PLACES = "places"
 
 Phrases = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 Values = Annotated[dict[str, Phrases], Field(min_length=2)]

@@ -76,11 +76,13 @@ class Words:
 
     def attributes(self, vocabulary: Vocabulary) -> list[Attribute]:
         """Return the vocabulary's attributes, except for topics that the pictures don't show."""
-        absent = self._absent(vocabulary)
+        absent = self.absent(vocabulary)
         entries = [entry for entry in vocabulary.entries if entry.topic not in absent]
         self._vectors([p for entry in entries for each in entry.phrases.values() for p in each])
         return [
-            replace(self.attribute(entry), is_trait=entry.topic in vocabulary.subjects)
+            replace(
+                self.attribute(entry), trait_of=entry.topic * (entry.topic in vocabulary.subjects)
+            )
             for entry in entries
         ]
 
@@ -90,7 +92,7 @@ class Words:
         A phrase fits if it stands far out among all phrases for that difference, and is also one of
         the best descriptions of the group's pictures by themselves.
         """
-        absent = self._absent(vocabulary)
+        absent = self.absent(vocabulary)
         topics = {p: topic for topic, some in vocabulary.phrases.items() for p in some}
         if not (topics and self.training):
             return group
@@ -108,7 +110,7 @@ class Words:
                 return replace(group, name=phrase, values=values, personal=topics[phrase] == PEOPLE)
         return group
 
-    def _absent(self, vocabulary: Vocabulary) -> set[str]:
+    def absent(self, vocabulary: Vocabulary) -> set[str]:
         """Return the topics whose subject is the best description of too few of the pictures."""
         subjects = vocabulary.subjects
         if not (vectors := self._vectors([p for some in subjects.values() for p in some])):
@@ -131,7 +133,7 @@ def is_seen(attribute: Attribute) -> bool:
     assert attribute.scores is not None, "an attribute in words has them"
     values = np.unique(attribute.codes)
     best = [attribute.scores[attribute.codes == each].mean(axis=0).argmax() for each in values]
-    return bool((best == values).all())
+    return np.array_equal(best, values)
 
 
 def _dividers(scores: np.ndarray) -> Iterator[Divider]:

@@ -161,13 +161,15 @@ def verdict(repair: Repair) -> None:
     if repair.shortcuts:
         show_tables([findings.repaired(repair.shortcuts)])
     else:
-        say("The audit names no shortcut in the checkpoint.")
+        say("The audit confirms no shortcut in the checkpoint.")
+    for note in findings.edited(repair.edits):
+        say("".join(note))
     if len(repair.trade_off) > 1:
         show_tables([tables.trade_off(repair.trade_off)])
     if repair.held_out:
         say(
-            "The checkpoint was trained on these rows, so there is no fair comparison with it: "
-            "the guard is off."
+            "The checkpoint was trained on these rows, so the repair wasn't compared with it on "
+            "real images. It was checked only for giving up a class, and on any edited images."
         )
     if repair.selected == "original":
         bound = "" if repair.max_accuracy_drop is None else " within --max-accuracy-drop"

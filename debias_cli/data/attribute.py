@@ -32,9 +32,9 @@ class Attribute:
     external: bool = False
     """Whether it is known to be no part of the class's appearance, as a file's format is. That
     also holds for whatever the user names."""
-    is_trait: bool = False
-    """Whether it is a known trait of what the pictures show, such as a person's sex or a scene's
-    setting, and not of how they were taken."""
+    trait_of: str = ""
+    """If it is a known trait of what the pictures show, the vocabulary's name for that subject,
+    such as "people" for a person's sex. It is empty for how a picture was taken."""
     scores: np.ndarray | None = None
     """For each of `rows`, the numbers from which its value was read, if there are any."""
 

@@ -65,10 +65,14 @@ class Edit(NamedTuple):
     The donor decides where the edit goes, and the source gives the content. They are one row,
     except in a control edit.
     """
+    mixes: tuple[str, ...]
+    """The kinds of --mix that make such edits in training."""
     is_direct: bool = False
     """Whether it is sure to change the attribute, so that its result counts even if it is nil."""
     donors: np.ndarray | None = None
     """The rows that can be donors, if not every row with the attribute's value can."""
+    cut_out: Callable[[int], Tensor] | None = None
+    """For an artefact, a function that returns a donor's in the form that `paste` takes."""
 
 
 Locate = Callable[[np.ndarray, np.ndarray], Edit | None]
@@ -147,6 +151,12 @@ class Modality:
 
     def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
         """Change each input a little, so that rare rows aren't simply memorised."""
+        return batch
+
+    def paste(
+        self, batch: Tensors, artefacts: Tensor, among: np.ndarray, rng: np.random.Generator
+    ) -> Tensors:
+        """Paste one of the artefacts onto some of the inputs `among` those of the batch."""
         return batch
 
     def mix(

@@ -8,14 +8,14 @@ from typing import Any
 
 from debias_cli.auditing.findings import Change
 from debias_cli.export.repair import Repair
-from debias_cli.methods.registry import METHODS
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
-from debias_cli.report.findings import grown, repaired
+from debias_cli.report.findings import edited, grown, repaired
 from debias_cli.report.markdown import as_markdown, as_sentence
 from debias_cli.report.text import Name, points, visible
 from debias_cli.selection.choice import ORIGINAL, UNPROVEN
 from debias_cli.selection.summary import CandidateSummary
+from debias_cli.store.migrations import STORED_METHODS
 
 CARD = "README.md"
 
@@ -91,8 +91,8 @@ def model_card(
         title = "Image classifier repaired by debias"
         verdict = (
             f"The method `{exported.method}` {'pruned' if exported.masked else 'changed'} this "
-            f"model. {METHODS[exported.method].summary} Of its convolution and linear weights, the "
-            f"head's aside, {exported.sparsity:.1%} are zero."
+            f"model. {STORED_METHODS[exported.method].summary} Of its convolution and linear "
+            f"weights, the head's aside, {exported.sparsity:.1%} are zero."
         )
         if repair.objections.get(repair.selected) == UNPROVEN:
             verdict += (
@@ -107,6 +107,7 @@ def model_card(
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
     table = harm.by_class(repair.classes, repair.calibration)
     harms = [*harm.notes(repair.classes, {}), *grown(_without_values(repair.grown))]
+    harms += edited([replace(each, description="an edit") for each in repair.edits])
     shortcuts = repaired(_without_values(repair.shortcuts))
     inferred = as_sentence([_INFERRED, Name(groups), "."])
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."

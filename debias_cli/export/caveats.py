@@ -16,6 +16,9 @@ from debias_cli.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+PERFECT = 0.995
+"""The accuracy at which a model may have memorised the rows."""
+
 
 def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
     """What the scores can't show. `columns` are those of true groups that the run has read."""
@@ -24,6 +27,11 @@ def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
         found.append(
             f"No validation row is of the class {listed(names[label] for label in absent)}, so no "
             "score covers it, and it is checked only on training rows."
+        )
+    if looks_seen(workspace):
+        found.append(
+            "The checkpoint gets nearly every validation row right, as it does the training rows. "
+            "If it was trained on them, the scores flatter it. Give unseen images with --val."
         )
     if not workspace.task.multi_label and (rest := len(names) - len(np.unique(labels))):
         found.append(
@@ -34,6 +42,13 @@ def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
         with suppress(DebiasError):  # it may have too many values to be a group's
             found += _empty_groups(workspace, column)
     return found
+
+
+def looks_seen(workspace: Workspace) -> bool:
+    """Return whether the validation rows look as if the checkpoint had been trained on them."""
+    rows, correct = workspace.rows(VAL), workspace.predictions.correct
+    is_perfect = min(correct[rows].mean(), correct.mean()) >= PERFECT
+    return is_perfect and len(rows) >= 1 / (1 - PERFECT) and not workspace.folder.data.held_out
 
 
 def _empty_groups(workspace: Workspace, column: str) -> list[str]:
@@ -100,16 +115,9 @@ def _warn_of_doubt(workspace: Workspace, repair: Repair, selector: Selector) -> 
             workspace.classes[label],
             count,
         )
-    elif repair.held_out and not selector.thorough:
-        log.warning(
-            "No shortcut could be confirmed, because the checkpoint was trained on every row. The "
-            "repair that changes least was exported, so any shortcut is left in. Give --val, or "
-            "repair what the probe suspects with: %s",
-            anyway,
-        )
     elif not selector.thorough:
         log.info(
-            "With no shortcut found, the groups were the classes. If you know of one, name it "
-            "with --shortcut, or repair what the probe suspects: %s",
+            "The audit confirmed no shortcut, so no weight was trained. If you know of one, name "
+            "it with --shortcut, or repair what the probe suspects: %s",
             anyway,
         )

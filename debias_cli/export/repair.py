@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from debias_cli.auditing.findings import Change
+from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference
@@ -45,8 +45,8 @@ class Repair:
     report: Path | None = None
     """The path of the HTML report, if `prune` was asked to write one."""
     objections: dict[str, str] = field(default_factory=dict)
-    """What speaks against a repair: "collapsed", "gives up a class", "too costly" or "no clear
-    gain"."""
+    """What speaks against a repair: "collapsed", "gives up a class", "too costly", "grows a
+    shortcut" or "no clear gain"."""
     select_group: list[str] = field(default_factory=list)
     """The columns of the true groups that the scores use. Empty if the groups are inferred."""
     max_accuracy_drop: float | None = None
@@ -74,6 +74,8 @@ class Repair:
     """Data with a test split to evaluate on. None if every row trained or chose the model."""
     data_options: dict[str, Any] = field(default_factory=dict)
     """The options with which `evaluate` reads `unseen_data`."""
+    edits: list[EditCheck] = field(default_factory=list)
+    """The accuracy on validation rows that were edited to break a shortcut, before and after."""
 
     @property
     def outcomes(self) -> dict[str, str]:

@@ -157,6 +157,7 @@ def _report(selected: Candidate, repair: Repair, groups: Groups) -> dict[str, An
         "logit_gap": repair.logit_gap,
         "warnings": repair.warnings,
         "shortcuts": [asdict(change) for change in repair.shortcuts],
+        "edits": [asdict(check) for check in repair.edits],
         "grown": [asdict(change) for change in repair.grown],
         "candidates": {
             name: asdict(summary) | {"settings": candidates[name].settings()}

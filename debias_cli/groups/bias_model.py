@@ -10,6 +10,9 @@ from debias_cli.groups.probe import Probe
 
 FREEDOM = 1.0
 """The logistic regression's C, the inverse of its regularisation."""
+FEWEST = 5
+"""A class with fewer conflicting training rows has none. So few are likely to be misread, and they
+would be drawn as often as all the rest of their class."""
 PART = 8192
 """The number of rows that are predicted at a time."""
 
@@ -26,6 +29,7 @@ def fitted(shortcuts: Sequence[np.ndarray], labels: np.ndarray, sample: np.ndarr
         joint = _predicted(np.hstack(shortcuts), labels, sample)
     least = 0.5 / max(1, len(np.unique(labels[sample])) - 1)
     against = np.any([table["own"] < least for table in each], axis=0)
+    against &= np.bincount(labels[sample], against[sample], labels.max() + 1)[labels] >= FEWEST
     return joint.assign(conflicting=against.astype(int)).round(4)
 
 

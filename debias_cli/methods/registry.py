@@ -8,7 +8,6 @@ from debias_cli.options.settings import AUTO
 
 MODULES = (
     "refit",
-    "adjust",
     "remix",
     "prusc",
     "probe",
@@ -20,8 +19,8 @@ MODULES = (
     "afr",
 )
 METHODS: dict[str, Method] = {n: import_module(f"{__package__}.{n}").METHOD for n in MODULES}
-AUTO_METHODS = METHODS["refit"], METHODS["remix"], METHODS["adjust"]
-"""The cheapest, then the one that most often wins: each sets the pace for those after it."""
+AUTO_METHODS = METHODS["refit"], METHODS["remix"]
+"""The gentlest model, which trains nothing, and the repair, which needs a shortcut to work on."""
 
 
 def methods_named(name: str) -> tuple[Method, ...]:
@@ -29,8 +28,9 @@ def methods_named(name: str) -> tuple[Method, ...]:
         return AUTO_METHODS
     if name not in METHODS:
         valid = [AUTO, *METHODS]
+        hint = " In place of adjust, give --method remix --mix none." * (name == "adjust")
         raise DebiasError(
             f"No method {name!r}. Give --method one of: {', '.join(valid)}."
-            f"{did_you_mean(name, valid)}"
+            f"{hint or did_you_mean(name, valid)}"
         )
     return (METHODS[name],)

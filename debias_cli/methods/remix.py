@@ -1,15 +1,23 @@
-"""`adjust`, on images whose surroundings, colour and style are mixed with those of others."""
+"""The default repair: a learned mask and fine-tuning, on balanced groups and edited images."""
 
-from dataclasses import replace
+from debias_cli.methods.method import Method, group_balanced
+from debias_cli.options.settings import Contrast, Masking, Mixing, OnImages, Selecting, Steering
 
-from debias_cli.methods.adjust import METHOD as ADJUST
-from debias_cli.options.settings import MIXES, Mixing
-
-METHOD = replace(
-    ADJUST,
+METHOD = Method(
     name="remix",
-    summary="It learned most from the rows that seem to break the shortcut, and from images that "
-    "were mixed with others.",
-    takes=(Mixing, *ADJUST.takes),
-    defaults={**ADJUST.defaults, "mix": MIXES, "finetune_steps": 240},
+    summary="It learned most from the rows that break the shortcut, and from any images that could "
+    "be edited to break it.",
+    takes=(Mixing, Masking, Contrast, OnImages, Selecting, Steering),
+    defaults={
+        "mask": "sensitivity",
+        "steps": 24,
+        "beta": 0.5,
+        "finetune_steps": 176,
+        "warp": 1.5,
+        "mix": ["surroundings", "colour", "style"],  # if no audit has said which edits suit
+    },
+    sampler=group_balanced,
+    learner="logit adjustment",
+    balances=True,
+    scales=True,
 )

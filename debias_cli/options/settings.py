@@ -25,7 +25,7 @@ ENCODER, NO_ENCODER = "google/siglip-base-patch16-224", "none"
 NAMED, COLUMN = "shortcut", "column:"
 """The source of groups that --shortcut gives, and what marks a column among its entries."""
 _SHORTCUT = 'two or more different values with commas between them, such as "on land,on water"'
-MIXES = ("surroundings", "colour", "style")
+MIXES = ("surroundings", "colour", "style", "sharpness", "artefact")
 EFFORTS = {"standard": 1.0, "quick": 0.25, "thorough": 3.0}
 """What each multiplies a default number of steps by."""
 PENALTIES = {"irm": 1.0, "rex": 10.0}
@@ -228,13 +228,13 @@ class Mixing(Section):
         f"remix: some of {','.join(MIXES)}.",
         TRAINING,
         metavar="A,B",
-        shown="all three",
+        shown="what the audit's edits suggest",
         expects=f"none, or some of {', '.join(MIXES)}",
     )
 
 
 class Selecting(Section):
-    """They choose the export, and steer a method that stops early."""
+    """They choose the export, and the point of its trade-off."""
 
     panel = "Selection"
     select_group: Names = option([], "True groups of the validation rows.", FINETUNE)

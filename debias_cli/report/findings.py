@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
+from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, EditCheck, Finding
 from debias_cli.auditing.ranking import LEADING
 from debias_cli.base.errors import listed
 from debias_cli.options.settings import columns_among
@@ -35,16 +35,20 @@ def headline(audit: Audit) -> Note:
     if audit.verdict == "clear":
         return ["Clear: no shortcut was found."]
     if audit.verdict == "shortcut":
-        names = [[Name(each.name)] for each in audit.findings if each.confirmed]
+        names = [_called(each) for each in audit.findings if each.confirmed]
         return ["Shortcut: the model relies on ", *joined(names, LEADING, " and "), "."]
     if not audit.findings:
         return ["Inconclusive: no shortcut was found, but one could have been missed."]
     first = audit.findings[0]
     if first.evidence:
         doubt = ", but the data can't tell whether that is a shortcut."
-        return ["Inconclusive: the model's answers go with ", Name(first.name), doubt]
+        return ["Inconclusive: the model's answers go with ", *_called(first), doubt]
     doubt = ", but the data can't tell whether the model relies on that."
-    return ["Inconclusive: the class is tied to ", Name(first.name), doubt]
+    return ["Inconclusive: the class is tied to ", *_called(first), doubt]
+
+
+def _called(finding: Finding) -> Note:
+    return ["an " * finding.name.startswith("unnamed "), Name(finding.name)]
 
 
 def detailed(audit: Audit) -> list[Finding]:
@@ -82,8 +86,8 @@ def _tie(finding: Finding) -> Note:
     return [
         f"In training, {own:.0%} of the class ",
         Name(cell.label),
-        " has the value ",
-        Name(cell.value),
+        " is in the group ",
+        Name(f"[{cell.value}]"),
         f", against {others:.0%} of the other images.",
     ]
 
@@ -120,7 +124,8 @@ def _reliance(finding: Finding) -> Note:
     share = f"The attribute accounts for {finding.reliance:.0%} of the model's margin"
     if not finding.evidence:
         return [f"{share}, and no test shows beyond chance that the model relies on it."]
-    shown = f"{share}. The model's reliance shows in {listed(map(EVIDENCE.get, finding.evidence))}."
+    tests = " and in ".join(EVIDENCE[kind] for kind in finding.evidence)
+    shown = f"{share}. The model's reliance shows in {tests}."
     doubt = (
         " But this may be the class's own appearance: it comes in degrees, or only one class has "
         "it. Look at the pictures before you treat it as a shortcut."
@@ -290,6 +295,17 @@ def grown(changes: Sequence[Change]) -> list[Note]:
         ]
         for change in changes
         if change.before and change.after
+    ]
+
+
+def edited(checks: Sequence[EditCheck]) -> list[Note]:
+    return [
+        [
+            f"On {check.samples} validation images, after ",
+            Name(check.description),
+            f", the checkpoint gets {check.before:.0%} right and the export {check.after:.0%}.",
+        ]
+        for check in checks
     ]
 
 

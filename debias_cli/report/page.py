@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from debias_cli.auditing.findings import Change
+from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.privacy import shown_path
 from debias_cli.evaluation.calibration import Calibration
@@ -75,6 +75,7 @@ class Page:
     objections: Mapping[str, str]
     shortcuts: Sequence[Change]
     grown: Sequence[Change]
+    edits: Sequence[EditCheck]
     changes: Sequence[ClassChange]
     calibration: Mapping[str, Calibration]
     given_up: Mapping[str, Sequence[str]]
@@ -128,6 +129,7 @@ def render(page: Page) -> str:
         options=tables.trade_off(page.trade_off),
         by_class=harm.by_class(page.changes, page.calibration),
         harms=[*harm.notes(page.changes, page.given_up), *findings.grown(page.grown)],
+        edited=findings.edited(page.edits),
         repaired=findings.repaired(page.shortcuts),
         unproven=page.objections.get(page.selected) == UNPROVEN,
         true_tables=tables.evaluation(page.evaluation) if page.evaluation else [],

@@ -1,6 +1,6 @@
 """Choosing between repairs, and whether to keep the checkpoint, with allowance for noise."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ COLLAPSED = "collapsed"
 TOO_COSTLY = "too costly"
 UNPROVEN = "no clear gain"
 GIVES_UP = "gives up a class"
+GROWS = "grows a shortcut"
 
 
 class Selection(NamedTuple):
@@ -32,10 +33,17 @@ class Selector:
     """Whether a tie goes to the most thorough repair, and not to the gentlest."""
     is_fair: bool = True
     """Whether the rows can compare repairs. If not, all are tied."""
+    grows: Callable[[np.ndarray], bool] = lambda correct: False
+    """Whether a model that gets these rows right has a shortcut that the checkpoint lacked."""
+    proven: Collection[str] = ()
+    """The repairs that have beaten the checkpoint on edited copies of a group that these rows lack.
+    If there are any, the others don't compete, since the score can't see that group."""
 
     def point(self, points: np.ndarray) -> int:
-        """Return the first point of a trade-off within the bound on accuracy, or 0 if none is."""
-        return next((n for n, correct in enumerate(points) if self._slack(correct) >= 0), 0)
+        """Return the first point of a trade-off that is within the bound on accuracy, and at which
+        no shortcut has grown. If there is none, return 0."""
+        sound = (self._slack(each) >= 0 and not self.grows(each) for each in points)
+        return next((number for number, is_sound in enumerate(sound) if is_sound), 0)
 
     def select(
         self, repairs: Mapping[str, np.ndarray], auto: bool, guard: bool, giving_up: Collection[str]
@@ -54,6 +62,8 @@ class Selector:
         objections = {name: why for name, why in found.items() if why}
         names = [name for name in repairs if name not in objections]
         names = names or [name for name in repairs if not auto and found[name] == COLLAPSED]
+        proven = [name for name in names if name in self.proven]
+        names, guard = proven or names, guard and not proven
         rivals = {name: correct[name] for name in names}
         rivals |= {ORIGINAL: self.original} if guard or not names else {}
         scores = {name: self.validation.score(each) for name, each in rivals.items()}
@@ -67,15 +77,12 @@ class Selector:
             objections[selected] = UNPROVEN
         return Selection(selected, objections, points)
 
-    def score_to_beat(self, rival: np.ndarray, is_gentler: bool) -> float:
-        """Return the score with which another repair would be selected in place of this rival."""
-        loses_ties = is_gentler == self.thorough
-        return self.validation.score(rival) + (-1 if loses_ties else 1) * self.noise(rival)
-
     def _objection(self, correct: np.ndarray, gives_up: bool) -> str | None:
         if self._slack(correct) < 0:
             return TOO_COSTLY
-        return GIVES_UP if gives_up else COLLAPSED if self._has_collapsed(correct) else None
+        if gives_up:
+            return GIVES_UP
+        return COLLAPSED if self._has_collapsed(correct) else GROWS if self.grows(correct) else None
 
     def noise(self, correct: np.ndarray) -> float:
         """Return how far another score may lie from this model's, and still be tied with it."""

@@ -2,6 +2,10 @@
 
 One move shifts each class's logit. The other subtracts what the embedding says of the shortcut.
 The validation rows choose only how far each goes.
+
+Accuracy can't say how much to subtract if a class lacks the rows that break the shortcut: adding
+the shortcut back would then cost nothing. Nor can it on rows that the checkpoint was trained on. In
+those cases, just so much is subtracted that the shortcut no longer moves the margin within a class.
 """
 
 from collections.abc import Callable
@@ -27,6 +31,8 @@ STARTS = (0, 0.5, 1, 1.5, 2)
 """The amounts of the shortcut to subtract that are tried as starts for the search."""
 FURTHEST = 3
 """The bound on each part of a move, in standard deviations of the margins."""
+FEWEST = 5
+"""With fewer conflicting rows than this in some class, the margin says how much to subtract."""
 
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """A function from how right each row is to a score, and to its gradient."""
@@ -57,7 +63,11 @@ class TradeOff(NamedTuple):
 
 
 def trade_off(
-    logits: np.ndarray, embeddings: np.ndarray, direction: Direction, validation: Validation
+    logits: np.ndarray,
+    embeddings: np.ndarray,
+    direction: Direction,
+    validation: Validation,
+    are_seen: bool = False,
 ) -> TradeOff:
     """Return the moves of the head that trade even groups against accuracy.
 
@@ -73,12 +83,14 @@ def trade_off(
             shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
             part = validation.where(rows)
             moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
-            scales, shifts, correct[:, rows] = _points(moves)
+            scales, shifts, correct[:, rows] = _points(
+                moves, by_margin=are_seen or part.scarcest()[1] < FEWEST
+            )
             scale, shift = scale + own * scales[:, None], shift + shifts
     return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
 
 
-def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _points(moves: "_Moves", by_margin: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's scale for the shortcut, its class shifts, and the rows it gets right."""
     logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
     labels = validation.groups.labels
@@ -87,11 +99,12 @@ def _points(moves: "_Moves") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         scale, shift = moves.in_logits(move)
         return validation.groups.task.correct(logits + scale * shortcut + shift, labels)
 
-    even = moves.best(validation.smooth_score)
+    start = np.r_[moves.levelling() if by_margin else 0, np.zeros(logits.shape[1])]
+    even = moves.best(validation.smooth_score, start[0] if by_margin else None)
     # James and Stein's shrinkage: a move that gains no more than chance would isn't made.
-    gain = validation.score(correct(even)) - validation.score(unmoved := correct(0 * even))
+    gain = validation.score(correct(even)) - validation.score(unmoved := correct(start))
     chance = validation.standard_error(unmoved) * np.sqrt(len(np.unique(labels)) / 2)
-    even *= 1 - (chance / gain) ** 2 if gain > chance else 0
+    even = start + (even - start) * (1 - (chance / gain) ** 2 if gain > chance else 0)
     accurate = moves.best(lambda right: (right.mean(), np.full(len(right), 1 / len(right))))
     points = np.linspace(even, accurate, POINTS)
     scales, shifts = map(np.array, zip(*map(moves.in_logits, points), strict=True))
@@ -110,11 +123,31 @@ class _Moves:
         """Return the move as a factor on the shortcut's logits, and a shift of each logit."""
         return -move[0] * self._spread / self._strength, move[1:] * self._spread
 
-    def best(self, score: Score) -> np.ndarray:
-        """Return the move that maximises `score`, less a small penalty on its size."""
+    def levelling(self) -> float:
+        """Return how much to subtract, so that conflicting rows have their class's usual margin."""
+        groups, (_, logits, shortcut) = self.validation.groups, self._contenders
+        sizes = np.bincount(groups.labels).clip(min=1)
+        usual = np.bincount(groups.labels, groups.conflicting) / sizes
+        contrast = (groups.conflicting - usual[groups.labels]) / sizes[groups.labels]
+        own, of_shortcut = (contrast @ (each[:, 0] - each[:, 1]) for each in (logits, shortcut))
+        if of_shortcut >= 0:
+            return 0.0
+        return float(
+            np.clip(own / of_shortcut * self._strength / self._spread, -FURTHEST, FURTHEST)
+        )
+
+    def best(self, score: Score, amount: float | None = None) -> np.ndarray:
+        """Return the move that maximises `score`, less a small penalty on its size.
+
+        An `amount` fixes how much of the shortcut is subtracted.
+        """
         present = np.isin(np.arange(self.logits.shape[1]), self.validation.groups.labels)
-        bounds = [(-FURTHEST * free, FURTHEST * free) for free in (self.shortcut.any(), *present)]
-        starts = [np.r_[start * self.shortcut.any(), 0.0 * present] for start in STARTS]
+        amount = amount if self.shortcut.any() else 0
+        bounds: list[tuple[float, float]] = [
+            (-FURTHEST, FURTHEST) if amount is None else (amount, amount)
+        ]
+        bounds += [(-FURTHEST * free, FURTHEST * free) for free in present]
+        starts = [np.r_[each, 0.0 * present] for each in (STARTS if amount is None else [amount])]
         start = min(starts, key=lambda move: self._loss(move, score)[0])
         limit = {"maxiter": 50}
         return minimize(self._loss, start, (score,), jac=True, bounds=bounds, options=limit).x

@@ -118,16 +118,6 @@ class Validation:
         """Return how far another score may lie from this model's, and say nothing of a shortcut."""
         return self.standard_error(correct) + self.expected_gap
 
-    def accuracy_gap(self, correct: np.ndarray) -> float:
-        """Return how far the conflicting groups trail the aligned ones, beyond the expected gap."""
-        shrunk, kinds = self._shrunk_accuracy(correct), self._kinds
-        gaps = [
-            shrunk[own[kinds[own] == 0]].mean() - shrunk[own[kinds[own] == 1]].mean()
-            for own in self._parts
-            if np.ptp(kinds[own])
-        ]
-        return float(np.mean(gaps) - self.expected_gap) if gaps else 0.0
-
     @cached_property
     def expected_gap(self) -> float:
         """Roughly, the accuracy gap that there would be with no shortcut."""

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from debias_cli.auditing.changes import changes, grown
-from debias_cli.auditing.search import Search
-from debias_cli.auditing.verdict import judge
+from debias_cli.auditing.findings import EditCheck
+from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import DebiasError
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TEST, VAL
@@ -40,25 +40,27 @@ class Choice:
     lost_classes: dict[str, np.ndarray]
     trade_off: list[Option]
     check: ClassCheck
-    shortcuts: list[str]
-    """The shortcuts that the user named for any of the candidates."""
+    audited: Audited
+    """The audit of the checkpoint, with the shortcuts that the user named for any candidate."""
+    edits: list[EditCheck]
+    """How the selected model does on edited copies of validation rows."""
 
 
-def export(choice: Choice, search: Search, request: Request) -> Repair:
+def export(choice: Choice, request: Request) -> Repair:
     validation = choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
-    repair = writing.write(choice.check, selected, _described(choice, search), validation)
+    repair = writing.write(choice.check, selected, _described(choice), validation)
     caveats.warn(selected.workspace, repair, choice.selector, request.is_default)
     deployed = deploy.deploy(selected, repair, validation, request.settings, request.runtime)
     return replace(repair, deployed=deployed)
 
 
-def _described(choice: Choice, search: Search) -> Repair:
+def _described(choice: Choice) -> Repair:
     """Gather what is known of the repair before its file is written and measured."""
-    workspace, folder = search.workspace, search.workspace.folder
+    audited, workspace = choice.audited, choice.check.workspace
+    folder = workspace.folder
     selector, validation = choice.selector, choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
-    audited = judge(search, choice.shortcuts)
     rows, correct = validation.groups.rows, selected.correct()
     repairs = [each for name, each in choice.candidates.items() if name != ORIGINAL]
     columns = _true_columns(repairs, validation.groups.columns)
@@ -79,6 +81,7 @@ def _described(choice: Choice, search: Search) -> Repair:
         max_accuracy_drop=selector.max_accuracy_drop,
         shortcuts=changes(audited, rows, correct),
         grown=grown(audited, rows, correct),
+        edits=choice.edits,
         trade_off=choice.trade_off,
         given_up={
             name: [workspace.classes[label] for label in lost]

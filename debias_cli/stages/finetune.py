@@ -24,7 +24,6 @@ from debias_cli.training.head import FreshHeadLearner, HeadLearner
 from debias_cli.training.job import Trained, TrainingJob
 from debias_cli.training.learner import Learner
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
-from debias_cli.training.monitor import Monitor
 
 LEARNERS: dict[str, type[Learner]] = {
     "finetune": FinetuneLearner,
@@ -36,11 +35,11 @@ HEAD_BATCH = 512
 
 
 def finetune(
-    candidate: Candidate, plan: Plan, monitor: Monitor, runtime: Runtime
+    candidate: Candidate, plan: Plan, validation: Validation, runtime: Runtime
 ) -> CandidateSummary:
     """Train the candidate as planned, unless that is done already."""
     workspace, method, settings = candidate.workspace, candidate.method, plan.settings
-    groups = monitor.validation.groups
+    groups = validation.groups
     if not workspace.folder.skip(plan):
         kind: Callable[..., Learner] = LEARNERS[method.learner]
         learner = partial(kind, regulariser=method.regulariser)
@@ -61,11 +60,11 @@ def finetune(
             candidate.task_set(),
             settings,
             steps,
-            monitor,
             workspace.subjects,
             candidate.mask() if candidate.pattern == "channels" else None,
+            artefacts=candidate.artefacts(),
         )
-        outputs = partial(_outputs, candidate, monitor.validation, runtime)
+        outputs = partial(_outputs, candidate, validation, runtime)
         train(workspace, plan, job, runtime, outputs, not method.refits_head)
     return candidate.summary()
 

@@ -34,10 +34,10 @@ def balanced(
 ) -> tuple[Trained, bytes | None]:
     """Move the head to its trade-off's first point, and serialise the moves to the other points.
 
-    Rows that the checkpoint has seen can't choose a point. Nor can rows that lack a class, since a
-    move could give that class up unnoticed. In those cases there is no trade-off, and a head that
-    wasn't trained is moved to give the checkpoint's logits again. Only a linear head with a bias
-    can be moved.
+    Rows that the checkpoint has seen can't measure what a point costs, so they give no trade-off.
+    Rows that lack a class can't choose any move, since it could give that class up unnoticed. In
+    both cases, a head that wasn't trained is moved to give the checkpoint's logits again. Only a
+    linear head with a bias can be moved.
     """
     try:
         head = linear_head(workspace)
@@ -46,28 +46,34 @@ def balanced(
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
     task, classes = workspace.task, logits.shape[1]
     absent = task.questions(np.setdiff1d(workspace.labels, validation.groups.labels))
-    cannot_choose = workspace.folder.data.held_out or len({*absent}) == len(workspace.questions)
-    if head.bias is None or (cannot_choose and trained.trainer.steps):
+    are_seen, lacks_class = (
+        workspace.folder.data.held_out,
+        len({*absent}) == len(workspace.questions),
+    )
+    restores = (are_seen or lacks_class) and not trained.trainer.steps
+    if head.bias is None or (lacks_class and not restores):
         return trained, None
     assert embeddings is not None, "a job on images gives them"
     direction = Direction.none(embeddings.shape[1], classes)
-    if cannot_choose or task_set.conflicting.any():
+    if restores or task_set.conflicting.any():
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
         rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
         task_set = task_set.where(Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows)
         loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
         outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
         features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
-        if cannot_choose:
+        if restores:
             lost = workspace.embedded("logits", task_set.rows) - outputs.logits.numpy()
             weight, bias = directions.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
         direction = directions.of_shortcut(features, task_set, labels, classes, task)
-    weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation)
+    weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation, are_seen)
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
     head.move_logits(learner.classifier, scale[0] * weight, bias[0])
     logits = logits + embeddings @ (scale[0] * weight).T + bias[0]
+    if are_seen:
+        return trained._replace(logits=logits), None
     stored = {"weight": weight, "scale": scale - scale[0], "bias": bias - bias[0]}
     stored["correct"] = correct
     return trained._replace(logits=logits), save(

@@ -32,7 +32,15 @@ def mask(candidate: Candidate, asked: Settings, runtime: Runtime) -> None:
                 100 * already,
             )
         learner, task_set = MASKS[settings.mask], candidate.task_set()
-        job = TrainingJob(candidate.name, learner, task_set, settings, settings.steps, scored=False)
+        job = TrainingJob(
+            candidate.name,
+            learner,
+            task_set,
+            settings,
+            settings.steps,
+            scored=False,
+            artefacts=candidate.artefacts(),
+        )
         train(workspace, plan, job, runtime, _outputs)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from debias_cli.auditing.findings import Change
+from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.base.errors import listed
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import TRAIN
@@ -17,7 +17,6 @@ from debias_cli.export import deploy
 from debias_cli.export.writing import current
 from debias_cli.groups.probe import DESCRIPTION
 from debias_cli.methods.method import Method
-from debias_cli.methods.registry import METHODS
 from debias_cli.report import charts
 from debias_cli.report.gallery import Gallery
 from debias_cli.report.page import Page, render
@@ -29,6 +28,7 @@ from debias_cli.stages.evaluate import measure
 from debias_cli.stages.finetune import LEARNERS
 from debias_cli.store.candidate import Candidate
 from debias_cli.store.folder import FINETUNE_STAGE
+from debias_cli.store.migrations import FORMER_METRICS, STORED_METHODS
 from debias_cli.store.names import PAGE
 from debias_cli.store.record import ModelRecord
 from debias_cli.store.workspace import Workspace
@@ -72,7 +72,9 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
     page = Page(
         architecture=folder.model.architecture,
         selected=selected,
-        summary="" if selected == ORIGINAL else METHODS[candidates[selected]["method"]].summary,
+        summary=""
+        if selected == ORIGINAL
+        else STORED_METHODS[candidates[selected]["method"]].summary,
         guard=exported["guard"],
         validation=exported["validation"],
         candidates={name: _candidate(entry) for name, entry in candidates.items()},
@@ -83,6 +85,7 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
         shortcuts=[Change(**change) for change in exported["shortcuts"]],
         changes=list(map(ClassChange.of, exported["classes"])),
         calibration={k: Calibration(**each) for k, each in exported["calibration"].items()},
+        edits=[EditCheck(**check) for check in exported["edits"]],
         grown=[Change(**change) for change in exported["grown"]],
         given_up=exported["given_up"],
         warnings=exported["warnings"],
@@ -120,7 +123,7 @@ def _candidate(entry: Mapping[str, Any]) -> CandidateSummary:
 
 
 def _metrics(method: Method) -> tuple[str, ...]:
-    return "validation", *LEARNERS[method.learner].metrics, *method.regulariser.metrics
+    return *FORMER_METRICS, *LEARNERS[method.learner].metrics, *method.regulariser.metrics
 
 
 def _settings(model: ModelRecord, trained: Mapping[str, Any]) -> dict[str, object]:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime
 from debias_cli.methods.method import Method
-from debias_cli.methods.registry import METHODS, methods_named
+from debias_cli.methods.registry import AUTO_METHODS, METHODS, methods_named
 from debias_cli.options.settings import AUTO, Settings, columns_among
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.stages import usage
 from debias_cli.store.folder import RunFolder, Stage
+from debias_cli.store.migrations import STORED_METHODS
 
 Methods = str | Sequence[str]
+REPAIR = AUTO_METHODS[-1].name
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Request:
     """Whether the user left the choice of method to debias."""
     settings: Settings
     runtime: Runtime
+    is_optional: bool = False
+    """Whether `remix` is among the methods only as a part of `auto`."""
 
     @classmethod
     def new(
@@ -39,7 +43,8 @@ class Request:
         if {*_method_names(methods)} <= {AUTO} and not name:
             settings = _with_groups_as_shortcuts(settings)
         usage.check(chosen, settings, folder)
-        return cls(chosen, _is_default(methods, name), settings, runtime)
+        is_optional = REPAIR in chosen and REPAIR not in _method_names(methods)
+        return cls(chosen, _is_default(methods, name), settings, runtime, is_optional)
 
     @classmethod
     def after(
@@ -104,9 +109,11 @@ def _ready(
     folder: RunFolder, stage: Stage, methods: Methods, name: str | None
 ) -> dict[str, Method]:
     """Return the candidates asked for, or else all that are past `stage`. Each must be past it."""
-    known = {candidate: METHODS[method] for candidate, method in folder.candidates().items()}
+    known = {each: STORED_METHODS[method] for each, method in folder.candidates().items()}
     if methods:
-        chosen = _named(methods, name)
+        chosen, named = _named(methods, name), _method_names(methods)
+        if REPAIR not in (*named, *known) and AUTO in named:
+            del chosen[REPAIR]  # the audit found nothing for it to work on
     elif name is None:
         chosen = {c: m for c, m in known.items() if folder.is_done(stage, c)}
         chosen = chosen or known or _named(AUTO, None)  # so that the error names what is missing

@@ -2,13 +2,16 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from safetensors.torch import save
 
+from debias_cli.auditing.copies import Edits
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.named import named_groups
 from debias_cli.base import files
@@ -19,14 +22,14 @@ from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.groups.groups import Groups, cells_of
 from debias_cli.groups.registry import groups_from
 from debias_cli.methods.method import Method
-from debias_cli.options.settings import Contrast, Settings, columns_among
+from debias_cli.options.settings import Contrast, Mixing, Settings, columns_among
 from debias_cli.stages import cluster
 from debias_cli.stages.results import TaskSetSize
 from debias_cli.store.candidate import TASKSET_COLUMNS, linear_head
 from debias_cli.store.columns import column_values
 from debias_cli.store.fingerprints import fingerprint
 from debias_cli.store.folder import CLUSTER_STAGE, TASKSET_STAGE, Plan
-from debias_cli.store.names import TASKSET
+from debias_cli.store.names import ARTEFACTS, TASKSET
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.taskset import TaskSet
@@ -50,10 +53,12 @@ def taskset(
     asked: Settings,
     runtime: Runtime,
     only_findings: bool,
+    edits: Callable[[list[str]], Edits],
 ) -> TaskSetSize:
     """Build and store the candidate's task set, unless it is up to date.
 
     With `only_findings`, the groups are just the classes if the audit found no shortcut.
+    `edits` takes the shortcuts that the user named, and returns the edits that suit the data.
     """
     folder = workspace.folder
     plan = folder.plan(TASKSET_STAGE, asked, candidate, method.name, method)
@@ -83,7 +88,12 @@ def taskset(
         table = pd.DataFrame(dict(zip(TASKSET_COLUMNS, vars(task_set).values(), strict=True)))
         result = Result(samples=len(task_set.rows), hard_cases=int(task_set.conflicting.sum()))
         result.masked, result.by_class = plan.settings.mask != "none", by_class
-        folder.publish(plan, {TASKSET: files.as_csv(table.astype({"hard": int}))}, result)
+        contents = {TASKSET: files.as_csv(table.astype({"hard": int}))}
+        files.remove(folder.file(ARTEFACTS, candidate))
+        if Mixing in method.takes and (shortcuts or workspace.shortcuts):
+            result.mix, artefacts = edits(shortcuts)
+            contents |= {} if artefacts is None else {ARTEFACTS: save({"artefacts": artefacts})}
+        folder.publish(plan, contents, result)
     result = folder.entry(TASKSET_STAGE, candidate).result
     return TaskSetSize(result.samples, result.hard_cases, result.masked)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from debias_cli.options.settings import Settings
 from debias_cli.selection.score import Scores
 from debias_cli.store.candidate import Candidate
 from debias_cli.store.checkpointer import saving
-from debias_cli.store.folder import Plan, Stage
+from debias_cli.store.folder import TASKSET_STAGE, Plan, Stage
 from debias_cli.store.origin import reopen
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
@@ -23,12 +24,14 @@ from debias_cli.training.job import Trained, TrainingJob
 
 
 def plan_for(candidate: Candidate, stage: Stage, asked: Settings) -> Plan:
-    """Plan a training stage, with the method's default steps scaled to the data."""
+    """Plan a training stage, with default steps that suit the data, and the audit's mixing."""
     workspace, groups = candidate.workspace, candidate.workspace.groups(TRAIN)
     correct = workspace.predictions.correct[groups.rows[groups.conflicting]]
     fitted = correct.mean() if len(correct) else 1
     images = workspace.image_count(groups.rows)
     sized = candidate.method.sized(images, len(np.unique(groups.labels)), fitted)
+    if (mix := workspace.folder.entry(TASKSET_STAGE, candidate.name).result.mix) is not None:
+        sized = replace(sized, defaults={**sized.defaults, "mix": mix})
     return workspace.folder.plan(stage, asked, candidate.name, method=sized)
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from debias_cli.base import files
 from debias_cli.data.manifest import VAL
 from debias_cli.methods.method import Method
-from debias_cli.methods.registry import METHODS
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import columns_among
 from debias_cli.selection.choice import ORIGINAL
@@ -19,7 +18,7 @@ from debias_cli.selection.score import Validation
 from debias_cli.selection.summary import CandidateSummary
 from debias_cli.store import migrations
 from debias_cli.store.folder import CLUSTER_STAGE, FINETUNE_STAGE, TASKSET_STAGE, Stage
-from debias_cli.store.names import CORRECT, LOGITS, MASK, POINTS, TASKSET, WEIGHTS
+from debias_cli.store.names import ARTEFACTS, CORRECT, LOGITS, MASK, POINTS, TASKSET, WEIGHTS
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.head import LinearHead
 from debias_cli.training.taskset import TaskSet
@@ -47,7 +46,7 @@ class Candidate:
 
     @property
     def method(self) -> Method:
-        return METHODS[self.workspace.folder.candidates()[self.name]]
+        return migrations.STORED_METHODS[self.workspace.folder.candidates()[self.name]]
 
     @property
     def pattern(self) -> str:
@@ -58,6 +57,11 @@ class Candidate:
         table = migrations.task_set(stored).astype({"hard": bool})
         table = table.reindex(columns=TASKSET_COLUMNS, fill_value=0)
         return TaskSet(*(table[name].to_numpy() for name in TASKSET_COLUMNS))
+
+    def artefacts(self) -> Tensor | None:
+        """Return the artefacts that training pastes, each with its mask as a last channel."""
+        path = self.workspace.folder.file(ARTEFACTS, self.name)
+        return load_file(path)["artefacts"] if path.exists() else None
 
     def mask(self) -> dict[str, Tensor] | None:
         """Return masks that are True for each weight to keep, or None if it has no mask."""
@@ -102,12 +106,9 @@ class Candidate:
     def thoroughness(self) -> tuple[bool, int]:
         """Return a sort key: whether it trained on mixed images, then its steps of fine-tuning.
 
-        Refitting the head counts as no steps. If training with mixing was given up, the mixing
-        seems to hide the class, and counts for next to nothing.
+        Refitting the head counts as no steps.
         """
         used = self.settings()
-        if used.get("mix") and "gave_up_at" in used:
-            return False, 1
         steps = 0 if self.method.refits_head else used.get("finetune_steps", 0)
         return bool(used.get("mix")), steps
 

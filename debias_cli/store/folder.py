@@ -12,12 +12,12 @@ from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.methods.all_settings import of_stage
 from debias_cli.methods.method import Method
-from debias_cli.methods.registry import METHODS
 from debias_cli.options.declaration import flag
 from debias_cli.options.settings import Selecting, Settings
 from debias_cli.store import migrations, moving
 from debias_cli.store.fingerprints import fingerprint
 from debias_cli.store.names import (
+    ARTEFACTS,
     CANDIDATES,
     CLUSTERS,
     CORRECT,
@@ -68,7 +68,7 @@ EMBED_STAGE = Stage("embed", None, (SAMPLES, f"{EMBEDDINGS}/*.safetensors"))
 CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, (CLUSTERS,))
 AUDIT_STAGE = Stage("audit", EMBED_STAGE, (MEASURED, ENCODED))
 GROUPS_STAGE = Stage("groups", CLUSTER_STAGE, (GROUPS,))
-TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, (TASKSET,), True)
+TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, (TASKSET, ARTEFACTS), True)
 MASK_STAGE = Stage("mask", TASKSET_STAGE, (MASK, "mask-losses.csv"), True)
 FINETUNE_STAGE = Stage(
     "finetune", MASK_STAGE, (WEIGHTS, CORRECT, POINTS, "finetune-losses.csv"), True
@@ -192,7 +192,7 @@ class RunFolder:
         """Return the name of each candidate's method, by the candidate's name."""
         stages = self.record.stages.items()
         found = {key.split("/")[0]: e.inputs for key, e in stages if key.endswith("/taskset")}
-        if unknown := {*found.values()} - {*METHODS}:
+        if unknown := {*found.values()} - {*migrations.STORED_METHODS}:
             raise DebiasError(
                 f"{self.path} has a candidate of the method {listed(map(repr, unknown))}, which "
                 "this debias lacks. Upgrade debias-cli, or use a new folder."

@@ -7,25 +7,41 @@ says which release wrote it: the first is commit 7748839, and the second is ed78
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from debias_cli.methods.registry import METHODS
 from debias_cli.models import adapter
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.model_format import CONFIG
 from debias_cli.models.timm_format import WEIGHTS_FILES
 from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import Mixing
 from debias_cli.store.names import DEPLOY_FILES, DEPLOYED, RESULTS
 from debias_cli.store.record import ModelRecord, Record
 
 ADDED_SETTINGS = {"pattern": "weights"}
 """Settings that a release lacked, each with the value that gives that release's behaviour. That
 value enters no fingerprint, so stored stages stay up to date."""
-RENAMED_TENSORS = {"merit": "best_score", "mask.sample": "mask.pattern.sample"}
+RENAMED_TENSORS = {"mask.sample": "mask.pattern.sample"}
 """Keys in the saves of a stage that was stopped under an earlier release."""
+_REMIX = METHODS["remix"]
+STORED_METHODS = METHODS | {
+    "adjust": replace(
+        _REMIX,
+        name="adjust",
+        summary="It learned most from the rows that seem to break the shortcut.",
+        takes=tuple(each for each in _REMIX.takes if each is not Mixing),
+        defaults={**_REMIX.defaults, "mix": []},
+    )
+}
+"""Every method that a stored candidate may be of. Both releases had `adjust`."""
+FORMER_METRICS = ("validation", "strength")
+"""The columns that both releases wrote beside the losses of fine-tuning."""
 _PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
 _LAYERS = ("head", "twins", "features", "early", "classes", "squashed")
 
@@ -54,7 +70,7 @@ def is_measured(report: Mapping[str, Any]) -> bool:
 
 def completed_report(report: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in the keys of report.json that the first release didn't write."""
-    lists = dict.fromkeys(("trade_off", "shortcuts", "classes", "grown", "warnings"), ())
+    lists = dict.fromkeys(("trade_off", "shortcuts", "classes", "grown", "warnings", "edits"), ())
     candidates = {
         name: {"masked": name != "original", **entry}
         for name, entry in report["candidates"].items()

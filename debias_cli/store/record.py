@@ -39,6 +39,8 @@ class Result(_Part):
     """Whether the probe had a part in the groups."""
     by_class: bool = False
     """Whether a task set's only groups are the classes."""
+    mix: list[str] | None = None
+    """The kinds of mixing that the audit's edits showed to suit the data, if it had a shortcut."""
 
 
 class StageEntry(_Part):

@@ -75,6 +75,7 @@ class Batches:
     runtime: Runtime
     features: StoredFeatures | None = None
     """What stands in for the images."""
+    artefacts: Tensor | None = None
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
         given, processes, steps = self.settings, self.runtime.processes, range(start, stop)
@@ -93,6 +94,8 @@ class Batches:
         columns = labels, drawn.rows, drawn.groups, drawn.environments, drawn.bias_labels
         *numbers, conflicting = to_device(device, np.stack([*columns, drawn.conflicting]))
         shifts = to_device(device, np.stack([drawn.margins, drawn.bias_odds]), torch.float32)
+        if self.artefacts is not None and "artefact" in self.settings.mix:
+            inputs = manifest.modality.paste(inputs, self.artefacts, ~drawn.conflicting, rng)
         inputs = manifest.modality.augment(inputs, self.settings, rng)
         seed = int(rng.integers(2**63))
         inputs, restyle = manifest.modality.mix(

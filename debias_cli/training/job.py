@@ -11,7 +11,7 @@ from torch import Tensor
 
 from debias_cli.base.devices import halved, is_out_of_memory
 from debias_cli.base.errors import DebiasError
-from debias_cli.base.runtime import Progress, Runtime, random_stream, silent
+from debias_cli.base.runtime import Progress, Runtime, random_stream
 from debias_cli.base.tensors import first, single
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
@@ -29,7 +29,6 @@ from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner
 from debias_cli.training.learner import Learner
 from debias_cli.training.loop import Checkpointer, DivergedError, Trainer
-from debias_cli.training.monitor import Monitor, ValidationResult
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
@@ -56,12 +55,13 @@ class TrainingJob:
     task_set: TaskSet
     settings: Settings
     steps: int
-    monitor: Monitor | None = None
     subjects: np.ndarray | None = None
     removed: Mapping[str, Tensor] | None = None
     """A mask over channels, whose work is first handed to those that it keeps."""
     scored: bool = True
     """Whether the validation rows are run at all."""
+    artefacts: Tensor | None = None
+    """Artefacts to paste onto the images, each with its mask as a last channel."""
 
     def __call__(
         self,
@@ -151,7 +151,13 @@ class TrainingJob:
             )
         learner = self.learner(classifier, self.task_set, settings).to(runtime.device)
         batches = Batches(
-            manifest, self.task_set, learner.stream, settings, runtime, learner.stored
+            manifest,
+            self.task_set,
+            learner.stream,
+            settings,
+            runtime,
+            learner.stored,
+            self.artefacts,
         )
         if not (settings.layers == "last" and isinstance(learner, FinetuneLearner) and self.steps):
             return self._train(learner, batches, checkpointer)
@@ -161,9 +167,7 @@ class TrainingJob:
         (body := Body.of(classifier.network, example)).freeze(classifier.network)
         if settings.augment != "none" or settings.mix:
             return self._train(learner, batches, checkpointer)
-        checked = manifest.rows(VAL)[self.monitor.checked] if self.monitor else []
-        rows = np.r_[batches.rows(self.steps), checked if learner.validations else []].astype(int)
-        with caching(learner, body, manifest, rows, runtime) as cached:
+        with caching(learner, body, manifest, batches.rows(self.steps), runtime) as cached:
             runtime = runtime if cached is manifest else replace(runtime, workers=0)
             return self._train(
                 learner, replace(batches, manifest=cached, runtime=runtime), checkpointer
@@ -173,8 +177,7 @@ class TrainingJob:
         self, learner: Learner, batches: Batches, checkpointer: Checkpointer | None
     ) -> Trainer:
         classifier, settings = learner.classifier, learner.settings
-        manifest, runtime = batches.manifest, batches.runtime
-        processes, size = runtime.processes, settings.batch_size
+        processes, size = batches.runtime.processes, settings.batch_size
         trainer = Trainer(learner, batches, self.steps, f"{learner.verb} {self.candidate}")
         if saved := checkpointer and checkpointer.load():
             trainer.restore(saved)
@@ -186,22 +189,12 @@ class TrainingJob:
         if size != self.settings.batch_size:
             learner.found["batch_size"] = size
 
-        def validator(model: Classifier) -> ValidationResult:
-            assert self.monitor, "a learner that validates is given one"
-            rows, quiet = (
-                manifest.rows(VAL)[self.monitor.checked],
-                replace(runtime, progress=silent),
-            )
-            scoring = InferenceLoop.over(rows, size, "", settings.allow_bf16)
-            logits = _outputs(scoring, model, trainer, manifest, quiet).logits.numpy()
-            return self.monitor.validate(model.task.correct(logits, manifest.labels[rows]))
-
         mode = processes.broadcast(
             fastest_mode(classifier, trainer.first.inputs, settings.allow_bf16)
         )
         try:
             with classifier.running(mode, processes):
-                trainer.fit(validator, checkpointer)
+                trainer.fit(checkpointer)
         except DivergedError as error:
             if mode.bfloat16:
                 raise _Bfloat16DivergedError from error

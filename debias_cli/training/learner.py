@@ -1,7 +1,5 @@
 """What one stage trains, and on which loss."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,14 +8,11 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import Settings
 from debias_cli.training.batches import Batch, StoredFeatures
 from debias_cli.training.losses import contrastive_loss, pairs
-from debias_cli.training.monitor import ValidationResult
 from debias_cli.training.objectives import Objective
 from debias_cli.training.taskset import TaskSet
 
 EXAMPLES = 64
 """The most rows that `prepare` runs. They aren't sharded, so a larger batch may not fit."""
-
-Validator = Callable[[Classifier], ValidationResult]
 
 
 class Learner(nn.Module):
@@ -28,10 +23,6 @@ class Learner(nn.Module):
     """What to change when the loss isn't finite."""
     metrics: tuple[str, ...] = ()
     """Terms that are recorded, and are no part of the loss."""
-    validations = 0
-    """How many times it is scored on the validation split while it trains."""
-    has_given_up = False
-    """Whether further steps wouldn't pay."""
     stored: StoredFeatures | None = None
     """What it reads in place of images."""
 
@@ -62,10 +53,6 @@ class Learner(nn.Module):
 
     def after_step(self) -> None:
         """Restore whatever the optimiser must not change."""
-
-    def validate(self, validator: Validator, step: int) -> float:
-        """Act on the validation split after that step, and give the score to be recorded."""
-        raise NotImplementedError
 
     def finish(self) -> None:
         """What follows the last step."""

@@ -1,6 +1,5 @@
 """The training loop."""
 
-import math
 from collections import defaultdict
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.training.batches import Batch, Batches
-from debias_cli.training.learner import Learner, Validator
+from debias_cli.training.learner import Learner
 
 CHECK_EVERY = 10
 """Steps between looks at the loss, each of which makes a GPU wait."""
@@ -37,7 +36,7 @@ class Checkpointer(Protocol):
 
 
 class Trainer:
-    """`history` has a row for each step taken: its losses, and any validation score."""
+    """`history` has a row for each step taken: its losses."""
 
     def __init__(self, learner: Learner, batches: Batches, steps: int, title: str) -> None:
         self.learner, self.batches, self.steps, self.title = learner, batches, steps, title
@@ -50,24 +49,16 @@ class Trainer:
         if batches.runtime.processes.size > 1:  # a network may have a head that only training calls
             self._losses = DistributedDataParallel(learner, find_unused_parameters=True)
 
-    def fit(
-        self, validator: Validator | None = None, checkpointer: Checkpointer | None = None
-    ) -> None:
-        count, start, stop = self.learner.validations, len(self.history), self.steps
-        validated = {math.ceil(stop * (index + 1) / count) for index in range(count)}
+    def fit(self, checkpointer: Checkpointer | None = None) -> None:
+        start, stop = len(self.history), self.steps
         progress, pending = self.batches.runtime.progress, []
         progress(self.title, start, stop)
         for done, batch in enumerate(self.batches.between(start, stop), start + 1):
             pending.append(self.step(batch, elapsed=(done - 0.5) / stop))
             due = checkpointer and done < stop and checkpointer.is_due(done, stop)
-            if due or done in validated or done % CHECK_EVERY == 0 or done == stop:
+            if due or done % CHECK_EVERY == 0 or done == stop:
                 self._record(pending)
                 pending = []
-            if done in validated and validator:
-                self.history[-1]["validation"] = self.learner.validate(validator, done)
-            if self.learner.has_given_up:
-                progress(self.title, stop, stop)
-                break
             if checkpointer and due:
                 checkpointer.save(self.snapshot())
             progress(self.title, done, stop)
@@ -88,7 +79,7 @@ class Trainer:
         for name, saved in snapshot.tensors.items():
             if name in own:
                 own[name].copy_(saved)
-            else:
+            elif name.startswith(f"{OPTIMISER}."):  # earlier releases saved more
                 _, index, kind = name.split(".")
                 # A fused optimiser reads its state in the order of the weight's own memory.
                 like = saved if kind == "step" else weights[int(index)]

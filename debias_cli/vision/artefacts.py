@@ -70,19 +70,28 @@ class Locator:
         fits = (areas >= AREA[0]) & (areas <= AREA[1])
         if fits.mean() - (false_areas >= AREA[0]).mean() < FOUND:
             return None
+        fits &= areas >= np.median(areas[fits]) / 2  # smaller ones are fragments
         found = found[torch.from_numpy(fits)]
         central = torch.from_numpy(features[0][0, ..., -1] ** 2 < 2 / np.pi)
         if (found * central).sum() > CENTRAL * found.sum():
             return None
         by_donor = dict(zip(having[1::2][fits].tolist(), found, strict=True))
 
+        def mask_of(donor: int, like: Tensor) -> Tensor:
+            return F.interpolate(by_donor[donor][None], like.shape[1:], mode="bilinear")[0]
+
         def paste(recipient: int, donor: int, source: int) -> Tensor:
             own, other = (first(self.manifest.inputs[row]) for row in (recipient, source))
-            mask = F.interpolate(by_donor[donor][None], own.shape[1:], mode="bilinear")[0]
-            return own.lerp(other, mask)
+            return own.lerp(other, mask_of(donor, own))
+
+        def cut_out(donor: int) -> Tensor:
+            mask = mask_of(donor, image := first(self.manifest.inputs[donor]).detach())
+            return torch.cat([image * (mask > 0), mask])
 
         description = "pasting the artefact of {donor} onto {recipient}"
-        return Edit(description, paste, is_direct=True, donors=np.array([*by_donor]))
+        return Edit(
+            description, paste, ("artefact",), donors=np.array([*by_donor]), cut_out=cut_out
+        )
 
 
 def _features(manifest: Manifest, row: int) -> np.ndarray:

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -16,7 +15,7 @@ from debias_cli.data.file_kinds import is_dicom
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Edit
 from debias_cli.vision.images import ImageInputs
-from debias_cli.vision.mixing import outside
+from debias_cli.vision.mixing import outside, smoothed
 from debias_cli.vision.preprocessing import Preprocessing
 
 MOST_GAIN = 3.0
@@ -35,6 +34,8 @@ OF_FILE = ("size", "resolution", "format", "JPEG quality")
 """The properties that are changed by saving the image again."""
 GENERAL = ("colour", "sharpness", "surroundings")
 """The aspects that are tried for any other attribute."""
+MIXES = {"sharpness": ("sharpness",), "surroundings": ("surroundings", "style")}
+"""The kinds of mixing that vary an aspect in training, if it isn't one of colour."""
 
 
 def edits_of(manifest: Manifest, attribute: Attribute, steps: Preprocessing | None) -> list[Edit]:
@@ -45,11 +46,12 @@ def edits_of(manifest: Manifest, attribute: Attribute, steps: Preprocessing | No
     measured, inputs = attribute.name if attribute.source == "file" else "", manifest.inputs
     if measured in OF_FILE and isinstance(inputs, ImageInputs):
         description = "saving {recipient} at the size and the quality of {donor}"
-        return [Edit(description, partial(_saved_like, inputs), is_direct=True)]
+        return [Edit(description, partial(_saved_like, inputs), ("sharpness",), is_direct=True)]
     return [
         Edit(
             f"giving {{recipient}} the {aspect} of {{donor}}",
             partial(_transferred, manifest, steps, ASPECTS[aspect]),
+            mixes=MIXES.get(aspect, ("colour", "style")),
             is_direct=measured in DIRECT,
         )
         for aspect in ([DIRECT[measured]] if measured in DIRECT else GENERAL)
@@ -104,23 +106,17 @@ def _sharpness(image: Tensor, other: Tensor) -> Tensor:
     """Blur an image, a little at a time, until it has no more fine detail than another."""
     wanted = _fineness(other)
     if _fineness(image) <= wanted:
-        return _matched(lambda each: each - _smoothed(each), image, other)
+        return _matched(lambda each: each - smoothed(each), image, other)
     for _ in range(max(image.shape) // 4):
-        if _fineness(image := _smoothed(image)) <= wanted:
+        if _fineness(image := smoothed(image)) <= wanted:
             break
     return image
 
 
 def _fineness(image: Tensor) -> float:
     """Return the strength of the finest detail, relative to that of slightly coarser detail."""
-    once = _smoothed(image)
-    return float((image - once).norm() / (once - _smoothed(once)).norm().clamp(min=1e-6))
-
-
-def _smoothed(image: Tensor) -> Tensor:
-    weights = torch.tensor([0.25, 0.5, 0.25])
-    padded = F.pad(image[:, None], [1] * 4, mode="replicate")
-    return F.conv2d(padded, weights.outer(weights)[None, None])[:, 0]
+    once = smoothed(image)
+    return float((image - once).norm() / (once - smoothed(once)).norm().clamp(min=1e-6))
 
 
 def _surroundings(image: Tensor, other: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from debias_cli.base.devices import to_device
@@ -17,7 +18,7 @@ from debias_cli.base.task import SINGLE_LABEL, Task
 
 UNMIXED = 0.25
 """The share of images that are left as they are: the model must still know real ones."""
-CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5}
+CHANCES = {"surroundings": 0.9, "colour": 0.5, "style": 0.5, "sharpness": 0.6}
 """The probability of each kind of mixing, for an image that isn't left as it is."""
 RADIUS = (0.65, 1.05)
 """The range of the radii of the oval that an image keeps, as a share of half its side."""
@@ -25,6 +26,10 @@ OFF_CENTRE = 0.1
 """The furthest that the oval's centre moves along each axis, as a share of half the side."""
 FEATHER = 0.15
 """The width of the oval's soft edge, as a share of its radius."""
+MOST_BLUR = 0.08
+"""The most passes of `smoothed`, as a share of the image's side."""
+PASTED = 0.5
+"""The share of the bias-aligned images that get an artefact."""
 TINT = 0.5
 """The standard deviation of each channel's random log gain and offset."""
 
@@ -76,10 +81,28 @@ def mix(
         gain, offset = to_device(inputs.device, noise, inputs.dtype)[..., None, None]
         spread, mean = torch.std_mean(inputs)
         inputs = mean + (inputs - mean) * gain.exp() + spread * offset
+    if "sharpness" in kinds:
+        passes = chosen("sharpness") * rng.uniform(0, MOST_BLUR * min(inputs.shape[2:]), count)
+        for done in range(int(np.ceil(passes.max()))):
+            share = to_device(inputs.device, (passes - done).clip(0, 1), inputs.dtype)
+            inputs = inputs.lerp(smoothed(inputs), share[:, None, None, None])
     if "style" not in kinds:
         return inputs, None
     shares = to_device(inputs.device, chosen("style") * rng.random(count), inputs.dtype)
     return inputs, Restyling(partners(), shares)
+
+
+def paste(inputs: Tensor, artefacts: Tensor, among: np.ndarray, rng: np.random.Generator) -> Tensor:
+    """Paste an artefact onto some of the images `among` those. Its last channel is its mask."""
+    drawn = artefacts[torch.from_numpy(rng.integers(len(artefacts), size=len(inputs)))].to(inputs)
+    chosen = to_device(inputs.device, among & (rng.random(len(inputs)) < PASTED), inputs.dtype)
+    return inputs.lerp(drawn[:, :-1], drawn[:, -1:] * chosen[:, None, None, None])
+
+
+def smoothed(images: Tensor) -> Tensor:
+    """Blur an image or a batch a little, with a binomial kernel of three pixels."""
+    padded = F.pad(images, [1] * 4, mode="replicate")
+    return F.avg_pool2d(F.avg_pool2d(padded, 2, 1), 2, 1)
 
 
 def outside(inputs: Tensor, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:

@@ -98,6 +98,11 @@ class Vision(Modality):
         assert isinstance(batch, Tensor), "a batch of images is one tensor"
         return augment.augment(batch, settings.augment, rng, settings.warp)
 
+    def paste(
+        self, batch: Tensors, artefacts: Tensor, among: np.ndarray, rng: np.random.Generator
+    ) -> Tensors:
+        return mixing.paste(first(batch), artefacts, among, rng)
+
     def mix(
         self,
         batch: Tensors,

@@ -138,7 +138,7 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
     assert found["encoder"]["name"] == encoder.name
     said = " ".join(printed.split())
     assert "0% of [coat, on water] right, against 100% of [coat, on land]" in said
-    assert "75% of the class coat has the value on land, against 25%" in said
+    assert "75% of the class coat is in the group [on land], against 25%" in said
     assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 6 + 2 * 6
 
 
@@ -147,6 +147,7 @@ def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased)
     found = report(audited)
     assert "(setting)" in found["validation"]["description"]
     assert found["candidates"]["original"]["validation"]["estimated_worst_group_accuracy"] == 0
+    assert found["candidates"]["remix"]["settings"]["mix"] == ["colour", "style"]
     broken = {row[0]: (row[1] == "coat") == (row[3] == "water") for row in biased.rows}
     rows, paths = (
         pd.read_csv(audited / f) for f in ("candidates/remix/taskset.csv", "samples.csv")
@@ -185,7 +186,7 @@ def test_the_command_that_it_offers_repairs_by_name_and_computes_nothing_twice(
     monkeypatch.setattr(Encoder, "open", None)
     printed = ok("prune", audited, *options, *SHORT).stdout
     found = report(audited)
-    assert found["candidates"]["adjust"]["settings"]["shortcut"] == [WORDS[1]]
+    assert found["candidates"]["remix"]["settings"]["shortcut"] == [WORDS[1]]
     assert "shortcut that was named" in found["validation"]["description"]
     assert (found["shortcuts"][0]["name"], found["shortcuts"][0]["before"]) == ("setting", [0, 1])
     for text in (printed, (audited / "model/README.md").read_text()):
@@ -202,8 +203,8 @@ def test_words_are_spread_from_a_sample_to_every_row(
     found = audit(*blind, "--out", tmp_path, "--encoder", encoder, "--vocabulary", words)
     assert len(pd.read_csv(tmp_path / "audit/sample.csv")) == 48
     assert [cell[2] for cell in cells(found["findings"][0])] == [30, 10, 10, 30]
-    ok("taskset", tmp_path, "--method", "adjust", *WORDS)
-    task = pd.read_csv(tmp_path / "candidates/adjust/taskset.csv")
+    ok("taskset", tmp_path, "--method", "remix", *WORDS)
+    task = pd.read_csv(tmp_path / "candidates/remix/taskset.csv")
     truth = {row[0]: (row[1] == "coat") == (row[3] == "water") for row in biased.rows}
     paths = pd.read_csv(tmp_path / "samples.csv")["path"][task["row"]]
     assert task["hard"].tolist() == [truth[path] for path in paths]
@@ -224,14 +225,14 @@ def test_under_auto_a_column_steers_training_and_selection(biased, tmp_path):
     ok("run", biased.model, biased.table, "--out", tmp_path, "--group", "place", *SHORT)
     found = report(tmp_path)
     assert found["validation"]["columns"] == ["place"]
-    for name in ("adjust", "remix"):
+    for name in ("refit", "remix"):
         assert (
             found["candidates"][name]["groups"]
             == found["candidates"][name]["steered_by"]
             == ["place"]
         )
-    assert "no effect on adjust" in refused(
-        "prune", tmp_path, "--method", "adjust", "--group", "place"
+    assert "no effect on remix" in refused(
+        "prune", tmp_path, "--method", "remix", "--group", "place"
     )
 
 

@@ -1,10 +1,11 @@
 """Edits that show a model's reliance, and artefacts that only one class has."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageFilter
-from support import write_table
+from support import report, write_table
 from torch import nn
 
 import debias_cli
@@ -60,6 +61,26 @@ def test_an_artefact_is_pasted_onto_the_class_that_never_has_it(tmp_path):
     }
     section = found.report.read_text().split('<section class="finding">')[1]
     assert section.count('<figcaption class="bad">a</figcaption>') == 6
+
+
+def test_with_no_validation_split_the_repair_pastes_it_and_is_judged_on_edited_copies(tmp_path):
+    given = {"sparsity": 0.0, "steps": 1, "finetune_steps": 60, "finetune_lr": 0.05, **READING}
+    repair = debias_cli.repair(detector(200), stickered(tmp_path, 0), tmp_path / "run", **given)
+    (check,) = repair.edits
+    assert (repair.selected, check.samples, check.before) == ("remix", 24, 0)
+    assert check.after > 0.9
+    assert report(tmp_path / "run")["candidates"]["remix"]["settings"]["mix"] == ["artefact"]
+    for text in (repair.report.read_text(), (repair.path / "README.md").read_text()):
+        assert f"the checkpoint gets 0% right and the export {check.after:.0%}" in text
+
+
+def test_validation_rows_that_look_seen_do_not_save_a_checkpoint_with_a_shortcut(tmp_path):
+    table = pd.read_csv(data := stickered(tmp_path, 0, count=440))
+    table.assign(split=np.where(table.index < 200, "val", "train")).to_csv(data, index=False)
+    given = {"sparsity": 0.0, "steps": 1, "finetune_steps": 1, "report": False, **READING}
+    repair = debias_cli.repair(detector(200), data, tmp_path / "run", **given)
+    assert not repair.guard
+    assert "If it was trained on them" in repair.warnings[0]
 
 
 def test_an_artefact_that_the_model_ignores_is_no_shortcut(tmp_path):

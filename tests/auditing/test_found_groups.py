@@ -31,7 +31,7 @@ def judged(points, *named):
 
 def in_words(name, scores):
     codes = 1 * (scores > scores.mean())
-    return Attribute(name, "words", ["a", "b"], ROWS, codes, SAMPLE.weights, is_trait=True)
+    return Attribute(name, "words", ["a", "b"], ROWS, codes, SAMPLE.weights, trait_of="people")
 
 
 def tied(rng, share):

@@ -48,7 +48,7 @@ def test_the_emulated_device_refuses_what_a_real_one_does(emulated):
 @pytest.mark.parametrize(
     "options",
     [
-        "auto --steps 1",
+        "auto --steps 1 --group place",
         "sfp --objective irm --environment place",
         "erm --objective dro --group place",
         "prusc --mask gumbel --steps 1 --augment flip",
@@ -60,13 +60,13 @@ def test_the_emulated_device_refuses_what_a_real_one_does(emulated):
 def test_every_method_runs_on_another_device(clustered, emulated, options):
     given = ("--method", *options.split(), "--finetune-steps", 1, *SMALL_BATCH)
     ok("prune", clustered, *given, "--workers", 0, *([] if "auto" in options else ["--no-report"]))
-    assert len(report(clustered)["candidates"]) == (4 if "auto" in options else 2)
+    assert len(report(clustered)["candidates"]) == (3 if "auto" in options else 2)
 
 
 def test_one_label_of_several_is_repaired_on_another_device(bed, tmp_path, emulated):
     rows = [[path, int(label == "coat"), split] for path, label, split, _ in bed.rows]
     data = bed.variant(tmp_path / "data.csv", rows, ["path", "coat", "split"])
-    methods = "--method", "adjust", "--method", "afr", "--steps", 1, "--finetune-steps", 1
+    methods = "--method", "remix", "--method", "afr", "--steps", 1, "--finetune-steps", 1
     given = "--multi-label", "--keep-class-order", "--workers", 0, "--no-report"
     given += SMALL_BATCH
     ok(
@@ -173,9 +173,20 @@ def test_workers_last_for_a_run_and_need_no_shared_memory(bed, tmp_path, monkeyp
     monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", full)
     for workers in (0, 1):
         out = tmp_path / str(workers)
-        ok("run", bed.model, bed.table, "--out", out, *QUICK, "--workers", workers)
+        ok(
+            "run",
+            bed.model,
+            bed.table,
+            "--out",
+            out,
+            "--method",
+            "remix",
+            *QUICK,
+            "--workers",
+            workers,
+        )
     assert contents(tmp_path / "0/model") == contents(tmp_path / "1/model")
-    assert len(started) == 2  # one for training, and one for validation within it
+    assert len(started) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's own memory map")

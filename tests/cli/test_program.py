@@ -134,7 +134,7 @@ def test_the_demo_repairs_its_model(tmp_path):
     assert found["worst_group_accuracy"] > found["baseline"]["worst_group_accuracy"] + 0.4
     assert found["sparsity"] >= 0.5
     assert "worst group" in printed
-    assert "leans on a shortcut: hue" in printed
+    assert "Shortcut: the model relies on hue" in printed
     assert "true groups, split test" in (tmp_path / "run/report.html").read_text()
     assert (
         f"The model is in {tmp_path / 'run/model'}, and its report in" in printed.splitlines()[-1]

@@ -173,19 +173,20 @@ def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
     )
     model, run = shutil.copytree(trained.model, tmp_path / "model"), tmp_path / "run"
     edit_weights(model, lambda _, tensor: tensor.half() if tensor.is_floating_point() else tensor)
-    ok("run", model, trained.table, "--out", run, *QUICK)
+    ok("run", model, trained.table, "--out", run, "--group", "place", *QUICK)
     assert report(run)["selected"] == "original"
-    assert report(run)["given_up"] == {name: ["shirt"] for name in ("refit", "adjust", "remix")}
+    assert report(run)["given_up"] == {name: ["shirt"] for name in ("refit", "remix")}
 
 
 def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
     monkeypatch.setattr(Selector, "_objection", lambda *_: None)
-    monkeypatch.setattr(Candidate, "correct", lambda each: np.arange(16) >= (each.name != "adjust"))
+    monkeypatch.setattr(Candidate, "correct", lambda each: np.arange(16) >= (each.name != "remix"))
     monkeypatch.setattr(ClassCheck, "given_up", lambda *_: np.arange(0))
     monkeypatch.setattr(Validation, "noise", lambda *_: 1)
-    printed = ok("run", bed.model, bed.table, "--out", tmp_path, *QUICK).stdout
+    both = "--method", "auto", "--method", "remix"
+    printed = ok("run", bed.model, bed.table, "--out", tmp_path, *both, *QUICK).stdout
     why = report(tmp_path)["outcomes"]
-    assert (why["adjust"], why["refit"]) == ("near tie", "exported: wins a near tie")
+    assert (why["remix"], why["refit"]) == ("near tie", "exported: wins a near tie")
     assert why["refit"] in printed
 
 

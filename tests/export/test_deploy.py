@@ -121,8 +121,7 @@ def test_a_foreign_file_is_read_like_the_model_that_it_is_compared_with(made, tm
 def test_an_onnx_file_is_audited_and_not_repaired(made, tmp_path):
     given = made[1] / "deploy/model.onnx", made[0].table, "--out", tmp_path, "--keep-class-order"
     found = json.loads(ok("audit", *given, "--json").stdout)
-    assert {"probe", "clusters"} <= found["skipped"].keys()
-    assert found["checked"].keys() == {"file", "column"}
+    assert found["checked"].keys() == {"file", "column", "clusters"}
     assert "not trained" in refused("run", *given)
     assert "not trained" in refused("prune", tmp_path)
 

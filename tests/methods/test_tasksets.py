@@ -79,7 +79,7 @@ def test_any_source_of_groups_can_steer_logit_adjustment(source):
     found = signals({(0, 5): 95, (0, 7): 5, (1, 5): 5, (1, 7): 95})
     found = replace(found, probe=(found.clusters == 7) * 1, values=found.clusters, columns=["c"])
     groups = SOURCES[source](fitted(found, np.where(found.probe == found.labels, 0.9, 0.1)))
-    task = METHODS["adjust"].sampler(groups, None, None)
+    task = METHODS["remix"].sampler(groups, None, None)
     assert task.conflicting.tolist() == (found.probe != found.labels).tolist()
     if source != "errors":  # whose values say nothing of the class
         assert task.bias_labels.tolist() == found.probe.tolist()

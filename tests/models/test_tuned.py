@@ -100,7 +100,7 @@ class Cramped(nn.Sequential):
 
 
 def test_running_out_of_memory_halves_the_batch_and_says_so(tmp_path, caplog):
-    given = {"val": points(60, 1)[0], "methods": "adjust", "effort": "quick", "report": False}
+    given = {"val": points(60, 1)[0], "methods": "remix", "effort": "quick", "report": False}
     given |= {"keep_class_order": True, "device": "cpu"}
     debias_cli.repair(Cramped(*mlp()), points(200, 0)[0], tmp_path / "halved", **given)
     assert "Out of memory at a batch size of 16. Going on at 8." in caplog.text

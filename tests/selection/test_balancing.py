@@ -3,7 +3,6 @@
 import copy
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from scipy.optimize import approx_fprime
@@ -86,10 +85,9 @@ def test_with_no_shortcut_a_rare_class_is_lifted_and_its_false_alarms_are_shown(
 
 def test_with_no_validation_rows_the_export_is_pruned_and_answers_as_the_checkpoint_does(tmp_path):
     network, (data, _) = mlp(), cued(600, 0)
-    given = {"finetune_steps": 12, "keep_class_order": True, "report": False}
+    given = {"methods": "refit", "keep_class_order": True, "report": False}
     repair = debias_cli.repair(network, data, tmp_path, **given)
     assert (repair.selected, repair.candidates["refit"].sparsity) == ("refit", 0.5)
-    assert len(pd.read_csv(tmp_path / "candidates/remix/finetune-losses.csv")) == 2
     pruned, inputs = copy.deepcopy(repair.model), data.tensors[0]
     pruned[-1] = network[-1]
     moved, unmoved = ((each(inputs) - network(inputs)).norm() for each in (repair.model, pruned))
@@ -114,6 +112,23 @@ def test_a_gain_that_chance_could_give_moves_nothing():
     logits, rows = many_classes(50, 1000, 3)
     moved = trade_off(logits, np.zeros((len(logits), 1)), Direction.none(1, logits.shape[1]), rows)
     assert (moved.correct[0] == Task().correct(logits, rows.groups.labels)).all()
+
+
+def test_where_a_class_never_breaks_the_shortcut_it_is_taken_out_and_not_added_back():
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+    marked = (labels == 1) & (rng.random(4000) < 0.5)
+    lead = 2 * labels - 1 + rng.normal(size=4000) + 1.5 * marked
+    rows = Validation(Groups(np.arange(4000), labels, 1 * marked, (labels == 1) & ~marked))
+    direction = Direction(np.array([[0.0], [1.0]]), np.zeros(2))
+    moved = trade_off(np.c_[0 * lead, lead], 1.0 * marked[:, None], direction, rows)
+    assert moved.scale[0, 1, 0] == pytest.approx(-1.5, abs=0.1)
+
+
+def test_a_handful_of_conflicting_rows_is_no_group():
+    labels = np.arange(400) % 2
+    marked = (np.arange(400) % 4 == 1) | (np.arange(400) == 0)
+    table = bias_model.fitted([1.0 * marked[:, None]], labels, np.arange(400))
+    assert np.bincount(labels, table["conflicting"]).tolist() == [0, 100]
 
 
 def test_the_slope_is_that_of_the_loss():

@@ -13,8 +13,6 @@ from debias_cli.groups.groups import Groups
 from debias_cli.selection.choice import Selector
 from debias_cli.selection.score import Validation
 from debias_cli.selection.trade_off import trade_off
-from debias_cli.store.candidate import Candidate
-from debias_cli.training.monitor import Monitor
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 
@@ -123,26 +121,25 @@ def test_a_row_that_clearly_breaks_the_shortcut_counts_for_more():
     assert rows.scores(np.arange(22) != 10).estimated_worst_group_accuracy == pytest.approx(0.2)
 
 
-def test_checks_in_training_take_a_sample_that_holds_every_rare_row():
-    rows = validation(3000, 30, 3000, 30)
-    correct = shares(rows, 1, 0.5, 1, 0.3)
-    rule = Monitor(
-        rows, correct, target=Selector(rows, correct).score_to_beat(correct | True, True)
-    )
-    assert (len(rule.checked), rows.groups.conflicting[rule.checked].sum()) == (600, 60)
-    result = rule.validate(correct[rule.checked])
-    assert result.score == pytest.approx(rows.score(correct))
-    assert result.shortfall == pytest.approx(1 - result.score, abs=0.001)
+def test_a_repair_steps_back_until_no_shortcut_has_grown_or_is_barred():
+    rows = validation(950, 50, 950, 50)
+    before = shares(rows, 1, 0.2, 1, 0.2)
+    points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.9, 0.9), (0.96, 0.7), (1, 0.4))])
+    stepping = Selector(rows, before, grows=lambda correct: correct.mean() < 0.92)
+    assert ruled(stepping, repair=points) == ("repair", {}, {"repair": 1})
+    barring = Selector(rows, before, grows=lambda _: True)
+    assert ruled(barring, repair=points)[:2] == ("original", {"repair": "grows a shortcut"})
 
 
-def test_a_verdict_steers_towards_the_lagging_rows_unless_accuracy_has_run_out():
-    rows = validation(190, 10, 190, 10)
-    before, lagging = hits(rows, 190, 0, 190, 0), hits(rows, 171, 5, 171, 5)
-    free, bound = (Monitor(rows, before, most).validate(lagging) for most in (None, 0.02))
-    assert free.accuracy_gap == pytest.approx(0.9 - 0.5 - 2 * 0.05**2)
-    assert bound.accuracy_gap < 0
-    assert bound.constrained_score < 0 < free.constrained_score
-    assert Monitor(rows, before).validate(hits(rows, 95, 10, 95, 10)).accuracy_gap < 0
+@pytest.mark.parametrize(
+    ("proven", "right", "selected"),
+    [((), 0.8, "short"), (["long"], 0.8, "long"), (["long"], 0.6, "short")],
+)
+def test_edited_copies_overrule_the_score_unless_the_repair_has_collapsed(proven, right, selected):
+    rows = validation(950, 50, 950, 50)
+    rule = Selector(rows, shares(rows, 1, 0.5, 1, 0.5), thorough=True, proven=proven)
+    short, long = shares(rows, *[0.95] * 4), shares(rows, *[right] * 4)
+    assert ruled(rule, short=short, long=long).selected == selected
 
 
 def test_the_price_is_stated_and_can_be_bounded(tmp_path):
@@ -190,24 +187,16 @@ def test_a_repair_that_is_exported_without_proof_says_so(without_hard_rows, tmp_
 
 
 def test_with_no_shortcut_found_the_gentlest_repair_is_exported_and_a_stronger_is_offered(
-    without_hard_rows, tmp_path
+    bed, tmp_path
 ):
-    bed, run = without_hard_rows, tmp_path / "run"
+    run = tmp_path / "run"
     said = ok("run", bed.model, bed.table, "--out", run, *GENTLE).stderr
     found = report(run)
     assert (found["selected"], found["validation"]["description"]) == ("refit", "the classes")
-    ok(*re.search(r"the probe suspects: debias (prune.*)", said)[1].split(), *QUICK)
+    assert [each.name for each in (run / "candidates").iterdir()] == ["refit"]
+    ok(*re.search(r"the probe suspects: debias (prune.*)", said)[1].split(), *GENTLE)
     assert report(run)["selected"] == "remix"
     assert "probe" in report(run)["validation"]["description"]
-
-
-@pytest.mark.parametrize(("gave_up", "selected"), [({}, "remix"), ({"gave_up_at": 1}, "adjust")])
-def test_mixing_that_was_given_up_wins_no_tie(clustered, monkeypatch, gave_up, selected):
-    settings = Candidate.settings
-    monkeypatch.setattr(Candidate, "settings", lambda each: settings(each) | gave_up)
-    monkeypatch.setattr(Candidate, "points", lambda _: np.ones((1, 16), bool))
-    ok("prune", clustered, "--group", "place", *GENTLE)
-    assert report(clustered)["selected"] == selected
 
 
 def test_the_scarcest_class_may_have_no_hard_row():

@@ -28,10 +28,10 @@ def test_each_last_line_leads_to_the_next_stage_and_to_what_run_gives(clustered,
 
 
 def test_a_second_run_skips_everything_and_prints_the_same(bed, tmp_path):
-    command = ("run", bed.model, bed.table, "--out", tmp_path / "run", *QUICK)
+    command = ("run", bed.model, bed.table, "--out", tmp_path / "run", "--group", "place", *QUICK)
     first, before = ok(*command), contents(tmp_path)
     second = ok(*command)
-    assert len(skipped(second)) == 13
+    assert len(skipped(second)) == 10
     assert second.stdout == first.stdout
     assert contents(tmp_path) == before
 

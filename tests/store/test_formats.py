@@ -52,14 +52,16 @@ def test_a_run_of_the_second_release_opens_whole_and_goes_on(tmp_path):
     assert found.keys() == stored["candidates"].keys() == {"original", "refit", "remix", "adjust"}
     ok("report", run)
     assert "model.onnx" in (run / "report.html").read_text()
-    said = ok("prune", run, "--group", "place", "--no-report").stderr
-    assert all(f"{name}/finetune is up to date" in said for name in ("refit", "remix", "adjust"))
+    ok("export", run)
     for name, candidate in stored["candidates"].items():
         assert report(run)["candidates"][name]["validation"] == pytest.approx(
             candidate["validation"]
         )
     assert (run / "model/model.safetensors").read_bytes() == weights
     ok("finetune", run, "--method", "remix", "--finetune-steps", 1)
+    ok("finetune", run, "--name", "adjust", "--finetune-steps", 1)
+    ok("export", run, "--name", "adjust")
+    assert "mix" not in report(run)["candidates"]["adjust"]["settings"]
     ok("export", run, "--method", "remix", "--onnx")
     assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
     assert evaluation(run / "deploy/model.onnx", home / "data.csv")["samples"] == 4

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 from support import BOTH, NO_MASK, QUICK, SMALL_BATCH, contents, debias, ok, refused, write_table
 
@@ -58,7 +59,7 @@ def test_ctrl_c_in_every_stage_ends_in_the_same_bytes(bed, tmp_path, monkeypatch
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_a_killed_run_goes_on_and_locks_its_folder_only_while_it_lives(bed, tmp_path):
-    given = ("run", bed.model, bed.table, "--method", "adjust", "--steps", 2, *NO_MASK)
+    given = ("run", bed.model, bed.table, "--method", "remix", "--steps", 2, *NO_MASK)
     given, run = (*given, "--batch-size", 8, "--finetune-steps", 60), tmp_path / "run"
     command = [sys.executable, "-m", "debias_cli", *map(str, given), "--out", str(run)]
     with subprocess.Popen(command) as process:
@@ -73,7 +74,7 @@ def test_a_killed_run_goes_on_and_locks_its_folder_only_while_it_lives(bed, tmp_
             assert contents(run) == before
         finally:
             process.kill()
-    assert "Fine-tuning adjust goes on from step" in ok(*given, "--out", run).stderr
+    assert "Fine-tuning remix goes on from step" in ok(*given, "--out", run).stderr
     ok(*given, "--out", tmp_path / "whole")
     assert results(run) == results(tmp_path / "whole")
 
@@ -166,10 +167,10 @@ def test_a_later_stage_notices_a_changed_row_or_image(bed, project):
 def test_a_save_with_the_first_releases_keys_is_resumed(bed, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpointer, "MOST_SPENT", math.inf)
     given, former = (
-        SHORT | {"methods": "adjust"},
-        {"best_score": "merit", "mask.pattern.sample": "mask.sample"},
+        SHORT | {"methods": "remix"},
+        {"mask.pattern.sample": "mask.sample"},
     )
-    for stage in ("Masking adjust", "Fine-tuning adjust"):
+    for stage in ("Masking remix", "Fine-tuning remix"):
 
         def stop(task, done, total, stage=stage):
             if task == stage and done == 4:
@@ -179,7 +180,8 @@ def test_a_save_with_the_first_releases_keys_is_resumed(bed, tmp_path, monkeypat
             debias_cli.repair(bed.model, bed.table, tmp_path / "run", progress=stop, **given)
         saver = checkpointer.Checkpointer(next((tmp_path / "run/.saves").iterdir()))
         tensors, notes = saver.load()
-        assert former.keys() & tensors.keys()
+        assert former.keys() & tensors.keys() or stage != "Masking remix"
+        tensors |= {"merit": torch.zeros(1)}
         saver.save(checkpointer.Snapshot({former.get(k, k): v for k, v in tensors.items()}, notes))
     for name in ("run", "whole"):
         debias_cli.repair(bed.model, bed.table, tmp_path / name, **given)

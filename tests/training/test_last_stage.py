@@ -36,7 +36,7 @@ def test_only_the_last_stage_trains_and_the_cache_changes_nothing(
     tmp_path, monkeypatch, architecture, frozen, trained
 ):
     bed, run = make_bed(tmp_path / "bed", architecture=architecture), tmp_path / "run"
-    given = ("--method", "adjust", "--mask", "none", "--layers", "last", "--augment", "none")
+    given = ("--method", "remix", "--mask", "none", "--layers", "last", "--augment", "none")
     given += ("--finetune-steps", 3, "--finetune-lr", 1e-3, "--no-report", "--device", "cpu")
     assert "Caching the frozen" in ok("run", bed.model, bed.table, "--out", run, *given).stderr
     before, cached = (load_file(f / "model.safetensors") for f in (bed.model, run / "model"))
@@ -45,7 +45,7 @@ def test_only_the_last_stage_trains_and_the_cache_changes_nothing(
     assert any(name.startswith(frozen) for name in before.keys() - changed)
     monkeypatch.setattr("debias_cli.training.activations._can_skip", lambda *_: False)
     ok("prune", run, *given, "--name", "plain")
-    stored = (run / f"candidates/{name}/validation.safetensors" for name in ("adjust", "plain"))
+    stored = (run / f"candidates/{name}/validation.safetensors" for name in ("remix", "plain"))
     from_cache, plain = (load_file(path)["logits"] for path in stored)
     is_val = pd.read_csv(run / "samples.csv")["split"].eq("val").tolist()
     untrained = load_file(run / "embeddings/0.safetensors")["logits"][is_val]

@@ -1,6 +1,4 @@
-"""What `adjust` and `remix` work out for themselves, and the mixing of images."""
-
-import copy
+"""What `remix` works out for itself, and the mixing of images."""
 
 import numpy as np
 import pytest
@@ -16,9 +14,8 @@ from debias_cli.models.layers import find_layers
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.importance import sensitivities
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
-from debias_cli.training.monitor import ValidationResult
 from debias_cli.training.rates import measured_rate
-from debias_cli.vision.mixing import mix
+from debias_cli.vision.mixing import mix, paste
 
 
 def classifier(network, example):
@@ -35,11 +32,11 @@ def convolutional(*last):
 @pytest.mark.parametrize(
     ("method", "rows", "classes", "options", "expected"),
     [
-        ("remix", 500, 2, {}, (4, 240)),
-        ("remix", 20_000, 2, {}, (8, 480)),
-        ("remix", 5000, 16, {"effort": "quick"}, (2, 120)),
-        ("remix", 10**7, 1000, {}, (100, 6000)),
-        ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1440)),
+        ("remix", 500, 2, {}, (24, 176)),
+        ("remix", 20_000, 2, {}, (48, 352)),
+        ("remix", 5000, 16, {"effort": "quick"}, (12, 88)),
+        ("remix", 10**7, 1000, {}, (600, 4400)),
+        ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1056)),
         ("probe", 20_000, 2, {"effort": "thorough"}, (600, 120)),
     ],
 )
@@ -48,15 +45,15 @@ def test_default_steps_follow_the_data_and_the_effort(method, rows, classes, opt
     assert (settings.steps, settings.finetune_steps) == expected
 
 
-@pytest.mark.parametrize(("heed", "steps"), [(0.0, 75), (100.0, 25)])
+@pytest.mark.parametrize(("heed", "steps"), [(0.0, 132), (100.0, 44)])
 def test_a_checkpoint_that_knows_only_the_shortcut_gets_more_steps(tmp_path, heed, steps):
     """Both hidden units show the shortcut, and their small difference shows the class."""
     network = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
     network[0].weight.data = torch.tensor([[1, 0], [1, 0.2]])
     network[1].weight.data = torch.tensor([[0, 0], [1 - heed, heed]])
-    options = {"val": points(100, 1)[0], "methods": "adjust", "effort": "quick", "report": False}
+    options = {"val": points(100, 1)[0], "methods": "remix", "effort": "quick", "report": False}
     debias_cli.repair(network, points(200, 0)[0], tmp_path, **options)
-    assert report(tmp_path)["candidates"]["adjust"]["settings"]["finetune_steps"] == steps
+    assert report(tmp_path)["candidates"]["remix"]["settings"]["finetune_steps"] == steps
 
 
 def test_the_learning_rate_follows_the_scale_of_the_weights():
@@ -83,41 +80,34 @@ def test_sensitivity_ignores_a_scale_that_the_next_layer_undoes():
     )
 
 
-@pytest.mark.parametrize(
-    ("scores", "expected"), [([0.5, 0.9, 0.6], 2), ([0.5, 0.9, 0.88], 3), ([0.9, 0.86, 0.82], 2)]
-)
-def test_the_last_step_that_is_not_clearly_worse_is_kept(scores, expected):
-    method, rows = METHODS["adjust"], np.arange(4)
-    settings, model = method.settings({"finetune_steps": 3}), convolutional()
+def test_the_moving_average_of_the_weights_is_kept():
+    method, rows = METHODS["remix"], np.arange(4)
+    settings, model = method.settings({"finetune_steps": 40}), convolutional()
     task_set = method.sampler(Groups(rows, rows % 2, rows % 2, rows < 0), settings, None)
-    learner, seen = LogitAdjustedLearner(model, task_set, settings, keep={}), []
-    for step, score in enumerate(scores, 1):
-        nn.init.normal_(model.head.weight)
-        learner.after_step()
-        seen.append(copy.deepcopy(model.state_dict()))
-        learner.validate(
-            lambda _, score=score: ValidationResult(score, score, 0.05, 1),
-            step,
-        )
+    nn.init.zeros_(model.head.bias)
+    learner = LogitAdjustedLearner(model, task_set, settings, keep={})
+    nn.init.ones_(model.head.bias)
+    learner.after_step()
+    learner.after_step()
     learner.finish()
-    assert learner.found["stopped_at"] == expected
-    assert learner.strength.item() == pytest.approx(1.1)
-    torch.testing.assert_close(model.state_dict(), seen[expected - 1])
+    assert model.head.bias.tolist() == [1 - 0.75**2] * 2
 
 
-@pytest.mark.parametrize(
-    ("scores", "last"), [([0.5] * 6, 2), ([0.5, 0.6, 0.7, 0.7, 0.7, 0.7], 4), ([0.9] * 6, 6)]
-)
-def test_a_repair_stops_once_its_pace_cannot_reach_its_rival(scores, last):
-    method, rows = METHODS["adjust"], np.arange(4)
-    settings = method.settings({"finetune_steps": 6})
-    task_set = method.sampler(Groups(rows, rows % 2, rows % 2, rows < 0), settings, None)
-    learner = LogitAdjustedLearner(convolutional(), task_set, settings, keep={})
-    for step, score in enumerate(scores, 1):
-        learner.validate(lambda _, s=score: ValidationResult(s, s, 0, 0, 0.85 - s), step)
-        if learner.has_given_up:
-            break
-    assert step == last
+def test_an_artefact_is_pasted_under_its_mask_onto_half_of_the_chosen_images():
+    artefact, among = torch.zeros(1, 4, 8, 8), np.arange(400) < 200
+    artefact[:, :3], artefact[:, 3, :2, :2] = 5, 1
+    pasted = paste(torch.ones(400, 3, 8, 8), artefact.half(), among, np.random.default_rng(0))
+    assert set(pasted[:200].sum(dim=(1, 2, 3)).tolist()) == {3 * 64, 3 * (60 + 4 * 5)}
+    assert (pasted[:200, 0, 0, 0] == 5).float().mean().item() == pytest.approx(0.5, abs=0.1)
+    assert (pasted[200:] == 1).all()
+
+
+def test_some_images_are_blurred_by_varying_amounts():
+    images = torch.randn(200, 3, 32, 32)
+    mixed, _ = mix(images, np.arange(200) % 2, ["sharpness"], np.random.default_rng(0))
+    left = mixed.std(dim=(1, 2, 3)) / images.std(dim=(1, 2, 3))
+    assert (left == 1).float().mean().item() == pytest.approx(0.55, abs=0.1)
+    assert left.min() < 0.3 < 0.7 < left[left < 1].max()
 
 
 def test_surroundings_come_from_another_class_and_the_centre_stays():

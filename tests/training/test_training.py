@@ -99,13 +99,6 @@ def test_a_step_reads_no_value_back(trainer, kind):
     assert reads.seen
 
 
-def test_a_learner_is_validated_at_even_steps_and_at_the_last(trainer):
-    made = trainer()
-    made.learner.validations, made.learner.validate = 2, lambda validator, step: validator(step)
-    made.fit(validator=lambda step: step / 10)
-    assert [row.get("validation") for row in made.history] == [None, None, 0.3, None, None, 0.6]
-
-
 @pytest.mark.parametrize(("kind", "mirrored"), [("warp", 0), ("flip", 0.5)])
 def test_images_move_a_little_and_are_mirrored_only_on_request(kind, mirrored):
     images = torch.zeros(400, 1, 32, 64)
