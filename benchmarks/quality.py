@@ -31,6 +31,7 @@ PLANTED = ["digits", "scenes", "memorised", "twocues", "patches", "clean"]
 PLANTED += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplanted"]
 DEFAULTS = {
     "auto": "",
+    "train-only": "",
     "no-encoder": "--encoder none",
     "last-stage": "--method remix --layers last --augment none",
 }
@@ -88,7 +89,7 @@ class Contest:
 
     def _default(self, method: str) -> Figures:
         run, start = self.bed / f"quality-{method}", time.monotonic()
-        data = self.bed / "blind.csv"
+        data = self.bed / ("train-only.csv" if method == "train-only" else "blind.csv")
         debias("run", self.bed / "model", data, "--out", run, *DEFAULTS[method].split())
         seconds, report = time.monotonic() - start, json.loads((run / "report.json").read_text())
         chosen, before = report["selected"], self.figures("checkpoint")

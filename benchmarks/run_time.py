@@ -1,6 +1,6 @@
 """How long a whole run takes, stage by stage, beside training and beside an earlier commit's run.
 
-python benchmarks/run_time.py --sources SOURCES --bed celeba --seed 13 --against 7748839
+python benchmarks/run_time.py --sources SOURCES --bed celeba --seed 13 --against ed78e1f
 """
 
 import argparse
@@ -30,9 +30,9 @@ STAGES = {
 """Each stage, by a file that it ends with."""
 
 
-def run_seconds(source: Path, bed: Path, out: Path, limit: float | None = None) -> float:
+def run_seconds(source: Path, verb: str, bed: Path, out: Path, limit: float | None = None) -> float:
     """Infinite if it is stopped at the limit."""
-    command = [sys.executable, "-m", "debias_cli", "run", bed / "model", bed / "blind.csv"]
+    command = [sys.executable, "-m", "debias_cli", verb, bed / "model", bed / "blind.csv"]
     start = time.monotonic()
     try:
         subprocess.run([*command, "--out", out], cwd=source, check=True, timeout=limit, stdout=2)
@@ -71,6 +71,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bed", choices=BEDS, default="celeba")
     parser.add_argument("--seed", type=int, default=13)
+    parser.add_argument("--command", choices=["run", "audit"], default="run")
     parser.add_argument("--against", metavar="COMMIT")
     parser.add_argument(
         "--patience", type=float, help="stop that commit's run at this many times today's"
@@ -80,7 +81,7 @@ if __name__ == "__main__":
     bed = make(given.bed, given.seed, given.sources, given.root).resolve()
     with TemporaryDirectory() as name:
         home, start = Path(name), time.time()
-        whole = run_seconds(SOURCE, bed, home / "run")
+        whole = run_seconds(SOURCE, given.command, bed, home / "run")
         stages = profile(home / "run", start).items()
         rows = [[stage, f"{took:.0f}", f"{took / whole:.0%}"] for stage, took in stages]
         show(f"{bed.name}: {whole:.0f} s", ("stage", "seconds", "share"), rows)
@@ -88,7 +89,9 @@ if __name__ == "__main__":
         limit = given.patience and given.patience * whole
         if given.against:
             earlier = check_out(given.against, home / "earlier")
-            others[given.against] = run_seconds(earlier, bed, home / "earlier-run", limit)
+            others[given.against] = run_seconds(
+                earlier, given.command, bed, home / "earlier-run", limit
+            )
     rows = [
         [title, f"{took:.0f}", f"{whole / took:.2f}"]
         if math.isfinite(took)

@@ -55,7 +55,8 @@ class Copies(NamedTuple):
     """Whether there are too few unseen images of that group, so that these stand in for them."""
 
     def correct(self, audited: Audited, classifier: Classifier) -> np.ndarray:
-        return np.asarray(audited.search.predict(classifier, self.inputs, self.label) == self.label)
+        answers = audited.search.editing.predict(classifier, self.inputs, self.label)
+        return np.asarray(answers == self.label)
 
     def check(self, before: np.ndarray, after: np.ndarray) -> EditCheck:
         means = float(before.mean()), float(after.mean())

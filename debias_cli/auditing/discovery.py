@@ -13,12 +13,16 @@ from debias_cli.data.attribute import Attribute
 from debias_cli.data.sample import Sample
 
 UNNAMED = "unnamed group"
-DISTINCT = 3.7
+DISTINCT = 3.5
 """The least distance between two groups that are two kinds of image: see `Separation`."""
+NEEDED = {0.8: DISTINCT, STRONGLY_ASSOCIATED: 3.7}
+"""For a group that divides the data about evenly, the distance that each association needs."""
+EVEN = 1 / 3
+"""The share of the rows, with the classes weighted equally, that each side of such a group has."""
 DISTINCT_TRAIT = 4.0
-"""The distance that a known trait of the subject needs, if it is only mildly tied to the class."""
+"""The distance that a known trait of the subject needs."""
 SEPARATE = (0.45, 8.0)
-"""The association and the distance that any other group needs, if it isn't strongly tied."""
+"""The association and the distance that any other group needs."""
 VALLEY = 0.9
 """The highest density between two distinct groups: see `Separation`."""
 FITS = 0.8
@@ -84,8 +88,8 @@ class Discovery:
         """Return whether the data shows the attribute to be something other than the class.
 
         Its values must be distinct kinds of image, and each class must have both kinds. A class's
-        own appearance, such as how dark a defect is, comes in degrees instead. A group that is only
-        mildly tied to the class may be one variety of that class, so it must be more distinct. And
+        own appearance, such as how dark a defect is, comes in degrees instead. A group that is small,
+        or only mildly tied, may be one variety of a class, so it must be more distinct. And
         a group that is strongly tied must not be all that the encoder sees of the class, or else
         the rows that break the tie may just be mislabelled.
         """
@@ -97,13 +101,13 @@ class Discovery:
         if np.bincount(2 * sides + members, minlength=4).min() < FEWEST:
             return False
         distance = self._distance(members)
-        if association < STRONGLY_ASSOCIATED:
-            is_separate = association >= SEPARATE[0] and distance >= SEPARATE[1]
-            return is_separate or (bool(attribute.trait_of) and distance >= DISTINCT_TRAIT)
-        return distance >= DISTINCT and (
-            self.embeddings is None
-            or class_distance(self.embeddings, self.labels, attribute.codes) >= CLASS_SHOWS
-        )
+        needed = dict([SEPARATE, (0, DISTINCT_TRAIT)] if attribute.trait_of else [SEPARATE])
+        needed |= NEEDED if EVEN <= self.space.weights @ members <= 1 - EVEN else {}
+        if not any(association >= least and distance >= far for least, far in needed.items()):
+            return False
+        if association < STRONGLY_ASSOCIATED or self.embeddings is None:
+            return True
+        return class_distance(self.embeddings, self.labels, attribute.codes) >= CLASS_SHOWS
 
     def is_distinct(self, evidence: Evidence) -> bool:
         """Return whether an attribute's two values are distinct kinds of image."""

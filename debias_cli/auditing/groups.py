@@ -25,6 +25,8 @@ from debias_cli.store.names import GROUPS, VOCABULARY
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 
+RULES = 2
+"""The version of the audit's rules. Groups that were stored under another are found again."""
 SAME_SHORTCUT = 0.35
 """Two confirmed findings that are this similar are two measures of one shortcut."""
 STEEPNESS = 10
@@ -54,7 +56,7 @@ def _plan(workspace: Workspace) -> Plan:
     folder = workspace.folder
     sampled, words = folder.entry(AUDIT_STAGE), folder.file(VOCABULARY)
     vocabulary = words.exists() and files.checksum(words)
-    inputs = fingerprint(sampled.fingerprint, sampled.result.encoder, vocabulary)
+    inputs = fingerprint(sampled.fingerprint, sampled.result.encoder, vocabulary, RULES)
     return folder.plan(GROUPS_STAGE, Settings(), inputs=inputs)
 
 

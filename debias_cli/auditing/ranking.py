@@ -17,7 +17,7 @@ KINDS = ("errors", "margin", "edit")
 """The three tests of reliance."""
 LEAST_EFFECT = 0.05
 """The smallest effect that counts, as a share of the margin or of the model's answers."""
-NOTABLE = 0.1
+NOTABLE = 0.075
 """The product of association and reliance at which an attribute is a finding even though it may be
 the class's own appearance."""
 TESTABLE = 0.4

@@ -4,43 +4,35 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from debias_cli.auditing.discovery import Discovery
+from debias_cli.auditing.editing import SEARCHED, Editing
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence, Outcomes
 from debias_cli.auditing.named import named_attribute
 from debias_cli.auditing.ranking import ALIKE, Lead, Ranking, counted, rank
-from debias_cli.auditing.reliance import LEVEL, centred
-from debias_cli.auditing.trials import Editor, Trial
+from debias_cli.auditing.reliance import centred
 from debias_cli.auditing.vocabulary import PLACES
 from debias_cli.auditing.words import is_seen
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.base.runtime import silent
 from debias_cli.base.spelling import loosely
-from debias_cli.base.tensors import Tensors
 from debias_cli.data.attribute import Attribute
-from debias_cli.data.manifest import VAL, Manifest
-from debias_cli.data.modality import Locate
+from debias_cli.data.manifest import VAL
 from debias_cli.data.sample import Sample
 from debias_cli.groups.columns import column_attribute
 from debias_cli.models import onnx_file
-from debias_cli.models.classifier import Classifier
-from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.settings import COLUMN
 from debias_cli.store.columns import column_cells, other_columns
 from debias_cli.store.workspace import Workspace
 
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
 """These words say nothing of what is in a picture, so they are ignored in a class's name."""
-SEARCHED = 4
-"""The number of groups, for each question, in which an artefact is looked for."""
 DECISIVE = 0.5
 """The share of the answers that pasting a mark must flip, for it to count as an artefact."""
 ARTEFACT = "unnamed artefact"
-EDITING = "Editing images"
 
 
 @dataclass
@@ -55,12 +47,14 @@ class Search:
     """Whether the table's other columns are attributes too."""
     skipped: dict[str, str] = field(default_factory=dict)
     """For each source of attributes that couldn't be used, the reason."""
-    _pasted: dict[bytes, Trial | None] = field(default_factory=dict)
-    _trials: dict[tuple[bytes, str], Trial | None] = field(default_factory=dict)
 
     @property
     def workspace(self) -> Workspace:
         return self.encoding.workspace
+
+    @cached_property
+    def editing(self) -> Editing:
+        return Editing(self.encoding)
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -195,7 +189,7 @@ class Search:
 
     def _as_artefact(self, lead: Lead) -> Lead:
         """Take a mark to be apart from the class if it is off centre, and flips most answers."""
-        trial = self._pasting(lead.evidence)
+        trial = self.editing.pasting(lead.evidence)
         if not trial or trial.flipped.mean() < DECISIVE:
             return lead
         attribute = lead.evidence.attribute
@@ -204,22 +198,8 @@ class Search:
             attribute = replace(attribute, name=ARTEFACT, source="clusters", values=values)
         return Lead(Evidence(attribute, self.outcomes), is_apart=True, trial=trial)
 
-    def _pasting(self, evidence: Evidence) -> Trial | None:
-        """Return the trial of pasting an artefact, if there is one and it flips answers."""
-        if (key := _division(evidence.attribute)) not in self._pasted:
-            trial = self._editor(evidence).pasting(self._locate)
-            self._pasted[key] = trial if trial and trial.p_value * SEARCHED <= LEVEL else None
-        return self._pasted[key]
-
     def _edited(self, lead: Lead) -> Lead:
-        """Add the trial of pasting an artefact, or else that of another edit."""
-        evidence, progress = lead.evidence, self.encoding.runtime.progress
-        key = _division(evidence.attribute), evidence.attribute.name
-        if key not in self._trials:
-            progress(EDITING, 0, 1)
-            self._trials[key] = self._pasting(evidence) or self._editor(evidence).transfer()
-            progress(EDITING, 1, 1)
-        return replace(lead, trial=self._trials[key])
+        return replace(lead, trial=self.editing.trial(lead.evidence))
 
     def _named(self, lead: Lead) -> Lead:
         """Give an unnamed group the phrase that fits it, if there is one."""
@@ -229,26 +209,6 @@ class Search:
                 words = self.encoding.words(self.workspace.questions[attribute.question])
                 attribute = words.named(attribute, self.encoding.vocabulary)
         return replace(lead, evidence=Evidence(attribute, self.outcomes))
-
-    @cached_property
-    def _locate(self) -> Locate:
-        return self.workspace.manifest.modality.locator(self.workspace.manifest)
-
-    def _editor(self, evidence: Evidence) -> Editor:
-        return Editor(evidence, self.workspace.manifest, partial(self.predict, self._classifier))
-
-    def predict(self, classifier: Classifier, inputs: Sequence[Tensors], label: int) -> np.ndarray:
-        """Return the class that a model gives to each of these inputs of one class."""
-        workspace, count, settings = self.workspace, len(inputs), self.encoding.machine
-        labels, modality = np.full(count, label), workspace.manifest.modality
-        edited = Manifest(inputs, ["an edited image"] * count, labels, labels, modality=modality)
-        loop = InferenceLoop.over(np.arange(count), settings.batch_size, "")
-        runtime = replace(self.encoding.runtime, workers=0, progress=silent)
-        return workspace.task.predict(loop.logits(classifier, edited, runtime), labels)
-
-    @cached_property
-    def _classifier(self) -> Classifier:
-        return self.workspace.checkpoint.classifier()
 
 
 def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -> list[Attribute]:
@@ -268,11 +228,6 @@ def _needs_edit(evidence: Evidence) -> bool:
 
 def _identity(attribute: Attribute) -> tuple[str, str]:
     return attribute.source, loosely(attribute.name)
-
-
-def _division(attribute: Attribute) -> bytes:
-    """Return a key that attributes share if they divide the rows in the same way."""
-    return attribute.rows.tobytes() + attribute.codes.tobytes()
 
 
 def _restates_class(evidence: Evidence, classes: list[str]) -> bool:

@@ -83,14 +83,12 @@ def trade_off(
             shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
             part = validation.where(rows)
             moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
-            scales, shifts, correct[:, rows] = _points(
-                moves, by_margin=are_seen or part.scarcest()[1] < FEWEST
-            )
+            scales, shifts, correct[:, rows] = _points(moves, are_seen)
             scale, shift = scale + own * scales[:, None], shift + shifts
     return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
 
 
-def _points(moves: "_Moves", by_margin: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _points(moves: "_Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's scale for the shortcut, its class shifts, and the rows it gets right."""
     logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
     labels = validation.groups.labels
@@ -99,7 +97,10 @@ def _points(moves: "_Moves", by_margin: bool) -> tuple[np.ndarray, np.ndarray, n
         scale, shift = moves.in_logits(move)
         return validation.groups.task.correct(logits + scale * shortcut + shift, labels)
 
+    by_margin = shortcut.any() and (are_seen or validation.scarcest()[1] < FEWEST)
     start = np.r_[moves.levelling() if by_margin else 0, np.zeros(logits.shape[1])]
+    if by_margin and not are_seen:  # a rare class's rows are the easiest once they are memorised
+        start[1:] = moves.evening(start[0])
     even = moves.best(validation.smooth_score, start[0] if by_margin else None)
     # James and Stein's shrinkage: a move that gains no more than chance would isn't made.
     gain = validation.score(correct(even)) - validation.score(unmoved := correct(start))
@@ -135,6 +136,14 @@ class _Moves:
         return float(
             np.clip(own / of_shortcut * self._strength / self._spread, -FURTHEST, FURTHEST)
         )
+
+    def evening(self, amount: float) -> np.ndarray:
+        """Return the shifts that give all classes one mean margin, after `amount` is subtracted."""
+        labels, (_, logits, shortcut) = self.validation.groups.labels, self._contenders
+        moved = logits - amount * self._spread / self._strength * shortcut
+        sizes = np.bincount(labels, minlength=self.logits.shape[1])
+        means = np.bincount(labels, moved[:, 0] - moved[:, 1], len(sizes)) / sizes.clip(min=1)
+        return np.where(sizes > 0, means[sizes > 0].mean() - means, 0) / (2 * self._spread)
 
     def best(self, score: Score, amount: float | None = None) -> np.ndarray:
         """Return the move that maximises `score`, less a small penalty on its size.

@@ -73,6 +73,16 @@ def test_the_classs_own_appearance_is_never_taken_for_something_else(appearance,
     assert [is_apart for _, is_apart in found] == [False] * max(1, len(found))
 
 
+def test_the_usual_look_of_one_class_in_many_is_no_shortcut():
+    rng, labels = np.random.default_rng(0), ROWS % 6
+    usual = rng.random(600) < np.where(labels == 0, 0.85, 0.02)
+    discovery = Discovery(SAMPLE, labels, features(rng, 5 * usual, *(3 * np.eye(6)[labels].T)), [])
+    outcomes = Outcomes(labels, ROWS >= 0, np.ones(600), ROWS >= 0, ROWS < 0)
+    evidence = Evidence(discovery.groups([], [usual])[0], outcomes)
+    assert evidence.association > 0.7
+    assert not discovery.is_apart(evidence)
+
+
 PHRASES = [f"thing {number}" for number in range(60)]
 
 

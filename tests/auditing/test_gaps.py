@@ -101,6 +101,12 @@ def test_two_shortcuts_are_both_found_and_a_noisy_copy_is_merged():
     assert names(*given) == [("first", ["copy"]), ("second", [])]
 
 
+def test_attributes_of_different_rows_are_not_alike():
+    codes, halves = tied(np.random.default_rng(0)), np.split(ROWS, 2)
+    one, other = (evidence(codes, ROWS >= 0, sample=(rows, np.ones(2000))) for rows in halves)
+    assert (one.similarity(other), one.similarity(one)) == (0, pytest.approx(1))
+
+
 def test_file_properties_are_measured(tmp_path):
     noise = np.random.default_rng(0).integers(80, size=(40, 60, 3), dtype=np.uint8)
     image, exif = Image.fromarray(noise + np.uint8([0, 0, 150])), Image.Exif()

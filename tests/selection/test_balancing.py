@@ -117,11 +117,12 @@ def test_a_gain_that_chance_could_give_moves_nothing():
 def test_where_a_class_never_breaks_the_shortcut_it_is_taken_out_and_not_added_back():
     rng, labels = np.random.default_rng(0), np.arange(4000) % 2
     marked = (labels == 1) & (rng.random(4000) < 0.5)
-    lead = 2 * labels - 1 + rng.normal(size=4000) + 1.5 * marked
+    lead = 2 * labels - 1 + rng.normal(size=4000) + 1.5 * marked + 0.3
     rows = Validation(Groups(np.arange(4000), labels, 1 * marked, (labels == 1) & ~marked))
     direction = Direction(np.array([[0.0], [1.0]]), np.zeros(2))
     moved = trade_off(np.c_[0 * lead, lead], 1.0 * marked[:, None], direction, rows)
     assert moved.scale[0, 1, 0] == pytest.approx(-1.5, abs=0.1)
+    assert np.diff(moved.bias[0]) == pytest.approx(-0.3, abs=0.1)
 
 
 def test_a_handful_of_conflicting_rows_is_no_group():
