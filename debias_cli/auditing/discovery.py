@@ -16,9 +16,8 @@ UNNAMED = "unnamed group"
 DISTINCT = 3.5
 """The least distance between two groups that are two kinds of image: see `Separation`."""
 NEEDED = {0.8: DISTINCT, STRONGLY_ASSOCIATED: 3.7}
-"""For a group that divides the data about evenly, the distance that each association needs."""
-EVEN = 1 / 3
-"""The share of the rows, with the classes weighted equally, that each side of such a group has."""
+"""With two classes, the distance that each association needs. Among more, a group that is so tied
+may be what several classes have in common, such as the loop in a digit."""
 DISTINCT_TRAIT = 4.0
 """The distance that a known trait of the subject needs."""
 SEPARATE = (0.45, 8.0)
@@ -88,10 +87,10 @@ class Discovery:
         """Return whether the data shows the attribute to be something other than the class.
 
         Its values must be distinct kinds of image, and each class must have both kinds. A class's
-        own appearance, such as how dark a defect is, comes in degrees instead. A group that is small,
-        or only mildly tied, may be one variety of a class, so it must be more distinct. And
-        a group that is strongly tied must not be all that the encoder sees of the class, or else
-        the rows that break the tie may just be mislabelled.
+        own appearance, such as how dark a defect is, comes in degrees instead. A group that is only
+        mildly tied may be one variety of a class, so it must be more distinct. And a group that is
+        strongly tied must not be all that the encoder sees of the class, or else the rows that
+        break the tie may just be mislabelled.
         """
         attribute, association = evidence.attribute, evidence.association
         if attribute.external:
@@ -102,7 +101,7 @@ class Discovery:
             return False
         distance = self._distance(members)
         needed = dict([SEPARATE, (0, DISTINCT_TRAIT)] if attribute.trait_of else [SEPARATE])
-        needed |= NEEDED if EVEN <= self.space.weights @ members <= 1 - EVEN else {}
+        needed |= NEEDED if len(np.unique(self.labels)) == 2 else {}
         if not any(association >= least and distance >= far for least, far in needed.items()):
             return False
         if association < STRONGLY_ASSOCIATED or self.embeddings is None:

@@ -75,7 +75,14 @@ class Lead:
 
     @property
     def is_confirmed(self) -> bool:
-        return self.is_apart and bool(self.support)
+        """Whether it is apart from the class, and some test shows that the model relies on it.
+
+        For a file's metadata the margin isn't enough. A model can't see that, and the margin
+        differs between any two sources of images.
+        """
+        attribute = self.evidence.attribute
+        is_metadata = attribute.external and attribute.source == "file"
+        return self.is_apart and bool({*self.support} - ({"margin"} if is_metadata else set()))
 
     @property
     def is_suggestive(self) -> bool:

@@ -128,7 +128,7 @@ class Editor:
     def _moves(self) -> Iterator[Move]:
         """Yield the moves that make the two groups which are most lacking in training."""
         attribute, outcomes = self.evidence.attribute, self.evidence.outcomes
-        own, present = shares(self.evidence.training), self.evidence.training.any(axis=1)
+        own, present = shares(self.evidence.training), self.evidence.training.sum(axis=1) > 0
         excess = np.where(present[:, None], own - own[present].mean(axis=0), 0)
         # Sorting by these keys draws rows in proportion to their weights.
         keys = random_stream(0, "edits").exponential(1 / attribute.weights)

@@ -126,11 +126,15 @@ def _reliance(finding: Finding) -> Note:
         return [f"{share}, and no test shows beyond chance that the model relies on it."]
     tests = " and in ".join(EVIDENCE[kind] for kind in finding.evidence)
     shown = f"{share}. The model's reliance shows in {tests}."
+    if finding.confirmed:
+        return [shown]
+    if finding.apart_from_class:
+        return [shown, " But neither unseen images nor an edit bear that out."]
     doubt = (
-        " But this may be the class's own appearance: it comes in degrees, or only one class has "
-        "it. Look at the pictures before you treat it as a shortcut."
+        " But this may be the class's own appearance, since it doesn't divide every class into two "
+        "distinct kinds of image. Look at the pictures before you treat it as a shortcut."
     )
-    return [shown, "" if finding.apart_from_class else doubt]
+    return [shown, doubt]
 
 
 def _collect(finding: Finding) -> Note:
@@ -310,12 +314,9 @@ def edited(checks: Sequence[EditCheck]) -> list[Note]:
 
 
 def repair_options(audit: Audit) -> list[str]:
-    """Return the options that steer a repair by the first finding, if it has a name for them."""
-    shortcut = next((each.shortcut for each in audit.findings[:1] if each.apart_from_class), None)
-    if not shortcut:
+    """Return the options that name the first finding, if a repair wouldn't find it by itself."""
+    first = next(iter(audit.findings), None)
+    if not (first and first.shortcut and (first.suspected or first.source == "column")):
         return []
-    return (
-        ["--group", column[0]]
-        if (column := columns_among([shortcut]))
-        else ["--shortcut", shortcut]
-    )
+    columns = columns_among([first.shortcut])
+    return ["--group", *columns] if columns else ["--shortcut", first.shortcut]

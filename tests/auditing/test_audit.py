@@ -178,13 +178,10 @@ def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch
         assert f"A shortcut has grown: {change['name']}." in text
 
 
-def test_the_command_that_it_offers_repairs_by_name_and_computes_nothing_twice(
-    first_audit, audited, monkeypatch
-):
-    _, _, _, *options = shlex.split(first_audit[1].rpartition("Next: ")[2])
-    assert tuple(options) == WORDS
+def test_a_repair_by_name_after_an_audit_computes_nothing_twice(first_audit, audited, monkeypatch):
+    assert shlex.split(first_audit[1].rpartition("Next: ")[2])[1:] == ["prune", str(first_audit[0])]
     monkeypatch.setattr(Encoder, "open", None)
-    printed = ok("prune", audited, *options, *SHORT).stdout
+    printed = ok("prune", audited, *WORDS, *SHORT).stdout
     found = report(audited)
     assert found["candidates"]["remix"]["settings"]["shortcut"] == [WORDS[1]]
     assert "shortcut that was named" in found["validation"]["description"]
@@ -349,6 +346,7 @@ def test_a_vocabulary_extends_ours_and_guesses_about_people_say_so(blind, encode
     assert "setting" in found["findings"][0]["similar"]
     assert found["restating"] == ["wear"]
     assert "model-labelled" in printed
+    assert shlex.split(printed.rpartition("Next: ")[2])[3:] == ["--shortcut", "warm,cool"]
 
 
 @pytest.fixture

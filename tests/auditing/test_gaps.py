@@ -1,5 +1,7 @@
 """The audit's statistics, against other libraries and against simulation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter, ImageOps
@@ -66,6 +68,16 @@ def test_reliance_is_the_attributes_share_of_the_margin_and_needs_no_error():
     assert (lead.support, lead.is_confirmed) == (["margin"], True)
     doubtful = Lead(lead.evidence, is_apart=False)
     assert (doubtful.is_finding, doubtful.is_confirmed) == (True, False)
+
+
+def test_the_margin_alone_does_not_confirm_a_files_metadata():
+    codes = tied(np.random.default_rng(0))
+    for low, expected in ((0.5, False), (-0.5, True)):
+        margins = np.where(codes == LABELS, 2, low)
+        found = evidence(codes, margins > 0, source="file", margins=margins)
+        found = Evidence(replace(found.attribute, external=True), found.outcomes)
+        assert Lead(found, is_apart=True).is_finding
+        assert Lead(found, is_apart=True).is_confirmed == expected
 
 
 def test_attributes_that_are_tied_to_the_class_but_move_nothing_are_not_found():
