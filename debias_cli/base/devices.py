@@ -50,8 +50,8 @@ def _check_kernels(device: torch.device) -> None:
         build = "CUDA 12.6 (cu126)" if own < max(numbers) else "the latest CUDA"
         raise DebiasError(
             f"torch {torch.__version__} has no kernels for this GPU, which is sm_{own}. Install "
-            f"torch and torchvision in their build for {build}, as PyTorch's install page says, or "
-            "give --device cpu."
+            f"the build of torch and torchvision for {build}, as PyTorch's install page "
+            "describes, or give --device cpu."
         )
 
 
@@ -75,7 +75,8 @@ def true_float32() -> Iterator[None]:
     with ExitStack() as undo:
         for each in settings:
             undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
-        # The older switches must agree with those, and can't be read where they already don't.
+        # torch's older switches must agree with those settings. Reading one raises an error if they
+        # already disagree.
         with suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
@@ -101,7 +102,12 @@ def halved(batch_size: int) -> int:
     """Return the batch size to try after running out of memory, or raise an error if it was 1."""
     if batch_size == 1:
         raise HaltedError(
-            "Out of memory, even for one image at a time. Free some, or give another --device."
+            "Out of memory, even for one image at a time. Free some memory, or choose another "
+            "device with --device."
         )
-    log.warning("Out of memory at a batch size of %d. Going on at %d.", batch_size, batch_size // 2)
+    log.warning(
+        "Out of memory at a batch size of %d. Continuing with a batch size of %d.",
+        batch_size,
+        batch_size // 2,
+    )
     return batch_size // 2

@@ -67,8 +67,8 @@ def _replace_folder(draft: Path, target: Path, old: Path, own: Sequence[str]) ->
 
 def unwritable(target: Path, error: OSError) -> HaltedError:
     return HaltedError(
-        f"Can't write {target}: {error.strerror or error}. Free some space, or choose a folder "
-        "that can be written to."
+        f"Can't write {target}: {error.strerror or error}. Free some disk space, or choose a "
+        "folder that you can write to."
     )
 
 

@@ -67,13 +67,14 @@ def working() -> Iterator[None]:
             raise
         subject = error.filename or "a file"
         raise HaltedError(
-            f"Can't use {subject}: {error.strerror}. Check it, and its disk."
+            f"Can't use {subject}: {error.strerror}. Check the file and the disk that it is on."
         ) from error
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
         raise HaltedError(
-            "Out of memory. Free some, or give a lower --batch-size, --image-size or --workers."
+            "Out of memory. Free some memory, or give a lower --batch-size, --image-size or "
+            "--workers."
         ) from error
 
 

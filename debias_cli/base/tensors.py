@@ -48,7 +48,7 @@ def as_arguments(tensors: Tensors) -> tuple[tuple[Tensor, ...], dict[str, Tensor
 
 
 def single(tensors: Tensors, feature: str) -> Tensor:
-    """Return the one tensor, for a `feature` that can't take a dict."""
+    """Return the input if it is one tensor. If it is a dict, raise an error naming `feature`."""
     if isinstance(tensors, dict):
         raise DebiasError(
             f"{feature} needs a network that takes one tensor, and this one takes several: "

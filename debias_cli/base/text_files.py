@@ -9,7 +9,10 @@ from debias_cli.base.errors import DebiasError
 log = logging.getLogger(__name__)
 
 ENCODINGS = ["utf-8", "windows-1252"]
-"""These are tried in turn if there is no byte-order mark. Statistics would misread short files."""
+"""The encodings to try in turn if there is no byte-order mark.
+
+Guessing from the statistics of the bytes would misread short files.
+"""
 
 
 def read_text(path: Path, encoding: str | None = None, fix: str = "save it as UTF-8") -> str:
@@ -21,7 +24,12 @@ def read_text(path: Path, encoding: str | None = None, fix: str = "save it as UT
     )
     text, used = read.unicode_markup or "", read.original_encoding
     if encoding and text and (used != encoding or read.contains_replacement_characters):
-        raise DebiasError(f"{path} isn't in {encoding}. Check --encoding.")
+        raise DebiasError(f"{path} can't be decoded as {encoding}. Check --encoding.")
     if used and not (encoding or used.startswith("utf") or "\0" in text):
-        log.warning("%s isn't Unicode, and is read as %s. If that is wrong, %s.", path, used, fix)
+        log.warning(
+            "%s isn't in a Unicode encoding, so it was read as %s. If that is wrong, %s.",
+            path,
+            used,
+            fix,
+        )
     return io.StringIO(text, newline=None).read()

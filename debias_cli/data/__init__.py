@@ -1,1 +1,1 @@
-"""Any data set as one `Manifest`, and manifests as batches."""
+"""Reading any data set as a `Manifest`, and loading a manifest's rows in batches."""

@@ -1,4 +1,4 @@
-"""Multi-label data: for each image and label, a yes, a no, or nothing known."""
+"""Reading multi-label data, which has a yes, a no or an unknown for each image and label."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 POLICIES = {"yes": 1.0, "no": 0.0}
 LISTS = (*columns.LABELS, "findinglabels findings tags")
 NOTHING = ("nofinding", "nofindings", "none", "normal", "unlabeled")
-"""In a list of labels these say that there is none, unless the model has such an output."""
+"""Entries in a list of labels that mean "no label", unless the model has such an output."""
 MOST_LABELS = 1000
 
 
@@ -32,16 +32,18 @@ class Answers:
     cells: pd.DataFrame
     """A column for each label, of 1, 0 and NaN."""
     omitted: Literal["no", "unknown", "error"] = "error"
-    """What an output without a column is. A list says no to it, and it is unknown if the user
-    chose the columns."""
+    """How to treat a model output that has no column.
+
+    It is "no" if the labels came as lists, and "unknown" if the user chose the columns.
+    """
     one_label_a_row: bool = False
-    """Whether a row names one of its image's labels, so that another row may add to them."""
+    """Whether each row names only one label, so that an image's labels span several rows."""
     outputs: Sequence[str] = ()
     """The names of the model's outputs, if it has any."""
 
     @property
     def findings(self) -> list[str]:
-        """The columns, less those such as No Finding, which only say that there is no label."""
+        """The names of the labels, without any such as No Finding that only mean "no label"."""
         nothing = {*NOTHING} - {*map(bare, self.outputs)}
         return [name for name in self.cells.columns if bare(name) not in nothing]
 
@@ -50,7 +52,11 @@ class Answers:
 
 
 def label_columns(table: Table, options: LoadOptions) -> list[str]:
-    """Those given; or else those named as outputs are, one of lists, or all of yes and no."""
+    """Return the columns that hold the labels.
+
+    These are the first that exist of: the columns that the user gave, the columns named after the
+    model's outputs, one column of lists, and every column that holds yes and no.
+    """
     if given := options.label_column:
         return [table.spelt(name) for name in ([given] if table.has(given) else as_listed(given))]
     outputs = {*map(bare, options.classes or ())}
@@ -63,8 +69,9 @@ def label_columns(table: Table, options: LoadOptions) -> list[str]:
     )
     if not found:
         raise columns.NoColumnError(
-            f"No column of labels was found in {table.path}. It has: {table.listed_names()}. Give "
-            "--label-column one of lists such as a|b, or several of 0 and 1, as A,B."
+            f"No column of labels was found in {table.path}. It has: {table.listed_names()}. With "
+            "--label-column, name one column that holds lists such as a|b, or several columns "
+            "that hold 0 and 1, as in --label-column A,B."
         )
     return found
 
@@ -85,7 +92,7 @@ def read_answers(table: Table, options: LoadOptions) -> Answers:
 
 
 def joined(parts: Sequence[Answers], tables: Sequence[Table]) -> Answers:
-    """Put the answers of several tables one below another."""
+    """Concatenate the answers of several tables."""
     names = list(dict.fromkeys(name for part in parts for name in part.cells.columns))
     every = []
     for part, table in zip(parts, tables, strict=True):
@@ -103,7 +110,11 @@ def joined(parts: Sequence[Answers], tables: Sequence[Table]) -> Answers:
 
 
 def resolved(flags: pd.DataFrame, options: LoadOptions, source: str) -> pd.DataFrame:
-    """Where no cell is 0, the other mark stands for no: -1 as in CelebA, or else an empty cell."""
+    """Replace uncertain (-1) and blank cells as --uncertain and --blank say.
+
+    By default both are unknown. But in a table with no 0, one of them must mean no: -1 if there is
+    any, as in CelebA, or else the blank cell.
+    """
     uncertain, blank = flags == -1, flags.isna()
     usual = {"uncertain": "ignore", "blank": "ignore"}
     if not (flags == 0).any(axis=None):
@@ -113,20 +124,20 @@ def resolved(flags: pd.DataFrame, options: LoadOptions, source: str) -> pd.DataF
         flags = flags.mask(cells, POLICIES.get(policy, np.nan))
         if policy == "ignore" and (count := int(cells.sum().sum())):
             log.info(
-                "Left out %s %s answers in %s. --%s no counts them as no.",
+                "Ignored %s %s labels in %s. To count them as negative, give --%s no.",
                 *(f"{count:,}", name, source, name),
             )
     return flags
 
 
 def as_codes(answers: pd.DataFrame) -> pd.Series:
-    """A digit for each answer, with 2 for an unknown one."""
+    """Encode each row as a string with a digit for each label: 0, 1, or 2 for unknown."""
     digits = answers.fillna(2).to_numpy(np.uint8) + ord("0")
     return pd.Series([row.tobytes().decode() for row in digits], answers.index, object)
 
 
 def names_for(answers: Answers, outputs: int) -> list[str] | None:
-    """For a model that has none. None where the labels are its outputs' indices."""
+    """Name a model's unnamed outputs after the labels, or return None if the labels are indices."""
     names = [str(name) for name in answers.cells]
     if {*map(loosely, names)} <= {*map(str, range(outputs))}:
         return None
@@ -134,20 +145,23 @@ def names_for(answers: Answers, outputs: int) -> list[str] | None:
         if len(found) == outputs:
             return found
     raise DebiasError(
-        f"The model has {outputs:,} outputs and doesn't name them, and the data has "
-        f"{len(names):,} labels: {listed(names, 50)}. Name every output, in order, with --classes."
+        f"The model has {outputs:,} unnamed outputs, but the data has {len(names):,} labels: "
+        f"{listed(names, 50)}. Name every output, in order, with --classes."
     )
 
 
 def as_rows(answers: Answers, outputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """For each answer that is known, its image's place and its class."""
+    """Return the image's index and the class's index for each answer that is known."""
     spelt = {bare(name): name for name in outputs}
     names = replace(answers, outputs=outputs).findings
     questions = output_indices(
         [name if name in outputs else spelt.get(bare(name), name) for name in names], outputs
     )
     if len({*questions}) < len(names):
-        raise DebiasError(f"Two of the labels {listed(names, 50)} name one output. Keep one.")
+        raise DebiasError(
+            f"Two of the labels {listed(names, 50)} match the same output of the model. Remove or "
+            "rename one of the two."
+        )
     values = answers.cells[names].to_numpy(float)
     omitted = np.setdiff1d(np.arange(len(outputs)), questions)
     if len(omitted) and answers.omitted == "error":
@@ -163,8 +177,8 @@ def as_rows(answers: Answers, outputs: Sequence[str]) -> tuple[np.ndarray, np.nd
 
 def _no_column(lacking: list[str], found: list[str], table: str) -> DebiasError:
     return DebiasError(
-        f"{table} has no column for the model's output {listed(map(repr, lacking))}. Give each "
-        "output a column of its name. To use only the labels that were found, give --label-column "
+        f"{table} has no column for the model's output {listed(map(repr, lacking))}. Add a column "
+        "named after each output. To use only the labels that were found, give --label-column "
         f"{quote(as_typed(found))}."
     )
 
@@ -177,14 +191,14 @@ def _flags(table: Table, name: str) -> pd.Series:
     cells = table.column(name)
     if len(odd := cells[~columns.is_among(cells, {*FLAGS})]):
         raise DebiasError(
-            f"Row {odd.index[0]} of {table.path} has {odd.iloc[0]!r} for {name}. Write 1 or 0, or "
-            "leave it empty."
+            f"Row {odd.index[0]} of {table.path} has {odd.iloc[0]!r} in the column {name}. Write "
+            "1 or 0, or leave the cell empty."
         )
     return cells.map({cell: FLAGS[loosely(cell)] for cell in cells.unique()}).astype(np.float32)
 
 
 def _from_lists(table: Table, cells: pd.Series, options: LoadOptions) -> Answers:
-    """Each cell names its image's labels, or has a 1 or a 0 for every output."""
+    """Read a column whose cells each list an image's labels, or a 1 or a 0 for every output."""
     outputs = options.classes or ()
     codes, written = pd.factorize(cells)
 
@@ -201,8 +215,8 @@ def _from_lists(table: Table, cells: pd.Series, options: LoadOptions) -> Answers
     spelt = {bare(name) or name: name for each in reversed(lists) for name in each}
     if len(spelt) > MOST_LABELS:
         raise DebiasError(
-            f"The column {cells.name} has {len(spelt):,} labels, and the limit is "
-            f"{MOST_LABELS:,}. Check --label-column."
+            f"The column {cells.name} has {len(spelt):,} different labels, and the limit is "
+            f"{MOST_LABELS:,}. Check that --label-column names the right column."
         )
     named = pd.DataFrame([{spelt[bare(name) or name]: 1 for name in each} for each in lists])
     named = named[sorted(named.columns, key=naturally)].fillna(0)
@@ -211,7 +225,10 @@ def _from_lists(table: Table, cells: pd.Series, options: LoadOptions) -> Answers
 
 
 def _split(cells: list[str], outputs: set[str]) -> list[list[str]]:
-    """At the first mark that occurs. Spaces count only if they give fewer names than before."""
+    """Split each cell into labels, at the first of "|", ";" and "," that the column uses.
+
+    Failing those, split at spaces, but only if that gives fewer distinct names than before.
+    """
     marks = [mark for mark in "|;," if any(mark in c and bare(c) not in outputs for c in cells)]
     words = {word for cell in cells for word in cell.strip("[]").split()}
     spaced = len(words) < len(cells) and not outputs & {bare(c) for c in cells if " " in c}

@@ -28,13 +28,19 @@ class Attribute:
     phrases: Sequence[str] = ()
     """For each value, the phrases that the encoder was given, joined into one string."""
     question: str = ""
-    """The label of a multi-label model that its rows are about. Empty for a single-label model."""
+    """The label of a multi-label model that the rows belong to. Empty for a single-label model."""
     external: bool = False
-    """Whether it is known to be no part of the class's appearance, as a file's format is. That
-    also holds for whatever the user names."""
+    """Whether the attribute is known to be separate from the class's appearance, as a file's format
+    is.
+
+    An attribute that the user names also counts as separate.
+    """
     trait_of: str = ""
-    """If it is a known trait of what the pictures show, the vocabulary's name for that subject,
-    such as "people" for a person's sex. It is empty for how a picture was taken."""
+    """For a known trait of the pictures' subject, the vocabulary's name for that subject, such as
+    "people" for a person's sex.
+
+    It is empty for an attribute of how a picture was taken.
+    """
     scores: np.ndarray | None = None
     """For each of `rows`, the numbers from which its value was read, if there are any."""
 

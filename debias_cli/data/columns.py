@@ -1,4 +1,4 @@
-"""Which of a table's columns hold the path, the label and the split."""
+"""Finding the columns of a table that hold the path, the label and the split."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,8 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
 from debias_cli.options.loading import LoadOptions
 
-# Each tier wins over the next. Two columns of one tier are ambiguous.
+# Each string is a tier of usual column names. An earlier tier takes priority, and two columns in
+# the same tier are ambiguous.
 PATHS = (
     "path",
     "filepath imagepath imgpath filename imgfilename imagefilename imagefile file fname paths",
@@ -30,7 +31,7 @@ LABELS = (
 )
 SPLITS = ("split", "partition")
 UNITS = ("patientid", "lesionid")
-"""Rows that share one of these are too alike to lie on both sides of a split."""
+"""Columns whose rows, if they share a value, are too alike to go into different splits."""
 SUBJECTS = (
     "patientid",
     "subjectid subject subj patient participantid participant personid person individualid",
@@ -39,14 +40,19 @@ SUBJECTS = (
     "patientname patientsname subjectname participantname personname donorname",
     "lesionid studyid slideid videoid studyinstanceuid accessionnumber",
 )
-"""Columns that identify a subject, which is the unit of every test. Only `UNITS` decide the
-held-out split, since a `subject` may be what is shown."""
+"""Columns that identify a subject, which statistical tests treat as one observation.
+
+Only `UNITS` decide the held-out split, since a column named `subject` may say what an image shows.
+"""
 
 HEADER_WITHIN = 200
-"""Rows searched for the header, which a title or notes may precede."""
+"""How many rows are searched for the header, since a title or notes may come before it."""
 SAMPLE = 1000
 MOSTLY = 0.8
-"""A few bad cells leave columns one-hot, so that the error can name their rows."""
+"""The share of cells that must fit a format.
+
+With a few bad cells, columns still count as one-hot, so that the error can name the bad rows.
+"""
 
 FLAGS = {
     **dict.fromkeys(["1", "yes", "y", "true", "x"], 1.0),
@@ -69,7 +75,7 @@ class NoColumnError(DebiasError):
 
 
 def usual(names: Iterable[str], tiers: Sequence[str]) -> list[str]:
-    """The names in the first tier that has any, whatever their case, spaces and punctuation."""
+    """Return the names that match the earliest tier, ignoring case, spaces and punctuation."""
     keys = {name: bare(name) for name in names}
     found = ([name for name, key in keys.items() if key in tier.split()] for tier in tiers)
     return next(filter(None, found), [])
@@ -81,12 +87,13 @@ def path_column(table: Table, given: str | None) -> str:
     if not (given or usual(table.names, PATHS[:-1])):
         first = table.rows[:1].items()
         images = [str(name) for name, cells in first if any(map(is_image, cells))]
-        given = images[0] if len(images) == 1 else None  # a surer sign than the name "id"
+        # A column of image file names is more likely to hold the paths than one named "id".
+        given = images[0] if len(images) == 1 else None
     return _one(table, given, PATHS, "path") or _absent(table, "image paths", "path")
 
 
 def label_columns(table: Table, given: str | None) -> list[str]:
-    """One column, or a one-hot column for each class."""
+    """Return the column of labels, or a one-hot column for each class."""
     if given and "," in given and not table.has(given):
         return [table.spelt(name) for name in given.split(",")]
     if found := _one(table, given, LABELS, "label"):
@@ -102,15 +109,16 @@ def label_columns(table: Table, given: str | None) -> list[str]:
     if len(flags := [name for name in flags if is_among(unique[name], {"-1", "1"}).any()]) > 1:
         raise NoColumnError(
             f"{table.path} is multi-label: it has a yes or no for each of {listed(flags, 50)}. "
-            "Give --multi-label, or name one with --label-column."
+            "Give --multi-label, or choose one of these columns with --label-column."
         )
     return [_absent(table, "labels", "label")]
 
 
 def subject_columns(cells: pd.DataFrame, options: LoadOptions) -> list[str]:
-    """List the columns that identify subjects: the one that was given, and then those so named.
+    """List the columns that identify subjects: the one given, and then any with a usual name.
 
-    A `person` that is the label, or that holds a yes or no, says what an image shows instead.
+    A column such as `person` is skipped if it is the label or holds only yes and no, because it
+    then says what an image shows.
     """
     given, label = (
         (name or "").strip().casefold() for name in (options.subject_column, options.label_column)
@@ -124,13 +132,13 @@ def subject_columns(cells: pd.DataFrame, options: LoadOptions) -> list[str]:
 
 
 def subject_column(cells: pd.DataFrame, options: LoadOptions) -> str | None:
-    """Choose the column of subjects. One table of several may lack the one that was given."""
+    """Return the column of subjects, or None. Some of DATA's tables may lack the one given."""
     found, given = subject_columns(cells, options), (options.subject_column or "").strip()
     return next((name for name in found if not given or name.casefold() == given.casefold()), None)
 
 
 def unit_column(table: Table, given: str | None) -> str | None:
-    """Choose the column whose values the held-out split keeps on one side."""
+    """Return the column whose values must not be divided between training and validation."""
     found = [given] * table.has(given) if given else usual(table.names, UNITS)
     return table.spelt(found[0]) if found else None
 
@@ -140,7 +148,7 @@ def has_only_flags(column: pd.Series) -> bool:
 
 
 def split_column(table: Table, given: str | None, taken: Sequence[str]) -> str | None:
-    """By its name, or else by holding mostly train, val and test."""
+    """Find the column of splits by its name, or else by its holding mostly train, val and test."""
     if found := _one(table, given, SPLITS, "split"):
         return found
     for name, values in table.rows[:SAMPLE].items():
@@ -162,14 +170,15 @@ def _one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> st
     found = [table.spelt(name) for name in ([given] if given else usual(table.names, tiers))]
     if len(found) > 1:
         raise DebiasError(
-            f"In {table.path}, each of {listed(found)} could be the {role}. Name one with "
-            f"--{role}-column."
+            f"In {table.path}, any of the columns {listed(found)} could hold the {role}. Choose "
+            f"one with --{role}-column."
         )
     return found[0] if found else None
 
 
 def _absent(table: Table, what: str, role: str) -> str:
     raise NoColumnError(
-        f"No column of {what} was found in {table.path}. It has: {table.listed_names()}. Name one "
-        f"with --{role}-column, or add a header row within the first {HEADER_WITHIN}."
+        f"No column of {what} was found in {table.path}. It has: {table.listed_names()}. Name the "
+        f"column with --{role}-column. If the table has no header, add one within its first "
+        f"{HEADER_WITHIN} rows."
     )

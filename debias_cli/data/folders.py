@@ -1,4 +1,4 @@
-"""Images on disk, and a folder of class folders as a table."""
+"""Listing images on disk, and reading a folder of class folders as a table."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ DEEPEST = 100
 
 
 def without_originals(paths: list[str], key: Callable[[str], str] = str) -> list[str]:
-    """A DICOM or HEIC file gives way to a converted one whose path has the same `key`."""
+    """Drop each DICOM or HEIC file that has a converted copy, whose path has the same `key`."""
     stems = {key(path.rpartition(".")[0]) for path in paths if IMAGE_NAME.fullmatch(path)}
     return [
         path
@@ -30,7 +30,7 @@ def without_originals(paths: list[str], key: Callable[[str], str] = str) -> list
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """In order of name, less what is hidden or was left by a file manager."""
+    """List a folder in order of name, without hidden entries or a file manager's own files."""
     try:
         with os.scandir(folder) as found:
             kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in LITTER]
@@ -42,9 +42,12 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 def files_under(
     folder: Path, depth: int | None = None, above: tuple[Path, ...] = ()
 ) -> Iterator[str]:
-    """Paths from the folder. Links are followed, unless back to a folder that they lie in."""
+    """Yield the relative path of each file under `folder`, following links unless they loop."""
     if len(above) > DEEPEST:
-        raise DebiasError(f"{above[0]} has folders over {DEEPEST} deep. Move their images up.")
+        raise DebiasError(
+            f"{above[0]} has folders nested more than {DEEPEST} deep. Move the images into "
+            "shallower folders."
+        )
     here = folder.resolve()
     if any(visited.is_relative_to(here) for visited in above):
         return
@@ -57,13 +60,13 @@ def files_under(
 
 
 def image_folders(folder: Path) -> list[Path]:
-    """The subfolders that hold an image, at any depth."""
+    """Return the subfolders that hold an image, at any depth."""
     folders = (folder / entry.name for entry in entries(folder) if entry.is_dir())
     return [inner for inner in folders if any(holds_image(inner, p) for p in files_under(inner))]
 
 
 def undecoded(paths: Iterable[str]) -> str:
-    """In a phrase, the images among these that are of a format that isn't read."""
+    """Return a phrase that counts the images in unsupported formats, or "" if there are none."""
     found = [path for path in paths if UNDECODED.fullmatch(path)]
     kinds = listed(sorted({PurePath(path).suffix.lower() for path in found}))
     heic = " without pip install 'debias-cli[heic]'" * (".hei" in kinds)
@@ -72,7 +75,7 @@ def undecoded(paths: Iterable[str]) -> str:
 
 
 def class_folders(folder: Path) -> Table:
-    """An image's class is the outermost folder that it is in. Loose images have none."""
+    """Return a table that labels each image with its top-level folder, or "" if it is in none."""
     paths, others = [], []
     for path in files_under(folder):
         if holds_image(folder, path):
@@ -81,11 +84,12 @@ def class_folders(folder: Path) -> Table:
             others.append(path)
     if undecodable := [path for path in paths if re.search("[\ud800-\udfff]", path)]:
         raise DebiasError(
-            f"In {folder}, these names aren't UTF-8: {listed(map(ascii, undecodable), most=5)}. "
-            "Rename them; convmv does so in bulk."
+            f"In {folder}, these file names aren't valid UTF-8: "
+            f"{listed(map(ascii, undecodable), most=5)}. Rename the files. The convmv program can "
+            "convert many names at once."
         )
-    # A class that is mostly in a format that isn't read keeps those files, which are then named as
-    # unreadable. Otherwise it would be scored on a remnant, or vanish.
+    # If most of a class's files are in an unsupported format, keep them so that they are reported
+    # as unreadable. Otherwise the class would vanish, or be scored on the few files that remain.
     unread = [*filter(UNDECODED.fullmatch, others)]
     lost = Counter(map(_class_of, unread)) - Counter(map(_class_of, paths))
     kept = {path for path in unread if _class_of(path) in lost}

@@ -1,4 +1,4 @@
-"""What tells one set of images from another, wherever they lie and whenever they were copied."""
+"""Fingerprinting a set of images by content, so that moving or copying them changes nothing."""
 
 import hashlib
 from collections.abc import Mapping
@@ -14,9 +14,9 @@ THREADS, CHUNK = 4, 256
 
 
 def identify(manifest: Manifest, before: Mapping[str, str], progress: Progress) -> dict[str, str]:
-    """A `digest` of the contents, and a `stamp` of the files' sizes and times.
+    """Return a `digest` of the files' contents, and a `stamp` of their sizes and times.
 
-    The files are read only if the stamp isn't what it was `before`. Every one must exist.
+    The files are read only if the stamp differs from that in `before`. Every file must exist.
     """
     if isinstance(manifest.inputs, DatasetInputs):
         return {"digest": manifest.inputs.digest}
@@ -40,7 +40,7 @@ def _digest(files: InputFiles, paths: list[str], progress: Progress) -> str:
                 found.append(hashlib.file_digest(file, "sha256").digest())
         return found
 
-    digest, task, done = hashlib.sha256(), "Fingerprinting the images", 0
+    digest, task, done = hashlib.sha256(), "Computing the images' checksums", 0
     progress(task, done, len(paths))
     pool = ThreadPoolExecutor(THREADS)
     try:

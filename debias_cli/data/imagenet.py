@@ -1,4 +1,4 @@
-"""ImageNet's thousand classes, which go by WordNet ids and by several names each."""
+"""Matching labels to ImageNet's classes, which each have a WordNet id and several names."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.spelling import bare
 
 CLASSES, AGREEING = 1000, 0.9
-"""Lists of their names differ in a few."""
+"""Only the share AGREEING of names must match, because published lists differ in a few."""
 
 
 def synsets() -> list[str]:
@@ -29,7 +29,7 @@ def is_imagenet(classes: Sequence[str]) -> bool:
 
 
 def meanings(label: str) -> list[int]:
-    """The classes that it may name."""
+    """Return the indices of the ImageNet classes that the label could mean."""
     synset = re.search(r"n\d{8}", label.lower())
     return _names().get(bare(synset[0] if synset else label), [])
 
@@ -40,7 +40,8 @@ def indices(labels: Collection[str]) -> dict[str, int | None]:
         if len(each) > 1:
             choices = listed(f"{synsets()[index]} ({descriptions()[index]})" for index in each)
             raise DebiasError(
-                f"{label!r} names several of ImageNet's classes. Write one of: {choices}."
+                f"The label {label!r} matches several of ImageNet's classes. Replace it with one "
+                f"of these ids: {choices}."
             )
     return {label: each[0] if each else None for label, each in found.items()}
 

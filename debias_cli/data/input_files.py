@@ -23,7 +23,11 @@ class UnreadableError(DebiasError):
         self.path, self.reason = path, reason
 
     def __str__(self) -> str:
-        fix = "Give the images' folder with --images" if self.reason == NOT_FOUND else "Replace it"
+        fix = (
+            "Give the images' folder with --images"
+            if self.reason == NOT_FOUND
+            else "Replace the file"
+        )
         return f"Can't read the image {self.path}: {self.reason}. {fix}."
 
 

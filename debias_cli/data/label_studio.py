@@ -1,4 +1,4 @@
-"""What is particular to Label Studio's exports: tasks, choices, and a server's paths."""
+"""Reading Label Studio's exports, with their tasks, choices and server paths."""
 
 import json
 import re
@@ -18,7 +18,7 @@ CONTROLS = ("choices", "taxonomy")
 
 
 def is_task(record: Any) -> bool:
-    """Whether a record is of the full JSON export, in which a task holds its annotations."""
+    """Return whether a record is a task of the full JSON export, with its annotations inside."""
     return isinstance(record, dict) and "annotations" in record and "data" in record
 
 
@@ -35,12 +35,13 @@ def rows_of(task: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def completed(table: Table) -> Table:
-    """Leave out the tasks that nobody annotated, and write each choice as any table would."""
+    """Drop the tasks that have no annotation, and rewrite each choice as a plain label."""
     if table.has(ANNOTATION) and table.has("annotator"):
         table = table.where(table.column(ANNOTATION) != "")
         if table.rows.empty:
             raise DebiasError(
-                f"No task in {table.path} is annotated. Export it again once some are."
+                f"No task in the Label Studio export {table.path} is annotated. Annotate some "
+                "tasks, and export the project again."
             )
     rows = table.rows.copy(deep=False)
     for place, (_, cells) in enumerate(table.rows.items()):
@@ -51,7 +52,7 @@ def completed(table: Table) -> Table:
 
 
 def file_path(cell: str) -> str:
-    """Take the path of a file from the address at which a server or a bucket offers it."""
+    """Extract a file's path from its URL on a Label Studio server or in a storage bucket."""
     if not re.match(r"[a-z][a-z0-9]+://|/data/(upload|local-files)/|/(tasks|storage-data)/", cell):
         return cell
     with suppress(ValueError):
@@ -66,7 +67,7 @@ def file_path(cell: str) -> str:
 
 
 def uploaded_name(path: str) -> str | None:
-    """Return the name of a file that was uploaded, whose folder on the server says nothing."""
+    """Return an uploaded file's name without its folder on the server, or None for other paths."""
     found = re.fullmatch(r"(?:/data)?/upload/\d+/([^/]+)", path)
     return found[1] if found else None
 
@@ -82,7 +83,7 @@ def as_uploaded(name: str) -> str:
 
 
 def _plain(cell: str) -> str:
-    """Rewrite an object of choices as one name, or as a list of them. Any other cell stays."""
+    """Rewrite a JSON object of choices as one name or a list of names. Leave other cells alone."""
     with suppress(ValueError, TypeError, LookupError, AttributeError):
         parsed = json.loads(cell)
         objects = parsed if isinstance(parsed, list) else [parsed]

@@ -1,4 +1,4 @@
-"""Labels, as the data spells them, matched to a model's outputs."""
+"""Matching the labels in the data to a model's outputs."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from debias_cli.data import imagenet
 def names_from_data(
     labels: Iterable[str], outputs: int, order: Sequence[str], natural: bool
 ) -> list[str] | None:
-    """Names for a model that has none. None where the labels are its outputs' indices."""
+    """Name a model's unnamed classes after the labels, or return None if the labels are indices."""
     spelt = {loosely(label): label for label in sorted(set(labels), reverse=True)}
     for ordered in (order, [name for name in order if loosely(name) in spelt]):
         if len(ordered) == outputs:
@@ -25,8 +25,8 @@ def names_from_data(
     names = sorted(spelt.values(), key=naturally if natural else None)
     if len(names) != outputs:
         raise DebiasError(
-            f"The model has {outputs:,} classes and doesn't name them, and the data has "
-            f"{len(names):,}: {listed(names)}. Name every output, in order, with --classes."
+            f"The model has {outputs:,} unnamed classes, but the data has {len(names):,}: "
+            f"{listed(names)}. Name every output of the model, in order, with --classes."
         )
     return names
 
@@ -34,7 +34,7 @@ def names_from_data(
 def output_indices(
     labels: Iterable[str], classes: Sequence[str], order: Sequence[str] = ()
 ) -> np.ndarray:
-    """Each label's output: by name, or else by its place in `order`, or else as an index."""
+    """Return each label's output index. Match by name, else by place in `order`, else by number."""
     labels = list(labels)
     spellings = Counter(map(loosely, classes))
     exact = {name: index for index, name in enumerate(classes)}
@@ -62,13 +62,13 @@ def output_indices(
 
 
 def refuse_multi_label(labels: Iterable[str], known: Iterable[str]) -> None:
-    """A label is several if it has a bar, or is a list of `known` ones."""
+    """Raise an error if a label looks like several: it has a "|", or lists `known` labels."""
     names = set(map(loosely, known))
     for label in labels:
         parts = [loosely(part.strip("[]'\" ")) for part in re.split("[|;,+]", label)]
         if len(parts) > 1 and all(parts) and ("|" in label or names.issuperset(parts)):
             raise DebiasError(
-                f"The data is multi-label: {label!r} is several labels. If each of the model's "
-                "outputs is a yes or no, give --multi-label. If each such list is one output, "
-                "name them with --classes."
+                f"The data is multi-label: {label!r} is a list of several labels. If each of the "
+                "model's outputs is a separate yes or no, give --multi-label. If each such list "
+                "is a class of its own, name the classes with --classes."
             )

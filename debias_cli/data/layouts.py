@@ -1,4 +1,4 @@
-"""What a DATA path holds: its tables or class folders, and the split that each one is."""
+"""Finding the tables or class folders under a DATA path, and the split that each one holds."""
 
 import logging
 import re
@@ -24,7 +24,10 @@ class Place(NamedTuple):
 
 def places(data: Path) -> list[Place]:
     if not data.exists():
-        raise DebiasError(f"Can't find {data}. Give a table of images, or a folder of classes.")
+        raise DebiasError(
+            f"Can't find {data}. Give a table that lists the images, or a folder with a subfolder "
+            "for each class."
+        )
     if not data.is_dir():
         return [Place(data, None)]
     if known := _well_known_tables(data):
@@ -36,18 +39,18 @@ def places(data: Path) -> list[Place]:
         return [Place(data, None)]
     if tables := tables_in(data):
         return [Place(only(tables), None)]
-    if folders:  # an archive's own folder
+    if folders:  # An unpacked archive often adds one outer folder.
         return places(folders[0]) if image_folders(folders[0]) else [Place(data, None)]
     if images := undecoded(files_under(data)):
         raise DebiasError(f"{data} holds only {images}. Convert them to PNG or JPEG.")
     raise DebiasError(
         f"{data} holds no table, and no folders of images. Put each class's images in a folder "
-        "of its name, or give a table with path and label columns."
+        "named after the class, or give a table with path and label columns."
     )
 
 
 def instead_of_metadata(place: Place) -> list[Place]:
-    """The class folders beside a metadata file, which may only describe them."""
+    """Return the class folders beside a metadata file, to use if that file has no labels."""
     folders = image_folders(place.path.parent)
     if place.path.stem.lower() != "metadata" or len(folders) < 2:
         return []
@@ -61,7 +64,7 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def split_in(name: str) -> str | None:
-    """The split that a file's or folder's name mentions."""
+    """Return the split that a file's or folder's name mentions, if any."""
     words = re.split(r"[^a-z]+", name.lower())
     return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
 
@@ -81,7 +84,7 @@ def _well_known_tables(data: Path) -> list[Place]:
     if found := _tables(data, lambda name: name.endswith("metadata") and not split_in(name)):
         return [Place(only(found), None)]
     found = here_or_in(["data"], lambda name: re.sub(r"-\d+-of-.*", "", name) in SPLIT_WORDS)
-    # Text files of these names are as often bare lists of paths, beside class folders.
+    # A file such as train.txt is often just a list of paths that sits beside class folders.
     return [Place(table, split_in(table.stem)) for table in found if table.suffix != ".txt"]
 
 
@@ -106,12 +109,15 @@ def only(tables: list[Path]) -> Path:
 
 
 def _split_folders(folders: list[Path]) -> list[Path]:
-    """A lone `train` among other names is a class: of vehicles, say."""
+    """Return the folders that are splits. A lone `train` among others is a class, like `car`."""
     splits = [folder for folder in folders if folder.name.lower() in SPLIT_WORDS]
     if len(splits) < min(2, len(folders)):
         return []
     if others := [folder.name for folder in folders if folder not in splits]:
-        log.warning("Left out the folders %s, which aren't train, val or test.", listed(others))
+        log.warning(
+            "Left out the folders %s, because they aren't named train, val or test.",
+            listed(others),
+        )
     return splits
 
 

@@ -1,4 +1,4 @@
-"""One image, or one subject, in two splits. Either flatters every score."""
+"""Finding images or subjects that are in two splits, which makes every score too high."""
 
 import logging
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ EXAMPLES = 3
 
 class Leaks(NamedTuple):
     warnings: list[str]
-    """These go into reports, so they name no subject and no file."""
+    """The warnings to show in reports. They name no subject and no file."""
     seen_in_training: np.ndarray
     """For each row of the listing, whether its image or its subject is also among the training
     rows. It is False for the training rows themselves."""
@@ -77,7 +77,7 @@ def _seen_in_training(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _warned(rows: pd.DataFrame, held_out: bool) -> list[str]:
-    """Log each warning with examples, and return it without: a path can name a person."""
+    """Log each warning with example paths. Return it without them, as a path can name a person."""
     of_images, of_people = list(_of_images(rows)), list(of_subjects(rows, held_out))
     for warning in of_images:
         log.warning("%s For example: %s.", warning, _examples(rows, "image", " = "))
@@ -91,7 +91,8 @@ def _of_images(rows: pd.DataFrame) -> Iterator[str]:
     if len(leaked := _in_several(rows, "image")):
         yield (
             f"{leaked['image'].nunique():,} duplicate images are in more than one split "
-            f"({_splits(leaked)}), which flatters the scores. Keep each image in one split."
+            f"({_splits(leaked)}), which makes the scores too optimistic. Keep each image in one "
+            "split."
         )
 
 
@@ -101,16 +102,19 @@ def of_subjects(rows: pd.DataFrame, held_out: bool) -> Iterator[str]:
     if len(leaked := _in_several(known, "subject")):
         column, fix = leaked["column"].iloc[0], "Put all of a subject's rows in one split."
         if held_out and len(_in_several(leaked[leaked["split"] != TEST], "subject")):
-            fix = "They are too few to hold some out whole. Give other subjects with --val."
+            fix = (
+                "There are too few subjects to hold any out for validation. Give a validation set "
+                "of other subjects with --val."
+            )
         yield (
             f"{leaked['subject'].nunique():,} of the {known['subject'].nunique():,} subjects in "
-            f"the column {column} are in more than one split ({_splits(leaked)}), which flatters "
-            f"the scores. {fix}"
+            f"the column {column} are in more than one split ({_splits(leaked)}), which makes the "
+            f"scores too optimistic. {fix}"
         )
 
 
 def _in_several(rows: pd.DataFrame, key: str) -> pd.DataFrame:
-    """For each value of `key` that spans splits, one row from each."""
+    """For each value of `key` that is in several splits, return one row from each of them."""
     firsts = rows[rows["split"].isin(SPLITS)].dropna(subset=key).drop_duplicates([key, "split"])
     return firsts[firsts.duplicated(key, keep=False)]
 

@@ -1,4 +1,4 @@
-"""DATA as rows of a path, a label and a split, before any model is known."""
+"""Reading DATA as rows of a path, a label and a split, before any model is known."""
 
 import logging
 import os
@@ -38,19 +38,22 @@ NO_SUBJECT = ("", "-1", "nan", "unknown")
 class Listing:
     root: Path
     rows: pd.DataFrame
-    """`path`, from the root; `label`; `split`; `unit`, shared by rows that a split must keep
-    together; `subject`, which may be such, and its `column`; and, for messages,
-    the `table` and `row` that each came from."""
+    """A row for each image. `path` is relative to `root`, and `label` and `split` are text.
+
+    Rows with the same `unit` must stay in one split. `subject` identifies a patient or the like,
+    and `column` names the column that it came from. `table` and `row` say where the image is
+    listed, for messages.
+    """
     attributes: pd.DataFrame
     order: Sequence[str]
-    """The classes in their order, where the data has one."""
+    """The classes in order, if the data defines an order."""
     pixel_range: tuple[float, float] | None = None
     answers: Answers | None = None
-    """Those of multi-label data, whose `label` only tells one row's answers from another's."""
+    """The answers of multi-label data. Each row's `label` is then only a code for its answers."""
 
     @cached_property
     def files(self) -> InputFiles:
-        """Shared, since images in Parquet are unpacked for each one that is made."""
+        """The rows' files. They are cached, as each `InputFiles` unpacks Parquet images anew."""
         subjects = self.rows["subject"].to_numpy(object)
         return InputFiles(self.root, self.rows["path"].tolist(), self.pixel_range, subjects)
 
@@ -58,9 +61,9 @@ class Listing:
         return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
 
     def with_patients(self, modality: Modality) -> "Listing":
-        """Where the table keeps no rows together, use the subjects that the files name.
+        """Take the subjects from the files' own headers, if the table has no column of units.
 
-        An id that every file has is a placeholder, and counts for none.
+        An id that every file shares is a placeholder, and is ignored.
         """
         if (self.rows["unit"] != "").any():
             return self
@@ -74,11 +77,11 @@ class Listing:
         return replace(self, rows=rows, attributes=attributes, answers=answers)
 
     def row_number(self, index: int) -> int | None:
-        """None for an image in a class folder."""
+        """Return an image's row number in its table, or None for an image in a class folder."""
         return int(self.rows["row"][index]) if self.rows["table"][index] else None
 
     def cite(self, index: int) -> str:
-        """The image, and where it is listed."""
+        """Return an image's path and the row that lists it, for a message."""
         path, row = self.rows["path"][index], self.row_number(index)
         return f"{path} (row {row} of {self.rows['table'][index]})" if row else path
 
@@ -116,7 +119,8 @@ class Part:
         order: list[str] = []
         table, answers = _in_classes(table) if table.path.is_dir() else table, None
         if self.options.multi_label:
-            # Splits are read alike, but test rows have no say in how the others are.
+            # Infer the format from all the splits together, but never let test rows affect how the
+            # other splits are read.
             every = self.table.where((self.splits != TEST) | (TEST in wanted))
             repeats.refuse_long_table(every, path, self.label_columns(), self.options)
             answers = answering.read_answers(every, self.options)
@@ -152,10 +156,10 @@ class Part:
         return {"subject": as_subjects(table.column(name)) if name else "", "column": name or ""}
 
     def other_columns(self) -> list[str]:
-        """List the columns that an audit may check unasked.
+        """List the columns that an audit checks for shortcuts by default.
 
-        The path, the label, the split and whatever identifies a subject are left out. One label
-        of several may be another's shortcut, so the columns of multi-label data stay.
+        The path, the label, the split and whatever identifies a subject are left out. The label
+        columns of multi-label data stay, because one label may be a shortcut for another.
         """
         table, given = self.table, self.options
         if table.path.is_dir():
@@ -178,7 +182,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Source:
-    """All of DATA. Until a split is asked for, its rows are neither checked nor looked for."""
+    """All of DATA. A split's rows are checked, and its images located, only when it is listed."""
 
     path: Path
     root: Path
@@ -210,7 +214,10 @@ class Source:
             )
 
     def check_columns(self, names: Sequence[str]) -> None:
-        """So that a misspelt column needn't wait for the images. One table may lack a column."""
+        """Check that these columns exist, so that a typo is reported before any image is read.
+
+        It is enough for one of the tables to have a column.
+        """
         for name in filter(None, names):
             tables = [part.table for part in self.parts]
             table = next((table for table in tables if table.has(name.strip())), tables[0])
@@ -222,7 +229,7 @@ class Source:
             table.spelt(name)
 
     def listing(self, wanted: Collection[str], attributes: Sequence[str] = ()) -> Listing:
-        """At least one of these splits must have rows."""
+        """List the rows of the `wanted` splits, at least one of which must have rows."""
         parts = [part for part in self.parts if part.splits.isin(wanted).any()]
         found = [part.listing(wanted, attributes) for part in parts]
         rows = pd.concat(
@@ -246,7 +253,7 @@ class Source:
         return replace(listing, answers=answers).where(is_first)
 
     def unchecked(self, split: str) -> Iterator[pd.DataFrame]:
-        """That split's paths and subjects, whatever state their rows are in."""
+        """Yield a split's paths and subjects without validating its rows."""
         for part in self.parts:
             with suppress(DebiasError):
                 table = part.table.where(part.splits == split)
@@ -272,7 +279,7 @@ class Source:
 
 
 def as_subjects(cells: pd.Series) -> pd.Series:
-    """Each in one spelling, and empty where it is unknown."""
+    """Normalise the spelling of subject ids, and return "" for any that is unknown."""
     spelt = cells.map({cell: loosely(cell) for cell in cells.unique()}).astype(object)
     return spelt.mask(spelt.isin(NO_SUBJECT), "")
 
@@ -287,7 +294,7 @@ def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
     except columns.NoColumnError:
         if not (data.is_dir() and (folders := instead_of_metadata(place))):
             raise
-        log.info("%s gives no labels, so the class folders beside it are used.", place.path)
+        log.info("%s has no labels, so the folders beside it are used as the classes.", place.path)
         return [Part.of(folder, options) for folder in folders]
     return [part]
 
@@ -307,12 +314,13 @@ def _table_in(folder: Place, options: LoadOptions) -> Part | None:
 
 
 def _overrules_folders(part: Part) -> bool:
-    """Whether a table gives several labels to the images of one of the folders beside it."""
+    """Return whether a table gives different labels to the images of one folder beside it."""
     try:
         rows = part.listing({*part.splits} - {TEST} or {TEST}, ()).rows
     except DebiasError as error:
         log.warning(
-            "The folders beside %s are taken as classes, since it gives no labels. %s",
+            "The folders beside %s are used as the classes, because no labels could be read from "
+            "that table. %s",
             *(part.table.path, error),
         )
         return False
@@ -331,7 +339,10 @@ def _splits(table: Table, options: LoadOptions, default: str) -> pd.Series:
     if (blank := written == "").any() and not blank.all():
         default = default or TRAIN
         log.info(
-            "%s rows of %s have no split, so it is %s.", f"{blank.sum():,}", table.path, default
+            "%s rows of %s have no split, so they are put in the split %s.",
+            f"{blank.sum():,}",
+            table.path,
+            default,
         )
     known = columns.SPLIT_NAMES | {"": default}
     splits = written.map({s: known.get(loosely(s)) for s in written.unique()})
@@ -347,8 +358,8 @@ def _in_classes(table: Table) -> Table:
     loose = table.column("label") == ""
     if loose.all():
         raise DebiasError(
-            f"The images in {table.path} have no labels. Put each class's in a folder of its name, "
-            "or give the table that labels them as DATA."
+            f"The images in {table.path} have no labels. Put each class's images in a folder "
+            "named after the class, or give a table of their labels as DATA."
         )
     if loose.any():
         log.warning(
@@ -358,7 +369,7 @@ def _in_classes(table: Table) -> Table:
 
 
 def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
-    """Each row's label, and the order of the classes if the table implies one."""
+    """Return each row's label, and the order of the classes if the table implies one."""
     if len(names) == 1:
         labels = table.filled(names[0])
         signs = {loosely(label) for label in labels.unique()} in ({"-1"}, {"-1", "1"})
@@ -366,12 +377,13 @@ def _labels(table: Table, names: list[str]) -> tuple[pd.Series, list[str]]:
     ones = columns.is_set(table.rows[names])
     if (ones.sum(axis=1) > 1).mean() > 1 - columns.MOSTLY:
         raise DebiasError(
-            f"{table.path} is multi-label: many rows have a 1 in several of {listed(names)}. "
-            "Give --multi-label, or name one with --label-column."
+            f"{table.path} is multi-label: many rows have a 1 in several of {listed(names)}. Give "
+            "--multi-label, or choose one of these columns with --label-column."
         )
     if len(odd := ones.index[ones.sum(axis=1) != 1]):
         raise DebiasError(
-            f"In row {listed(odd)} of {table.path}, not exactly one of {listed(names)} is 1. "
-            "Correct the row, or name one column with --label-column."
+            f"In row {listed(odd)} of {table.path}, exactly one of the columns {listed(names)} "
+            "should be 1, but none or several are. Correct the row, or choose one column with "
+            "--label-column."
         )
     return ones.idxmax(axis=1), names

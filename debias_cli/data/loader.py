@@ -25,7 +25,7 @@ SHARED = Path("/dev/shm")
 KEPT_BYTES = 512 * 2**20
 """The most memory that the inputs cached in `Manifest.kept` may take."""
 SLOW_SECONDS = 0.002
-"""Threads are used if an image takes longer to read. Below it, they mostly wait for the GIL."""
+"""Use threads if an image takes longer than this to read. Faster reads just wait for the GIL."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Stacks(Dataset[Any]):
         return mapped(_sendable, stack) if get_worker_info() else stack
 
     def _read(self, first: int, *rest: int) -> list[Tensors]:
-        """Read the rows. If the first is slow, use as many threads as the waiting network has."""
+        """Read the rows. If the first is slow, read the rest with as many threads as torch uses."""
         start, inputs, threads = time.perf_counter(), self.inputs, torch.get_num_threads()
         read = [inputs[first]]
         slow = time.perf_counter() - start > SLOW_SECONDS
@@ -56,9 +56,9 @@ class _Stacks(Dataset[Any]):
 
 
 def _sendable(stack: Tensor) -> Tensor | np.ndarray:
-    """Put a worker's batch in shared memory if it fits, or else return an array to go by pipe.
+    """Put a worker's batch in shared memory if it fits, or else return an array to send by pipe.
 
-    Docker gives only 64 MB. Left to torch, a lack of room fails silently and the batch is lost.
+    Docker gives only 64 MB of shared memory. When torch runs out of it, the batch is silently lost.
     """
     with suppress(RuntimeError):
         if not SHARED.exists() or shutil.disk_usage(SHARED).free > 2 * stack.nbytes:
@@ -139,8 +139,9 @@ def _stacked(
         if "DataLoader worker (pid" not in str(error):
             raise
         raise HaltedError(
-            "A process that reads images has stopped. Give fewer --workers if memory is short, or "
-            "Docker a larger --shm-size. A script must call debias under if __name__ == '__main__'."
+            "A DataLoader worker that reads images has stopped. If memory is short, give fewer "
+            "--workers, or give Docker a larger --shm-size. In a script, call debias under if "
+            "__name__ == '__main__'."
         ) from error
     loader.order.batches = ()
     idle.append(loader)

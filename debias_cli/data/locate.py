@@ -1,4 +1,4 @@
-"""Finds the file that a table's cell stands for: a path, a bare name, or an id."""
+"""Finding the file that a table's cell refers to by a path, a bare name or an id."""
 
 import filecmp
 import logging
@@ -21,17 +21,18 @@ log = logging.getLogger(__name__)
 
 SEARCH_DEPTH = 4
 TRIED = 50
-"""Cells tried in a folder before it is ruled out."""
+"""About how many cells are tried in a folder before that folder is ruled out."""
 WHOLE_PATH = re.compile("/|[A-Za-z]:/")
 
 Names = dict[str, list[str]]
 
 
 def locate(cells: list[str], splits: list[str], home: Path, only_here: bool) -> list[str]:
-    """Paths from `home`. A cell that matches no file stays as it is.
+    """Return each cell's file as a path relative to `home`, or the cell itself if none matches.
 
-    The cells start from one folder: `home`, one above it, or the working folder. Where none has
-    them, they are looked for below `home`, and so are the paths of another machine or a server.
+    All the cells must be relative to one folder: `home`, one of the two folders above it, or the
+    working directory. If none of those has the files, they are searched for below `home`. That
+    search also finds files that are listed by their paths on another machine or a server.
     """
     names = cache(_names_in)
     sample = cells[:: max(1, len(cells) // TRIED)]
@@ -40,7 +41,7 @@ def locate(cells: list[str], splits: list[str], home: Path, only_here: bool) -> 
             paths = [_in_folder(base, cell, names) or cell for cell in cells]
             if base == home:
                 return paths
-            log.info("The images' paths start from %s.", base)
+            log.info("The image paths are read as relative to %s.", base)
             prefix = Path(os.path.relpath(base, home)).as_posix()
             return [posixpath.join(prefix, path) for path in paths]
     below = _by_name(files_under(home, SEARCH_DEPTH)) if home.is_dir() else {}
@@ -54,11 +55,12 @@ def locate(cells: list[str], splits: list[str], home: Path, only_here: bool) -> 
 
 
 def _as_found_here(cells: list[str], names: Names, is_their_folder: bool) -> list[str]:
-    """Shorten the whole paths of another machine to the part that the files here still have.
+    """Shorten absolute paths from another machine to the endings that match the files here.
 
-    Each loses the same number of folders, and as few as will do, so that a missing `cat/1.png`
-    is never taken for `dog/1.png`. Unless the user has said that this `is_their_folder`, a name
-    alone doesn't match a file in a subfolder, which may hold masks or thumbnails.
+    Every path loses the same number of leading folders, and as few as possible, so that a missing
+    `cat/1.png` is never matched to `dog/1.png`. A bare name matches a file in a subfolder only if
+    the user named the images' folder (`is_their_folder`), since subfolders may hold masks or
+    thumbnails.
     """
 
     def is_here(parts: list[str], lost: int) -> bool:
@@ -93,7 +95,7 @@ def _below(home: Path, cell: str, split: str, names: Names) -> str | None:
 
 
 def _ending_in(tail: str, names: Names, split: str | None = None) -> list[str]:
-    """List the images whose paths end in that way, less any in the folder of another `split`."""
+    """List the images whose paths end in `tail`, except those in another split's folder."""
     folder, name = posixpath.split(posixpath.normpath(tail))
     return [
         path
@@ -109,7 +111,7 @@ def _names_in(folder: Path) -> Names:
 
 
 def _by_name(paths: Iterable[str]) -> Names:
-    """Each image under its name in lower case, with and without the extension."""
+    """Index the images by their names in lower case, both with and without the extension."""
     names = defaultdict(list)
     for path in filter(is_image, paths):
         name = folded(posixpath.basename(path))
@@ -122,7 +124,7 @@ def _the_one(base: Path, cell: str, found: list[str]) -> str | None:
     found = without_originals(found, posixpath.basename)
     if any(not filecmp.cmp(base / found[0], base / other, shallow=False) for other in found[1:]):
         raise DebiasError(
-            f"{cell} could be any of {listed(found, most=5)}, under {base}. Give the right folder "
-            "with --images, or write the whole path in the table."
+            f"{cell} matches several files under {base}: {listed(found, most=5)}. Give the right "
+            "folder with --images, or write the full path in the table."
         )
     return found[0] if found else None

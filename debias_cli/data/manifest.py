@@ -131,20 +131,21 @@ def rank_within(
 def hold_out(manifest: Manifest, seed: int) -> Manifest:
     """Hold out a fifth of each class's units for validation, or none if it has only one or two."""
     units = np.arange(len(manifest)) if manifest.units is None else manifest.units
-    # A unit of several classes counts for its rarest, which is the one that a split could miss.
+    # A unit with several classes counts for its rarest, which is the one that a split could miss.
     rarest_first = np.argsort(np.bincount(manifest.labels)[manifest.labels], kind="stable")
     labels = manifest.labels[rarest_first[np.unique(units[rarest_first], return_index=True)[1]]]
     quota = np.round(np.bincount(labels) * HELD_OUT_SHARE)
     held = rank_within(labels, random_stream(seed, "hold out")) < quota[labels]
     if not held.any():
         raise DebiasError(
-            "There is no validation split, and no class has the three images (or lesions, or "
-            "patients) needed to hold one out. Add images, or give a validation set with --val."
+            "There is no validation split, and none can be held out, because no class has at "
+            "least three images (or lesions, or patients). Add images, or give a validation set "
+            "with --val."
         )
     return replace(manifest, splits=np.where(held[units], VAL, TRAIN))
 
 
 def folds_by_subject(subjects: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
-    """Return each row's fold. Subjects are dealt out in turn, by the stratum of their first row."""
+    """Return each row's fold, keeping subjects whole and stratifying by each one's first row."""
     _, starts, places = np.unique(subjects, return_index=True, return_inverse=True)
     return (np.argsort(np.argsort(strata[starts], kind="stable")) % count)[places]

@@ -36,11 +36,11 @@ class Converter:
         return torch.as_tensor(item, dtype=torch.float32, device="cpu")
 
     def survey(self) -> None:
-        """Look at a few items, and refuse them if they can't be read as the model needs."""
+        """Read a few items, and raise an error if they can't be converted as the model needs."""
 
 
 class WordEncoder(Protocol):
-    """Embeds inputs and phrases in one space, so that an attribute can be read in words."""
+    """Embeds inputs and phrases in one space, as CLIP does, to describe inputs in words."""
 
     @property
     def name(self) -> str: ...
@@ -55,7 +55,7 @@ class WordEncoder(Protocol):
 
 
 class Edit(NamedTuple):
-    """A way to give an input one aspect of another, and to leave the rest of it as it is."""
+    """A way to copy one aspect of an input, such as its background, onto another input."""
 
     description: str
     """What it does, with {recipient} and {donor} standing for the two kinds of input."""
@@ -68,16 +68,18 @@ class Edit(NamedTuple):
     mixes: tuple[str, ...]
     """The kinds of --mix that make such edits in training."""
     is_direct: bool = False
-    """Whether it is sure to change the attribute, so that its result counts even if it is nil."""
+    """Whether the edit is sure to change the attribute, so that "no effect" is evidence too."""
     donors: np.ndarray | None = None
     """The rows that can be donors, if not every row with the attribute's value can."""
     cut_out: Callable[[int], Tensor] | None = None
-    """For an artefact, a function that returns a donor's in the form that `paste` takes."""
+    """For an artefact, a function that cuts it out of a donor in the form that `paste` takes."""
 
 
 Locate = Callable[[np.ndarray, np.ndarray], Edit | None]
-"""Takes rows with a value and rows without it, both shuffled. If the first have an artefact, it
-returns the edit that pastes that."""
+"""Takes the rows that have an attribute's value and the rows that don't, both shuffled.
+
+If the former share an artefact, it returns the edit that pastes that artefact.
+"""
 
 
 class Modality:
@@ -90,18 +92,18 @@ class Modality:
     # Items
 
     def items(self, files: InputFiles, exact: bool = True) -> Inputs:
-        """Return the network's input for each file. Unless `exact`, speed may cost some detail."""
+        """Return the network's input for each file. If not `exact`, trade some detail for speed."""
         raise NotImplementedError
 
     def survey(self, items: Inputs) -> None:
-        """Read a few files, so that what is amiss with them all is said at the start."""
+        """Read a few files, so that a problem that affects them all is reported at the start."""
 
     def decoder(self, files: InputFiles) -> Callable[[int], object]:
         """Return a function that decodes a row's file, or raises an `UnreadableError`."""
         raise NotImplementedError
 
     def subjects(self, files: InputFiles) -> np.ndarray:
-        """Return the subject that each file names inside itself, or an empty string."""
+        """Return the subject id that each file has in its own header, or an empty string."""
         return np.full(len(files.paths), "", dtype=object)
 
     def converter(self, dataset: Any, pixel_range: tuple[float, float] | None) -> Converter:
@@ -122,7 +124,7 @@ class Modality:
         return ()
 
     def features(self, measured: pd.DataFrame) -> list[np.ndarray]:
-        """Return those measurements that describe what the inputs show, as a matrix, if any do."""
+        """Return the measurements that describe the inputs' content, as at most one matrix."""
         return []
 
     def attributes(
@@ -156,7 +158,7 @@ class Modality:
     def paste(
         self, batch: Tensors, artefacts: Tensor, among: np.ndarray, rng: np.random.Generator
     ) -> Tensors:
-        """Paste one of the artefacts onto some of the inputs `among` those of the batch."""
+        """Paste one of the artefacts onto some of the batch's inputs, chosen from `among`."""
         return batch
 
     def mix(
@@ -168,7 +170,7 @@ class Modality:
         task: Task,
         processes: ProcessGroup,
     ) -> tuple[Tensors, Restyle | None]:
-        """Give inputs the possible shortcuts of others in the batch, while each keeps its class."""
+        """Mix possible shortcuts between the inputs of a batch, while each keeps its class."""
         return batch, None
 
     # Previews
@@ -182,5 +184,5 @@ class Modality:
         return []
 
     def preview_evidence(self, item: Tensor, evidence: np.ndarray | None = None) -> str:
-        """Return a data URI that shows an input as the model sees it, under any `evidence`."""
+        """Return a data URI that shows an input as the model sees it, with `evidence` overlaid."""
         raise NotImplementedError

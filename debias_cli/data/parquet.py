@@ -20,7 +20,10 @@ PACKED = re.compile(r"(.+\.parquet)#(.+)/(\d+)", re.IGNORECASE)
 
 
 def read_parquet(path: Path) -> tuple[pd.DataFrame, tuple[str, ...], dict[str, list[str]]]:
-    """The rows, the columns of images, and the names of any class numbers. Images stay on disk."""
+    """Return the rows, the names of the image columns, and each ClassLabel column's classes.
+
+    The images themselves stay on disk.
+    """
     with pq.ParquetFile(path) as file:
         schema = file.schema_arrow
         packed = [column.name for column in schema if _holds_bytes(column.type)]
@@ -41,7 +44,7 @@ def read_parquet(path: Path) -> tuple[pd.DataFrame, tuple[str, ...], dict[str, l
 
 
 def unpack(root: Path, paths: Iterable[str], folder: Path) -> dict[str, Path]:
-    """Copy each of these images to a file of its own, since Parquet can't be read at random."""
+    """Copy each of these images to a file of its own, since Parquet has no random access."""
     wanted: dict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
     files = {path: folder / str(number) for number, path in enumerate(paths)}
     for path, target in files.items():

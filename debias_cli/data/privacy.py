@@ -13,13 +13,13 @@ from debias_cli.data.manifest import TRAIN, Manifest
 PERSONAL = re.compile(
     r"\w\^\w|(?<![a-z])(patient|subject|participant|(sub|case|pat|pt|mrn)[-_ ]?\d)", re.IGNORECASE
 )
-"""A person's name as DICOM spells it, or a name such as patient12 or sub-01."""
+"""Matches a person's name as DICOM spells it, or a name such as patient12 or sub-01."""
 MOST_PLACES = 12
-"""More folders than this are likelier to be one for each subject than one for each site."""
+"""With more folders than this, they are more likely to be one per subject than one per site."""
 
 
 def shown_path(manifest: Manifest, row: int) -> str:
-    """Return the image's path from the images' folder, or its row if that may name a subject."""
+    """Return an image's relative path, or its row number if the path may identify a subject."""
     path, files = manifest.paths[row], manifest.files
     if files is None:
         return path
@@ -32,10 +32,11 @@ def shown_path(manifest: Manifest, row: int) -> str:
 
 
 def shown_folders(folders: pd.Series, rows: np.ndarray, manifest: Manifest) -> pd.Series:
-    """Return a name that can be shared for the folder of each of those rows.
+    """Return a name for each row's folder that is safe to show in a shared report.
 
-    A part of a path that only one subject has is dropped. Where the subjects aren't known, a folder
-    that could be a subject's is numbered: it is one of many, or only one split has it.
+    Any part of a path that only one subject has is dropped. If the subjects aren't known, a folder
+    that could belong to one subject gets a number instead of its name. That applies if there are
+    many folders, or if only one split uses the folder.
     """
     names = manifest.subject_names
     are_known = names is not None and bool((names != "").any())

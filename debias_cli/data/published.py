@@ -1,4 +1,4 @@
-"""What is particular to CelebA, ISIC, CheXpert and Roboflow's exports as they are downloaded."""
+"""Reading CelebA, ISIC, CheXpert and Roboflow's exports in the form that they are downloaded."""
 
 import logging
 import re
@@ -22,18 +22,22 @@ ROBOFLOW, UNLABELLED = "_classes.csv", "Unlabeled"
 CHEXPERT_PATH = r"(patient\d+)/study\d+/"
 CHEXPERT_NAME = r"chexpert|/view\d_(frontal|lateral)\."
 CHEXPERT_COLUMNS = ("Frontal/Lateral", "Enlarged Cardiomediastinum")
-"""Other data sets have patients and studies in their paths too, and may have a class -1."""
+"""Columns that identify CheXpert.
+
+Its paths alone can't, because other data sets also have patients and studies in their paths, and
+may use -1 as a class.
+"""
 
 
 def home(table: Path) -> Path:
-    """The folder that the images lie under. CelebA and ISIC keep tables in one of their own."""
+    """Return the images' root folder. CelebA and ISIC keep their tables in a subfolder of it."""
     folder = table.parent.resolve()
     celeba = table.stem == CELEBA and folder.name.lower() == "anno"
     return folder.parent if celeba or GROUND_TRUTH in folder.name.lower() else folder
 
 
 def completed(table: Table, path: str, options: LoadOptions) -> Table:
-    """The table with what its data set keeps elsewhere. `path` is its column of paths."""
+    """Add what a published data set keeps outside its table. `path` names the column of paths."""
     if table.path.stem == CELEBA and not columns.usual(table.names, columns.SPLITS):
         return _with_partition(table, path, options)
     if GROUND_TRUTH in table.path.name.lower():
@@ -49,18 +53,19 @@ def completed(table: Table, path: str, options: LoadOptions) -> Table:
 
 
 def certain(table: Table, label: str) -> Table:
-    """In CheXpert -1 means uncertain, and an empty cell unknown. Neither is a class."""
+    """Drop CheXpert's rows whose label is -1 (uncertain) or empty (unknown)."""
     unsure = columns.is_among(table.column(label), {*table.unsure})
     if count := int(unsure.sum()):
         log.info(
-            "Left out %s rows of %s where %s is uncertain (-1) or empty, as CheXpert has it.",
+            "Left out %s rows of %s where %s is -1 or empty, which in CheXpert means uncertain or "
+            "unknown.",
             *(f"{count:,}", table.path.name, label),
         )
     return table.where(~unsure)
 
 
 def _without_unlabelled(table: Table, options: LoadOptions) -> Table:
-    """Roboflow has a column for the images of no class, which only multi-label data can use."""
+    """Drop the images in Roboflow's Unlabeled column, unless the data is multi-label."""
     is_class = UNLABELLED in (options.classes or ())
     if UNLABELLED in table.names and not (options.multi_label or is_class):
         unlabelled = columns.is_among(table.column(UNLABELLED), {"1"})
@@ -74,20 +79,22 @@ def _with_partition(table: Table, path: str, options: LoadOptions) -> Table:
     files = [folder / f"{PARTITION}.{kind}" for folder in folders for kind in ("txt", "csv")]
     file = next(filter(Path.is_file, files), None)
     if file is None:
-        log.warning("There is no %s.txt beside %s, so it has no splits.", PARTITION, table.path)
+        log.warning(
+            "There is no %s.txt beside %s, so the data has no splits.", PARTITION, table.path
+        )
         return table
     pairs = (line.replace(",", " ").replace(";", " ").split() for line in read_lines(file, options))
     splits = table.column(path).map({pair[0]: pair[1] for pair in pairs if len(pair) == 2})
     if len(absent := table.column(path)[splits.isna()]):
         raise DebiasError(
-            f"{file} gives no split for {absent.iloc[0]}, in row {absent.index[0]} of "
-            f"{table.path}. Check that both files are whole."
+            f"{file} gives no split for {absent.iloc[0]}, which is in row {absent.index[0]} of "
+            f"{table.path}. Check that both files are complete."
         )
     return table.with_column("split", splits)
 
 
 def _with_metadata(table: Table, path: str, options: LoadOptions) -> Table:
-    """ISIC's lesions and attributes are in a second table, with the same column of ids."""
+    """Join ISIC's second table, of lesions and attributes, on the column of image ids."""
     prefix = table.path.name.lower().split(GROUND_TRUTH)[0]
     wanted = (f"{prefix}metadata.csv", f"{prefix}lesiongroupings.csv")
     for folder in (table.path.parent, home(table.path)):
@@ -103,7 +110,7 @@ def _with_metadata(table: Table, path: str, options: LoadOptions) -> Table:
 
 
 def _with_patients(table: Table, path: str) -> Table:
-    """CheXpert's paths start with the name of the download's folder, which may have changed."""
+    """Add CheXpert's patient ids, and drop its top folder from the paths, as users rename it."""
     paths = table.column(path)
     parts = paths.iloc[0].split("/")
     if len(parts) > 2 and parts[0] and (table.path.parent / "/".join(parts[1:3])).is_dir():

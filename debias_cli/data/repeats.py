@@ -22,23 +22,25 @@ NO = {
     *(word for word, flag in FLAGS.items() if flag == 0),
 }
 ANSWER_COLUMNS = ("present", "ispresent", "presence")
-"""Names that say that a column answers for its row's label, even if no image has two rows."""
+"""Names of columns that say whether a row's label applies, even if no image has two rows."""
 BOX_COLUMNS = ("difficult", "truncated", "occluded", "iscrowd")
-"""A table of objects has these. They describe an object, and don't deny that it is there."""
+"""Columns of an object-detection table. A 0 in them doesn't mean that the object is absent."""
 
 Cite = Callable[[int], str]
-"""From a row's index to its image, and where that is listed."""
+"""Takes a row's index, and returns its image's path and where that image is listed."""
 
 
 def refuse_long_table(table: Table, path: str, labels: Sequence[str], options: LoadOptions) -> None:
     """Refuse a table in which one column names a label, and another says whether it applies.
 
-    To read only the first would make every answer a yes. `labels` are the columns to be read.
+    Reading only the first column would make every answer a yes. `labels` are the columns to be
+    read.
     """
     images = table.column(path)
     repeated = images.duplicated(keep=False)
     if not options.multi_label and repeated.mean() <= 0.5:
-        repeated[:] = False  # a few repeats among classes are mistakes, which `check_labels` names
+        # In single-label data, a few repeats are mistakes, which `check_labels` reports.
+        repeated[:] = False
     columns = {name: table.rows[name] for name in table.rows.columns.drop_duplicates(keep=False)}
     varying = [
         name
@@ -53,9 +55,10 @@ def refuse_long_table(table: Table, path: str, labels: Sequence[str], options: L
         is_named_so = bare(name) in ANSWER_COLUMNS and loosely(name) not in outputs
         if label and (is_named_so or {name, label} <= {*varying}) and _denies(name, cells):
             raise DebiasError(
-                f"{table.path} is a long table: its column {label!r} names a label, and {name!r} "
-                "says whether the image has it. Keep only the rows that say yes, or give each "
-                f"label a column of its own. If {name!r} means something else, remove it."
+                f"{table.path} is in long format: its column {label!r} names a label, and "
+                f"{name!r} says whether the image has that label. Keep only the rows that say "
+                f"yes, or give each label a column of its own. If {name!r} means something else, "
+                "remove that column."
             )
 
 
@@ -68,14 +71,14 @@ def check_labels(images: pd.Series, labels: pd.Series, cite: Cite) -> None:
         first, second = kinds.index[kinds == clashes.iloc[0]][:2]
         raise DebiasError(
             f"Two rows disagree about one image: {cite(first)} is labelled {labels[first]!r}, and "
-            f"{cite(second)} is labelled {labels[second]!r}. Keep one label for each image; "
-            f"{clashes.nunique():,} in all have several. If an image may have several, give "
-            "--multi-label."
+            f"{cite(second)} is labelled {labels[second]!r}. In all, {clashes.nunique():,} of the "
+            "images have conflicting labels. Keep one label for each image, or give --multi-label "
+            "if an image can have several."
         )
 
 
 def merged(answers: Answers, images: pd.Series, splits: pd.Series, cite: Cite) -> Answers:
-    """Give every row all that is known of its image in its split, and refuse a contradiction."""
+    """Merge the answers of the rows that list one image in one split, and refuse contradictions."""
     if images.is_unique:
         return answers
     together = answers.cells.groupby([images, splits]).transform("max")
@@ -83,10 +86,12 @@ def merged(answers: Answers, images: pd.Series, splits: pd.Series, cite: Cite) -
     if answers.one_label_a_row:
         if images.nunique() > 1 and len(answers.findings) > 1 and together.all(axis=None):
             raise DebiasError(
-                f"Every image has a row for every label, as {cite(0)} does, so every answer would "
-                "be a yes. If this is a long table, keep only the rows that say yes."
+                f"Every image has a row for every label, as {cite(0)} does, so every label would "
+                "be positive for every image. If another column says whether each label applies, "
+                "keep only the rows that say yes."
             )
-        # Such rows add up. But one that names no label says no to them all.
+        # An image has every label that any of its rows names. A row that names no label says no to
+        # all of them.
         names_one = stated[answers.findings].any(axis=1)
         stated = stated.mask(names_one, together, axis=0)
     yes, no = ((stated == answer).groupby(images).transform("any") for answer in (1, 0))
@@ -96,15 +101,15 @@ def merged(answers: Answers, images: pd.Series, splits: pd.Series, cite: Cite) -
         label = answers.findings[places[0]]
         own = stated[label][images == images.iloc[rows[0]]]
         raise DebiasError(
-            f"Two rows disagree about one image: {cite(int(own.idxmax()))} says yes to "
-            f"{label}, and {cite(int(own.idxmin()))} says no. Keep one answer for each "
-            f"image and label; {images.iloc[rows].nunique():,} images in all have both."
+            f"Two rows disagree about one image: {cite(int(own.idxmax()))} says yes to {label}, "
+            f"and {cite(int(own.idxmin()))} says no. In all, {images.iloc[rows].nunique():,} of "
+            "the images have conflicting answers. Keep one answer for each image and label."
         )
     return replace(answers, cells=together)
 
 
 def _denies(name: str, cells: pd.Series) -> bool:
-    """Whether a column holds only yes and no, and not only yes."""
+    """Return whether a column holds only yes and no, and has a cell that isn't a yes."""
     written = {*map(loosely, cells.unique())}
     is_answer = written <= {*FLAGS, *YES, *NO} and bool(written & {*YES, *NO})
     return is_answer and not written <= YES and bare(name) not in BOX_COLUMNS

@@ -1,4 +1,4 @@
-"""Finds the images that can't be read, and those that are copies of each other."""
+"""Finding the images that can't be read, and those that are copies of each other."""
 
 import hashlib
 from collections import defaultdict
@@ -18,7 +18,7 @@ MOST_LISTED = 100
 
 
 def unreadable(files: InputFiles, modality: Modality, progress: Progress) -> dict[int, str]:
-    """The reason for each row whose image can't be decoded."""
+    """Return the reason for each row whose image can't be decoded."""
     decode = modality.decoder(files)
 
     def fault(row: int) -> str | None:
@@ -43,9 +43,9 @@ def refusal(listing: Listing, faults: dict[int, str]) -> DebiasError:
     total = len(listing.rows)
     if len(faults) == total and set(faults.values()) == {NOT_FOUND}:
         return DebiasError(
-            f"Can't find any of the {total:,} images under {listing.root}, to a depth of "
-            f"{SEARCH_DEPTH} folders, such as {listing.cite(0)}. Give their folder with --images, "
-            "or the right --path-column."
+            f"Can't find any of the {total:,} images, such as {listing.cite(0)}. The search "
+            f"covered {listing.root}, to a depth of {SEARCH_DEPTH} folders. Give the images' "
+            "folder with --images, or the right column with --path-column."
         )
     cited = [f"{listing.cite(row)}: {why}" for row, why in list(faults.items())[:MOST_LISTED]]
     rest = f"; debias inspect --json lists all {len(faults):,}" if len(faults) > len(cited) else ""
@@ -59,7 +59,10 @@ def refusal(listing: Listing, faults: dict[int, str]) -> DebiasError:
 def naming_all_unreadable(
     listing: Listing | None, modality: Modality, progress: Progress
 ) -> Iterator[None]:
-    """Turns the first bad image into a list of them all. Good data is decoded only once."""
+    """If an image in the block is unreadable, check them all and raise an error that lists them.
+
+    Checking only after a failure means that good data is decoded only once.
+    """
     try:
         yield
     except UnreadableError as error:
@@ -71,7 +74,7 @@ def naming_all_unreadable(
 def copies(
     files: InputFiles, progress: Progress, splits: Sequence[str] | None = None
 ) -> list[list[int]]:
-    """Sets of rows whose files have the same bytes; given `splits`, those that span several."""
+    """Return the sets of rows with identical files. Given `splits`, keep sets that span several."""
 
     def size(row: int) -> object:
         return files.file(row).stat().st_size
@@ -83,7 +86,7 @@ def copies(
         groups = defaultdict(list)
         for row in rows:
             with suppress(OSError, ValueError):
-                if value := key(row):  # empty files are no copies of each other
+                if value := key(row):  # empty files don't count as copies of each other
                     groups[value].append(row)
         return [g for g in groups.values() if len({splits[r] if splits else r for r in g}) > 1]
 

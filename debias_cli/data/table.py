@@ -10,7 +10,7 @@ from debias_cli.base.errors import DebiasError, did_you_mean, listed
 
 @dataclass(frozen=True)
 class Table:
-    """Rows are indexed by their number in a spreadsheet, which messages quote."""
+    """A table whose rows are indexed by their numbers in a spreadsheet, for use in messages."""
 
     path: Path
     rows: pd.DataFrame
@@ -19,9 +19,9 @@ class Table:
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
     """A column's values in their order, where the file declares one."""
     unsure: tuple[str, ...] = ()
-    """Labels that stand for no class, by the custom of a published data set."""
+    """Label values that mean "no class" in the published data set that the table belongs to."""
     omits_absent_labels: bool = False
-    """Whether a label has no column when no image has it, by the custom of an export."""
+    """Whether the export that wrote the table omits the column of a label that no image has."""
 
     @property
     def names(self) -> list[str]:
@@ -31,7 +31,9 @@ class Table:
         return name.casefold() in map(str.casefold, self.names)
 
     def spelt(self, name: str) -> str:
-        """That column's name, as the header spells it."""
+        """Return a column's name as the header spells it, or raise an error unless there is just
+        one.
+        """
         matches = [other for other in self.names if other.casefold() == name.strip().casefold()]
         if not matches:
             raise DebiasError(
@@ -39,7 +41,10 @@ class Table:
                 f"{did_you_mean(name, self.names)}"
             )
         if len(matches) > 1:
-            raise DebiasError(f"{self.path} has {len(matches)} columns named {name!r}. Keep one.")
+            raise DebiasError(
+                f"{self.path} has {len(matches)} columns named {name!r}. Remove or rename all but "
+                "one."
+            )
         return matches[0]
 
     def listed_names(self) -> str:
@@ -49,7 +54,7 @@ class Table:
         return self.rows[self.spelt(name)]
 
     def filled(self, name: str) -> pd.Series:
-        """A column in which every row must have a value."""
+        """Return a column, or raise an error if any of its cells is empty."""
         column = self.column(name)
         if len(empty := column.index[column == ""]):
             raise DebiasError(

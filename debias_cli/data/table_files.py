@@ -1,4 +1,4 @@
-"""Text, Excel, JSON Lines and Parquet files as tables, however they were saved."""
+"""Reading text, Excel, JSON and Parquet files as tables."""
 
 import csv
 import io
@@ -28,10 +28,11 @@ def read_table(path: Path, options: LoadOptions) -> Table:
     except Exception as error:  # each format's library has its own errors for a broken file
         reason = getattr(error, "strerror", None) or error
         raise DebiasError(
-            f"Can't read {path}: {reason}. Check that it is whole, or save it again as CSV."
+            f"Can't read {path}: {reason}. Check that the file is complete, or save it again as "
+            "CSV."
         ) from error
     if table.rows.empty:
-        raise DebiasError(f"{path} has no rows. List one image a row, below a header.")
+        raise DebiasError(f"{path} has no rows. It needs a header, and a row for each image.")
     return table
 
 
@@ -73,9 +74,9 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
         )
     except pd.errors.ParserError as error:
         raise DebiasError(
-            f"Can't read {path}: {str(error).split('C error:')[-1].strip()}. "
-            f"Put double quotes around any value that holds {separator!r}. Row {above + 1} is "
-            f"taken as the header, which must be within the first {columns.HEADER_WITHIN}."
+            f"Can't read {path}: {str(error).split('C error:')[-1].strip()}. Put double quotes "
+            f"around any value that holds {separator!r}. Row {above + 1} was read as the header, "
+            f"which must be within the first {columns.HEADER_WITHIN} rows."
         ) from error
     return _below_header(path, grid.set_axis(grid.index + above))
 
@@ -88,7 +89,7 @@ def _without_trailing(separator: str, text: str) -> str:
 
 
 def _spaced(path: Path, lines: list[str], options: LoadOptions) -> Table:
-    """Runs of spaces part the columns. As in CelebA, the first may have no name."""
+    """Read a table separated by spaces. As in CelebA, the first column may have no name."""
     cells = {number: line.split() for number, line in enumerate(lines) if line.strip()}
     above = min(
         list(cells)[: columns.HEADER_WITHIN], key=lambda n: _unlike_header(cells[n], options)
@@ -106,7 +107,7 @@ def _spaced(path: Path, lines: list[str], options: LoadOptions) -> Table:
 
 
 def _excel(path: Path, options: LoadOptions) -> Table:
-    """The first sheet that has a header."""
+    """Read the first sheet that has a header."""
     tables = pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False)
     grids = [_as_text(grid) for grid in tables.values() if not grid.empty]
     if not grids:
@@ -120,7 +121,7 @@ def _excel(path: Path, options: LoadOptions) -> Table:
 
 
 def _json(path: Path, options: LoadOptions) -> Table:
-    """An object a line, or one list of objects."""
+    """Read a file with one JSON object on each line, or with one list of objects."""
     lines = {
         number: line for number, line in enumerate(read_lines(path, options), 1) if line.strip()
     }
@@ -145,7 +146,7 @@ def _parquet(path: Path, options: LoadOptions) -> Table:
 
 
 def _unlike_header(cells: Sequence[str], options: LoadOptions) -> tuple[bool, bool, bool]:
-    """Sorts first for the row that is most like a header."""
+    """Return a sort key that is lowest for the row that looks most like a header."""
     names = [cell.strip().casefold() for cell in cells if cell.strip()]
 
     def lacks(given: str | None, tiers: Sequence[str]) -> bool:

@@ -282,7 +282,7 @@ def test_celebas_other_attributes_are_groups_and_its_label_must_be_named(bed, ro
 def test_a_name_that_is_not_utf8_is_named(bed, rows):
     class_folders(rows)
     shutil.copy(bed.table.parent / "images/0.png", rows.root / "test/coat/caf\udce9.png")
-    assert "aren't UTF-8" in refused("evaluate", bed.model, rows.root)
+    assert "aren't valid UTF-8" in refused("evaluate", bed.model, rows.root)
 
 
 def test_a_folder_that_is_no_data_set_says_why(bed, tmp_path):

@@ -118,18 +118,30 @@ def test_options_name_unusual_columns(tmp_path):
         ("t.csv", b"path,label\n\n", "no rows"),
         ("t.jsonl", b"", "no rows"),
         ("t.xls", b"\xd0\xcf\x11\xe0\x00\x00\x00", "Save it as CSV"),
-        ("t.xlsx", b"PK\x03\x04\x00\x00", "Check that it is whole"),
-        ("t.parquet", b"PAR1", "Check that it is whole"),
-        ("t.csv", b"title\nscan;class\na;b\n", "It has: scan, class. Name one with --path-column"),
-        ("t.csv", b"a.png,x\nb.png,x\n", "add a header row"),
-        ("t.csv", b"path,class,target\na,x,y\n", "each of class, target could be the label"),
+        ("t.xlsx", b"PK\x03\x04\x00\x00", "Check that the file is complete"),
+        ("t.parquet", b"PAR1", "Check that the file is complete"),
+        (
+            "t.csv",
+            b"title\nscan;class\na;b\n",
+            "It has: scan, class. Name the column with --path-column",
+        ),
+        ("t.csv", b"a.png,x\nb.png,x\n", "If the table has no header, add one"),
+        (
+            "t.csv",
+            b"path,class,target\na,x,y\n",
+            "any of the columns class, target could hold the label",
+        ),
         ("t.csv", b"title\n\npath,label\na,x\n\nb,\n", "no label in row 6"),
         (
             "t.csv",
             b"path,label\na,x\nb,x\n./a,y\n",
             r"row 2 of t.csv\) is labelled 'x'.*row 4.*'y'",
         ),
-        ("t.csv", b"image,a,b\n" + b"i,1,0\n" * 20 + b"j,#N/A,0\n", "In row 22 .* not exactly one"),
+        (
+            "t.csv",
+            b"image,a,b\n" + b"i,1,0\n" * 20 + b"j,#N/A,0\n",
+            "In row 22 .* exactly one of the columns .* should be 1",
+        ),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(tmp_path, name, content, expected):
@@ -152,7 +164,7 @@ def test_an_unnamed_model_takes_the_order_of_its_library():
     assert names_from_data(labels, 4, (), natural=False) == ["B", "a", "c10", "c2"]
     assert names_from_data(["2", "1"], 2, (), natural=False) == ["1", "2"]
     assert names_from_data(["2", "1"], 3, (), natural=False) is None
-    with pytest.raises(DebiasError, match="3 classes and doesn't name them, and the data has 4"):
+    with pytest.raises(DebiasError, match="3 unnamed classes, but the data has 4"):
         names_from_data(labels, 3, (), natural=False)
 
 
@@ -162,7 +174,7 @@ def test_a_table_that_is_not_unicode_names_the_option_that_reads_it(
 ):
     content = f"path,label\na.png,{label}\n".encode(encoding)
     read(tmp_path / "t.csv", content)
-    assert "isn't Unicode" in caplog.text
+    assert "isn't in a Unicode encoding" in caplog.text
     assert "--encoding" in caplog.text
     caplog.clear()
     assert read(tmp_path / "t.csv", encoding=encoding).rows["label"].tolist() == [label]
@@ -199,7 +211,7 @@ def test_chexpert_is_known_by_its_columns_when_its_images_are_renamed(tmp_path):
 
 def test_a_header_is_found_below_a_long_title_and_past_the_limit_that_is_said(tmp_path):
     assert_clean(read(tmp_path / "t.csv", "a note, and more\n" * 199 + CLEAN))
-    with pytest.raises(DebiasError, match="within the first 200"):
+    with pytest.raises(DebiasError, match="within its first 200 rows"):
         read(tmp_path / "t.csv", "a note, and more\n" * 200 + CLEAN)
 
 
@@ -263,7 +275,7 @@ SEVERAL = {"multi_label": True, "classes": ["a", "b"]}
     ],
 )
 def test_a_long_table_is_refused(tmp_path, content, options):
-    with pytest.raises(DebiasError, match="is a long table: its column 'label' names a label"):
+    with pytest.raises(DebiasError, match="is in long format: its column 'label' names a label"):
         read(tmp_path / "t.csv", content, **options)
 
 
@@ -271,7 +283,7 @@ def test_a_long_table_is_refused(tmp_path, content, options):
     ("content", "expected"),
     [
         ("path,finding,label\nx,a,1\nx,b,0\ny,a,0\ny,b,1", "its column 'finding' names a label"),
-        ("path,label,score\nx,a,0.9\nx,b,0.1\ny,a,0.2\ny,b,0.7", "every answer would be a yes"),
+        ("path,label,score\nx,a,0.9\nx,b,0.1\ny,a,0.2\ny,b,0.7", "every label would be positive"),
         ("path,a,b\nx,1,0\ny,0,0\n./x,1,1", r"disagree.*row 4.* yes to b, and x \(row 2.* no"),
         ("path,labels\nx,a|b\nx,a", "disagree.* yes to b"),
         ("path,labels\nx,a\nx,No Finding\ny,b", "disagree.* yes to a"),

@@ -103,7 +103,7 @@ def test_running_out_of_memory_halves_the_batch_and_says_so(tmp_path, caplog):
     given = {"val": points(60, 1)[0], "methods": "remix", "effort": "quick", "report": False}
     given |= {"keep_class_order": True, "device": "cpu"}
     debias_cli.repair(Cramped(*mlp()), points(200, 0)[0], tmp_path / "halved", **given)
-    assert "Out of memory at a batch size of 16. Going on at 8." in caplog.text
+    assert "Out of memory at a batch size of 16. Continuing with a batch size of 8." in caplog.text
     debias_cli.repair(mlp(), points(200, 0)[0], tmp_path / "small", batch_size=8, **given)
     for name in ("embeddings/0.safetensors", "model/model.safetensors"):
         torch.testing.assert_close(*(load_file(tmp_path / r / name) for r in ("halved", "small")))
