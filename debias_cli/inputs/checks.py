@@ -25,8 +25,8 @@ NEAR_CHANCE_AUROC = 0.55
 FEWEST = 20
 """With fewer rows of yes or of no than this, another output may fit a label by chance."""
 ADVICE = (
-    "If it does better in your own code, its preprocessing differs: check --image-size, "
-    "--crop-pct, --mean, --std and --bgr."
+    "If the model does better in your own code, debias is preprocessing the images differently. "
+    "Check --image-size, --crop-pct, --mean, --std and --bgr."
 )
 
 
@@ -40,10 +40,18 @@ def check_trainable(manifest: Manifest, checkpoint: Checkpoint) -> None:
             f"The training split has {found}. Add training rows of at least two classes."
         )
     if lone:
-        log.warning("The training split has %s, and never the other answer.", listed(lone))
+        log.warning(
+            "The training split has only %s. A repair needs both positive and negative examples "
+            "of a label.",
+            listed(lone),
+        )
     absent = [classes[label] for label in np.setdiff1d(np.arange(len(classes)), labels)]
     if absent and not manifest.task.multi_label:
-        log.warning("No training rows for %s: a repair will forget such a class.", listed(absent))
+        log.warning(
+            "There are no training rows for %s. A repaired model will forget any class that has "
+            "none.",
+            listed(absent),
+        )
 
 
 class Misreading(NamedTuple):
@@ -51,14 +59,16 @@ class Misreading(NamedTuple):
 
     message: str
     is_order: bool
-    """Whether another order of its classes fits far better. Otherwise it is near chance."""
+    """True if another order of the classes fits far better, False if the model is near chance."""
     is_clear: bool = True
     """Whether there are enough rows to justify stopping a run."""
 
     def error(self) -> DebiasError:
         if self.is_order:
-            return DebiasError(f"{self.message} (or give --keep-class-order to go on as it is).")
-        return DebiasError(f"{self.message} To score it as it is, give --keep-class-order.")
+            return DebiasError(
+                f"{self.message} (or give --keep-class-order to continue with the present order)."
+            )
+        return DebiasError(f"{self.message} To evaluate the model anyway, give --keep-class-order.")
 
 
 def misread_classes(
@@ -88,7 +98,7 @@ def misread_labels(
 ) -> Misreading | None:
     """Return any sign that a multi-label model's labels are out of order, or that it guesses.
 
-    It goes by AUROC, since a rare label's probability may never pass a half.
+    The test uses AUROC, since a rare label's probability may never exceed 0.5.
     """
     parts = [rows for rows in MULTI_LABEL.parts(labels) if np.ptp(labels[rows])]
     if not parts:

@@ -34,12 +34,12 @@ def far_better_order(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
         return None
     order = order_with(used[matched[1]], present[matched[0]], classes)
     if is_near_chance(labels, labels == order[predicted], len(present)):
-        return None  # it only names the commonest class more often
+        return None  # The new order only predicts the commonest class more often.
     return Reordering(order, float(accuracy))
 
 
 def order_with(outputs: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray:
-    """Return each of `size` outputs' class, where `outputs` are assigned `classes`.
+    """Return the class of each of `size` outputs, given that `outputs` are assigned `classes`.
 
     Every other output keeps its own class if that is free, and otherwise takes one that is left.
     """

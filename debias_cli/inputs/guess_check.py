@@ -1,6 +1,6 @@
 """Testing a guessed preprocessing against the usual alternatives, on a sample of rows.
 
-A "reading" is one such alternative: see `vision.readings`.
+A "reading" is one alternative set of preprocessing options: see `vision.readings`.
 """
 
 import logging
@@ -32,14 +32,14 @@ log = logging.getLogger(__name__)
 
 TASK = "Checking the guessed preprocessing"
 CHECKED = {"image_size", "mean", "std"}
-"""Nothing is tried unless one of these is a guess."""
+"""The check runs only if one of these options was guessed."""
 FIRST_ROWS = 16
 """Every reading is tried on this many rows, as one batch."""
 ROWS = 128
-"""The most promising readings are compared with the guess on this many."""
+"""The most promising readings are compared with the guess on this many rows."""
 FINALISTS = 3
 FLAWLESS_ROWS = 48
-"""Without batch norms to go by, a guess that gets this many rows all right is kept."""
+"""For a model without batch norms, a guess is kept if it gets all of this many rows right."""
 LARGEST_SHIFT = 0.06
 """The largest shift of the batch norms' statistics at which a reading still fits.
 
@@ -47,9 +47,12 @@ On fine-tuned ResNets, the true reading had 0.01 to 0.03, and other colours or h
 size had 0.09 or more.
 """
 SHIFT_RATIO = 3
-"""For a reading to win by its fit, the guess's shift must be this many times the reading's."""
+"""A reading matches the batch norms far better if the guess's shift is this many times its own."""
 LEAST_GAIN = 0.05
-"""The accuracy that a reading must gain to win on accuracy, and may lose if it wins by its fit."""
+"""The accuracy that a reading must gain to replace the guess.
+
+A reading that matches the batch norms' statistics far better may instead lose this much.
+"""
 SIGNIFICANCE = 0.005
 LEAST_SKILL = 0.6
 """A reading that wins on accuracy alone must get this share of the way from chance to perfect."""
@@ -60,8 +63,9 @@ def better_reading(
 ) -> Reading:
     """Return the options of a reading that fits clearly better than the guess, or an empty dict.
 
-    It is chosen on the training rows, or else the validation rows. Test rows mustn't choose
-    anything, so if they are all there is, a better reading raises an error that names it.
+    The reading is chosen on the training rows, or else the validation rows. Test rows must not
+    influence any choice, so if there are no other rows, this raises an error that names the better
+    reading.
     """
     if not has_guess(checkpoint):
         return {}
@@ -73,16 +77,20 @@ def better_reading(
     used = _typed({name: getattr(checkpoint.model.preprocessing, name) for name in best.reading})
     finding = (
         f"The {role} doesn't record how to preprocess images, and {_typed(best.reading)} fits it "
-        f"clearly better than the guess, {used}. On {len(best.predicted)} rows it gets "
-        f"{best.accuracy:.0%} right against {guess.accuracy:.0%}"
-        f"{', and it matches the statistics of its batch norms' if best.fits else ''}."
+        f"clearly better than the default guess, {used}. On {len(best.predicted)} rows, the "
+        f"{role} gets {best.accuracy:.0%} right with those options, against {guess.accuracy:.0%} "
+        f"with the guess{', and the inputs match its batch norm statistics' if best.fits else ''}."
     )
     if split is None:
         raise DebiasError(
-            f"{finding} Test rows mustn't make that choice, so give the options that it was "
-            "trained with, or data that has training rows too."
+            f"{finding} Choosing the preprocessing on test rows would bias the scores, so give "
+            f"the options that the {role} was trained with, or give data that also has training "
+            "rows."
         )
-    log.warning("%s So that is used. If it was trained otherwise, give those options.", finding)
+    log.warning(
+        "%s The better options are used. If training used different ones, give those instead.",
+        finding,
+    )
     return best.reading
 
 
@@ -107,7 +115,7 @@ class _Trial:
     loss: float
     """The mean of (1 - p)², where p is the probability of the right class."""
     shift: float
-    """How far the batch norms' inputs are from their stored statistics. Infinite if it has none."""
+    """How far the batch norms' inputs are from their stored statistics. Infinite without any."""
 
     @property
     def correct(self) -> np.ndarray:
@@ -136,7 +144,10 @@ class _Sample:
     def of(
         cls, checkpoint: Checkpoint, manifest: Manifest, split: str | None, runtime: Runtime
     ) -> "_Sample | None":
-        """Draw rows evenly over the classes. Return None for tensors, or if there is one class."""
+        """Draw rows evenly from the classes.
+
+        Return None for tensor inputs, or for a single class.
+        """
         rows, rng = np.arange(len(manifest)), random_stream(0, "preprocessing")
         rows = rng.permutation(manifest.rows(split) if split else rows)
         rows = rows[np.argsort(rank_within(manifest.labels[rows], rng), kind="stable")[:ROWS]]
@@ -153,7 +164,7 @@ class _Sample:
         labels, parts = self.labels[:count], []
         try:
             preprocess = reread(self.checkpoint, reading).model.preprocessing
-            assert preprocess, "only a model that has one has a guess"
+            assert preprocess, "only a model with preprocessing can have a guessed one"
             with recording_shifts(self.classifier) as shifts:
                 for rows in in_batches(np.arange(len(labels)), FIRST_ROWS):
                     inputs = torch.stack([preprocess(self.pictures[row]) for row in rows])
@@ -171,12 +182,12 @@ class _Sample:
 
 
 def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
-    """Return the guess's trial and that of the best reading, if one clearly beats it."""
+    """Return the trials of the guess and of the best reading, if that clearly beats the guess."""
     first = sample.trial({}, FIRST_ROWS)
     if first is None or first.fits or (first.shift == np.inf and _is_flawless(sample)):
         return None
     model = sample.checkpoint.model
-    assert model.preprocessing, "only a model that has one has a guess"
+    assert model.preprocessing, "only a model with preprocessing can have a guessed one"
     raw_too = model.format.library in OWN_LIBRARIES
     readings = [*alternatives(model.preprocessing, model.guessed, sample.pictures, raw_too)]
     trials: list[_Trial] = []
@@ -228,7 +239,7 @@ def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
         return skill > NEAR_CHANCE and trial.accuracy >= guess.accuracy - LEAST_GAIN
     reordered = far_better_order(labels, guess.predicted, len(checkpoint.classes))
     if reordered and not task.multi_label and reordered.accuracy >= trial.correct.mean():
-        return False  # it is the order of the classes that is wrong
+        return False  # The fault is the order of the classes, and not the preprocessing.
     return (
         skill >= (NEAR_CHANCE if is_far_closer else LEAST_SKILL)
         and trial.accuracy >= guess.accuracy + LEAST_GAIN

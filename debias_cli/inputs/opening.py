@@ -55,7 +55,7 @@ def open_compared(
     options: LoadOptions,
     progress: Progress,
 ) -> tuple[Checkpoint, Checkpoint]:
-    """Open a model and its baseline. What one of them doesn't record, it takes from the other."""
+    """Open a model and its baseline. Each takes from the other any settings that it lacks."""
     sources = _as_source(model), _as_source(baseline)
     opened = open_pair(sources, options, progress, _dataset(data) is None)
     first, second = (_checkpoint(each, data, options) for each in opened)
@@ -83,15 +83,16 @@ def _checkpoint(model: Model, data: DataSource | None, options: LoadOptions) -> 
         return checkpoint
     if data is not None and _has_one_label_each(data, checkpoint, options):
         raise DebiasError(
-            "The checkpoint says that it is multi-label, but each image in the data has one label. "
-            "Give --multi-label to score each output as a yes or no, or --no-multi-label to score "
-            "the highest output, as suits a model that was trained with mixup."
+            "The checkpoint says that it is multi-label, but each image in the data has one "
+            "label. Give --multi-label to score each output as a separate yes or no. Give "
+            "--no-multi-label to predict the class with the highest output, which is right for a "
+            "model that was trained with mixup."
         )
     return replace(checkpoint, model=model).as_multi_label()
 
 
 def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadOptions) -> bool:
-    """Return whether the data is single-label. Mixup can mark such a model as multi-label."""
+    """Return whether the data is single-label, though mixup may mark its model as multi-label."""
     if (path := as_path(data)) is None:
         items: Any = data
         return len(values_of(items[0][1])) == 1
@@ -118,7 +119,10 @@ def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Sourc
     """Open DATA, taking rows with no split as training rows. `val` replaces its validation rows."""
     source = Source.open(data, options).relabelled({UNSPLIT: TRAIN})
     if TRAIN not in source.splits:
-        raise DebiasError(f"The training split has no rows in {data}. Add some.")
+        raise DebiasError(
+            f"The training split has no rows in {data}. Add training images, or mark some rows as "
+            "train."
+        )
     if val is None:
         return source
     more = Source.open(val, options).relabelled({UNSPLIT: VAL, TRAIN: UNUSED})
@@ -144,8 +148,8 @@ def named_by(checkpoint: Checkpoint, listing: Listing) -> Checkpoint:
         else names_for(listing.answers, outputs)
     ):
         log.info(
-            "The model doesn't name its classes, so they are taken in this order: %s. --classes "
-            "gives another.",
+            "The model doesn't name its classes, so they are assumed to be in this order: %s. If "
+            "that is wrong, give the right order with --classes.",
             listed(names),
         )
     return checkpoint.named(names)

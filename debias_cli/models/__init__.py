@@ -1,1 +1,1 @@
-"""A checkpoint as one `Classifier`, and back."""
+"""Opening any checkpoint as a `Classifier`, and writing it back in its own format."""

@@ -1,4 +1,4 @@
-"""A LoRA or other peft adapter, merged into its base model."""
+"""Merging a LoRA or other peft adapter into its base model."""
 
 import copy
 import json
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 SETTINGS, WEIGHTS_FILES = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 FILES, PREFIX = (SETTINGS, *WEIGHTS_FILES), "base_model.model."
 FROM_DATA = {"corda": "CorDA", "astra": "Astra", "lora_ga": "LoRA-GA"}
-"""The initialisations that change the base's weights by what they saw of the training data."""
+"""The LoRA initialisations that use the training data to change the base model's weights."""
 TOLERANCE = 1e-5
 """How far two merges may differ, as a share of a tensor's largest value."""
 SAVE_MERGED = "save the model after merge_and_unload()"
@@ -36,7 +36,8 @@ SAVE_MERGED = "save the model after merge_and_unload()"
 def base_of(folder: Path, given: str | None = None) -> str | None:
     """Return the base model: the `given` one, or else the one that the adapter names.
 
-    That is a path if one lies beside the adapter, or else a hub name at the adapter's revision.
+    The result is a path if the model is found near the adapter. Otherwise it is a hub name, with
+    the revision that the adapter records.
     """
     settings = _settings(folder)
     name, revision = settings.get("base_model_name_or_path"), settings.get("revision")
@@ -49,7 +50,10 @@ def base_of(folder: Path, given: str | None = None) -> str | None:
 
 
 def over_transformers(folder: Path, tensors: Mapping[str, Tensor], base: str) -> Model:
-    """The adapter's folder may have the classes and the processor, as Trainer leaves them."""
+    """Merge the adapter into a transformers model.
+
+    The config and the image processor come from the adapter's folder if Trainer saved them there.
+    """
     config = transformers_format.read_config(str(folder) if (folder / CONFIG).exists() else base)
     if (outputs := _outputs(tensors, "classifier")) not in (None, config.num_labels):
         config.num_labels = outputs
@@ -61,7 +65,7 @@ def over_transformers(folder: Path, tensors: Mapping[str, Tensor], base: str) ->
 
 
 def same_weights(one: nn.Module, other: nn.Module) -> bool:
-    """Whether two networks have the same tensors, but for rounding."""
+    """Return whether two networks have the same tensors, apart from rounding."""
     own, others = one.state_dict(), other.state_dict()
     return own.keys() == others.keys() and all(
         tensor.shape == others[key].shape
@@ -72,7 +76,7 @@ def same_weights(one: nn.Module, other: nn.Module) -> bool:
 
 
 def over_model(folder: Path, tensors: Mapping[str, Tensor], base: Model) -> Model:
-    """A saved head of another size takes the place of a timm model's own."""
+    """Merge the adapter into `base`, resizing a timm model's head to match a saved head."""
     network: Any = base.network
     head = getattr(network, "pretrained_cfg", {}).get("classifier")
     if head and (outputs := _outputs(tensors, head)) and outputs != network.num_classes:
@@ -91,7 +95,7 @@ def _resized(base: Model, outputs: int) -> TimmFormat | PlainFormat:
             if key in form.config
         }
         return TimmFormat({**form.config, **size, **nested})
-    assert isinstance(form, PlainFormat), "transformers' models are opened another way"
+    assert isinstance(form, PlainFormat), "a transformers model is merged by over_transformers"
     blueprint = form.blueprint and Blueprint(
         form.blueprint.arch, {**form.blueprint.arguments, **size}
     )
@@ -99,13 +103,13 @@ def _resized(base: Model, outputs: int) -> TimmFormat | PlainFormat:
 
 
 def _outputs(tensors: Mapping[str, Tensor], head: object) -> int | None:
-    """Of the head that was saved, if one was."""
+    """Return the number of outputs of the adapter's saved head, or None if it has no head."""
     own = (t for key, t in tensors.items() if re.fullmatch(rf"{PREFIX}{head}(\.\d+)?\.weight", key))
     return next((len(tensor) for tensor in own if tensor.dim() > 1), None)
 
 
 def _present_keys(tensors: Mapping[str, Tensor], network: Any) -> dict[str, str]:
-    """Return today's name for each stored key. transformers 5 renamed many layers."""
+    """Return the current name for each stored key, since transformers 5 renamed many layers."""
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightRenaming, rename_source_key
 
@@ -113,7 +117,8 @@ def _present_keys(tensors: Mapping[str, Tensor], network: Any) -> dict[str, str]
     modules = dict(network.named_modules())
 
     def rename(key: str) -> str:
-        if _layer(key, modules) or not key.startswith(PREFIX):  # VeRA's, say, belong to no layer
+        # Some tensors, such as VeRA's, belong to no layer.
+        if _layer(key, modules) or not key.startswith(PREFIX):
             return key
         return PREFIX + rename_source_key(key.removeprefix(PREFIX), rules, [])[0]
 
@@ -121,7 +126,7 @@ def _present_keys(tensors: Mapping[str, Tensor], network: Any) -> dict[str, str]
 
 
 def _layer(key: str, modules: Mapping[str, nn.Module]) -> str | None:
-    """The layer with weights of its own that a stored tensor belongs to."""
+    """Return the name of the leaf module that a stored tensor belongs to, if there is one."""
     parts = key.removeprefix(PREFIX).split(".")
     names = (".".join(parts[:end]) for end in range(len(parts) - 1, 0, -1))
     found = next((name for name in names if name in modules), None)
@@ -135,17 +140,17 @@ def _merged(
     keys: Mapping[str, str],
     untrained: list[str],
 ) -> nn.Module:
-    """Return the network with the adapter merged in. `keys` gives each stored key's present name.
+    """Return the network with the adapter merged in. `keys` gives each stored key's current name.
 
-    It is merged twice, from different seeds. If the two differ, the adapter rests on random
-    numbers that weren't saved, and neither is the model that was trained.
+    The adapter is merged twice, with different seeds. If the results differ, it depends on random
+    numbers that weren't saved, and neither result is the model that was trained.
     """
     tensors, own = {keys[key]: tensor for key, tensor in stored.items()}, network.state_dict()
     saved = {key.removeprefix(PREFIX) for key in tensors} & own.keys()
     if lacking := sorted({*untrained} - saved):
         raise DebiasError(
-            f"Neither {folder} nor its base model has {listed(lacking, 3)}, so the trained head is "
-            f"lost. Train with it among modules_to_save, or {SAVE_MERGED}."
+            f"Neither {folder} nor its base model has {listed(lacking, 3)}, so the trained head "
+            f"is lost. Train again with the head listed in modules_to_save, or {SAVE_MERGED}."
         )
     settings = _settings(folder)
     start = str(settings.get("init_lora_weights")).lower()
@@ -187,7 +192,8 @@ def _config(folder: Path, network: nn.Module, keys: Mapping[str, str]) -> Any:
         return config
     if any(layer != older for layer, older in older_names.items()):
         for name, values in [*vars(config).items()]:
-            if name.endswith("_pattern") and isinstance(values, dict):  # of ranks, or of alphas
+            # These are rank_pattern and alpha_pattern.
+            if name.endswith("_pattern") and isinstance(values, dict):
                 matches = {new: get_pattern_key([*values], old) for new, old in older_names.items()}
                 setattr(config, name, {new: values[k] for new, k in matches.items() if k in values})
     config.target_modules, config.layers_to_transform = {*older_names}, None
@@ -195,14 +201,14 @@ def _config(folder: Path, network: nn.Module, keys: Mapping[str, str]) -> Any:
 
 
 def _merge(network: nn.Module, config: Any, tensors: Mapping[str, Tensor], seed: int) -> nn.Module:
-    """peft only warns of tensors that it has no place for, so they are checked here."""
+    """Merge the adapter, checking its keys first because peft only warns of a mismatch."""
     import peft
 
     torch.default_generator.manual_seed(seed)  # `open_model` restores the caller's stream
     wrapped = peft.get_peft_model(network, copy.deepcopy(config))
     expected = peft.get_peft_model_state_dict(wrapped, save_embedding_layers=False).keys()
     if unexpected := sorted(tensors.keys() - expected):
-        raise ValueError(f"the base has no place for {listed(unexpected, 3)}")
+        raise ValueError(f"the base model has no layer for {listed(unexpected, 3)}")
     if missing := sorted(expected - tensors.keys()):
         raise ValueError(f"the adapter lacks {listed(missing, 3)}")
     peft.set_peft_model_state_dict(wrapped, dict(tensors))
@@ -211,19 +217,22 @@ def _merge(network: nn.Module, config: Any, tensors: Mapping[str, Tensor], seed:
 
 def _unconverted(folder: Path, kind: object, source: str) -> DebiasError:
     return DebiasError(
-        f"{folder} is a {kind} adapter whose starting point came from {source} and wasn't saved, "
-        "so the model that was trained can't be rebuilt. Convert it to a plain LoRA as you save "
-        f"it, with path_initial_model_for_weight_conversion, or {SAVE_MERGED}."
+        f"{folder} is a {kind} adapter whose initial weights came from {source} and weren't "
+        "saved, so the model that was trained can't be rebuilt. Convert the adapter to a plain "
+        f"LoRA when you save it, with path_initial_model_for_weight_conversion, or {SAVE_MERGED}."
     )
 
 
 def _warn_of_losses(folder: Path, unsaved: set[str], has_head: bool) -> None:
     if not has_head:
-        log.warning("%s has no head of its own, so its base model's is used, as in peft.", folder)
+        log.warning(
+            "%s has no head of its own, so the base model's head is used, as peft would do.",
+            folder,
+        )
     if any(key.endswith("running_mean") for key in unsaved):
         log.warning(
-            "%s doesn't hold the batch norms' statistics, so its base model's are used, as in "
-            "peft. If they moved in training, %s to keep them.",
+            "%s doesn't hold batch norm statistics, so those of the base model are used, as peft "
+            "would do. If the statistics changed during training, %s to keep them.",
             *(folder, SAVE_MERGED),
         )
 
@@ -232,4 +241,6 @@ def _settings(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / SETTINGS).read_bytes()))
     except (OSError, TypeError, ValueError) as error:
-        raise DebiasError(f"Can't read {folder / SETTINGS}: {error}. Restore it.") from error
+        raise DebiasError(
+            f"Can't read {folder / SETTINGS}: {error}. Restore the file from the original adapter."
+        ) from error

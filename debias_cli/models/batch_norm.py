@@ -1,4 +1,4 @@
-"""How far inputs are from those that a network's batch norms saw in training."""
+"""Measuring how far inputs are from those that a network's batch norms saw in training."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 @contextmanager
 def recording_shifts(network: nn.Module) -> Iterator[list[float]]:
-    """Within the block, each call of a batch norm adds its input's shift to the list.
+    """Yield a list, to which each call of a batch norm in the block adds its input's shift.
 
-    A channel's shift is the squared distance of its mean from the stored one, in standard
-    deviations, plus the squared logarithm of the ratio of its spreads. A layer's is the median.
+    A channel's shift is the squared distance of its mean from the running mean, in standard
+    deviations, plus the squared logarithm of the ratio of the two standard deviations. A layer's
+    shift is the median over its channels.
     """
     shifts: list[float] = []
 

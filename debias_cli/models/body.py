@@ -1,4 +1,4 @@
-"""The layers before a network's last stage, which can be frozen, and skipped once they have run."""
+"""The layers before a network's last stage, which can be frozen and their outputs cached."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,14 +15,14 @@ from debias_cli.models.layers import find_body, tensors_in
 
 
 class _ReachedError(Exception):
-    """Ends a forward pass."""
+    """Raised from a hook to end a forward pass early."""
 
 
 @dataclass(frozen=True)
 class Body:
     example: Tensor
     outputs: dict[str, Any]
-    """What each of its outermost modules gives for the example. The last feeds the last stage."""
+    """Each outermost module's output for the example. The last one is the last stage's input."""
 
     @classmethod
     @torch.no_grad()
@@ -31,7 +31,9 @@ class Body:
         return cls(example[None], _outputs(network, names, example[None]))
 
     def freeze(self, network: nn.Module) -> None:
-        """With the parameters of the modules around it, such as a position embedding."""
+        """Freeze the body's modules, and their parents' own parameters, such as a position
+        embedding.
+        """
         for name, module in network.named_modules():
             if name in self.outputs:
                 module.requires_grad_(False)
@@ -45,7 +47,7 @@ class Body:
 
     @contextmanager
     def skipped(self, network: nn.Module, activations: Tensor) -> Iterator[Tensor]:
-        """On the input that this gives, the network goes on from those activations."""
+        """Yield a dummy input on which the network uses `activations` in place of its body."""
 
         def blank(like: Tensor) -> Tensor:
             return like.expand(len(activations), *like.shape[1:]) if like.dim() else like
@@ -66,7 +68,7 @@ def _constant(output: Any, *_: Any, **__: Any) -> Any:
 
 
 def _outputs(network: nn.Module, names: list[str], inputs: Tensor) -> dict[str, Any]:
-    """The pass ends with the last of these modules."""
+    """Return the outputs of the named modules, stopping the forward pass after the last one."""
     found: dict[str, Any] = {}
 
     def record(name: str, _: nn.Module, __: Any, output: Any) -> None:

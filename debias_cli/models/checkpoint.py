@@ -1,4 +1,4 @@
-"""A user's model with its layers found and its classes named, and copies of it."""
+"""A user's model, with its layers found and its classes named."""
 
 import copy
 from collections import Counter
@@ -28,13 +28,15 @@ class Checkpoint:
     model: Model
     layers: Layers
     channels: int | None = 3
-    """Those of the images that it takes, or None if its inputs aren't images."""
+    """The number of channels in its input images, or None if its inputs aren't images."""
 
     @classmethod
     def of(cls, model: Model, dataset: Any, options: LoadOptions) -> "Checkpoint":
-        """Find the layers by one pass on the Dataset's first item, or else on a blank image."""
+        """Find the model's layers by running it on the Dataset's first item or a blank image."""
         if dataset is None:
-            assert model.preprocessing, "open_model gives it to a model that reads files"
+            assert model.preprocessing, (
+                "open_model gives preprocessing to any model that reads files"
+            )
             example: Tensors = torch.zeros(model.preprocessing.input_size)
             is_image = True
         else:
@@ -49,7 +51,7 @@ class Checkpoint:
         if options.multi_label:
             return found.as_multi_label()
         if not options.classes and names and len(names) == 1:
-            names = None  # one logit's name leaves the other class without one
+            names = None  # A single logit has two classes, so one name isn't enough.
         return found.named(names)
 
     def as_multi_label(self) -> "Checkpoint":
@@ -57,7 +59,7 @@ class Checkpoint:
         return replace(self, layers=layers).named(self.model.classes if self.has_names else None)
 
     def named(self, classes: Sequence[str] | None) -> "Checkpoint":
-        """Outputs that have no name go by their index."""
+        """Return the checkpoint with its outputs given these names, or named by their indices."""
         names = [str(name) for name in classes or range(self.width)]
         if len(names) != self.width:
             raise DebiasError(
@@ -66,13 +68,14 @@ class Checkpoint:
             )
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise DebiasError(
-                f"More than one output is named {listed(repeated)}. Tell them apart with --classes."
+                f"More than one output is named {listed(repeated)}. Give each output a different "
+                "name with --classes."
             )
         return replace(self, model=replace(self.model, classes=names))
 
     @property
     def modality(self) -> Modality:
-        """All that the rest of the program knows about the kind of input."""
+        """The kind of input that the model takes."""
         return (
             Modality() if self.channels is None else Vision(self.model.preprocessing, self.channels)
         )
@@ -83,7 +86,7 @@ class Checkpoint:
 
     @property
     def width(self) -> int:
-        """How many names its outputs take."""
+        """The number of names that it needs: one for each class, or each label if multi-label."""
         return self.layers.width if self.task.multi_label else self.layers.classes
 
     @property
@@ -96,7 +99,7 @@ class Checkpoint:
 
     @property
     def is_opaque(self) -> bool:
-        """Whether only its logits can be had."""
+        """Whether only its logits can be read, as for an ONNX file."""
         return self.model.format.library == onnx_file.LIBRARY
 
     @property
@@ -114,7 +117,7 @@ class Checkpoint:
         return self.outputs != [str(index) for index in range(self.width)]
 
     def classifier(self, weights: Mapping[str, Tensor] | None = None) -> Classifier:
-        """A copy of the network to run or train, with other weights if they are given."""
+        """Return a copy of the network to run or train, with other weights if they are given."""
         network = copy.deepcopy(self.model.network)
         if weights is not None:
             state_dict.assign(network, weights)
@@ -127,7 +130,10 @@ class Checkpoint:
         return replace(self, model=replace(self.model, network=self.classifier(weights).network))
 
     def weights_of(self, network: nn.Module) -> dict[str, Tensor]:
-        """A copy's tensors as the user stores them. safetensors refuses shared or strided ones."""
+        """Return a network's tensors with the keys and dtypes of the user's checkpoint.
+
+        Each is a contiguous copy, because safetensors refuses shared or strided tensors.
+        """
         tensors = network.state_dict()
         return {
             name: tensors[name].to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""Any network as one interface: inputs to logits, embeddings and shallow features."""
+"""One interface to any network, which gives its logits, embeddings and shallow features."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -22,9 +22,9 @@ from debias_cli.models.prunable import Weight, weights_in
 class Outputs(NamedTuple):
     logits: Tensor
     embeddings: Tensor
-    """What the head reads."""
+    """The input to the classification head."""
     shallow: Tensor | None = None
-    """An early layer's mean and maximum per channel, where asked for."""
+    """An early layer's mean and maximum for each channel, if they were requested."""
 
 
 class ExecutionMode(NamedTuple):
@@ -35,11 +35,14 @@ class ExecutionMode(NamedTuple):
 
 
 class Classifier(nn.Module):
-    """Stays in eval mode even while it learns: batches of a task set are unlike the data, and
-    must not move the batch norm's statistics."""
+    """A network that returns its logits and its embeddings.
+
+    It stays in eval mode even during training. The repair's batches are resampled and so are unlike
+    the data, and they must not change the batch norms' running statistics.
+    """
 
     skips: Body | None = None
-    """If it is set, the inputs are that body's activations."""
+    """If set, the inputs are this body's cached activations, and the body is skipped."""
 
     def __init__(self, network: nn.Module, layers: Layers) -> None:
         super().__init__()
@@ -51,7 +54,7 @@ class Classifier(nn.Module):
     def running(
         self, mode: ExecutionMode, processes: ProcessGroup = SINGLE_PROCESS
     ) -> Iterator[None]:
-        """Each process runs its shard of a batch, and gets the outputs for all of it."""
+        """Use `mode` in the block. Each process runs a shard of a batch, and gets every output."""
         self.mode, self.processes = mode, processes
         try:
             yield
@@ -76,7 +79,7 @@ class Classifier(nn.Module):
         shallow: bool = False,
         restyle: Callable[[Tensor], Tensor] | None = None,
     ) -> Outputs:
-        """One pass, with `weights` standing in for the network's parameters of the same names.
+        """Run one forward pass, using `weights` in place of the parameters of the same names.
 
         `restyle` changes the early layer's output, which it gets as (batch, channels, positions).
         """
@@ -87,7 +90,8 @@ class Classifier(nn.Module):
         if own == 1:  # a network that calls squeeze() would lose the batch dimension
             inputs = mapped(lambda tensor: torch.cat([tensor, tensor]), inputs)
             restyle = restyle and partial(_restyled_twice, restyle)
-        # A softmax's answers at a half can't be read off its logits one by one.
+        # A multi-label answer thresholds a probability, and under a softmax that depends on every
+        # logit, so the head's logits can't be used one by one.
         at_head = layers.squashed and not (layers.multi_label and layers.squash == "softmax")
 
         def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -136,19 +140,19 @@ class Classifier(nn.Module):
         return Outputs(logits, embeddings, *early)
 
     def prunable(self) -> dict[str, nn.Parameter]:
-        """Every convolution and linear weight but the head's, by its name in the network."""
+        """Return every convolution and linear weight that can be pruned, except the head's."""
         parameters = dict(self.network.named_parameters())
         return {
             name: parameters[name] for name, each in self._weights.items() if each.keeps_zeros()
         }
 
     def essential(self) -> dict[str, Tensor]:
-        """For the weights under a norm, True for those that a mask must keep."""
+        """For each weight under weight or spectral norm, mark the entries that must be kept."""
         return {name: w.essential() for name, w in self._weights.items() if w.gain is not None}
 
     @torch.no_grad()
     def zeros(self) -> dict[str, tuple[int, int]]:
-        """For each such weight as its layer uses it, prunable or not, its zeros and its size."""
+        """Count the zeros and the entries of each weight outside the head, as its layer uses it."""
         if sessions := [each for each in self.network.children() if isinstance(each, Session)]:
             return {"file": sessions[0].zeros}
         values = ((name, each.value()) for name, each in self._weights.items())
@@ -166,7 +170,7 @@ class Classifier(nn.Module):
 
 
 def _let_train(recurrent: nn.RNNBase, undo: ExitStack) -> None:
-    """cuDNN has a backward pass only in training mode, which without dropout is the same."""
+    """Put an RNN in training mode without dropout, which cuDNN's backward pass requires."""
     undo.callback(vars(recurrent).update, training=recurrent.training, dropout=recurrent.dropout)
     recurrent.training, recurrent.dropout = True, 0.0
 
@@ -177,7 +181,7 @@ def _restyled_twice(restyle: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor
 
 
 def _changed(change: Callable[[Tensor], Tensor], tap: Tap, _: Any, __: Any, output: Any) -> Any:
-    """A layer may return its features first among other things. One position has no style."""
+    """Apply `change` to the first tensor that a layer returns, unless it has just one position."""
     features, maps = next(tensors_in(output)), _by_channel(output, tap)
     if maps.shape[2] == 1:
         return output
@@ -187,6 +191,6 @@ def _changed(change: Callable[[Tensor], Tensor], tap: Tap, _: Any, __: Any, outp
 
 
 def _by_channel(output: Any, tap: Tap) -> Tensor:
-    """Shaped as (batch, channels, positions)."""
+    """Return a layer's output in the shape (batch, channels, positions)."""
     features = next(tensors_in(output)).movedim(tap.channel_axis, 1)
     return features.reshape(*features.shape[:2], -1)

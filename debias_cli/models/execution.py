@@ -1,4 +1,4 @@
-"""The fastest way to run a network that leaves its answers much the same."""
+"""Finding the fastest way to run a network that barely changes its outputs."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ FLOAT32_TOLERANCE, BFLOAT16_TOLERANCE = 0.002, 0.1
 
 @torch.no_grad()
 def fastest_mode(classifier: Classifier, inputs: Tensors, allow_bf16: bool) -> ExecutionMode:
-    """By a trial on the first few inputs."""
+    """Return the fastest mode that keeps the first few inputs' embeddings within tolerance."""
     if not isinstance(inputs, Tensor) or inputs.dim() != 4 or inputs.device.type == "mps":
         return ExecutionMode()
     examples = inputs[:EXAMPLES]
@@ -28,7 +28,8 @@ def fastest_mode(classifier: Classifier, inputs: Tensors, allow_bf16: bool) -> E
         try:
             with classifier.running(mode):
                 moved = classifier(examples, converted_weights(classifier, mode)).embeddings - exact
-        except (RuntimeError, TypeError) as error:  # the user's code may call view(), say
+        # For example, the user's code may call view(), which fails on channels-last tensors.
+        except (RuntimeError, TypeError) as error:
             if is_out_of_memory(error):
                 raise
             continue
@@ -41,7 +42,7 @@ def fastest_mode(classifier: Classifier, inputs: Tensors, allow_bf16: bool) -> E
 
 
 def converted_weights(classifier: Classifier, mode: ExecutionMode) -> dict[str, Tensor]:
-    """The weights as that mode reads them. Otherwise each pass would convert them anew."""
+    """Return the weights in the mode's dtype and layout, so that no pass has to convert them."""
     dtype = torch.bfloat16 if mode.bfloat16 else None
     layout = torch.channels_last if mode.channels_last else torch.preserve_format
     return {

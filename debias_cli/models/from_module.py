@@ -1,4 +1,4 @@
-"""A model from a module: one in memory, or one that was pickled whole."""
+"""Making a `Model` from a module that is in memory, or that was pickled whole."""
 
 import copy
 from typing import Any
@@ -20,7 +20,10 @@ PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 def from_module(module: nn.Module) -> Model:
-    """A copy. If a library builds the same function, the export can be read without the module."""
+    """Return a `Model` that holds a copy of the module.
+
+    If timm or torchvision can build the same network, the export can be loaded without the module.
+    """
     network = unwrap(_copied(module))
     dtypes = dtypes_of(network.state_dict())
     network = network.to("cpu").float().eval()
@@ -36,7 +39,7 @@ def from_module(module: nn.Module) -> Model:
 
 
 def unwrap(network: nn.Module) -> nn.Module:
-    """Out of DataParallel and torch.compile, and with any masks made permanent."""
+    """Remove DataParallel and torch.compile wrappers, and make any pruning masks permanent."""
     while isinstance(network, PARALLEL) or hasattr(network, "_orig_mod"):
         network = next(network.children())
     for module in network.modules():
@@ -70,6 +73,6 @@ def _rebuilt(network: nn.Module, arch: str | None, declared: Preprocessing | Non
 
 
 def _copied(module: nn.Module) -> nn.Module:
-    """A weight that torch.nn.utils.prune has masked is a product, which deepcopy refuses."""
+    """Copy a module, even one pruned by torch.nn.utils.prune, whose weights deepcopy refuses."""
     products = (t for m in module.modules() for t in vars(m).values() if isinstance(t, Tensor))
     return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in products})

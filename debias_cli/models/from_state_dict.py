@@ -1,4 +1,4 @@
-"""A model from a state dict, which doesn't say what network it belongs to."""
+"""Making a `Model` from a state dict, which doesn't say what network it belongs to."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -22,9 +22,9 @@ from debias_cli.vision.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 
-OWN_CODE = "--arch file.py:function builds it with your own code."
+OWN_CODE = "To build the network with your own code, give --arch file.py:function."
 FASTAI_KEYS = {"1.2.running_mean", "1.4.weight", "1.6.running_mean", "1.8.weight"}
-"""Those of the head that fastai's vision_learner puts on any body."""
+"""The keys of the head that fastai's vision_learner adds to any backbone."""
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ class Stored:
     path: Path
     tensors: dict[str, Tensor]
     recorded: LoadOptions
-    """What the file itself records."""
+    """The options that the file itself records."""
     suggested: list[Blueprint] = field(default_factory=list)
-    """The architectures that those records may mean, the likeliest first."""
+    """The architectures that the file's records may refer to, the likeliest first."""
 
     def load_into(self, network: nn.Module, arch: str, fix: str) -> dict[str, Any]:
         return state_dict.load(network, self.tensors, f"{self.path} doesn't fit {arch}", fix)
 
 
 def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) -> Model:
-    """The architecture is --arch's, or the one that the file names, or the only one that fits."""
+    """Load the weights into an architecture: from --arch, the file's records or a search."""
     if options.arch and is_own(options.arch):
         own = build_own(
             options.arch, lambda make: libraries.stored_outputs(make(MARK), stored.tensors)
@@ -49,9 +49,8 @@ def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) ->
         return into_module(stored, own, Path(options.arch).name)
     if stored.tensors.keys() >= FASTAI_KEYS:
         raise DebiasError(
-            f"{stored.path} holds a fastai model, whose body and head neither timm nor "
-            "torchvision builds. Give --arch file.py:function, with a function that returns your "
-            "learner's model."
+            f"{stored.path} holds a fastai model, which neither timm nor torchvision can build. "
+            "Give --arch file.py:function, with a function that returns your learner's model."
         )
     size = options.image_size or stored.recorded.image_size
     if options.arch:
@@ -63,13 +62,13 @@ def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) ->
         built = next(suggested, None) or _identified(stored, size, progress)
     arch = built.blueprint.arch
     twin = arch.removeprefix(TORCHVISION) if arch.startswith(TORCHVISION) else TORCHVISION + arch
-    other = f"--arch {twin} is another; " if libraries.is_architecture(twin) else ""
-    fix = f"Check --arch and --image-size: {other}{OWN_CODE}"
+    other = f"You may have meant --arch {twin}. " if libraries.is_architecture(twin) else ""
+    fix = f"Check --arch and --image-size. {other}{OWN_CODE}"
     dtypes = stored.load_into(built.network, arch, fix)
     if any(isinstance(module, Assumed) for module in built.network.modules()):
         log.warning(
-            "A state dict can't name an activation, so a ReLU is assumed between the head's "
-            "layers. If yours has another, %s",
+            "A state dict doesn't record activations, so a ReLU is assumed between the head's "
+            "layers. The results will be wrong if yours uses another activation. %s",
             OWN_CODE,
         )
     preprocessing = built.blueprint.preprocessing(built.network)
@@ -79,7 +78,7 @@ def from_state_dict(stored: Stored, options: LoadOptions, progress: Progress) ->
 
 def into_module(stored: Stored, module: nn.Module, name: str) -> Model:
     network = unwrap(module).float().eval()
-    dtypes = stored.load_into(network, name, "Have --arch give the model that was saved.")
+    dtypes = stored.load_into(network, name, "Check that --arch builds the model that was saved.")
     declared = Preprocessing.of_timm(network) if hasattr(network, "pretrained_cfg") else None
     return Model(network, dtypes, PlainFormat(name), declared, None, guessed=unsaid_by(network))
 
@@ -112,21 +111,22 @@ def _identified(stored: Stored, size: tuple[int, int] | None, progress: Progress
         if any(".lora_" in key for key in stored.tensors):
             raise state_dict.adapter(stored.path)
         raise DebiasError(
-            f"{stored.path} doesn't name its architecture, and none of timm's or torchvision's "
-            f"fits its keys ({listed(stored.tensors, most=3)}). Give --arch to see what differs, "
-            "with --image-size for a transformer, and --weights-key for the prefix of one model "
-            f"among several; {OWN_CODE}"
+            f"{stored.path} doesn't name its architecture, and no timm or torchvision "
+            f"architecture fits its keys ({listed(stored.tensors, most=3)}). Name the "
+            "architecture with --arch to see which keys differ. A transformer may also need "
+            f"--image-size, and a file with several models needs --weights-key. {OWN_CODE}"
         )
     if len(kinds) > 1:
         choices = "; ".join(" or ".join(names) for _, names in kinds)
         raise DebiasError(
-            f"{stored.path} fits architectures that compute different things: {choices}. Name "
-            "yours with --arch."
+            f"The weights in {stored.path} fit several architectures that give different outputs: "
+            f"{choices}. Name yours with --arch."
         )
     log.info("The weights fit %s.", " and ".join(usual))
     if len(set(usual.values())) > 1:
         log.info(
-            "Their published weights differ in preprocessing, and that of %s is tried first.",
+            "These architectures use different preprocessing by default. That of %s is tried "
+            "first.",
             first.blueprint.arch,
         )
     return first

@@ -1,4 +1,4 @@
-"""The preprocessing that a model's files leave unsaid, and where it is taken from instead."""
+"""Guessing the preprocessing that a model's files don't record."""
 
 import logging
 from dataclasses import replace
@@ -21,18 +21,18 @@ LAST_RESORTS = {
     "std": "ImageNet's --std",
 }
 OWN_LIBRARIES = ("torch", "onnx")
-"""Those whose networks have no published weights to take a guess from."""
+"""The libraries whose networks have no published weights to take a guess from."""
 
 
 def guessable(network: nn.Module) -> frozenset[str]:
-    """Return the steps that a network leaves open. A transformer's weights may fix its size."""
+    """Return the steps that the weights don't determine. A transformer's may fix its input size."""
     is_fixed = (getattr(network, "pretrained_cfg", None) or {}).get("fixed_input_size")
     is_fixed = is_fixed or isinstance(network, torchvision.models.VisionTransformer)
     return STEPS - {"image_size"} if is_fixed else STEPS
 
 
 def unsaid_by(network: nn.Module) -> frozenset[str]:
-    """Return the steps that a network says nothing of, beyond its architecture's defaults."""
+    """Return the steps for which a network records nothing but its architecture's defaults."""
     own = getattr(network, "pretrained_cfg", None) or {}
     name = ".".join(filter(None, (own.get("architecture"), own.get("tag"))))
     try:
@@ -61,9 +61,9 @@ def with_options(model: Model, options: LoadOptions) -> Model:
 
 
 def borrowing(model: Model, other: Model) -> Model:
-    """Return the model with the other's preprocessing, in each step that it only guesses.
+    """Return the model with the other model's preprocessing in each step that it only guessed.
 
-    Its own architecture's default is a better guess than another architecture's, so that stays.
+    If the other model also guessed a step, this model keeps its own architecture's default.
     """
     has_default = model.format.library not in OWN_LIBRARIES
     steps = model.guessed - other.guessed if has_default else model.guessed
@@ -78,7 +78,7 @@ def borrowing(model: Model, other: Model) -> Model:
 
 
 def warn_of_last_resorts(model: Model, known: frozenset[str] = frozenset()) -> None:
-    """Name what is assumed with nothing to go on. Another model has supplied the `known` steps."""
+    """Warn of the steps that fell back on generic defaults, except the `known` steps."""
     used, usual = model.preprocessing, Preprocessing()
     if used is None or model.format.library not in OWN_LIBRARIES:
         return
@@ -90,7 +90,7 @@ def warn_of_last_resorts(model: Model, known: frozenset[str] = frozenset()) -> N
     ]
     if assumed:
         log.warning(
-            "The model doesn't say how to preprocess images. Assuming %s, unless the data shows "
-            "that to be wrong.",
+            "The model doesn't say how to preprocess images. Assuming %s, unless other settings "
+            "fit the data clearly better.",
             listed(assumed),
         )

@@ -1,4 +1,4 @@
-"""Rebuilds the ends of a library's network where its user replaced them."""
+"""Rebuilding a library network's head or first convolution, where its user replaced them."""
 
 from collections import OrderedDict
 
@@ -8,20 +8,24 @@ from debias_cli.models.state_dict import Tensors, compare, under
 
 
 class Assumed(nn.ReLU):
-    """An activation that a state dict leaves room for, but can't name.
+    """The activation assumed between a head's layers, since a state dict doesn't record it.
 
-    Its own name is part of a checkpoint's stored fingerprint, as every module's is.
+    Don't rename this class: every module's name is part of a checkpoint's stored fingerprint.
     """
 
 
 def refit_head(network: nn.Module, name: str, tensors: Tensors) -> bool:
-    """Replace that output layer, or the Sequential that it ends, by what is stored there."""
+    """Rebuild an output layer, or the Sequential that it ends, to fit the stored tensors.
+
+    Return whether anything was replaced.
+    """
     parent = name.rpartition(".")[0]
     scope = parent if parent and type(network.get_submodule(parent)) is nn.Sequential else name
     stored = under(tensors, f"{scope}.")
     mismatch = compare(network.get_submodule(scope), stored)
     if not (mismatch.unexpected or mismatch.reshaped):
-        return False  # what merely lacks keys is a partial file, not another head
+        # If keys are only missing, the file is incomplete and the head is no different.
+        return False
     for place in dict.fromkeys([name, scope]):
         old = network.get_submodule(place)
         if (new := _head(under(tensors, f"{place}."))) is not None:
@@ -47,7 +51,7 @@ def make_grey(network: nn.Module) -> None:
 
 
 def _head(tensors: Tensors) -> nn.Module | None:
-    """A linear layer, or a run of them and batch norms. Dropout does nothing in eval mode."""
+    """Build a head of linear layers and batch norms. Dropout is omitted, as eval mode skips it."""
     if "weight" in tensors:
         return _layer(tensors)
     names = sorted({key.split(".")[0] for key in tensors}, key=lambda n: (len(n), n))

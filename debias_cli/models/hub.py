@@ -1,4 +1,4 @@
-"""Models on the Hugging Face Hub, by name."""
+"""Finding and downloading models on the Hugging Face Hub."""
 
 import re
 from contextlib import suppress
@@ -9,7 +9,7 @@ from debias_cli.models.weights_file import SUFFIXES
 
 
 def hub_name(model: str) -> str | None:
-    """`owner/name` or `owner/name@revision`, unless that is a path here or looks like one."""
+    """Return `owner/name` or `owner/name@revision`, or None if `model` looks like a local path."""
     if prefixed := re.fullmatch(r"hf[-_]hub:(.+)", model):
         return prefixed[1]
     plain = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", model)
@@ -23,25 +23,25 @@ def located(source: str) -> tuple[str, str | None]:
 
 
 def download(name: str, *files: str) -> Path:
-    """The first of these files that the model has, from the local cache if it is there."""
+    """Return the first of these files that the model has, from the local cache if it is there."""
     from huggingface_hub import errors, hf_hub_download
 
     repository, _, revision = name.partition("@")
     for file in files:
         try:
             return Path(hf_hub_download(repository, file, revision=revision or None))
-        except Exception as error:  # the hub's, the network's or the disk's
+        except Exception as error:  # The error may come from the hub, the network or the disk.
             if file == files[-1] or not isinstance(error, errors.EntryNotFoundError):
                 raise DebiasError(
-                    f"Can't find the model {name} here, or fetch its {' or '.join(files)} from the "
-                    f"Hugging Face Hub ({type(error).__name__}). Check the name and the "
-                    "connection; a private model needs HF_TOKEN."
+                    f"Can't find the model {name} on this machine, or fetch its "
+                    f"{' or '.join(files)} from the Hugging Face Hub ({type(error).__name__}). "
+                    "Check the name and the connection. For a private model, set HF_TOKEN."
                 ) from error
     raise ValueError("no file was asked for")
 
 
 def fetched(name: str, *files: str) -> Path | None:
-    """For files that a model may lack."""
+    """Download like `download`, but return None if that fails. Use it for optional files."""
     with suppress(DebiasError):
         return download(name, *files)
     return None

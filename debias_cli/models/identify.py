@@ -1,4 +1,4 @@
-"""Which architectures a bare state dict fits, and which of those compute the same function."""
+"""Finding the architectures that a state dict fits, and which of them give the same outputs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,11 @@ from debias_cli.models.libraries import MARK, Blueprint, Built, build
 from debias_cli.models.state_dict import Tensors
 
 STRANGERS = 3
-"""Weights of a shape that isn't stored, beyond which a network is given up: its ends may differ."""
+"""An architecture is ruled out once more than this many of its weights have shapes that aren't in
+the state dict.
+
+A few are allowed, because its first and last layers may have been replaced.
+"""
 
 
 class _UnlikeError(Exception):
@@ -26,7 +30,7 @@ def fitting(
     size: tuple[int, int] | None,
     progress: Progress,
 ) -> Iterator[Built]:
-    """Each network that takes all of the tensors and no other, with them loaded."""
+    """Yield each architecture whose keys and shapes match the tensors, with the tensors loaded."""
     fits, task = [], "Matching the weights to architectures"
     shapes = {tensor.shape for tensor in tensors.values()}
     progress(task, 0, len(blueprints))
@@ -48,7 +52,7 @@ def fitting(
 
 
 def response(network: nn.Module, input_size: Sequence[int]) -> Tensor | None:
-    """The logits for fixed noise; None if the network can't take that size."""
+    """Return the logits for a fixed noise input, or None if the network can't take that size."""
     noise = torch.randn(2, *input_size, generator=torch.Generator().manual_seed(0))
     try:
         with torch.no_grad():
@@ -65,7 +69,10 @@ def same(one: Tensor | None, other: Tensor | None) -> bool:
 
 @contextmanager
 def _giving_up_unless(is_known: Callable[[torch.Size], bool]) -> Iterator[None]:
-    """Stops most of the 1,400 architectures within their first few layers."""
+    """Abort building a network once too many of its weights have unknown shapes.
+
+    This stops most of the 1,400 architectures within their first few layers.
+    """
     strangers = 0
 
     def count(_: nn.Module, __: str, weight: nn.Parameter | None) -> None:

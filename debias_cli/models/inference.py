@@ -98,7 +98,7 @@ def concatenated(parts: list[Outputs]) -> Outputs:
 
 
 class _Runner:
-    """Runs a batch at the fastest mode allowed, in as few parts as fit in memory."""
+    """Runs a batch in the fastest mode allowed, in as few parts as fit in memory."""
 
     def __init__(
         self, classifier: Classifier, loop: InferenceLoop, manifest: Manifest, tuned: bool
@@ -142,6 +142,6 @@ class _Runner:
 def _check_finite(outputs: Outputs, rows: np.ndarray, manifest: Manifest) -> None:
     if not (finite := outputs.logits.isfinite().all(dim=1).numpy()).all():
         raise NotFiniteError(
-            f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check its "
-            "weights for NaN, and its preprocessing for a standard deviation of zero."
+            f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check the "
+            "model's weights for NaN, and its preprocessing for a standard deviation of zero."
         )

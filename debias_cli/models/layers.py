@@ -1,4 +1,4 @@
-"""Finds a network's head and an early layer by watching one forward pass."""
+"""Finding a network's head and an early layer by tracing a forward pass."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -19,9 +19,9 @@ WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 EARLY_DEPTH, LATE_DEPTH, DEPTH_TOLERANCE = 0.25, 0.75, 0.1
 MAP_DEPTH, MAP_POSITIONS = 0.8, 49
 BATCH = 2
-"""More than one example, so that layers which reshape the batch can be told and passed over."""
+"""The trace uses more than one example, to detect and skip layers that reshape the batch."""
 SATURATING = 50.0
-"""Head outputs of this size take logits far outside 0 to 1, even through a high temperature."""
+"""A head output this large keeps logits far outside 0 to 1, even after a high temperature."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Tap:
 @dataclass(frozen=True)
 class Layers:
     head: Tap
-    """Its input is the embedding, unless `features` is given."""
+    """The classification head. Its input is the embedding, unless `features` is given."""
     twins: tuple[str, ...]
     """Other output layers, as a distilled model has."""
     features: Tap | None
@@ -44,7 +44,7 @@ class Layers:
     squashed: bool
     """Whether the network returns exactly the softmax or the sigmoid of its head's output."""
     output: int | None = None
-    """The place of the logits among the tensors that the network returns."""
+    """The index of the logits among the tensors that the network returns."""
     width: int = 0
     """How many logits it returns."""
     multi_label: bool = False
@@ -76,7 +76,7 @@ def tensors_in(output: Any) -> Iterator[Tensor]:
 
 
 def as_logits(output: Any, place: int | None = None, multi_label: bool = False) -> Tensor:
-    """A column for each class. A lone logit, or a label's, is that of yes against no."""
+    """Return a column of logits for each class. A binary output z becomes the pair (0, z)."""
     logits = list(tensors_in(output))[_place_of_logits(output) if place is None else place]
     logits = logits.reshape(len(logits), -1) if logits.dim() else logits.reshape(1, 1)
     if logits.shape[1] > 1 and not multi_label:
@@ -103,7 +103,9 @@ def find_layers(
     *body, head = (calls[index] for index in weighted)
     shape, classes = _weight_shape(head), as_logits(output, place).shape[1]
     if shape[0] != classes and hasattr(network, "num_classes") and not network.num_classes:
-        raise DebiasError("The model has no head. Give one that was trained to classify.")
+        raise DebiasError(
+            "The model has no head. Give a model that was trained to classify images."
+        )
     twin = _weight_shape(body[-1]) == shape and shape[0] != shape[1]
     squash, squashed = _find_squash(network, example, head.module, place, scores)
     before = [call for call in calls[: weighted[-1]] if call.shape[0] == BATCH]
@@ -123,11 +125,11 @@ def find_layers(
 def _find_squash(
     network: nn.Module, example: Tensors, head: nn.Module, place: int, scores: Tensor
 ) -> tuple[Squash | None, bool]:
-    """Return the kind of probabilities that the network gives, and whether they are exactly the
-    softmax or the sigmoid of its head's output.
+    """Return the kind of probabilities that the network gives, and whether they are plain.
 
-    The head's output is replaced by large values of both signs. Logits follow those, and
-    probabilities stay between 0 and 1, whatever the network does to them after its sigmoid.
+    Plain means exactly the softmax or the sigmoid of the head's output. To tell, that output is
+    replaced by large values of both signs. Logits follow those values, while probabilities stay
+    between 0 and 1, whatever the network does to them after its sigmoid.
     """
     generator = torch.Generator().manual_seed(0)
 
@@ -154,7 +156,7 @@ def _find_squash(
 
 
 def find_body(network: nn.Module, example: Tensor) -> list[str]:
-    """The outermost modules that run before the last stage or blocks, in order."""
+    """Return the names of the outermost modules that run before the last stage, in order."""
     calls, _, _ = _trace(network, example)
     head = max(n for n, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS))
     names, last = [call.name for call in calls], _at(calls[:head], LATE_DEPTH).name
@@ -165,8 +167,10 @@ def find_body(network: nn.Module, example: Tensor) -> list[str]:
 
 
 def find_map(network: nn.Module, example: Tensor) -> Tap | None:
-    """The last layer that has a grid of some detail. A transformer's last blocks are passed over,
-    since only their class token reaches the head."""
+    """Return the last layer whose output is a spatial map of at least MAP_POSITIONS positions.
+
+    A transformer's last blocks are skipped, since only their class token reaches the head.
+    """
     calls, _, _ = _trace(network, example)
     last_call = {call.name: index for index, call in enumerate(calls)}
     grids = [
@@ -189,12 +193,16 @@ def find_map(network: nn.Module, example: Tensor) -> Tap | None:
 
 
 def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, Any]:
-    """The modules in the order in which they finish, the last weight layer's output, and the
-    network's."""
+    """Run the network on a batch of the example, and record its modules' calls.
+
+    Return the calls in the order in which they finish, the output of the last weight layer, and the
+    network's output.
+    """
     calls: list[_Call] = []
     last = first(example)
     shape = last.shape
-    axis = 1 if last.is_floating_point() else -1  # a table of embeddings puts its channels last
+    # An embedding table, which takes integers, puts its channels last.
+    axis = 1 if last.is_floating_point() else -1
 
     def record(name: str, module: nn.Module, _: Any, output: Any) -> None:
         nonlocal last, axis
@@ -208,7 +216,7 @@ def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, A
 
     with ExitStack() as hooks, torch.no_grad():
         for name, module in network.named_modules():
-            if "parametrizations" not in name.split("."):  # whose output is a weight
+            if "parametrizations" not in name.split("."):  # A parametrization's output is a weight.
                 hooks.enter_context(module.register_forward_hook(partial(record, name)))
         try:
             output = _run(network, [example] * BATCH)
@@ -217,7 +225,7 @@ def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, A
                 raise
             if _takes_one(network, example):
                 raise DebiasError(
-                    f"The model runs on one image, but not on a batch of several: {error} Have "
+                    f"The model runs on one image, but not on a batch of several: {error} Make "
                     "its forward method keep the batch dimension, as x.flatten(1) does."
                 ) from error
             raise DebiasError(
@@ -239,7 +247,11 @@ def _takes_one(network: nn.Module, example: Tensors) -> bool:
 
 
 def _place_of_logits(output: Any, widths: Collection[int] = ()) -> int:
-    """The tensor of that name, or else the smallest that has one of these widths, or of all."""
+    """Return the index of the logits among the tensors that a network returns.
+
+    That is the tensor named "logits", or else the smallest with one of these widths, or else the
+    smallest of all.
+    """
     tensors = list(tensors_in(output))
     named = output.get("logits") if isinstance(output, Mapping) else None
 
@@ -252,7 +264,7 @@ def _place_of_logits(output: Any, widths: Collection[int] = ()) -> int:
 
 
 def _final_widths(weighted: list[_Call]) -> set[int]:
-    """Of the weight layers' outputs that no later one could read. The others are features."""
+    """Return the output widths that no later weight layer takes as input. The rest are features."""
     widths: set[int] = set()
     for call in weighted:
         outputs, inputs = _weight_shape(call)[:2]
@@ -265,7 +277,10 @@ def _weight_shape(call: _Call) -> torch.Size:
 
 
 def _channel_axis(shape: torch.Size, example: torch.Size, width: int, axis: int) -> int:
-    """1 or -1. `width` and `axis` are those of the latest weight layer's output."""
+    """Return 1 or -1, the channel axis.
+
+    `width` and `axis` describe the last weight layer's output.
+    """
     if len(shape) == 3 and len(example) == 3:
         return 1 if shape[1] == width != shape[2] else -1  # an image's tokens
     square_maps = len(shape) == 4 and len(example) == 3 and example[1] == example[2]
@@ -282,17 +297,17 @@ def _named(calls: list[_Call], name: str, option: str) -> Tap:
         outer = [other for other in taps if other.count(".") < 2]
         outermost = [other for other in outer if "." not in other]
         raise DebiasError(
-            f"No layer {name!r} before the head gives features for each image."
-            f"{did_you_mean(name, taps)} Give {option} one such as: "
+            f"No layer {name!r} before the head gives features for each "
+            f"image.{did_you_mean(name, taps)} Give {option} the name of a layer, such as: "
             f"{listed(outermost if len(outermost) > 5 else outer, most=30)}."
         )
     return taps[name]
 
 
 def _at(calls: list[_Call], depth: float = EARLY_DEPTH) -> Tap:
-    """The outermost module that ends about that far through the weight layers.
+    """Return the outermost module that ends about `depth` of the way through the weight layers.
 
-    A quarter is the first stage of a ResNet-18 or -50, and the third of twelve blocks.
+    A depth of a quarter is the first stage of a ResNet-18 or -50, and the third of twelve blocks.
     """
     total = sum(isinstance(call.module, WEIGHT_LAYERS) for call in calls)
     last_call = {call.name: index for index, call in enumerate(calls)}

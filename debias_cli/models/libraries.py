@@ -1,4 +1,4 @@
-"""timm's and torchvision's architectures by name, shaped to fit a state dict."""
+"""Building timm's and torchvision's architectures by name, shaped to fit a state dict."""
 
 import warnings
 from collections.abc import Mapping
@@ -31,12 +31,18 @@ def architectures() -> list[str]:
 
 
 def is_architecture(arch: str) -> bool:
-    """timm's names may end in a tag, as in resnet50.a1_in1k."""
+    """Return whether timm or torchvision has that name.
+
+    timm allows a tag, as in resnet50.a1_in1k.
+    """
     return arch in torchvisions() if ":" in arch else timm.is_model(arch)
 
 
 def named(arch: str) -> str:
-    """The architecture that --arch means. A name that only torchvision has needs no prefix."""
+    """Return the architecture that --arch means.
+
+    A name that only torchvision has needs no prefix.
+    """
     name = arch.lower().removeprefix("timm/").removeprefix("timm:")
     if found := next(filter(is_architecture, (name, TORCHVISION + name)), None):
         return found
@@ -56,16 +62,18 @@ class Blueprint:
         return not self.arch.startswith(TORCHVISION)
 
     def create(self, **more: Any) -> nn.Module:
-        # The arguments may come from a file, which mustn't make a library fetch or open another.
+        # The arguments may come from a file, so drop any that would make a library download or open
+        # another file.
         arguments = {k: v for k, v in self.arguments.items() if not k.startswith(FETCHING)} | more
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about initialisation, which is overwritten
+            # The warnings are about initial weights, which are overwritten.
+            warnings.simplefilter("ignore")
             if self.is_timm:
                 return timm.create_model(self.arch, **arguments)
             return torchvision.models.get_model(self.arch.removeprefix(TORCHVISION), **arguments)
 
     def sketch(self, **more: Any) -> nn.Module:
-        """The network with shapes but no memory, where its code allows that."""
+        """Build the network on the meta device, which takes no memory, if its code allows that."""
         try:
             with torch.device("meta"):
                 return self.create(**more)
@@ -73,7 +81,7 @@ class Blueprint:
             return self.create(**more)
 
     def preprocessing(self, network: nn.Module) -> Preprocessing:
-        """That of the architecture's published weights."""
+        """Return the preprocessing of the architecture's published weights."""
         if self.is_timm:
             return Preprocessing.of_timm(network)
         weights = torchvision.models.get_model_weights(self.arch.removeprefix(TORCHVISION))
@@ -101,7 +109,10 @@ class Built:
 def build(
     blueprint: Blueprint, tensors: Tensors, size: tuple[int, int] | None, sketch: bool = False
 ) -> Built:
-    """The network with the ends that these tensors have. They aren't loaded, and may not fit."""
+    """Build the network with its first layer and head shaped like those in the tensors.
+
+    The tensors aren't loaded, and the rest of them may not fit.
+    """
     marked = blueprint.sketch(num_classes=MARK)
     stored = under(tensors, prefix_for(marked, tensors))
     arguments = dict(blueprint.arguments)
@@ -129,7 +140,10 @@ def build(
 
 
 def stored_outputs(marked: nn.Module, tensors: Tensors) -> int | None:
-    """How many outputs the tensors have where this network, built with MARK classes, has MARK."""
+    """Return the stored head's number of outputs.
+
+    `marked` is the network built with MARK classes.
+    """
     stored = under(tensors, prefix_for(marked, tensors))
     weights = [stored.get(bare(f"{name}.weight")) for name in _ends(marked)]
     return next((len(w) for w in reversed(weights) if w is not None and w.dim() > 1), None)

@@ -1,4 +1,4 @@
-"""A model as its user keeps it, so that a repair can be handed back in the same form."""
+"""A model with the format that its user stores it in, so that a repair can be saved likewise."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -22,29 +22,29 @@ class ModelFormat(Protocol):
 
     @property
     def library(self) -> str:
-        """timm, torchvision, transformers, or torch for the user's own code."""
+        """Its library: timm, torchvision, transformers, or torch for the user's own code."""
 
     @property
     def loading(self) -> str:
-        """The Python that loads an export, for its model card."""
+        """The Python code that loads an exported model, for its model card."""
 
     def write(self, model: "Model", weights: dict[str, Tensor], folder: Path) -> None: ...
 
     def read_back(self, model: "Model", folder: Path) -> tuple[nn.Module, Preprocessing | None]:
-        """The network and its preprocessing, as the user's library loads them."""
+        """Return the network and its preprocessing, as the user's library loads them."""
 
 
 @dataclass(frozen=True)
 class Model:
     network: nn.Module
-    """In float32 on the CPU, and never changed."""
+    """The network, in float32 on the CPU. It is never modified."""
     dtypes: Mapping[str, torch.dtype]
-    """How the user stored each tensor. An export has these keys and no other."""
+    """The dtype in which the user stored each tensor. An export has exactly these keys."""
     format: ModelFormat
     preprocessing: Preprocessing | None
     classes: Sequence[str] | None
     multi_label: bool = False
-    """Whether its config says that each output is a yes or no of its own."""
+    """Whether its config says that each output is a separate yes or no."""
     guessed: frozenset[str] = frozenset()
     """The steps of its preprocessing that neither its files nor the user's options give."""
 

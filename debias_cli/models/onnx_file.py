@@ -1,4 +1,4 @@
-"""An ONNX file as a model that can be run, but not trained or seen into."""
+"""Opening an ONNX file as a model that gives outputs, but has no features and can't be trained."""
 
 import copy
 import hashlib
@@ -25,9 +25,9 @@ SUFFIX, LIBRARY = ".onnx", "onnx"
 CLASSES, PREPROCESSING = "label_names", onnx_notes.PREPROCESSING
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 TRIAL_SCALES = (0.0, 1.0, 30.0)
-"""Of the trial inputs, from a blank one to one far brighter than any image."""
+"""The scales of the trial inputs, from a blank image to one far brighter than any real image."""
 HIDDEN_BATCHES = (1, 2, 4, 8, 16, 32)
-"""The sizes that are tried where a graph declares any batch, but was traced for one."""
+"""The batch sizes to try if a graph declares a dynamic batch but was traced for a fixed one."""
 WEIGHT_OPS = ("Gemm", "MatMul", "Conv")
 LINEAR_OPS = {
     *("Add", "Sub", "Mul", "Div", "GlobalAveragePool", "ReduceMean", "BatchNormalization"),
@@ -38,7 +38,7 @@ LINEAR_OPS = {
 
 
 def onnxruntime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # which it reads as it is imported
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this when it is imported.
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -46,7 +46,7 @@ def onnxruntime() -> Any:
 
 
 class Session(nn.Module):
-    """ONNX Runtime on the CPU, from a batch of inputs to the file's own scores."""
+    """Runs an ONNX file with ONNX Runtime on the CPU, and returns the file's own scores."""
 
     def __init__(self, source: Path | bytes) -> None:
         import onnx
@@ -71,7 +71,7 @@ class Session(nn.Module):
         return self
 
     def raw(self, inputs: Tensor) -> Tensor:
-        """A file with a fixed batch gets that many at a time, the last ones padded."""
+        """Run the file. If its batch size is fixed, split the inputs and pad the last batch."""
         rows = (inputs.movedim(1, -1) if self.channels_last else inputs).numpy(force=True)
         size = self.batch or max(2, len(rows))  # a Squeeze node would drop a batch of one
         outputs = []
@@ -81,7 +81,7 @@ class Session(nn.Module):
             if size == 1 and scores.shape[:1] != (1,):  # the graph squeezed the batch away
                 scores = scores[None]
             if scores.shape[:1] != (size,):
-                raise ValueError(f"it gives the shape {scores.shape} for a batch of {size}.")
+                raise ValueError(f"its output has the shape {scores.shape} for a batch of {size}.")
             outputs.append(scores)
         return torch.from_numpy(np.concatenate(outputs)[: len(rows)]).float()
 
@@ -102,12 +102,12 @@ class OnnxFormat:
 
 
 def network_of(source: Path | bytes) -> nn.Sequential:
-    """Its scores stand in for its features."""
+    """Wrap an ONNX file as a network whose scores also serve as its features."""
     return nn.Sequential(Session(source), nn.Identity())
 
 
 def layers_of(network: Any, example: Tensor) -> Layers:
-    """Run the file on trial inputs, to find its batch, its width and what its scores are."""
+    """Run the file on trial inputs to find its batch size, number of outputs and kind of scores."""
     session: Session = network[0]
     noise = torch.randn(
         len(TRIAL_SCALES), *example.shape, generator=torch.Generator().manual_seed(0)
@@ -138,7 +138,7 @@ def _run_at_any_batch(session: Session, inputs: Tensor) -> Tensor:
 
 
 def read(path: Path) -> tuple[Model, LoadOptions]:
-    """The model, and what its graph and its metadata say of its classes and its input."""
+    """Return the model, and the classes and preprocessing that its graph and metadata record."""
     try:
         network = network_of(path)
         session: Any = network[0]
@@ -167,7 +167,7 @@ def read(path: Path) -> tuple[Model, LoadOptions]:
 
 
 def _scores(outputs: list[Any]) -> str:
-    """The name of the logits: so called, or else the first output of floats."""
+    """Return the name of the output called "logits", or else of the first output of floats."""
     floats = [each.name for each in outputs if each.type in TYPES]
     return "logits" if "logits" in floats else floats[0]
 
@@ -187,7 +187,7 @@ def _external_files(model: Any) -> list[str]:
     entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
     names = sorted({entry.value for entry in entries if entry.key == "location"})
     if outside := [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]:
-        raise ValueError(f"its weights in {outside[0]} lie outside its folder.")
+        raise ValueError(f"its weights are in {outside[0]}, which is outside the model's folder.")
     return names
 
 

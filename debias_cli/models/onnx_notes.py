@@ -1,4 +1,4 @@
-"""What the metadata of an ONNX file says of its classes and its preprocessing."""
+"""Reading the class names and the preprocessing from an ONNX file's metadata."""
 
 import ast
 import json

@@ -1,4 +1,4 @@
-"""MODEL, in any of its forms."""
+"""Opening MODEL in any of its forms: a folder, a file, a hub name, an adapter or a module."""
 
 import copy
 import json
@@ -36,14 +36,17 @@ from debias_cli.options.loading import LoadOptions
 from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 FOLDER_KEYS = ("architecture", "model_type", "module")
-"""What marks a config.json as timm's, transformers' or ours."""
+"""The keys that mark a config.json as written by timm, transformers or debias."""
 MODEL_SUFFIXES = (*weights_file.SUFFIXES, onnx_file.SUFFIX)
 
 
 def open_model(
     source: str | nn.Module, options: LoadOptions, progress: Progress, from_files: bool = True
 ) -> Model:
-    """`from_files` says that images must be preprocessed."""
+    """Open a model.
+
+    `from_files` means that its inputs are image files, which need preprocessing.
+    """
     model = _completed(_open(source, options, progress, None), options, from_files)
     warn_of_last_resorts(model)
     return model
@@ -70,8 +73,9 @@ def open_pair(
 def _open(
     source: str | nn.Module, options: LoadOptions, progress: Progress, like: Model | None
 ) -> Model:
-    """A state dict that fits the model `like` takes from it whatever is left unsaid."""
-    with torch.random.fork_rng(devices=[]):  # initialisation would draw from the caller's stream
+    """Open a model. A state dict that fits the model `like` takes any missing settings from it."""
+    # Initialising a network must not change the caller's random state.
+    with torch.random.fork_rng(devices=[]):
         if isinstance(source, nn.Module):
             return from_module(source)
         if name := hub.hub_name(source):
@@ -148,8 +152,8 @@ def _from_folder(path: Path, options: LoadOptions, progress: Progress, like: Mod
     blueprint, recorded = plain_format.read_config(config, path)
     if blueprint is None and options.arch is None and like is None:
         raise DebiasError(
-            f"{path} holds the weights of {config['module']}, which only your own code builds. "
-            "Give --arch file.py:function, or --arch PICKLED_MODEL with --trust-pickle."
+            f"{path} holds the weights of {config['module']}, a network that only your own code "
+            "can build. Give --arch file.py:function, or --arch PICKLED_MODEL with --trust-pickle."
         )
     stored = Stored(file, tensors, recorded, [blueprint] if blueprint else [])
     options = options.model_copy(update={"arch": None}) if blueprint else options
@@ -158,7 +162,7 @@ def _from_folder(path: Path, options: LoadOptions, progress: Progress, like: Mod
 
 
 def _has_weights(folder: Path) -> bool:
-    """Whether it holds a whole model's, in one file or in shards."""
+    """Return whether a folder holds a whole model's weights, in one file or in shards."""
     return any(any(folder.glob(f"{name}*")) for name in timm_format.WEIGHTS_FILES)
 
 
@@ -184,17 +188,20 @@ def _from_adapter(folder: Path, options: LoadOptions) -> Model:
     if not (base := adapter.base_of(folder, options.base)):
         raise DebiasError(
             f"{folder} holds a LoRA or other peft adapter, and doesn't name its base model. Give "
-            "that with --base: a folder, a file or a hub name."
+            "the base model with --base, as a folder, a file or a hub name."
         )
     files = [folder / name for name in adapter.WEIGHTS_FILES]
     tensors = weights_file.read_weights(next(filter(Path.exists, files), files[0]), trust=False)
     name, path = hub.hub_name(base), Path(base).expanduser()
     home = hub.download(name, CONFIG).parent if name else path
     if _is_adapter(home) or home.name in adapter.FILES:
-        raise DebiasError(f"{base} is an adapter too. Give --base a whole model.")
+        raise DebiasError(
+            f"The base model {base} is itself an adapter. Give a complete model with --base."
+        )
     if _is_model_folder(home) and "architecture" not in (c := _config(home)) and "model_type" in c:
         return adapter.over_transformers(folder, tensors, name or str(path))
-    if not options.base:  # trust is for files that the user named, not those that an adapter does
+    # --trust-pickle covers only the files that the user named, and not those that an adapter names.
+    if not options.base:
         options = options.model_copy(update={"trust_pickle": False})
     if name:
         model = _from_hub(name, options.model_copy(update={"base": None}))
@@ -233,10 +240,13 @@ def _config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads((folder / CONFIG).read_bytes())
     except (OSError, ValueError) as error:
-        raise DebiasError(f"Can't read {folder / CONFIG}: {error}. Restore it.") from error
+        raise DebiasError(
+            f"Can't read {folder / CONFIG}: {error}. Restore the file from the original model."
+        ) from error
     if not isinstance(config, dict) or not config.keys() & FOLDER_KEYS:
         raise DebiasError(
-            f"{folder / CONFIG} isn't timm's or transformers'. Give the weights file as MODEL."
+            f"{folder / CONFIG} isn't a timm or transformers config. Give the weights file as "
+            "MODEL."
         )
     return config
 
@@ -248,7 +258,9 @@ def _read(path: Path, options: LoadOptions, key: str | None) -> tuple[Any, saved
     inner = content.values() if isinstance(content, dict) else [content]
     if names := [value.name for value in (content, *inner) if isinstance(value, Placeholder)]:
         raise weights_file.untrusted(path, dict.fromkeys(names))
-    raise DebiasError(f"{path} holds no model's weights. Give the file that has its state_dict().")
+    raise DebiasError(
+        f"{path} holds no model weights. Give the file in which the model's state_dict() was saved."
+    )
 
 
 def _tensors(file: Path, options: LoadOptions) -> dict[str, torch.Tensor]:
@@ -270,7 +282,9 @@ def _from_file(path: Path, options: LoadOptions, progress: Progress, like: Model
 
 
 def _heeding(model: Model, records: Any, options: LoadOptions) -> Model:
-    """Return the model with what else its file records: a better guess, and its task."""
+    """Apply the rest of a file's records: hints of its preprocessing, and whether it is
+    multi-label.
+    """
     likely = recorded_preprocessing.likely_preprocessing(records)
     if better := {step: value for step, value in likely.items() if step in model.guessed}:
         model = replace(with_options(model, LoadOptions.of(better)), guessed=model.guessed)
@@ -289,7 +303,8 @@ def _from_stored(
         _, module = _read(Path(options.arch), options, None)
         if not isinstance(module, nn.Module):
             raise DebiasError(
-                f"{options.arch} is no pickled model. Give --arch a name or a function."
+                f"{options.arch} isn't a pickled model. Give --arch an architecture's name, or "
+                "file.py:function."
             )
         model = into_module(stored, module, type(module).__name__)
     else:
@@ -304,7 +319,10 @@ def _from_stored(
 def _built_beside(
     stored: Stored, options: LoadOptions, progress: Progress, like: Model | None
 ) -> Model:
-    """A transformer is built for one size. If its usual one doesn't fit, the other model's may."""
+    """Build the model from its state dict. If that fails, try the image size of the model `like`.
+
+    A transformer's weights fit only one image size, which may not be its architecture's default.
+    """
     try:
         return from_state_dict(stored, options, progress)
     except DebiasError as error:

@@ -1,4 +1,4 @@
-"""A user's own architecture: `package.module:function` or `file.py:function`."""
+"""Building a user's own architecture from `package.module:function` or `file.py:function`."""
 
 import importlib
 import inspect
@@ -31,7 +31,10 @@ def importable(folder: Path) -> Iterator[None]:
 
 
 def build_own(arch: str, outputs: Callable[[Callable[[int], nn.Module]], int | None]) -> nn.Module:
-    """Calls the function. If it takes `num_classes`, `outputs` says how many to ask for."""
+    """Call the user's function.
+
+    If it takes `num_classes`, `outputs` works out the value to pass.
+    """
     home, _, name = arch.rpartition(":")
     file = Path(home).expanduser().resolve() if home.endswith(".py") else None
     try:
@@ -52,6 +55,7 @@ def build_own(arch: str, outputs: Callable[[Callable[[int], nn.Module]], int | N
         ) from error
     if not isinstance(network, nn.Module):
         raise DebiasError(
-            f"--arch {arch} returned a {type(network).__name__}. Have it return an nn.Module."
+            f"--arch {arch} returned a {type(network).__name__}. The function must return an "
+            "nn.Module."
         )
     return network

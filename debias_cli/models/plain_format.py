@@ -27,7 +27,7 @@ model.load_state_dict(load_file("path/to/this/folder/model.safetensors"), strict
 class PlainFormat:
     architecture: str
     blueprint: Blueprint | None = None
-    """None where only the user's code can build the network."""
+    """How to build the network, or None if only the user's code can."""
     loading = LOADING
 
     @property
@@ -52,7 +52,10 @@ class PlainFormat:
 
 
 def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | None, LoadOptions]:
-    """A config can name a library's architecture, but never code to run."""
+    """Read a config that debias wrote.
+
+    It can name a library's architecture, but never code to run.
+    """
     try:
         blueprint = Blueprint(**config["blueprint"]) if config["blueprint"] else None
         if blueprint and not is_architecture(blueprint.arch):
@@ -61,5 +64,6 @@ def read_config(config: Mapping[str, Any], folder: Path) -> tuple[Blueprint | No
         return blueprint, LoadOptions.of({"classes": config["label_names"], **used})
     except (AttributeError, KeyError, TypeError, ValueError, DebiasError) as error:
         raise DebiasError(
-            f"{folder / CONFIG} isn't as debias wrote it: {error}. Export the model again."
+            f"{folder / CONFIG} has been changed or damaged since debias wrote it: {error}. "
+            "Export the model again."
         ) from error

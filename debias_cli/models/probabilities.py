@@ -1,16 +1,16 @@
-"""Networks that return probabilities: telling them by their values, and getting logits back."""
+"""Recognising networks that return probabilities, and converting those back to logits."""
 
 from typing import Literal
 
 from torch import Tensor
 
 Squash = Literal["softmax", "sigmoid"]
-"""The kind of probabilities: those that add up to one, or one for each output by itself."""
+"""The kind of probabilities: a softmax over the outputs, or a sigmoid of each output."""
 
 RANGE_TOLERANCE = 0.01
 """Rounding in float16 or int8 can take a probability this far below 0 or above 1."""
 SUM_TOLERANCE = 0.05
-"""The same for the sum of a row, in which the errors add up."""
+"""How far a row's sum can be from 1. It is larger, because the rounding errors add up."""
 
 
 def squash_of(scores: Tensor) -> Squash | None:

@@ -14,12 +14,12 @@ LAYERS = (*WEIGHT_LAYERS, *TRANSPOSED, nn.MultiheadAttention)
 
 
 class Weight(NamedTuple):
-    """One that a layer multiplies by. Under weight or spectral norm it is computed."""
+    """A weight of a layer. Under weight or spectral norm, it is computed from a parameter."""
 
     module: nn.Module
     name: str
     source: nn.Parameter
-    """The parameter of its shape."""
+    """The stored parameter that has the weight's shape."""
     gain: Tensor | None = None
     """Under a norm, a tensor with one value for each part that is normalised."""
 
@@ -28,12 +28,16 @@ class Weight(NamedTuple):
         return parametrize.is_parametrized(self.module, self.name)
 
     def value(self) -> Tensor:
-        """The older norms keep a stale copy under its name, but have their source's zeros."""
+        """Return the weight as its layer uses it.
+
+        The older, hook-based norms keep only a stale copy, so their source is returned. It has the
+        same zeros.
+        """
         return getattr(self.module, self.name) if self.is_computed else self.source
 
     @torch.no_grad()
     def keeps_zeros(self) -> bool:
-        """An orthogonal weight, say, isn't zero where its source is."""
+        """Return whether zeros in the source stay zero in the weight. An orthogonal one's don't."""
         if not self.is_computed:
             return True
         module: Any = self.module
@@ -43,7 +47,7 @@ class Weight(NamedTuple):
         return value.shape == trial.shape and not (value.nan_to_num() * (trial == 0)).any()
 
     def essential(self) -> Tensor:
-        """True for the largest value of each part. The norm of nothing but zeros gives NaN."""
+        """Mark the largest entry of each normalised part, since normalising all zeros gives NaN."""
         size, kept = self.source.detach().abs(), () if self.gain is None else self.gain.shape
         dims = [dim for dim in range(size.dim()) if len(kept) != size.dim() or kept[dim] == 1]
         return size == size.amax(dims, keepdim=True)

@@ -37,9 +37,9 @@ LONGEST = 40
 
 
 def likely_preprocessing(saved: Any) -> dict[str, Any]:
-    """Return the size, mean and std that the records suggest, where they agree on one.
+    """Return the size, mean and std that a checkpoint records, where its records agree.
 
-    A lone mean or std is passed over, since it may as well be that of a score.
+    A mean or std with a single value is ignored, since it could be that of a score.
     """
     found: dict[str, set[Any]] = defaultdict(set)
     for _, key, value in _records(saved, "", set()):
@@ -72,10 +72,11 @@ def warn_of_preprocessing(saved: Any, used: Preprocessing, options: LoadOptions)
             found[f"{path} = {' '.join(shown.split())[:LONGEST]}"] = name
     if found:
         log.warning(
-            "The checkpoint records preprocessing that debias can't read in full: %s. If it "
-            "differs from what debias inspect shows, give %s.",
+            "The checkpoint records preprocessing that debias can't fully read: %s. Run debias "
+            "inspect to see the preprocessing in use. If it differs, give %s.",
             listed(found, most=6),
-            listed(map(flag, filter(None, dict.fromkeys(found.values())))) or "--mean and the like",
+            listed(map(flag, filter(None, dict.fromkeys(found.values()))))
+            or "options such as --mean and --std",
         )
 
 

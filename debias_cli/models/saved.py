@@ -1,4 +1,4 @@
-"""What training scripts save: the weights among other things, and notes on how they were made."""
+"""Reading what training scripts save: the weights, and the settings that they were trained with."""
 
 import argparse
 import logging
@@ -30,7 +30,10 @@ Weights = dict[str, Tensor] | nn.Module
 
 
 def find_weights(saved: Any, key: str | None, path: Path) -> Weights | None:
-    """A state dict or a module. As timm does, this prefers a moving average to the last weights."""
+    """Return the saved state dict or module.
+
+    Like timm, prefer EMA weights to the latest weights.
+    """
     found = dict(_entries(saved, ""))
     if not found:
         return None
@@ -43,12 +46,16 @@ def find_weights(saved: Any, key: str | None, path: Path) -> Weights | None:
         )
     name = next(iter(found)) if name is None else name
     if others := [other for other in found if other != name and other]:
-        log.info("Using the weights in %s; --weights-key chooses %s.", name, " or ".join(others))
+        log.info(
+            "Using the weights under %s. To use %s instead, give --weights-key.",
+            name,
+            " or ".join(others),
+        )
     return found[name]
 
 
 def notes(saved: Any) -> LoadOptions:
-    """What the script recorded, as far as it makes sense as an option."""
+    """Return the settings that the training script recorded, where they are valid options."""
     recorded = _recorded(saved)
     found = {name: [recorded.get(key) for key in keys] for name, keys in NOTES.items()}
     with suppress(KeyError, TypeError, ZeroDivisionError):
@@ -64,7 +71,7 @@ def notes(saved: Any) -> LoadOptions:
 
 
 def timm_arguments(saved: Any) -> dict[str, Any]:
-    """The choices of timm's training script that change what the network computes."""
+    """Return the arguments of timm's training script that change what the network computes."""
     recorded = _recorded(saved)
     extra = (
         recorded.get("model_kwargs") if isinstance(recorded.get("model_kwargs"), Mapping) else {}
@@ -74,7 +81,7 @@ def timm_arguments(saved: Any) -> dict[str, Any]:
 
 
 def is_torchvisions(saved: Any) -> bool:
-    """Whether a script that names an architecture means torchvision's, rather than timm's."""
+    """Return whether the checkpoint's architecture name refers to torchvision rather than timm."""
     recorded = _recorded(saved)
     return "val_crop_size" in recorded or "best_acc1" in recorded
 
@@ -112,7 +119,7 @@ def _entries(saved: Any, name: str, depth: int = 3) -> Iterator[tuple[str, Weigh
 
 
 def _keyed(found: dict[str, Weights], key: str, path: Path) -> Weights:
-    """An entry's name, a prefix of its keys, or both with a dot between."""
+    """Return the weights under `key`: an entry's name, a prefix of its keys, or `name.prefix`."""
     if key in found:
         return found[key]
     for name, weights in found.items():

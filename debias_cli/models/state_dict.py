@@ -1,4 +1,4 @@
-"""Stored tensors matched to a network's: every one of them, or not at all."""
+"""Matching stored tensors to a network's keys, and loading them only if they all match."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ from debias_cli.base.errors import DebiasError, listed
 log = logging.getLogger(__name__)
 
 WRAPPERS = ("module", "_orig_mod")
-"""What DataParallel and torch.compile put into keys."""
+"""The names that DataParallel and torch.compile add to keys."""
 OLDER_KEYS = {
     r"(denselayer\d+\.(?:norm|conv))\.([12])\.": r"\1\2.",
     r"(encoder_layer_\d+\.mlp)\.linear_1\.": r"\1.0.",
@@ -35,7 +35,7 @@ class Mismatch(NamedTuple):
         return any(self)
 
     def __str__(self) -> str:
-        titles = ("Missing keys", "Unexpected keys", "Other shapes")
+        titles = ("Missing keys", "Unexpected keys", "Mismatched shapes")
         return " ".join(
             f"{title}: {listed(keys)}." for title, keys in zip(titles, self, strict=True) if keys
         )
@@ -50,7 +50,7 @@ def bare(key: str) -> str:
 
 
 def unwrapped(tensors: Tensors) -> dict[str, Tensor]:
-    """Less wrappers, and with the masks of torch.nn.utils.prune applied."""
+    """Remove wrappers' names from the keys, and apply the masks of torch.nn.utils.prune."""
     plain = {bare(key): tensor for key, tensor in tensors.items() if key != "n_averaged"}
     for name in [key.removesuffix("_orig") for key in plain if key.endswith("_orig")]:
         if f"{name}_mask" in plain:
@@ -67,7 +67,10 @@ def dtypes_of(tensors: Tensors) -> dict[str, torch.dtype]:
 
 
 def prefix_for(network: nn.Module, tensors: Tensors) -> str:
-    """Such as Lightning's `model.`. Only what belongs to no layer may lie outside it."""
+    """Return the prefix of the network's keys in the tensors, such as Lightning's `model.`.
+
+    Only tensors that belong to no layer may lie outside the prefix.
+    """
     layers = [
         key.split(".")[:-1]
         for key, tensor in tensors.items()
@@ -100,7 +103,7 @@ def compare(network: nn.Module, tensors: Tensors) -> Mismatch:
 
 
 def load(network: nn.Module, tensors: Tensors, misfit: str, fix: str) -> dict[str, torch.dtype]:
-    """Loads them, and returns how each was stored, by its key in the network."""
+    """Load the tensors, and return each one's stored dtype by its key in the network."""
     prefix = prefix_for(network, tensors)
     inner = under(tensors, prefix)
     if mismatch := compare(network, inner):
@@ -108,13 +111,17 @@ def load(network: nn.Module, tensors: Tensors, misfit: str, fix: str) -> dict[st
             raise adapter(f"{misfit}: it")
         if whole := _prefixes_of_whole(network, inner):
             raise DebiasError(
-                f"{misfit}: it holds more than the model, which is under "
-                f"{' or '.join(prefix + name for name in whole)}. Choose with --weights-key. "
-                f"{mismatch}"
+                f"{misfit}: the file holds more than the model, whose keys start with "
+                f"{' or '.join(prefix + name for name in whole)}. Give that prefix with "
+                f"--weights-key. {mismatch}"
             )
         raise DebiasError(f"{misfit}. {mismatch} {fix}")
     if outside := [key for key in tensors if not key.startswith(prefix)]:
-        log.info("Left out what isn't under %r: %s.", prefix, listed(outside, most=5))
+        log.info(
+            "Ignored the tensors whose keys don't start with %r: %s.",
+            prefix,
+            listed(outside, most=5),
+        )
     named = {key: inner[bare(key)] for key in network.state_dict() if bare(key) in inner}
     assign(network, named)
     return dtypes_of(named)
@@ -128,18 +135,19 @@ def adapter(subject: object) -> DebiasError:
 
 
 def _prefixes_of_whole(network: nn.Module, tensors: Tensors) -> list[str]:
-    """Those under which every key of the network is stored."""
+    """Return the prefixes under which every key of the network is stored."""
     wanted = [bare(key) for key in network.state_dict() if not key.endswith("num_batches_tracked")]
     found = (key.removesuffix(wanted[0]) for key in tensors if key.endswith(f".{wanted[0]}"))
     return [each[:-1] for each in found if all(each + key in tensors for key in wanted)]
 
 
 def assign(network: nn.Module, tensors: Tensors) -> None:
-    """Copies in tensors that are known to fit. Tied tensors and counters may be absent."""
+    """Load tensors that are known to fit. Tied tensors and batch norm counters may be absent."""
     state, tied = network.state_dict(), defaultdict(list)
     for key, tensor in network.state_dict(keep_vars=True).items():
         tied[id(tensor)].append(key)
     for keys in tied.values():
         if stored := [key for key in keys if key in tensors]:
             state.update(dict.fromkeys(keys, tensors[stored[0]]))
-    network.load_state_dict(state, strict=True)  # its own dict carries the modules' versions
+    # The network's own state dict is reused, because it carries the modules' versions.
+    network.load_state_dict(state, strict=True)

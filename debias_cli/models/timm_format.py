@@ -1,4 +1,4 @@
-"""timm's model folder: config.json beside the weights."""
+"""Reading and writing timm's model folder, which has a config.json beside the weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -64,7 +64,8 @@ class TimmFormat:
                 if "pretrained_cfg" in config
                 else used
             )
-        if "pretrained_cfg" in config:  # the older layout has no room for what timm doesn't know
+        # The older layout has no place for keys that timm doesn't know.
+        if "pretrained_cfg" in config:
             if model.multi_label or MULTI_LABEL in config:
                 config[MULTI_LABEL] = model.multi_label
             if model.preprocessing and (model.preprocessing.bgr or BGR in config):
@@ -79,10 +80,13 @@ class TimmFormat:
 def read_folder(
     folder: Path, config: dict[str, Any], file: Path, tensors: state_dict.Tensors
 ) -> Model:
-    """timm would drop a head of the wrong size without a word, so the keys are checked here."""
+    """Read a timm folder, checking the keys since timm silently drops a head of the wrong size."""
     network = _create(folder, pretrained=False)
     try:
-        misfit, fix = f"{file} doesn't fit its {CONFIG}", "Check that the two belong together."
+        misfit, fix = (
+            f"{file} doesn't fit its {CONFIG}",
+            "Check that the two files belong to the same model.",
+        )
         dtypes = state_dict.load(network, tensors, misfit, fix)
     except DebiasError as error:
         mismatch = state_dict.compare(network, tensors)

@@ -1,4 +1,4 @@
-"""A transformers image classifier: its folder or hub name, with its own image processor."""
+"""Reading and writing a transformers image classifier, with its own image processor."""
 
 import copy
 import shutil
@@ -42,7 +42,8 @@ class TransformersFormat:
             config.bgr = model.preprocessing.bgr
         if model.multi_label:
             config.problem_type = MULTI_LABEL
-        elif config.problem_type == MULTI_LABEL:  # as mixup leaves it
+        # Training with mixup sets this on a single-label model.
+        elif config.problem_type == MULTI_LABEL:
             config.problem_type = None
         if config.num_labels == 1:  # the length of id2label is the number of logits
             config.label_names = names
@@ -53,7 +54,8 @@ class TransformersFormat:
             network.save_pretrained(folder)
             if isinstance(model.preprocessing, Processor):
                 model.preprocessing.processor.save_pretrained(folder)
-        for file in folder.glob("*.safetensors"):  # which are created for their owner alone
+        # safetensors creates files that only their owner can read.
+        for file in folder.glob("*.safetensors"):
             shutil.copymode(folder / CONFIG, file)
 
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
@@ -62,7 +64,7 @@ class TransformersFormat:
 
 
 def read(source: str) -> Model:
-    """From a folder or a hub name."""
+    """Read a model from a folder or a hub name."""
     for file in Path(source).glob("*model*"):
         if file.suffix in SUFFIXES:
             check_whole(file)
@@ -73,13 +75,13 @@ def read(source: str) -> Model:
             raise
         raise DebiasError(
             f"{source} is a {' or '.join(kinds)}, which has no head that classifies images. Give "
-            f"a model that was trained to. {error}"
+            f"a model that was trained to classify images. {error}"
         ) from error
     return model_of(network, source)
 
 
 def model_of(network: Any, source: str) -> Model:
-    """With the image processor that `source` has."""
+    """Return a `Model` of the network, with the image processor that `source` has."""
     dtypes, model_format = (
         dtypes_of(network.state_dict()),
         TransformersFormat(type(network).__name__),
@@ -132,7 +134,7 @@ def load(source: str, **arguments: Any) -> tuple[Any, Mismatch]:
 
 
 def _other_kinds(source: str) -> list[str]:
-    """What its config says that it is, unless that is an image classifier."""
+    """Return the architectures that the model's config names, other than image classifiers."""
     name, revision = hub.located(source)
     with suppress(DebiasError), quietly(source) as transformers:
         config, _ = transformers.PretrainedConfig.get_config_dict(name, revision=revision)
@@ -141,7 +143,7 @@ def _other_kinds(source: str) -> list[str]:
 
 
 def distinct(names: list[str]) -> list[str]:
-    """ImageNet has two classes named crane. The second goes by its index too."""
+    """Make names unique by adding the index to a repeat. ImageNet has two classes named crane."""
     first = {name: index for index, name in reversed(list(enumerate(names)))}
     return [name if first[name] == i else f"{name} ({i})" for i, name in enumerate(names)]
 
@@ -155,7 +157,10 @@ def _names(config: Any) -> list[str] | None:
 
 @contextmanager
 def _without_adapter(source: str) -> Iterator[str]:
-    """transformers would apply any that lies beside the model. `opening` decides about that."""
+    """Yield the model's folder without any adapter files, which transformers would apply.
+
+    Whether to apply an adapter is decided in `models.opening`.
+    """
     if not (left := [*Path(source).glob("adapter_*")]):
         yield source
         return

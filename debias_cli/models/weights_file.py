@@ -1,4 +1,4 @@
-"""Opens a checkpoint file without running any code in it, unless the user trusts it."""
+"""Opening a checkpoint file without running any code in it, unless the user trusts it."""
 
 import argparse
 import json
@@ -29,7 +29,7 @@ FOREIGN |= {".h5": "a Keras", ".keras": "a Keras", ".msgpack": "a Flax", ".pt2":
 
 
 def check_whole(path: Path) -> bytes:
-    """The file's first bytes, if it may hold weights."""
+    """Return a file's first bytes, or raise an error if it is unreadable or a Git LFS pointer."""
     try:
         with path.open("rb") as file:
             start = file.read(64)
@@ -43,7 +43,10 @@ def check_whole(path: Path) -> bytes:
 
 
 def read_weights(path: Path, trust: bool) -> Any:
-    """Whatever was saved. Unless `trust`, only tensors and plain values are real."""
+    """Return what a file holds.
+
+    Unless `trust`, objects other than plain values are placeholders.
+    """
     if (index := _index_of(path)) and index.exists():
         path = index
     return _shards(path) if path.name.endswith(INDEX) else _read(path, trust)
@@ -51,25 +54,27 @@ def read_weights(path: Path, trust: bool) -> Any:
 
 @contextmanager
 def suspecting_a_shard(path: Path) -> Iterator[None]:
-    """Adds a likely cause to the refusal of a file that is named like a shard, and has no index."""
+    """Add a hint to any error in the block, if the file is named like a shard but has no index."""
     try:
         yield
     except DebiasError as error:
         if not (index := _index_of(path)) or index.exists():
             raise
         raise DebiasError(
-            f"{error} If it is one shard of a model, put {index.name} beside it."
+            f"{error} If the file is one shard of a model, put {index.name} beside it."
         ) from error
 
 
 def _index_of(path: Path) -> Path | None:
-    """A whole checkpoint, such as epoch-3-of-10.pt, can be named like a shard too."""
+    """Return the index that a file would have if it is a shard. epoch-3-of-10.pt only looks like
+    one.
+    """
     shard = SHARD.fullmatch(path.name)
     return path.with_name(shard[1] + shard[2] + INDEX) if shard else None
 
 
 def metadata(path: Path) -> dict[str, str]:
-    """What a safetensors file says of itself."""
+    """Return a safetensors file's metadata, or an empty dict for any other file."""
     if check_whole(path)[8:9] != b"{" or path.name.endswith(INDEX):
         return {}
     with safetensors.safe_open(path, "pt") as file:
@@ -93,7 +98,8 @@ def _shards(index: Path) -> dict[str, torch.Tensor]:
         return {key: shards[name][key] for key, name in places.items()}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DebiasError(
-            f"{index} doesn't match its shards ({error!r}). Copy or download them all again."
+            f"{index} doesn't match its shards ({error!r}). Copy or download the index and all "
+            "the shards again."
         ) from error
 
 
@@ -106,11 +112,12 @@ def _read(path: Path, trust: bool) -> Any:
             with zipfile.ZipFile(path) as archive:
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                     raise DebiasError(
-                        f"{path} is TorchScript, whose layers can't be reached. Save its "
-                        "state_dict(), and give that with --arch."
+                        f"{path} is TorchScript, whose layers debias can't inspect or change. "
+                        "Save the model's state_dict(), and give that file as MODEL with --arch."
                     )
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch's advice is to its caller, not to our user
+            # torch's warnings are meant for its caller, and not for our user.
+            warnings.simplefilter("ignore")
             return _unpickle(path) if trust else _tensors_only(path, start)
     except DebiasError:
         raise
@@ -119,16 +126,17 @@ def _read(path: Path, trust: bool) -> Any:
             raise
         if kind := FOREIGN.get(path.suffix.lower()):
             raise DebiasError(
-                f"{path} is {kind} model, which debias doesn't read. Give PyTorch's state_dict()."
+                f"{path} is {kind} model, which debias doesn't read. Give a PyTorch model's saved "
+                "state_dict() instead."
             ) from error
         if trust and isinstance(error, AttributeError | ImportError):
             raise DebiasError(
-                f"{path} needs code that isn't here: {error}. Run debias in the folder that has "
-                "the code, or save the model's state_dict() and give --arch."
+                f"{path} needs code that can't be imported: {error}. Run debias in the folder "
+                "that has the code, or save the model's state_dict() and give --arch."
             ) from error
         raise DebiasError(
-            f"{path} is truncated, or isn't a file of torch.save or safetensors. Copy or download "
-            "it again."
+            f"{path} is truncated, or wasn't written by torch.save or safetensors. Copy or "
+            "download it again."
         ) from error
 
 

@@ -45,7 +45,7 @@ def test_a_class_without_training_rows(tmp_path):
     result = run(
         bed, tmp_path / "run", rows=[row for row in bed.rows if row[1:3] != ["b", "train"]]
     )
-    assert "No training rows for b" in result.stderr
+    assert "There are no training rows for b" in result.stderr
 
 
 def test_a_thousand_classes_in_eight_clusters(tmp_path):

@@ -179,7 +179,7 @@ def test_a_table_that_is_not_unicode_names_the_option_that_reads_it(
     caplog.clear()
     assert read(tmp_path / "t.csv", encoding=encoding).rows["label"].tolist() == [label]
     assert not caplog.text
-    with pytest.raises(DebiasError, match="isn't in ascii"):
+    with pytest.raises(DebiasError, match="can't be decoded as ascii"):
         read(tmp_path / "t.csv", encoding="ascii")
     with pytest.raises(DebiasError, match="--encoding must be"):
         read(tmp_path / "t.csv", encoding="russian")

@@ -67,7 +67,7 @@ def test_training_rows_correct_the_guess_for_the_run_and_its_export(small, tmp_p
 
 def test_test_rows_choose_nothing_and_the_refusal_names_the_options(small):
     file, arch, _, only_test = small
-    with pytest.raises(DebiasError, match=f"--image-size {SIDE} .*Test rows mustn't"):
+    with pytest.raises(DebiasError, match=f"--image-size {SIDE} .*on test rows would bias"):
         debias_cli.evaluate(file, only_test, **arch)
 
 

@@ -156,10 +156,10 @@ def test_an_adapter_over_timm_needs_its_base_and_is_exported_whole(bed, tmp_path
     (network := plain_timm(base)).reset_classifier(2)
     adapted = tuned(network, folder, r"layer2.*conv\d", ["fc"])
     assert "--base" in refused("inspect", folder)
-    assert "an adapter too" in refused("inspect", folder, "--base", folder)
+    assert "is itself an adapter" in refused("inspect", folder, "--base", folder)
     other = make_model(tmp_path / "other", [*"ab"], "test_efficientnet")
     assert "can't merge" in refused("inspect", folder, "--base", other)
-    assert "batch norms" in ok("inspect", folder, "--base", base).stderr
+    assert "batch norm statistics" in ok("inspect", folder, "--base", base).stderr
     samples, logits = embedded(run, folder, bed.table, "--base", base)
     assert torch.allclose(logits, timm_logits(adapted, pictures(bed, samples)), atol=1e-4)
     ok("cluster", run)

@@ -145,7 +145,7 @@ def test_what_is_no_checkpoint_says_what_it_is(bed, network, tmp_path):
     torch.jit.trace(network, torch.zeros(1, 3, 32, 32)).save(tmp_path / "script.pt")
     assert "is TorchScript" in refused("inspect", tmp_path / "script.pt")
     torch.save({"epoch": 3}, tmp_path / "epoch.pt")
-    assert "holds no model's weights" in refused("inspect", tmp_path / "epoch.pt")
+    assert "holds no model weights" in refused("inspect", tmp_path / "epoch.pt")
     assert "one of its files as MODEL: epoch.pt, script.pt" in refused("inspect", tmp_path)
     assert "it is timm/resnet50.a1_in1k" in refused("inspect", "resnet50.a1_in1k")
 
@@ -155,12 +155,12 @@ def test_what_is_no_checkpoint_says_what_it_is(bed, network, tmp_path):
     [
         ("--arch", "test_resent", "Did you mean 'test_resnet'?"),
         ("--arch", "absent.py:build", "FileNotFoundError"),
-        ("--arch", "json:JSONDecoder", "Have it return an nn.Module"),
+        ("--arch", "json:JSONDecoder", "must return an nn.Module"),
         ("--mean", "123,116,103", "pixels that run from 0 to 1"),
         ("--std", "0", "--std must be above 0"),
         ("--image-size", "1.5", "HEIGHTxWIDTH"),
         ("--crop-pct", "87.5", "a fraction such as 0.875"),
-        ("--probe-layer", "layer9", "Give --probe-layer one such as"),
+        ("--probe-layer", "layer9", "Give --probe-layer the name of a layer, such as"),
         ("--feature-layer", "fc", "before the head"),
     ],
 )

@@ -45,7 +45,9 @@ def test_a_transformers_name_gives_what_its_folder_gives(cached, tmp_path):
 
 
 def test_an_unknown_name_says_where_it_was_looked_for(cached):
-    assert "here, or fetch its config.json from the Hugging Face Hub" in refused("inspect", "a/b")
+    assert "on this machine, or fetch its config.json from the Hugging Face Hub" in refused(
+        "inspect", "a/b"
+    )
 
 
 @pytest.mark.parametrize("beside_its_base", [False, True])
