@@ -48,7 +48,7 @@ _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 
 
 def _exclusive(stage: _Stage) -> _Stage:
-    """Holds the folder's lock, and first catches up with what another process has done there."""
+    """Make a method hold the run folder's lock, and first load any other process's changes."""
 
     @wraps(stage)
     def guarded(run: "Run", *arguments: Any, **options: Any) -> Any:
@@ -61,11 +61,15 @@ def _exclusive(stage: _Stage) -> _Stage:
 
 
 class Run:
-    """A run folder, with a method for each stage after `embed`.
+    """A run folder, with a method for each stage that follows `embed`.
 
-    A stage that is up to date is skipped. An option that is left out keeps the value it was last
-    given since `embed`, but for those of `taskset`, `select_group` and `max_accuracy_drop`. A stage
-    ignores the options of other stages, and refuses one that affects none of its candidates.
+    A *candidate* is the model that one repair method makes, and a run folder can hold several.
+    Where a stage takes `methods` and `name`, they choose the candidates that it works on.
+
+    A stage that is up to date is skipped. An option that you leave out keeps the value that it was
+    last given since `embed`, except for the options of `taskset` and `export`, `device` and
+    `workers`. A stage ignores the options of other stages. It raises `DebiasError` for one of its
+    own that would have no effect on any of its candidates.
     """
 
     @working()
@@ -82,12 +86,12 @@ class Run:
 
     @working()
     def overview(self) -> Overview:
-        """What was embedded, and the checkpoint's accuracy on it."""
+        """Return the model's classes and preprocessing, and its accuracy on each split."""
         return embedding.overview(self._workspace)
 
     @_exclusive
     def cluster(self, **options: Unpack[Options]) -> Clustering:
-        """Run k-means on the embeddings, and fit the shallow probe."""
+        """Cluster the training images' embeddings, and fit a linear probe on an early layer."""
         return cluster.cluster(self._workspace, *self._checked(options))
 
     @_exclusive
@@ -99,9 +103,10 @@ class Run:
         columns: bool = True,
         **options: Unpack[Options],
     ) -> Audit:
-        """Name the shortcuts, and write audit.json and audit.html. See `debias_cli.audit`.
+        """Find the model's shortcuts, and write audit.json and audit.html.
 
-        `columns` says whether the table's other columns are checked too.
+        This is `debias_cli.audit` for a folder that is already embedded and clustered. If `columns`
+        is true, each of the table's other columns is tested as a possible shortcut too.
         """
         settings, runtime = self._checked(options)
         _check_gap(max_gap)
@@ -112,7 +117,7 @@ class Run:
     def taskset(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, TaskSetSize]:
-        """Choose the rows that each candidate learns from."""
+        """Create the candidates, and choose which images each trains on, and how often."""
         workspace = self._workspace
         request = Request.new(workspace.folder, methods, name, *self._checked(options))
         _check_repairable(workspace)
@@ -125,7 +130,7 @@ class Run:
     def mask(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
-        """Learn which weights to keep, by default for every candidate that has a task set."""
+        """Learn which weights to prune, by default for every candidate that `taskset` created."""
         workspace = self._workspace
         request = self._continued(MASK_STAGE, methods, name, options)
         if not (masked := [*filter(workspace.folder.is_masked, request.methods)]):
@@ -143,7 +148,7 @@ class Run:
     def finetune(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
-        """Train the weights that are left, by default for every candidate that is ready."""
+        """Fine-tune the weights that weren't pruned, by default for every ready candidate."""
         request = self._continued(FINETUNE_STAGE, methods, name, options)
         return recipe.finetune_all(self._workspace, request)
 
@@ -151,7 +156,10 @@ class Run:
     def export(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> Repair:
-        """Write the best of these candidates: by default, of all trained and the checkpoint."""
+        """Choose the best candidate on the validation split, and write it to the folder `model`.
+
+        By default every trained candidate competes, and so does the unchanged checkpoint.
+        """
         workspace, (settings, runtime) = self._workspace, self._checked(options)
         request = Request.after(FINETUNE_STAGE, workspace.folder, methods, name, settings, runtime)
         changes.check(workspace, runtime.progress)
@@ -167,7 +175,10 @@ class Run:
         report: bool = True,
         **options: Unpack[Options],
     ) -> Repair:
-        """Whichever stages after `cluster` are outstanding, the audit and the report too."""
+        """Run `taskset`, `mask`, `finetune`, `export` and `report`, in that order.
+
+        The model is audited first. Any stage that is already up to date is skipped.
+        """
         folder = self._workspace.folder
         folder.require(CLUSTER_STAGE)
         request = Request.new(folder, methods or AUTO, name, *self._checked(options))
@@ -183,7 +194,11 @@ class Run:
         split: str | None = None,
         **options: Unpack[InputOptions],
     ) -> Path:
-        """Write report.html. With `data`, it has the figures that `evaluate` would give."""
+        """Write report.html, and return its path.
+
+        If you pass `data`, the report also compares the exported model with the checkpoint on it.
+        The other arguments are those of `evaluate`.
+        """
         from debias_cli.stages.report import report  # Matplotlib is slow to import
 
         return report(self._workspace, *self._asked(data, groups, cross, split, options))
@@ -198,7 +213,10 @@ class Run:
         split: str | None = None,
         **options: Unpack[InputOptions],
     ) -> Comparison:
-        """Every candidate. With `data`, each has the figures that `evaluate` would give."""
+        """Return the validation figures of every candidate and of the checkpoint.
+
+        If you pass `data`, each is also scored on it. The other arguments are those of `evaluate`.
+        """
         asked = self._asked(data, groups, cross, split, options)
         return compare.compare(self._workspace, *asked)
 
@@ -209,7 +227,7 @@ class Run:
     def _continued(
         self, stage: Stage, methods: Methods, name: str | None, options: Options
     ) -> Request:
-        """Check a request to take candidates through one of the stages that train."""
+        """Validate a request to run `mask` or `finetune` on candidates that already exist."""
         assert stage.after, "training follows a task set"
         folder = self._workspace.folder
         request = Request.after(stage.after, folder, methods, name, *self._checked(options))
@@ -248,7 +266,10 @@ def embed(
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Run:
-    """Start a run in the folder `out` with one pass over the data. See `repair` for the rest."""
+    """Start a run in the folder `out`, by storing the model's outputs for each image.
+
+    It returns a `Run`, whose methods do the later stages. The arguments are those of `repair`.
+    """
     load_options, settings = separate(options)
     path, runtime = Path(out).expanduser(), Runtime.of(settings, progress)
     with locked(path):
@@ -272,23 +293,27 @@ def repair(
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Repair:
-    """Embed, cluster and prune. The repaired model is returned, and written to `out`/model.
+    """Audit a model and repair it. The repaired model is returned, and written to `out`/model.
 
     Args:
-        model: A model folder, a checkpoint file, a hub name, or a module, which is copied.
-        data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
-        out: The run folder.
-        val: Validation data, of the same kind as `data`.
-        attributes: For a Dataset, what stands in for the columns that `group` and `environment`
-            name: by name, a value for each item of `data` and then of `val`.
-        methods: "auto", a method's name, or several.
-        name: A name for the one method's candidate.
+        model: A checkpoint file, a model folder, a Hugging Face Hub name, or an `nn.Module`. A
+            module is copied, so yours is never changed.
+        data: The training data: a folder of class folders, a table, or a `Dataset` of (input,
+            label) pairs. A folder or a table may hold the validation split too.
+        out: The run folder, in which the results are written.
+        val: Validation data that the model wasn't trained on. It must be a path if `data` is one,
+            and a `Dataset` otherwise.
+        attributes: For a `Dataset`, what a table would have as further columns. It maps a name,
+            such as "place", to a value for each item of `data` and then for each item of `val`.
+        methods: "auto", the name of a repair method, or a list of several to choose among.
+        name: A name for the model that a single method makes, to keep it apart from other variants
+            in the run folder.
         report: Whether to write `out`/report.html.
-        progress: Called with a task's name, the units done and their total.
-        options: The settings, and what the files leave unsaid, such as `arch` and `classes`.
+        progress: A function that is called with a task's name, the units done and their total.
+        options: Any option of `debias run`, with underscores for dashes, such as `image_size=224`.
 
     Raises:
-        DebiasError: The usage or the input is bad.
+        DebiasError: An argument or an input is invalid, or the disk or the memory is full.
     """
     inputs = Inputs(model, data, val, attributes or {})
     return all_stages(inputs, out, methods, name, report, options, progress)
@@ -307,14 +332,18 @@ def audit(
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Audit:
-    """Say whether the model leans on a shortcut, and on which. Nothing is trained.
+    """Find out whether a model relies on a shortcut, and on which. Nothing is trained.
 
-    The arguments are those of `repair`. Without `out`, no run folder is left. `shortcut` and
-    `group` name suspicions of your own, and `Audit.passed` says whether the validation rows show
-    that every gap is within `max_gap`. `Audit.gates` has the outcome and its reason.
+    The arguments are those of `repair`, except that `out` is optional: without it, no files are
+    kept. To test a shortcut that you suspect, pass `shortcut="on land,on water"` or
+    `group="place"`.
+
+    `max_gap` sets a gate on the difference in accuracy between the groups of a class, as a
+    fraction. `Audit.passed` then says whether every gap was shown to be within it, and
+    `Audit.gates` has the outcome and its reason.
 
     Raises:
-        DebiasError: The usage or the input is bad.
+        DebiasError: An argument or an input is invalid, or the disk or the memory is full.
     """
     load_options, settings = separate(options)
     runtime = Runtime.of(settings, progress)
@@ -340,7 +369,7 @@ def all_stages(
     progress: Progress | None,
     show: Callable[[Overview | Clustering], None] = lambda _: None,
 ) -> Repair:
-    """Do what `repair` does, and `show` what the early stages find as soon as they find it."""
+    """Do the work of `repair`, and pass each early stage's result to `show` when it is ready."""
     load_options, settings = separate(options)
     request = Request.new(None, methods or AUTO, name, settings, Runtime.of(settings, progress))
     with locked(path := Path(out).expanduser()):
@@ -351,7 +380,7 @@ def all_stages(
 
 
 def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
-    """Refuse whatever would fail only after the training, then repair and draw the report."""
+    """Check for anything that would fail after training, then repair and write the report."""
     settings, runtime = request.settings, request.runtime
     scoring_groups(workspace, Settings(select_group=settings.select_group), runtime)
     changes.check(workspace, runtime.progress)
@@ -381,7 +410,7 @@ def _audit(
 
 
 def _check_repairable(workspace: Workspace) -> None:
-    """A folder that `audit` started may hold a model that can't be trained."""
+    """Refuse a model that can be audited but not trained, such as an ONNX file."""
     folder = workspace.folder
     usage.check_repairable(workspace.checkpoint, folder, folder.model.options.get("multi_label"))
 

@@ -18,8 +18,9 @@ BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
 the time that the thread it waits for needs, and training takes nine times the CPU time."""
 
 app = typer.Typer(
-    help="Repair an image classifier that learned a shortcut, without group labels.",
-    epilog="New here? Try: debias demo",
+    help="Find the shortcut that an image classifier has learned, and repair the model. No group "
+    "labels are needed.",
+    epilog="To see an example, run: debias demo",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -36,9 +37,9 @@ for command in (
 ):
     app.command()(command)
 for stage in (stages.embed, stages.cluster, stages.prune):
-    app.command(rich_help_panel="The stages of run")(stage)
+    app.command(rich_help_panel="The stages of run, to do one at a time")(stage)
 for step in (stages.taskset, stages.mask, stages.finetune, stages.export):
-    app.command(rich_help_panel="The stages of prune")(step)
+    app.command(rich_help_panel="The stages of prune, to do one at a time")(step)
 
 
 def _print_version(asked: bool) -> None:

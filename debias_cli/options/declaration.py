@@ -1,4 +1,4 @@
-"""How an option is declared. Its flag, config key, validation and fingerprint follow from that."""
+"""Declaring an option once, to get its flag, config key, validation and entry in the manual."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
@@ -17,20 +17,20 @@ NOT_TEXT = ("int_type", "float_type", "bool_type")
 class Option(NamedTuple):
     help: str
     stages: tuple[str, ...] = ()
-    """Those whose result it changes, and whose fingerprint it therefore enters."""
+    """The stages whose result depends on the option. They are redone when its value changes."""
     ge: float | None = None
     le: float | None = None
     unless: Callable[[Any], str | bool] = lambda _: False
-    """From all the settings, a phrase for whatever leaves this one without effect."""
+    """Takes all the settings, and names any other that makes this option have no effect."""
     metavar: str = ""
     shown: str | None = None
-    """The default as --help gives it, where that isn't the field's."""
+    """How --help describes the default, if the field's own value would mislead."""
     expects: str = ""
-    """What a valid value is, where its type and range don't say."""
+    """How an error describes a valid value, if the type and the range aren't enough."""
 
 
 def option(default: Any, *arguments: Any, **keywords: Any) -> Any:
-    """A field of a `Section`: its default, and then the parts of its `Option`."""
+    """Declare a field of a `Section`. The arguments after `default` are those of `Option`."""
     extra: Any = {"option": (declared := Option(*arguments, **keywords))}
     return Field(default, ge=declared.ge, le=declared.le, json_schema_extra=extra)
 
@@ -38,7 +38,7 @@ def option(default: Any, *arguments: Any, **keywords: Any) -> Any:
 class Declaration(NamedTuple):
     option: Option
     kind: Any
-    """Its type, without None."""
+    """The option's type, with None taken out of it."""
     default: Any
     panel: str | None
 
@@ -56,7 +56,7 @@ class Declaration(NamedTuple):
 
 
 class Section(BaseModel):
-    """Options that --help shows together."""
+    """A set of related options, which --help shows under the heading `panel`."""
 
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
     panel: ClassVar[str | None] = None
@@ -75,7 +75,7 @@ class Section(BaseModel):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """From those of the given options that it declares."""
+        """Validate the given options that this section declares, and ignore the others."""
         try:
             return cls.model_validate(dict(given))
         except ValidationError as error:
@@ -96,7 +96,7 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _plain(cls, value: Any, info: ValidationInfo) -> Any:
-        """NumPy's values become Python's, and a choice may be in any letter case."""
+        """Convert NumPy values to Python's, and put a choice in lower case."""
         value = value.tolist() if hasattr(value, "tolist") else value
         is_choice = cls.declared[str(info.field_name)].choices and value is not None
         return str(value).strip().lower() if is_choice else value

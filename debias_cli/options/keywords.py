@@ -1,4 +1,4 @@
-"""The options as keyword arguments, written out for type checkers. A test holds them in step."""
+"""The options as keyword arguments, for type checkers. A test checks that none is missing."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -56,7 +56,7 @@ class Options(TypedDict, total=False):
 
 
 class InputOptions(Options, total=False):
-    """The settings, and what MODEL and DATA leave unsaid. Each is named after its option."""
+    """The keyword arguments of `Options`, and those that say how to load the model and the data."""
 
     arch: str
     base: str

@@ -1,4 +1,4 @@
-"""What the user says about MODEL and DATA, where the files themselves don't."""
+"""The options that say how to load MODEL and read DATA, where their files don't record it."""
 
 import codecs
 import csv
@@ -68,103 +68,176 @@ Folder = Annotated[Path, Field(strict=False), AfterValidator(Path.expanduser)]
 
 class OfModel(Section):
     panel = "Model"
-    arch: Text | None = option(None, "A timm name, torchvision:NAME, or file.py:function.")
+    arch: Text | None = option(
+        None,
+        "The architecture of a state dict: a timm name, torchvision:NAME, or file.py:function for "
+        "a function that returns your own model. Without it, debias looks for a timm or "
+        "torchvision model that fits the weights.",
+    )
     base: Text | None = option(
-        None, "The model that a peft adapter was trained on.", metavar="MODEL"
+        None,
+        "The base model of a LoRA or other peft adapter, if it isn't the one that the adapter "
+        "names.",
+        metavar="MODEL",
     )
     classes: Classes | None = option(
         None,
-        "The names of the model's outputs, in order.",
+        "The class names, in the order of the model's outputs. Put a name that contains a comma "
+        "in double quotes.",
         metavar="A,B",
         expects="names with commas between them",
     )
     multi_label: bool | None = option(
-        None, "Whether each output is a yes or no of its own. By default, as the checkpoint says."
+        None,
+        "Whether each output is a separate yes-or-no answer. By default debias goes by what the "
+        "checkpoint says.",
     )
     keep_class_order: bool = option(
-        False, "Go on even if the model looks out of order or near chance."
+        False,
+        "Go on even if the class names seem to be in the wrong order, or the model's accuracy is "
+        "near chance.",
     )
-    weights_key: Text | None = option(None, "Which weights in the file, such as state_dict.")
-    trust_pickle: bool = option(False, "Open a pickled model, which runs its code.")
-    feature_layer: Text | None = option(None, "The layer whose output is the embedding.")
-    probe_layer: Text | None = option(None, "The early layer that the probe reads.")
+    weights_key: Text | None = option(
+        None,
+        "The entry or key prefix to load from a file that holds several sets of weights, such as "
+        "state_dict. By default, EMA weights are preferred.",
+    )
+    trust_pickle: bool = option(
+        False,
+        "Load a whole model that was saved with torch.save(model). That runs code from the file, "
+        "so use it only for files that you trust.",
+    )
+    feature_layer: Text | None = option(
+        None,
+        "The layer whose output, averaged over positions, is taken as an image's embedding. By "
+        "default it is the input of the last layer.",
+    )
+    probe_layer: Text | None = option(
+        None,
+        "The early layer on which a weak linear classifier, the probe, is fitted to find images "
+        "that break a shortcut. By default it is a quarter of the way through the network.",
+    )
 
 
 class OfImages(Section):
-    panel = "Preprocessing, where it isn't the model's own"
+    panel = "Preprocessing, if the checkpoint doesn't record it"
     image_size: Size | None = option(
-        None, "The input's side, or HEIGHTxWIDTH.", metavar="N", expects=_SIZE
+        None,
+        "The size of the model's input in pixels, such as 224, or HEIGHTxWIDTH.",
+        metavar="N",
+        expects=_SIZE,
     )
     crop_pct: Crop | None = option(
         None,
-        "The share of the resized image that is kept.",
+        "The input size divided by the size before cropping: 0.875 for Resize(256) and "
+        "CenterCrop(224), or 1 for no crop.",
         metavar="F",
         expects="a fraction such as 0.875",
     )
     crop_mode: Literal["center", "squash", "border"] | None = option(
-        None, "How an image is cut to shape"
+        None,
+        "How an image gets the input's shape: center crops it, squash stretches it, and border "
+        "pads it.",
     )
     interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos"] | None = option(
-        None, "How it is resized"
+        None, "The filter that resizes images"
     )
     mean: Mean | None = option(
-        None, "Subtracted from each channel, of 0 to 1.", metavar="A,B,C", expects=_PER_CHANNEL
+        None,
+        "The mean of Normalize(mean, std), for pixels that run from 0 to 1. Give one number or "
+        "three.",
+        metavar="A,B,C",
+        expects=_PER_CHANNEL,
     )
     std: Std | None = option(
         None,
-        "What each channel is then divided by.",
+        "The std of Normalize(mean, std). Give one number or three.",
         metavar="A,B,C",
         expects=f"above 0: {_PER_CHANNEL}",
     )
-    bgr: bool | None = option(None, "Blue comes first, as in OpenCV, and in --mean and --std too.")
+    bgr: bool | None = option(
+        None,
+        "Whether the model takes its channels in OpenCV's order, with blue first. If so, give "
+        "--mean and --std in that order too.",
+    )
 
 
 class OfData(Section):
     panel = "Data"
     images: Folder | None = option(
         None,
-        "The folder that image paths start from.",
+        "The folder that the table's image paths start from. For an existing run folder, it says "
+        "where the images have moved to.",
         metavar="DIR",
-        shown="the table's",
+        shown="near the table",
         expects="a folder",
     )
-    path_column: Text | None = option(None, "The column of image paths or ids.")
-    label_column: Text | None = option(None, "The column of labels, or several, as A,B.")
+    path_column: Text | None = option(
+        None,
+        "The column of image paths, file names or ids. By default it is found by a name such as "
+        "path, filename or image_id.",
+    )
+    label_column: Text | None = option(
+        None,
+        "The column of labels, or several one-hot or multi-label columns as A,B. By default it is "
+        "found by a name such as label, class or target.",
+    )
     uncertain: Literal["ignore", "no", "yes"] | None = option(
-        None, "Multi-label: what -1 means beside 0 and 1", shown="ignore"
+        None,
+        "How to read -1 in a multi-label table that also has 0 and 1: ignore leaves that answer "
+        "out, and no or yes counts it as such. In a table with no 0, it means no by default.",
+        shown="ignore",
     )
     blank: Literal["ignore", "no"] | None = option(
-        None, "Multi-label: what an empty cell means", shown="ignore"
+        None,
+        "How to read an empty cell in a multi-label table: ignore leaves that answer out, and no "
+        "counts it as no. In a table with no 0 or -1, it means no by default.",
+        shown="ignore",
     )
-    split_column: Text | None = option(None, "The column of splits.")
+    split_column: Text | None = option(
+        None,
+        "The column that says train, val or test, or 0, 1 or 2. By default it is found by its "
+        "name or its values.",
+    )
     subject_column: Text | None = option(
-        None, "The column of patients or other subjects, whose rows stay in one split."
+        None,
+        "The column that identifies the patient or other subject. A subject's images stay in one "
+        "split, and count as one observation in confidence intervals. By default it is found by a "
+        "name such as patient_id.",
     )
     encoding: Annotated[Text, AfterValidator(_codec)] | None = option(
-        None, "That of a table that isn't Unicode.", expects="a name such as windows-1251"
+        None,
+        "The text encoding of a table that isn't UTF-8 or UTF-16, such as windows-1251.",
+        expects="a name such as windows-1251",
     )
     pixel_range: Range | None = option(
         None,
-        "The values of black and white, in images of over 8 bits.",
+        "The pixel values of black and white in greyscale images of over 8 bits, such as 0,4095 "
+        "for 12-bit data or -1000,400 for a CT window. Values outside the range are clipped.",
         metavar="LOW,HIGH",
         expects="the values of black and white, such as 0,4095",
     )
-    skip_unreadable: bool = option(False, "Leave out images that can't be read.")
+    skip_unreadable: bool = option(
+        False,
+        "Leave out missing or damaged images instead of stopping. A run folder lists them in "
+        "skipped.csv.",
+    )
 
 
 class LoadOptions(OfModel, OfImages, OfData):
-    """Each value may be in its Python form, or as typed on a command line."""
+    """All the options for MODEL and DATA. Each takes a Python value, or text as it is typed."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         return super().of({name: value for name, value in given.items() if value is not None})
 
     def preprocessing(self) -> dict[str, Any]:
-        """Those of the preprocessing options that were given."""
+        """Return the preprocessing options that were given."""
         return self.model_dump(include=set(OfImages.declared), exclude_none=True)
 
 
 def as_listed(text: str) -> list[str]:
+    """Split an option's text at its commas, except those inside double quotes."""
     return [
         name.strip()
         for name in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
@@ -172,7 +245,7 @@ def as_listed(text: str) -> list[str]:
 
 
 def as_typed(values: Iterable[object]) -> str:
-    """A list as an option takes it: with commas between, and quotes around a value that has one."""
+    """Join values with commas, and quote any that contains one. This undoes `as_listed`."""
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(values)
     return line.getvalue()

@@ -20,14 +20,14 @@ from debias_cli.options.declaration import (
 from debias_cli.options.loading import as_listed, as_typed
 
 AUTO = "auto"
-OWN = "the method's"
+OWN = "set by --method"
 ENCODER, NO_ENCODER = "google/siglip-base-patch16-224", "none"
 NAMED, COLUMN = "shortcut", "column:"
-"""The source of groups that --shortcut gives, and what marks a column among its entries."""
+"""The --group-source that --shortcut implies, and the prefix of a --shortcut that is a column."""
 _SHORTCUT = 'two or more different values with commas between them, such as "on land,on water"'
 MIXES = ("surroundings", "colour", "style", "sharpness", "artefact")
 EFFORTS = {"standard": 1.0, "quick": 0.25, "thorough": 3.0}
-"""What each multiplies a default number of steps by."""
+"""The factor by which each --effort multiplies the default number of steps."""
 PENALTIES = {"irm": 1.0, "rex": 10.0}
 
 
@@ -48,7 +48,7 @@ def _mixes(names: list[str]) -> list[str]:
 
 
 def _shortcuts(entries: list[str]) -> list[str]:
-    """Each in one spelling."""
+    """Check that each entry has several different values, and normalise its spelling."""
     for place, entry in enumerate(entries):
         if not entry.startswith(COLUMN):
             values = as_listed(entry)
@@ -75,7 +75,7 @@ def head_only(given: "Settings") -> str | bool:
 
 
 def _needs(name: str, *values: str) -> Any:
-    """For an option that has an effect only where that other has one of these values."""
+    """Return the `unless` of an option that works only if option `name` has one of `values`."""
     return lambda given: (value := getattr(given, name)) not in values and f"{flag(name)} {value}"
 
 
@@ -103,22 +103,41 @@ _UNMASKED = _needs("mask", "threshold", "sensitivity", "gumbel")
 
 class General(Section):
     seed: int = option(
-        0, "The seed of every random choice.", CLUSTER + TASKSET + TRAINING, 0, 2**63 - 1
+        0, "The seed for all random choices.", CLUSTER + TASKSET + TRAINING, 0, 2**63 - 1
     )
     effort: Literal["standard", "quick", "thorough"] = option(
-        "standard", "How long to train", TRAINING
+        "standard",
+        "How long to train: quick takes a quarter of the standard number of steps, and thorough "
+        "three times as many.",
+        TRAINING,
     )
 
 
 class Machine(Section):
-    panel = "Machine"
-    batch_size: int = option(64, "Images in one forward pass.", EMBED + TRAINING, 1)
-    precision: Literal["auto", "float32"] = option(
-        "auto", "Whether bfloat16 may be used", EMBED + TRAINING
+    panel = "Hardware"
+    batch_size: int = option(
+        64,
+        "The number of images in a batch, over all GPUs together. It is halved if memory runs out "
+        "in a single process.",
+        EMBED + TRAINING,
+        1,
     )
-    device: str = option(AUTO, "auto, cpu, cuda, cuda:N or mps.")
+    precision: Literal["auto", "float32"] = option(
+        "auto",
+        "auto computes in bfloat16 where the hardware supports it, and float32 never does. "
+        "Weights and reported scores are always in float32.",
+        EMBED + TRAINING,
+    )
+    device: str = option(
+        AUTO, "The device to run on: cpu, cuda, cuda:N or mps. auto prefers CUDA, and then MPS."
+    )
     workers: int | None = option(
-        None, "Processes that read images.", (), 0, 256, shown="0 on a CPU, else up to 16"
+        None,
+        "The number of worker processes that load images.",
+        (),
+        0,
+        256,
+        shown="0 on a CPU, and up to 16 on a GPU",
     )
 
     @property
@@ -127,92 +146,181 @@ class Machine(Section):
 
 
 class Objectives(Section):
-    panel = "Groups and objectives"
-    objective: Literal["erm", "irm", "rex", "dro"] = option("erm", "The loss", TASKSET)
-    environment: str | None = option(
-        None, "The column that the objective compares.", TASKSET, unless=_no_objective
+    panel = "Group labels and objectives"
+    objective: Literal["erm", "irm", "rex", "dro"] = option(
+        "erm",
+        "The training loss. erm is the mean cross-entropy. irm (IRMv1), rex (V-REx) and dro "
+        "(GroupDRO) compare the loss between the values of --environment or --group, so they gain "
+        "little on a model that has memorised its training set.",
+        TASKSET,
     )
-    group: Names = option([], "True groups to train on.", TASKSET, unless=_groups_unread)
+    environment: str | None = option(
+        None,
+        "The column, such as the hospital, between whose values --objective compares the loss.",
+        TASKSET,
+        unless=_no_objective,
+    )
+    group: Names = option(
+        [],
+        "A column that records the shortcut, such as the background. Training then uses its "
+        "values instead of inferring them.",
+        TASKSET,
+        unless=_groups_unread,
+    )
     penalty: float = option(
         0.0,
-        "The weight of irm's or rex's penalty.",
+        "The weight of the penalty under --objective irm or rex.",
         TRAINING,
         0,
-        shown="the objective's",
+        shown=", ".join(f"{weight:g} for {name}" for name, weight in PENALTIES.items()),
         unless=_NO_PENALTY,
     )
     dro_step: float = option(
-        0.01, "The step size of dro's weights.", TRAINING, 0, 100, _needs("objective", "dro")
+        0.01,
+        "How quickly --objective dro shifts weight to the groups with a high loss.",
+        TRAINING,
+        0,
+        100,
+        _needs("objective", "dro"),
     )
 
 
 class GroupSource(Section):
     panel = Objectives.panel
     group_source: Literal["clusters", "probe", "errors", "true", "shortcut"] = option(
-        "probe", "Where groups come from", TASKSET, shown=OWN
+        "probe",
+        "How prusc and dcwp find the images that break the shortcut: from k-means clusters, the "
+        "mistakes of a linear probe on an early layer, the model's own errors, the true groups in "
+        "--group, or the words of --shortcut.",
+        TASKSET,
+        shown=OWN,
     )
     k: int | None = option(
         None,
-        "The number of clusters.",
+        "The number of k-means clusters of the training images' embeddings.",
         CLUSTER + TASKSET,
         2,
-        shown="8, or two a class",
+        shown="at least 8, and two for each class",
         unless=_needs("group_source", "clusters"),
     )
 
 
 class Masking(Section):
-    panel = "The mask"
+    panel = "Pruning"
     mask: Literal["threshold", "sensitivity", "gumbel", "none"] = option(
-        "threshold", "The pruner", TASKSET, shown=OWN
+        "threshold",
+        "How the weights to prune are chosen. threshold and sensitivity learn a mask that reaches "
+        "--sparsity, starting from each weight's magnitude or from its effect on the output. "
+        "gumbel is the PruSC paper's mask, and none prunes nothing.",
+        TASKSET,
+        shown=OWN,
     )
     sparsity: float = option(
-        0.5, "The share of weights to prune, the head's aside.", MASK, 0, 0.99, _no_target
+        0.5,
+        "The fraction of convolution and linear weights to prune, up to 0.99. The last layer is "
+        "never pruned, and weights that are already zero count towards it.",
+        MASK,
+        0,
+        0.99,
+        _no_target,
     )
     pattern: Literal["weights", "2:4", "channels"] = option(
-        "weights", "What the mask removes", MASK, unless=_UNRANKED
+        "weights",
+        "What to prune. weights zeroes single weights, which saves no time or space. channels "
+        "removes whole channels, for a smaller and faster model. 2:4 zeroes two weights in every "
+        "four, for NVIDIA's sparse tensor cores, and takes no --sparsity.",
+        MASK,
+        unless=_UNRANKED,
     )
     alpha: float | None = option(
         None,
-        "The Gumbel mask's penalty.",
+        "The penalty on each weight that --mask gumbel keeps. A higher one prunes more.",
         MASK,
         0,
-        shown="by the network's size",
+        shown="0.15 divided by the number of weights",
         unless=_needs("mask", "gumbel"),
     )
-    steps: int = option(200, "Steps of mask learning.", MASK, 1, None, _UNMASKED, shown=OWN)
-    mask_lr: float = option(0.02, "The mask's learning rate.", MASK, 0, unless=_UNMASKED, shown=OWN)
+    steps: int = option(
+        200,
+        "The number of training steps for the pruning mask.",
+        MASK,
+        1,
+        None,
+        _UNMASKED,
+        shown=OWN,
+    )
+    mask_lr: float = option(
+        0.02, "The learning rate of the pruning mask.", MASK, 0, unless=_UNMASKED, shown=OWN
+    )
 
 
 class Contrast(Section):
     panel = "The contrastive loss"
-    beta: float = option(1.0, "Its weight in mask learning.", MASK, 0, unless=_UNMASKED, shown=OWN)
+    beta: float = option(
+        1.0,
+        "The weight of the contrastive loss while the mask is learned. That loss pulls together "
+        "the images of one class, whatever their group.",
+        MASK,
+        0,
+        unless=_UNMASKED,
+        shown=OWN,
+    )
     finetune_beta: float = option(
-        0.0, "Its weight in fine-tuning.", FINETUNE, 0, unless=head_only, shown=OWN
+        0.0,
+        "The weight of the contrastive loss during fine-tuning.",
+        FINETUNE,
+        0,
+        unless=head_only,
+        shown=OWN,
     )
     temperature: float = option(
-        0.3, "Its temperature.", TRAINING, 0.001, unless=_no_contrast, shown=OWN
+        0.3,
+        "The temperature of the contrastive loss.",
+        TRAINING,
+        0.001,
+        unless=_no_contrast,
+        shown=OWN,
     )
     sampling: Literal["prusc", "other-class", "supcon", "dcwp"] = option(
-        "prusc", "Its pairs", TRAINING, unless=_no_contrast, shown=OWN
+        "prusc",
+        "Which images the contrastive loss pushes apart. prusc takes those of the same cluster, "
+        "and other-class only those of them that have another class. supcon is the supervised "
+        "contrastive loss, and dcwp is that paper's.",
+        TRAINING,
+        unless=_no_contrast,
+        shown=OWN,
     )
 
 
 class Finetuning(Section):
     panel = "Training"
-    finetune_steps: int = option(40, "Steps of fine-tuning.", FINETUNE, 0, shown=OWN)
-    finetune_lr: float | None = option(None, "Its learning rate.", FINETUNE, 0, shown=OWN)
+    finetune_steps: int = option(40, "The number of fine-tuning steps.", FINETUNE, 0, shown=OWN)
+    finetune_lr: float | None = option(
+        None, "The learning rate of fine-tuning.", FINETUNE, 0, shown=OWN
+    )
 
 
 class OnImages(Section):
     panel = Finetuning.panel
-    layers: Literal["all", "last", "head"] = option("all", "What is fine-tuned", FINETUNE)
+    layers: Literal["all", "last", "head"] = option(
+        "all",
+        "Which layers to fine-tune: all of them, the last quarter or so, or only the head. last "
+        "is much faster with --augment none, since the frozen layers' output is then cached in a "
+        "temporary file.",
+        FINETUNE,
+    )
     augment: Literal["warp", "flip", "none"] = option(
-        "warp", "Augmentation; flip warps too", TRAINING, shown=OWN
+        "warp",
+        "How training images are augmented. warp shifts, zooms and rotates them a little, which "
+        "also blurs them slightly. flip mirrors them as well, so use it only if that can't change "
+        "a class. none turns off --mix too.",
+        TRAINING,
+        shown=OWN,
     )
     warp: float = option(
         1.0,
-        "How far images are moved, zoomed and turned.",
+        "The strength of --augment. At 1, images shift by up to a sixteenth of a side, zoom by "
+        "10% and rotate by 7 degrees.",
         TRAINING,
         0,
         5,
@@ -225,42 +333,61 @@ class Mixing(Section):
     panel = Finetuning.panel
     mix: Annotated[Names, AfterValidator(_mixes)] = option(
         [],
-        f"remix: some of {','.join(MIXES)}.",
+        "What remix varies in the training images, so that the model can't rely on it: none, or "
+        f"some of {', '.join(MIXES)}.",
         TRAINING,
         metavar="A,B",
-        shown="what the audit's edits suggest",
+        shown="whatever changed the model's answers in the audit",
         expects=f"none, or some of {', '.join(MIXES)}",
     )
 
 
 class Selecting(Section):
-    """They choose the export, and the point of its trade-off."""
+    """The options that decide which model is exported, and how much accuracy it may give up."""
 
-    panel = "Selection"
-    select_group: Names = option([], "True groups of the validation rows.", FINETUNE)
+    panel = "Choosing the model to export"
+    select_group: Names = option(
+        [],
+        "A column of true groups by which to choose the model to export, instead of inferred "
+        "groups. Only the validation images need a value.",
+        FINETUNE,
+    )
     max_accuracy_drop: float | None = option(
-        None, "The most validation accuracy to give up, as a fraction.", FINETUNE, 0, 1, shown="any"
+        None,
+        "The most validation accuracy that the repair may cost, as a fraction such as 0.02.",
+        FINETUNE,
+        0,
+        1,
+        shown="no limit",
     )
 
 
 class Deploying(Section):
     panel = "Files to deploy"
-    allow_class_loss: bool = option(False, "Export a repair even if it gives up a class.")
-    onnx: bool = option(False, "Also write DIR/deploy/model.onnx.")
-    int8: bool = option(False, "Also write DIR/deploy/model.int8.onnx, quantised.")
+    allow_class_loss: bool = option(
+        False, "Export a repaired model even if some class loses more than half of its accuracy."
+    )
+    onnx: bool = option(False, "Also export the model as DIR/deploy/model.onnx.")
+    int8: bool = option(
+        False, "Also export the model quantised to 8 bits, as DIR/deploy/model.int8.onnx."
+    )
 
 
 class Auditing(Section):
-    panel = "Naming the shortcut"
+    panel = "Finding the shortcut"
     encoder: Annotated[str | None, BeforeValidator(_path)] = option(
         None,
-        "The image-and-text model that reads the words, or none.",
+        "The SigLIP or CLIP model that describes the images in words, as a Hugging Face Hub name "
+        "or a folder. Give none to work without one. The variable DEBIAS_ENCODER sets the "
+        "default.",
         AUDIT,
         metavar="NAME|FOLDER",
         shown=ENCODER,
     )
     vocabulary: Annotated[str | None, BeforeValidator(_path)] = option(
-        None, "A TOML file of more attributes to look for.", metavar="FILE"
+        None,
+        "A TOML file of your own attributes for the audit to look for, described in words.",
+        metavar="FILE",
     )
 
 
@@ -268,7 +395,8 @@ class Steering(Section):
     panel = Auditing.panel
     shortcut: Annotated[Names, AfterValidator(_shortcuts)] = option(
         [],
-        "A suspected shortcut, as its values in words.",
+        'A shortcut that you suspect, given as its values in words, such as "on land,on water". '
+        "Write column:NAME to use a column of the table.",
         TASKSET,
         metavar="A,B",
         expects=_SHORTCUT,
@@ -291,14 +419,14 @@ class Settings(
     Steering,
     Machine,
 ):
-    """Options with the defaults filled in. None stands for a default that depends on the job.
+    """All the shared settings. None stands for a default that depends on the model or the data.
 
     A method may have other defaults: see `Method.settings`.
     """
 
-    panel = "Of one method"
+    panel = "Options of a single method"
 
     @property
     def shortcuts_and_groups(self) -> list[str]:
-        """The entries of --shortcut, and then each column of --group as one more."""
+        """The entries of --shortcut, followed by an entry for each column of --group."""
         return [*dict.fromkeys([*self.shortcut, *(COLUMN + column for column in self.group)])]
