@@ -1,18 +1,21 @@
-# Copy this to .github/workflows/ and repair_and_gate.sh to scripts/. Then set the three inputs.
+# Copy this to .github/workflows/ and repair_and_gate.sh to scripts/. Then edit the values under env.
 name: Repair and gate
 
 on:
   workflow_dispatch:
   pull_request:
-    paths: ["checkpoint/**", "data/**"]
+    paths: ["checkpoint/**", "data/**", "*.toml"]
 
 permissions:
   contents: read
 
 env:
-  MODEL: checkpoint
-  DATA: data/metadata.csv
-  GROUP: place
+  MODEL: checkpoint # a model folder, or a file such as checkpoint/model.pt
+  DATA: data # class folders under train/ and test/, or a table
+  CONFIG: "" # a TOML file of options such as arch and image-size, which a bare state dict needs
+  # To gate the worst group as well as each class, set one of these two.
+  GROUP: "" # a column of the table, such as place
+  SHORTCUT: "" # the groups in words, such as "on land,on water"
 
 jobs:
   repair:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ISIC: coloured patches lie beside benign lesions only. Not run on the real data by this project.
+# ISIC: coloured patches lie beside benign lesions only.
 #
 #   isic.sh MODEL lesions.csv [options, such as --arch and --images]
 #
@@ -9,6 +9,6 @@ set -euo pipefail
 model=${1:?Give MODEL and DATA} data=${2:?Give MODEL and DATA}
 shift 2
 
-# A lesion's colour matters, so only its surroundings are swapped. The patches lie there.
-debias run "$model" "$data" --out isic-run --mix surroundings --augment flip "$@"
+# A mirrored lesion is the same lesion. The repair never reads `patch`; only the evaluation does.
+debias run "$model" "$data" --out isic-run --augment flip "$@"
 debias evaluate isic-run/model "$data" --group patch --baseline "$model" "$@"

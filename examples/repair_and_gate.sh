@@ -1,27 +1,47 @@
 #!/usr/bin/env bash
 # Repair a checkpoint, and keep the result in accepted/ only if it passes the gates on the test split.
 #
-#   repair_and_gate.sh MODEL DATA GROUP [options for debias run]
+#   repair_and_gate.sh MODEL DATA [GROUP] [options for debias run]
 #
-# Exits 0 if the model was kept, 3 if a gate failed, 4 if the test split is too small to tell, and 2 on
-# bad input.
+# DATA is a table, or class folders under train/ and test/. The gates always cover each class and the
+# overall accuracy. They also cover the worst group if GROUP names a column of the table, or if the
+# variable SHORTCUT describes the groups in words, such as "on land,on water".
+#
+# Put options that every command needs, such as arch and image-size, in a TOML file, and name it in
+# the variable CONFIG.
+#
+# The script exits 0 if the model was kept, 3 if a gate failed, 4 if the test split is too small to
+# tell, and 2 on bad input.
 set -euo pipefail
 
-if (($# < 3)); then
-  echo "Usage: $0 MODEL DATA GROUP [options for debias run]" >&2
+if (($# < 2)); then
+  echo "Usage: $0 MODEL DATA [GROUP] [options for debias run]" >&2
   exit 2
 fi
-model=$1 data=$2 group=$3
-shift 3
+model=$1 data=$2 group=
+shift 2
+if (($#)) && [[ $1 != -* ]]; then
+  group=$1
+  shift
+fi
 
-debias run "$model" "$data" --out run --no-report "$@"
-debias report run --data "$data" --group "$group"
+config=${CONFIG:-/dev/null}
+scoring=(--config "$config" --split test)
+gates=(--max-group-drop "${MAX_GROUP_DROP:-0.1}" --max-accuracy-drop "${MAX_ACCURACY_DROP:-0.03}")
+if [[ $group ]]; then
+  scoring+=(--group "$group")
+elif [[ ${SHORTCUT:-} ]]; then
+  scoring+=(--shortcut "$SHORTCUT")
+fi
+if [[ $group || ${SHORTCUT:-} ]]; then
+  gates+=(--min-worst-group "${MIN_WORST_GROUP:-0.7}")
+fi
+
+debias run "$model" "$data" --out run --no-report --config "$config" "$@"
+debias report run --data "$data" "${scoring[@]}"
 
 # A gate that doesn't pass still writes these files, and then ends the script.
-debias evaluate run/model "$data" --group "$group" --baseline "$model" \
-  --min-worst-group "${MIN_WORST_GROUP:-0.7}" \
-  --max-group-drop "${MAX_GROUP_DROP:-0.1}" \
-  --max-accuracy-drop "${MAX_ACCURACY_DROP:-0.03}" \
+debias evaluate run/model "$data" --baseline "$model" "${scoring[@]}" "${gates[@]}" \
   --markdown evaluation.md --junit evaluation.xml
 
 mkdir -p accepted

@@ -160,6 +160,24 @@ def test_the_example_script_keeps_only_a_model_that_passes(tmp_path, monkeypatch
     assert contents(tmp_path / "accepted") == contents(tmp_path / "run/model")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="runs bash")
+def test_the_example_script_gates_class_folders_with_no_group_column(tmp_path, monkeypatch):
+    train(bed := make_bed(tmp_path / "bed"))
+    monkeypatch.chdir(tmp_path)
+    for path, label, split, _ in bed.rows:
+        (folder := tmp_path / "data" / split / label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(bed.table.parent / path, folder)
+    shutil.copy(bed.model / "model.safetensors", "weights.safetensors")
+    Path("debias.toml").write_text(
+        'arch = "test_resnet"\nimage-size = 32\ncrop-pct = 1\nmean = 0.5\nstd = 0.5'
+    )
+    given = "weights.safetensors", "data", *QUICK, "--method", "probe", "--sparsity", 0.05
+    settings = {"CONFIG": "debias.toml", "MAX_ACCURACY_DROP": "1", "MAX_GROUP_DROP": "1"}
+    assert run_script(EXAMPLES / "repair_and_gate.sh", *given, **settings) == 0
+    assert len([case for suite in JUnitXml.fromfile("evaluation.xml") for case in suite]) == 2
+    assert contents(tmp_path / "accepted") == contents(tmp_path / "run/model")
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
 def test_actionlint_passes_the_example_workflow():
     done = subprocess.run(["actionlint", EXAMPLES / "github-workflow.yml"], capture_output=True)
