@@ -1,10 +1,12 @@
-"""What an audit finds. Every figure is a fraction, and None where it can't be measured."""
+"""What an audit finds. Every figure is a fraction, or None if it can't be measured."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from debias_cli.evaluation.results import Gate
+from debias_cli.evaluation.display import Displayed
+from debias_cli.evaluation.results import Gate, gate_figures
+from debias_cli.evaluation.tracking import flat_metrics
 
 SCHEMA = 1
 Verdict = Literal["shortcut", "clear", "inconclusive"]
@@ -18,9 +20,9 @@ class Cell:
     label: str
     value: str
     training_samples: int
-    """Scaled up to the whole split, if the attribute was read only on the audit's sample."""
+    """The number of training images, scaled up if the audit read only a sample of them."""
     samples: int
-    """The validation images that were looked at."""
+    """The number of validation images that the audit looked at."""
     accuracy: float | None
     conflicting: bool
     """Whether, in training, the value is rarer in this class than in the average class."""
@@ -58,7 +60,7 @@ class Finding:
 
     name: str
     source: str
-    """words, file, column, or clusters for a group that was found in the data."""
+    """Where the values come from: "words", "file", "column", or "clusters" of similar images."""
     values: list[str]
     estimated: bool
     """Whether its figures are estimates: a model gave the values, or a sample stands for all."""
@@ -81,7 +83,7 @@ class Finding:
     similar: list[str] = field(default_factory=list)
     """Weaker attributes that divide the images alike, or whose gap it accounts for."""
     shortcut: str | None = None
-    """What to give --shortcut, to repair it by name."""
+    """The value of --shortcut that names this attribute for a repair."""
     evidence: list[str] = field(default_factory=list)
     """The tests that show reliance: any of errors (on unseen rows), margin and edit."""
     reliance: float = 0.0
@@ -96,12 +98,14 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Displayed):
+    """Whether a model relies on a shortcut, and on which. Jupyter displays it as HTML."""
+
     verdict: Verdict
     reason: str | None
     """Why the audit could have missed a shortcut altogether, if it could."""
     findings: list[Finding]
-    """The confirmed ones first, and the strongest first. Empty where nothing stands out."""
+    """The attributes that stand out: first the confirmed ones, each kind in order of strength."""
     near_misses: list[Finding]
     """Attributes that move the model's margin, but too little or too doubtfully to be findings."""
     cleared: list[Finding]
@@ -129,6 +133,26 @@ class Audit:
     def passed(self) -> bool:
         """Whether no gate failed, and none was inconclusive."""
         return all(gate.passed for gate in self.gates)
+
+    def metrics(self) -> dict[str, float]:
+        """Return the figures as a flat dictionary, for `mlflow.log_metrics` or `wandb.log`.
+
+        Exactly one of `verdict_shortcut`, `verdict_clear` and `verdict_inconclusive` is 1. A figure
+        that couldn't be measured is left out.
+        """
+        figures = gate_figures(self.gates)
+        figures |= {f"verdict {each}": self.verdict == each for each in get_args(Verdict)}
+        figures["confirmed shortcuts"] = sum(each.confirmed for each in self.findings)
+        figures["training samples"] = self.training_samples
+        figures["validation samples"] = self.validation_samples
+        for finding in (*self.cleared, *self.findings):
+            name = f"finding {finding.name}"
+            figures[f"{name} confirmed"] = finding.confirmed
+            name += " estimated" * finding.estimated
+            figures[f"{name} association"] = finding.association
+            figures[f"{name} reliance"] = finding.reliance
+            figures[f"{name} gap"] = finding.gap
+        return flat_metrics(figures)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the document that `debias audit --json` prints."""

@@ -19,25 +19,33 @@ def audit(
     model: o.Model,
     data: o.Data,
     out: Annotated[
-        Path | None, o.option("A run folder to write, with a report in pictures.", "DIR")
+        Path | None, o.option("The run folder to write. Its audit.html has pictures.", "DIR")
     ] = None,
     group: Annotated[
         list[str] | None,
-        o.option("A suspected shortcut, as a column. Can be repeated.", "COL", Auditing.panel),
+        o.option(
+            "A column of DATA that you suspect of being a shortcut. Can be repeated.",
+            "COL",
+            Auditing.panel,
+        ),
     ] = None,
     max_gap: Annotated[
         float | None,
         o.option(
-            "Exit 3 on a larger gap, as a fraction, and 4 if that is unclear.",
+            "The largest gap in accuracy that a shortcut may cause, such as 0.2. A larger gap "
+            "exits with 3, and too few images to tell exits with 4.",
             "F",
         ),
     ] = None,
     as_json: o.Json = False,
-    markdown: Annotated[Path | None, o.option("Write Markdown; - for stdout.", "FILE")] = None,
+    markdown: Annotated[
+        Path | None, o.option("Write the result as Markdown. Give - for stdout.", "FILE")
+    ] = None,
+    verbose: views.Verbose = False,
     val: o.Val = None,
     config: o.Config = None,
 ) -> None:
-    """Say whether a model relies on a shortcut, and on which. Trains nothing."""
+    """Say whether a model relies on a shortcut, and on which. This trains nothing."""
     with reporting() as progress:
         from debias_cli.report.findings import repair_options
         from debias_cli.report.markdown import audit_markdown
@@ -58,7 +66,7 @@ def audit(
         if as_json:
             typer.echo(json.dumps(found.to_dict(), indent=2))
         elif outputs.STDOUT not in targets.values():
-            views.audit(found)
+            views.audit(found, verbose)
             where = (
                 f"The report, with pictures, is in {found.report}."
                 if out

@@ -20,7 +20,7 @@ def compare(
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> None:
-    """Show every candidate in one table, with the labels that each used."""
+    """Compare all of a run folder's trained candidates in one table."""
     with reporting() as progress:
         given = o.given(context)
         run = debias_cli.Run(folder, progress=progress)

@@ -13,7 +13,10 @@ from debias_cli.cli.console import exit_by_gates, reporting
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Auditing
 
-_GATES, _OUTPUT = "Gates, as fractions; a failed one exits 3, and an inconclusive one 4", "Output"
+_GATES, _OUTPUT = (
+    "Gates (fractions such as 0.8; exit code 3 if one fails, 4 if inconclusive)",
+    "Output",
+)
 
 
 def _gate(text: str) -> Any:
@@ -26,8 +29,8 @@ def _thresholds(typed: list[str]) -> dict[str, float]:
         return {label.strip(): float(value.replace(",", ".")) for label, _, value in parts}
     except ValueError as error:
         raise DebiasError(
-            f"--threshold must be such as 0.3 or Edema=0.3, not {' '.join(typed)!r}. Repeat it "
-            "for each label."
+            f"--threshold must be a probability, such as 0.3 or Edema=0.3, not "
+            f"{' '.join(typed)!r}. Repeat the option for each label."
         ) from error
 
 
@@ -45,29 +48,40 @@ def evaluate(
     data: o.Data,
     group: o.Group = None,
     cross: o.Cross = False,
-    baseline: Annotated[str | None, o.option("A model to compare with.", "MODEL")] = None,
+    baseline: Annotated[
+        str | None, o.option("Another model to score on the same images.", "MODEL")
+    ] = None,
     split: o.Split = None,
-    run: Annotated[Path | None, o.option("A run folder, whose probe infers groups.", "DIR")] = None,
-    min_worst_group: Annotated[float | None, _gate("The worst group's least accuracy.")] = None,
-    min_accuracy: Annotated[float | None, _gate("The least plain accuracy.")] = None,
-    min_sparsity: Annotated[float | None, _gate("The least share of zeros.")] = None,
+    run: Annotated[
+        Path | None, o.option("A run folder, used to estimate groups if DATA has none.", "DIR")
+    ] = None,
+    min_worst_group: Annotated[
+        float | None, _gate("The lowest accuracy that any group may have.")
+    ] = None,
+    min_accuracy: Annotated[float | None, _gate("The lowest overall accuracy that passes.")] = None,
+    min_sparsity: Annotated[
+        float | None, _gate("The lowest share of pruned weights that passes.")
+    ] = None,
     max_worst_group_drop: Annotated[
-        float | None, _gate("How far the worst group may fall below the baseline's.")
+        float | None, _gate("How far the worst-group accuracy may fall below the baseline's.")
     ] = None,
     max_group_drop: Annotated[
-        float | None, _gate("How far any class or group may fall below its own baseline.")
+        float | None,
+        _gate("How far the accuracy of any class or group may fall below the baseline's."),
     ] = None,
     max_accuracy_drop: Annotated[
-        float | None, _gate("How far the accuracy may fall below the baseline's.")
+        float | None, _gate("How far the overall accuracy may fall below the baseline's.")
     ] = None,
-    min_auroc: Annotated[float | None, _gate("Multi-label: the least AUROC of any label.")] = None,
+    min_auroc: Annotated[
+        float | None, _gate("The lowest AUROC that any label of a multi-label model may have.")
+    ] = None,
     max_auroc_drop: Annotated[
-        float | None, _gate("Multi-label: how far any label's AUROC may fall.")
+        float | None, _gate("How far any label's AUROC may fall below the baseline's.")
     ] = None,
     threshold: Annotated[
         list[str] | None,
         o.option(
-            "Multi-label: the probability above which it says yes. Can be repeated.",
+            "The probability above which a multi-label model answers yes. Can be repeated.",
             "[LABEL=]F",
             default=0.5,
         ),
@@ -76,18 +90,20 @@ def evaluate(
         bool, typer.Option("--json", help="Print one JSON document.", rich_help_panel=_OUTPUT)
     ] = False,
     markdown: Annotated[
-        Path | None, o.option("Write Markdown; - for stdout.", "FILE", _OUTPUT)
+        Path | None, o.option("Write the result as Markdown. Give - for stdout.", "FILE", _OUTPUT)
     ] = None,
     junit: Annotated[
         Path | None, o.option("Write the gates as JUnit XML.", "FILE", _OUTPUT)
     ] = None,
     predictions: Annotated[
-        Path | None, o.option("Write a CSV row for each image.", "FILE", _OUTPUT)
+        Path | None, o.option("Write each image's prediction to a CSV file.", "FILE", _OUTPUT)
     ] = None,
-    k: Annotated[int | None, o.option("The number of clusters, for their purity.", "N")] = None,
+    k: Annotated[
+        int | None, o.option("The number of k-means clusters for measuring cluster purity.", "N")
+    ] = None,
     config: o.Config = None,
 ) -> None:
-    """Score a model by group, compare it with a baseline, and gate it."""
+    """Measure a model's accuracy by group, compare it with a baseline, and check any gates."""
     with reporting() as progress:
         from debias_cli.evaluation.gates import GATES
         from debias_cli.report import tables
@@ -96,7 +112,7 @@ def evaluate(
         targets = outputs.checked(asked, as_json, [model, data, baseline, config])
         gates = {name: context.params[name.replace("-", "_")] for name in GATES}
         given = o.given(context)
-        given.pop("max_accuracy_drop", None)  # here a gate, which no --config sets
+        given.pop("max_accuracy_drop", None)  # it is a gate here, so --config must not set it
         result = debias_cli.evaluate(
             model,
             data,

@@ -17,7 +17,7 @@ def report(
     split: o.Split = None,
     config: o.Config = None,
 ) -> None:
-    """Draw the suspected shortcut and the repair, as one HTML file."""
+    """Write DIR/report.html, which shows the shortcut and what the repair changed."""
     with reporting() as progress:
         given = o.given(context)
         run = debias_cli.Run(folder, images=given.get("images"), progress=progress)

@@ -15,15 +15,16 @@ def run(
     method: o.Methods = None,
     name: o.Name = None,
     report: o.Report = True,
+    verbose: views.Verbose = False,
     val: o.Val = None,
     config: o.Config = None,
 ) -> None:
-    """Repair a checkpoint: embed, cluster and prune."""
+    """Find the shortcuts that a model relies on, repair it, and say whether to ship it."""
     with reporting() as progress:
         from debias_cli.api import all_stages
         from debias_cli.stages.embed import Inputs
 
         inputs, given = Inputs(model, data, val, {}), o.given(context)
-        views.exported(
-            all_stages(inputs, out, method or (), name, report, given, progress, views.stage)
-        )
+        show = views.stage if verbose else lambda _: None
+        repair = all_stages(inputs, out, method or (), name, report, given, progress, show)
+        views.exported(repair, verbose)

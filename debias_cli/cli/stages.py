@@ -1,4 +1,4 @@
-"""A command for each stage."""
+"""The commands that each run one stage of a repair."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def embed(
     val: o.Val = None,
     config: o.Config = None,
 ) -> None:
-    """Start a run folder with one pass over the data."""
+    """Start a run folder, and store the model's embedding of every image in it."""
     with reporting() as progress:
         run = debias_cli.embed(model, data, out, val=val, progress=progress, **o.given(context))
         views.overview(run.overview())
@@ -41,7 +41,7 @@ def embed(
 
 @o.taking(*of_stage("cluster"), "device")
 def cluster(context: typer.Context, folder: o.Folder, config: o.Config = None) -> None:
-    """Find groups, with k-means and a shallow probe."""
+    """Cluster the embeddings with k-means, and fit a linear probe on an early layer."""
     with _opened(context, folder) as run:
         views.clustering(run.cluster(**o.settings(context)))
         finish(f"The clusters are in {folder / 'clusters.csv'}.", "prune", folder)
@@ -54,11 +54,13 @@ def prune(
     method: o.Methods = None,
     name: o.Name = None,
     report: o.Report = True,
+    verbose: views.Verbose = False,
     config: o.Config = None,
 ) -> None:
-    """Train the candidates and export the best."""
+    """Run taskset, mask, finetune and export, skipping the steps that are already done."""
     with _opened(context, folder) as run:
-        views.exported(run.prune(method or (), name=name, report=report, **o.settings(context)))
+        repair = run.prune(method or (), name=name, report=report, **o.settings(context))
+        views.exported(repair, verbose)
 
 
 @o.taking(*of_stage("taskset"), *Auditing.declared, "images", "device")
@@ -69,7 +71,7 @@ def taskset(
     name: o.Name = None,
     config: o.Config = None,
 ) -> None:
-    """Define candidates, and choose the rows that each learns from."""
+    """Choose the images that each candidate repair will be trained on."""
     with _opened(context, folder) as run:
         sizes = run.taskset(method or (), name=name, **o.settings(context))
         views.tasksets(sizes)
@@ -89,7 +91,7 @@ def mask(
     name: o.Name = None,
     config: o.Config = None,
 ) -> None:
-    """Learn which weights to prune. The weights stay frozen."""
+    """Learn which weights to prune, without changing any of them."""
     with _opened(context, folder) as run:
         views.candidates(run.mask(method or (), name=name, **o.settings(context)))
         finish(
@@ -108,7 +110,7 @@ def finetune(
     name: o.Name = None,
     config: o.Config = None,
 ) -> None:
-    """Train the weights that are left. Pruned ones stay zero."""
+    """Fine-tune the weights that were not pruned."""
     with _opened(context, folder) as run:
         views.candidates(run.finetune(method or (), name=name, **o.settings(context)))
         finish(
@@ -126,8 +128,9 @@ def export(
     folder: o.Folder,
     method: o.Ready = None,
     name: o.Name = None,
+    verbose: views.Verbose = False,
     config: o.Config = None,
 ) -> None:
-    """Write the best candidate to DIR/model, and DIR/report.json."""
+    """Choose the best candidate, and write it to DIR/model and its figures to DIR/report.json."""
     with _opened(context, folder) as run:
-        views.exported(run.export(method or (), name=name, **o.settings(context)))
+        views.exported(run.export(method or (), name=name, **o.settings(context)), verbose)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich import box
 from rich.cells import cell_len
 from rich.table import Table
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     from debias_cli.stages import results
 
 MOST_ROWS = 40
+
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Also print the tables behind the verdict.")
+]
 
 
 def table(
@@ -110,7 +115,7 @@ def clustering(found: results.Clustering) -> None:
     rest(len(classes), "classes aren't shown")
 
 
-def audit(found: Audit) -> None:
+def audit(found: Audit, verbose: bool = False) -> None:
     from debias_cli.report import findings
 
     style = "bold green" if found.verdict == "clear" else "bold yellow"
@@ -120,7 +125,7 @@ def audit(found: Audit) -> None:
         say(f"{number}. {finding.name} ({findings.status(found, finding)})", "bold")
         say(" ".join(map("".join, findings.account(finding))))
         show_tables([findings.cells(finding)])
-    if findings.has_more(found):
+    if verbose and findings.has_more(found):
         show_tables([findings.ranked(found)])
     for note in findings.scope(found):
         say("".join(note))
@@ -194,7 +199,7 @@ def where(repair: Repair) -> str:
     return f"The model is in {repair.path}{report}."
 
 
-def exported(repair: Repair) -> None:
+def exported(repair: Repair, verbose: bool) -> None:
     from debias_cli.report import costs
 
     verdict(repair)

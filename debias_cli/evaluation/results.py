@@ -1,18 +1,22 @@
-"""What an evaluation finds. Every figure is a fraction, and None where it can't be computed."""
+"""What an evaluation finds. Every figure is a fraction, or None if it can't be computed."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import pandas as pd
 
+from debias_cli.evaluation.display import Displayed
+from debias_cli.evaluation.tracking import flat_metrics
+
 SCHEMA = 1
 TINY = 30
+"""A group with fewer independent images than this has a very uncertain accuracy."""
 Outcome = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The model's accuracy less the baseline's, on the same images."""
+    """The model's accuracy minus the baseline's, on the same images."""
 
     value: float
     interval: tuple[float, float]
@@ -25,7 +29,7 @@ class Difference:
 
     @property
     def is_fall(self) -> bool:
-        """Whether it is clearly one."""
+        """Whether the whole interval lies below zero."""
         return self.interval[1] < 0
 
 
@@ -37,13 +41,13 @@ class Group:
     attributes: dict[str, str]
     samples: int
     accuracy: float | None
-    """Null for an empty group."""
+    """None for an empty group."""
     interval: tuple[float, float] | None
     """Wilson's 95% interval for the accuracy."""
     tiny: bool
-    """Whether it has images, but fewer than 30 independent ones: a subject's count as one."""
+    """Whether it has from 1 to 29 independent images. All images of one subject count as one."""
     train_samples: int | None
-    """Null where the data has no training rows with these attributes."""
+    """None if the data has no training rows with these attributes."""
     minority: bool
     """Whether no group of these attributes has fewer training rows."""
     difference: Difference | None
@@ -59,20 +63,20 @@ class AttributeFigures:
 
     columns: list[str]
     unknown: int
-    """Rows with an empty cell, which count in none of these groups."""
+    """The number of rows whose cell is empty. They are in none of these groups."""
     worst_group_accuracy: float
     minority_group_accuracy: float | None
-    """On the group with the fewest training rows. Groups that tie are pooled."""
+    """The accuracy on the group with the fewest training rows. Groups that tie are pooled."""
     unbiased_accuracy: float
     """The mean of the groups' accuracies."""
     unbiased_accuracy_gap: float
-    """The plain accuracy less the unbiased accuracy."""
+    """The plain accuracy minus the unbiased accuracy."""
     train_weighted_accuracy: float | None
     """The groups' accuracies, weighted by their shares of the training rows."""
     cluster_purity: float | None
     """The share of images that have their cluster's commonest value."""
     differences: dict[str, Difference] = field(default_factory=dict)
-    """From the baseline's, by the name of each of the accuracies above that has a value."""
+    """The change from the baseline in each of the accuracies above, under its field's name."""
 
 
 @dataclass(frozen=True)
@@ -91,19 +95,19 @@ class Rates:
 
 @dataclass(frozen=True)
 class Label(Rates):
-    """The same on all images."""
+    """One label of a multi-label model, on all images."""
 
     name: str
     threshold: float
     """The probability above which the answer is yes."""
     unbiased_auroc: dict[str, float | None]
-    """By column, with its values weighted evenly within yes and within no."""
+    """By column, the AUROC if its values were equally common among positives and negatives."""
     groups: list[Rates]
 
 
 @dataclass(frozen=True)
 class Clusters:
-    """k-means on the model's embeddings of the images scored."""
+    """The result of k-means on the model's embeddings of the images that were scored."""
 
     k: int
     class_purity: float
@@ -115,7 +119,7 @@ class Gate:
     name: str
     threshold: float
     value: float | None
-    """Null where no row gives the figure."""
+    """None if there are no rows to compute it from."""
     outcome: Outcome
     estimated: bool = False
     """Whether the value is over groups that an encoder gave."""
@@ -135,8 +139,19 @@ class Gate:
         return fields | {"passed": self.passed}
 
 
+def gate_figures(gates: list[Gate]) -> dict[str, float | None]:
+    """Return each gate's value, whether it passed, and whether all did. No gates give nothing."""
+    figures: dict[str, float | None] = {}
+    for gate in gates:
+        figures[f"gate {gate.name} {'estimated ' * gate.estimated}value"] = gate.value
+        figures[f"gate {gate.name} passed"] = gate.passed
+    return figures | {"passed": all(gate.passed for gate in gates)} if gates else {}
+
+
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Displayed):
+    """A model's accuracy overall, by class and by group. Jupyter displays it as HTML."""
+
     split: str
     samples: int
     accuracy: float
@@ -144,14 +159,14 @@ class Evaluation:
     interval: tuple[float, float]
     difference: Difference | None
     worst_group_accuracy: float | None
-    """Over all true groups. Null where no attribute was named."""
+    """The lowest accuracy of any true group, or None if no column of groups was named."""
     sparsity: float
     classes: list[Group]
     groups: list[Group]
     attributes: list[AttributeFigures]
     clusters: Clusters | None
     estimated_groups: list[Group]
-    """Groups from a run's probe, or from words. Their figures are estimates."""
+    """The groups inferred by a run's probe or from words. Their figures are estimates."""
     estimated_worst_group_accuracy: float | None
     baseline: "Evaluation | None" = None
     gates: list[Gate] = field(default_factory=list)
@@ -160,9 +175,9 @@ class Evaluation:
     worst_group_difference: Difference | None = None
     estimated_worst_group_difference: Difference | None = None
     warnings: list[str] = field(default_factory=list)
-    """Of images and subjects that are in two splits."""
+    """Warnings about images and subjects that are in two splits."""
     labels: list[Label] = field(default_factory=list)
-    """Those of a multi-label model. Its classes are each label's no and yes."""
+    """The labels of a multi-label model. Its `classes` are each label's no and yes."""
 
     @property
     def falls(self) -> list[Group]:
@@ -175,8 +190,43 @@ class Evaluation:
         """Whether no gate failed, and none was inconclusive."""
         return all(gate.passed for gate in self.gates)
 
+    def metrics(self) -> dict[str, float]:
+        """Return the figures as a flat dictionary, for `mlflow.log_metrics` or `wandb.log`.
+
+        A figure that couldn't be computed is left out. The baseline's keys start with `baseline_`.
+        """
+        figures = self._accuracies() | gate_figures(self.gates) | {"samples": self.samples}
+        if self.baseline:
+            figures |= {f"baseline {name}": v for name, v in self.baseline._accuracies().items()}
+        changes = {
+            "accuracy change": self.difference,
+            "worst group change": self.worst_group_difference,
+            "estimated worst group change": self.estimated_worst_group_difference,
+        }
+        return flat_metrics(figures | {name: c.value for name, c in changes.items() if c})
+
+    def _accuracies(self) -> dict[str, float | None]:
+        figures = {
+            "accuracy": self.accuracy,
+            "worst group accuracy": self.worst_group_accuracy,
+            "estimated worst group accuracy": self.estimated_worst_group_accuracy,
+            "sparsity": self.sparsity,
+        }
+        kinds = {
+            "class": self.classes,
+            "group": self.groups,
+            "estimated group": self.estimated_groups,
+        }
+        for kind, groups in kinds.items():
+            figures |= {f"{kind} {group.name} accuracy": group.accuracy for group in groups}
+        for attribute in self.attributes:
+            column = f"column {' by '.join(attribute.columns)}"
+            figures[f"{column} worst group accuracy"] = attribute.worst_group_accuracy
+            figures[f"{column} unbiased accuracy"] = attribute.unbiased_accuracy
+        return figures | {f"label {label.name} auroc": label.auroc for label in self.labels}
+
     def to_dict(self) -> dict[str, Any]:
-        """The document that `debias evaluate --json` prints."""
+        """Return the document that `debias evaluate --json` prints."""
         figures = asdict(replace(self, baseline=None, predictions=None))
         del figures["predictions"]
         figures["gates"] = [gate.to_dict() for gate in self.gates]

@@ -11,6 +11,7 @@ from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference
+from debias_cli.evaluation.tracking import flat_metrics
 from debias_cli.report.deployed import Deployed
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.summary import CandidateSummary, outcomes
@@ -90,3 +91,18 @@ class Repair:
         """
         before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
         return before.accuracy - after.accuracy
+
+    def metrics(self) -> dict[str, float]:
+        """Return the figures as a flat dictionary, for `mlflow.log_metrics` or `wandb.log`.
+
+        They are measured on the validation split. The checkpoint's keys start with `baseline_`.
+        """
+        figures: dict[str, float | None] = {"accuracy drop": self.accuracy_drop}
+        for prefix, name in (("", self.selected), ("baseline ", ORIGINAL)):
+            summary = self.candidates[name]
+            own = vars(summary.validation) | {"sparsity": summary.sparsity}
+            figures |= {prefix + key: value for key, value in own.items()}
+        for change in self.classes:
+            figures[f"class {change.label} accuracy"] = change.after
+            figures[f"baseline class {change.label} accuracy"] = change.before
+        return flat_metrics(figures)
