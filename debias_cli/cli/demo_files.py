@@ -18,7 +18,8 @@ from debias_cli.vision.digits import BIAS, CLASSES, SIDE, Sample, samples
 from debias_cli.vision.preprocessing import Preprocessing
 
 STORY = (
-    f"Even or odd? {BIAS:.0%} of the even training digits are on red, and of the odd ones on blue."
+    f"The demo classifies digits as even or odd. In training, {BIAS:.0%} of the even digits are "
+    f"on red, and {BIAS:.0%} of the odd digits are on blue."
 )
 ATTRIBUTE = "background"
 MARKER = ".debias-demo"

@@ -28,7 +28,7 @@ def inspect(
     as_json: o.Json = False,
     config: o.Config = None,
 ) -> None:
-    """Show how a model and its data would be read. Trains nothing."""
+    """Show how a model and its data would be read, without training anything."""
     with reporting() as progress:
         given = o.given(context)
         found = debias_cli.inspect(model, data, val=val, progress=progress, **given)
@@ -80,7 +80,7 @@ def _show_data(data: DataSummary, multi_label: bool) -> None:
     views.rest(len(data.unreadable), "are in --json")
 
     leaked = sum(len({copy.split for copy in copies}) > 1 for copies in data.duplicates)
-    across = f", of which {leaked:,} in more than one split" if leaked else ""
+    across = f", of which {leaked:,} are in more than one split" if leaked else ""
     say(f"Duplicate images: {len(data.duplicates):,}{across}", "yellow" if leaked else "")
     for copies in data.duplicates[: views.MOST_ROWS]:
         say("  " + listed((f"{copy.path} ({copy.split})" for copy in copies), most=4))

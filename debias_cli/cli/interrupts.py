@@ -1,4 +1,4 @@
-"""Ctrl-C, which a library may turn into an error of its own, or swallow."""
+"""Making sure that Ctrl-C stops the program, even if a library swallows or converts it."""
 
 import signal
 import threading
@@ -8,7 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def honoured() -> Iterator[Callable[[], None]]:
-    """After Ctrl-C, any error is an interrupt. So is a call of the function that this yields."""
+    """Turn any error after Ctrl-C into a KeyboardInterrupt.
+
+    Yield a function that raises one if Ctrl-C has been pressed.
+    """
     pressed = threading.Event()
 
     def check() -> None:

@@ -1,4 +1,4 @@
-"""The command as one of torchrun's processes."""
+"""Running the command as one of torchrun's processes."""
 
 import os
 import sys

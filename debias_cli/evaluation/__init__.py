@@ -1,1 +1,1 @@
-"""Metrics on true groups, and the selection score on inferred ones."""
+"""Measuring a model on labelled rows, and judging its figures against gates."""

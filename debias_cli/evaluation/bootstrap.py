@@ -11,22 +11,25 @@ from debias_cli.evaluation.metrics import accuracies
 from debias_cli.evaluation.results import Difference
 
 DRAWS, PRIOR = 1000, 0.5
-"""Each group is given half a subject that only one model gets right, and half that only the other
-does: a small group on which they happen to agree would otherwise have no interval."""
+"""The prior gives each group half a subject that only the first model gets right, and half that
+only the second does.
+
+Otherwise a small group on which they happen to agree would have no interval.
+"""
 WORST = "worst_group_accuracy"
 
 
 def differences(
     groupings: Sequence[Grouping], correct: np.ndarray, baseline: np.ndarray
 ) -> tuple[list[dict[str, Difference]], Difference | None]:
-    """For each grouping's figures, and for the worst group of all, by a Bayesian bootstrap.
+    """Return the changes in each grouping's figures, and in the worst group of all, with intervals.
 
-    Each draw gives a subject one weight, for all of its rows and for both models, and finds its own
-    worst groups.
+    The intervals come from a Bayesian bootstrap. Each draw gives a subject one weight, for all of
+    its rows and for both models, and finds the worst groups anew.
     """
     if not groupings:
         return [], None
-    # Rows that are alike in all of this can share one weight.
+    # Rows with the same groups and the same outcome under both models can share one weight.
     columns = np.stack([correct, baseline, *(each.groups for each in groupings)])
     kinds, kind, counts = np.unique(columns, axis=1, return_inverse=True, return_counts=True)
     rng = np.random.default_rng(0)
@@ -62,7 +65,7 @@ def _changes(
     weights: np.ndarray,
     priors: Sequence[np.ndarray],
 ) -> Iterator[dict[str, float]]:
-    """For each grouping, and then for them all."""
+    """Yield the changes in each grouping's figures, and then in the worst group of all."""
     worst = np.ones(2)
     for grouping, groups, only in zip(groupings, kinds[2:], priors, strict=True):
         known, count = groups != UNKNOWN, len(grouping.names)

@@ -1,4 +1,4 @@
-"""Whether a model is as sure as it is right."""
+"""Measuring how well a model's confidence matches its accuracy."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class Calibration:
     """The mean probability that the model gives its own answer."""
     accuracy: float
     error: float
-    """The expected calibration error: the mean gap between those two, in bins of confidence."""
+    """The expected calibration error: the mean gap between confidence and accuracy, over bins."""
 
     @classmethod
     def of(cls, task: Task, logits: np.ndarray, labels: np.ndarray) -> "Calibration":
@@ -27,6 +27,6 @@ class Calibration:
 
 
 def false_alarms(predicted: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """For each class, the share of the other classes' rows that are taken for it."""
+    """Return each class's false positive rate: the share of other rows predicted as that class."""
     wrongly = np.bincount(predicted[predicted != labels], minlength=classes)
     return wrongly / (len(labels) - np.bincount(labels, minlength=classes)).clip(min=1)

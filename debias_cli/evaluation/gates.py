@@ -1,4 +1,4 @@
-"""Thresholds by which a script accepts or rejects a model."""
+"""Gates: the thresholds by which a script accepts or rejects a model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,7 +21,7 @@ GATES = (*FIGURES, "max-worst-group-drop", "max-accuracy-drop", GROUP_DROP, *OF_
 
 
 def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[str, float]:
-    """Refuses a gate that won't be computable, before any work is done."""
+    """Validate the gates, so that one that can't be computed is refused before any work is done."""
     gates = {name.replace("_", "-"): threshold for name, threshold in given.items()}
     for name, threshold in gates.items():
         if name not in GATES:
@@ -32,8 +32,8 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
             )
         if "worst-group" in name and not groups:
             raise DebiasError(
-                f"--{name} needs true groups, or groups in words. Name their column with "
-                "--group, or their values with --shortcut."
+                f"--{name} needs groups. Name a column of group labels with --group, or describe "
+                "the groups in words with --shortcut."
             )
         if "drop" in name and not baseline:
             raise DebiasError(f"--{name} needs a model to compare with. Give --baseline.")
@@ -41,7 +41,7 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
 
 
 def rest_on_answers(limits: Mapping[str, float]) -> bool:
-    """Return whether wrong answers could fail any of these gates."""
+    """Return whether any of these gates depends on the model's predictions being right."""
     return any(
         threshold < 1 if "drop" in name else threshold > 0
         for name, threshold in limits.items()
@@ -64,7 +64,8 @@ def _compared(result: Evaluation, name: str, threshold: float, are_estimates: bo
     estimated, is_drop = are_estimates and "group" in name, "drop" in name
     values = _values(result, name, estimated)
     if not values:
-        return Gate(name, threshold, None, "passed")  # `judge` finds that every label is missing
+        # `judge` then makes the gate inconclusive, because no label has rows to score.
+        return Gate(name, threshold, None, "passed")
     worst = (max if is_drop else min)(values, key=values.__getitem__)
     margin = threshold - values[worst] if is_drop else values[worst] - threshold
     outcome: Outcome = "passed" if margin >= -SLACK else "failed"
@@ -77,7 +78,7 @@ def _values(result: Evaluation, name: str, estimated: bool) -> dict[str, float]:
         groups = [*(result.estimated_groups if estimated else result.groups), *result.classes]
         return {group.name: 0 - group.difference.value for group in groups if group.difference}
     if "drop" in name:
-        assert result.baseline, "checked() refuses a drop without one"
+        assert result.baseline, "checked() refuses a drop gate without a baseline"
         floor = name.replace("max-", "min-").removesuffix("-drop")
         before, after = (_values(each, floor, estimated) for each in (result.baseline, result))
         return {key: before[key] - after[key] for key in after if key in before}
@@ -87,7 +88,7 @@ def _values(result: Evaluation, name: str, estimated: bool) -> dict[str, float]:
 
 
 def _missing(result: Evaluation, gate: Gate, scored: Scored) -> str | None:
-    """Say what the rows lack for this pass to mean something."""
+    """Return why the rows are too few to support this gate's pass, or None if they are enough."""
     is_drop = "drop" in gate.name
     if gate.name == SPARSITY:
         return None
@@ -96,7 +97,7 @@ def _missing(result: Evaluation, gate: Gate, scored: Scored) -> str | None:
     if "group" not in gate.name:
         return sufficiency.of_all_rows(scored, gate.threshold, is_drop)
     if gate.name == "max-worst-group-drop":  # every group must stay near the baseline's worst
-        assert result.baseline, "checked() refuses a drop without one"
+        assert result.baseline, "checked() refuses a drop gate without a baseline"
         worst = _values(result.baseline, "min-worst-group", gate.estimated)[""]
         return sufficiency.of_groups(scored, worst - gate.threshold, is_drop=False)
     return sufficiency.of_groups(scored, gate.threshold, is_drop)

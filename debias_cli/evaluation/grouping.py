@@ -1,4 +1,4 @@
-"""Rows as groups: every class with every value of some attributes, whether or not it occurs."""
+"""Dividing rows into groups: each class with each value of some attributes, even if empty."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ MOST_GROUPS = 100_000
 class Rows(NamedTuple):
     labels: np.ndarray
     attributes: Mapping[str, np.ndarray]
-    """Text, in which an empty value is unknown."""
+    """Each attribute's values as text. An empty value is unknown."""
     subjects: np.ndarray | None = None
     """A number for each row's subject. Without them, the rows are taken to be independent."""
 
@@ -53,14 +53,14 @@ class Grouping:
         return effective_sizes(self.groups[known], subjects, len(self.names))
 
     def count(self, among: np.ndarray | bool = True) -> np.ndarray:
-        """For each group, its rows among those."""
+        """Count each group's rows, among those for which `among` is True."""
         return np.bincount(self.groups[(self.groups != UNKNOWN) & among], minlength=len(self.names))
 
 
 def group_by(
     columns: Sequence[str], scored: Rows, train: Rows | None, classes: Sequence[str]
 ) -> Grouping:
-    """With no columns, the groups are the model's classes."""
+    """Group the rows by class and by these columns. With no columns, the groups are the classes."""
     both = [scored] if train is None or not {*columns} <= {*train.attributes} else [scored, train]
     labels = np.concatenate([rows.labels for rows in both])
     present = np.unique(labels) if columns else np.arange(len(classes))
@@ -68,8 +68,8 @@ def group_by(
     combinations = math.prod(len(spellings) for _, spellings in numbered)
     if len(present) * combinations > MOST_GROUPS:
         raise DebiasError(
-            f"{listed(columns)} would make {len(present) * combinations:,} groups, and the limit "
-            f"is {MOST_GROUPS:,}. Give --group a column with fewer values."
+            f"Grouping by {listed(columns)} would make {len(present) * combinations:,} groups, "
+            f"and the limit is {MOST_GROUPS:,}. Give --group a column with fewer values."
         )
     values, known = np.zeros(len(labels), dtype=np.int64), np.ones(len(labels), dtype=bool)
     for codes, spellings in numbered:
@@ -83,7 +83,8 @@ def group_by(
     size = len(scored.labels)
     if not known[:size].any():
         raise DebiasError(
-            f"No row that is scored has a value for {listed(columns)}. Give another --group."
+            f"None of the rows being scored has a value for {listed(columns)}. Give --group "
+            "another column."
         )
     trained = groups[size:][known[size:]]
     counts = np.bincount(trained, minlength=len(names)) if len(trained) else None

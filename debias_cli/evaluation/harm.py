@@ -1,4 +1,4 @@
-"""What a repair does to each class."""
+"""Measuring how a repair changes the accuracy of each class."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,17 +22,17 @@ class ClassChange:
     after: float
     difference: Difference
     fell: bool
-    """Whether it clearly did."""
+    """Whether the accuracy fell by more than chance would explain."""
     seen: bool
-    """Whether the checkpoint was trained on these rows, which flatters `before`."""
+    """Whether the checkpoint was trained on these rows, which makes `before` too optimistic."""
     false_alarms: tuple[float, float] | None = None
-    """Before and after, the share of the other classes' validation rows that are taken for it."""
+    """The class's false positive rate on the validation rows, before and after."""
     auroc: tuple[float, float] | None = None
-    """Before and after, that of a multi-label model's label, beside its class yes."""
+    """For the "yes" class of a multi-label model's label, the label's AUROC before and after."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "ClassChange":
-        """From report.json."""
+        """Read an entry of report.json."""
         pairs = {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
         return cls(**{**stored, **pairs, "difference": Difference.of(stored["difference"])})
 
@@ -40,7 +40,11 @@ class ClassChange:
 def class_changes(
     rows: Rows, before: np.ndarray, after: np.ndarray, names: list[str], seen: np.ndarray
 ) -> list[ClassChange]:
-    """`before`, `after` and `seen` have a boolean for each row."""
+    """Return each class's change in accuracy.
+
+    For each row, `before` and `after` say whether it was classified correctly, and `seen` whether
+    the checkpoint was trained on it.
+    """
     classes, found = group_by([], rows, None, names), []
     counts = zip(classes.count(before).tolist(), classes.count(seen).tolist(), strict=True)
     for group, (was, known) in zip(by_group(classes, after, before), counts, strict=True):
@@ -62,7 +66,7 @@ def class_changes(
 def given_up(
     labels: np.ndarray, before: np.ndarray, after: np.ndarray, subjects: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return the classes that keep under half of their accuracy, beyond chance.
+    """Return the classes that lose over half of their accuracy, if that is statistically clear.
 
     The test is a sign test over subjects. A class with too few subjects for that still counts if
     every one of them is worse off and a sign test over its rows agrees.

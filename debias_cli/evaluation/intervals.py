@@ -16,7 +16,10 @@ def wilson(right: float, total: float) -> tuple[float, float]:
 
 
 def paired(gained: float, lost: float, total: float) -> tuple[float, float]:
-    """Bonett and Price's interval. Only images on which the two models disagree tell them apart."""
+    """Return Bonett and Price's interval for the change in accuracy on the same images.
+
+    `gained` and `lost` count the images on which the two models disagree.
+    """
     up, down = (gained + 1) / (total + 2), (lost + 1) / (total + 2)
     half = Z * math.sqrt((up + down - (up - down) ** 2) / (total + 2))
     return max(-1.0, up - down - half), min(1.0, up - down + half)

@@ -20,7 +20,7 @@ def _difference(gained: int, lost: int, rows: int, effective_size: float) -> Dif
 
 
 def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | None) -> list[Group]:
-    """`correct` and `baseline` say whether each model classified each row correctly."""
+    """Return each group's figures. `correct` and `baseline` mark the rows each model gets right."""
     sizes, right = grouping.count().tolist(), grouping.count(correct).tolist()
     effective = grouping.effective_sizes().tolist()
     before = correct if baseline is None else baseline
@@ -66,7 +66,7 @@ def summarise(
 def accuracies(
     grouping: Grouping, sizes: np.ndarray, right: np.ndarray, plain: float
 ) -> dict[str, float]:
-    """An empty group has no accuracy, so a figure that gives it weight is left out."""
+    """Return the figures over groups, leaving out any that would give weight to an empty group."""
     filled, train = sizes > 0, grouping.train_counts
     each, minority = right[filled] / sizes[filled], _minority(train, filled)
     found = {
@@ -87,7 +87,7 @@ def worst(groups: list[Group]) -> Group | None:
 
 
 def purity(clusters: np.ndarray, values: np.ndarray) -> float | None:
-    """The share of rows that have their cluster's commonest value, among those that have one."""
+    """Return the share of rows that have their cluster's commonest value, ignoring unknowns."""
     if not (known := values != UNKNOWN).any():
         return None
     counts = pd.Series(values[known]).groupby(clusters[known]).value_counts()
@@ -95,7 +95,7 @@ def purity(clusters: np.ndarray, values: np.ndarray) -> float | None:
 
 
 def _minority(train: np.ndarray | None, scored: np.ndarray) -> np.ndarray:
-    """Of the groups that occur anywhere, those with the fewest training rows."""
+    """Mark the groups with the fewest training rows, among those that have rows in any split."""
     if train is None:
         return np.zeros_like(scored)
     occurs = scored | (train > 0)

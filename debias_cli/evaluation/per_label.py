@@ -16,21 +16,21 @@ from debias_cli.groups.groups import cells_of
 
 Thresholds = float | Mapping[str, float] | None
 EVERY = ""
-"""Among thresholds, the name of that for the labels which have none of their own."""
+"""The key of the default threshold, which applies to each label that has none of its own."""
 
 
 def thresholds_for(given: Thresholds, names: Sequence[str]) -> np.ndarray:
-    """For each output, the probability above which its answer is yes."""
+    """Return each output's threshold: the probability above which its answer is yes."""
     named = dict(given) if isinstance(given, Mapping) else {EVERY: 0.5 if given is None else given}
     for value in named.values():
         if not (isinstance(value, Real) and 0 < float(value) < 1):
-            raise DebiasError(f"--threshold must lie between 0 and 1, as 0.3 does, not {value!r}.")
+            raise DebiasError(f"--threshold must lie between 0 and 1, such as 0.3, not {value!r}.")
     found, places = np.full(len(names), named.pop(EVERY, 0.5)), [*map(bare, names)]
     for name, value in named.items():
         if bare(name) not in places:
             raise DebiasError(
-                f"--threshold names {name!r}, and the labels are: {listed(names, 50)}."
-                f"{did_you_mean(name, names)}"
+                f"--threshold names {name!r}, which isn't one of the model's labels: "
+                f"{listed(names, 50)}.{did_you_mean(name, names)}"
             )
         found[names.index(name) if name in names else places.index(bare(name))] = value
     return found
@@ -41,14 +41,14 @@ def at_thresholds(logits: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 
 def scores_of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each row's logit of yes."""
+    """Return each row's logit for the answer yes."""
     return logits[np.arange(len(labels)), labels | 1]
 
 
 def auroc(
     labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
 ) -> float | None:
-    """On the rows of one label. None unless they have both answers."""
+    """Return the AUROC on one label's rows, or None unless they include both yes and no."""
     from sklearn.metrics import roc_auc_score
 
     if len(np.unique(labels)) < 2:
@@ -64,7 +64,7 @@ def by_label(
     thresholds: np.ndarray,
     groupings: Sequence[tuple[Grouping, bool]],
 ) -> list[Label]:
-    """Each grouping comes with whether it is estimated."""
+    """Return each label's figures. Each grouping is paired with whether it is estimated."""
     found, said = [], predicted % 2 == 1
     for rows in MULTI_LABEL.parts(labels):
         groups, even = [], {}

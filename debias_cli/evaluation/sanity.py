@@ -1,4 +1,4 @@
-"""Whether a model that is being scored was loaded as its owner loads it."""
+"""Checking that a model being scored was loaded with the right classes and preprocessing."""
 
 import logging
 from collections.abc import Sequence
@@ -33,10 +33,11 @@ def confirm(
     runtime: Runtime,
     role: str,
 ) -> Misreading | None:
-    """Take a second look at a model that seems misread on the scored rows.
+    """Check again a model that seems wrongly loaded, and return None if it is loaded correctly.
 
-    A model that follows a shortcut is at chance on balanced rows, and below it where the shortcut
-    is reversed. Its training rows tell that from a misreading, and so can its best groups.
+    A model that follows a shortcut is at chance on balanced rows, and below chance where the
+    shortcut is reversed. Unlike a wrongly loaded model, it does well on its training rows and on
+    its best groups.
     """
     if rows.request.load_options.keep_class_order:
         return None
@@ -64,7 +65,7 @@ def knows_every_class(groupings: Sequence[Grouping], correct: np.ndarray, choice
 def settled(
     model: Checkpoint, baseline: Checkpoint | None, rows: ScoredRows, runtime: Runtime
 ) -> tuple[Checkpoint, Checkpoint | None]:
-    """Return the models of an evaluation, each with any guess checked on the data."""
+    """Return the model and the baseline, after checking any guessed preprocessing."""
     model, reading = _settled(model, rows, runtime, "model")
     if baseline is None:
         return model, None
@@ -83,7 +84,7 @@ def _settled(
         if rows.source and split in rows.source.splits:
             with suppress(DebiasError):  # an evaluation needs neither these rows nor their images
                 other = manifest_of(rows.source.listing([split]), checkpoint)
-                other.inputs[0]  # which raises if the images aren't there
+                other.inputs[0]  # This raises an error if the images aren't there.
                 manifest = other
                 break
     reading = better_reading(checkpoint, manifest, runtime, role)

@@ -1,4 +1,4 @@
-"""The rows that an evaluation scores, and the training rows that it weighs them by."""
+"""The rows that an evaluation scores, and the training rows that weight its groups."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,8 @@ class ScoredRows:
     listing: Listing | None = None
     warnings: Sequence[str] = ()
     shortcuts: dict[str, np.ndarray] = field(default_factory=dict)
-    """Values in words, once they are read: every model has the same."""
+    """The attribute values that the encoder read for --shortcut, cached for every model to share.
+    """
     leaked: np.ndarray | None = None
     """For each row of the listing, whether its image or subject is also among the training rows."""
 
@@ -72,13 +73,13 @@ class ScoredRows:
     def read(
         cls, request: ScoringRequest, checkpoint: Checkpoint, progress: Progress
     ) -> "ScoredRows":
-        """By default the test split's rows, or all where there are no splits."""
+        """List the rows to score: by default the test split, or all rows if there are no splits."""
         request = replace(request, load_options=reading_for(checkpoint, request.load_options))
         if (path := as_path(request.data)) is None:
             if request.columns or request.split not in (None, ALL):
                 raise DebiasError(
-                    "A Dataset has no columns and no splits. Pass the rows to score, and groups "
-                    "as a mapping from an attribute's name to its values."
+                    "A Dataset has no columns and no splits. Pass only the rows to score, and "
+                    "pass `groups` as a mapping from each attribute's name to its values."
                 )
             return cls(request, ALL)
         source = Source.open(path, request.load_options)
@@ -95,7 +96,9 @@ class ScoredRows:
         return cls(request, split, source, listing, found.warnings, leaked=found.seen_in_training)
 
     def for_model(self, checkpoint: Checkpoint) -> tuple[Checkpoint, Manifest]:
-        """The checkpoint with its classes named, and the rows as it reads them."""
+        """Return the checkpoint with its classes named, and a manifest of the rows preprocessed for
+        it.
+        """
         groups = self.request.groups if isinstance(self.request.groups, Mapping) else {}
         if not (self.source and self.listing):
             datasets: dict[str, Any] = {ALL: self.request.data}
@@ -110,7 +113,10 @@ class ScoredRows:
         return checkpoint, manifest
 
     def training(self, checkpoint: Checkpoint) -> Rows | None:
-        """Their images needn't exist, and a fault in them costs only the figures that use them."""
+        """Return the training rows' labels and attributes, or None if they can't be read.
+
+        Their images needn't exist, and an error in them only drops the figures that use them.
+        """
         if self.source is None or TRAIN not in self.source.splits:
             return None
         try:
@@ -131,14 +137,14 @@ class ScoredRows:
         return manifest_of(listing.where(listing.rows.index.to_series().isin(drawn)), checkpoint)
 
     def unseen(self, checkpoint: Checkpoint, size: int) -> np.ndarray:
-        """For each of the manifest's `size` rows, whether training lacks its image and subject."""
+        """Mark the manifest's `size` rows whose image and subject aren't in the training split."""
         if self.listing is None or self.leaked is None:
             return np.ones(size, dtype=bool)
         return ~self.leaked[labels_of(self.listing, checkpoint)[0]]
 
 
 def _named(checkpoint: Checkpoint, source: Source, listing: Listing) -> Checkpoint:
-    """A class may be missing from the split that is scored, and still have its output."""
+    """Name the checkpoint's classes, from every split if the scored split lacks some of them."""
     if not checkpoint.has_names and listing.rows["label"].nunique() < checkpoint.layers.classes:
         with suppress(DebiasError):
             listing = source.listing(source.splits)

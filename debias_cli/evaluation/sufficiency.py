@@ -1,7 +1,7 @@
-"""Whether the scored rows are enough for a gate's pass to mean something.
+"""Checking whether the scored rows are enough for a gate's pass to mean something.
 
-Each public function returns None if they are, and otherwise says what is missing and about how many
-rows would settle it. Rows that the model may have been trained on are no evidence.
+Each public function returns None if they are. Otherwise it says what is missing, and about how many
+rows would be enough. Rows that the model may have been trained on don't count.
 """
 
 import math
@@ -23,15 +23,15 @@ TOLERANCE = 0.2
 """A pass stands if its 95% interval reaches no further than this past the threshold. About thirty
 independent rows are usually enough for that."""
 FEWEST = 5
-"""Fewer independent rows than this rule nothing out, however well the model does on them."""
+"""With fewer independent rows than this, a pass never stands, however well the model does."""
 SLACK = 1e-12
-"""So that a drop from 0.8 to 0.7 is a drop of 0.1."""
+"""A tolerance for rounding, so that a drop from 0.8 to 0.7 counts as a drop of 0.1."""
 MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Scored:
-    """What the gates may look at. Each array has an entry for every scored row."""
+    """The results from which gates are judged. Each array has an entry for every scored row."""
 
     classes: Grouping
     groupings: Sequence[Grouping]
@@ -40,10 +40,10 @@ class Scored:
     correct: np.ndarray
     baseline_correct: np.ndarray | None
     scores: np.ndarray
-    """A multi-label model's logit of yes."""
+    """For a multi-label model, each row's logit for the answer yes."""
     baseline_scores: np.ndarray | None
     outputs: dict[int, str]
-    """By their places, the outputs of a multi-label model that the gates cover."""
+    """The names of a multi-label model's outputs that the gates cover, by index."""
     unseen: np.ndarray
     """False where the row's image or subject is also among the training rows."""
     counted_in: str
@@ -64,7 +64,9 @@ class _Margin(NamedTuple):
     def of(
         cls, name: str, size: float, value: float, lowest: float, threshold: float, is_drop: bool
     ) -> "_Margin":
-        """Take an accuracy or its change from the baseline, and the lower end of its interval."""
+        """Make a margin from an accuracy or its change, and the lower end of that figure's
+        interval.
+        """
         least_allowed, least_possible = (-threshold, -1) if is_drop else (threshold, 0)
         lowest = lowest if size >= FEWEST else least_possible
         return cls(name, size, value - least_allowed, lowest - least_allowed)
@@ -75,7 +77,7 @@ class _Margin(NamedTuple):
 
     @property
     def needed(self) -> int:
-        """The size that would settle it, since an interval narrows with the root of the size."""
+        """The size that would decide the gate, given that an interval narrows as 1 / sqrt(size)."""
         if self.size < FEWEST:
             return TINY
         excess = (self.value - self.lowest) / (max(0, self.value) + TOLERANCE)
@@ -110,7 +112,7 @@ def of_groups(scored: Scored, threshold: float, is_drop: bool) -> str | None:
 
 
 def of_labels(scored: Scored, threshold: float, is_drop: bool) -> str | None:
-    """Check a gate on every label's AUROC, which is about as sure as its rarer answer allows."""
+    """Check a gate on every label's AUROC, whose precision depends on the rarer of yes and no."""
     labels, margins = scored.classes.groups, []
     for output, name in scored.outputs.items():
         rows = np.flatnonzero(scored.unseen & (labels // 2 == output))
@@ -120,7 +122,7 @@ def of_labels(scored: Scored, threshold: float, is_drop: bool) -> str | None:
         if (now := auroc(labels[rows], scored.scores[rows])) is None:
             margins.append(_Margin(rarer, 0))
         elif is_drop:
-            assert scored.baseline_scores is not None, "a drop has a baseline"
+            assert scored.baseline_scores is not None, "a drop gate has a baseline"
             change = now - (auroc(labels[rows], scored.baseline_scores[rows]) or 0)
             lowest = paired(max(0, change) * size, max(0, -change) * size, size)[0]
             margins.append(_Margin.of(rarer, size, change, lowest, threshold, is_drop))
@@ -145,7 +147,7 @@ def _margins(
             if rows or (is_covered and group.train_samples != 0):
                 yield _Margin(group.name, 0)
         elif is_drop:
-            assert group.difference, "a drop has a baseline"
+            assert group.difference, "a drop gate has a baseline"
             change, lowest = group.difference.value, group.difference.interval[0]
             yield _Margin.of(group.name, size, change, lowest, threshold, is_drop)
         else:
@@ -162,16 +164,17 @@ def _explained(margins: list[_Margin], scored: Scored) -> str | None:
         counts = (f"[{each.name}] has {round(each.size) or 'none'}" for each in unclear)
         lack = f"too few {units} to judge: {listed(counts, MOST_NAMED)}"
         remedy = (
-            f"About {needed:,} {units} {'in each' if unclear[1:] else 'of it'} would settle it."
+            f"About {needed:,} {units} {'in each' if unclear[1:] else 'in that group'} would be "
+            "enough."
         )
     else:
         lack = f"too few {units} to judge: {round(unclear[0].size) or 'none'}"
-        remedy = f"About {needed:,} would settle it."
+        remedy = f"About {needed:,} would be enough."
     if scored.unseen.all():
         return f"There are {lack}. {remedy}"
     seen = (
-        f"{(~scored.unseen).mean():.0%} of the scored rows are no evidence, because the same image "
-        "or subject is among the training rows."
+        f"{(~scored.unseen).mean():.0%} of the scored rows can't be counted, because the same "
+        "image or subject is among the training rows."
     )
     if failing := [each for each in unclear if each.value < -SLACK]:
         return (
@@ -204,11 +207,14 @@ def _of_blank_cells(
 
 
 def _of_confounding(grouping: Grouping) -> str | None:
-    """Check that some class occurs with two values, or else the groups are only the classes."""
+    """Check that some class occurs with two attribute values.
+
+    Otherwise the groups are the classes.
+    """
     labels = [grouping.names[group][0] for group in np.flatnonzero(grouping.count())]
     if len({*labels}) < len(labels):
         return None
     return (
         f"Each class has only one value of {listed(grouping.columns)}, so no scored row can show "
-        f"a shortcut. About {TINY} images of each class with another value would settle it."
+        f"a shortcut. Add about {TINY} images of each class that have another value."
     )

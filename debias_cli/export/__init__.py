@@ -1,1 +1,1 @@
-"""What is handed back: the model's folder and its card."""
+"""Writing the chosen model as the files that users ship."""

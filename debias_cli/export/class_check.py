@@ -1,4 +1,4 @@
-"""Every class is checked before an export, on training rows where validation has too few."""
+"""Checking that a repair keeps every class, on training rows if validation has too few."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,18 +27,19 @@ class ClassCheck:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Of each class's validation rows."""
+        """The number of validation rows in each class."""
         labels = self.workspace.labels
         return np.bincount(labels[self.workspace.rows(VAL)], minlength=labels.max() + 1)
 
     @cached_property
     def added(self) -> np.ndarray:
-        """Training rows of the classes that have few validation subjects, of as many subjects as
-        possible."""
+        """Training rows for the classes with few validation subjects, from as many subjects as
+        possible.
+        """
         labels, train, val = self.workspace.labels, *map(self.workspace.rows, (TRAIN, VAL))
         units = self.workspace.subject_of_rows * len(self.counts) + labels
         counts = np.bincount(np.unique(units[val]) % len(self.counts), minlength=len(self.counts))
-        # With fewer, even a class that lost every row could pass the test for giving up.
+        # With fewer subjects, the sign test couldn't detect even a class that lost every row.
         fewest = np.log2(len(self.counts) / LEVEL) + SPARE
         train = train[counts[labels[train]] < fewest]
         turns = rank_within(units[train], random_stream(0, "subjects"))
@@ -56,10 +57,10 @@ class ClassCheck:
         return loop.logits(classifier, self.workspace.rereadable, self.runtime)
 
     def extended(self, correct: np.ndarray, model: Callable[[], Classifier]) -> np.ndarray:
-        """From whether a model gets each validation row right, to the same for all `rows`."""
+        """Extend `correct` from the validation rows to all `rows`, by scoring the added rows."""
         if not len(self.added):
             return correct
-        logits = self.logits(model(), self.added, "Checking the classes that validation lacks")
+        logits = self.logits(model(), self.added, "Checking classes with few validation images")
         return np.r_[
             correct, self.workspace.task.correct(logits, self.workspace.labels[self.added])
         ]
@@ -67,12 +68,13 @@ class ClassCheck:
     def lost_by(self, candidate: Candidate) -> np.ndarray:
         """Return the classes that a candidate gives up, with its weights as they will be exported.
 
-        Its stored answers came from float32, so a model of 16 bits is scored again.
+        Its stored predictions came from float32, so a 16-bit model is scored again.
         """
         workspace, correct = self.workspace, candidate.correct()
         dtypes = workspace.checkpoint.model.dtypes.values()
         is_rounded = any(dtype.is_floating_point and dtype.itemsize < 4 for dtype in dtypes)
-        if is_rounded and not candidate.method.refits_head:  # which learned from these very rows
+        # A refitted head was trained on the validation rows, so it isn't scored on them again.
+        if is_rounded and not candidate.method.refits_head:
             rows = workspace.rows(VAL)
             logits = self.logits(
                 candidate.classifier(), rows, f"Scoring {candidate.name} in 16 bits"
@@ -81,8 +83,10 @@ class ClassCheck:
         return self.given_up(self.extended(correct, candidate.classifier))
 
     def given_up(self, correct: np.ndarray) -> np.ndarray:
-        """Return the classes that a model has lost. A checkpoint that only guesses has none to
-        lose, though it may always guess the same one."""
+        """Return the classes that a model has lost.
+
+        A checkpoint that is near chance has none to lose, even if it always predicts one class.
+        """
         train = self.workspace.rows(TRAIN)
         choices = self.workspace.task.choices(self.workspace.labels[train])
         if self.workspace.predictions.correct[train].mean() <= near_chance(choices):
@@ -94,7 +98,7 @@ class ClassCheck:
         return given_up(labels, before, correct, self.workspace.subject_of_rows[self.rows])
 
     def changes(self, correct: np.ndarray) -> list[ClassChange]:
-        """A class's training rows count only if it has no others."""
+        """Return each class's change, on training rows only if it has no validation rows."""
         workspace = self.workspace
         labels, trained = workspace.labels[self.rows], np.isin(self.rows, self.added)
         kept, seen = ~trained | (self.counts[labels] == 0), trained | workspace.folder.data.held_out

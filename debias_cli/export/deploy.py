@@ -1,4 +1,4 @@
-"""DIR/deploy: the export with its channels really gone, as ONNX, or quantised."""
+"""Writing DIR/deploy: the exported model with its pruned channels removed, as ONNX, or in int8."""
 
 import json
 import shutil
@@ -45,14 +45,14 @@ CALIBRATION_ROWS = 256
 TRIAL_ROWS = 1024
 """The validation rows on which the ways to quantise are compared."""
 LARGEST_LOSS = 0.05
-"""A file that loses more of the float model's validation accuracy isn't kept."""
+"""An int8 file isn't kept if it loses more than this of the float model's validation accuracy."""
 TASK = "Writing the files to deploy"
 
 
 class _File(NamedTuple):
     path: Path
     run: Callable[[Tensor], Tensor]
-    """From inputs to what the network itself returns."""
+    """Runs the file on a batch, and returns the network's own output."""
 
 
 def check(workspace: Workspace, settings: Settings) -> None:
@@ -79,7 +79,8 @@ def deploy(
 ) -> list[Deployed]:
     """Write the files that were asked for, in place of those of an earlier export.
 
-    Each file is run before it is kept. One that fails raises, after the others are in place.
+    Each file is run before it is kept. If one fails, the error is raised after the others are in
+    place.
     """
     folder, names = candidate.workspace.folder, _asked(candidate.pattern, settings)
     found = stored(folder)
@@ -109,7 +110,11 @@ def deploy(
             _keep(folder, [drafts.home / name for name in scores], found)
     runtime.progress(TASK, len(names) + 1, len(names) + 1)
     if failures:
-        kept = f" {folder.file(DEPLOY)} does hold {listed(scores)}." if scores else ""
+        kept = (
+            f" These files were written to {folder.file(DEPLOY)}: {listed(scores)}."
+            if scores
+            else ""
+        )
         raise type(failures[0])(f"{failures[0]}{kept}") from failures[0]
     return found
 
@@ -159,19 +164,23 @@ class _Drafts:
         return self.made[name]
 
     def checked_answers(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Return which of the rows an ONNX file gets right. It raises if the file is much worse."""
+        """Return which rows an ONNX file gets right. Raise an error if int8 makes it much worse."""
         after = self._correct(self.file(name), rows)
         if name != INT8:
             return after
         before, workspace = self._correct(self.file(ONNX), rows), self.candidate.workspace
         if len(lost := given_up(workspace.labels[rows], before, after)):
-            harm = f"gives up the class {listed(workspace.classes[label] for label in lost)}"
+            harm = (
+                "loses over half of its accuracy on the class "
+                f"{listed(workspace.classes[label] for label in lost)}"
+            )
         elif (loss := before.mean() - after.mean()) > LARGEST_LOSS:
             harm = f"loses {100 * loss:.1f} points of validation accuracy"
         else:
             return after
         raise DebiasError(
-            f"{name} wasn't kept: at best, quantising this model {harm}. Use --onnx without --int8."
+            f"{name} wasn't kept: even with the best int8 settings, the model {harm}. Use --onnx "
+            "without --int8."
         )
 
     def measured(self, scores: dict[str, Scores], validation: Validation) -> list[Deployed]:
@@ -244,7 +253,7 @@ def _keep(folder: RunFolder, drafts: list[Path], figures: list[Deployed]) -> Non
     """Copy the files into DIR/deploy, and last of all the record that lists them."""
     parts = {f"{DEPLOY}/{part.name}": part for path in drafts for part in graphs.parts_of(path)}
     folder.claim(DEPLOYED, *parts)
-    folder.discard(PAGE)  # which doesn't list them
+    folder.discard(PAGE)  # The existing page doesn't list these files.
     for name, part in reversed(parts.items()):  # external data before the file that needs it
         with files.staged(folder.file(name)) as draft:
             shutil.copyfile(part, draft)
@@ -262,7 +271,7 @@ def _export(folder: RunFolder) -> str:
 
 
 def _checksums(folder: RunFolder) -> dict[str, int]:
-    """A record without them still gives its figures, but its files are never taken on trust."""
+    """Return the recorded checksums. Without them, the figures are reused but the files aren't."""
     return dict(json.loads(folder.file(DEPLOYED).read_bytes()).get("checksums", {}))
 
 

@@ -1,4 +1,4 @@
-"""A network as a file that runs without its code: torch.export's, or ONNX."""
+"""Writing a network as a file that runs without its code, with torch.export or as ONNX."""
 
 import io
 import json
@@ -40,19 +40,23 @@ class OneOutput(nn.Module):
 
 
 def traced(classifier: Classifier, example: Tensor) -> torch.export.ExportedProgram:
-    """For a batch of any size. A trace of one input would fix the size."""
+    """Trace the network with a dynamic batch size.
+
+    It takes two inputs, as one would fix the size.
+    """
     with _explained(
         classifier, "traced by torch.export, which --pattern channels, --onnx and --int8 need"
     ):
         batch = ({0: torch.export.Dim.DYNAMIC},)
-        inputs = (torch.zeros(2, *example.shape),)  # which the file keeps, so it is no user's image
+        # The file stores the example inputs, so they must not be the user's images.
+        inputs = (torch.zeros(2, *example.shape),)
         return torch.export.export(OneOutput(classifier), inputs, dynamic_shapes=batch)
 
 
 def write_pt2(program: torch.export.ExportedProgram, path: Path) -> None:
     for module in program.graph_module.modules():
         for node in getattr(module, "graph", SimpleNamespace(nodes=())).nodes:
-            node.meta.pop("stack_trace", None)  # which holds this machine's paths
+            node.meta.pop("stack_trace", None)  # The stack trace holds this machine's paths.
     with path.open("wb") as file:
         torch.export.save(program, file)
 
@@ -70,7 +74,7 @@ def write_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint, 
             output_names=[OUTPUT],
             verbose=False,
         )
-    assert exported is not None, "it is given no file to write"
+    assert exported is not None, "export returns the program when it is given no file"
     size = sum(tensor.nbytes for tensor in program.state_dict.values())
     with quietly():
         exported.save(path, external_data=size > LARGEST_FILE)
@@ -116,14 +120,14 @@ def _explained(classifier: Classifier, done: str) -> Iterator[None]:
             raise
         cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0]
         raise DebiasError(
-            f"{type(classifier.network).__name__} can't be {done} ({cause[:200]}). --pattern "
-            "weights or 2:4 works, without --onnx and --int8."
+            f"{type(classifier.network).__name__} can't be {done} ({cause[:200]}). Use --pattern "
+            "weights or 2:4, without --onnx and --int8."
         ) from error
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The exporters' advice is to their caller, not to our user."""
+    """Silence the exporters' logs and warnings, which aren't meant for our users."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

@@ -1,4 +1,4 @@
-"""Quantising an ONNX file to 8 bits, as far as the model's answers allow."""
+"""Quantising an ONNX file to 8 bits, keeping more precision where accuracy needs it."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -33,12 +33,15 @@ RECIPES = (
     Recipe(float_share=3 / 4),
     Recipe(wide_activations=True),
 )
-"""From the fastest to the safest. Early layers hold few of the weights, and their activations are
-often the ones that 8 bits can't span. Wide activations come last, since they are slow on a CPU."""
+"""The ways to quantise, from the fastest to the safest.
+
+Early layers stay in float first, because they hold few of the weights and their activations often
+have too wide a range for 8 bits. 16-bit activations come last, since they are slow on a CPU.
+"""
 HARMLESS_LOSS = 0.01
-"""A recipe is taken if it loses no more accuracy than this..."""
+"""A recipe is accepted only if it loses no more accuracy than this."""
 HARMLESS_CHANGE = 0.05
-"""...and turns no larger a share of the answers, so that the small loss isn't luck."""
+"""It must also change no more than this share of the results, so that a small loss isn't luck."""
 
 
 def quantise(
@@ -85,14 +88,15 @@ def _prepare(source: Path, ready: Path) -> None:
 
 
 def _write(ready: Path, target: Path, recipe: Recipe, batches: Iterable[Tensor]) -> None:
-    """Activations are unsigned, and weights have 7 bits: AVX2 is fast and exact only on those."""
+    """Quantise with unsigned activations and 7-bit weights, on which AVX2 is fast and exact."""
     import onnx
     from onnxruntime.quantization import QuantType, quantize_static
 
     nodes = [node.name for node in onnx.load(ready, load_external_data=False).graph.node]
     feeds: Iterator[object] = ({graphs.INPUT: batch.numpy(force=True)} for batch in batches)
     for part in graphs.parts_of(target):
-        files.remove(part)  # or the external data would be appended to the last recipe's
+        # Otherwise the external data would be appended to the previous recipe's.
+        files.remove(part)
     with graphs.quietly():
         quantize_static(
             ready,

@@ -1,4 +1,4 @@
-"""The export is measured as the user's library loads it, before it takes the last one's place."""
+"""Measuring an export as the user's library loads it, before it replaces the previous one."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ from debias_cli.store.candidate import Candidate
 from debias_cli.store.workspace import Workspace
 
 EXAMPLES, TOLERANCE = 16, 1e-3
-"""Of the largest logit."""
+"""TOLERANCE is how far the reloaded logits may differ, as a share of the largest logit."""
 SHORTFALL, LEAST_COUNTED = 0.005, 0.5
 
 
@@ -32,14 +32,15 @@ def verified(
     check: ClassCheck,
     validation: Validation,
 ) -> Repair:
-    """With the figures of the file. Raises where it isn't the model that was selected."""
+    """Return the repair with figures measured on the file. Raise an error if its logits differ."""
     workspace, summary = check.workspace, repair.candidates[repair.selected]
     rows = workspace.rows(VAL)
     classifier, correct = Classifier(loaded.model.network, loaded.layers), candidate.correct()
     gap = _logit_gap(classifier, Classifier(repair.model, loaded.layers), check)
     logits = candidate.logits()
-    if not summary.cross_validated:  # or the export would be scored on its own training rows
-        logits = check.logits(classifier, rows, "Scoring the export")
+    # A cross-validated model was trained on these rows, so it can't be scored on them.
+    if not summary.cross_validated:
+        logits = check.logits(classifier, rows, "Scoring the exported model")
         correct = workspace.task.correct(logits, workspace.labels[rows])
     every = check.extended(correct, lambda: classifier)
     before = workspace.predictions.correct[rows]
@@ -73,7 +74,7 @@ def _with_probabilities(repair: Repair, workspace: Workspace, logits: np.ndarray
 
 
 def _with_aurocs(repair: Repair, workspace: Workspace, old: np.ndarray, new: np.ndarray) -> Repair:
-    """A label that has no rows can only be compared with the checkpoint's answers."""
+    """Add each label's AUROC. For a label with no rows, warn of how many predictions changed."""
     labels, found = workspace.labels[workspace.rows(VAL)], {}
     for own in workspace.task.parts(labels):
         was, now = (auroc(labels[own], scores_of(each, labels)[own]) for each in (old, new))
@@ -84,8 +85,8 @@ def _with_aurocs(repair: Repair, workspace: Workspace, old: np.ndarray, new: np.
     others = sorted((pair for pair in outputs if pair[1] not in workspace.questions), reverse=True)
     shares = listed(f"{name} {share:.1%}" for share, name in others)
     warning = (
-        "The export keeps the labels that the data lacks, but they couldn't be checked. Of the "
-        f"checkpoint's answers it changes: {shares}."
+        "The exported model keeps the labels that the data lacks, but they couldn't be checked. "
+        f"For each such label, this share of the checkpoint's predictions changed: {shares}."
     )
     return replace(
         repair,
@@ -95,16 +96,19 @@ def _with_aurocs(repair: Repair, workspace: Workspace, old: np.ndarray, new: np.
 
 
 def _logit_gap(loaded: Classifier, planned: Classifier, check: ClassCheck) -> float:
-    """Both get one batch, since a Dataset may vary its rows."""
+    """Return the largest gap between two models' logits, or raise an error if it is too large.
+
+    Both get the same batch, since a Dataset may return a different input each time.
+    """
     rows = check.rows[: min(EXAMPLES, check.batch_size)].tolist()
     inputs = check.workspace.manifest.batch(rows)
     got, wanted = _logits(loaded, inputs), _logits(planned, inputs)
     gap = float((got - wanted).abs().max()) if got.shape == wanted.shape else np.inf
     if not gap <= TOLERANCE * max(1, float(wanted.abs().max())):
         raise DebiasError(
-            "Nothing was exported: loaded from its file, the model gives logits that differ from "
-            f"its own by {gap:.3g}. Its forward pass may rest on something that isn't in its "
-            "state_dict(), or in its config."
+            f"Nothing was exported, because the model's logits change by {gap:.3g} when it is "
+            "saved and loaded again. Its forward pass may depend on something that isn't in its "
+            "state_dict() or its config."
         )
     return gap
 
@@ -121,8 +125,9 @@ def _zeros(loaded: Classifier, candidate: Candidate) -> list[str]:
     found, asked = [], candidate.settings().get("sparsity", 0)
     if loaded.sparsity() < asked - SHORTFALL:
         found.append(
-            f"The export has {loaded.sparsity():.1%} zeros, and not the {asked:.1%} that were "
-            "asked for: some of its weights are computed in a way that fills their zeros in."
+            f"The exported model has {loaded.sparsity():.1%} zeros, and not the {asked:.1%} that "
+            "were asked for, because some of its weights are computed in a way that doesn't "
+            "preserve zeros."
         )
     counted = sum(size for _, size in loaded.zeros().values())
     head = {*map(id, loaded.head.parameters())}
@@ -130,7 +135,7 @@ def _zeros(loaded: Classifier, candidate: Candidate) -> list[str]:
     if counted < LEAST_COUNTED * matrices:
         found.append(
             f"Only {counted / matrices:.1%} of the model's weights are in convolution and linear "
-            "layers. The share of zeros is of those, and the rest weren't pruned."
+            "layers. The reported sparsity covers only those layers, and the rest weren't pruned."
         )
     return found
 
@@ -140,6 +145,9 @@ def _preprocessing(loaded: Checkpoint, used: Checkpoint) -> list[str]:
     if not (stored and wanted) or stored.agrees_with(wanted):
         return []
     return [
-        "The export's own config doesn't give the preprocessing that the repair used. Follow its "
-        "README.md in your code, and give debias the same options again."
+        (
+            "The exported model's config doesn't record the preprocessing that the repair used. In "
+            "your code, preprocess images as the model's README.md describes. When you open the "
+            "model with debias, give the same preprocessing options again."
+        )
     ]

@@ -39,13 +39,13 @@ MODEL_FILES = (
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
 )
-"""What an export in any format may hold. Other files in its folder are the user's, and stay."""
+"""The files that an export in any format may hold. Any others in its folder are left alone."""
 
 
 def write(
     check: ClassCheck, candidate: Candidate, repair: Repair, validation: Validation
 ) -> Repair:
-    """The repair, with the selected model's figures as it was read back from disk."""
+    """Write the export, and return the repair with the figures of the model read back from disk."""
     workspace = check.workspace
     folder, checkpoint, groups = workspace.folder, workspace.checkpoint, validation.groups
     inputs = _inputs(folder, list(repair.candidates), repair.guard)
@@ -59,7 +59,8 @@ def write(
     stored = {}
     if folder.record.export == _record(folder, inputs, ruling):
         stored = json.loads(folder.file(REPORT).read_bytes())
-    if is_current := stored.get("selected") == repair.selected:  # releases may choose differently
+    # Another release may have selected a different candidate.
+    if is_current := stored.get("selected") == repair.selected:
         log.info("export is up to date.")
         if migrations.is_measured(stored):
             return _as_stored(repair, stored)
@@ -82,7 +83,9 @@ def write(
         )
         (draft / CARD).write_text(card, encoding="utf-8")
         report.write_bytes(files.as_json(_report(candidate, repair, groups)))
-        if not is_current:  # before the new model is in place, since a kill may come at any time
+        # Discard these before the new model is in place, since the process may be killed at any
+        # time.
+        if not is_current:
             folder.discard(*OF_EXPORT)
         folder.claim(MODEL, REPORT)
     folder.record.export = _record(folder, inputs, ruling)
@@ -91,7 +94,7 @@ def write(
 
 
 def current(folder: RunFolder) -> dict[str, Any]:
-    """report.json, if it is of the candidates as they now are."""
+    """Return report.json, or raise an error if any candidate has changed since it was written."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         exported, stored = json.loads(folder.file(REPORT).read_bytes()), folder.record.export
         names = list(exported["candidates"])
@@ -126,7 +129,7 @@ def _as_stored(repair: Repair, stored: dict[str, Any]) -> Repair:
 
 
 def _record(folder: RunFolder, inputs: str, ruling: str) -> ExportRecord:
-    """Covers what was written too: scripts move, edit and delete these files."""
+    """Return the export's record. It hashes the files too, as scripts may move or edit them."""
     digest = hashlib.sha256()
     for path in [*sorted(folder.file(MODEL).glob("*")), folder.file(REPORT)]:
         digest.update(path.read_bytes() if path.is_file() else b"")

@@ -1,1 +1,1 @@
-"""Scoring weights, choosing among them, and applying the choice. Tensors in, tensors out."""
+"""Scoring weights, choosing which to prune, and applying the choice."""

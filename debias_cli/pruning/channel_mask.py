@@ -14,11 +14,11 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.pruning.channels import Width, find_widths, masks
 
 LEAST_KEPT = 0.25
-"""No width keeps less than this share of what the whole network keeps."""
+"""Each width keeps at least this share of the fraction that the whole network keeps."""
 
 
 class Budget:
-    """What each choice of widths costs, as shares of the weights and of the multiply-adds."""
+    """The cost of each choice of widths, as shares of the weights and of the multiply-adds."""
 
     def __init__(self, classifier: Classifier, widths: Sequence[Width], example: Tensor) -> None:
         weights, uses = classifier.prunable(), _uses(classifier, example)
@@ -36,14 +36,17 @@ class Budget:
                 self.shares[side.axis, layers[side.weight], number] += share
 
     def reach(self, sparsity: float) -> float:
-        """The most that can go, of whichever of the two has less to give."""
+        """Return the largest share of both weights and multiply-adds that can be removed."""
         return float(1 - self._left(self._most(sparsity)).max())
 
     def spend(self, losses: Sequence[np.ndarray], sparsity: float) -> list[int]:
-        """How many units each width gives up, where `losses` has theirs from the least.
+        """Return how many units to remove from each width.
 
-        Step by step, those go that lose least for what they save of a budget that isn't yet met.
-        A unit's loss is that with all the others there, so it counts for more as they go.
+        `losses` has its units' losses, ascending.
+
+        Each step removes the units that lose least for what they save of a budget that isn't yet
+        met. A unit's loss was measured with all the others present, so it is scaled up as they are
+        removed.
         """
         gone, most = np.zeros(len(self.widths), dtype=int), self._most(sparsity)
         totals = [np.r_[0, np.cumsum(each)] for each in losses]
@@ -76,13 +79,16 @@ class ChannelMask(nn.Module):
         self.logits = nn.ParameterList(_pooled(width, importance) for width in self.widths)
 
     def forward(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
-        """The gradient goes to a unit's logit as if that scaled it."""
+        """Return the masked weights.
+
+        Each logit gets the gradient that a scale on its unit would.
+        """
         pairs = zip(self._kept(sparsity), self.logits, strict=True)
         gates = [kept.to(logits) + (logits - logits.detach()) for kept, logits in pairs]
         return {n: weights[n] * each for n, each in masks(self.widths, gates, weights).items()}
 
     def decide(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
-        """True for each weight to keep."""
+        """Return masks that are True for each weight to keep."""
         pairs = zip(self._kept(sparsity), self.logits, strict=True)
         found = masks(self.widths, [kept.to(logits) for kept, logits in pairs], weights)
         return {n: (weights[n] * each != 0).cpu().contiguous() for n, each in found.items()}
@@ -94,7 +100,7 @@ class ChannelMask(nn.Module):
 
 
 def _pooled(width: Width, importance: Mapping[str, Tensor]) -> Tensor:
-    """The logarithm of the root of their sum of squares."""
+    """Return each unit's log importance: the log of the L2 norm over the weights that read it."""
     total = torch.zeros(width.units, dtype=torch.float64)
     for side in (side for side in width.sides if side.axis == 1):
         squares = (2 * importance[side.weight].cpu().double()).exp().transpose(0, 1).flatten(1)
@@ -104,7 +110,7 @@ def _pooled(width: Width, importance: Mapping[str, Tensor]) -> Tensor:
 
 @torch.no_grad()
 def _uses(classifier: Classifier, example: Tensor) -> dict[str, float]:
-    """How many times each weight is multiplied, for one input."""
+    """Return how many times each weight is multiplied, for one input."""
     uses: dict[str, float] = {}
 
     def count(name: str, layer: Any, _: Any, output: Tensor) -> None:
@@ -119,14 +125,14 @@ def _uses(classifier: Classifier, example: Tensor) -> dict[str, float]:
 
 
 def budget_for(classifier: Classifier, example: Tensor, sparsity: float) -> Budget:
-    """Refuses a network that hasn't so much to give."""
+    """Return the network's budget, or raise an error if too few of its channels can be removed."""
     widths = find_widths(classifier, example.cpu())
     budget = Budget(classifier, widths, example) if widths else None
     if budget and (most := budget.reach(sparsity)) >= sparsity:
         return budget
     lower = f", or a --sparsity under {most:.2f}" if budget and most >= 0.1 else ""
     raise DebiasError(
-        f"{type(classifier.network).__name__} can't be compacted by {sparsity:.0%}: too few of its "
-        "channels can be removed without changing what it computes. Give --pattern weights or "
-        f"2:4{lower}."
+        f"{type(classifier.network).__name__} can't be made {sparsity:.0%} smaller with --pattern "
+        "channels, because too few of its channels can be removed safely. Give --pattern weights "
+        f"or 2:4{lower}."
     )

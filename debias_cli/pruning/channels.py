@@ -1,4 +1,4 @@
-"""A network's removable widths: its channels, MLP units and heads, and what goes with each."""
+"""Finding and removing a network's units: its channels, MLP units and attention heads."""
 
 import copy
 import warnings
@@ -17,10 +17,12 @@ from debias_cli.models.layers import tensors_in
 from debias_cli.pruning.masks import zero_pruned
 
 MULTIPLE = 8
-"""Of every width that is left. Kernels are far slower on others."""
+"""Each pruned width stays a multiple of this, because kernels are far slower on other sizes."""
 CHANNELWISE = (nn.modules.batchnorm._BatchNorm, nn.PReLU)
 TOLERANCE = 1e-4
-"""Of the largest logit or embedding, or of 1 if that is larger."""
+"""How far removing units may change an output, as a share of the largest output or of 1 if that is
+larger.
+"""
 
 
 class Side(NamedTuple):
@@ -28,10 +30,10 @@ class Side(NamedTuple):
 
     layer: str
     axis: int
-    """Of the layer's weight: 0 for its outputs, and 1 for its inputs."""
+    """The axis of the layer's weight: 0 for its outputs, and 1 for its inputs."""
     places: Tensor
     units: Tensor
-    """For each of those places, the unit that it belongs to."""
+    """The unit that each of `places` belongs to."""
 
     @property
     def weight(self) -> str:
@@ -40,17 +42,23 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Width:
-    """A unit is removed once the layers that read it have only zeros for it."""
+    """A set of units, such as channels, and the layers that must lose the same units together.
+
+    A unit is removed once the layers that read it have only zeros for it.
+    """
 
     units: int
     multiple: int
     sides: list[Side]
     attention: str | None = None
-    """The module whose heads the units are."""
+    """If the units are attention heads, the name of their module."""
 
 
 def find_widths(classifier: Classifier, example: Tensor) -> list[Width]:
-    """Those whose units give the same outputs removed as zeroed. The embedding keeps its width."""
+    """Return the widths for which removing a unit gives the same outputs as zeroing it.
+
+    The embedding keeps its width.
+    """
     inputs = example + torch.randn(2, *example.shape, generator=torch.Generator().manual_seed(0))
     plain = copy.deepcopy(classifier).cpu()
     try:
@@ -63,7 +71,7 @@ def find_widths(classifier: Classifier, example: Tensor) -> list[Width]:
 def masks(
     widths: Sequence[Width], gates: Sequence[Tensor], weights: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    """What to multiply each weight by, from a gate for each unit. Its shape may be smaller."""
+    """Return a mask that broadcasts to each weight, given a gate for each unit."""
     found = {name: weight.new_ones([1] * weight.dim()) for name, weight in weights.items()}
     for width, gate in zip(widths, gates, strict=True):
         for side in (side for side in width.sides if side.weight in weights):
@@ -77,7 +85,7 @@ def masks(
 
 
 def in_use(width: Width, weights: Mapping[str, Tensor]) -> Tensor:
-    """True for each unit that some layer reads."""
+    """Return a mask that is True for each unit that some layer reads."""
     used = torch.zeros(width.units, dtype=torch.bool)
     for side in (side for side in width.sides if side.axis == 1):
         read = (weights[side.weight] != 0).transpose(0, 1).flatten(1).any(dim=1)
@@ -88,7 +96,7 @@ def in_use(width: Width, weights: Mapping[str, Tensor]) -> Tensor:
 def compacted(
     classifier: Classifier, widths: Sequence[Width], kept: Sequence[Tensor]
 ) -> Classifier:
-    """A copy in which only the `kept` units are left."""
+    """Return a copy of the classifier in which only the `kept` units are left."""
     import torch_pruning
 
     smaller, gone = copy.deepcopy(classifier), defaultdict[tuple[str, int], set[int]](set)
@@ -151,7 +159,7 @@ def _is_ungrouped(layer: Any) -> bool:
 
 
 def _heads(network: nn.Module) -> Iterator[Width]:
-    """Those of timm's attention."""
+    """Yield a width for the heads of each timm attention module."""
     modules: Iterator[tuple[str, Any]] = network.named_modules()
     for name, module in modules:
         if all(hasattr(module, part) for part in ("qkv", "proj", "num_heads", "head_dim")):
@@ -165,7 +173,7 @@ def _heads(network: nn.Module) -> Iterator[Width]:
 
 
 def _sound(classifier: Classifier, widths: list[Width], inputs: Tensor) -> list[Width]:
-    """By halving, as most networks pass whole."""
+    """Return the widths that pass `_agree`, found by bisection since usually they all do."""
     if not widths or _agree(classifier, widths, inputs):
         return widths
     middle = len(widths) // 2
@@ -175,9 +183,9 @@ def _sound(classifier: Classifier, widths: list[Width], inputs: Tensor) -> list[
 
 @torch.no_grad()
 def _agree(classifier: Classifier, widths: list[Width], inputs: Tensor) -> bool:
-    """In a trial that takes the first units of each."""
+    """Return whether removing each width's first units gives the same outputs as zeroing them."""
     kept = [torch.arange(width.units) >= min(width.multiple, width.units // 2) for width in widths]
-    with suppress(Exception):  # the network's code may hold the old widths
+    with suppress(Exception):  # The network's code may have the old widths written into it.
         zeroed = copy.deepcopy(classifier)
         weights = zeroed.prunable()
         zero_pruned(weights, masks(widths, [each.float() for each in kept], weights))

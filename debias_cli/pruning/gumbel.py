@@ -1,4 +1,4 @@
-"""The mask as PruSC prints it (Eq. 1 to 3): noisy gates, and a penalty in place of a target."""
+"""The mask of the PruSC paper (Eq. 1 to 3): noisy gates, and a penalty with no sparsity target."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ FIRST_CHANCE = 0.9
 
 
 class GumbelMask(nn.Module):
-    """One logit for each weight. While it learns, a weight is kept with the logit's chance."""
+    """One logit for each weight. In training, a weight is kept with probability sigmoid(logit)."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -27,11 +27,11 @@ class GumbelMask(nn.Module):
         return masked
 
     def total(self) -> Tensor:
-        """The sum of the logits, which --alpha weighs."""
+        """Return the sum of the logits, which is the penalty that --alpha scales."""
         return torch.stack([logits.sum() for logits in self.logits]).sum()
 
     def decide(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """True for each weight that is more often kept than not, unless it was zero already."""
+        """Return masks that keep each nonzero weight that is more often kept than dropped."""
         return {
             name: ((logits > 0) & (weights[name] != 0)).cpu().contiguous()
             for name, logits in zip(self.names, self.logits, strict=True)
@@ -39,7 +39,7 @@ class GumbelMask(nn.Module):
 
 
 def gates(logits: Tensor, uniform: Tensor) -> Tensor:
-    """Zeros and ones, with the gradient of the Gumbel-sigmoid at a temperature of 1.
+    """Return zeros and ones, with the gradient of the Gumbel-sigmoid at a temperature of 1.
 
     The paper's noise, log(log U₁ / log U₂), is distributed as the logit of one uniform number.
     """

@@ -1,4 +1,4 @@
-"""How much a network's output rests on each weight, as a logarithm."""
+"""Scoring how much a network's output depends on each weight, on a log scale."""
 
 from collections.abc import Mapping
 
@@ -10,11 +10,14 @@ from debias_cli.models.classifier import Classifier
 
 PASSES, MAGNITUDE_LIMIT = 4, 4.0
 FLOOR = 0.05
-"""Of its layer's mean. A unit that is idle on one batch may matter on another."""
+"""The least score of a unit, as a share of its layer's mean.
+
+A unit that is idle on one batch may matter on another.
+"""
 
 
 def magnitudes(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Relative to the weight's own layer, so that none loses more for being small in scale."""
+    """Return each weight's log magnitude relative to its layer's mean, so layers compete fairly."""
     sizes = {name: weight.detach().abs().contiguous() for name, weight in weights.items()}
     return {
         name: (size / _positive(size.mean())).log().clamp(-MAGNITUDE_LIMIT, MAGNITUDE_LIMIT)
@@ -23,9 +26,10 @@ def magnitudes(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def sensitivities(classifier: Classifier, inputs: Tensors, seed: int) -> dict[str, Tensor]:
-    """Each weight's size times that of its gradient, as in Optimal Brain Damage.
+    """Return the log of each weight's magnitude times its gradient's, as in Optimal Brain Damage.
 
-    Size alone misleads: a norm layer undoes a filter's scale, and a small layer has none to spare.
+    Magnitude alone misleads, because a norm layer undoes a filter's scale, and a small layer has no
+    weights to spare.
     """
     weights = {name: w.detach().requires_grad_() for name, w in classifier.prunable().items()}
     squares = [torch.zeros_like(weight) for weight in weights.values()]
@@ -53,7 +57,7 @@ def _positive(values: Tensor) -> Tensor:
 
 
 def _smoothed(square: Tensor) -> Tensor:
-    """One weight's figure is noisy, so it is rebuilt from those of its output and its input."""
+    """Replace each noisy squared gradient by the product of its row's mean and its column's."""
     mean = _positive(square.mean())
     table = square.flatten(1) / mean
     rows, columns = (table.mean(dim, keepdim=True) + FLOOR for dim in (1, 0))

@@ -18,7 +18,7 @@ class Mask(nn.Module):
         self.logits = nn.ParameterList(importance.values())
 
     def forward(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
-        """The weights with about that share zeroed."""
+        """Return the weights with about the share `sparsity` of them zeroed."""
         thresholds = self.pattern.thresholds(self._scores(), sparsity)
         return {
             name: _StraightThrough.apply(logits, weights[name], threshold)
@@ -26,7 +26,7 @@ class Mask(nn.Module):
         }
 
     def decide(self, weights: Mapping[str, Tensor], sparsity: float) -> dict[str, Tensor]:
-        """True for each weight to keep: exactly that share goes, and any that was zero already."""
+        """Mark the weights to keep, dropping exactly that share and any that are already zero."""
         chosen = zip(self.names, self.pattern.choose(self._scores(), sparsity), strict=True)
         return {name: kept & (weights[name] != 0).cpu() for name, kept in chosen}
 
@@ -35,7 +35,7 @@ class Mask(nn.Module):
 
 
 class _StraightThrough(torch.autograd.Function):
-    """Keeps or drops each weight outright; the gradient goes to the logit as if it scaled it."""
+    """A hard mask, whose logit gets the gradient that a scale on its weight would."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, weight: Tensor, threshold: Tensor) -> Tensor:
@@ -49,6 +49,6 @@ class _StraightThrough(torch.autograd.Function):
 
 @torch.no_grad()
 def zero_pruned(weights: Mapping[str, Tensor], keep: Mapping[str, Tensor]) -> None:
-    """A CPU does this ten times as fast where `keep` is of floats, not of bools."""
+    """Zero the pruned weights in place. On a CPU, float masks are ten times as fast as bools."""
     for name, kept in keep.items():
-        weights[name].mul_(kept.to(weights[name])).add_(0)  # which turns -0.0 into 0.0
+        weights[name].mul_(kept.to(weights[name])).add_(0)  # Adding zero turns -0.0 into 0.0.

@@ -1,4 +1,4 @@
-"""Choosing which weights go, from a score for each."""
+"""Choosing which weights to prune, from a score for each."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,10 +11,10 @@ THRESHOLD_SAMPLE = 2**16
 
 
 class Unstructured(nn.Module):
-    """The weights with the lowest scores go, in whichever layer they lie."""
+    """Prunes the weights with the lowest scores, across all the layers."""
 
     sample: Tensor
-    """The places, layer by layer, of the scores that the threshold is read from."""
+    """The indices, within each layer, of the scores from which the threshold is estimated."""
 
     def __init__(self, weights: Iterable[Tensor]) -> None:
         super().__init__()
@@ -26,13 +26,16 @@ class Unstructured(nn.Module):
         self.register_buffer("sample", torch.from_numpy(sample - np.r_[0, ends][layers]))
 
     def thresholds(self, scores: Sequence[Tensor], sparsity: float) -> list[Tensor]:
-        """An estimate, for a training step: sorting every score would outlast it."""
+        """Estimate the threshold from a sample, as a full sort is slower than a training step."""
         places = zip(scores, self.sample.split(self.counts), strict=True)
         sample = torch.cat([layer.flatten()[within] for layer, within in places])
         return [sample.kthvalue(int(sparsity * len(sample)) + 1).values] * len(scores)
 
     def choose(self, scores: Sequence[Tensor], sparsity: float) -> list[Tensor]:
-        """True for each weight to keep. The share that goes is exact, even among ties."""
+        """Return the masks of weights to keep.
+
+        The share that is pruned is exact, even with ties.
+        """
         flat = torch.cat([layer.flatten() for layer in scores]).cpu().numpy()
         dropped = min(math.ceil(sparsity * len(flat)), len(flat) - 1)
         keep = torch.ones(len(flat), dtype=torch.bool)
@@ -42,9 +45,9 @@ class Unstructured(nn.Module):
 
 
 class TwoOfFour(nn.Module):
-    """Of each four input channels in a row, two weights go, as NVIDIA's sparse tensor cores need.
+    """Prunes two weights in every four input channels, as NVIDIA's sparse tensor cores need.
 
-    A layer whose inputs aren't a multiple of four, such as a stem or a depthwise one, stays whole.
+    A layer whose inputs aren't a multiple of four, such as a stem or a depthwise one, isn't pruned.
     """
 
     def thresholds(self, scores: Sequence[Tensor], _: float) -> list[Tensor]:

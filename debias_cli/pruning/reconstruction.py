@@ -1,4 +1,4 @@
-"""Handing a removed channel's work to the channels that stay, by least squares."""
+"""Compensating for removed channels with the channels that stay, by least squares."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ RIDGE, MOST_POSITIONS = 1e-3, 4096
 def reconstruct(
     classifier: Classifier, keep: Mapping[str, Tensor], batches: Iterable[Tensor]
 ) -> None:
-    """A layer that is to lose some inputs reads their best linear estimate from its others."""
+    """Make each layer that loses inputs use their best linear estimate from those it keeps."""
     weights, products = classifier.prunable(), dict[str, Tensor]()
     read = {n: kept.transpose(0, 1).flatten(1).any(dim=1) for n, kept in keep.items()}
 

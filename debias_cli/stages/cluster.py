@@ -43,7 +43,7 @@ def assign(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> np.ndar
 def find_conflicting(
     run: Workspace, rows: ScoredRows, settings: Settings, runtime: Runtime
 ) -> np.ndarray:
-    """Return which rows of other data break the shortcut, by the probe on the run's checkpoint."""
+    """Mark the rows of other data that break the shortcut, according to the run's probe."""
     run.folder.require(CLUSTER_STAGE)
     checkpoint, manifest = rows.for_model(run.checkpoint)
     folds = Folds.of(
@@ -71,8 +71,8 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
         )
     if k < classes:
         log.warning(
-            "There are more classes (%d) than clusters (%d), so prusc will find few hard cases. "
-            "Raise --k if there are images enough.",
+            "There are more classes (%d) than clusters (%d), so --method prusc will find few "
+            "images that break the shortcut. Raise --k if there are enough images.",
             classes,
             k,
         )
@@ -84,12 +84,15 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
     found = kmeans(workspace.embedded("embeddings", sample), k, seed, gpu)
     runtime.progress("Clustering", 1, 1)
     if gpu is not None and found.device == "cpu":
-        log.info("FAISS can't use the GPU, or has no room on it, so k-means ran on the CPU.")
+        log.info("FAISS can't use the GPU, or ran out of GPU memory, so k-means ran on the CPU.")
     return found
 
 
 def _nearest(workspace: Workspace, centres: Centres, k: int) -> np.ndarray:
-    """Return each row's nearest centre. Each label of a multi-label model has its own k numbers."""
+    """Return each row's nearest centre.
+
+    Each label of a multi-label model has its own k clusters.
+    """
     nearest = np.concatenate([centres.nearest(part) for _, part in workspace.shards("embeddings")])
     _, questions = np.unique(workspace.task.questions(workspace.labels), return_inverse=True)
     return nearest + k * questions
@@ -127,7 +130,11 @@ def _probed(
         workspace.subjects,
         workspace.task,
     )
-    sampled, probes, task = workspace.embedded("shallow", folds.sample), [], "Fitting the probe"
+    sampled, probes, task = (
+        workspace.embedded("shallow", folds.sample),
+        [],
+        "Fitting a classifier on early features",
+    )
     for fold in range(FOLDS + 1):
         runtime.progress(task, fold, FOLDS + 1)
         if not (saved := checkpointer.load(f"probe-{fold}")):

@@ -64,7 +64,7 @@ class Inputs(NamedTuple):
     data: DataSource
     val: DataSource | None
     attributes: Mapping[str, Any]
-    """What stands in for a table's columns, if the data is a Dataset."""
+    """The attribute values that take the place of a table's columns, if the data is a Dataset."""
 
 
 class _Read(NamedTuple):
@@ -94,13 +94,17 @@ def embed(
     folder = RunFolder.open_or_start(out, [path for each in places if (path := as_path(each))])
     folder.forget_options()
     if attributes and as_path(data):
-        raise DebiasError("attributes is for a Dataset. Put them in the table, as columns.")
+        raise DebiasError(
+            "`attributes` can be used only with a Dataset. For a table, add the attributes as "
+            "columns."
+        )
     if vocabulary := as_path(asked.vocabulary):
-        Vocabulary.read(vocabulary)  # a fault in it needn't wait for the embedding
+        # Report an error in the vocabulary now, before the slow embedding.
+        Vocabulary.read(vocabulary)
     named = columns.named_in(asked)
     read = _read(inputs, load_options, named, runtime.progress)
     if reading := guess_check.better_reading(read.checkpoint, read.manifest, runtime):
-        load_options = load_options.model_copy(update=reading)  # which the run then remembers
+        load_options = load_options.model_copy(update=reading)  # The run remembers these options.
         read = _read(inputs, load_options, named, runtime.progress)
     checkpoint, manifest, source, listing, skipped, rows = read
     if not auditing:
@@ -113,10 +117,10 @@ def embed(
         manifest = _held_out(manifest, folder.plan(EMBED_STAGE, asked).settings.seed)
     if held_out and not auditing:
         log.warning(
-            "There is no validation split, so a fifth of the training rows serve as one. The "
-            "checkpoint was trained on them, so what a repair costs can't be measured. Give images "
-            "that it wasn't trained on with --val TABLE_OR_FOLDER, or mark their rows val in a "
-            "split column."
+            "There is no validation split, so a fifth of the training rows are used for "
+            "validation. The checkpoint was trained on those rows, so the accuracy that a repair "
+            "costs can't be measured. Give images that the checkpoint wasn't trained on with "
+            "--val TABLE_OR_FOLDER, or mark their rows as val in a split column."
         )
     if source and listing:
         compared = source.relabelled({TEST: UNUSED}) if auditing else source
@@ -250,7 +254,7 @@ def _read(
     model, data, val, attributes = inputs
     path = as_path(data)
     if val is not None and (path is None) != (as_path(val) is None):
-        raise DebiasError("data and val must both be paths, or both be Datasets.")
+        raise DebiasError("`data` and `val` must both be paths, or both be Datasets.")
     checkpoint = open_checkpoint(model, data, load_options, progress)
     load_options = reading_for(checkpoint, load_options)
     if path is None:

@@ -49,7 +49,7 @@ SHORTCUT = "shortcut"
 
 
 class _Predictions(NamedTuple):
-    """What one model made of the rows."""
+    """One model's predictions on the rows."""
 
     names: np.ndarray
     """The name of each row's predicted class."""
@@ -94,25 +94,27 @@ def evaluate(
         data: A table, a folder of class folders, or a Dataset of (input, label) pairs.
         groups: A table's attribute columns, or a mapping from an attribute's name to its value
             for each row scored.
-        cross: Whether a group has a value of every attribute, rather than of one.
+        cross: Whether to group by all the attributes together, rather than by each in turn.
         baseline: Another model to score on the same rows.
         split: "train", "val", "test" or "all". By default the test split, or all rows where the
             data has no splits.
-        run: A run folder, whose probe infers groups where none are given.
-        gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. One that
-            fails or is inconclusive raises nothing: see `Evaluation.passed`.
-        thresholds: For a multi-label model, the probability above which an answer is yes: one
-            for all, or by label. It is a half by default.
+        run: A run folder from which to infer groups, if no `groups` are given.
+        gates: Thresholds by their options' names, such as {"min-worst-group": 0.7}. A gate
+            that fails or is inconclusive raises no error: check `Evaluation.passed`.
+        thresholds: For a multi-label model, the probability above which an answer is yes. Give
+            one number, or a mapping from label to number. The default is 0.5.
         progress: Called with a task's name, the units done and their total.
-        options: What the files leave unsaid, for both models; and `shortcut`, whose words give
-            estimated groups.
+        options: How to read the data and both models, such as `image_size`. With `shortcut`,
+            groups are estimated from a description in words.
 
     Raises:
         DebiasError: The usage or the input is bad, or a gated model seems to be loaded wrongly.
     """
     load_options, settings = separate(options)
     if "max_accuracy_drop" in settings.given:
-        raise DebiasError("Here max_accuracy_drop is a gate. Give it among the gates.")
+        raise DebiasError(
+            "In evaluate, max_accuracy_drop is a gate. Pass it in the `gates` mapping."
+        )
     runtime = Runtime.of(settings, progress)
     groups, shortcuts = groups or settings.group, settings.shortcut
     limits = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
@@ -120,9 +122,12 @@ def evaluate(
         model, run = folder / MODEL, run or folder
         load_options = RunFolder.open(folder).data.scaled(load_options)
     elif run is not None and shortcuts:
-        raise DebiasError("--run and --shortcut both infer groups. Give one of them.")
+        raise DebiasError("--run and --shortcut both infer groups. Give only one of them.")
     elif run is not None and groups:
-        raise DebiasError("--run infers groups, and --group names true ones. Give one of them.")
+        raise DebiasError(
+            "--run infers groups, and --group reads true groups from a column. Give only one of "
+            "them."
+        )
     request = ScoringRequest(data, groups, cross, split, load_options, settings, thresholds)
     workspace = (
         Workspace(RunFolder.open(path))
@@ -135,7 +140,10 @@ def evaluate(
     else:
         checkpoint, other = open_compared(model, baseline, data, load_options, runtime.progress)
     if not checkpoint.task.multi_label and (thresholds or limits.keys() & gating.OF_LABELS):
-        raise DebiasError("--threshold and the AUROC gates are for a model with --multi-label.")
+        raise DebiasError(
+            "--threshold, --min-auroc and --max-auroc-drop apply only to a multi-label model. "
+            "Give --multi-label, or leave them out."
+        )
     rows = ScoredRows.read(request, checkpoint, runtime.progress)
     checkpoint, other = sanity.settled(checkpoint, other, rows, runtime)
     return measure(checkpoint, other, rows, runtime, workspace, limits=limits)
@@ -224,8 +232,10 @@ def _check_loading(
     role: str,
     is_gated: bool,
 ) -> None:
-    """Warn if the model seems to be loaded wrongly. Under a gate, which that would make
-    meaningless, a clear case is an error."""
+    """Warn if the model seems to be loaded wrongly.
+
+    If there are gates, a clear case is an error, because it would make their results meaningless.
+    """
     if not output.suspicion:
         return
     choices = checkpoint.task.choices(by.classes.groups)

@@ -45,10 +45,9 @@ def inspect(
     progress: Progress | None = None,
     **options: Unpack[InputOptions],
 ) -> Inspection:
-    """Report how the model and data are read, what is amiss in them, and the accuracy on a sample.
+    """Report how the model and data are read, any problems in them, and accuracy on a sample.
 
-    Raises:
-        DebiasError: The usage or the input is bad. Unreadable images are reported instead.
+    Bad usage or input raises a `DebiasError`, but unreadable images are reported instead.
     """
     load_options, settings = separate(options)
     runtime = Runtime.of(settings, progress)
@@ -84,7 +83,7 @@ def _labelled(source: Source) -> Listing:
 
 def _model(checkpoint: Checkpoint) -> ModelSummary:
     model, layers, classifier = checkpoint.model, checkpoint.layers, checkpoint.classifier()
-    assert model.preprocessing, "open_model gives it to a model that reads files"
+    assert model.preprocessing, "open_model gives preprocessing to any model that reads files"
     stored = {str(d).removeprefix("torch.") for d in model.dtypes.values() if d.is_floating_point}
     return ModelSummary(
         architecture=model.format.architecture,
@@ -126,7 +125,7 @@ def _data(
         [Copy(manifest.paths[row], str(manifest.splits[row])) for row in rows]
         for rows in screening.copies(listing.files, runtime.progress)
     ]
-    # A choice of options is a kind of selection, so test rows are the last resort.
+    # Users choose options from this accuracy, so test rows are used only if there are no others.
     pool = (
         np.flatnonzero(manifest.splits != TEST) if counts.keys() != {TEST} else manifest.rows(TEST)
     )

@@ -38,7 +38,10 @@ class Request:
         settings: Settings,
         runtime: Runtime,
     ) -> "Request":
-        """Ask for candidates from their task sets on. Without a `folder`, the run is a new one."""
+        """Request candidates that start at the taskset stage.
+
+        Without a `folder`, the run is new.
+        """
         chosen = _named(methods, name)
         if {*_method_names(methods)} <= {AUTO} and not name:
             settings = _with_groups_as_shortcuts(settings)
@@ -56,7 +59,7 @@ class Request:
         settings: Settings,
         runtime: Runtime,
     ) -> "Request":
-        """Ask for candidates that have been through `stage`: those named, or else all that have."""
+        """Request candidates that have finished `stage`: those named, or else all that have."""
         return cls(
             _ready(folder, stage, methods, name), _is_default(methods, name), settings, runtime
         )
@@ -79,7 +82,7 @@ def _is_default(methods: Methods, name: str | None) -> bool:
 
 
 def _with_groups_as_shortcuts(settings: Settings) -> Settings:
-    """Treat the columns of --group as shortcuts. An objective that compares groups keeps them."""
+    """Treat the columns of --group as shortcuts, and as groups too if the objective needs any."""
     if not settings.group:
         return settings
     are_compared = settings.objective != "erm" and not settings.environment
@@ -93,12 +96,14 @@ def _named(methods: Methods, name: str | None) -> dict[str, Method]:
     if name is None:
         return found
     if len(found) > 1:
-        raise DebiasError("--name names one candidate. Give it with one --method, other than auto.")
+        raise DebiasError(
+            "--name can name only one repair. Give it with a single --method, other than auto."
+        )
     (method,) = found.values()
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
         raise DebiasError(
-            f"{name!r} can't name a folder everywhere. Give a --name of up to 64 lower-case "
-            "letters, digits, dots, dashes and underscores."
+            f"{name!r} isn't a valid folder name on every system. Give a --name of up to 64 "
+            "lower-case letters, digits, dots, dashes and underscores."
         )
     if name in {ORIGINAL, AUTO, *METHODS} - {method.name}:
         raise DebiasError(f"The name {name!r} is reserved. Give another --name.")
@@ -108,7 +113,9 @@ def _named(methods: Methods, name: str | None) -> dict[str, Method]:
 def _ready(
     folder: RunFolder, stage: Stage, methods: Methods, name: str | None
 ) -> dict[str, Method]:
-    """Return the candidates asked for, or else all that are past `stage`. Each must be past it."""
+    """Return the candidates asked for, or else all that have finished `stage`, which each must
+    have.
+    """
     known = {each: STORED_METHODS[method] for each, method in folder.candidates().items()}
     if methods:
         chosen, named = _named(methods, name), _method_names(methods)
@@ -124,13 +131,13 @@ def _ready(
     for candidate, method in chosen.items():
         if known.get(candidate, method) is not method:
             raise DebiasError(
-                f"The candidate {candidate} is of the method {known[candidate].name}, not "
+                f"The repair named {candidate} uses the method {known[candidate].name}, not "
                 f"{method.name}. Leave out --method, or give another --name."
             )
     if name is not None and name not in known:
         raise DebiasError(
-            f"{folder.path} has no candidate {name!r}. First run: debias taskset {folder.quoted} "
-            f"--method METHOD --name NAME"
+            f"{folder.path} has no repair named {name!r}. First run: debias taskset "
+            f"{folder.quoted} --method METHOD --name NAME"
         )
     for candidate in chosen:
         folder.require(stage, candidate)

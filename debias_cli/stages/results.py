@@ -32,13 +32,13 @@ class Cluster:
     counts: dict[str, int]
     """Training rows by class, the commonest first."""
     dominant: str | None
-    """The class with at least 90% of the rows. None makes the cluster neutral."""
+    """The class that has at least 90% of the cluster's rows, or None if no class does."""
 
 
 @dataclass(frozen=True)
 class Clustering:
     device: str
-    """Where k-means ran."""
+    """The device on which k-means ran."""
     clusters: list[Cluster]
     probe_layer: str
     samples: dict[str, int]
@@ -63,7 +63,7 @@ class Comparison:
     """Candidates that aren't trained yet, or are out of date."""
     validation_samples: int
     held_out: bool
-    """Whether the validation rows came from the training rows, which flatters the checkpoint."""
+    """Whether the validation rows came from the training rows, which favours the checkpoint."""
     evaluations: dict[str, Evaluation]
     """Each candidate's figures on other data, where that was given."""
 
@@ -102,7 +102,7 @@ class ModelSummary:
 class Unreadable:
     path: str
     row: int | None
-    """None for an image in a class folder."""
+    """The image's row in its table, or None for an image in a class folder."""
     reason: str
 
 
@@ -115,7 +115,7 @@ class Copy:
 @dataclass(frozen=True)
 class DataSummary:
     images: str
-    """The folder that paths start from."""
+    """The folder that the images' paths are relative to."""
     counts: dict[str, dict[str, int]]
     """The number of rows by split, and then by class."""
     unreadable: list[Unreadable]

@@ -20,7 +20,7 @@ def check(
     folder: RunFolder | None = None,
     only: Collection[str] | None = None,
 ) -> None:
-    """Refuse any option that has no effect on at least one of the chosen candidates.
+    """Refuse any option that affects none of the chosen candidates.
 
     Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
     """
@@ -44,13 +44,15 @@ def check(
             continue
         idle = f"{flag(name)} has no effect on {' or '.join(methods)}"
         if name in causes:
-            raise DebiasError(f"{idle} with {causes[name]}. Leave it out, or change that.")
+            raise DebiasError(f"{idle} with {causes[name]}. Leave it out, or change that setting.")
         taken = [flag(other) for other in SETTINGS if other in used - {*MACHINE, "k"}]
-        raise DebiasError(f"{idle}. Leave it out. These have one: {', '.join(taken)}.")
+        raise DebiasError(
+            f"{idle}. Leave it out. The options that do have an effect are: {', '.join(taken)}."
+        )
 
 
 def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: bool | None) -> None:
-    """Refuse a checkpoint that can't be trained. `multi_label` is what the user said of it."""
+    """Refuse a checkpoint that can't be trained. `multi_label` is the user's option, if given."""
     if checkpoint.is_opaque:
         raise DebiasError(
             "An ONNX file can be audited and evaluated, but not trained. Give the PyTorch "
@@ -59,19 +61,21 @@ def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: boo
     in_doubt = checkpoint.model.multi_label != checkpoint.task.multi_label and multi_label is None
     if in_doubt and not migrations.predates_multi_label(folder.record):
         raise DebiasError(
-            "The checkpoint says that it is multi-label, and a repair would train it to give one "
-            "class an image. Give --multi-label, or --no-multi-label if it does give one, as after "
-            "mixup."
+            "The checkpoint says that it is multi-label, but a repair would train it to predict "
+            "one class for each image. Give --multi-label, or give --no-multi-label if it is "
+            "really a single-label model, such as one trained with mixup."
         )
 
 
 def _check_labels(method: Method, settings: Settings) -> None:
     if settings.group_source == NAMED and not settings.shortcut:
-        raise DebiasError(f"--group-source {NAMED} needs one. Give its values with --shortcut.")
+        raise DebiasError(
+            f"--group-source {NAMED} needs a shortcut. Describe its values with --shortcut."
+        )
     if settings.objective != "erm" and not (settings.environment or settings.group):
         raise DebiasError(
-            f"--objective {settings.objective} compares environments or groups, and has neither. "
-            "Name a column with --environment or --group."
+            f"--objective {settings.objective} compares environments or groups, but none were "
+            "given. Name a column with --environment or --group."
         )
     if settings.group_source == "true" and not settings.group:
         raise DebiasError(

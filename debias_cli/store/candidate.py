@@ -42,7 +42,7 @@ class Candidate:
     workspace: Workspace
     name: str = ORIGINAL
     point: int = 0
-    """The point of its trade-off to which its head is moved."""
+    """Which point of the trade-off its head is adjusted to. Point 0 leaves the head as trained."""
 
     @property
     def method(self) -> Method:
@@ -91,7 +91,7 @@ class Candidate:
         return load_file(path)["logits"].numpy() if path.exists() and not self.point else None
 
     def correct(self) -> np.ndarray:
-        """Return whether it gets each validation row right."""
+        """Return whether the model gets each validation row right."""
         if self.name == ORIGINAL:
             return self.workspace.predictions.correct[self.workspace.rows(VAL)]
         if self.point:
@@ -100,7 +100,10 @@ class Candidate:
         return table["right"].to_numpy(bool)
 
     def points(self) -> np.ndarray:
-        """Return `correct` for each point of its trade-off, which may have only one."""
+        """Return a row of `correct` for each point of the trade-off.
+
+        There may be only one point.
+        """
         return np.vstack([self.correct(), *self._trade_off().get("correct", [])[1:]])
 
     def thoroughness(self) -> tuple[bool, int]:
@@ -125,7 +128,9 @@ class Candidate:
         return {stage: steps for stage, path in paths.items() if len(steps := files.read_csv(path))}
 
     def settings(self) -> dict[str, Any]:
-        """Return the settings that had an effect on it, and the values that training worked out."""
+        """Return the settings that affected this candidate, and the values that training worked
+        out.
+        """
         folder = self.workspace.folder
         used: dict[str, Any] = {}
         for stage in (TASKSET_STAGE, *reversed(folder.training_stages(self.name))):
@@ -139,7 +144,7 @@ class Candidate:
     def summary(
         self, validation: Validation | None = None, stage: Stage = FINETUNE_STAGE
     ) -> CandidateSummary:
-        """Return its figures as `stage` left it. By default it is scored on the inferred groups."""
+        """Return the candidate's figures after `stage`, by default on the inferred groups."""
         workspace, folder = self.workspace, self.workspace.folder
         entry, design = (
             folder.entry(stage, self.name),

@@ -1,4 +1,4 @@
-"""Noticing, in a later stage, that DATA isn't what was embedded."""
+"""Detecting, in a later stage, that DATA has changed since it was embedded."""
 
 import hashlib
 
@@ -36,8 +36,8 @@ def check(workspace: Workspace, progress: Progress) -> None:
 def _rows_now(workspace: Workspace) -> list[str]:
     """Return the digests that DATA's rows now have, or none if DATA can't be read.
 
-    That is no error: samples.csv holds all that a later stage needs. A second digest leaves out
-    DICOM and HEIC files, which a run may have been started without.
+    Unreadable DATA isn't an error, because samples.csv holds all that a later stage needs. A second
+    digest leaves out DICOM and HEIC files, which a run may have been started without.
     """
     try:
         listing = workspace.source.listing((TRAIN, VAL))

@@ -64,7 +64,7 @@ class Checkpointer:
 
 @contextmanager
 def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
-    """Yield the stage's checkpointer. Remove its saves if it ends, or fails beyond resuming."""
+    """Yield the stage's checkpointer. Delete its saves on success, or if it can't be resumed."""
     folder.clear_saves(plan, keep_own=True)
     try:
         yield Checkpointer(folder.saves(plan))

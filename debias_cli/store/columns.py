@@ -40,8 +40,8 @@ def column_values(
     cells = column_cells(workspace, columns, split)
     if not np.all([column != "" for column in cells.values()], axis=0).any():
         raise DebiasError(
-            f"No {split} row has a value for {listed(columns)}. Fill some in, or give another "
-            f"{option}."
+            f"No {split} row has a value for {listed(columns)}. Fill in the column, or give "
+            f"{option} another column."
         )
     unlabelled = Rows(np.zeros_like(rows), cells)
     numbers = group_by(columns, unlabelled, None, workspace.classes).values
@@ -54,8 +54,8 @@ def column_values(
         )
     if 2 * kinds > len(known):
         raise DebiasError(
-            f"{listed(columns)} has {kinds:,} values in {len(known):,} {split} rows, so most rows "
-            f"would be alone. Give {option} a column with fewer values."
+            f"{listed(columns)} has {kinds:,} values in {len(known):,} {split} rows, so most "
+            f"groups would have only one row. Give {option} a column with fewer values."
         )
     return numbers
 
@@ -65,8 +65,8 @@ def column_cells(
 ) -> dict[str, np.ndarray]:
     """Return each column's text for the split's rows, or for all rows if no split is given.
 
-    The text of all rows is what an audit shows, so there a subject's name is replaced by a number.
-    A validation table that lacks the columns then gives empty cells.
+    An audit shows the text of all rows, so in that case each subject's name is replaced by a
+    number, and a validation table that lacks the columns gives empty cells.
     """
     if split and workspace.folder.data.path is None:
         return {name: _given(workspace, name)[workspace.rows(split)] for name in columns}
@@ -88,7 +88,7 @@ def column_cells(
 
 
 def names_subjects(workspace: Workspace, name: str, cells: np.ndarray) -> bool:
-    """Return whether it is a column of subjects, or each of its texts belongs to one subject."""
+    """Return whether a column names subjects, or each of its values belongs to one subject."""
     if name in _subject_columns(workspace, {name: cells}):
         return True
     known = workspace.manifest.subject_names
@@ -144,8 +144,8 @@ def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str,
     for path in filter(None, (data.path, data.val)):
         if not Path(path).exists():
             raise DebiasError(
-                f"{listed(columns)} would be read from {path}, which is gone. Run debias embed "
-                "again, with DATA where it is now."
+                f"Can't read the column {listed(columns)}, because {path} no longer exists. Run "
+                "debias embed again, with the data's new path."
             )
     listed_as = TRAIN if data.held_out else split
     samples = samples if data.held_out else samples[samples["split"] == split]
@@ -157,8 +157,8 @@ def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str,
         places = _keys(listing.rows["path"]).get_indexer(wanted)[images]
     if (places < 0).any():
         raise DebiasError(
-            f"{data.path} no longer lists {samples['path'][places < 0].iloc[0]} as it did. Run "
-            "debias embed again."
+            f"{data.path} no longer lists {samples['path'][places < 0].iloc[0]} as it did when "
+            "the run started. Run debias embed again."
         )
     places = places[samples["split"] == split]
     return {name: column[places] for name, column in listing.attribute_values().items()}

@@ -1,4 +1,4 @@
-"""Digests of what a stage was made from. Run folders store them, so they hash plain values only."""
+"""Fingerprints of a stage's inputs. Run folders store them, so they hash plain values only."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.store import migrations
 
 PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
-"""These are listed so that a new field of `Preprocessing` changes no stored fingerprint."""
+"""The hashed fields, listed so that a new field of `Preprocessing` changes no fingerprint."""
 
 
 def fingerprint(*parts: Any) -> str:
@@ -32,7 +32,7 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
         digest = weights.copy()
         identity = [model.format.architecture, modules, *described, checkpoint.classes]
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
-        # Such outputs were once stored as if they were logits, and mustn't be reused.
+        # An earlier release stored such outputs as if they were logits, so they mustn't be reused.
         identity += ["probabilities"] if checkpoint.reworks_probabilities else []
         digest.update(json.dumps(identity).encode())
         found.append(digest.hexdigest())

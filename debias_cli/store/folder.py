@@ -1,4 +1,4 @@
-"""The run folder: where things lie, and which stages are up to date."""
+"""The run folder: where its files are, and which stages are up to date."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -74,13 +74,16 @@ FINETUNE_STAGE = Stage(
     "finetune", MASK_STAGE, (WEIGHTS, CORRECT, POINTS, "finetune-losses.csv"), True
 )
 DESIGN = {*TASKSET_STAGE.settings} - {"seed"}
-"""The options that define a candidate. A new task set forgets them, so that no group label is used
-unasked."""
+"""The options that define a candidate.
+
+They aren't carried over to a new task set, so that group labels are used only when the user asks
+for them.
+"""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A stage as it would run now."""
+    """A stage with the settings and the fingerprint that it would run with now."""
 
     stage: Stage
     candidate: str
@@ -141,7 +144,7 @@ class RunFolder:
 
     @property
     def written(self) -> set[str]:
-        """The results and the files to deploy that are the run's own, and so may be replaced."""
+        """The results and deployment files that the run wrote itself, and so may replace."""
         return {*(self.record.written or ())}
 
     def check_free(self, *names: str) -> None:
@@ -149,22 +152,22 @@ class RunFolder:
         for path in (self.file(name) for name in names if name not in self.written):
             if path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
                 raise DebiasError(
-                    f"The run would replace {path}, which it didn't write. Move that away, or "
-                    "choose another run folder."
+                    f"The run would replace {path}, which debias didn't write. Move it elsewhere, "
+                    "or choose another run folder."
                 )
 
     def claim(self, *names: str) -> None:
-        """Record these files as the run's own, before the writing, which a kill may cut short."""
+        """Record these files as the run's own. Call it before writing, which may be interrupted."""
         self.check_free(*names)
         self._note_written(self.written | {*names})
 
     def write(self, name: str, content: bytes) -> None:
-        """Write one of the results."""
+        """Write one of the result files, and record it as the run's own."""
         self.claim(name)
         files.write(self.file(name), content)
 
     def discard(self, *names: str) -> None:
-        """Remove those of these files that the run wrote, in this order."""
+        """Remove these files in order, skipping any that the run didn't write."""
         for name in names:
             if name in self.written:
                 files.remove(self.file(name))
@@ -178,7 +181,9 @@ class RunFolder:
         stored = self.file(VOCABULARY)
         if stored.exists() and not (given and given.read_bytes() == stored.read_bytes()):
             kept = stored.replace(stored.with_stem(f"{stored.stem}-{files.checksum(stored):08x}"))
-            log.info("The last vocabulary is no longer used. It is kept as %s.", kept)
+            log.info(
+                "The vocabulary from the previous audit is no longer used. It is kept as %s.", kept
+            )
 
     def _note_written(self, names: set[str]) -> None:
         if names != self.written:
@@ -194,8 +199,9 @@ class RunFolder:
         found = {key.split("/")[0]: e.inputs for key, e in stages if key.endswith("/taskset")}
         if unknown := {*found.values()} - {*migrations.STORED_METHODS}:
             raise DebiasError(
-                f"{self.path} has a candidate of the method {listed(map(repr, unknown))}, which "
-                "this debias lacks. Upgrade debias-cli, or use a new folder."
+                f"{self.path} has a repair made with the method {listed(map(repr, unknown))}, "
+                "which this version of debias doesn't have. Upgrade debias-cli, or use a new "
+                "folder."
             )
         return found
 
@@ -224,8 +230,8 @@ class RunFolder:
         stage = self._standing_for(stage, candidate)
         if stage.after is None:
             raise DebiasError(
-                f"{self.path} lacks its embeddings. First run: debias embed MODEL DATA "
-                f"--out {self.quoted}"
+                f"The embeddings in {self.path} are missing or damaged. First run: debias embed "
+                f"MODEL DATA --out {self.quoted}"
             )
         self.require(stage.after, candidate)
         state = "is out of date" if self.entry(stage, candidate).after else "hasn't been run"
@@ -293,7 +299,7 @@ class RunFolder:
             stale = set(own.parent.glob(f"{plan.candidate}@{plan.stage.name}@*"))
             for path in {*own.glob(".*"), *stale} - ({own} if keep_own else set()):
                 files.remove(path)
-            own.parent.rmdir()  # which fails while it holds others
+            own.parent.rmdir()  # This fails, as it should, if other saves remain.
 
     @contextmanager
     def publishing(
@@ -301,7 +307,8 @@ class RunFolder:
     ) -> Iterator[None]:
         """Mark the stage as not run while the block puts its files in place, and then as done.
 
-        The `outdated` results are removed first, so that no kill leaves them beside the new files.
+        The `outdated` results are removed first, so that an interruption can't leave them beside
+        the new files.
         """
         key = _key(plan.stage, plan.candidate)
         self.record.stages[key] = plan.entry.model_copy(update={"fingerprint": None})

@@ -1,4 +1,4 @@
-"""One writer at a time in a run folder. The system frees the lock of a process that is killed."""
+"""Allowing one writer at a time in a run folder. The system frees a killed process's lock."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,13 +23,16 @@ def locked(folder: Path) -> Iterator[bool]:
         raise DebiasError(f"{folder} is a file. Give --out a folder.")
     file = folder.resolve() / LOCK
     if file.is_file() and file.stat().st_size and not (folder / RECORD).exists():
-        raise DebiasError(f"A run in {folder} would replace its {LOCK}. Choose another --out.")
+        raise DebiasError(
+            f"A run in {folder} would replace the file {LOCK} that is there. Choose another --out."
+        )
     lock, made = FileLock(file, is_singleton=True), [p for p in file.parents if not p.exists()]
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
         raise DebiasError(
-            f"Another debias is at work in {folder}. Wait for it to end, or use another folder."
+            f"Another debias process is using {folder}. Wait for it to finish, or use another "
+            "folder."
         ) from error
     except OSError as error:
         raise files.unwritable(folder, error) from error

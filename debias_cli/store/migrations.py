@@ -39,7 +39,7 @@ STORED_METHODS = METHODS | {
         defaults={**_REMIX.defaults, "mix": []},
     )
 }
-"""Every method that a stored candidate may be of. Both releases had `adjust`."""
+"""Every method that a stored candidate may have used. Both releases had `adjust`."""
 FORMER_METRICS = ("validation", "strength")
 """The columns that both releases wrote beside the losses of fine-tuning."""
 _PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
@@ -63,8 +63,10 @@ def task_set(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def is_measured(report: Mapping[str, Any]) -> bool:
-    """Return whether report.json has the figures of the exported file. The first release's lacks
-    them, so its model is measured again, and is otherwise left as it is."""
+    """Return whether report.json has figures that were measured on the exported file.
+
+    The first release's report lacks them, so its model is measured again but isn't rewritten.
+    """
     return "calibration" in report
 
 
@@ -100,8 +102,9 @@ def earlier_guesses(record: ModelRecord, checkpoint: Checkpoint) -> dict[str, An
 
 
 def model_source(source: str, options: Mapping[str, Any]) -> str:
-    """Return what to open. The second release ignored an adapter beside a whole model, unless
-    it was given --base.
+    """Return the path that opens the same model as when the run was started.
+
+    The second release ignored an adapter beside a whole model, unless it was given --base.
     """
     weights = [file for name in WEIGHTS_FILES for file in sorted(Path(source).glob(f"{name}*"))]
     has_both = weights and (Path(source) / adapter.SETTINGS).exists()

@@ -1,4 +1,4 @@
-"""How run.json remembers MODEL, so that later stages open it just as `embed` did."""
+"""Recording MODEL in run.json, so that later stages open it just as `embed` did."""
 
 import hashlib
 import os
@@ -97,8 +97,10 @@ def evaluation_options(record: ModelRecord) -> dict[str, Any]:
 
 
 def _absolute(path: str) -> str:
-    """Make a path absolute. A link to a file keeps its own name, because the hub's cache links
-    model.safetensors to a nameless file."""
+    """Make a path absolute, without resolving a link to a file.
+
+    The hub's cache links model.safetensors to a file that is named only by its hash.
+    """
     given = Path(path).expanduser()
     return str(given.resolve() if given.is_dir() else given.parent.resolve() / given.name)
 

@@ -34,9 +34,9 @@ class Result(_Part):
     """The encoder's name, and the SHA-256 of its weights."""
     found: dict[str, int | float] = {}
     shortcuts: list[str] = []
-    """The findings that the groups stand for."""
+    """The names of the audit's findings from which the groups were made."""
     probed: bool = True
-    """Whether the probe had a part in the groups."""
+    """Whether the probe was used to infer the groups."""
     by_class: bool = False
     """Whether a task set's only groups are the classes."""
     mix: list[str] | None = None
@@ -103,11 +103,11 @@ class Record(_Part):
     data: DataRecord | None = None
     export: ExportRecord | None = None
     written: list[str] | None = None
-    """The results and the files to deploy that the run wrote, as opposed to the user."""
+    """The results and deployment files that the run wrote, as opposed to the user's own files."""
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
-        path, restore = folder / RECORD, "Restore it, or use a new folder."
+        path, restore = folder / RECORD, "Restore the file from a backup, or use a new folder."
         try:
             stored = json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -121,8 +121,8 @@ class Record(_Part):
             raise DebiasError(f"{path} wasn't written by debias. Use another folder.")
         if stored["format"] > FORMAT:
             raise DebiasError(
-                f"{folder} has format version {stored['format']}, and this debias reads up to "
-                f"{FORMAT}. Upgrade debias-cli."
+                f"{folder} has format version {stored['format']}, and this version of debias "
+                f"reads only up to {FORMAT}. Upgrade debias-cli."
             )
         try:
             record = cls.model_validate(stored)

@@ -50,7 +50,7 @@ class Sharding:
                 batches += in_batches(rows[manifest.splits[rows] == split], settings.batch_size)
             shards.append(range(start, len(batches)))
         allow_bf16 = [settings.allow_bf16 and bool(manifest.splits[b[0]] == TRAIN) for b in batches]
-        return cls(InferenceLoop("Embedding", batches, allow_bf16, shallow=True), shards)
+        return cls(InferenceLoop("Embedding the images", batches, allow_bf16, shallow=True), shards)
 
     def saved(self, checkpointer: Checkpointer) -> int:
         """Return how many batches were saved before the stage was stopped."""
@@ -64,7 +64,7 @@ class Sharding:
     def follow(
         self, start: int, checkpoint: Checkpoint, manifest: Manifest, runtime: Runtime
     ) -> None:
-        """Do another process's share of the embedding, while rank 0 runs `write`."""
+        """Run this process's share of the embedding, while rank 0 runs `write`."""
         for _ in self.loop.outputs(checkpoint.classifier(), manifest, runtime, start):
             pass
 
@@ -84,7 +84,9 @@ class Sharding:
         total, number = len(self.loop.batches), sum(shard.stop <= start for shard in self.shards)
         if start:
             rows = sum(map(len, self.loop.batches[:start]))
-            log.info("Embedding goes on from image %s of %s.", f"{rows:,}", f"{len(manifest):,}")
+            log.info(
+                "Resuming the embedding from image %s of %s.", f"{rows:,}", f"{len(manifest):,}"
+            )
         if start < total and (last := checkpointer.load(str(number))):
             parts = [Outputs(**last.tensors)]
         batches = self.loop.outputs(checkpoint.classifier(), manifest, runtime, start)

@@ -31,21 +31,21 @@ from debias_cli.store.names import CLUSTERS, EMBEDDINGS, GROUPS, SAMPLES
 
 
 class Predictions(NamedTuple):
-    """What the checkpoint made of each row."""
+    """The checkpoint's result on each row."""
 
     correct: np.ndarray
     probability: np.ndarray
-    """The probability that it gave to the row's own class."""
+    """The probability that the checkpoint gave to the row's true class."""
 
 
 @dataclass
 class Workspace:
-    """Loads each thing when a stage first needs it, unless `embed` has just supplied it."""
+    """A run's model and data, each loaded when first needed unless `embed` has just supplied it."""
 
     folder: RunFolder
     images: Path | None = None
     is_checked: bool = False
-    """Whether DATA is known to be what was embedded."""
+    """Whether DATA is known to be unchanged since it was embedded."""
     _groups: dict[tuple[str | None, ...], Groups] = field(default_factory=dict)
 
     def refreshed(self) -> "Workspace":
@@ -71,8 +71,11 @@ class Workspace:
 
     @cached_property
     def questions(self) -> dict[str, np.ndarray]:
-        """The rows of each question, by name. A question is one label of a multi-label model. A
-        single-label model has just one, which is named "" and has every row."""
+        """The rows of each question, by name.
+
+        A question is one label of a multi-label model. A single-label model has just one, which is
+        named "" and has every row.
+        """
         names, task = self.folder.model.labels or [""], self.task
         return {
             names[task.questions(self.labels[rows])[0]]: rows for rows in task.parts(self.labels)
@@ -88,7 +91,7 @@ class Workspace:
 
     @cached_property
     def source(self) -> Source:
-        """DATA, parsed."""
+        """The parsed tables or class folders of DATA."""
         data = self.folder.data
         return open_for_repair(Path(str(data.path)), as_path(data.val), self.load_options)
 
@@ -126,7 +129,8 @@ class Workspace:
         if self.folder.model.path is None or self.folder.data.path is None:
             raise DebiasError(
                 f"{self.folder.path} was started from Python, with a model or a data set in "
-                "memory. Go on from Python: pass them to debias_cli.embed again."
+                "memory. To continue the run, pass the same model and data to debias_cli.embed in "
+                "Python."
             )
         return origin.reopen(self.folder.model)
 
@@ -143,8 +147,11 @@ class Workspace:
         )
 
     def _subject_names(self) -> np.ndarray | None:
-        """Return each row's subject, if known. It is read from DATA if samples.csv lacks it, as it
-        does where the column was only recognised by its name."""
+        """Return each row's subject, if known.
+
+        samples.csv lacks the subjects if their column was recognised only by its name, so they are
+        then read from DATA.
+        """
         if self.subjects is not None:
             return self.subjects.astype(str)
         with suppress(DebiasError):  # a later stage can do without the table
@@ -153,8 +160,10 @@ class Workspace:
 
     @cached_property
     def rereadable(self) -> Manifest:
-        """The manifest for training, which may keep what it reads from files. A user's Dataset is
-        asked each time, because it may vary its rows."""
+        """The manifest for training, which caches the inputs that it reads from files.
+
+        A user's Dataset isn't cached, because it may return a different input each time.
+        """
         return replace(self.manifest, kept={} if self.manifest.files else None)
 
     def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
@@ -179,7 +188,7 @@ class Workspace:
         return np.concatenate([*parts])
 
     def signals(self, split: str | np.ndarray) -> Signals:
-        """Return the signals of a split, or of an array of rows."""
+        """Return the stored evidence from which groups are inferred, for a split or some rows."""
         rows = self.rows(split) if isinstance(split, str) else split
         table = files.read_csv(self.folder.file(CLUSTERS))
         clusters, probe, sure = (

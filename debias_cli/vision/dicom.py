@@ -46,9 +46,12 @@ def picture(path: Path, pixel_range: Range | None, most_pixels: int) -> Image.Im
     """Return the picture in 8 bits. `pixel_range`, in rescaled units, overrides the window."""
     file = header(path, pixels=True)
     if "Rows" not in file:
-        raise ValueError("empty, or a DICOM file that holds no image")
+        raise ValueError("the file is empty, or is a DICOM file that holds no image")
     if (frames := int(file.get("NumberOfFrames") or 1)) > 1:
-        raise ValueError(f"a DICOM volume or clip of {frames} frames, of which debias takes one")
+        raise ValueError(
+            f"the file is a DICOM volume or clip of {frames} frames, and debias reads only single "
+            "images"
+        )
     if file.Rows * file.Columns > most_pixels:
         raise Image.DecompressionBombError
     stored = _stored(path, file)
@@ -69,5 +72,5 @@ def _stored(path: Path, file: "Dataset") -> np.ndarray:
     if (syntax := file.file_meta.TransferSyntaxUID) in uid.UncompressedTransferSyntaxes:
         return file.pixel_array
     if (stored := dicom_decoder.decode(path, file.Rows * file.Columns)) is None:
-        raise ValueError(f"a DICOM file whose {syntax.name} is damaged, or can't be decoded")
+        raise ValueError(f"the DICOM file's {syntax.name} data is damaged, or can't be decoded")
     return stored

@@ -31,7 +31,7 @@ _idle: dict[int, list[Helper]] = defaultdict(list)
 def decode(path: Path, pixels: int) -> np.ndarray | None:
     """Return the file's stored values, or None if they can't be decoded."""
     idle, seconds = _idle[os.getpid()], SECONDS + pixels / PIXELS_A_SECOND
-    # An earlier file may have harmed a used helper, so only a new one's failure counts.
+    # An earlier file may have corrupted a reused helper, so a failure counts only in a new one.
     with suppress(IndexError, ChildProcessError):
         return _ask(idle.pop(), path, seconds)
     with suppress(ChildProcessError):

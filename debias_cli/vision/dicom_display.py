@@ -57,7 +57,9 @@ def _grey(stored: np.ndarray, file: "Dataset", pixel_range: Range | None) -> np.
     if centre is not None and width > 0:
         return _windowed(values, centre, width, str(file.get("VOILUTFunction") or "").upper())
     if stored.dtype.kind == "f":
-        raise ValueError("a DICOM file of floats, whose scale --pixel-range must give")
+        raise ValueError(
+            "the DICOM file holds floats with no window, so give their scale with --pixel-range"
+        )
     return _between(values, *_range(file))
 
 
@@ -104,7 +106,7 @@ def _looked_up(
     # Entries of 8 bits are stored either two to a word, or one.
     entries = np.frombuffer(raw, word if len(raw) >= 2 * count else np.uint8)[:count]
     if len(entries) < count:
-        raise ValueError("a DICOM file whose lookup table is cut short")
+        raise ValueError("the DICOM file's lookup table is cut short")
     # A file with implicit VR doesn't say whether the first value has a sign.
     first = max(
         (first, first - WORD),

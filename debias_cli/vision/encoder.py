@@ -67,13 +67,14 @@ class Encoder:
                     output_loading_info=True,
                 )
                 if report["missing_keys"] or not hasattr(model, "get_text_features"):
-                    raise ValueError("it lacks a part for images or for text")
+                    raise ValueError("it doesn't have both an image tower and a text tower")
                 tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
                 processor = _image_settings(folder)
             except Exception as error:  # each of the library's loaders has its own errors
                 raise DebiasError(
-                    f"Can't open the encoder {name}: {first_line(error).rstrip('.')}. It "
-                    "must be a SigLIP or CLIP model, with safetensors weights and a tokenizer.json."
+                    f"Can't open the encoder {name}: {first_line(error).rstrip('.')}. The encoder "
+                    "must be a SigLIP or CLIP model, with safetensors weights and a "
+                    "tokenizer.json."
                 ) from error
         digest = hashlib.sha256()
         for path in sorted(folder.glob("*.safetensors")):
@@ -157,7 +158,7 @@ class Encoder:
         """
         length = self.model.config.text_config.max_position_embeddings
         for done, prompt in enumerate(prompts):
-            self.runtime.progress("Encoding the words", done, len(prompts))
+            self.runtime.progress("Encoding the text prompts", done, len(prompts))
             ids = self.tokenizer(
                 prompt.lower(), padding="max_length", max_length=length, truncation=True
             )
@@ -166,7 +167,7 @@ class Encoder:
                     torch.tensor([ids["input_ids"]], device=self.runtime.device)
                 )
             )[0]
-        self.runtime.progress("Encoding the words", len(prompts), len(prompts))
+        self.runtime.progress("Encoding the text prompts", len(prompts), len(prompts))
 
 
 def _unit(output: Any) -> np.ndarray:
@@ -200,13 +201,13 @@ def _download(name: str) -> Path:
     while True:
         try:
             return _fetch(name)
-        except Exception as error:  # the hub's, the network's or the disk's
+        except Exception as error:  # The error may come from the hub, the network or the disk.
             if not (_may_pass(error) and (pause := next(pauses, None)) is not None):
                 reason = error if isinstance(error, DebiasError) else type(error).__name__
                 raise DebiasError(
-                    f"Can't find the encoder {name} here, or fetch its {WEIGHTS} and its settings "
-                    f"from the Hugging Face Hub ({reason}). Check the name and the connection, or "
-                    "give --encoder a folder."
+                    f"Can't find the encoder {name} on this machine, or fetch its {WEIGHTS} and "
+                    f"its settings from the Hugging Face Hub ({reason}). Check the name and the "
+                    "connection, or give --encoder a folder."
                 ) from error
         time.sleep(pause)
 
@@ -216,8 +217,8 @@ def _fetch(name: str) -> Path:
 
     size = get_hf_file_metadata(hf_hub_url(name, WEIGHTS)).size or 0
     log.info(
-        "Downloading the encoder %s (%d MB) from the Hugging Face Hub, once. --encoder none does "
-        "without.",
+        "Downloading the encoder %s (%d MB) from the Hugging Face Hub. This image-and-text model "
+        "names shortcuts, and is downloaded only once. To audit without it, give --encoder none.",
         *(name, size // 10**6),
     )
     return _whole(snapshot_download(name, allow_patterns=FILES))

@@ -29,15 +29,19 @@ MOST_PIXELS = 150_000_000
 SURVEY_SIDE = 256
 """The `side` at which a few images are decoded to check their pixel scale."""
 SIGNATURES = {
-    rb".{4}ftyp(hei|hev|mif1|msf1)": "a HEIC photo, which needs pip install 'debias-cli[heic]'",
-    DICOM_SIGNATURE: "a DICOM file, whose name should end in .dcm",
-    rb"\xff\x0a|.{4}JXL ": "a JPEG XL image, which needs converting to PNG",
-    rb"version https://git-lfs": "a Git LFS pointer, whose image git lfs pull fetches",
-    rb"(?i)\s*<(!doctype html|html)": "a web page, as a failed download leaves",
+    rb".{4}ftyp(hei|hev|mif1|msf1)": (
+        "the file is a HEIC photo, which needs pip install 'debias-cli[heic]'"
+    ),
+    DICOM_SIGNATURE: "the file is DICOM, so its name should end in .dcm",
+    rb"\xff\x0a|.{4}JXL ": "the file is a JPEG XL image, which needs converting to PNG",
+    rb"version https://git-lfs": (
+        "the file is a Git LFS pointer, so fetch the image with git lfs pull"
+    ),
+    rb"(?i)\s*<(!doctype html|html)": "the file is a web page, probably from a failed download",
 }
 """Patterns for the first bytes of files that Pillow can't open, and what to tell the user."""
 
-# Pillow warns from 89 megapixels, which a medium-format camera passes. MOST_PIXELS is the limit.
+# Pillow warns from 89 megapixels, which a medium-format camera exceeds. MOST_PIXELS is our limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # it warns of damaged EXIF
 # Photo editors write more metadata than the megabyte that Pillow allows.
@@ -81,7 +85,7 @@ class ImageFiles(InputFiles):
 
     def reason(self, error: Exception) -> str:
         if isinstance(error, Image.DecompressionBombError):
-            return f"over the limit of {MOST_PIXELS // 10**6} megapixels, so shrink it"
+            return f"the image is over the limit of {MOST_PIXELS // 10**6} megapixels, so shrink it"
         return super().reason(error)
 
 
@@ -119,8 +123,8 @@ class PictureConverter(Converter):
             return super().__call__(item, row)
         if self.preprocess is None:
             raise DebiasError(
-                "This model doesn't say how to preprocess a picture. Pass image_size, mean and "
-                "std, or have the Dataset return tensors."
+                "This model doesn't say how to preprocess a PIL image. Pass image_size, mean and "
+                "std, or make the Dataset return tensors."
             )
         return self.preprocess(self.scale.as_rgb(item, f"Item {row}"))
 
@@ -147,8 +151,8 @@ def decode(path: Path, side: int | None = None, pixel_range: Range | None = None
         with path.open("rb") as unknown:
             start = unknown.read(132)
         kinds = (kind for sign, kind in SIGNATURES.items() if re.match(sign, start, re.DOTALL))
-        unread = f"a {path.suffix} file, which needs converting to PNG or JPEG"
-        other = unread if UNDECODED.fullmatch(path.name) else "empty, or not an image"
+        unread = f"the file is in {path.suffix} format, which needs converting to PNG or JPEG"
+        other = unread if UNDECODED.fullmatch(path.name) else "the file is empty, or not an image"
         raise ValueError(next(kinds, other)) from error
     with file:
         if file.width * file.height > MOST_PIXELS:

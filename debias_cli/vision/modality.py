@@ -46,7 +46,7 @@ class Vision(Modality):
         return self.channels in VISIBLE_CHANNELS
 
     def items(self, files: InputFiles, exact: bool = True) -> Inputs:
-        assert self.preprocessing, "open_model gives it to a model that reads files"
+        assert self.preprocessing, "open_model gives preprocessing to any model that reads files"
         side = None if exact else self.preprocessing.ample_side
         return ImageInputs(ImageFiles.of(files), self.preprocessing, side)
 

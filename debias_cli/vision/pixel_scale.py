@@ -36,8 +36,8 @@ class PixelScale:
             ends = self._ends(image)
             self._once(
                 logging.INFO,
-                "Images of over 8 bits are read with %g as black and %g as white. --pixel-range "
-                "gives another scale.",
+                "Images of over 8 bits are read with %g as black and %g as white. To use another "
+                "scale, give --pixel-range.",
                 *ends,
             )
             image = self._scaled(np.asarray(image), ends, name)
@@ -58,10 +58,10 @@ class PixelScale:
         if 2 * len(spoilt) > len(sample):
             low, high = min(ends[0] for ends in spoilt), max(ends[1] for ends in spoilt)
             raise DebiasError(
-                "Most of the images come out nearly blank on the default scale, since their values "
-                f"run only from {low:g} to {high:g}. Give the values of black and white on which "
-                "the model was trained, such as --pixel-range 0,4095 for 12 bits, or -1000,400 "
-                "for a CT window."
+                "Most of the images come out nearly blank on the default scale, since their "
+                f"values run only from {low:g} to {high:g}. Give the values that were black and "
+                "white when the model was trained, such as --pixel-range 0,4095 for 12 bits, or "
+                "-1000,400 for a CT window."
             )
 
     def _extremes_if_spoilt(self, image: Image.Image) -> Range | None:
@@ -87,8 +87,9 @@ class PixelScale:
             finite = stored[np.isfinite(stored)] if np.isfinite(stored).any() else pixels
             self._once(
                 logging.WARNING,
-                "%s comes out nearly blank, and others may: its values run from %g to %g. For "
-                "grey images of over 8 bits, give their scale, such as --pixel-range 0,4095.",
+                "%s comes out nearly blank, because its values run from %g to %g. Other images "
+                "may too. For grey images of over 8 bits, give their scale, such as --pixel-range "
+                "0,4095.",
                 *(name, finite.min(), finite.max()),
             )
 
@@ -101,7 +102,8 @@ class PixelScale:
         if (clipped := np.mean((stored < ends[0]) | (stored > ends[1]))) > 0.5 and not self.given:
             self._once(
                 logging.WARNING,
-                "%.0f%% of %s lies outside %g to %g, and is clipped. Give --pixel-range.",
+                "%.0f%% of the pixels in %s lie outside %g to %g, and are clipped. Give the right "
+                "scale with --pixel-range.",
                 *(100 * clipped, name, *ends),
             )
         return Image.fromarray(pixels.astype(np.uint8))

@@ -68,9 +68,9 @@ class Processor(Preprocessing):
                 return own
         if not is_plain:
             raise DebiasError(
-                f"{type(self.processor).__name__} can't take these sizes without losing a step of "
-                "its own. Leave out --image-size, --crop-pct and --crop-mode, and edit the model's "
-                "preprocessor_config.json instead."
+                f"{type(self.processor).__name__} has extra preprocessing steps, which would be "
+                "lost at these sizes. Leave out --image-size, --crop-pct and --crop-mode, and "
+                "edit the model's preprocessor_config.json instead."
             )
         return general
 

@@ -67,7 +67,7 @@ def test_a_fault_in_the_table_is_named(copy, old, new, expected):
         ("--augment", "blur", "warp, flip, none"),
         ("--device", "cuda:99", "No device 'cuda:99'"),
         ("--method", "prob", "Did you mean 'probe'?"),
-        ("--name", "mine", "one --method"),
+        ("--name", "mine", "a single --method"),
         ("--classes", "coat", "2 outputs but 1 class names"),
         ("--classes", "coat,coat", "More than one output is named coat"),
         ("--config", "absent.toml", "Can't read absent.toml"),

@@ -87,7 +87,7 @@ def started(bed, tmp_path, site):
     ("site", "expected"),
     [
         (lambda _, row: "Oslo" if row[2] == "train" else "Lima", "nothing to compare"),
-        (lambda number, _: number, "most rows would be alone"),
+        (lambda number, _: number, "most groups would have only one row"),
         (lambda *_: "", "No train row has a value"),
         (lambda _, row: row[3] if row[1] == "coat" else "", "there are none of shirt"),
     ],

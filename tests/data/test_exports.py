@@ -78,7 +78,9 @@ def test_a_class_in_a_format_that_is_not_read_is_named_and_not_dropped(tmp_path)
     write(tmp_path, dict.fromkeys(["ant/1.png", "bee/2.png", "cow/3.nii"]))
     listing = read(tmp_path)
     assert listing.rows["label"].tolist() == [*CLASSES]
-    with pytest.raises(DebiasError, match=r"3\.nii: a \.nii file, which needs converting"):
+    with pytest.raises(
+        DebiasError, match=r"3\.nii: the file is in \.nii format, which needs converting"
+    ):
         ImageFiles.of(listing.files).read(2)
 
 

@@ -211,7 +211,7 @@ def test_chexpert_is_known_by_its_columns_when_its_images_are_renamed(tmp_path):
 
 def test_a_header_is_found_below_a_long_title_and_past_the_limit_that_is_said(tmp_path):
     assert_clean(read(tmp_path / "t.csv", "a note, and more\n" * 199 + CLEAN))
-    with pytest.raises(DebiasError, match="within its first 200 rows"):
+    with pytest.raises(DebiasError, match="within the first 200 rows"):
         read(tmp_path / "t.csv", "a note, and more\n" * 200 + CLEAN)
 
 
@@ -239,7 +239,7 @@ def test_no_image_of_a_class_folder_is_dropped_unnamed(tmp_path, caplog):
     assert read(tmp_path).rows["label"].tolist() == ["cat", "dog"]
     assert "1 images of a format that debias doesn't read (.nii)" in caplog.text
     (deep / "x").mkdir()
-    with pytest.raises(DebiasError, match="over 100 deep"):
+    with pytest.raises(DebiasError, match="more than 100 deep"):
         read(tmp_path)
 
 

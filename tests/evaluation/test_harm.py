@@ -71,7 +71,7 @@ def test_without_groups_that_gate_alone_uses_the_classes():
     assert (gate.passed, gate.value, gate.group) == (True, 0.2, "0")
     assert not compared(*shares, gates={"max-group-drop": 0.19}).passed
     assert [group.label for group in compared(*shares).falls] == ["0"]
-    with pytest.raises(DebiasError, match="needs true groups"):
+    with pytest.raises(DebiasError, match=r"needs groups\. Name a column"):
         compared(*shares, gates={"max-worst-group-drop": 0.2})
 
 
@@ -236,6 +236,6 @@ def test_a_file_that_loads_to_other_logits_is_not_exported(tmp_path, monkeypatch
         PlainFormat, "write", lambda f, m, w, at: write(f, m, w | {"4.bias": w["4.bias"] + 1}, at)
     )
     fast = {"steps": 1, "finetune_steps": 1, "keep_class_order": True}
-    with pytest.raises(DebiasError, match="differ from its own by 1"):
+    with pytest.raises(DebiasError, match="logits change by 1"):
         debias_cli.repair(mlp(), points(40, 0)[0], tmp_path, **fast)
     assert not (tmp_path / "model").exists()

@@ -251,7 +251,7 @@ def test_the_first_sentence_names_what_a_model_really_is(network, tmp_path):
     weights = network.state_dict()
     both = {f"{p}.{key}": t for p in ("online", "slow") for key, t in weights.items()}
     torch.save(both, tmp_path / "both.pt")
-    assert "under online or slow" in cause(tmp_path / "both.pt", *ARCH)
+    assert "start with online or slow" in cause(tmp_path / "both.pt", *ARCH)
     assert inspection(tmp_path / "both.pt", *ARCH, "--weights-key", "slow")["model"]["head"] == "fc"
     torch.save({"base_model.fc.lora_A.weight": torch.ones(2, 4)}, tmp_path / "lora.pt")
     assert "LoRA" in cause(tmp_path / "lora.pt", *ARCH)

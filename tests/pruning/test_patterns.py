@@ -46,7 +46,7 @@ def test_removed_channels_give_the_logits_of_zeroed_ones(architecture):
 
 def test_a_width_under_a_layer_norm_is_refused_with_the_pattern_that_works():
     network = nn.Sequential(nn.Linear(4, 32), nn.LayerNorm(32), nn.Linear(32, 8), nn.Linear(8, 2))
-    with pytest.raises(DebiasError, match=r"can't be compacted by 50%.*--pattern weights"):
+    with pytest.raises(DebiasError, match=r"can't be made 50% smaller.*--pattern weights"):
         budget_for(classifier(network, inputs := torch.randn(2, 4)), inputs[0], 0.5)
 
 

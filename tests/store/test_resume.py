@@ -52,7 +52,7 @@ def test_ctrl_c_in_every_stage_ends_in_the_same_bytes(bed, tmp_path, monkeypatch
         with suppress(KeyboardInterrupt):
             debias_cli.repair(bed.model, bed.table, tmp_path / "run", progress=progress, **given)
     assert results(tmp_path / "run") == results(tmp_path / "whole")
-    del stopped["Fitting the probe"]
+    del stopped["Fitting a classifier on early features"]
     assert len(stopped) == 2 + ("steps" in given)
     assert {task: resumed[task] for task in stopped} == stopped
 
@@ -70,7 +70,7 @@ def test_a_killed_run_goes_on_and_locks_its_folder_only_while_it_lives(bed, tmp_
         try:
             before = contents(run)
             for second in [(*given, "--out", run), ("cluster", run, "--k", 3), ("export", run)]:
-                assert "Another debias is at work" in refused(*second)
+                assert "Another debias process is using" in refused(*second)
             assert contents(run) == before
         finally:
             process.kill()

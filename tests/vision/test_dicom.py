@@ -96,7 +96,7 @@ def test_scans_that_come_out_flat_are_refused_and_a_single_one_is_warned_of(tmp_
     ImageFiles(tmp_path, ["ct.dcm"], (-1000, 1000)).survey()
     assert not caplog.text
     ImageFiles(tmp_path, ["ct.dcm", write(tmp_path / "good.dcm").name]).survey()
-    assert "nearly blank, and others may: its values run from -1024 to 976" in caplog.text
+    assert "nearly blank, because its values run from -1024 to 976" in caplog.text
 
 
 def item(**tags):
@@ -175,7 +175,7 @@ def test_damage_that_aborts_a_decoder_is_named_and_the_other_files_are_read(tmp_
     jpeg.save_as(tmp_path / "a.dcm")
     lossless = SAMPLES / "SC_rgb_jpeg_gdcm.dcm"
     files = ImageFiles(tmp_path, ["a.dcm", str(lossless)])
-    with pytest.raises(UnreadableError, match=r"a\.dcm: a DICOM file whose JPEG .* is damaged"):
+    with pytest.raises(UnreadableError, match=r"a\.dcm: the DICOM file's JPEG .* is damaged"):
         files.read(0)
     assert (np.asarray(files.read(1)) == pydicom.dcmread(lossless).pixel_array).all()
 

@@ -61,7 +61,12 @@ def spoilt(bed, tmp_path):
 def test_every_unreadable_image_is_in_one_message(bed, spoilt):
     message = refused("embed", bed.model, spoilt / "data.csv", "--out", spoilt / "run")
     rows = {row[0]: number for number, row in enumerate(bed.rows, 2)}
-    reasons = ["image file is truncated", "empty", "not found", "over the limit of 150 megapixels"]
+    reasons = [
+        "image file is truncated",
+        "the file is empty",
+        "not found",
+        "the image is over the limit of 150 megapixels",
+    ]
     for number, reason in enumerate(reasons):
         path = f"images/{number}.png"
         assert f"{path} (row {rows[path]} of data.csv): {reason}" in message
