@@ -52,7 +52,7 @@ def _show_model(model: ModelSummary) -> None:
         "weights": f"{model.parameters:,} in {stored}; {model.sparsity:.1%} zeros",
         "head": model.head,
         "embedding": model.feature_layer or "the head's input",
-        "probe layer": model.probe_layer,
+        "early layer (--probe-layer)": model.probe_layer,
         f"{len(model.classes):,} {'labels' if model.multi_label else 'classes'}": listed(
             model.classes
         ),

@@ -184,7 +184,7 @@ def test_layers_that_8_bits_would_break_stay_in_float(tmp_path):
 @pytest.mark.parametrize("recipes", [int8.RECIPES[:1], [None]], ids=["harmful", "crashing"])
 def test_a_failed_int8_file_leaves_the_float_one(tmp_path, monkeypatch, recipes):
     monkeypatch.setattr(int8, "RECIPES", recipes)
-    with pytest.raises(debias_cli.DebiasError, match=r"int8.onnx wasn't kept.*hold model.onnx"):
+    with pytest.raises(debias_cli.DebiasError, match=r"int8.onnx wasn't kept.*deploy: model.onnx"):
         deployed(tmp_path, onnx=True, int8=True)
     assert {path.name for path in (tmp_path / "deploy").iterdir()} == {"deploy.json", "model.onnx"}
     assert accuracy(tmp_path / "deploy/model.onnx") == 1
