@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-gpu test-families test-lowest lint install-cpu
+.PHONY: demo test test-gpu test-families test-lowest lint docs install-cpu
 
 demo: $(READY)
 	$(BIN)/debias demo
@@ -32,6 +32,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/reference.md from the help texts and the docstrings.
+docs: $(READY)
+	$(BIN)/python docs/generate_reference.py
 
 # Into the active environment, with faiss-cpu in place of faiss-gpu and its CUDA libraries.
 install-cpu:
