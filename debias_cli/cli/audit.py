@@ -70,7 +70,7 @@ def audit(
             where = (
                 f"The report, with pictures, is in {found.report}."
                 if out
-                else "--out DIR adds a report with pictures."
+                else "To get a report with pictures, add --out DIR."
             )
             finish(where, *command) if found.verdict == "shortcut" else say(where)
         for path in targets.values():

@@ -1,4 +1,4 @@
-"""The terminal: results on stdout; progress, warnings and errors on stderr."""
+"""Printing. Results go to stdout, and progress, warnings and errors go to stderr."""
 
 import logging
 import shlex
@@ -24,10 +24,13 @@ if TYPE_CHECKING:
 # Markup is off, so that brackets and colons in users' text stay text.
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 stdout = Console(markup=False, emoji=False, highlight=False)
-if not stderr.is_terminal:  # a log: no colour, and no table folded to a screen that isn't there
+if not stderr.is_terminal:  # A log gets no colour, and room for wide tables.
     stdout = Console(markup=False, emoji=False, highlight=False, force_terminal=False, width=160)
 
-BAD_INPUT, GATE_FAILED, INCONCLUSIVE, INTERRUPTED = 2, 3, 4, 130
+BAD_INPUT = 2
+GATE_FAILED = 3
+INCONCLUSIVE = 4
+INTERRUPTED = 130
 LOG_EVERY_SECONDS = 15
 
 
@@ -39,19 +42,25 @@ def say(text: str, style: str = "") -> None:
     stdout.print(plain(text, style), soft_wrap=True)
 
 
+def paragraph(text: str, heading: str = "", style: str = "bold") -> None:
+    """Print prose after a heading. It wraps between words on a terminal, but not in a log."""
+    parts = (plain(part, look) for part, look in ((heading, style), (text, "")) if part)
+    stdout.print(Text(" ").join(parts), soft_wrap=not stdout.is_terminal)
+
+
 def show(block: RenderableType) -> None:
     stdout.print(block)
     stdout.print()
 
 
 def finish(result: str, *next_command: object) -> None:
-    """The last line: where the result is, and what to run next."""
+    """Print the last line, which says where the result is and what to run next."""
     command = plain(shlex.join(map(str, ("debias", *next_command))), "bold cyan")
     stdout.print(plain(f"{result} Next: ") + command, soft_wrap=True)
 
 
 class ProgressDisplay:
-    """A bar for the task in hand or, where stderr is no terminal, a line now and then."""
+    """Shows a progress bar or, if stderr isn't a terminal, logs a line now and then."""
 
     def __init__(self) -> None:
         self.bar: bars.Progress | None = None
@@ -98,7 +107,7 @@ class ProgressDisplay:
 
 
 class _Notes(logging.Handler):
-    """Says each thing once, though it may hold for several tables or models."""
+    """Prints each log message once, even if it is logged for several tables or models."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,9 +125,9 @@ class _Notes(logging.Handler):
 
 @contextmanager
 def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
-    """Shows the library's progress and notes, and turns its errors into exit codes.
+    """Show the library's progress and log messages, and turn its errors into exit codes.
 
-    A `quiet` process leaves the notes to rank 0.
+    A `quiet` process prints only errors, since the process of rank 0 prints the rest.
     """
     log, notes, progress = logging.getLogger("debias_cli"), _Notes(), ProgressDisplay()
     level = log.level
@@ -139,7 +148,7 @@ def reporting(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
         raise typer.Exit(failed(error)) from error
     except KeyboardInterrupt as error:
         if not quiet:
-            _note("Interrupted. The same command goes on from the last save.")
+            _note("Interrupted. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from error
     finally:
         progress.close()
@@ -159,7 +168,7 @@ def exit_by_gates(gates: "Sequence[Gate]") -> None:
 
 
 def failed(error: OSError) -> int:
-    """Reports it, and gives the exit code. With no file named, it is stdout's."""
+    """Print the error and return the exit code. An error that names no file is about stdout."""
     _note(f"Error: Can't use {error.filename or 'stdout'}: {error.strerror or error}.", "red")
     if not error.filename:
         with suppress(OSError):

@@ -18,21 +18,21 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path(
         "debias-demo"
     ),
+    verbose: views.Verbose = False,
 ) -> None:
-    """Train a biased model on digits, repair it, and compare. Needs no download."""
+    """Train a biased model on digits, repair it, and test the repair. It needs no download."""
     with reporting() as progress:
         from debias_cli.cli import demo_files
-        from debias_cli.report import tables
+        from debias_cli.report import scores
+        from debias_cli.report.details import details
 
         given = Options(encoder=NO_ENCODER) | o.settings(context)
         say(demo_files.STORY)
         made = demo_files.build(out, given, progress)
         run = debias_cli.embed(made.model, made.table, made.run, progress=progress, **given)
-        views.overview(run.overview())
-        views.clustering(run.cluster(**given))
-        views.audit(run.audit(columns=False, **given))
+        clustering = run.cluster(**given)
+        found = run.audit(columns=False, **given)
         repair = run.prune(report=False, **given)
-        views.verdict(repair)
         result = debias_cli.evaluate(
             repair.path,
             made.table,
@@ -41,8 +41,15 @@ def demo(
             progress=progress,
             **given,
         )
-        say("On test images, by the true background, which the repair was never told", "bold")
-        views.show_tables(tables.evaluation(result))
+        say("The repair was never told the background, but the test below knows it.")
+        say("")
+        views.verdict(repair, result)
+        if verbose:
+            say("")
+            views.overview(run.overview())
+            views.clustering(clustering)
+            views.audit(found, verbose)
+            views.show_tables([*details(repair), *scores.tables(result)])
         repair = replace(
             repair, report=run.report(made.table, groups=demo_files.ATTRIBUTE, **given)
         )

@@ -106,7 +106,7 @@ def evaluate(
     """Measure a model's accuracy by group, compare it with a baseline, and check any gates."""
     with reporting() as progress:
         from debias_cli.evaluation.gates import GATES
-        from debias_cli.report import tables
+        from debias_cli.report import scores
 
         asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
         targets = outputs.checked(asked, as_json, [model, data, baseline, config])
@@ -126,11 +126,12 @@ def evaluate(
             progress=progress,
             **given,
         )
-        for note in tables.falls(result.falls):
-            logging.getLogger(__name__).warning("%s", "".join(note))
+        if as_json or outputs.STDOUT in targets.values():  # the verdict isn't printed, so warn
+            for note in scores.falls(result.falls):
+                logging.getLogger(__name__).warning("%s", "".join(note))
         if as_json:
             typer.echo(json.dumps(result.to_dict(), indent=2))
         elif outputs.STDOUT not in targets.values():
-            views.show_tables(tables.evaluation(result))
+            views.evaluation(result)
         outputs.write(result, targets)
     exit_by_gates(result.gates)

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 STDOUT = Path("-")
 OUR_OUTPUTS = (
+    rb"### .*?\n<!-- Written by debias\. -->\n",
     rb"### .*?\n\| figure \| by \|",
     rb"### .*?\n- Attributes checked, for ",
     rb'<\?xml [^>]*>\n<testsuites[^>]*>\s*<testsuite [^>]*name="debias evaluate"',
     rb'"path","label","predicted","confidence","correct"',
 )
-"""How each kind of output begins: an evaluation's Markdown, an audit's, JUnit and predictions."""
+"""How to recognise a file that debias wrote: any Markdown by its last line, an evaluation's and an
+audit's Markdown from releases that lacked that line, JUnit XML, and predictions."""
 RECOGNISED_WITHIN = 2**20
 
 
@@ -52,13 +54,13 @@ def _check_replaceable(path: Path, option: str) -> None:
     if not path.exists():
         return
     if not path.is_file():
-        raise DebiasError(f"{path} isn't a plain file. Give {option} a file's name, or -.")
+        raise DebiasError(f"{path} isn't a plain file. Give {option} a file, or - for stdout.")
     with path.open("rb") as file:
         start = file.read(RECOGNISED_WITHIN)
     if start and not any(re.match(pattern, start, re.DOTALL) for pattern in OUR_OUTPUTS):
         raise DebiasError(
-            f"{path} already exists and isn't an earlier output, so it may be part of an input. "
-            f"Give {option} another file, or delete this one."
+            f"{path} already exists and isn't an earlier output of debias, so it may be part of an "
+            f"input. Give {option} another file, or delete this one."
         )
 
 

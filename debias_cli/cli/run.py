@@ -16,6 +16,7 @@ def run(
     name: o.Name = None,
     report: o.Report = True,
     verbose: views.Verbose = False,
+    as_json: o.Json = False,
     val: o.Val = None,
     config: o.Config = None,
 ) -> None:
@@ -25,6 +26,6 @@ def run(
         from debias_cli.stages.embed import Inputs
 
         inputs, given = Inputs(model, data, val, {}), o.given(context)
-        show = views.stage if verbose else lambda _: None
+        show = views.stage if verbose and not as_json else lambda _: None
         repair = all_stages(inputs, out, method or (), name, report, given, progress, show)
-        views.exported(repair, verbose)
+        views.exported(repair, verbose, as_json)

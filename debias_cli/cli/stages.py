@@ -55,12 +55,13 @@ def prune(
     name: o.Name = None,
     report: o.Report = True,
     verbose: views.Verbose = False,
+    as_json: o.Json = False,
     config: o.Config = None,
 ) -> None:
     """Run taskset, mask, finetune and export, skipping the steps that are already done."""
     with _opened(context, folder) as run:
         repair = run.prune(method or (), name=name, report=report, **o.settings(context))
-        views.exported(repair, verbose)
+        views.exported(repair, verbose, as_json)
 
 
 @o.taking(*of_stage("taskset"), *Auditing.declared, "images", "device")
@@ -129,8 +130,10 @@ def export(
     method: o.Ready = None,
     name: o.Name = None,
     verbose: views.Verbose = False,
+    as_json: o.Json = False,
     config: o.Config = None,
 ) -> None:
     """Choose the best candidate, and write it to DIR/model and its figures to DIR/report.json."""
     with _opened(context, folder) as run:
-        views.exported(run.export(method or (), name=name, **o.settings(context)), verbose)
+        repair = run.export(method or (), name=name, **o.settings(context))
+        views.exported(repair, verbose, as_json)

@@ -1,7 +1,8 @@
-"""Results as tables."""
+"""How each command prints its result."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,17 +12,18 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from debias_cli.base.errors import listed
-from debias_cli.cli.console import finish, plain, say, show, stdout
+from debias_cli.cli.console import finish, paragraph, plain, say, show, stdout
 from debias_cli.cli.options import as_flags
 from debias_cli.report import text
 
 if TYPE_CHECKING:
-    from debias_cli import Audit
+    from debias_cli import Audit, Evaluation
     from debias_cli.export.repair import Repair
     from debias_cli.selection.summary import CandidateSummary
     from debias_cli.stages import results
 
 MOST_ROWS = 40
+STYLES = {"ship": "bold green", "check": "bold yellow", "keep": "bold"}
 
 Verbose = Annotated[
     bool, typer.Option("--verbose", "-v", help="Also print the tables behind the verdict.")
@@ -31,7 +33,7 @@ Verbose = Annotated[
 def table(
     left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[object]], bold: int = -1
 ) -> None:
-    """Columns of text on the left, and of figures on the right."""
+    """Print a table that has columns of text on the left, and of figures on the right."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for header in left:
         grid.add_column(plain(header), overflow="fold")
@@ -62,7 +64,7 @@ def show_tables(contents: Iterable[text.Table]) -> None:
         else:
             table(content.left, content.right, content.rows, content.bold)
         for note in content.notes:
-            say("".join(note))
+            paragraph("".join(note))
         if content.notes:
             say("")
 
@@ -100,7 +102,7 @@ def clustering(found: results.Clustering) -> None:
     ]
     table(["cluster", "kind", "class mix"], ["images"], rows)
     rest(len(found.clusters), "clusters are in clusters.csv")
-    say(f"Where the probe on {found.probe_layer} is wrong, a shortcut may mislead", "bold")
+    say(f"The errors of a linear probe on {found.probe_layer}, which may mark a shortcut", "bold")
     classes = [
         (
             name,
@@ -115,25 +117,42 @@ def clustering(found: results.Clustering) -> None:
     rest(len(classes), "classes aren't shown")
 
 
-def audit(found: Audit, verbose: bool = False) -> None:
+def audit(found: Audit, verbose: bool) -> None:
     from debias_cli.report import findings
 
     style = "bold green" if found.verdict == "clear" else "bold yellow"
-    say("".join(findings.headline(found)), style)
+    paragraph("", "".join(findings.headline(found)), style)
+    for note in findings.gates(found):
+        paragraph("".join(note))
     say("")
     for number, finding in enumerate(findings.detailed(found), 1):
-        say(f"{number}. {finding.name} ({findings.status(found, finding)})", "bold")
-        say(" ".join(map("".join, findings.account(finding))))
-        show_tables([findings.cells(finding)])
+        title = f"{number}. {finding.name} ({findings.status(found, finding)})."
+        if verbose or number == 1 or finding.suspected:
+            notes = findings.account(finding) if verbose else [findings.summary(finding)]
+            paragraph("".join(text.sentences(*notes)), title)
+            show_tables([findings.cells(finding)])
     if verbose and findings.has_more(found):
         show_tables([findings.ranked(found)])
-    for note in findings.scope(found):
-        say("".join(note))
+    scope = findings.scope(found) if verbose else findings.coverage(found)
+    paragraph("".join(text.sentences(*scope)))
+    paragraph("".join(findings.advice(found)), "Recommendation:")
+
+
+def evaluation(result: Evaluation) -> None:
+    from debias_cli.report import scores
+
+    headline, *notes = map("".join, scores.verdict(result))
+    style = "bold" if not result.gates else "bold green" if result.passed else "bold yellow"
+    paragraph("", headline, style)
+    for note in notes:
+        paragraph(note)
+    say("")
+    show_tables(scores.tables(result))
 
 
 def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
     rows = [(name, f"{size.samples:,}", f"{size.hard_cases:,}") for name, size in sizes.items()]
-    table(["candidate"], ["images", "hard cases (estimate)"], rows)
+    table(["candidate"], ["images", "that seem to break the shortcut"], rows)
 
 
 def candidates(scored: Mapping[str, CandidateSummary]) -> None:
@@ -149,49 +168,27 @@ def comparison(found: results.Comparison) -> None:
     if found.held_out:
         say("The checkpoint was trained on the validation rows, which flatters its figures.")
     if found.unfinished:
-        say(f"Not shown, since untrained or out of date: {listed(found.unfinished)}.")
+        say(f"These candidates are untrained or out of date: {listed(found.unfinished)}.")
     if found.evaluations:
-        say("If you choose a candidate by these last columns, they no longer test it fairly.")
+        say("If you choose a candidate by the last columns, they are no longer a fair test of it.")
     else:
-        say("No true groups were scored. --data and --group add their figures.")
+        say("To add figures on test images with true groups, give --data and --group.")
 
 
-def verdict(repair: Repair) -> None:
-    from debias_cli.report import findings, harm, tables
+def verdict(repair: Repair, test: Evaluation | None = None) -> None:
+    """Print the verdict on a repair, which fits on one screen."""
+    from debias_cli.auditing.findings import PEOPLE
+    from debias_cli.report.verdict import verdict_on
 
-    ruling = repair.selected, repair.select_group, repair.objections, repair.outcomes
-    show_tables([tables.candidates(repair.candidates, *ruling)])
-    if repair.selected != "original":
-        show_tables([harm.by_class(repair.classes, repair.calibration)])
-    if repair.shortcuts:
-        show_tables([findings.repaired(repair.shortcuts)])
-    else:
-        say("The audit confirms no shortcut in the checkpoint.")
-    for note in findings.edited(repair.edits):
-        say("".join(note))
-    if len(repair.trade_off) > 1:
-        show_tables([tables.trade_off(repair.trade_off)])
-    if repair.held_out:
-        say(
-            "The checkpoint was trained on these rows, so the repair wasn't compared with it on "
-            "real images. It was checked only for giving up a class, and on any edited images."
-        )
-    if repair.selected == "original":
-        bound = "" if repair.max_accuracy_drop is None else " within --max-accuracy-drop"
-        say(f"No repair beat the checkpoint{bound}, so it is exported unchanged.", "bold yellow")
-        if repair.given_up:
-            say("A repair that gives up a class is exported only with --allow-class-loss.")
-        return
-    say(f"Selected {repair.selected}.", "bold green")
-    if repair.held_out:
-        say("What it costs can't be measured on these rows. Give unseen ones with --val.")
-    elif repair.difference and repair.accuracy_drop > 0:
-        hint = " --max-accuracy-drop bounds that." if repair.max_accuracy_drop is None else ""
-        drop = f"{100 * repair.accuracy_drop:.1f} points of accuracy"
-        low, high = (f"{-100 * end:z.1f}" for end in reversed(repair.difference.interval))
-        say(f"It costs {drop} on the validation split (95% interval {low} to {high}).{hint}")
-    else:
-        say("It costs no accuracy on the validation split.")
+    said = verdict_on(repair, test)
+    paragraph("", "".join(said.finding))
+    for question, answer in said.answers:
+        paragraph("".join(answer), question)
+    if any(each.personal for each in repair.by_group):
+        paragraph(PEOPLE)
+    say("")
+    show_tables([said.table])
+    paragraph("".join(said.reason), said.advice, STYLES[said.recommendation])
 
 
 def where(repair: Repair) -> str:
@@ -199,22 +196,30 @@ def where(repair: Repair) -> str:
     return f"The model is in {repair.path}{report}."
 
 
-def exported(repair: Repair, verbose: bool) -> None:
+def exported(repair: Repair, verbose: bool, as_json: bool) -> None:
     from debias_cli.report import costs
+    from debias_cli.report.details import details
 
+    if as_json:
+        typer.echo(json.dumps(repair.to_dict(), indent=2))
+        return
     verdict(repair)
-    if repair.deployed:
-        show_tables([costs.gains(repair.deployed)])
+    if verbose:
+        say("")
+        show_tables(details(repair))
+    else:
+        for sentence in costs.summary(repair.deployed):
+            paragraph(sentence)
     options = {"baseline": repair.source or "MODEL", **repair.source_options, **repair.data_options}
     groups = [word for column in options.pop("group", ()) for word in ("--group", column)]
     command = ("evaluate", repair.path, repair.unseen_data or "UNSEEN_DATA", *groups)
     if not repair.unseen_data:
-        say("There are no unseen rows to evaluate on: every row trained or chose this model.")
+        say("The data has no unseen rows, so put new images in place of UNSEEN_DATA below.")
     finish(where(repair), *command, *as_flags(options))
 
 
 def _kind(cluster: results.Cluster) -> str:
-    return "empty" if not cluster.counts else "neutral" if cluster.dominant is None else "dominant"
+    return "empty" if not cluster.counts else "mixed" if cluster.dominant is None else "one class"
 
 
 def _mix(cluster: results.Cluster) -> str:

@@ -1,19 +1,20 @@
 """The model card. It holds no path, no time, and no value from the data but class names."""
 
 import json
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from debias_cli.auditing.findings import Change
+from debias_cli.auditing.findings import PEOPLE, Change
 from debias_cli.export.repair import Repair
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
-from debias_cli.report.findings import edited, grown, repaired
-from debias_cli.report.markdown import as_markdown, as_sentence
-from debias_cli.report.text import Name, points, visible
-from debias_cli.selection.choice import ORIGINAL, UNPROVEN
+from debias_cli.report.findings import grown
+from debias_cli.report.markdown import as_markdown, as_sentence, verdict_markdown
+from debias_cli.report.record import Breakdown
+from debias_cli.report.text import Name, visible
+from debias_cli.report.verdict import verdict_on
+from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.summary import CandidateSummary
 from debias_cli.store.migrations import STORED_METHODS
 
@@ -28,14 +29,15 @@ tags: [debias]
 # {title}
 
 {verdict}
-{shortcuts}
+
 ## Use
 
 ```python
 {loading}
 ```
 
-The architecture, the classes in the outputs' order, the preprocessing and the repair's settings:
+{method}These are the architecture, the classes in the order of the outputs, the preprocessing
+and the repair's settings:
 
 {details}
 
@@ -57,14 +59,14 @@ The architecture, the classes in the outputs' order, the preprocessing and the r
 
 - Measure the worst group on test data with true groups before you rely on this model.
 - A repair usually costs some accuracy on data as biased as the training set.
-  {change}
-- Zeros make the file no smaller and the model no faster.{smaller}
+- Pruned weights are stored as zeros. Zeros make the file no smaller and the model no
+  faster.{smaller}
 """
 _SMALLER = {
-    "channels": " They are whole channels, which `../deploy/model.pt2` does without.",
-    "2:4": " They are two of each four, which a runtime for sparse tensor cores can use.",
+    "channels": " Here they are whole channels, which `../deploy/model.pt2` leaves out.",
+    "2:4": " Here they are two of every four weights, which sparse tensor cores can skip.",
 }
-_BGR = "\n# It takes blue first: swap red and blue in each image, before any other step."
+_BGR = "\n# The model takes blue first (BGR), so swap red and blue before any other step."
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
 _FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
@@ -83,21 +85,15 @@ def model_card(
     groups: str,
     pixel_range: str | None,
 ) -> str:
-    exported = repair.candidates[repair.selected]
-    if repair.selected == ORIGINAL:
-        title = "Unchanged checkpoint"
-        verdict = "No repair by `debias` beat the checkpoint, so these are its own weights."
-    else:
-        title = "Image classifier repaired by debias"
-        verdict = (
-            f"The method `{exported.method}` {'pruned' if exported.masked else 'changed'} this "
-            f"model. {STORED_METHODS[exported.method].summary} Of its convolution and linear "
-            f"weights, the head's aside, {exported.sparsity:.1%} are zero."
+    repair, exported = _without_values(repair), repair.candidates[repair.selected]
+    title, method = "Unchanged checkpoint", ""
+    if repair.selected != ORIGINAL:
+        title = "Image classifier exported by debias"
+        method = (
+            f"The method `{exported.method}` made this model. "
+            f"{STORED_METHODS[exported.method].summary} Of the weights in its convolution and "
+            f"linear layers, apart from the head, {exported.sparsity:.1%} are zero.\n\n"
         )
-        if repair.objections.get(repair.selected) == UNPROVEN:
-            verdict += (
-                " Its gain is unproven: the validation rows can't tell it from the checkpoint."
-            )
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
     details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.outputs}
     details |= {"multi_label": True} if checkpoint.task.multi_label else {}
@@ -106,21 +102,17 @@ def model_card(
     # In an indented block, as JSON, no class name can become markup.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
     table = harm.by_class(repair.classes, repair.calibration)
-    harms = [*harm.notes(repair.classes, {}), *grown(_without_values(repair.grown))]
-    harms += edited([replace(each, description="an edit") for each in repair.edits])
-    shortcuts = repaired(_without_values(repair.shortcuts))
+    harms = [*harm.notes(repair.classes, {}), *grown(repair.grown)]
+    is_personal = any(each.personal for each in repair.by_group)
     inferred = as_sentence([_INFERRED, Name(groups), "."])
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         title=title,
-        verdict=textwrap.fill(verdict, 100),
-        shortcuts=f"\n{as_markdown(shortcuts)}\n" if repair.shortcuts else "",
+        verdict=verdict_markdown(verdict_on(repair)) + f"\n\n{PEOPLE}" * is_personal,
+        method=method,
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
         labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
         groups=_TRUE if repair.select_group else inferred,
-        change="With no validation split, that couldn't be measured here."
-        if repair.held_out
-        else f"Here the validation accuracy changed by {points(-repair.accuracy_drop)} points.",
         classes=as_markdown(replace(table, notes=[*harms, *table.notes])),
         smaller=_SMALLER.get(settings.get("pattern", ""), ""),
         loading=form.loading + (_BGR if preprocessing and preprocessing.bgr else ""),
@@ -130,14 +122,22 @@ def model_card(
     )
 
 
-def _without_values(changes: Sequence[Change]) -> list[Change]:
-    """Hide the values that come from the data, such as a hospital's name. Words are not its own."""
-    return [
-        each
-        if each.source == "words"
-        else replace(each, worse="worst value", better="its best value")
-        for each in changes
+def _without_values(repair: Repair) -> Repair:
+    """Replace each value that comes from the data, such as a hospital's name, with a number."""
+
+    def hidden(attribute: Breakdown | Change, value: str) -> str:
+        is_from_data = attribute.source in ("file", "column")
+        return f"value {attribute.values.index(value) + 1}" if is_from_data else value
+
+    by_group = [
+        replace(each, groups=[replace(g, value=hidden(each, g.value)) for g in each.groups])
+        for each in repair.by_group
     ]
+    changes = [
+        replace(each, worse=hidden(each, each.worse), better=hidden(each, each.better))
+        for each in repair.grown
+    ]
+    return replace(repair, by_group=by_group, grown=changes)
 
 
 def _row(name: str, candidate: CandidateSummary, exported: bool) -> str:

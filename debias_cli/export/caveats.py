@@ -1,4 +1,4 @@
-"""Warnings about what was selected."""
+"""Warnings about the exported model, and about the data that it was judged on."""
 
 import logging
 from contextlib import suppress
@@ -10,7 +10,7 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.evaluation.grouping import Rows, group_by
 from debias_cli.export.repair import Repair
 from debias_cli.report import findings, harm
-from debias_cli.selection.choice import COLLAPSED, ORIGINAL, UNPROVEN, Selector
+from debias_cli.selection.choice import COLLAPSED
 from debias_cli.store.columns import column_cells, names_subjects
 from debias_cli.store.workspace import Workspace
 
@@ -21,12 +21,12 @@ PERFECT = 0.995
 
 
 def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
-    """What the scores can't show. `columns` are those of true groups that the run has read."""
+    """Return warnings about what the scores miss. `columns` hold the true groups, if any."""
     found, names, labels = [*workspace.folder.data.leaks], workspace.classes, workspace.labels
     if len(absent := np.setdiff1d(labels, labels[workspace.rows(VAL)])):
         found.append(
-            f"No validation row is of the class {listed(names[label] for label in absent)}, so no "
-            "score covers it, and it is checked only on training rows."
+            f"No validation row is of the class {listed(names[label] for label in absent)}. The "
+            "scores leave it out, and it was checked only on training rows."
         )
     if looks_seen(workspace):
         found.append(
@@ -67,18 +67,19 @@ def _empty_groups(workspace: Workspace, column: str) -> list[str]:
         if lacking and counts.any():
             named = listed(f"({label}, {column}={values[column]})" for label, values in lacking)
             empty.append(f"no {word} row in the group {named}")
-    risk = "The repair may do badly on such a group without any score showing it."
+    risk = "The export may do badly on such a group, and no score would show it."
     return [f"There is {', and '.join(empty)}. {risk}"] if empty else []
 
 
 def _test_values(workspace: Workspace, column: str) -> np.ndarray:
-    """A value may occur nowhere else."""
+    """Return the column's values in the test split, which may have some that the others lack."""
     parts = workspace.source.parts if workspace.folder.data.path else []
     found = (p.table.column(column)[p.splits == TEST] for p in parts if p.table.has(column))
     return np.array(sorted({value for cells in found for value in cells}), dtype=object)
 
 
-def warn(workspace: Workspace, repair: Repair, selector: Selector, auto: bool) -> None:
+def warn(workspace: Workspace, repair: Repair, only_pruned: bool) -> None:
+    """Log what the verdict only mentions in passing, or leaves out."""
     for warning in repair.warnings:
         log.warning("%s", warning)
     for note in (*harm.notes(repair.classes, repair.given_up), *findings.grown(repair.grown)):
@@ -86,38 +87,15 @@ def warn(workspace: Workspace, repair: Repair, selector: Selector, auto: bool) -
     for name, objection in repair.objections.items():
         if objection == COLLAPSED:
             log.warning(
-                "%s has collapsed: it is nearer to guessing than to the checkpoint. %s",
+                "The candidate %s has collapsed, and does little better than guessing. %s",
                 name,
-                "Prune less, lower --beta, or raise --finetune-steps."
+                "Lower --sparsity or --beta, or raise --finetune-steps."
                 if repair.candidates[name].masked
-                else "Lower --finetune-lr, or the weight of its penalty.",
+                else "Lower --finetune-lr, or the weight of the method's penalty.",
             )
-    before, after = (repair.candidates[name].validation for name in (ORIGINAL, repair.selected))
-    if not (repair.held_out or repair.guard) and after.estimated_score < before.estimated_score:
-        log.warning(
-            "%s has a lower estimated score than the checkpoint. It is exported because you "
-            "named it; without --method, a clearly better checkpoint is kept.",
-            repair.selected,
-        )
-    if auto:
-        _warn_of_doubt(workspace, repair, selector)
-
-
-def _warn_of_doubt(workspace: Workspace, repair: Repair, selector: Selector) -> None:
-    anyway = f"debias prune {workspace.folder.quoted} --method remix"
-    if repair.objections.get(repair.selected) == UNPROVEN:
-        label, count = selector.validation.scarcest()
-        log.warning(
-            "The gain is unproven: the validation rows can't tell %s from the checkpoint. In the "
-            "class %s, the number of them that seem to break the shortcut is %d. Score the export "
-            "with debias evaluate --group before you rely on it.",
-            repair.selected,
-            workspace.classes[label],
-            count,
-        )
-    elif not selector.thorough:
+    if only_pruned:
         log.info(
-            "The audit confirmed no shortcut, so no weight was trained. If you know of one, name "
-            "it with --shortcut, or repair what the probe suspects: %s",
-            anyway,
+            "The audit confirmed no shortcut, so nothing was fine-tuned. To train a repair anyway, "
+            "run: debias prune %s --method remix",
+            workspace.folder.quoted,
         )

@@ -1,1 +1,1 @@
-"""Results as tables, Markdown, JUnit XML and a page. Data in, text out."""
+"""Presents results as sentences, tables, Markdown, JUnit XML and HTML."""

@@ -1,4 +1,4 @@
-"""The page's charts, as data URIs. No user's text is drawn: the page has the legends."""
+"""The page's charts, as data URIs. The user's text stays out of them, in the page's legends."""
 
 import base64
 import io
@@ -9,6 +9,10 @@ import pandas as pd
 from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.score import Scores
+from debias_cli.selection.trade_off import Option
 
 PALETTE = [colors.to_hex(c) for c in colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2])]
 OTHER = "#b8b8b8"
@@ -29,6 +33,27 @@ def scatter(points: np.ndarray, colours: Sequence[int], ringed: np.ndarray) -> s
     return _saved(figure)
 
 
+def trade_off(options: Sequence[Option], checkpoint: Scores, bound: float | None) -> str:
+    """Plot the model that each bound on the drop in accuracy gives, and the checkpoint."""
+    figure, axes = _figure(5.6, 3.6)
+    repairs = [each for each in options if each.candidate != ORIGINAL]
+    places = [(100 * e.accuracy, 100 * e.estimated_worst_group_accuracy) for e in repairs]
+    axes.plot(*zip(*places, strict=True), "o-", color=PALETTE[0], label="repairs, with their bound")
+    for number, (option, place) in enumerate(zip(repairs, places, strict=True)):
+        text = "none" if option.max_accuracy_drop is None else f"{option.max_accuracy_drop:g}"
+        offset = (6, 6) if number % 2 == 0 else (-6, -14)
+        side = "left" if number % 2 == 0 else "right"
+        axes.annotate(text, place, offset, textcoords="offset points", ha=side, color="#555")
+        if option.max_accuracy_drop == bound:
+            axes.plot(*place, "o", ms=13, mfc="none", mec="black", label="exported")
+    place = 100 * checkpoint.accuracy, 100 * checkpoint.estimated_worst_group_accuracy
+    axes.plot(*place, "s", color="#57606a", label="checkpoint")
+    axes.set(xlabel="overall accuracy (%)", ylabel="worst group, estimated (%)")
+    axes.margins(0.12)
+    axes.legend(frameon=False)
+    return _saved(figure)
+
+
 def zeros_by_layer(shares: Sequence[float]) -> str:
     figure, axes = _figure(4.8, 3)
     axes.bar(np.arange(1, len(shares) + 1), 100 * np.array(shares), color=PALETTE[0])
@@ -38,7 +63,7 @@ def zeros_by_layer(shares: Sequence[float]) -> str:
 
 
 def losses(stages: Mapping[str, pd.DataFrame], but: Collection[str] = ()) -> str:
-    """Each term of the loss through the stages, which follow each other along one axis."""
+    """Plot each term of the loss, with the training stages one after another along the axis."""
     figure, axes = _figure(4.8, 3)
     start = 0
     terms: dict[str, str] = {}

@@ -3,73 +3,106 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, EditCheck, Finding
+from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
 from debias_cli.auditing.ranking import LEADING
 from debias_cli.base.errors import listed
 from debias_cli.options.settings import columns_among
-from debias_cli.report.text import Name, Note, Table, joined, percent
+from debias_cli.report.naming import attribute_names, edit_name, is_unnamed, quoted_group
+from debias_cli.report.text import Name, Note, Table, percent, sentences, series
 
 SOURCES = {
-    "words": ("attribute in words", "attributes in words"),
+    "words": ("attribute described in words", "attributes described in words"),
     "file": ("file property", "file properties"),
     "column": ("column", "columns"),
-    "clusters": ("group that was found in the data", "groups that were found in the data"),
+    "clusters": ("cluster of similar images", "clusters of similar images"),
 }
 ORIGINS = {
-    "words": "An image-and-text model gave the values",
-    "file": "The values were measured in the files",
-    "column": "The values are the table's",
+    "words": "An image-and-text model sorted the images into these groups",
+    "file": "The groups come from measuring the image files",
+    "column": "The groups come from a column of the data",
     "clusters": "The groups were found by clustering the images within each class",
+}
+SKIPPED = {
+    "words": "the attributes in words",
+    "file": "the file properties",
+    "column": "some columns",
 }
 EVIDENCE = {
     "errors": "its errors on unseen images",
-    "margin": "its margin",
+    "margin": "its confidence",
     "edit": "edited images",
 }
 MOST_CELLS = 24
+MOST_BARS = 8
 REFUTED = 0.1
-"""An edit that surely flips under this share more than its control speaks against the name."""
+"""If an edit clearly flips less than this share more answers than its control does, the finding
+may have the wrong name."""
 
 
 def headline(audit: Audit) -> Note:
     if audit.verdict == "clear":
         return ["Clear: no shortcut was found."]
     if audit.verdict == "shortcut":
-        names = [_called(each) for each in audit.findings if each.confirmed]
-        return ["Shortcut: the model relies on ", *joined(names, LEADING, " and "), "."]
+        names = attribute_names(each for each in audit.findings if each.confirmed)
+        return ["Shortcut: the model relies on ", *names, "."]
     if not audit.findings:
         return ["Inconclusive: no shortcut was found, but one could have been missed."]
-    first = audit.findings[0]
-    if first.evidence:
+    name = attribute_names(audit.findings[:1])
+    if audit.findings[0].evidence:
         doubt = ", but the data can't tell whether that is a shortcut."
-        return ["Inconclusive: the model's answers go with ", *_called(first), doubt]
-    doubt = ", but the data can't tell whether the model relies on that."
-    return ["Inconclusive: the class is tied to ", *_called(first), doubt]
+        return ["Inconclusive: the model's answers depend on ", *name, doubt]
+    doubt = ", but the data can't tell whether the model relies on it."
+    return ["Inconclusive: the class is correlated with ", *name, doubt]
 
 
-def _called(finding: Finding) -> Note:
-    return ["an " * finding.name.startswith("unnamed "), Name(finding.name)]
+def advice(audit: Audit) -> Note:
+    """Say what to do next."""
+    if audit.verdict == "shortcut":
+        return ["Repair the model before you ship it, or collect more images of the rare groups."]
+    if audit.verdict == "clear":
+        return [
+            "Keep the checkpoint, since there is nothing to repair. If you suspect a particular "
+            "shortcut, test it with --shortcut or --group."
+        ]
+    look = "Look at the report's pictures. " if audit.findings else ""
+    return sentences(
+        [Name(audit.reason)] if audit.reason else [],
+        [f"{look}If you suspect a particular shortcut, test it with --shortcut or --group."],
+    )
 
 
 def detailed(audit: Audit) -> list[Finding]:
-    """Return what is shown in full: the leading findings, and every suspicion of the user's."""
-    later = [each for each in audit.findings[LEADING:] if each.suspected]
-    return [*audit.findings[:LEADING], *later, *audit.cleared]
+    """Return what is shown in full: the leading findings, and every suspicion of the user's.
+
+    A confirmed finding that has a name comes first, since it is the easiest to understand.
+    """
+    leading = sorted(audit.findings[:LEADING], key=lambda f: (not f.confirmed, is_unnamed(f)))
+    return [
+        *leading,
+        *(each for each in audit.findings[LEADING:] if each.suspected),
+        *audit.cleared,
+    ]
 
 
 def status(audit: Audit, finding: Finding) -> str:
     if finding in audit.findings:
         return "confirmed" if finding.confirmed else "unconfirmed"
-    return "not shown" if finding in audit.cleared else "near miss"
+    return "no evidence" if finding in audit.cleared else "near miss"
+
+
+def summary(finding: Finding) -> Note:
+    """Say how the attribute goes with the class, and give the plainest evidence of reliance."""
+    has_gap = "errors" in finding.evidence or not finding.edit
+    return sentences(_correlation(finding), _gap(finding) if has_gap else _edit(finding))
 
 
 def account(finding: Finding) -> list[Note]:
     """Return the sentences that give the evidence on one finding, and say what to collect."""
-    notes = _tie(finding), _gap(finding), _edit(finding), _reliance(finding), _collect(finding)
-    return [note for note in notes if note]
+    parts = _correlation, _gap, _edit, _reliance, _collect
+    return [note for part in parts if (note := part(finding))]
 
 
-def _tie(finding: Finding) -> Note:
+def _correlation(finding: Finding) -> Note:
     """Say how common a value is in the class that has it most, and in the other classes."""
     totals = Counter[str]()
     for cell in finding.groups:
@@ -84,10 +117,10 @@ def _tie(finding: Finding) -> Note:
     cell = max(finding.groups, key=lambda c: (round(shares(c)[0] - shares(c)[1], 6), -shares(c)[0]))
     own, others = shares(cell)
     return [
-        f"In training, {own:.0%} of the class ",
-        Name(cell.label),
-        " is in the group ",
-        Name(f"[{cell.value}]"),
+        f"In training, {own:.0%} of the ",
+        Name(f'"{cell.label}"'),
+        " images are ",
+        Name(f'"{cell.value}"'),
         f", against {others:.0%} of the other images.",
     ]
 
@@ -99,10 +132,11 @@ def _gap(finding: Finding) -> Note:
     low, high = (f"{100 * end:z.0f}" for end in finding.interval)
     return [
         f"On validation images, the model gets {worse.accuracy:.0%} of ",
-        Name(f"[{worse.label}, {worse.value}]"),
+        quoted_group(finding, worse.label, worse.value),
         f" right, against {better.accuracy:.0%} of ",
-        Name(f"[{better.label}, {better.value}]"),
+        quoted_group(finding, better.label, better.value),
         f". The gap is {100 * finding.gap:.0f} points (95% interval {low} to {high}).",
+        " These figures are estimates." * finding.estimated,
     ]
 
 
@@ -113,23 +147,26 @@ def _edit(finding: Finding) -> Note:
     is_refuted = edit.interval[1] < edit.control + REFUTED and finding.evidence
     return [
         "After ",
-        Name(edit.description),
+        edit_name(edit.description, finding, (cell.label for cell in finding.groups)),
         f", {edit.flipped:.0%} of {edit.samples} right answers turn wrong (95% interval {low} to "
-        f"{high}). After a control edit, {edit.control:.0%} do.",
-        " So the model may go by something else that these images share." if is_refuted else "",
+        f"{high}). After a similar edit that keeps the attribute, {edit.control:.0%} do.",
+        " So the model may rely on something else that these images share." if is_refuted else "",
     ]
 
 
 def _reliance(finding: Finding) -> Note:
-    share = f"The attribute accounts for {finding.reliance:.0%} of the model's margin"
+    share = (
+        f"The attribute accounts for {finding.reliance:.0%} of the model's margin, which is how "
+        "far the right class's logit leads the next"
+    )
     if not finding.evidence:
-        return [f"{share}, and no test shows beyond chance that the model relies on it."]
+        return [f"{share}. No test shows beyond chance that the model relies on it."]
     tests = " and in ".join(EVIDENCE[kind] for kind in finding.evidence)
     shown = f"{share}. The model's reliance shows in {tests}."
     if finding.confirmed:
         return [shown]
     if finding.apart_from_class:
-        return [shown, " But neither unseen images nor an edit bear that out."]
+        return [shown, " But neither unseen images nor edited ones confirm it."]
     doubt = (
         " But this may be the class's own appearance, since it doesn't divide every class into two "
         "distinct kinds of image. Look at the pictures before you treat it as a shortcut."
@@ -139,28 +176,44 @@ def _reliance(finding: Finding) -> Note:
 
 def _collect(finding: Finding) -> Note:
     wanted = [
-        [f"{each.need - each.have} of ", Name(f"[{each.label}, {each.value}]")]
+        [f"{each.need - each.have} of ", quoted_group(finding, each.label, each.value)]
         for each in finding.collect
     ]
     opening = "To measure the rare groups, collect more validation images: about "
-    return [opening, *joined(wanted, len(wanted), ", "), "."] if wanted else []
+    return [opening, *series(wanted, len(wanted)), "."] if wanted else []
 
 
 def caveats(finding: Finding) -> list[Note]:
-    estimate = ", and the figures are estimates" if finding.estimated else ""
+    estimate = ", so the figures are estimates" if finding.estimated else ""
     notes: list[Note] = [[f"{ORIGINS[finding.source]}{estimate}."]]
     notes += [[PEOPLE]] if finding.personal else []
     return notes + (
-        [["It also accounts for: ", Name(listed(finding.similar)), "."]] if finding.similar else []
+        [
+            [
+                "These attributes divide the images in much the same way: ",
+                Name(listed(finding.similar)),
+                ".",
+            ]
+        ]
+        if finding.similar
+        else []
     )
 
 
 def shown_cells(finding: Finding) -> list[Cell]:
-    """Of many, those of the class that the sentence is about."""
+    """Return the groups to list. If there are many, those of the class with the largest gap."""
     cells, label = finding.groups, finding.compared[0].label
     if len(cells) > MOST_CELLS:
         cells = [c for c in cells if c.label == label and (c.samples or c.training_samples)]
     return cells[:MOST_CELLS]
+
+
+def charted_cells(finding: Finding) -> list[Cell]:
+    """Return the groups to chart. If there are many, the least accurate of those with images."""
+    if len(finding.groups) <= MOST_BARS:
+        return finding.groups
+    scored = [cell for cell in finding.groups if cell.samples]
+    return sorted(scored, key=lambda cell: cell.accuracy or 0)[:MOST_BARS]
 
 
 def cells(finding: Finding) -> Table:
@@ -176,7 +229,7 @@ def cells(finding: Finding) -> Table:
         for c in shown
     ]
     notes = caveats(finding) + (
-        [["The JSON has every group."]] if len(shown) < len(finding.groups) else []
+        [["--json has every group."]] if len(shown) < len(finding.groups) else []
     )
     bold = shown.index(finding.compared[0]) if finding.compared[0] in shown else -1
     return Table(
@@ -210,8 +263,9 @@ def ranked(audit: Audit) -> Table:
         )
     notes: list[Note] = [
         [
-            "The association with the class runs from 0 to 1. The reliance is a share of the "
-            "model's margin, and the gap is in points of accuracy."
+            "The association with the class is Cramér's V, from 0 to 1. The reliance is the share "
+            "of the model's margin that the attribute accounts for. The gap is the largest "
+            "difference in accuracy within a class, in points."
         ]
     ]
     notes += [[PEOPLE]] if any(each.personal for each in every) else []
@@ -224,92 +278,63 @@ def has_more(audit: Audit) -> bool:
     return len(audit.findings) > 1 or bool(audit.near_misses or audit.cleared)
 
 
-def scope(audit: Audit) -> list[Note]:
-    """What was checked, and what could have been missed."""
-    parts = [f"{count} {SOURCES[source][count != 1]}" for source, count in audit.checked.items()]
-    rows = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation images"
-    notes: list[Note] = [[f"Attributes checked, for {rows}: {', '.join(parts)}."]]
-    notes += [
-        ["Skipped some columns: ", Name(why), "."]
-        if source == "column"
-        else [f"Skipped {source.replace('file', SOURCES['file'][1])}: {why}."]
-        for source, why in audit.skipped.items()
-    ]
-    if audit.restating:
-        notes.append(
-            ["Left out, since they only restate the class: ", Name(listed(audit.restating)), "."]
-        )
-    if audit.reason:
-        notes.append([Name(audit.reason)])
+def coverage(audit: Audit) -> list[Note]:
+    """Say what was checked, and how small a shortcut could have been missed."""
+    counts = [[f"{n} {SOURCES[source][n != 1]}"] for source, n in audit.checked.items() if n]
+    images = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation"
+    checked = ["The audit checked ", *(series(counts, len(counts)) or ["nothing"])]
     if not audit.validation_samples:
-        notes.append(
-            [
-                "There is no validation split, so the evidence comes from training images and "
-                "from edits. Give --val to measure the model's accuracy on each group."
-            ]
+        limit = (
+            "There is no validation split, so the evidence comes from training images and from "
+            "edits. Give --val to measure the model's accuracy on each group."
         )
     elif audit.smallest_gap is None:
-        notes.append(["The validation images are too few to confirm a gap for a rare value."])
+        limit = "There are too few validation images to confirm a gap in accuracy for a rare group."
     else:
-        notes.append(
-            [
-                f"For a value that a tenth of the images have, a gap under about "
-                f"{100 * audit.smallest_gap:.0f} points could be missed."
-            ]
+        limit = (
+            f"It could miss a gap in accuracy of under about {100 * audit.smallest_gap:.0f} "
+            "points, for a group that has a tenth of the images."
         )
+    skipped: list[Note] = [
+        [f"It skipped {SKIPPED[source]}, because ", Name(why), "."]
+        for source, why in audit.skipped.items()
+    ]
+    return [[*checked, f", for {images} images."], *skipped, [limit]]
+
+
+def scope(audit: Audit) -> list[Note]:
+    """Return the `coverage`, and the attributes that were left out."""
+    left_out = "These attributes were left out, because they only restate the class: "
+    restating = [[left_out, Name(listed(audit.restating)), "."]] if audit.restating else []
+    return [*coverage(audit), *restating]
+
+
+def gates(audit: Audit) -> list[Note]:
+    notes: list[Note] = []
     for gate in audit.gates:
-        verdict = "passed: no confirmed gap is" if gate.passed else "FAILED: a confirmed gap is"
+        outcome = "passed: no confirmed gap is" if gate.passed else "FAILED: a confirmed gap is"
         notes.append(
             ["--max-gap is INCONCLUSIVE. ", Name(gate.reason)]
             if gate.reason
-            else [f"--max-gap {verdict} over {100 * gate.threshold:g} points."]
+            else [f"--max-gap {outcome} over {100 * gate.threshold:g} points."]
         )
     return notes
-
-
-def repaired(changes: Sequence[Change]) -> Table:
-    rows = []
-    for change in changes:
-        figures = ["n/a"] * 3
-        if change.before and change.after:
-            gaps = " → ".join(
-                f"{100 * (better - worse):z.0f}" for worse, better in (change.before, change.after)
-            )
-            figures = [percent(change.before[0]), percent(change.after[0]), gaps]
-        name = change.name if change.confirmed else f"{change.name} (unconfirmed)"
-        rows.append([Name(name), Name(f"{change.label}, {change.worse}"), *figures])
-    notes: list[Note] = [[PEOPLE]] if any(change.personal for change in changes) else []
-    title = "The checkpoint's shortcuts, on the validation split; these figures are estimates"
-    return Table(
-        title, ["shortcut", "group"], ["before", "after", "gap, in points"], rows, notes=notes
-    )
 
 
 def grown(changes: Sequence[Change]) -> list[Note]:
     return [
         [
-            "A shortcut has grown: ",
-            Name(change.name),
-            ". The estimated accuracy on ",
-            Name(f"{change.label}, {change.worse}"),
-            f" went from {percent(change.before[0])} to {percent(change.after[0])}, and is "
-            f"{percent(change.after[1])} for ",
-            Name(change.better),
+            "The repair has made the model rely on ",
+            *attribute_names([change]),
+            ". Its estimated accuracy on ",
+            quoted_group(change, change.label, change.worse),
+            f" went from {percent(change.before[0])} to {percent(change.after[0])}, against "
+            f"{percent(change.after[1])} on ",
+            quoted_group(change, change.label, change.better),
             f". {PEOPLE}" if change.personal else ".",
         ]
         for change in changes
         if change.before and change.after
-    ]
-
-
-def edited(checks: Sequence[EditCheck]) -> list[Note]:
-    return [
-        [
-            f"On {check.samples} validation images, after ",
-            Name(check.description),
-            f", the checkpoint gets {check.before:.0%} right and the export {check.after:.0%}.",
-        ]
-        for check in checks
     ]
 
 

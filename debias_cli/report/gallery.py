@@ -16,19 +16,17 @@ from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_map
 from debias_cli.report import charts
-from debias_cli.report.page import (
-    ClassPictures,
-    ClusterPictures,
-    Map,
-    Picture,
-    Saliency,
-    thumbnails,
-)
+from debias_cli.report.page import ClusterPictures, Map, Saliency
+from debias_cli.report.pictures import MOST_CLASSES, PER_GROUP, Example, Picture, thumbnails
 from debias_cli.report.saliency import saliency_map
 from debias_cli.store.workspace import Workspace
 
-MOST_CLASSES, MOST_CLUSTERS, PER_GRID, SALIENCY_MAPS = 10, 20, 12, 12
-MAPPED, FEWEST_MAPPED = 600, 8
+MOST_CLUSTERS = 20
+PER_GRID = 12
+SALIENCY_MAPS = 12
+MAPPED = 600
+"""The most images on a t-SNE map."""
+FEWEST_MAPPED = 8
 SECONDS = 12
 """How long the models may run for one section. A slow one is shown on fewer images."""
 
@@ -49,16 +47,18 @@ class Gallery:
         self.rng = random_stream(0, "report")
         self.has_previews = bool(self._pictures(self.train[:1]))
 
-    def by_class(self) -> list[ClassPictures]:
+    def by_class(self) -> list[Example]:
+        """Return the rows that most surely follow and break the inferred shortcut."""
         labels, conflicting = self.labels[self.train], self.conflicting[self.train]
         sizes, conflicts = np.bincount(labels), np.bincount(labels, conflicting)
         found = []
         for label in _largest(np.where(sizes > 0, conflicts + 1, 0), MOST_CLASSES):
             rows = self.train[labels == label]
             rows = rows[np.argsort(-self.confidence[rows], kind="stable")]
-            aligned, others = (self._pictures(rows[self.conflicting[rows] == b]) for b in (0, 1))
-            counts = len(rows), int(conflicts[label])
-            found.append(ClassPictures(self.names[label], aligned, others, *counts))
+            for breaks, kind in ((False, "typical"), (True, "atypical")):
+                own = rows[self.conflicting[rows] == breaks].tolist()
+                name, remark = f"{self.names[label]}, {kind}", f"about {len(own):,} in training"
+                found.append(Example(name, remark, breaks, own[:PER_GROUP]))
         return found
 
     def by_cluster(self) -> list[ClusterPictures]:
@@ -77,7 +77,7 @@ class Gallery:
         return found
 
     def saliency(self) -> list[Saliency]:
-        """The classes take turns, and rows that break the shortcut come first."""
+        """Return saliency maps of validation rows, first of those that break the shortcut."""
         rows = self.rng.permutation(self.manifest.rows(VAL))
         turn = rank_within(2 * self.labels[rows] + self.conflicting[rows], self.rng)
         tap = find_map(self.models[0].network, first(self.manifest.inputs[0]).to(self.device))
@@ -97,7 +97,7 @@ class Gallery:
         return found
 
     def maps(self) -> tuple[list[Map], int]:
-        """The maps, and how many rows are on them."""
+        """Return the t-SNE maps, and the number of rows on them."""
         order = self.rng.permutation(len(self.labels))
         rare = order[self.conflicting[order]][: MAPPED // 4]
         rows = self.rng.permutation(
@@ -129,7 +129,7 @@ class Gallery:
 
     @torch.no_grad()
     def _embeddings(self, rows: np.ndarray) -> list[np.ndarray]:
-        """For each model, those of as many of the rows as there is time for."""
+        """Return each model's embeddings of as many of the rows as there is time for."""
         batches, deadline = [], time.monotonic() + SECONDS
         for batch in np.split(rows, range(FEWEST_MAPPED, len(rows), FEWEST_MAPPED)):
             inputs = moved(self.manifest.batch(batch), self.device)
@@ -143,7 +143,7 @@ class Gallery:
 
 
 def _largest(sizes: np.ndarray, most: int) -> list[int]:
-    """The places of the largest sizes above zero, in their own order."""
+    """Return the indices of the `most` largest sizes above zero, in ascending order."""
     return sorted(int(i) for i in np.argsort(-sizes, kind="stable")[:most] if sizes[i])
 
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.report.per_label import aurocs
-from debias_cli.report.text import Name, Note, Table, joined, percent, points, span
+from debias_cli.report.text import Name, Note, Table, percent, points, series, span
 
-MOST_ROWS, MOST_NAMED = 10, 8
+MOST_ROWS = 10
+MOST_NAMED = 8
 AUROC_FALL = 0.02
+"""The fall in a label's AUROC that gets a warning."""
 
 
 def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibration]) -> Table:
@@ -16,7 +18,7 @@ def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibrati
     remarks: list[Note] = []
     if len(shown) > MOST_ROWS:
         shown = sorted(shown, key=lambda each: each.difference.value)[:MOST_ROWS]
-        remarks.append([f"These fell most, of {len(classes):,} classes; report.json has all."])
+        remarks.append([f"Of {len(classes):,} classes, these fell most. report.json has all."])
     rows = [
         [
             Name(each.label),
@@ -40,42 +42,36 @@ def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibrati
         before, after = calibration["before"], calibration["after"]
         remarks.append(
             [
-                f"Calibration error: {percent(before.error)} → {percent(after.error)}. The export "
-                f"is {percent(after.confidence)} sure on average, and {percent(after.accuracy)} "
-                "right. Check any threshold that you set on its probabilities."
+                f"The expected calibration error went from {percent(before.error)} to "
+                f"{percent(after.error)}. The export's mean confidence is "
+                f"{percent(after.confidence)}, and its accuracy is {percent(after.accuracy)}. "
+                "Check any threshold that you apply to its probabilities."
             ]
         )
     right = ["images", "checkpoint", "export", "change", "95% interval"]
     right.append("AUROC" if ranked else "false alarms")
-    title = "Accuracy by class, with the export loaded from its file"
+    title = "Validation accuracy by class"
     return Table(title, ["class"], right, rows, notes=remarks, detachable=1)
 
 
 def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]]) -> list[Note]:
-    """The clear falls, and the classes that any repair gave up."""
+    """Return warnings of the harm that the verdict's cost leaves out."""
     found: list[Note] = []
-    for seen, start, end in (
-        (False, "A clear fall in the class ", "."),
-        (
-            True,
-            "On images that the checkpoint was trained on, the export trails it in the class ",
-            ". Check that on unseen ones.",
-        ),
-    ):
-        fallen = [each for each in classes if each.fell and each.seen == seen]
-        fallen.sort(key=lambda each: each.difference.value)
-        said = [[Name(e.label), f" ({percent(e.before)} to {percent(e.after)})"] for e in fallen]
-        found += [[start, *joined(said, MOST_NAMED, ", "), end]] if fallen else []
+    fallen = sorted((e for e in classes if e.fell and e.seen), key=lambda e: e.difference.value)
+    if said := [[Name(e.label), f" ({percent(e.before)} to {percent(e.after)})"] for e in fallen]:
+        start = "On images that the checkpoint was trained on, accuracy fell for the class "
+        end = ". Those images flatter the checkpoint, so check this on unseen ones."
+        found.append([start, *series(said, MOST_NAMED), end])
     if said := [
         [Name(each.label.removesuffix("=yes")), f" ({aurocs(each.auroc)})"]
         for each in classes
         if each.auroc and each.auroc[0] - each.auroc[1] > AUROC_FALL
     ]:
-        cause = ". On rows as biased as training, a shortcut adds to it: check it by group."
-        found.append(["The AUROC has fallen for ", *joined(said, MOST_NAMED, ", "), cause])
+        cause = ". A shortcut inflates the AUROC on biased data, so compare the models by group."
+        found.append(["The AUROC has fallen for ", *series(said, MOST_NAMED), cause])
     for repair, lost in given_up.items():
-        named = joined([[Name(label)] for label in lost], MOST_NAMED, ", ")
+        named = series([[Name(label)] for label in lost], MOST_NAMED)
         found.append(
-            [f"{repair} gives up the class ", *named, ": under half of its accuracy is left."]
+            [f"The candidate {repair} loses over half of its accuracy on the class ", *named, "."]
         )
     return found

@@ -4,7 +4,6 @@ import json
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report.tables import name_of
 from debias_cli.report.text import visible
 
 SUITE = "debias evaluate"
@@ -23,7 +22,7 @@ def junit(result: Evaluation) -> str:
         "accuracy": result.accuracy,
         "worst_group_accuracy": result.worst_group_accuracy,
         "sparsity": result.sparsity,
-        **{f"accuracy of {name_of(g)}": g.accuracy for g in result.groups or result.classes},
+        **{f"accuracy of {g.name}": g.accuracy for g in result.groups or result.classes},
     }
     properties = SubElement(suite, "properties")
     for name, value in figures.items():

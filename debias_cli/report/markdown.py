@@ -1,4 +1,4 @@
-"""An evaluation or an audit as Markdown, for a pull request or a job's summary."""
+"""Results as Markdown, for a pull request, a job's summary or a model card."""
 
 import re
 import shlex
@@ -7,18 +7,28 @@ from collections.abc import Iterable
 from debias_cli.auditing.findings import Audit
 from debias_cli.base.files import shareable
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report import findings, tables
+from debias_cli.report import findings, scores
 from debias_cli.report.text import Name, Note, Table, visible
+from debias_cli.report.verdict import CHECK_COMMAND, Verdict
+
+MARKER = "<!-- Written by debias. -->"
+"""The last line of the Markdown, by which a later command knows that it may replace the file."""
 
 
 def markdown(result: Evaluation) -> str:
-    """The verdict comes first, since a reviewer may read no further."""
-    return "\n\n".join(map(as_markdown, reversed(tables.evaluation(result)))) + "\n"
+    """Return an evaluation with its verdict first, since a reviewer may read no further."""
+    headline, *notes = map(as_sentence, scores.verdict(result))
+    blocks = f"### {headline}", *notes, *map(as_markdown, scores.tables(result)), MARKER
+    return "\n\n".join(blocks) + "\n"
 
 
 def audit_markdown(audit: Audit, command: str) -> str:
-    """It holds no picture, so nothing that was guessed of one image leaves the run folder."""
+    """Return an audit without pictures, so that no guess about a single image is passed on."""
     blocks = [f"### {as_sentence(findings.headline(audit))}"]
+    blocks += map(as_sentence, (*findings.gates(audit), findings.advice(audit)))
+    if audit.verdict == "shortcut":
+        shared = shlex.join(map(shareable, shlex.split(command)))
+        blocks.append(f"To repair it, run {_inline(Name(shared))}")
     for number, finding in enumerate(findings.detailed(audit), 1):
         blocks.append(
             f"#### {number}. {_inline(Name(finding.name))} ({findings.status(audit, finding)})"
@@ -30,15 +40,23 @@ def audit_markdown(audit: Audit, command: str) -> str:
     if findings.has_more(audit):
         blocks.append(as_markdown(findings.ranked(audit)))
     blocks.append("\n".join(f"- {as_sentence(note)}" for note in findings.scope(audit)))
-    if audit.verdict == "shortcut":
-        shared = shlex.join(map(shareable, shlex.split(command)))
-        blocks.append(f"To repair it: {_inline(Name(shared))}")
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join([*blocks, MARKER]) + "\n"
+
+
+def verdict_markdown(verdict: Verdict) -> str:
+    blocks = [f"**{as_sentence(verdict.finding)}**"]
+    blocks.append(
+        "\n".join(f"- **{title}** {as_sentence(note)}" for title, note in verdict.answers)
+    )
+    blocks += [as_markdown(verdict.table)] if verdict.bars else []
+    blocks.append(f"**{verdict.advice}** {as_sentence(verdict.reason)}")
+    blocks += [f"```sh\n{CHECK_COMMAND}\n```"] if verdict.recommendation == "check" else []
+    return "\n\n".join(blocks)
 
 
 def as_markdown(table: Table) -> str:
     rule = ["---"] * len(table.left) + ["--:"] * len(table.right)
-    lines = [f"### {table.title}", ""] if table.title else []
+    lines = [f"### {_inline(table.title)}", ""] if table.title else []
     lines += [_row([*table.left, *table.right]), _row(rule)]
     for index, row in enumerate(table.rows):
         cells = [_inline(cell).replace("|", r"\|") for cell in row]
@@ -56,7 +74,7 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _inline(text: str) -> str:
-    """Only in a code span is a name safe from becoming a link, a mention or an emoji too."""
+    """Put the user's text in a code span, where it can't become a link, a mention or an emoji."""
     if not (isinstance(text, Name) and text):  # an empty span would unbalance those after it
         return text
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

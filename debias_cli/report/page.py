@@ -1,39 +1,21 @@
-"""The report: one HTML file that needs nothing else."""
+"""DIR/report.html: one file that opens offline, with the verdict first and the details folded."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jinja2
-import numpy as np
-from markupsafe import Markup, escape
-
-from debias_cli.auditing.findings import Change, EditCheck
-from debias_cli.data.manifest import Manifest
-from debias_cli.data.privacy import shown_path
-from debias_cli.evaluation.calibration import Calibration
-from debias_cli.evaluation.harm import ClassChange
+from debias_cli.auditing.findings import PEOPLE
 from debias_cli.evaluation.results import Evaluation
-from debias_cli.report import costs, findings, harm, tables, text
-from debias_cli.report.deployed import Deployed
-from debias_cli.selection.choice import UNPROVEN
-from debias_cli.selection.summary import CandidateSummary, outcomes
-from debias_cli.selection.trade_off import Option
+from debias_cli.report import charts, costs, details, findings, harm, naming, scores, tables
+from debias_cli.report.html import rendered
+from debias_cli.report.pictures import Picture, Sheet
+from debias_cli.report.record import RepairRecord
+from debias_cli.report.verdict import CHECK_COMMAND, verdict_on
+from debias_cli.selection.choice import ORIGINAL
 
-LONGEST_TEXT = 300
-
-
-class Picture(NamedTuple):
-    uri: str
-    title: str
-
-
-class ClassPictures(NamedTuple):
-    name: str
-    aligned: list[Picture]
-    conflicting: list[Picture]
-    samples: int
-    conflicts: int
+LONGEST_WARNING = 200
+"""A longer warning, which usually lists files, is folded under its opening words."""
 
 
 class ClusterPictures(NamedTuple):
@@ -45,7 +27,7 @@ class ClusterPictures(NamedTuple):
 
 
 class Saliency(NamedTuple):
-    """One image, and for each model its evidence and its answer."""
+    """One image, with each model's saliency map and its answer."""
 
     picture: Picture
     label: str
@@ -56,33 +38,22 @@ class Map(NamedTuple):
     title: str
     legend: list[tuple[str, str]]
     uris: list[str]
-    """One for each model."""
+    """A picture for each model."""
 
 
 @dataclass(frozen=True)
 class Page:
     architecture: str
-    selected: str
+    repair: RepairRecord
     summary: str
-    """What the selected method does; empty where the checkpoint was kept."""
-    guard: bool
-    validation: Mapping[str, Any]
-    candidates: Mapping[str, CandidateSummary]
-    deployed: Sequence[Deployed]
-    trade_off: Sequence[Option]
-    groups: str
-    """What the inferred groups are."""
-    objections: Mapping[str, str]
-    shortcuts: Sequence[Change]
-    grown: Sequence[Change]
-    edits: Sequence[EditCheck]
-    changes: Sequence[ClassChange]
-    calibration: Mapping[str, Calibration]
-    given_up: Mapping[str, Sequence[str]]
-    warnings: Sequence[str]
+    """What the selected method does. It is empty if the checkpoint was kept."""
     evaluation: Evaluation | None
-    classes: Sequence[ClassPictures]
-    class_count: int
+    is_unseen: bool
+    """Whether the evaluation's images neither trained nor chose the export."""
+    findings: Mapping[str, Sequence[Sheet]]
+    """The pictures of each finding's groups, by the finding's name."""
+    classes: Sequence[Sheet]
+    """The pictures to show if there is no finding."""
     clusters: Sequence[ClusterPictures]
     cluster_count: int
     saliency: Sequence[Saliency]
@@ -91,53 +62,39 @@ class Page:
     layers: Mapping[str, float]
     zeros: str
     losses: Mapping[str, str]
-    charts: Mapping[str, tuple[str, str]]
+    method_charts: Mapping[str, tuple[str, str]]
     """The caption and the picture of each candidate whose method has a chart of its own."""
     settings: Mapping[str, object]
 
 
-def thumbnails(manifest: Manifest, rows: np.ndarray) -> list[Picture]:
-    """Return a preview of each row, or none if rows of this kind can't be shown."""
-    previews = zip(manifest.modality.previews(manifest, rows), rows, strict=False)
-    return [Picture(uri, shown_path(manifest, row)) for uri, row in previews]
-
-
-def template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("debias_cli.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": text.percent, "count": "{:,}".format, "uri": Markup}
-    environment.filters["whole"] = lambda value: escape(text.visible(value))
-    return environment.get_template(name)
-
-
 def render(page: Page) -> str:
-    why = outcomes(
-        page.candidates, page.selected, page.objections, page.guard, page.validation["held_out"]
-    )
-    return template("report.html").render(
+    repair, evaluation = page.repair, page.evaluation
+    test = evaluation if evaluation and evaluation.groups and page.is_unseen else None
+    before = repair.candidates[ORIGINAL].validation
+    return rendered(
+        "report.html",
         **vars(page),
-        scores=tables.candidates(
-            page.candidates, page.selected, page.validation["columns"], page.objections, why
-        ),
-        gains=costs.gains(page.deployed),
-        options=tables.trade_off(page.trade_off),
-        by_class=harm.by_class(page.changes, page.calibration),
-        harms=[*harm.notes(page.changes, page.given_up), *findings.grown(page.grown)],
-        edited=findings.edited(page.edits),
-        repaired=findings.repaired(page.shortcuts),
-        unproven=page.objections.get(page.selected) == UNPROVEN,
-        true_tables=tables.evaluation(page.evaluation) if page.evaluation else [],
+        verdict=verdict_on(repair, test),
+        command=CHECK_COMMAND,
+        people=PEOPLE,
+        attribute_names=naming.attribute_names,
+        harms=[*harm.notes(repair.classes, repair.given_up), *findings.grown(repair.grown)],
+        warnings=[(_opening(warning), warning) for warning in repair.warnings],
+        by_group=details.by_group(repair),
+        by_class=harm.by_class(repair.classes, repair.calibration),
+        candidates=details.candidates(repair),
+        options=tables.trade_off(repair.trade_off),
+        trade_off=charts.trade_off(repair.trade_off, before, repair.max_accuracy_drop)
+        if len(repair.trade_off) > 1
+        else "",
+        gains=costs.gains(repair.deployed),
+        test_verdict=scores.verdict(evaluation) if evaluation else [],
+        test_tables=scores.tables(evaluation) if evaluation else [],
     )
 
 
-def _shown(value: object) -> object:
-    if isinstance(value, Markup):
-        return value
-    shown = text.visible(value)
-    return shown if len(shown) <= LONGEST_TEXT else f"{shown[:LONGEST_TEXT]}…"
+def _opening(warning: str) -> str:
+    """Return the words under which a long warning is folded, or "" if it is short."""
+    if len(warning) <= LONGEST_WARNING:
+        return ""
+    return re.split(r"[.:] ", warning)[0][:LONGEST_WARNING] + "."

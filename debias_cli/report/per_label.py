@@ -5,18 +5,22 @@ from collections.abc import Iterator, Sequence
 from debias_cli.evaluation.results import Evaluation, Label, Rates
 from debias_cli.report.text import Name, Note, Table, percent
 
-RATES = ["yes", "no", "true positive rate", "false positive rate", "AUROC"]
+RATES = ["positives", "negatives", "true positive rate", "false positive rate", "AUROC"]
 
 
 def tables(result: Evaluation) -> list[Table]:
-    """Empty for a single-label model."""
+    """Return the tables by label. A single-label model has none."""
     baseline = {each.name: each for each in result.baseline.labels} if result.baseline else {}
     pairs = [[baseline[e.name], e] if baseline else [e] for e in result.labels]
-    notes: list[Note] = [["An arrow leads from the baseline's figure."]] if baseline else []
+    notes: list[Note] = (
+        [["Each arrow goes from the baseline's figure to the model's."]] if baseline else []
+    )
     rows = [[Name(p[-1].name), f"{p[-1].threshold:g}", *_figures(p)] for p in pairs]
     found = [Table("By label", ["label"], ["threshold", *RATES], rows, notes=notes)] if rows else []
     if rows := [row for pair in pairs for row in _by_group(pair)]:
-        notes = [["Even over a column, its values weigh the same within yes and within no."]]
+        notes = [
+            ["A balanced AUROC weights a column's values equally, in positives and negatives."]
+        ]
         found.append(Table("By label and group", ["label", "group"], RATES, rows, notes=notes))
     return found
 
@@ -32,7 +36,7 @@ def _by_group(pair: Sequence[Label]) -> Iterator[list[str]]:
         yield [name, Name(values + " (estimate)" * groups[0].estimated), *_figures(groups)]
     for column in pair[-1].unbiased_auroc:
         even = aurocs([each.unbiased_auroc[column] for each in pair])
-        yield [name, Name(f"even over {column}"), *[""] * (len(RATES) - 1), even]
+        yield [name, Name(f"balanced over {column}"), *[""] * (len(RATES) - 1), even]
 
 
 def _figures(pair: Sequence[Rates]) -> list[str]:

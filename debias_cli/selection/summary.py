@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from debias_cli.selection.choice import ORIGINAL, UNPROVEN
+from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.score import Scores
+
+TIED = "not clearly better"
 
 
 @dataclass(frozen=True)
 class CandidateSummary:
-    """A model as it scores on the validation split, and the labels that it learned from."""
+    """A model's figures on the validation split, and the labels that it learned from."""
 
     method: str
     sparsity: float
@@ -20,7 +22,7 @@ class CandidateSummary:
     """The columns of true groups that it learned from."""
     environment: str | None = None
     cross_validated: bool = False
-    """Whether it learned from the validation rows, and so was scored fold by fold."""
+    """Whether it learned from the validation rows, so that its figures are cross-validated."""
     steered_by: list[str] = field(default_factory=list)
     """The columns of true groups on the validation rows that steered its training."""
 
@@ -40,18 +42,14 @@ def outcomes(
     held_out: bool,
 ) -> dict[str, str]:
     """Return a few words for each model that say why it was or wasn't exported."""
-    scores = {n: each.validation.estimated_score for n, each in scored.items() if n != ORIGINAL}
+    scores = {name: each.validation.estimated_score for name, each in scored.items()}
+    found = {
+        name: TIED if score >= scores[selected] else "lower score" for name, score in scores.items()
+    }
+    if held_out or not guard:
+        found[ORIGINAL] = "trained on these images" if held_out else "not a candidate"
+    found |= objections
     if selected == ORIGINAL:
-        return {n: objections.get(n, "exported: no sound repair") for n in scored}
-    ahead = [n for n in scores if scores[n] > scores[selected]]
-    found = {n: objections.get(n, "near tie" if n in ahead else "lower score") for n in scores}
-    if selected in objections:
-        why = "shows no harm" if objections[selected] == UNPROVEN else "named"
-    elif any(name not in objections for name in ahead):
-        why = "wins a near tie"
-    else:
-        why = "best sound repair" if len(scores) > 1 or guard or held_out else "named"
-    below = scored[ORIGINAL].validation.estimated_score < scores[selected]
-    own = "lower score" if below else "near tie" if guard else "not compared"
-    own = "trained on these rows" if held_out else own
-    return {ORIGINAL: own, **found, selected: f"exported: {why}"}
+        return found | {ORIGINAL: "exported: no repair was good enough"}
+    despite = f" ({objections[selected]})" if selected in objections else ""
+    return found | {selected: f"exported{despite}"}

@@ -1,4 +1,4 @@
-"""Every candidate in a run folder, side by side."""
+"""The compare stage, which puts all of a run folder's candidates side by side."""
 
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL

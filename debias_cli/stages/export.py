@@ -10,20 +10,24 @@ from typing import Any
 import numpy as np
 
 from debias_cli.auditing.changes import changes, grown
-from debias_cli.auditing.findings import EditCheck
+from debias_cli.auditing.evidence import Evidence
+from debias_cli.auditing.findings import EditCheck, Finding
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import DebiasError
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TEST, VAL
 from debias_cli.export import caveats, deploy, writing
+from debias_cli.export.breakdowns import breakdown, reported_findings
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.repair import Repair
+from debias_cli.report import pictures, stored
 from debias_cli.selection.choice import ORIGINAL, Selection, Selector
 from debias_cli.selection.trade_off import Option
 from debias_cli.stages.request import Request
 from debias_cli.store import origin
 from debias_cli.store.candidate import Candidate
-from debias_cli.store.names import MODEL
+from debias_cli.store.folder import AUDIT_STAGE, RunFolder
+from debias_cli.store.names import MODEL, VOCABULARY
 from debias_cli.store.workspace import Workspace
 
 
@@ -49,13 +53,17 @@ class Choice:
 def export(choice: Choice, request: Request) -> Repair:
     validation = choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
-    repair = writing.write(choice.check, selected, _described(choice), validation)
-    caveats.warn(selected.workspace, repair, choice.selector, request.is_default)
+    workspace = choice.check.workspace
+    findings = reported_findings(choice.audited, validation.groups.columns)
+    repair = writing.write(choice.check, selected, _described(choice, findings), validation)
+    examples = {each.name: pictures.of_finding(workspace, each, seen) for each, seen in findings}
+    stored.store(workspace.folder, repair, examples)
+    caveats.warn(workspace, repair, only_pruned=request.is_default and not choice.selector.thorough)
     deployed = deploy.deploy(selected, repair, validation, request.settings, request.runtime)
     return replace(repair, deployed=deployed)
 
 
-def _described(choice: Choice) -> Repair:
+def _described(choice: Choice, findings: list[tuple[Finding, Evidence]]) -> Repair:
     """Gather what is known of the repair before its file is written and measured."""
     audited, workspace = choice.audited, choice.check.workspace
     folder = workspace.folder
@@ -66,12 +74,17 @@ def _described(choice: Choice) -> Repair:
     columns = _true_columns(repairs, validation.groups.columns)
     data_options: dict[str, Any] = {**folder.data.options}
     data_options |= {"skip_unreadable": True} if folder.data.skipped else {}
-    data_options |= {"group": columns} if columns else {}
+    data_options |= {"group": columns} if columns else _estimating_options(folder, findings)
     return Repair(
         selected=selected.name,
         candidates={name: each.summary(validation) for name, each in choice.candidates.items()},
         guard=choice.guard,
         held_out=folder.data.held_out,
+        looks_seen=caveats.looks_seen(workspace),
+        validation_samples=workspace.image_count(workspace.rows(VAL)),
+        scoring_groups=validation.groups.description,
+        audit_verdict=audited.audit.verdict,
+        by_group=[breakdown(*each, workspace.classes, rows, correct) for each in findings],
         source=folder.model.path,
         source_options=origin.evaluation_options(folder.model),
         path=folder.file(MODEL),
@@ -92,6 +105,20 @@ def _described(choice: Choice) -> Repair:
         unseen_data=_unseen_data(workspace),
         data_options=data_options,
     )
+
+
+def _estimating_options(
+    folder: RunFolder, findings: list[tuple[Finding, Evidence]]
+) -> dict[str, str]:
+    """Return the options with which `evaluate` estimates a shortcut's groups on other data."""
+    targeted = [each for each, _ in findings if each.confirmed or each.suspected]
+    if not targeted:
+        return {}
+    if not (targeted[0].source == "words" and targeted[0].shortcut):
+        return {"run": str(folder.path)}
+    options = {"shortcut": targeted[0].shortcut, **folder.entry(AUDIT_STAGE).options}
+    vocabulary = folder.file(VOCABULARY)
+    return options | ({"vocabulary": str(vocabulary)} if vocabulary.exists() else {})
 
 
 def _true_columns(candidates: list[Candidate], selecting: list[str]) -> list[str]:

@@ -1,29 +1,26 @@
-"""The report stage: DIR/report.html, on the model that was last exported."""
+"""The report stage, which draws DIR/report.html for the model that was last exported."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.base.errors import listed
 from debias_cli.base.runtime import Runtime
-from debias_cli.data.manifest import TRAIN
-from debias_cli.evaluation.calibration import Calibration
-from debias_cli.evaluation.harm import ClassChange
+from debias_cli.data.manifest import TRAIN, Manifest
 from debias_cli.evaluation.scored_rows import ScoredRows, ScoringRequest
 from debias_cli.export import deploy
 from debias_cli.export.writing import current
-from debias_cli.groups.probe import DESCRIPTION
+from debias_cli.methods import refit
 from debias_cli.methods.method import Method
-from debias_cli.report import charts
+from debias_cli.report import charts, pictures, stored
 from debias_cli.report.gallery import Gallery
 from debias_cli.report.page import Page, render
+from debias_cli.report.record import read_record
 from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.score import Scores
-from debias_cli.selection.summary import CandidateSummary
-from debias_cli.selection.trade_off import Option
 from debias_cli.stages.evaluate import measure
 from debias_cli.stages.finetune import LEARNERS
 from debias_cli.store.candidate import Candidate
@@ -44,21 +41,27 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
     folder, before = workspace.folder, workspace.checkpoint
     exported = current(folder)
     selected, candidates = exported["selected"], exported["candidates"]
+    repair, examples = stored.completed(folder, read_record(exported))
     point = candidates[selected]["settings"].get("point", 0)
     repaired = before.with_weights(Candidate(workspace, selected, point).weights())
-    after, evaluation = repaired.classifier(), None
+    after, evaluation, is_unseen = repaired.classifier(), None, False
     if request:
         rows = ScoredRows.read(request, before, runtime.progress)
         evaluation = measure(repaired, before, rows, runtime)
+        is_unseen = not rows.warnings and _are_unseen(rows.for_model(before)[1], workspace.manifest)
     layers = {name: zeros / size for name, (zeros, size) in after.zeros().items()}
     gallery = Gallery(
         workspace, [after] if selected == ORIGINAL else [before.classifier(), after], runtime
     )
 
     runtime.progress(TASK, 0, PARTS)
-    classes, clusters = (
-        (gallery.by_class(), gallery.by_cluster()) if gallery.has_previews else ([], [])
-    )
+    manifest, classes = workspace.manifest, []
+    findings = {name: pictures.sheets(manifest, each) for name, each in examples.items()}
+    if not findings:
+        is_trained = repair.candidates[selected].method not in (ORIGINAL, refit.METHOD.name)
+        rows_shown = gallery.by_class() if is_trained else pictures.of_classes(workspace)
+        classes = pictures.sheets(manifest, rows_shown)
+    clusters = gallery.by_cluster() if gallery.has_previews else []
     runtime.progress(TASK, 1, PARTS)
     saliency = gallery.saliency() if gallery.has_previews else []
     runtime.progress(TASK, 2, PARTS)
@@ -71,27 +74,14 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
     }
     page = Page(
         architecture=folder.model.architecture,
-        selected=selected,
+        repair=replace(repair, deployed=deploy.stored(folder)),
         summary=""
         if selected == ORIGINAL
         else STORED_METHODS[candidates[selected]["method"]].summary,
-        guard=exported["guard"],
-        validation=exported["validation"],
-        candidates={name: _candidate(entry) for name, entry in candidates.items()},
-        groups=exported["validation"].get("description", DESCRIPTION),
-        deployed=deploy.stored(folder),
-        trade_off=[Option(**each) for each in exported["trade_off"]],
-        objections=exported["objections"],
-        shortcuts=[Change(**change) for change in exported["shortcuts"]],
-        changes=list(map(ClassChange.of, exported["classes"])),
-        calibration={k: Calibration(**each) for k, each in exported["calibration"].items()},
-        edits=[EditCheck(**check) for check in exported["edits"]],
-        grown=[Change(**change) for change in exported["grown"]],
-        given_up=exported["given_up"],
-        warnings=exported["warnings"],
         evaluation=evaluation,
+        is_unseen=is_unseen,
+        findings=findings,
         classes=classes,
-        class_count=len(np.unique(gallery.labels[train])),
         clusters=clusters,
         cluster_count=len(np.unique(gallery.clusters[train])),
         saliency=saliency,
@@ -104,7 +94,7 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
             for name, (each, steps) in histories.items()
             if steps
         },
-        charts={
+        method_charts={
             name: (chart.caption, charts.drawn(chart.draw, steps[FINETUNE_STAGE.name]))
             for name, (each, steps) in histories.items()
             if (chart := each.method.chart) and FINETUNE_STAGE.name in steps
@@ -116,10 +106,12 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
     return folder.file(PAGE)
 
 
-def _candidate(entry: Mapping[str, Any]) -> CandidateSummary:
-    fields = {**entry, "validation": Scores(**entry["validation"])}
-    del fields["settings"]
-    return CandidateSummary(**fields)
+def _are_unseen(scored: Manifest, used: Manifest) -> bool:
+    """Return whether none of the `scored` files is among those that the run `used`."""
+    if not (scored.files and used.files):
+        return False  # a Dataset doesn't say where its rows come from
+    known = {realpath(used.files.root / path) for path in used.paths}
+    return known.isdisjoint(realpath(scored.files.root / path) for path in scored.paths)
 
 
 def _metrics(method: Method) -> tuple[str, ...]:

@@ -1,0 +1,70 @@
+"""Attributes and groups in plain words, such as "the setting" and "waterbird on land"."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from debias_cli.report.text import Name, Note, series
+
+MOST_NAMED = 3
+FOLLOWS_A_NOUN = re.compile(
+    r"(not )?(against|among|as|at|away|by|from|held|in|off|on|outside|over|seen|showing|under|with"
+    r"|without) "
+)
+"""How a value begins if it reads well directly after the name of a class."""
+
+
+class Named(Protocol):
+    """A finding, or anything else that describes one attribute."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+    @property
+    def values(self) -> Sequence[str]: ...
+
+
+def is_unnamed(attribute: Named) -> bool:
+    """Return whether the audit found it in the data, and had no words for it."""
+    return attribute.source == "clusters" and attribute.name.startswith("unnamed ")
+
+
+def attribute_names(attributes: Iterable[Named]) -> Note:
+    """Return the attributes as a phrase that can follow "relies on", the named ones first."""
+    names = dict.fromkeys(map(_attribute_name, sorted(attributes, key=is_unnamed)))
+    return series([[Name(name)] for name in names], MOST_NAMED)
+
+
+def _attribute_name(attribute: Named) -> str:
+    name = re.sub(r" \(\d+\)$", "", attribute.name)
+    if is_unnamed(attribute):
+        return "an " + name.replace("unnamed group", "unnamed visual feature", 1)
+    if attribute.source == "clusters":
+        return f"the presence of {name}"
+    if attribute.source == "column":
+        return f"what the column {name} records"
+    return f"the {name}"
+
+
+def group_name(attribute: Named, label: str, value: str) -> str:
+    """Return the name of the images of one class that have one value of the attribute."""
+    if FOLLOWS_A_NOUN.match(value):
+        return f"{label} {value}"
+    name = attribute.name.partition(", for ")[0]  # what follows is a multi-label model's label
+    if attribute.source in ("file", "column") and name not in value:
+        return f"{label} where {name} is {value}"
+    return f"{label}, {value}"
+
+
+def quoted_group(attribute: Named, label: str, value: str) -> Name:
+    return Name(f'"{group_name(attribute, label, value)}"')
+
+
+def edit_name(description: str, attribute: Named, labels: Iterable[str]) -> Name:
+    """Return the description of an edit, with its groups named as they are everywhere else."""
+    for label in {*labels}:
+        for value in attribute.values:
+            plain = quoted_group(attribute, label, value)
+            description = description.replace(f"[{label}, {value}]", plain)
+    return Name(description)

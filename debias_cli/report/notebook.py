@@ -1,0 +1,55 @@
+"""An audit, a repair and an evaluation as fragments of HTML, which Jupyter displays."""
+
+from debias_cli.auditing.findings import Audit
+from debias_cli.evaluation.display import as_html
+from debias_cli.evaluation.results import Evaluation
+from debias_cli.report import findings, scores
+from debias_cli.report.details import details
+from debias_cli.report.html import rendered
+from debias_cli.report.record import RepairRecord
+from debias_cli.report.verdict import verdict_on
+
+TEMPLATE = "notebook.html"
+
+
+@as_html.register
+def _audit(audit: Audit) -> str:
+    first = findings.detailed(audit)[:1]
+    return rendered(
+        TEMPLATE,
+        headline=findings.headline(audit),
+        notes=[*map(findings.summary, first), findings.advice(audit), *findings.gates(audit)],
+        verdict=None,
+        tables=[*map(findings.cells, first)],
+        details=[findings.ranked(audit)] if findings.has_more(audit) else [],
+        remarks=findings.scope(audit),
+    )
+
+
+@as_html.register
+def _repair(repair: RepairRecord) -> str:
+    verdict = verdict_on(repair)
+    return rendered(
+        TEMPLATE,
+        headline=verdict.finding,
+        notes=[],
+        verdict=verdict,
+        tables=[],
+        details=details(repair),
+        remarks=[[warning] for warning in repair.warnings],
+    )
+
+
+@as_html.register
+def _evaluation(result: Evaluation) -> str:
+    headline, *notes = scores.verdict(result)
+    tables, shown = scores.tables(result), 2 if result.gates else 1
+    return rendered(
+        TEMPLATE,
+        headline=headline,
+        notes=notes,
+        verdict=None,
+        tables=tables[:shown],
+        details=tables[shown:],
+        remarks=[],
+    )

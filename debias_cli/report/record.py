@@ -1,0 +1,156 @@
+"""The figures that describe a repair. Accuracies and sparsities are fractions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from debias_cli.auditing.findings import Change, EditCheck
+from debias_cli.evaluation.calibration import Calibration
+from debias_cli.evaluation.display import Displayed
+from debias_cli.evaluation.harm import ClassChange
+from debias_cli.evaluation.results import Difference
+from debias_cli.groups.probe import DESCRIPTION
+from debias_cli.report.deployed import Deployed
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.score import Scores
+from debias_cli.selection.summary import CandidateSummary, outcomes
+from debias_cli.selection.trade_off import Option
+
+
+@dataclass(frozen=True)
+class GroupChange:
+    """The accuracy on one class with one value of an attribute, before and after the repair."""
+
+    label: str
+    value: str
+    training_samples: int | None
+    samples: int
+    """The number of images that were scored. If it is 0, the figures below are None."""
+    tiny: bool
+    """Whether it has from 1 to 29 independent images."""
+    before: float | None
+    after: float | None
+    difference: Difference | None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The groups that one attribute makes, each with its accuracy before and after the repair."""
+
+    name: str
+    source: str
+    """Where the values come from: "words", "file", "column", or "clusters" of similar images."""
+    values: list[str]
+    estimated: bool
+    """Whether a model gave the values, or the figures come from a sample of the images."""
+    personal: bool
+    """Whether the values are a model's guesses about people."""
+    targeted: bool
+    """Whether the audit confirmed it or the user named it. If not, it is only a suspicion."""
+    groups: list[GroupChange]
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Breakdown":
+        groups = [
+            GroupChange(**each | {"difference": _difference(each)}) for each in stored["groups"]
+        ]
+        return cls(**{**stored, "groups": groups})
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairRecord(Displayed):
+    selected: str
+    """The exported candidate's name, or "original" if the checkpoint was kept."""
+    candidates: dict[str, CandidateSummary]
+    """A summary of each candidate, by name. The checkpoint is among them, as "original"."""
+    guard: bool
+    """Whether the checkpoint took part in the selection, and so could have been kept."""
+    held_out: bool
+    """Whether the validation rows came from the training rows, which flatters the checkpoint."""
+    looks_seen: bool = False
+    """Whether the checkpoint does so well on the validation rows that it may have learned them."""
+    validation_samples: int
+    scoring_groups: str
+    """A phrase that describes the groups by which the candidates were scored."""
+    audit_verdict: str | None = None
+    """The audit's verdict on the checkpoint: "shortcut", "clear" or "inconclusive"."""
+    by_group: list[Breakdown] = field(default_factory=list)
+    """The validation accuracy by group, for each shortcut. The verdict is about the first."""
+    objections: dict[str, str] = field(default_factory=dict)
+    """What speaks against a repair: "collapsed", "gives up a class", "too costly", "grows a
+    shortcut" or "no clear gain"."""
+    select_group: list[str] = field(default_factory=list)
+    """The columns of the true groups that the scores use. Empty if the groups are inferred."""
+    max_accuracy_drop: float | None = None
+    shortcuts: list[Change] = field(default_factory=list)
+    """The shortcuts that the audit found in the checkpoint, and what the repair did to each."""
+    given_up: dict[str, list[str]] = field(default_factory=dict)
+    """For each repair, the classes that keep under half of the checkpoint's accuracy."""
+    classes: list[ClassChange] = field(default_factory=list)
+    """Each class's accuracy, for the checkpoint and for the export as it loads from its file."""
+    difference: Difference | None = None
+    """The change in validation accuracy."""
+    logit_gap: float | None = None
+    """The largest difference between the logits of `model` and those of its file, on a batch."""
+    warnings: list[str] = field(default_factory=list)
+    """Warnings about leaks, classes and groups with no rows, and what the exported file lacks."""
+    calibration: dict[str, Calibration] = field(default_factory=dict)
+    """The calibration on the validation rows, under the keys "before" and "after"."""
+    grown: list[Change] = field(default_factory=list)
+    """The shortcuts that an audit confirms in the export, and didn't find in the checkpoint."""
+    trade_off: list[Option] = field(default_factory=list)
+    """The model that `export` would give under each of several bounds on the drop in accuracy."""
+    deployed: list[Deployed] = field(default_factory=list)
+    """The costs of each file in DIR/deploy, listed after the checkpoint's in the same form."""
+    edits: list[EditCheck] = field(default_factory=list)
+    """The accuracy on validation rows that were edited to break a shortcut, before and after."""
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """For each candidate, why it was or wasn't exported."""
+        return outcomes(self.candidates, self.selected, self.objections, self.guard, self.held_out)
+
+    @property
+    def accuracy_drop(self) -> float:
+        """How much less accurate the export is than the checkpoint, on the validation split.
+
+        If `held_out` is true, the checkpoint has seen those rows, so this isn't the repair's cost.
+        """
+        before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
+        return before.accuracy - after.accuracy
+
+
+def read_record(stored: Mapping[str, Any]) -> RepairRecord:
+    """Return the record that the contents of a report.json stand for."""
+    validation = stored["validation"]
+    return RepairRecord(
+        selected=stored["selected"],
+        candidates={name: _candidate(entry) for name, entry in stored["candidates"].items()},
+        guard=stored["guard"],
+        held_out=validation["held_out"],
+        validation_samples=validation["samples"],
+        scoring_groups=validation.get("description", DESCRIPTION),
+        objections=stored["objections"],
+        select_group=validation["columns"],
+        max_accuracy_drop=stored.get("max_accuracy_drop"),
+        shortcuts=[Change(**each) for each in stored["shortcuts"]],
+        given_up=stored["given_up"],
+        classes=[*map(ClassChange.of, stored["classes"])],
+        difference=_difference(stored),
+        logit_gap=stored.get("logit_gap"),
+        warnings=[*stored["warnings"]],
+        calibration={when: Calibration(**each) for when, each in stored["calibration"].items()},
+        grown=[Change(**each) for each in stored["grown"]],
+        trade_off=[Option(**each) for each in stored["trade_off"]],
+        edits=[EditCheck(**each) for each in stored["edits"]],
+    )
+
+
+def _candidate(entry: Mapping[str, Any]) -> CandidateSummary:
+    fields = {**entry, "validation": Scores(**entry["validation"])}
+    del fields["settings"]
+    return CandidateSummary(**fields)
+
+
+def _difference(stored: Mapping[str, Any]) -> Difference | None:
+    return Difference.of(stored["difference"]) if stored.get("difference") else None

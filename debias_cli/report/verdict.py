@@ -1,0 +1,371 @@
+"""A repair's verdict, in the sentences that the terminal, the page and the model card all show.
+
+The verdict recommends shipping only if the worst group clearly gained, on enough images of every
+group, and the checkpoint wasn't trained on those images. No sentence holds a path.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from debias_cli.evaluation.results import TINY, Evaluation
+from debias_cli.methods import refit
+from debias_cli.report.naming import MOST_NAMED, attribute_names, group_name, quoted_group
+from debias_cli.report.record import Breakdown, GroupChange, RepairRecord
+from debias_cli.report.text import (
+    Name,
+    Note,
+    Table,
+    percent,
+    sentences,
+    series,
+    span,
+    whole_percent,
+)
+from debias_cli.selection.choice import COLLAPSED, GIVES_UP, GROWS, ORIGINAL, TOO_COSTLY, UNPROVEN
+
+Recommendation = Literal["ship", "check", "keep"]
+
+RECOMMENDATIONS = {
+    "ship": "Ship the repaired model.",
+    "check": "Check it on unseen images before you ship it.",
+    "keep": "Keep the checkpoint.",
+}
+CHECK_COMMAND = "debias evaluate DIR/model UNSEEN_DATA --baseline CHECKPOINT --group COLUMN"
+OBJECTIONS = {
+    COLLAPSED: "does little better than guessing",
+    GIVES_UP: "loses over half of a class's accuracy, which only --allow-class-loss permits",
+    TOO_COSTLY: "loses more accuracy than --max-accuracy-drop allows",
+    GROWS: "relies on a new shortcut",
+    UNPROVEN: "is not clearly better than the checkpoint",
+}
+SELECTION_MARGIN = 0.1
+"""The least gain that counts as proof on the validation split. Those images chose the repair and
+set its head, so they flatter it."""
+LARGE_GAP = 0.2
+"""A gap in accuracy between groups that is worth a warning, if the repair leaves one."""
+MOST_BARS = 8
+
+
+class Bar(NamedTuple):
+    """One set of images in the verdict's table and chart."""
+
+    name: str
+    samples: int
+    before: float | None
+    after: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    finding: Note
+    """What the checkpoint relied on."""
+    answers: list[tuple[str, Note]]
+    """What changed, what it cost and whether that is proven, each under its heading."""
+    recommendation: Recommendation
+    reason: Note
+    """The sentences that follow the recommendation."""
+    caption: str
+    bars: list[Bar]
+
+    @property
+    def advice(self) -> str:
+        return RECOMMENDATIONS[self.recommendation]
+
+    @property
+    def table(self) -> Table:
+        rows = [
+            [Name(name), f"{samples:,}", whole_percent(before), whole_percent(after)]
+            for name, samples, before, after in self.bars
+        ]
+        return Table("", [self.caption], ["images", "before", "after"], rows)
+
+    def __str__(self) -> str:
+        notes = self.finding, *(note for _, note in self.answers)
+        return "\n".join(map("".join, (*notes, sentences([self.advice], self.reason))))
+
+
+def verdict_on(repair: RepairRecord, test: Evaluation | None = None) -> Verdict:
+    """Return the verdict on a repair.
+
+    `test` compares the export with the checkpoint on true groups, using images that neither trained
+    nor chose them. If it is given, its figures replace those of the validation split.
+    """
+    case = _Case(repair, test, _true_groups(test) if test else repair.by_group)
+    answers = [("What changed?", case.change())]
+    if repair.selected != ORIGINAL:
+        answers += [("What did it cost?", case.cost()), ("Is it proven?", case.proof())]
+    return Verdict(_finding(repair), answers, *case.recommendation(), *case.bars())
+
+
+def _finding(repair: RepairRecord) -> Note:
+    if confirmed := [each for each in repair.shortcuts if each.confirmed]:
+        verb = "relies" if repair.selected == ORIGINAL else "relied"
+        return [f"The checkpoint {verb} on ", *attribute_names(confirmed), "."]
+    if suspects := repair.by_group or repair.shortcuts:
+        start = "The audit couldn't confirm that the checkpoint relies on "
+        return [start, *attribute_names(suspects), "."]
+    if repair.audit_verdict == "clear":
+        return ["The audit found no shortcut in the checkpoint."]
+    return ["The audit confirmed no shortcut in the checkpoint, but it could have missed one."]
+
+
+@dataclass(frozen=True)
+class _Case:
+    """The evidence on one repair. Each method writes one part of the verdict."""
+
+    repair: RepairRecord
+    test: Evaluation | None
+    breakdowns: Sequence[Breakdown]
+
+    def change(self) -> Note:
+        repair, exported = self.repair, self.repair.candidates[self.repair.selected]
+        zeros = f"{exported.sparsity:.0%}"
+        if repair.selected == ORIGINAL:
+            kept = "No repair was good enough, so the export is the unchanged checkpoint."
+            reasons = (
+                [f"The candidate {n} {OBJECTIONS[o]}."] for n, o in repair.objections.items()
+            )
+            return sentences([kept], *reasons)
+        if self._is_only_pruned:
+            return [f"Nothing was repaired. The export has {zeros} of its weights pruned."]
+        return sentences(
+            self._on_edits() or self._on_worst_group(),
+            [f"The repair also pruned {zeros} of the weights."] if exported.masked else [],
+        )
+
+    def _on_edits(self) -> Note:
+        """Report the edited images, if they stand in for a group that has no real ones."""
+        if self.test or not (self.repair.edits and (self._empty or self._is_seen)):
+            return []
+        check = min(self.repair.edits, key=lambda each: each.before)
+        return [
+            f"On {check.samples} images that were edited to break the shortcut, accuracy "
+            f"{_went(check.before, check.after)}."
+        ]
+
+    def _on_worst_group(self) -> Note:
+        if weakest := self._weakest:
+            lead = self.breakdowns[0]
+            return [
+                "Accuracy on ",
+                quoted_group(lead, weakest.label, weakest.value),
+                f" {_went(weakest.before, weakest.after)}{' (an estimate)' * lead.estimated}.",
+            ]
+        if self.repair.held_out:
+            return ["The gain can't be measured without a validation split."]
+        before, after = (
+            self.repair.candidates[name].validation.estimated_worst_group_accuracy
+            for name in (ORIGINAL, self.repair.selected)
+        )
+        return [f"Accuracy on the worst group {_went(before, after)} (an estimate)."]
+
+    def cost(self) -> Note:
+        repair, test = self.repair, self.test
+        if repair.held_out and not test:
+            return ["The cost can't be measured on images that the checkpoint was trained on."]
+        before, after = (
+            repair.candidates[name].validation.accuracy for name in (ORIGINAL, repair.selected)
+        )
+        difference = repair.difference
+        if test and test.baseline:
+            before, after, difference = test.baseline.accuracy, test.accuracy, test.difference
+        interval = f" (95% interval {span(difference.interval)} points)" if difference else ""
+        overall = f"Overall accuracy {_went(before, after, decimals=1)}{interval}."
+        return sentences([overall], self._falls())
+
+    def _falls(self) -> Note:
+        """Name the classes that are clearly worse off or, if there are none, such groups."""
+        fallen = [
+            (Name(f'the class "{each.label}"'), each.before, each.after)
+            for each in self.repair.classes
+            if each.fell and not (each.seen or self.test)
+        ] or [
+            (quoted_group(breakdown, each.label, each.value), each.before or 0, each.after or 0)
+            for breakdown in self.breakdowns[:1]
+            for each in breakdown.groups
+            if each.difference and each.difference.is_fall
+        ]
+        fallen.sort(key=lambda each: each[2] - each[1])
+        named = [[name, f" ({before:.0%} to {after:.0%})"] for name, before, after in fallen]
+        return ["It clearly fell on ", *series(named, MOST_NAMED), "."] if named else []
+
+    def proof(self) -> Note:
+        if self.test:
+            basis = f"The figures come from {self.test.samples:,} unseen images with true groups."
+        elif self.repair.held_out:
+            basis = "Give unseen images with --val to compare the two models."
+        else:
+            basis = (
+                f"The figures come from the {self.repair.validation_samples:,} validation images "
+                "that also chose the export, and not from test images."
+            )
+        if self._is_only_pruned:
+            return [f"There is no gain to prove. {basis}"]
+        if doubt := self._doubt():
+            return sentences(["The gain is unproven."], doubt, [basis])
+        return [f"The gain is well beyond chance, and every group has enough images. {basis}"]
+
+    def _doubt(self) -> Note:
+        """Return the strongest reason why the gain isn't proven, or nothing if it is."""
+        repair, weakest = self.repair, self._weakest
+        if self._is_seen:
+            return [
+                "There is no validation split, so the repair wasn't compared with the checkpoint "
+                "on real images that are new to both."
+                if repair.held_out
+                else "The checkpoint seems to have been trained on the validation images."
+            ]
+        if self._empty:
+            return ["There are no images of ", *series(self._empty, MOST_NAMED), " to test it on."]
+        if not (weakest and weakest.difference and self._targeted):
+            return ["No named group was measured, so the groups are only a guess."]
+        if tiny := [quoted_group(b, g.label, g.value) for b, g in self._targeted if g.tiny]:
+            few = f"There are fewer than {TINY} independent images of "
+            return [few, *series([[name] for name in tiny], MOST_NAMED), "."]
+        lowest = min(group.after or 0 for _, group in self._targeted)
+        gain = min(weakest.difference.interval[0], lowest - (weakest.before or 0))
+        if gain <= 0 or (not self.test and repair.objections.get(repair.selected) == UNPROVEN):
+            return ["The worst group is not clearly better off than with the checkpoint."]
+        if gain < SELECTION_MARGIN and not self.test:
+            return ["It is small enough to be a result of choosing the best candidate."]
+        if self.breakdowns[0].source == "clusters":
+            return ["The groups were found by clustering, and may not be the ones that matter."]
+        return []
+
+    def recommendation(self) -> tuple[Recommendation, Note]:
+        if reason := self._reason_to_keep():
+            return "keep", reason
+        concerns = []
+        if self.repair.grown:
+            concerns.append(["The export relies on ", *attribute_names(self.repair.grown), "."])
+        if self.repair.warnings:
+            concerns.append(["Read the run's warnings first, since they may affect these figures."])
+        if self._empty:
+            concerns.append(["Include images of ", *series(self._empty, MOST_NAMED), "."])
+        if concerns or self._doubt():
+            return "check", sentences(*concerns) or ["Include the rare groups, and label them."]
+        accuracies = [group.after or 0 for _, group in self._targeted]
+        if max(accuracies) - min(accuracies) > LARGE_GAP:
+            return "ship", [
+                "It beats the checkpoint, but it still gets only "
+                f"{min(accuracies):.0%} of its worst group right."
+            ]
+        return "ship", ["It beats the checkpoint on the worst group, at the cost stated above."]
+
+    def _reason_to_keep(self) -> Note:
+        repair, name = self.repair, self.repair.selected
+        if name == ORIGINAL and any(each.confirmed for each in repair.shortcuts):
+            return ["It still has the shortcut. More images of the rare groups may help a repair."]
+        if name == ORIGINAL:
+            return ["If you know of a shortcut, name it with --shortcut or --group."]
+        if self._is_only_pruned:
+            return [
+                "Use the export only if you want a pruned model. If you know of a shortcut, name "
+                "it with --shortcut or --group."
+            ]
+        if lost := repair.given_up.get(name):
+            classes = series([[Name(f'"{label}"')] for label in lost], MOST_NAMED)
+            return ["The export has lost over half of its accuracy on ", *classes, "."]
+        if repair.objections.get(name) == COLLAPSED:
+            return [f"The export {OBJECTIONS[COLLAPSED]}."]
+        if self.test:
+            change = self.test.worst_group_difference
+            return (
+                ["The export's worst group is clearly worse."] if change and change.is_fall else []
+            )
+        before, after = (repair.candidates[n].validation.estimated_score for n in (ORIGINAL, name))
+        if after < before and not (repair.guard or self._is_seen or self._empty):
+            return ["The export has a lower estimated score than the checkpoint across the groups."]
+        return []
+
+    def bars(self) -> tuple[str, list[Bar]]:
+        """Return a caption, and the first attribute's groups or, without those, the classes."""
+        repair, edits = self.repair, []
+        if self._on_edits():
+            check = min(repair.edits, key=lambda each: each.before)
+            edits = [Bar("edited to break the shortcut", check.samples, check.before, check.after)]
+        if self._weakest:
+            lead = self.breakdowns[0]
+            caption = f"Accuracy by {'estimated ' * lead.estimated}group"
+            bars = [
+                Bar(group_name(lead, g.label, g.value), g.samples, g.before, g.after)
+                for g in lead.groups
+            ]
+        else:
+            caption = f"Accuracy by class{', on training images' * repair.held_out}"
+            bars = [Bar(c.label, c.samples, c.before, c.after) for c in repair.classes]
+        if len(bars) > MOST_BARS:
+            caption += f", the lowest {MOST_BARS} of {len(bars):,}"
+            bars = [each for each in bars if each.samples]
+            bars = sorted(bars, key=lambda each: min(each.before or 0, each.after or 0))[:MOST_BARS]
+        return caption, bars + edits
+
+    @property
+    def _is_only_pruned(self) -> bool:
+        """Whether there was no shortcut to repair, so that the default only pruned the model."""
+        repair = self.repair
+        has_target = repair.shortcuts or any(each.targeted for each in repair.by_group)
+        return repair.candidates[repair.selected].method == refit.METHOD.name and not has_target
+
+    @property
+    def _is_seen(self) -> bool:
+        return not self.test and (self.repair.held_out or self.repair.looks_seen)
+
+    @property
+    def _targeted(self) -> list[tuple[Breakdown, GroupChange]]:
+        return [(each, group) for each in self.breakdowns if each.targeted for group in each.groups]
+
+    @property
+    def _empty(self) -> list[Note]:
+        """The names of the groups with no image to score, or in no split at all if none has any."""
+        empty = (
+            quoted_group(breakdown, group.label, group.value)
+            for breakdown, group in self._targeted
+            if not group.samples and (self._weakest or not group.training_samples)
+        )
+        return [[name] for name in dict.fromkeys(empty)]
+
+    @property
+    def _weakest(self) -> GroupChange | None:
+        """The first attribute's group on which the checkpoint does worst."""
+        scored = [group for each in self.breakdowns[:1] for group in each.groups if group.samples]
+        return min(scored, key=lambda group: group.before or 0, default=None)
+
+
+def _true_groups(test: Evaluation) -> list[Breakdown]:
+    """Return a breakdown for each column of an evaluation, the baseline's worst one first."""
+    assert test.baseline, "the checkpoint was scored too"
+    by_name: dict[str, list[GroupChange]] = {}
+    for before, after in zip(test.baseline.groups, test.groups, strict=True):
+        change = GroupChange(
+            label=after.label,
+            value=" and ".join(after.attributes.values()),
+            training_samples=after.train_samples,
+            samples=after.samples,
+            tiny=after.tiny,
+            before=before.accuracy,
+            after=after.accuracy,
+            difference=after.difference,
+        )
+        by_name.setdefault(" and ".join(after.attributes), []).append(change)
+    found = [
+        Breakdown(
+            name=name,
+            source="column",
+            values=[*dict.fromkeys(group.value for group in groups)],
+            estimated=False,
+            personal=False,
+            targeted=True,
+            groups=groups,
+        )
+        for name, groups in by_name.items()
+    ]
+    return sorted(found, key=lambda each: min(g.before or 0 for g in each.groups if g.samples))
+
+
+def _went(before: float | None, after: float | None, decimals: int = 0) -> str:
+    was, now = map(percent if decimals else whole_percent, (before, after))
+    if was == now:
+        return f"stayed at {now}"
+    return f"{'rose' if (after or 0) > (before or 0) else 'fell'} from {was} to {now}"
