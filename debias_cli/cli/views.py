@@ -14,7 +14,7 @@ from rich.table import Table
 from debias_cli.base.errors import listed
 from debias_cli.cli.console import finish, paragraph, plain, say, show, stdout
 from debias_cli.cli.options import as_flags
-from debias_cli.report import text
+from debias_cli.report import naming, text
 
 if TYPE_CHECKING:
     from debias_cli import Audit, Evaluation
@@ -126,7 +126,7 @@ def audit(found: Audit, verbose: bool) -> None:
         paragraph("".join(note))
     say("")
     for number, finding in enumerate(findings.detailed(found), 1):
-        title = f"{number}. {finding.name} ({findings.status(found, finding)})."
+        title = f"{number}. {naming.title(finding)} ({findings.status(found, finding)})."
         if verbose or number == 1 or finding.suspected:
             notes = findings.account(finding) if verbose else [findings.summary(finding)]
             paragraph("".join(text.sentences(*notes)), title)
@@ -188,7 +188,7 @@ def verdict(repair: Repair, test: Evaluation | None = None) -> None:
         paragraph(PEOPLE)
     say("")
     show_tables([said.table])
-    paragraph("".join(said.reason), said.advice, STYLES[said.recommendation])
+    paragraph("".join(said.reason), f"Recommendation: {said.advice}", STYLES[said.recommendation])
 
 
 def where(repair: Repair) -> str:

@@ -48,7 +48,9 @@ def looks_seen(workspace: Workspace) -> bool:
     """Return whether the validation rows look as if the checkpoint had been trained on them."""
     rows, correct = workspace.rows(VAL), workspace.predictions.correct
     is_perfect = min(correct[rows].mean(), correct.mean()) >= PERFECT
-    return is_perfect and len(rows) >= 1 / (1 - PERFECT) and not workspace.folder.data.held_out
+    return (
+        bool(is_perfect) and len(rows) >= 1 / (1 - PERFECT) and not workspace.folder.data.held_out
+    )
 
 
 def _empty_groups(workspace: Workspace, column: str) -> list[str]:

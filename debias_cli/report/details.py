@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from debias_cli.auditing.findings import PEOPLE
 from debias_cli.report import costs, harm, tables
 from debias_cli.report.findings import ORIGINS
-from debias_cli.report.naming import edit_name, group_name
+from debias_cli.report.naming import edit_name, group_name, title
 from debias_cli.report.record import Breakdown, RepairRecord
 from debias_cli.report.text import Name, Note, Table, percent, span
 from debias_cli.selection.choice import ORIGINAL
@@ -52,8 +52,8 @@ def _groups(breakdown: Breakdown, edits: Sequence[Note]) -> Table:
         for each in groups
     ]
     right = ["images", "checkpoint", "export", "95% interval of the change"]
-    title = Name(f"Validation accuracy by {breakdown.name}")
-    return Table(title, ["group"], right, rows, notes=notes, detachable=1)
+    heading = Name(f"Validation accuracy by {title(breakdown)}")
+    return Table(heading, ["group"], right, rows, notes=notes, detachable=1)
 
 
 def _edits(repair: RepairRecord, breakdown: Breakdown) -> list[Note]:

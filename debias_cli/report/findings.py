@@ -7,7 +7,15 @@ from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
 from debias_cli.auditing.ranking import LEADING
 from debias_cli.base.errors import listed
 from debias_cli.options.settings import columns_among
-from debias_cli.report.naming import attribute_names, edit_name, is_unnamed, quoted_group
+from debias_cli.report.naming import (
+    attribute_names,
+    edit_name,
+    group_name,
+    is_unnamed,
+    quoted_group,
+    title,
+    value_name,
+)
 from debias_cli.report.text import Name, Note, Table, percent, sentences, series
 
 SOURCES = {
@@ -17,10 +25,10 @@ SOURCES = {
     "clusters": ("cluster of similar images", "clusters of similar images"),
 }
 ORIGINS = {
-    "words": "An image-and-text model sorted the images into these groups",
+    "words": "An image-and-text model assigned the groups",
     "file": "The groups come from measuring the image files",
     "column": "The groups come from a column of the data",
-    "clusters": "The groups were found by clustering the images within each class",
+    "clusters": "The groups were found by clustering",
 }
 SKIPPED = {
     "words": "the attributes in words",
@@ -64,7 +72,7 @@ def advice(audit: Audit) -> Note:
             "Keep the checkpoint, since there is nothing to repair. If you suspect a particular "
             "shortcut, test it with --shortcut or --group."
         ]
-    look = "Look at the report's pictures. " if audit.findings else ""
+    look = "Look at the pictures of each group. " if audit.findings else ""
     return sentences(
         [Name(audit.reason)] if audit.reason else [],
         [f"{look}If you suspect a particular shortcut, test it with --shortcut or --group."],
@@ -98,7 +106,7 @@ def summary(finding: Finding) -> Note:
 
 def account(finding: Finding) -> list[Note]:
     """Return the sentences that give the evidence on one finding, and say what to collect."""
-    parts = _correlation, _gap, _edit, _reliance, _collect
+    parts = _correlation, _gap, _edit, _reliance, _similar, _collect
     return [note for part in parts if (note := part(finding))]
 
 
@@ -120,7 +128,7 @@ def _correlation(finding: Finding) -> Note:
         f"In training, {own:.0%} of the ",
         Name(f'"{cell.label}"'),
         " images are ",
-        Name(f'"{cell.value}"'),
+        Name(f'"{value_name(finding, cell.value)}"'),
         f", against {others:.0%} of the other images.",
     ]
 
@@ -174,6 +182,11 @@ def _reliance(finding: Finding) -> Note:
     return [shown, doubt]
 
 
+def _similar(finding: Finding) -> Note:
+    opening = "These attributes divide the images in much the same way: "
+    return [opening, Name(listed(finding.similar)), "."] if finding.similar else []
+
+
 def _collect(finding: Finding) -> Note:
     wanted = [
         [f"{each.need - each.have} of ", quoted_group(finding, each.label, each.value)]
@@ -186,18 +199,7 @@ def _collect(finding: Finding) -> Note:
 def caveats(finding: Finding) -> list[Note]:
     estimate = ", so the figures are estimates" if finding.estimated else ""
     notes: list[Note] = [[f"{ORIGINS[finding.source]}{estimate}."]]
-    notes += [[PEOPLE]] if finding.personal else []
-    return notes + (
-        [
-            [
-                "These attributes divide the images in much the same way: ",
-                Name(listed(finding.similar)),
-                ".",
-            ]
-        ]
-        if finding.similar
-        else []
-    )
+    return notes + ([[PEOPLE]] if finding.personal else [])
 
 
 def shown_cells(finding: Finding) -> list[Cell]:
@@ -217,28 +219,23 @@ def charted_cells(finding: Finding) -> list[Cell]:
 
 
 def cells(finding: Finding) -> Table:
-    shown, estimate = shown_cells(finding), " (est.)" if finding.estimated else ""
+    shown = shown_cells(finding)
     rows = [
         [
-            Name(c.label),
-            Name(c.value),
-            f"{c.training_samples:,}",
-            f"{c.samples:,}",
-            percent(c.accuracy),
+            Name(group_name(finding, cell.label, cell.value)),
+            f"{cell.training_samples:,}",
+            f"{cell.samples:,}",
+            percent(cell.accuracy),
         ]
-        for c in shown
+        for cell in shown
     ]
-    notes = caveats(finding) + (
-        [["--json has every group."]] if len(shown) < len(finding.groups) else []
-    )
-    bold = shown.index(finding.compared[0]) if finding.compared[0] in shown else -1
+    notes = caveats(finding)
+    notes += [["--json has every group."]] if len(shown) < len(finding.groups) else []
+    worse = finding.compared[0]
+    bold = shown.index(worse) if worse in shown and worse.samples else -1
+    right = ["training images", "validation images", "accuracy"]
     return Table(
-        "",
-        ["class", "value"],
-        [f"in training{estimate}", "validation images", f"accuracy{estimate}"],
-        rows,
-        bold,
-        notes,
+        "", ["estimated group" if finding.estimated else "group"], right, rows, bold, notes
     )
 
 
@@ -253,8 +250,8 @@ def ranked(audit: Audit) -> Table:
         )
         rows.append(
             [
-                Name(finding.name),
-                Name(listed(finding.values, 4)),
+                title(finding),
+                Name(listed((value_name(finding, each) for each in finding.values), 4)),
                 status(audit, finding),
                 f"{finding.association:.2f}",
                 f"{finding.reliance:.0%}",

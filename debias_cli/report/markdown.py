@@ -8,6 +8,7 @@ from debias_cli.auditing.findings import Audit
 from debias_cli.base.files import shareable
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.report import findings, scores
+from debias_cli.report.naming import title
 from debias_cli.report.text import Name, Note, Table, visible
 from debias_cli.report.verdict import CHECK_COMMAND, Verdict
 
@@ -31,7 +32,7 @@ def audit_markdown(audit: Audit, command: str) -> str:
         blocks.append(f"To repair it, run {_inline(Name(shared))}")
     for number, finding in enumerate(findings.detailed(audit), 1):
         blocks.append(
-            f"#### {number}. {_inline(Name(finding.name))} ({findings.status(audit, finding)})"
+            f"#### {number}. {_inline(title(finding))} ({findings.status(audit, finding)})"
         )
         blocks += [
             *map(as_sentence, findings.account(finding)),
@@ -46,7 +47,7 @@ def audit_markdown(audit: Audit, command: str) -> str:
 def verdict_markdown(verdict: Verdict) -> str:
     blocks = [f"**{as_sentence(verdict.finding)}**"]
     blocks.append(
-        "\n".join(f"- **{title}** {as_sentence(note)}" for title, note in verdict.answers)
+        "\n".join(f"- **{question}** {as_sentence(note)}" for question, note in verdict.answers)
     )
     blocks += [as_markdown(verdict.table)] if verdict.bars else []
     blocks.append(f"**{verdict.advice}** {as_sentence(verdict.reason)}")

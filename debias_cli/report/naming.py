@@ -12,6 +12,8 @@ FOLLOWS_A_NOUN = re.compile(
     r"|without) "
 )
 """How a value begins if it reads well directly after the name of a class."""
+OF_UNNAMED = {"in the group": "with the feature", "outside the group": "without the feature"}
+"""How the values of an unnamed group are shown, since "group" has another meaning in a report."""
 
 
 class Named(Protocol):
@@ -36,10 +38,20 @@ def attribute_names(attributes: Iterable[Named]) -> Note:
     return series([[Name(name)] for name in names], MOST_NAMED)
 
 
+def title(attribute: Named) -> Name:
+    """Return the attribute's name for a heading or a table."""
+    plain = attribute.name.replace("unnamed group", "unnamed visual feature", 1)
+    return Name(plain if is_unnamed(attribute) else attribute.name)
+
+
+def value_name(attribute: Named, value: str) -> str:
+    return OF_UNNAMED.get(value, value) if is_unnamed(attribute) else value
+
+
 def _attribute_name(attribute: Named) -> str:
-    name = re.sub(r" \(\d+\)$", "", attribute.name)
+    name = re.sub(r" \(\d+\)$", "", title(attribute))
     if is_unnamed(attribute):
-        return "an " + name.replace("unnamed group", "unnamed visual feature", 1)
+        return f"an {name}"
     if attribute.source == "clusters":
         return f"the presence of {name}"
     if attribute.source == "column":
@@ -49,6 +61,7 @@ def _attribute_name(attribute: Named) -> str:
 
 def group_name(attribute: Named, label: str, value: str) -> str:
     """Return the name of the images of one class that have one value of the attribute."""
+    value = value_name(attribute, value)
     if FOLLOWS_A_NOUN.match(value):
         return f"{label} {value}"
     name = attribute.name.partition(", for ")[0]  # what follows is a multi-label model's label

@@ -28,10 +28,11 @@ Recommendation = Literal["ship", "check", "keep"]
 
 RECOMMENDATIONS = {
     "ship": "Ship the repaired model.",
-    "check": "Check it on unseen images before you ship it.",
+    "check": "Check the export on unseen images before you ship it.",
     "keep": "Keep the checkpoint.",
 }
 CHECK_COMMAND = "debias evaluate DIR/model UNSEEN_DATA --baseline CHECKPOINT --group COLUMN"
+NAME_IT = "If you know of a shortcut, name it with --shortcut or --group."
 OBJECTIONS = {
     COLLAPSED: "does little better than guessing",
     GIVES_UP: "loses over half of a class's accuracy, which only --allow-class-loss permits",
@@ -94,7 +95,8 @@ def verdict_on(repair: RepairRecord, test: Evaluation | None = None) -> Verdict:
     case = _Case(repair, test, _true_groups(test) if test else repair.by_group)
     answers = [("What changed?", case.change())]
     if repair.selected != ORIGINAL:
-        answers += [("What did it cost?", case.cost()), ("Is it proven?", case.proof())]
+        answers.append(("What did it cost?", case.cost()))
+        answers += [] if case.is_only_pruned else [("Is it proven?", case.proof())]
     return Verdict(_finding(repair), answers, *case.recommendation(), *case.bars())
 
 
@@ -127,7 +129,7 @@ class _Case:
                 [f"The candidate {n} {OBJECTIONS[o]}."] for n, o in repair.objections.items()
             )
             return sentences([kept], *reasons)
-        if self._is_only_pruned:
+        if self.is_only_pruned:
             return [f"Nothing was repaired. The export has {zeros} of its weights pruned."]
         return sentences(
             self._on_edits() or self._on_worst_group(),
@@ -171,7 +173,7 @@ class _Case:
         if test and test.baseline:
             before, after, difference = test.baseline.accuracy, test.accuracy, test.difference
         interval = f" (95% interval {span(difference.interval)} points)" if difference else ""
-        overall = f"Overall accuracy {_went(before, after, decimals=1)}{interval}."
+        overall = f"Overall {'' if test else 'validation '}accuracy {_went(before, after, decimals=1)}{interval}."
         return sentences([overall], self._falls())
 
     def _falls(self) -> Note:
@@ -200,8 +202,6 @@ class _Case:
                 f"The figures come from the {self.repair.validation_samples:,} validation images "
                 "that also chose the export, and not from test images."
             )
-        if self._is_only_pruned:
-            return [f"There is no gain to prove. {basis}"]
         if doubt := self._doubt():
             return sentences(["The gain is unproven."], doubt, [basis])
         return [f"The gain is well beyond chance, and every group has enough images. {basis}"]
@@ -217,12 +217,12 @@ class _Case:
                 else "The checkpoint seems to have been trained on the validation images."
             ]
         if self._empty:
-            return ["There are no images of ", *series(self._empty, MOST_NAMED), " to test it on."]
+            return ["No image of ", *series(self._empty, MOST_NAMED), " was found to test it on."]
         if not (weakest and weakest.difference and self._targeted):
             return ["No named group was measured, so the groups are only a guess."]
-        if tiny := [quoted_group(b, g.label, g.value) for b, g in self._targeted if g.tiny]:
-            few = f"There are fewer than {TINY} independent images of "
-            return [few, *series([[name] for name in tiny], MOST_NAMED), "."]
+        if self._tiny:
+            few = f"It was tested on fewer than {TINY} independent images of "
+            return [few, *series(self._tiny, MOST_NAMED), "."]
         lowest = min(group.after or 0 for _, group in self._targeted)
         gain = min(weakest.difference.interval[0], lowest - (weakest.before or 0))
         if gain <= 0 or (not self.test and repair.objections.get(repair.selected) == UNPROVEN):
@@ -241,10 +241,10 @@ class _Case:
             concerns.append(["The export relies on ", *attribute_names(self.repair.grown), "."])
         if self.repair.warnings:
             concerns.append(["Read the run's warnings first, since they may affect these figures."])
-        if self._empty:
-            concerns.append(["Include images of ", *series(self._empty, MOST_NAMED), "."])
+        if lacking := self._empty or self._tiny:
+            concerns.append(["Include enough images of ", *series(lacking, MOST_NAMED), "."])
         if concerns or self._doubt():
-            return "check", sentences(*concerns) or ["Include the rare groups, and label them."]
+            return "check", sentences(*concerns) or ["If you can, label their groups in a column."]
         accuracies = [group.after or 0 for _, group in self._targeted]
         if max(accuracies) - min(accuracies) > LARGE_GAP:
             return "ship", [
@@ -258,12 +258,9 @@ class _Case:
         if name == ORIGINAL and any(each.confirmed for each in repair.shortcuts):
             return ["It still has the shortcut. More images of the rare groups may help a repair."]
         if name == ORIGINAL:
-            return ["If you know of a shortcut, name it with --shortcut or --group."]
-        if self._is_only_pruned:
-            return [
-                "Use the export only if you want a pruned model. If you know of a shortcut, name "
-                "it with --shortcut or --group."
-            ]
+            return [NAME_IT]
+        if self.is_only_pruned:
+            return [f"Use the export only if you want a pruned model. {NAME_IT}"]
         if lost := repair.given_up.get(name):
             classes = series([[Name(f'"{label}"')] for label in lost], MOST_NAMED)
             return ["The export has lost over half of its accuracy on ", *classes, "."]
@@ -302,7 +299,7 @@ class _Case:
         return caption, bars + edits
 
     @property
-    def _is_only_pruned(self) -> bool:
+    def is_only_pruned(self) -> bool:
         """Whether there was no shortcut to repair, so that the default only pruned the model."""
         repair = self.repair
         has_target = repair.shortcuts or any(each.targeted for each in repair.by_group)
@@ -318,13 +315,18 @@ class _Case:
 
     @property
     def _empty(self) -> list[Note]:
-        """The names of the groups with no image to score, or in no split at all if none has any."""
+        """The groups that have no image to score. With no validation split, no image at all."""
         empty = (
             quoted_group(breakdown, group.label, group.value)
             for breakdown, group in self._targeted
             if not group.samples and (self._weakest or not group.training_samples)
         )
         return [[name] for name in dict.fromkeys(empty)]
+
+    @property
+    def _tiny(self) -> list[Note]:
+        tiny = (quoted_group(each, g.label, g.value) for each, g in self._targeted if g.tiny)
+        return [[name] for name in dict.fromkeys(tiny)]
 
     @property
     def _weakest(self) -> GroupChange | None:
