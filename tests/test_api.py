@@ -1,5 +1,4 @@
 import copy
-import logging
 from typing import get_type_hints
 
 import pytest
@@ -42,7 +41,7 @@ def test_a_module_is_repaired_on_a_dataset_and_left_as_it_was(tmp_path):
     torch.testing.assert_close(model.state_dict(), repair.model.state_dict(), rtol=0, atol=0)
 
 
-def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_path, caplog):
+def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_path):
     model, ruinous = trained(300), QUICK | {"sparsity": 0.99}
     kept = debias_cli.repair(model, TRAIN, tmp_path, val=VAL, **ruinous)
     assert (kept.selected, kept.guard, report(tmp_path)["selected"]) == (
@@ -55,11 +54,10 @@ def test_auto_keeps_a_good_checkpoint_but_a_named_method_is_exported_anyway(tmp_
     )
     assert "Unchanged checkpoint" in (kept.path / "README.md").read_text()
 
-    with caplog.at_level(logging.WARNING):
-        asked = ruinous | {"methods": "probe", "allow_class_loss": True}
-        named = debias_cli.repair(model, TRAIN, tmp_path, val=VAL, **asked)
+    asked = ruinous | {"methods": "probe", "allow_class_loss": True}
+    named = debias_cli.repair(model, TRAIN, tmp_path, val=VAL, **asked)
     assert (named.selected, named.guard) == ("probe", False)
-    assert "lower estimated score than the checkpoint" in caplog.text
+    assert (kept.recommendation, named.recommendation) == ("keep", "keep")
 
     unguarded = debias_cli.repair(model, TRAIN, tmp_path, **ruinous)
     assert (unguarded.held_out, unguarded.guard) == (True, False)
@@ -76,7 +74,7 @@ def test_auto_does_not_take_a_guessing_model_for_a_fair_one(tmp_path, caplog):
     repair = run.export()
     assert repair.candidates["probe"].validation.accuracy < 0.65
     assert repair.selected == "original"
-    assert "probe gives up the class 0" in caplog.text
+    assert "probe loses over half of its accuracy on the class 0" in caplog.text
     assert run.export(allow_class_loss=True).selected == "original"
     assert "probe has collapsed" in caplog.text
 

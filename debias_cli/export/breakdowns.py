@@ -1,13 +1,13 @@
 """What a repair did to each group of each shortcut, on the validation split."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from debias_cli.auditing.describing import described
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.findings import Finding
+from debias_cli.auditing.ranking import counted
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import DebiasError
 from debias_cli.data.attribute import UNKNOWN
@@ -21,7 +21,7 @@ from debias_cli.report.record import Breakdown, GroupChange
 def reported_findings(audited: Audited, columns: list[str]) -> list[tuple[Finding, Evidence]]:
     """Return the findings that a repair's report is about, starting with the one that it leads on.
 
-    They are what the user named, including the `columns` of --select-group, and what the audit
+    They are what the user named, including the `columns` of true groups, and what the audit
     confirmed. If there is none of those, it is the audit's strongest suspicion.
     """
     audit, search = audited.audit, audited.search
@@ -29,10 +29,9 @@ def reported_findings(audited: Audited, columns: list[str]) -> list[tuple[Findin
     for column in columns:
         if all(each.shortcut != COLUMN + column for each in findings):
             with suppress(DebiasError):  # the training table may lack the column
-                selecting = search.suspected([COLUMN + column])
-                named = described(selecting, search.workspace.classes)
-                findings += [replace(each, confirmed=False) for each in named]
-                leads += selecting
+                named = counted(search.suspected([COLUMN + column]))
+                findings += described(named, search.workspace.classes)
+                leads += named
     pairs = [(finding, lead.evidence) for finding, lead in zip(findings, leads, strict=True)]
     targeted = [pair for pair in pairs if pair[0].confirmed or pair[0].suspected]
     targeted.sort(key=lambda pair: (not pair[0].suspected, is_unnamed(pair[0])))
@@ -74,6 +73,7 @@ def breakdown(
         values=finding.values,
         estimated=finding.estimated,
         personal=finding.personal,
+        confirmed=finding.confirmed,
         targeted=finding.confirmed or finding.suspected,
         groups=groups,
     )

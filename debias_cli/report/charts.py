@@ -33,25 +33,27 @@ def scatter(points: np.ndarray, colours: Sequence[int], ringed: np.ndarray) -> s
     return _saved(figure)
 
 
-def trade_off(options: Sequence[Option], checkpoint: Scores, bound: float | None) -> str:
+def trade_off(options: Sequence[Option], checkpoint: Scores, exported: Scores) -> str:
     """Plot the model that each bound on the drop in accuracy gives, and the checkpoint."""
     figure, axes = _figure(5.6, 3.6)
     repairs = [each for each in options if each.candidate != ORIGINAL]
-    places = [(100 * e.accuracy, 100 * e.estimated_worst_group_accuracy) for e in repairs]
+    places = [*map(_place, repairs)]
     axes.plot(*zip(*places, strict=True), "o-", color=PALETTE[0], label="repairs, with their bound")
     for number, (option, place) in enumerate(zip(repairs, places, strict=True)):
-        text = "none" if option.max_accuracy_drop is None else f"{option.max_accuracy_drop:g}"
+        text = "no bound" if option.max_accuracy_drop is None else f"{option.max_accuracy_drop:g}"
         offset = (6, 6) if number % 2 == 0 else (-6, -14)
         side = "left" if number % 2 == 0 else "right"
         axes.annotate(text, place, offset, textcoords="offset points", ha=side, color="#555")
-        if option.max_accuracy_drop == bound:
-            axes.plot(*place, "o", ms=13, mfc="none", mec="black", label="exported")
-    place = 100 * checkpoint.accuracy, 100 * checkpoint.estimated_worst_group_accuracy
-    axes.plot(*place, "s", color="#57606a", label="checkpoint")
+    axes.plot(*_place(checkpoint), "s", color="#57606a", label="checkpoint")
+    axes.plot(*_place(exported), "o", ms=13, mfc="none", mec="black", label="exported")
     axes.set(xlabel="overall accuracy (%)", ylabel="worst group, estimated (%)")
     axes.margins(0.12)
     axes.legend(frameon=False)
     return _saved(figure)
+
+
+def _place(model: Option | Scores) -> tuple[float, float]:
+    return 100 * model.accuracy, 100 * model.estimated_worst_group_accuracy
 
 
 def zeros_by_layer(shares: Sequence[float]) -> str:

@@ -72,10 +72,11 @@ def advice(audit: Audit) -> Note:
             "Keep the checkpoint, since there is nothing to repair. If you suspect a particular "
             "shortcut, test it with --shortcut or --group."
         ]
-    look = "Look at the pictures of each group. " if audit.findings else ""
+    look = "Look at each group's pictures, to see whether more than the class differs."
     return sentences(
         [Name(audit.reason)] if audit.reason else [],
-        [f"{look}If you suspect a particular shortcut, test it with --shortcut or --group."],
+        [look] if audit.findings else [],
+        ["If you suspect a particular shortcut, test it with --shortcut or --group."],
     )
 
 

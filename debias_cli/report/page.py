@@ -70,7 +70,7 @@ class Page:
 def render(page: Page) -> str:
     repair, evaluation = page.repair, page.evaluation
     test = evaluation if evaluation and evaluation.groups and page.is_unseen else None
-    before = repair.candidates[ORIGINAL].validation
+    before, after = (repair.candidates[name].validation for name in (ORIGINAL, repair.selected))
     return rendered(
         "report.html",
         **vars(page),
@@ -84,7 +84,7 @@ def render(page: Page) -> str:
         by_class=harm.by_class(repair.classes, repair.calibration),
         candidates=details.candidates(repair),
         options=tables.trade_off(repair.trade_off),
-        trade_off=charts.trade_off(repair.trade_off, before, repair.max_accuracy_drop)
+        trade_off=charts.trade_off(repair.trade_off, before, after)
         if len(repair.trade_off) > 1
         else "",
         gains=costs.gains(repair.deployed),

@@ -45,6 +45,8 @@ class Breakdown:
     """Whether a model gave the values, or the figures come from a sample of the images."""
     personal: bool
     """Whether the values are a model's guesses about people."""
+    confirmed: bool
+    """Whether the audit showed that the checkpoint relies on it."""
     targeted: bool
     """Whether the audit confirmed it or the user named it. If not, it is only a suspicion."""
     groups: list[GroupChange]

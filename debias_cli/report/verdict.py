@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from debias_cli.auditing.findings import Change
 from debias_cli.evaluation.results import TINY, Evaluation
 from debias_cli.methods import refit
-from debias_cli.report.naming import MOST_NAMED, attribute_names, group_name, quoted_group
+from debias_cli.report.naming import MOST_NAMED, Named, attribute_names, group_name, quoted_group
 from debias_cli.report.record import Breakdown, GroupChange, RepairRecord
 from debias_cli.report.text import (
     Name,
@@ -100,8 +101,13 @@ def verdict_on(repair: RepairRecord, test: Evaluation | None = None) -> Verdict:
     return Verdict(_finding(repair), answers, *case.recommendation(), *case.bars())
 
 
+def _confirmed(repair: RepairRecord) -> list[Named]:
+    attributes: Sequence[Breakdown | Change] = repair.by_group or repair.shortcuts
+    return [each for each in attributes if each.confirmed]
+
+
 def _finding(repair: RepairRecord) -> Note:
-    if confirmed := [each for each in repair.shortcuts if each.confirmed]:
+    if confirmed := _confirmed(repair):
         verb = "relies" if repair.selected == ORIGINAL else "relied"
         return [f"The checkpoint {verb} on ", *attribute_names(confirmed), "."]
     if suspects := repair.by_group or repair.shortcuts:
@@ -173,8 +179,10 @@ class _Case:
         if test and test.baseline:
             before, after, difference = test.baseline.accuracy, test.accuracy, test.difference
         interval = f" (95% interval {span(difference.interval)} points)" if difference else ""
-        overall = f"Overall {'' if test else 'validation '}accuracy {_went(before, after, decimals=1)}{interval}."
-        return sentences([overall], self._falls())
+        subject = "Overall accuracy" if test else "Validation accuracy"
+        return sentences(
+            [f"{subject} {_went(before, after, decimals=1)}{interval}."], self._falls()
+        )
 
     def _falls(self) -> Note:
         """Name the classes that are clearly worse off or, if there are none, such groups."""
@@ -255,7 +263,7 @@ class _Case:
 
     def _reason_to_keep(self) -> Note:
         repair, name = self.repair, self.repair.selected
-        if name == ORIGINAL and any(each.confirmed for each in repair.shortcuts):
+        if name == ORIGINAL and _confirmed(repair):
             return ["It still has the shortcut. More images of the rare groups may help a repair."]
         if name == ORIGINAL:
             return [NAME_IT]
@@ -358,6 +366,7 @@ def _true_groups(test: Evaluation) -> list[Breakdown]:
             values=[*dict.fromkeys(group.value for group in groups)],
             estimated=False,
             personal=False,
+            confirmed=False,
             targeted=True,
             groups=groups,
         )

@@ -54,7 +54,7 @@ def export(choice: Choice, request: Request) -> Repair:
     validation = choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
     workspace = choice.check.workspace
-    findings = reported_findings(choice.audited, validation.groups.columns)
+    findings = reported_findings(choice.audited, _true_columns(choice))
     repair = writing.write(choice.check, selected, _described(choice, findings), validation)
     examples = {each.name: pictures.of_finding(workspace, each, seen) for each, seen in findings}
     stored.store(workspace.folder, repair, examples)
@@ -70,8 +70,7 @@ def _described(choice: Choice, findings: list[tuple[Finding, Evidence]]) -> Repa
     selector, validation = choice.selector, choice.selector.validation
     selected = choice.candidates[choice.selection.selected]
     rows, correct = validation.groups.rows, selected.correct()
-    repairs = [each for name, each in choice.candidates.items() if name != ORIGINAL]
-    columns = _true_columns(repairs, validation.groups.columns)
+    columns = _true_columns(choice)
     data_options: dict[str, Any] = {**folder.data.options}
     data_options |= {"skip_unreadable": True} if folder.data.skipped else {}
     data_options |= {"group": columns} if columns else _estimating_options(folder, findings)
@@ -121,8 +120,10 @@ def _estimating_options(
     return options | ({"vocabulary": str(vocabulary)} if vocabulary.exists() else {})
 
 
-def _true_columns(candidates: list[Candidate], selecting: list[str]) -> list[str]:
-    summaries = [candidate.summary() for candidate in candidates]
+def _true_columns(choice: Choice) -> list[str]:
+    """Return the columns of true groups that chose the model, or that any repair learned from."""
+    selecting = choice.selector.validation.groups.columns
+    summaries = [each.summary() for name, each in choice.candidates.items() if name != ORIGINAL]
     return list(dict.fromkeys(chain(selecting, *(s.groups + s.steered_by for s in summaries))))
 
 

@@ -137,9 +137,9 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
     ]
     assert found["encoder"]["name"] == encoder.name
     said = " ".join(printed.split())
-    assert "0% of [coat, on water] right, against 100% of [coat, on land]" in said
-    assert "75% of the class coat is in the group [on land], against 25%" in said
-    assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 6 + 2 * 6
+    assert '0% of "coat on water" right, against 100% of "coat on land"' in said
+    assert '75% of the "coat" images are "on land", against 25%' in said
+    assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 8 + 2 * 6
 
 
 def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased):
@@ -175,7 +175,7 @@ def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch
     (change,) = report(tmp_path / "run")["grown"]
     assert (change["before"], change["after"]) == ([1, 1], [0, 1])
     for text in (said, (tmp_path / "run/model/README.md").read_text().replace("`", "")):
-        assert f"A shortcut has grown: {change['name']}." in text
+        assert f"The repair has made the model rely on the {change['name']}." in text
 
 
 def test_a_repair_by_name_after_an_audit_computes_nothing_twice(first_audit, audited, monkeypatch):
@@ -188,9 +188,9 @@ def test_a_repair_by_name_after_an_audit_computes_nothing_twice(first_audit, aud
     assert (found["shortcuts"][0]["name"], found["shortcuts"][0]["before"]) == ("setting", [0, 1])
     for text in (printed, (audited / "model/README.md").read_text()):
         assert "setting" in text
-        assert "coat, on water" in text
+        assert "coat on water" in text
     ok("report", audited)
-    assert "coat, on water" in (audited / "report.html").read_text()
+    assert "coat on water" in (audited / "report.html").read_text()
 
 
 def test_words_are_spread_from_a_sample_to_every_row(
@@ -252,7 +252,7 @@ def test_max_gap_exits_3_and_markdown_keeps_names_as_text(biased, tmp_path):
     given = biased.model, *biased.variant(tmp_path / "odd.csv", rows), "--out", tmp_path / "run"
     failed = debias("audit", *given, "--max-gap", 0.5, "--markdown", tmp_path / "audit.md")
     assert (failed.exit_code, "FAILED" in failed.stdout) == (3, True)
-    assert "0% of `[coat, <b>@water|]` right" in (tmp_path / "audit.md").read_text()
+    assert '0% of `"coat where place is <b>@water|"` right' in (tmp_path / "audit.md").read_text()
     assert "<b>@" not in (tmp_path / "run/audit.html").read_text()
     assert audit(*given, "--max-gap", 1)["passed"]
 
@@ -295,7 +295,7 @@ def test_a_model_that_only_guesses_is_not_cleared(biased, tmp_path):
     assert printed.startswith("Inconclusive: no shortcut was found")
     assert "near chance" in printed
     assert "16 file properties" in printed
-    assert "Skipped words" in printed
+    assert "skipped the attributes in words" in printed
 
 
 def test_tensors_are_audited_by_what_they_can_serve(tmp_path):

@@ -59,7 +59,7 @@ def test_an_artefact_is_pasted_onto_the_class_that_never_has_it(tmp_path):
         "have": 0,
         "need": 50,
     }
-    section = found.report.read_text().split('<section class="finding">')[1]
+    section = found.report.read_text().split('<details class="fold"')[1]
     assert section.count('<figcaption class="bad">a</figcaption>') == 6
 
 
@@ -71,7 +71,7 @@ def test_with_no_validation_split_the_repair_pastes_it_and_is_judged_on_edited_c
     assert check.after > 0.9
     assert report(tmp_path / "run")["candidates"]["remix"]["settings"]["mix"] == ["artefact"]
     for text in (repair.report.read_text(), (repair.path / "README.md").read_text()):
-        assert f"the checkpoint gets 0% right and the export {check.after:.0%}" in text
+        assert f"break the shortcut, accuracy rose from 0% to {check.after:.0%}" in text
 
 
 def test_validation_rows_that_look_seen_do_not_save_a_checkpoint_with_a_shortcut(tmp_path):

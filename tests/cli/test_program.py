@@ -133,9 +133,10 @@ def test_the_demo_repairs_its_model(tmp_path):
     )
     assert found["worst_group_accuracy"] > found["baseline"]["worst_group_accuracy"] + 0.4
     assert found["sparsity"] >= 0.5
-    assert "worst group" in printed
-    assert "Shortcut: the model relies on hue" in printed
-    assert "true groups, split test" in (tmp_path / "run/report.html").read_text()
+    assert "The checkpoint relied on the hue" in printed
+    for text in (printed, (tmp_path / "run/report.html").read_text()):
+        assert "unseen images with true groups" in text
+        assert "Ship the repaired model." in text
     assert (
         f"The model is in {tmp_path / 'run/model'}, and its report in" in printed.splitlines()[-1]
     )

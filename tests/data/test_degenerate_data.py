@@ -18,7 +18,7 @@ def test_empty_clusters(tmp_path):
         if path not in ("images/0.png", "images/40.png"):
             source = "images/0.png" if label == "coat" else "images/40.png"
             shutil.copy(tmp_path / "bed" / source, tmp_path / "bed" / path)
-    result = run(bed, tmp_path / "run", "--k", 6, "--method", "auto", "--method", "prusc")
+    result = run(bed, tmp_path / "run", "--k", 6, "--method", "auto", "--method", "prusc", "-v")
     assert "prusc found no hard cases" in result.stderr
     assert result.stdout.count(" empty ") == 4
 
@@ -27,7 +27,7 @@ def test_a_class_with_three_images_and_no_validation_split(bed, tmp_path):
     train = [row for row in bed.rows if row[2] == "train"]
     coats, shirts = ([row for row in train if row[1] == label] for label in ("coat", "shirt"))
     result = run(bed, tmp_path / "run", rows=coats + shirts[:3])
-    assert "wasn't compared with it" in result.stdout
+    assert "wasn't compared with the checkpoint" in result.stdout
     expected = {"samples": 6, "held_out": True, "groups": "inferred", "columns": []}
     assert report(tmp_path / "run")["validation"].items() >= expected.items()
     assert report(tmp_path / "run")["selected"] != "original"

@@ -86,8 +86,8 @@ def test_empty_tiny_and_unknown_are_named_and_never_zero(bed, tmp_path):
     assert found["attributes"][0]["unknown"] == 2
     assert found["attributes"][0]["train_weighted_accuracy"] is None
     printed = ok("evaluate", *arguments).stdout
-    assert "Empty, and so in no figure: coat, zone=water." in printed
-    assert "Under 30 images, so uncertain: coat, zone=land;" in printed
+    assert 'so no figure covers them: "coat, zone=water".' in printed
+    assert 'under 30 images, so their figures are uncertain: "coat, zone=land",' in printed
     assert "zone is unknown in 2 rows" in printed
 
 

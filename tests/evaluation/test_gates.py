@@ -106,7 +106,7 @@ def test_a_failed_gate_still_gives_every_output_and_names_stay_text(tmp_path):
         "strong_close",
     }
     shown = [f"{name}, place=land".replace("\x1b", "\\x1b") for name in NAMES]
-    assert all([t.content for t in inline].count(name) >= 2 for name in shown)
+    assert all([t.content.strip('"') for t in inline].count(name) >= 2 for name in shown)
 
     (suite,) = JUnitXml.fromfile(str(files["junit"]))
     assert {case.name: case.is_passed for case in suite} == {
@@ -124,7 +124,7 @@ def test_a_failed_gate_still_gives_every_output_and_names_stay_text(tmp_path):
 
 def test_markdown_can_go_to_stdout(bed):
     assert ok("evaluate", bed.model, bed.table, "--markdown", "-").stdout.startswith(
-        "### 16 images"
+        "### The model gets "
     )
 
 

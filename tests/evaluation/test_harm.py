@@ -1,5 +1,6 @@
 """A repair that hurts a class or a group is caught, by a gate and by the export."""
 
+import html
 import json
 import shlex
 import shutil
@@ -51,7 +52,7 @@ def test_a_group_that_falls_is_caught_though_the_worst_group_rises():
     assert [gate.passed for gate in found.gates] == [True, True, False]
     assert (found.gates[2].value, found.gates[2].group) == (0.33, "0, place=0")
     assert [group["attributes"] for group in found.to_dict()["falls"]] == [{"place": "0"}]
-    assert "A clear fall from the baseline: `0, place=0` by 33.0 points" in markdown(found)
+    assert 'worse than the baseline on `"0, place=0"` (by 33.0 points)' in markdown(found)
     low, high = found.worst_group_difference.interval
     assert 0.25 < low < found.worst_group_difference.value == pytest.approx(0.4)
     assert 0.4 < high < 0.55
@@ -125,17 +126,17 @@ def test_giving_up_a_class_that_validation_lacks_is_never_exported(
     assert report(run)["selected"] == "original"
     assert set(report(run)["objections"].values()) == {"gives up a class"}
     assert "No validation row is of the class shirt" in said
-    assert "gives up the class shirt" in said
+    assert "loses over half of its accuracy on the class shirt" in said
 
 
 def test_a_clear_fall_of_a_class_is_in_the_terminal_the_page_the_card_and_the_json(
     trained, tmp_path, always_coat
 ):
     given = (trained.model, trained.table, "--out", tmp_path, "--method", "probe", *QUICK)
-    assert "only with --allow-class-loss" in ok("run", *given).stdout
+    assert "only --allow-class-loss permits" in ok("run", *given).stdout
     assert report(tmp_path)["selected"] == "original"
     given += ("--allow-class-loss",)
-    said = ok("run", *given).stderr
+    said = ok("run", *given).stdout
     ok("report", tmp_path)
     before = np.mean(
         [hit for r, hit in timm_hits(trained.model, trained, "val") if r[1] == "shirt"]
@@ -148,8 +149,10 @@ def test_a_clear_fall_of_a_class_is_in_the_terminal_the_page_the_card_and_the_js
         0,
     )
     files = ((tmp_path / name).read_text() for name in ("report.html", "model/README.md"))
-    for text in (said, ok("run", *given).stderr, *files):
-        assert f"A clear fall in the class shirt ({before:.1%} to 0.0%)" in text.replace("`", "")
+    for text in (said, ok("run", *given).stdout, *files):
+        plain = html.unescape(text).replace("`", "")
+        assert f'It clearly fell on the class "shirt" ({before:.0%} to 0%)' in plain
+        assert "Keep the checkpoint." in plain
 
 
 def test_with_no_validation_split_a_collapse_keeps_the_checkpoint_and_no_cost_is_claimed(
@@ -161,8 +164,8 @@ def test_with_no_validation_split_a_collapse_keeps_the_checkpoint_and_no_cost_is
     assert report(tmp_path / "run")["selected"] == "original"
     printed = ok(*given, "--method", "probe", "--allow-class-loss").stdout
     assert "can't be measured" in printed
-    assert "It costs" not in printed
-    assert "accuracy changed by" not in (tmp_path / "run/model/README.md").read_text()
+    assert "Validation accuracy fell" not in printed
+    assert "Validation accuracy fell" not in (tmp_path / "run/model/README.md").read_text()
 
 
 def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
@@ -184,10 +187,10 @@ def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
     monkeypatch.setattr(ClassCheck, "given_up", lambda *_: np.arange(0))
     monkeypatch.setattr(Validation, "noise", lambda *_: 1)
     both = "--method", "auto", "--method", "remix"
-    printed = ok("run", bed.model, bed.table, "--out", tmp_path, *both, *QUICK).stdout
+    printed = ok("run", bed.model, bed.table, "--out", tmp_path, *both, "--verbose", *QUICK).stdout
     why = report(tmp_path)["outcomes"]
-    assert (why["remix"], why["refit"]) == ("near tie", "exported: wins a near tie")
-    assert why["refit"] in printed
+    assert (why["remix"], why["refit"]) == ("not clearly better", "exported")
+    assert "can't show that remix is really better than refit" in printed
 
 
 def test_a_true_group_with_no_rows_is_named(bed, tmp_path):
@@ -200,7 +203,7 @@ def test_a_true_group_with_no_rows_is_named(bed, tmp_path):
         assert f"no {split} row in the group (coat, place=snow), (coat, place=water)" in said
     assert "(coat, place=water)" in report(run)["warnings"][0]
     printed = ok("evaluate", run, *data, "--group", "place").stdout
-    assert "No training rows: coat, place=water; shirt, place=snow" in printed
+    assert 'no training rows: "coat, place=water" and "shirt, place=snow"' in printed
 
 
 @pytest.mark.parametrize(

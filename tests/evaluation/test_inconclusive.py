@@ -130,7 +130,7 @@ def test_an_inconclusive_gate_exits_4_in_every_output_unless_another_fails(tmp_p
     assert (result.exit_code, found["passed"], gate["passed"]) == (4, False, False)
     assert gate["outcome"] == "inconclusive"
     assert gate["reason"] in result.stderr
-    assert markdown.read_text().startswith("### Gates inconclusive: 1 of 1")
+    assert markdown.read_text().startswith("### Inconclusive: these images aren't enough")
     (suite,) = JUnitXml.fromfile(str(junit))
     ((error,),) = (case.result for case in suite)
     assert (suite.errors, suite.failures, type(error)) == (1, 0, Error)

@@ -65,7 +65,9 @@ def test_the_gains_are_those_of_the_files(made):
     assert whole["bytes"] == (run / "deploy/model.onnx").stat().st_size
     assert small["bytes"] < whole["bytes"] <= 0.55 * before["bytes"]
     assert whole["multiply_adds"] <= 0.5 * before["multiply_adds"]
-    assert f"({whole['bytes'] / before['bytes']:.2f})" in printed
+    assert (
+        f"model.onnx has {whole['bytes'] / before['bytes']:.0%} of the checkpoint's size" in printed
+    )
     for entry in (whole, small):
         found = evaluation(run / "deploy" / entry["name"], bed.table, "--split", "val")
         assert found["accuracy"] == entry["validation"]["accuracy"]

@@ -76,7 +76,7 @@ def test_a_site_is_named_in_the_reports_but_not_in_the_model_folder(tmp_path):
     assert str(tmp_path) not in shared(tmp_path / "run")
     assert "north" in (tmp_path / "run/report.json").read_text()
     card = (tmp_path / "run/model/README.md").read_text()
-    assert "`folder`" in card
+    assert "`the folder`" in card
     assert not re.search("north|south", card)
 
 

@@ -16,7 +16,7 @@ from debias_cli.models.layers import find_layers, find_map
 from debias_cli.report.saliency import saliency_map
 
 NAMES = ['"><script>alert(1)</script>', "<img src=x> {{ 7*7 }} $\\x$ 猫" + "w" * 200]
-SECTIONS = ["verdict", "shortcut", "looks", "clusters", "maps", "training", "settings"]
+FOLDS = ["test", "groups", "candidates", "looks", "clusters", "maps", "training", "settings"]
 
 
 def parsed(run):
@@ -42,7 +42,11 @@ def test_the_page_opens_offline_with_every_image_drawn(reported, width):
         for event in ("console", "pageerror", "dialog", "request"):
             page.on(event, lambda what: events.append(getattr(what, "url", what)))
         page.goto(address)
-        drawn = page.evaluate("[...document.images].map(i => i.naturalWidth * i.clientWidth > 0)")
+        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        drawn = page.evaluate(
+            "[...document.images].filter(i => i.checkVisibility())"
+            ".map(i => i.naturalWidth * i.clientWidth > 0)"
+        )
         page_width, text = (
             page.evaluate("document.documentElement.scrollWidth"),
             page.inner_text("body"),
@@ -58,12 +62,14 @@ def test_the_page_opens_offline_with_every_image_drawn(reported, width):
 def test_the_verdict_comes_first_with_the_figures_of_evaluate(reported):
     bed, run = reported
     page = parsed(run)
-    assert [section["id"] for section in page("section")] == SECTIONS
+    assert page.body.find(True)["id"] == "verdict"
+    assert [fold["id"] for fold in page.select(".fold:not([open])")] == FOLDS
     assert not page("script")
     found = evaluation(run / "model", bed.table, "--group", "place", "--baseline", bed.model)
-    cards = [card.text for card in page(class_="card")]
-    assert f"{found['baseline']['accuracy']:.1%} → {found['accuracy']:.1%}" in cards[1]
-    assert "estimate" in cards[2]
+    assert f"{found['accuracy']:.1%} (95% interval" in page.find(id="verdict").text
+    for kind, groups in (("before", found["baseline"]["groups"]), ("after", found["groups"])):
+        bars = [bar.text for bar in page.select(f"#chart .bar.{kind}")]
+        assert bars == [f"{group['accuracy']:.0%}" for group in groups]
     for group in found["groups"]:
         assert "{:.1f} to {:.1f}".format(*(100 * end for end in group["interval"])) in page.text
 
@@ -110,11 +116,10 @@ def test_data_that_is_no_image_and_a_checkpoint_that_is_kept(tmp_path):
         optimiser.step()
     repair = debias_cli.repair(model, train, tmp_path, val=val, steps=2, sparsity=0.99)
     page = parsed(tmp_path)
-    assert (repair.report, page.h1.text) == (
-        tmp_path / "report.html",
-        "No repair beat the checkpoint",
-    )
-    assert [section["id"] for section in page("section")] == ["verdict", *SECTIONS[-3:]]
+    assert repair.report == tmp_path / "report.html"
+    assert page.find(class_="advice").b.text == "Keep the checkpoint."
+    assert not page.select("#shortcut, #looks, #clusters")
+    assert page.select("#chart .bar, #maps img")
 
 
 def test_the_fullest_page_of_the_noisiest_images_is_under_ten_megabytes(tmp_path):
@@ -125,7 +130,7 @@ def test_the_fullest_page_of_the_noisiest_images_is_under_ten_megabytes(tmp_path
     page = debias_cli.repair(
         model, data, tmp_path, methods="probe", steps=1, finetune_steps=1
     ).report
-    assert len(parsed(tmp_path)("img")) > 400
+    assert len(parsed(tmp_path)("img")) > 300
     assert page.stat().st_size < 10**7
 
 

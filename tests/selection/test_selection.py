@@ -153,10 +153,10 @@ def test_the_price_is_stated_and_can_be_bounded(tmp_path):
         for model in (bed.model, finished / "model")
     )
     assert found["accuracy_drop"] == before - after > 0
-    assert f"It costs {100 * (before - after):.1f} points" in printed
+    assert f"accuracy fell from {before:.1%} to {after:.1%}" in printed
 
     printed = ok("export", finished, "--method", "probe", "--max-accuracy-drop", 0).stdout
-    assert "within --max-accuracy-drop, so it is exported unchanged" in printed
+    assert "probe loses more accuracy than --max-accuracy-drop allows" in printed
     found = report(finished)
     assert (found["selected"], found["objections"]) == ("original", {"probe": "too costly"})
 
@@ -176,7 +176,7 @@ def without_hard_rows(tmp_path):
 
 def test_a_repair_that_is_exported_without_proof_says_so(without_hard_rows, tmp_path):
     bed, run = without_hard_rows, tmp_path / "run"
-    warned = ok("run", bed.model, bed.table, "--out", run, "--group", "place", *GENTLE).stderr
+    warned = ok("run", bed.model, bed.table, "--out", run, "--group", "place", *GENTLE).stdout
     assert report(run)["objections"][report(run)["selected"]] == "no clear gain"
     ok("report", run)
     for text in (
@@ -194,7 +194,7 @@ def test_with_no_shortcut_found_the_gentlest_repair_is_exported_and_a_stronger_i
     found = report(run)
     assert (found["selected"], found["validation"]["description"]) == ("refit", "the classes")
     assert [each.name for each in (run / "candidates").iterdir()] == ["refit"]
-    ok(*re.search(r"the probe suspects: debias (prune.*)", said)[1].split(), *GENTLE)
+    ok(*re.search(r"anyway, run: debias (prune.*)", said)[1].split(), *GENTLE)
     assert report(run)["selected"] == "remix"
     assert "probe" in report(run)["validation"]["description"]
 
@@ -213,7 +213,7 @@ def test_select_group_reads_the_validation_rows_alone_and_only_when_asked(bed, t
         "true",
         ["Place"],
     )
-    assert "class × Place" in printed
+    assert "coat where Place is water" in printed
     assert "none were used to select" not in (run / "model/README.md").read_text()
     ok("report", run)
     assert "No group labels were used" not in (run / "report.html").read_text()
