@@ -129,5 +129,5 @@ def test_options_override_the_config_file(clustered, tmp_path):
 def test_cluster_shows_its_device_and_each_clusters_kind_mix_and_size(clustered):
     printed = ok("cluster", clustered, "--k", 2, "--device", "cpu").stdout
     assert "2 clusters, by FAISS k-means on cpu" in printed
-    assert re.search(r"neutral +coat: 75.0%, shirt: 25.0% +24", printed)
+    assert re.search(r"mixed +coat: 75.0%, shirt: 25.0% +24", printed)
     assert re.search(r"coat +24 +6 +25.0%", printed)  # the probe finds the planted quarter
