@@ -88,8 +88,8 @@ def test_the_tutorial_leads_to_a_gated_onnx_file(tmp_path, monkeypatch):
     assert [words[0] for words in commands] == [
         *("inspect", "audit", "run", "evaluate", "export", "evaluate")
     ]
-    for words in commands:
-        ok(*words)
+    printed = {words[0]: " ".join(ok(*words).stdout.split()) for words in commands}
+    assert re.search('the recommendation is "(.*?)"', PAGE)[1] in printed["run"]
     assert json.loads(Path("run/audit.json").read_text())["verdict"] == "shortcut"
     assert report(Path("run"))["selected"] == "remix"
 
