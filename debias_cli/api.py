@@ -67,9 +67,10 @@ class Run:
     Where a stage takes `methods` and `name`, they choose the candidates that it works on.
 
     A stage that is up to date is skipped. An option that you leave out keeps the value that it was
-    last given since `embed`, except for the options of `taskset` and `export`, `device` and
-    `workers`. A stage ignores the options of other stages. It raises `DebiasError` for one of its
-    own that would have no effect on any of its candidates.
+    last given since `embed`, unless it defines a candidate, as `shortcut` does, or chooses or
+    writes the export, as `max_accuracy_drop` and `onnx` do. `device` and `workers` aren't kept
+    either. A stage ignores the options of other stages. It raises `DebiasError` for one of its own
+    that would have no effect on any of its candidates.
     """
 
     @working()
