@@ -67,6 +67,8 @@ _SMALLER = {
     "2:4": " Here they are two of every four weights, which sparse tensor cores can skip.",
 }
 _BGR = "\n# The model takes blue first (BGR), so swap red and blue before any other step."
+_FROM_DATA = ("file", "column")
+_NUMBERED = "Values from the data are numbered here, for privacy. The run's report.html names them."
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
 _FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
 _UNLABELLED = "This model learned from no group labels, and none were used to select it."
@@ -103,12 +105,14 @@ def model_card(
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
     table = harm.by_class(repair.classes, repair.calibration)
     harms = [*harm.notes(repair.classes, {}), *grown(repair.grown)]
-    is_personal = any(each.personal for each in repair.by_group)
+    verdict = [verdict_markdown(verdict_on(repair))]
+    verdict += [_NUMBERED] if any(each.source in _FROM_DATA for each in repair.by_group) else []
+    verdict += [PEOPLE] if any(each.personal for each in repair.by_group) else []
     inferred = as_sentence([_INFERRED, Name(groups), "."])
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         title=title,
-        verdict=verdict_markdown(verdict_on(repair)) + f"\n\n{PEOPLE}" * is_personal,
+        verdict="\n\n".join(verdict),
         method=method,
         scoring=_FOLDED if exported.cross_validated else _READ_BACK,
         labels=_LABELLED if exported.labels else _SELECTED if repair.select_group else _UNLABELLED,
@@ -126,7 +130,7 @@ def _without_values(repair: Repair) -> Repair:
     """Replace each value that comes from the data, such as a hospital's name, with a number."""
 
     def hidden(attribute: Breakdown | Change, value: str) -> str:
-        is_from_data = attribute.source in ("file", "column")
+        is_from_data = attribute.source in _FROM_DATA
         return f"value {attribute.values.index(value) + 1}" if is_from_data else value
 
     by_group = [

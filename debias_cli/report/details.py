@@ -38,7 +38,7 @@ def _groups(breakdown: Breakdown, edits: Sequence[Note]) -> Table:
     if len(groups) > MOST_GROUPS:
         notes.append([f"These are the lowest of {len(groups):,} groups."])
         groups = sorted(groups, key=lambda each: (not each.samples, each.after))[:MOST_GROUPS]
-    estimate = ", so the figures are estimates" if breakdown.estimated else ""
+    estimate = ", and the figures are estimates" if breakdown.estimated else ""
     notes.append([f"{ORIGINS[breakdown.source]}{estimate}."])
     notes += [[PEOPLE]] if breakdown.personal else []
     rows = [

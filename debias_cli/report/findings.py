@@ -170,7 +170,7 @@ def _reliance(finding: Finding) -> Note:
     )
     if not finding.evidence:
         return [f"{share}. No test shows beyond chance that the model relies on it."]
-    tests = " and in ".join(EVIDENCE[kind] for kind in finding.evidence)
+    tests = "".join(series([[EVIDENCE[kind]] for kind in finding.evidence], len(EVIDENCE)))
     shown = f"{share}. The model's reliance shows in {tests}."
     if finding.confirmed:
         return [shown]
@@ -198,7 +198,7 @@ def _collect(finding: Finding) -> Note:
 
 
 def caveats(finding: Finding) -> list[Note]:
-    estimate = ", so the figures are estimates" if finding.estimated else ""
+    estimate = ", and the figures are estimates" if finding.estimated else ""
     notes: list[Note] = [[f"{ORIGINS[finding.source]}{estimate}."]]
     return notes + ([[PEOPLE]] if finding.personal else [])
 

@@ -55,7 +55,7 @@ def _attribute_name(attribute: Named) -> str:
     if attribute.source == "clusters":
         return f"the presence of {name}"
     if attribute.source == "column":
-        return f"what the column {name} records"
+        return f'the attribute "{name}"'
     return f"the {name}"
 
 

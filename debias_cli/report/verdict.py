@@ -171,7 +171,7 @@ class _Case:
     def cost(self) -> Note:
         repair, test = self.repair, self.test
         if repair.held_out and not test:
-            return ["The cost can't be measured on images that the checkpoint was trained on."]
+            return ["The cost can't be measured, because the data has no validation split."]
         before, after = (
             repair.candidates[name].validation.accuracy for name in (ORIGINAL, repair.selected)
         )
@@ -198,7 +198,7 @@ class _Case:
         ]
         fallen.sort(key=lambda each: each[2] - each[1])
         named = [[name, f" ({before:.0%} to {after:.0%})"] for name, before, after in fallen]
-        return ["It clearly fell on ", *series(named, MOST_NAMED), "."] if named else []
+        return ["Accuracy clearly fell on ", *series(named, MOST_NAMED), "."] if named else []
 
     def proof(self) -> Note:
         if self.test:
@@ -212,15 +212,15 @@ class _Case:
             )
         if doubt := self._doubt():
             return sentences(["The gain is unproven."], doubt, [basis])
-        return [f"The gain is well beyond chance, and every group has enough images. {basis}"]
+        return [f"Yes. The gain is beyond chance, and every group has enough images. {basis}"]
 
     def _doubt(self) -> Note:
         """Return the strongest reason why the gain isn't proven, or nothing if it is."""
         repair, weakest = self.repair, self._weakest
         if self._is_seen:
             return [
-                "There is no validation split, so the repair wasn't compared with the checkpoint "
-                "on real images that are new to both."
+                "The checkpoint was trained on every image, so the repair wasn't compared with it "
+                "on real ones."
                 if repair.held_out
                 else "The checkpoint seems to have been trained on the validation images."
             ]
@@ -259,7 +259,7 @@ class _Case:
                 "It beats the checkpoint, but it still gets only "
                 f"{min(accuracies):.0%} of its worst group right."
             ]
-        return "ship", ["It beats the checkpoint on the worst group, at the cost stated above."]
+        return "ship", ["It is clearly better than the checkpoint on the worst group."]
 
     def _reason_to_keep(self) -> Note:
         repair, name = self.repair, self.repair.selected

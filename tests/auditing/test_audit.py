@@ -143,7 +143,9 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
 
 
 def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased):
-    ok("prune", audited, *SHORT)
+    printed = ok("prune", audited, *SHORT).stdout
+    command = shlex.split(printed.partition("Next: debias")[2])
+    assert '"coat, setting=on water"' in ok(*command).stdout
     found = report(audited)
     assert "(setting)" in found["validation"]["description"]
     assert found["candidates"]["original"]["validation"]["estimated_worst_group_accuracy"] == 0

@@ -27,7 +27,7 @@ def test_a_class_with_three_images_and_no_validation_split(bed, tmp_path):
     train = [row for row in bed.rows if row[2] == "train"]
     coats, shirts = ([row for row in train if row[1] == label] for label in ("coat", "shirt"))
     result = run(bed, tmp_path / "run", rows=coats + shirts[:3])
-    assert "wasn't compared with the checkpoint" in result.stdout
+    assert "the data has no validation split" in result.stdout
     expected = {"samples": 6, "held_out": True, "groups": "inferred", "columns": []}
     assert report(tmp_path / "run")["validation"].items() >= expected.items()
     assert report(tmp_path / "run")["selected"] != "original"

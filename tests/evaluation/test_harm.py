@@ -151,7 +151,7 @@ def test_a_clear_fall_of_a_class_is_in_the_terminal_the_page_the_card_and_the_js
     files = ((tmp_path / name).read_text() for name in ("report.html", "model/README.md"))
     for text in (said, ok("run", *given).stdout, *files):
         plain = html.unescape(text).replace("`", "")
-        assert f'It clearly fell on the class "shirt" ({before:.0%} to 0%)' in plain
+        assert f'Accuracy clearly fell on the class "shirt" ({before:.0%} to 0%)' in plain
         assert "Keep the checkpoint." in plain
 
 

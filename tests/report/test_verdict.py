@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from bs4 import BeautifulSoup
 from rich.console import Console
-from support import AS_STORED, PROBE, QUICK, SMALL_BATCH, answered, ok, reads_red
+from support import AS_STORED, PROBE, QUICK, SMALL_BATCH, answered, ok, reads_red, report
 
 import debias_cli
 from debias_cli.auditing.findings import Change, EditCheck
@@ -173,6 +173,16 @@ def test_the_groups_of_the_verdict_are_those_of_evaluate(bed, finished):
         assert change.difference.interval == pytest.approx(after.difference.interval)
     assert repair.metrics()["baseline_accuracy"] == scored.baseline.accuracy
     assert repair.verdict.splitlines()[0] in html.unescape(repair._repr_html_())
+
+
+@pytest.mark.usefixtures("_small_map")
+def test_a_long_list_of_files_is_folded(finished):
+    warning = f"Some images are in two splits: {', '.join(['a/long/path.png'] * 40)}."
+    stored = report(finished) | {"warnings": [warning]}
+    (finished / "report.json").write_text(json.dumps(stored))
+    page = BeautifulSoup(debias_cli.Run(finished).report().read_text(), "html.parser")
+    (fold,) = page.select("#warnings details:not([open])")
+    assert (fold.summary.text, fold.p.text) == ("Some images are in two splits.", warning)
 
 
 def test_an_audit_that_finds_nothing_still_has_pictures(tmp_path):
