@@ -103,7 +103,7 @@ class Search:
                 lead = Lead(evidence, discovery.is_apart(evidence))
                 if lead.is_apart and _needs_edit(evidence):
                     lead = self._edited(lead)
-                    lead = replace(lead, is_apart="edit" in lead.support)
+                    lead = replace(lead, is_apart=_place_flips_answers(lead))
                 if searched < SEARCHED and not lead.is_apart and discovery.is_distinct(evidence):
                     lead, searched = self._as_artefact(lead), searched + 1
                 leads.append(lead)
@@ -220,10 +220,15 @@ def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -
 def _needs_edit(evidence: Evidence) -> bool:
     """Return whether it is a trait of the place that is only mildly tied to the class.
 
-    Nearly any class has its favourite places, so such a trait counts only if an edit flips answers.
+    Nearly any class has its favourite places, so such a trait counts only if an edit confirms it.
     """
     attribute, is_mild = evidence.attribute, evidence.association < STRONGLY_ASSOCIATED
     return attribute.trait_of == PLACES and is_mild and not attribute.external
+
+
+def _place_flips_answers(lead: Lead) -> bool:
+    """Return whether the edit that flipped answers is one that changes the place."""
+    return bool(lead.trial and "edit" in lead.support and "surroundings" in lead.trial.edit.mixes)
 
 
 def _identity(attribute: Attribute) -> tuple[str, str]:

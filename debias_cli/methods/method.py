@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 EVERY_METHOD: tuple[type[Section], ...] = (General, Objectives, Finetuning, Machine)
 FINETUNE_LR, GUMBEL_LR = 1e-4, 0.1
 USUAL_ROWS, LARGEST_SCALE = 5000, 25
-UNLEARNED, UNLEARNED_SCALE = 1 / 3, 3
-"""A checkpoint that fits less of its conflicting rows has yet to learn the classes: a slow job."""
 
 
 def uniform(groups: Groups, *_: object) -> TaskSet:
@@ -90,11 +88,9 @@ class Method:
         shared = [name for part in (*self.takes, *EVERY_METHOD) for name in part.declared]
         return [name for name in own + shared if name not in self.fixed]
 
-    def sized(self, rows: int, classes: int, fitted: float = 1) -> Method:
-        """For that much training data, where the checkpoint has `fitted` that share of the
-        bias-conflicting rows. Four times the rows take twice the steps."""
+    def sized(self, rows: int, classes: int) -> Method:
+        """Scale the default steps to the data, so that four times the rows take twice the steps."""
         scale = math.sqrt(max(1, rows / USUAL_ROWS) * max(1, math.log2(classes)))
-        scale *= UNLEARNED_SCALE if fitted < UNLEARNED else 1
         return replace(self, scale=min(scale, LARGEST_SCALE)) if self.scales else self
 
     def settings(self, options: Mapping[str, Any]) -> Settings:

@@ -100,9 +100,14 @@ class Selector:
 
         A model that guesses is even over the groups, so it can outscore one that fails a group.
         """
-        chance = 1 / self.validation.groups.task.choices(self.validation.groups.labels)
-        after, before = (
-            self.validation.scores(each).mean_class_accuracy - chance
-            for each in (correct, self.original)
-        )
-        return before > 0 and after < before / 2
+        before = self._lead(self.original)
+        return before > 0 and self._lead(correct) < before / 2
+
+    def _lead(self, correct: np.ndarray) -> float:
+        """Return how far above chance a model is, on average over the classes or over the groups.
+
+        The lower counts, since accuracy that a model owes to the shortcut isn't worth keeping.
+        """
+        groups, scores = self.validation.groups, self.validation.scores(correct)
+        lower = min(scores.mean_class_accuracy, scores.estimated_mean_group_accuracy)
+        return lower - 1 / groups.task.choices(groups.labels)

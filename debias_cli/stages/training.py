@@ -25,11 +25,9 @@ from debias_cli.training.job import Trained, TrainingJob
 
 def plan_for(candidate: Candidate, stage: Stage, asked: Settings) -> Plan:
     """Plan a training stage, with default steps that suit the data, and the audit's mixing."""
-    workspace, groups = candidate.workspace, candidate.workspace.groups(TRAIN)
-    correct = workspace.predictions.correct[groups.rows[groups.conflicting]]
-    fitted = correct.mean() if len(correct) else 1
-    images = workspace.image_count(groups.rows)
-    sized = candidate.method.sized(images, len(np.unique(groups.labels)), fitted)
+    workspace, rows = candidate.workspace, candidate.workspace.rows(TRAIN)
+    classes = len(np.unique(workspace.labels[rows]))
+    sized = candidate.method.sized(workspace.image_count(rows), classes)
     if (mix := workspace.folder.entry(TASKSET_STAGE, candidate.name).result.mix) is not None:
         sized = replace(sized, defaults={**sized.defaults, "mix": mix})
     return workspace.folder.plan(stage, asked, candidate.name, method=sized)

@@ -6,7 +6,7 @@ from debias_cli.base.task import Task
 from debias_cli.groups.groups import cells_of
 from debias_cli.selection.head_sweep import Direction
 from debias_cli.training.head import LEAST_SPREAD
-from debias_cli.training.taskset import TaskSet, evenly
+from debias_cli.training.taskset import TaskSet, equalised
 
 RIDGE = 1.0
 
@@ -29,13 +29,15 @@ def of_shortcut(
 ) -> Direction:
     """Fit the logits that the shortcut alone would give.
 
-    The groups are weighted evenly, so that the class tells the regression nothing.
+    The rows are weighted as if the shortcut pointed to every class equally often, whatever a row's
+    own class is. The class then tells the regression nothing.
     """
     targets = np.zeros((len(embeddings), classes), np.float32)
     targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
-    cells = cells_of(labels, rows.conflicting)
+    cells, others = cells_of(labels, rows.conflicting), max(1, task.choices(labels) - 1)
+    weights = np.where(rows.conflicting, others, 1) / np.bincount(cells)[cells]
     parts = [
-        towards(embeddings[own], targets[own], RIDGE, evenly(labels[own], cells[own]))
+        towards(embeddings[own], targets[own], RIDGE, equalised(labels[own], weights[own]))
         for own in task.parts(labels)
     ]
     return Direction(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))

@@ -62,8 +62,8 @@ def ruled(rule, auto=True, **repairs):
         ((181, 18, 181, 18), True, 0.05, "repair", None),
         ((180, 18, 181, 18), True, 0.05, "original", "too costly"),
         ((180, 18, 181, 18), False, 0.05, "original", "too costly"),
-        ((130, 20, 130, 20), True, None, "original", "collapsed"),
-        ((130, 20, 130, 20), False, None, "repair", "collapsed"),
+        ((110, 20, 110, 20), True, None, "original", "collapsed"),
+        ((110, 20, 110, 20), False, None, "repair", "collapsed"),
     ],
 )
 def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
@@ -71,6 +71,13 @@ def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
     rule = Selector(rows, hits(rows, 200, 10, 200, 10), bound, thorough=True)
     ruling = ruled(rule, auto, repair=hits(rows, *repaired))
     assert (ruling.selected, ruling.objections.get("repair")) == (selected, objection)
+
+
+@pytest.mark.parametrize(("right", "selected"), [(0.7, "repair"), (0.5, "original")])
+def test_accuracy_that_was_all_shortcut_may_be_given_up_but_not_for_guessing(right, selected):
+    rows = validation(200, 20, 200, 20)
+    rule = Selector(rows, shares(rows, 1, 0.1, 1, 0), thorough=True)
+    assert ruled(rule, repair=shares(rows, *[right] * 4)).selected == selected
 
 
 @pytest.mark.parametrize(
