@@ -202,7 +202,7 @@ def _measured(workspace: Workspace, rows: np.ndarray, runtime: Runtime) -> list[
     """Return the properties of each row's file, or an empty list if the data has no files."""
     measured: list[dict[str, Any]] = []
     manifest, names = workspace.manifest, workspace.samples["label"]
-    if manifest.files:
+    if manifest.originals is not None:
         own, places = distinct(workspace.image_numbers, rows)
         for row in rows[own]:
             runtime.progress(MEASURING, len(measured), len(own))

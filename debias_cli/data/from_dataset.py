@@ -1,11 +1,13 @@
-"""PyTorch data sets as manifests."""
+"""Reading a PyTorch Dataset as a manifest."""
 
 import hashlib
 import logging
+import os
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,16 @@ import pandas as pd
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import DatasetFolder
+from torchvision.datasets.folder import default_loader, pil_loader
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.runtime import silent
 from debias_cli.base.spelling import loosely
 from debias_cli.base.tensors import Tensors, parts
+from debias_cli.data import screening
 from debias_cli.data.answers import Answers, as_rows, resolved
 from debias_cli.data.columns import subject_column
+from debias_cli.data.input_files import InputFiles
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import as_subjects
 from debias_cli.data.manifest import Manifest
@@ -34,9 +40,11 @@ class DatasetInputs:
     convert: Converter
     digest: str = ""
     copies: Sequence[int] = ()
-    """For each row, the first that has the same input."""
+    """For each row, the first row that has the same input, or a file with the same bytes."""
     subjects: np.ndarray | None = None
-    """Whose input each one is. It is empty where that is unknown."""
+    """Each row's subject, which is empty where it is unknown."""
+    originals: Any = None
+    """For an ImageFolder, the same rows as inputs that are read from their files."""
 
     def __getitem__(self, row: int) -> Tensors:
         return self.convert(self.dataset[row][0], row)
@@ -45,7 +53,8 @@ class DatasetInputs:
         copies = [self.copies[row] for row in rows.tolist()]
         subjects = None if self.subjects is None else self.subjects[rows]
         dataset = Subset(self.dataset, rows.tolist())
-        return replace(self, dataset=dataset, copies=copies, subjects=subjects)
+        originals = None if self.originals is None else self.originals.at(rows)
+        return replace(self, dataset=dataset, copies=copies, subjects=subjects, originals=originals)
 
 
 def first_item(dataset: Any) -> Any:
@@ -65,7 +74,7 @@ def read_datasets(
     options: LoadOptions,
     attributes: Mapping[str, Any],
 ) -> Manifest:
-    """One manifest from a data set per split. Every item is read once, for its label.
+    """Make one manifest from a Dataset for each split. Every item is read once, for its label.
 
     `classes` are the names of the model's outputs, and an attribute has a value for each item.
     """
@@ -74,7 +83,8 @@ def read_datasets(
     joined: ConcatDataset[Any] = ConcatDataset(datasets.values())
     convert = modality.converter(joined, options.pixel_range)
     convert.survey()
-    outputs = {} if options.multi_label else _outputs(joined, classes)
+    origins = [_origin(joined, row) for row in range(len(joined))]
+    outputs = {} if options.multi_label else _outputs([each for each, _ in origins], classes)
     digest, names, copies, flags = hashlib.sha256(), [], [], []
     firsts: dict[bytes, int] = {}
     for row in range(len(joined)):
@@ -82,7 +92,7 @@ def read_datasets(
         values = b"".join(part.numpy(force=True).tobytes() for part in parts(convert(item, row)))
         digest.update(values)
         copies.append(firsts.setdefault(hashlib.sha256(values).digest(), row))
-        own = outputs.get(id(_origin(joined, row)), {})
+        own = outputs.get(id(origins[row][0]), {})
         if options.multi_label:
             flags.append(_flags(label, len(classes)))
         else:
@@ -90,9 +100,17 @@ def read_datasets(
     texts = {name: as_text(name, cells, len(joined)) for name, cells in attributes.items()}
     subject = subject_column(pd.DataFrame(texts), options)
     subjects = as_subjects(pd.Series(texts[subject])).to_numpy() if subject else None
+    paths, originals = [f"item {row}" for row in range(len(joined))], None
+    if files := _image_files(origins, subjects):
+        paths = [os.fsencode(path).decode(errors="backslashreplace") for path in files.paths]
+        # If the splits' transforms differ, the last split's is the one meant for evaluation.
+        originals = modality.originals(files, partial(_prepared, origins[-1][0].transform, convert))
+        for first, *others in screening.copies(files, silent):
+            for row in others:
+                copies[row] = copies[first]
     manifest = Manifest(
-        DatasetInputs(joined, convert, digest.hexdigest(), copies, subjects),
-        paths=[f"item {row}" for row in range(len(joined))],
+        DatasetInputs(joined, convert, digest.hexdigest(), copies, subjects, originals),
+        paths=paths,
         labels=output_indices(names, classes) if names else np.zeros(len(joined), np.int64),
         splits=np.repeat(list(datasets), np.diff([0, *joined.cumulative_sizes])),
         attributes=texts,
@@ -105,7 +123,7 @@ def read_datasets(
 
 
 def as_text(name: str, values: Any, rows: int) -> np.ndarray:
-    """An attribute that was given from Python, as a table would hold it."""
+    """Convert an attribute that was given from Python to text, as a table would hold it."""
     values = values.tolist() if hasattr(values, "tolist") else values
     if len(values) != rows:
         raise DebiasError(
@@ -129,8 +147,8 @@ def _flags(label: Any, outputs: int) -> list[float]:
     return [np.nan if pd.isna(value) else float(value) for value in values]
 
 
-def _origin(dataset: Any, row: int) -> Any:
-    """The data set that a row comes from, through any that only join or select."""
+def _origin(dataset: Any, row: int) -> tuple[Any, int]:
+    """Look through any Subset or ConcatDataset, and return a row's own Dataset and index."""
     if type(dataset) is Subset:
         return _origin(dataset.dataset, int(dataset.indices[row]))
     if type(dataset) is ConcatDataset:
@@ -138,15 +156,36 @@ def _origin(dataset: Any, row: int) -> Any:
         return _origin(
             dataset.datasets[part], row - (dataset.cumulative_sizes[part - 1] * (part > 0))
         )
-    return dataset
+    return dataset, row
 
 
-def _outputs(joined: Any, classes: Sequence[str]) -> dict[int, dict[int, int]]:
-    """By the id of a data set that names its labels, the model's output for each.
+def _image_files(
+    origins: Sequence[tuple[Any, int]], subjects: np.ndarray | None
+) -> InputFiles | None:
+    """Return the rows' files if every row comes from an ImageFolder, and otherwise None.
+
+    With a loader or a `__getitem__` of the user's own, an item may not be what its file shows.
+    """
+    for dataset in {id(each): each for each, _ in origins}.values():
+        is_folder = getattr(type(dataset), "__getitem__", None) is DatasetFolder.__getitem__
+        if not is_folder or dataset.loader not in (default_loader, pil_loader):
+            return None
+    root = Path(origins[0][0].root).absolute()
+    paths = (os.path.relpath(dataset.samples[index][0], root) for dataset, index in origins)
+    return InputFiles(root, [path.replace(os.sep, "/") for path in paths], subjects=subjects)
+
+
+def _prepared(transform: Callable[[Any], Any] | None, convert: Converter, image: Any) -> Tensors:
+    """Turn an image into the network's input, as an ImageFolder does with one that it loads."""
+    return convert(transform(image) if transform else image, 0)
+
+
+def _outputs(datasets: Sequence[Any], classes: Sequence[str]) -> dict[int, dict[int, int]]:
+    """For each Dataset that names its labels, by its id, map each label to the model's output.
 
     An ImageFolder numbers the folders that it finds, so one that is missing shifts the rest.
     """
-    origins = {id(each): each for each in map(partial(_origin, joined), range(len(joined)))}
+    origins = {id(each): each for each in datasets}
     named = {key: names for key, each in origins.items() if (names := _label_names(each))}
     whole = next((n for n in named.values() if sorted(n) == [*range(len(classes))]), {})
     order, outputs = [whole[index] for index in sorted(whole)], {}
@@ -174,7 +213,7 @@ def _outputs(joined: Any, classes: Sequence[str]) -> dict[int, dict[int, int]]:
 
 
 def _label_names(dataset: Any) -> dict[int, str]:
-    """As torchvision's data sets have them, unless the labels are changed on their way out."""
+    """Return the label names that a torchvision Dataset keeps, unless its labels were remapped."""
     given = getattr(dataset, "class_to_idx", None)
     if isinstance(given, Mapping):
         names = {index: name for name, index in given.items()}

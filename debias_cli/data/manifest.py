@@ -50,6 +50,11 @@ class Manifest:
         """The inputs' files, or None if they come from a Dataset."""
         return getattr(self.inputs, "files", None)
 
+    @property
+    def originals(self) -> Any:
+        """The inputs as read from their files, which an ImageFolder has too. Otherwise None."""
+        return self.inputs if self.files else getattr(self.inputs, "originals", None)
+
     def batch(self, rows: Iterable[int]) -> Tensors:
         """Read a few rows as one batch on the CPU. `data.loader.load` is for many."""
         return self.modality.collate([self.inputs[int(row)] for row in rows])

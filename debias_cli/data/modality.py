@@ -95,6 +95,10 @@ class Modality:
         """Return the network's input for each file. If not `exact`, trade some detail for speed."""
         raise NotImplementedError
 
+    def originals(self, files: InputFiles, prepare: Callable[[Any], Tensors]) -> Inputs | None:
+        """Return inputs that decode a Dataset's files and `prepare` each, if they can be read."""
+        return None
+
     def survey(self, items: Inputs) -> None:
         """Read a few files, so that a problem that affects them all is reported at the start."""
 

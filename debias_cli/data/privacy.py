@@ -20,9 +20,10 @@ MOST_PLACES = 12
 
 def shown_path(manifest: Manifest, row: int) -> str:
     """Return an image's relative path, or its row number if the path may identify a subject."""
-    path, files = manifest.paths[row], manifest.files
-    if files is None:
+    path, originals = manifest.paths[row], manifest.originals
+    if originals is None:
         return path
+    files = originals.files
     file = Path(os.path.normpath(files.root / path))
     shown = (
         file.relative_to(files.root).as_posix() if file.is_relative_to(files.root) else file.name

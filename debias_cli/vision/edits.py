@@ -43,7 +43,7 @@ def edits_of(manifest: Manifest, attribute: Attribute, steps: Preprocessing | No
 
     `steps` is the preprocessing that made the manifest's inputs, if that is known.
     """
-    measured, inputs = attribute.name if attribute.source == "file" else "", manifest.inputs
+    measured, inputs = attribute.name if attribute.source == "file" else "", manifest.originals
     if measured in OF_FILE and isinstance(inputs, ImageInputs):
         description = "saving {recipient} at the size and the quality of {donor}"
         return [Edit(description, partial(_saved_like, inputs), ("sharpness",), is_direct=True)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from debias_cli.data.sample import Sample, spaced
 from debias_cli.options.settings import Settings
 from debias_cli.vision import artefacts, augment, dicom, edits, file_properties, mixing
 from debias_cli.vision.encoder import Encoder
-from debias_cli.vision.images import ImageFiles, ImageInputs, PictureConverter
+from debias_cli.vision.images import ImageFiles, ImageInputs, PictureConverter, Preprocess
 from debias_cli.vision.pictures import as_picture, as_pictures, as_uri, overlaid, pictures
 from debias_cli.vision.preprocessing import Preprocessing
 
@@ -50,6 +50,9 @@ class Vision(Modality):
         side = None if exact else self.preprocessing.ample_side
         return ImageInputs(ImageFiles.of(files), self.preprocessing, side)
 
+    def originals(self, files: InputFiles, prepare: Callable[[Any], Tensors]) -> Inputs | None:
+        return ImageInputs(ImageFiles.of(files), cast(Preprocess, prepare))
+
     def survey(self, items: Inputs) -> None:
         if isinstance(items, ImageInputs):
             items.files.survey()
@@ -67,9 +70,9 @@ class Vision(Modality):
         return PictureConverter.of(dataset, self.preprocessing, pixel_range)
 
     def measure(self, manifest: Manifest, row: int, label: str) -> dict[str, str | float]:
-        if not isinstance(manifest.inputs, ImageInputs):
+        if not isinstance(manifest.originals, ImageInputs):
             return {}
-        return file_properties.measure(manifest.inputs.files, row, label)
+        return file_properties.measure(manifest.originals.files, row, label)
 
     @property
     def text_properties(self) -> tuple[str, ...]:
