@@ -1,5 +1,10 @@
 """AFR: Qiu, Potapczynski, Izmailov and Wilson, "Simple and Fast Group Robustness by Automatic
-Feature Reweighting", arXiv:2306.11074."""
+Feature Reweighting", arXiv:2306.11074.
+
+It refits the last layer, with more weight on the images that the checkpoint fits badly. It learns
+from the validation split, because the checkpoint was trained with no part of its data set aside.
+The paper tunes --gamma and --anchor on group labels, and here they have fixed defaults.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +23,12 @@ if TYPE_CHECKING:
 
 
 class AfrSettings(Settings):
-    gamma: float = option(2.0, "afr: how much more a bad fit weighs.", TASKSET, 0, 100)
-    anchor: float = option(0.01, "afr: the pull to the checkpoint's head.", FINETUNE, 0)
+    gamma: float = option(
+        2.0, "afr: how strongly badly fitted images are upweighted.", TASKSET, 0, 100
+    )
+    anchor: float = option(
+        0.01, "afr: the penalty on moving the last layer away from the checkpoint's.", FINETUNE, 0
+    )
 
 
 class Anchor(Regulariser):

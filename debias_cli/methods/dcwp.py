@@ -25,7 +25,12 @@ MOST_UPWEIGHT = 10
 
 class DcwpSettings(Settings):
     upweight: float | None = option(
-        None, "dcwp: the weight of a hard case.", TASKSET, 1, 10**6, shown="up to 10"
+        None,
+        "dcwp: how many times more often an image that the checkpoint gets wrong is drawn.",
+        TASKSET,
+        1,
+        10**6,
+        shown="up to 10",
     )
 
 

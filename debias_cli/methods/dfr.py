@@ -1,7 +1,8 @@
 """DFR: Kirichenko, Izmailov and Wilson, "Last Layer Re-Training is Sufficient for Robustness to
 Spurious Correlations", arXiv:2204.02937.
 
-The authors average heads fitted on balanced subsamples. One head on balanced draws sees the same.
+It fits a new last layer on the validation split, balanced by class and by any --group. The authors
+average several layers fitted on balanced subsamples, and this fits one on balanced batches.
 """
 
 from __future__ import annotations
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 
 class DfrSettings(Settings):
-    l1: float = option(0.0001, "dfr: the penalty on the head's weights.", FINETUNE, 0)
+    l1: float = option(
+        0.0001, "dfr: the L1 penalty on the last layer. It isn't tuned on your data.", FINETUNE, 0
+    )
 
 
 class Lasso(Regulariser):

@@ -1,4 +1,8 @@
-"""PruSC: Le, Schlötterer and Seifert, "Out of Spuriousity", arXiv:2407.14974."""
+"""PruSC: Le, Schlötterer and Seifert, "Out of Spuriousity", arXiv:2407.14974.
+
+It clusters the embeddings, and oversamples the images that lie in a cluster which another class
+dominates. It then learns a pruning mask with a contrastive loss, and fine-tunes what is left.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,18 @@ TASK_SHARE, FEWEST_PER_CLASS = 0.1, 32
 
 
 class PruscSettings(Settings):
-    task_set: Literal["all", "tenth"] = option("all", "prusc: the rows to use", TASKSET)
+    """The paper's ablations are options of this method.
+
+    In its Table 5, settings 1 to 7 are: --finetune-beta 1; the defaults; --beta 0; --finetune-steps
+    0; --mask none --finetune-beta 1; --mask none; and --mask none --layers head. Table 6 varies
+    --sampling, Table 10 varies --group-source, and Figure 4 varies --k and --sparsity.
+    """
+
+    task_set: Literal["all", "tenth"] = option(
+        "all",
+        "prusc: whether to sample from all the training images, or from a fixed tenth of them.",
+        TASKSET,
+    )
 
 
 def sampler(groups: Groups, settings: PruscSettings, rng: Generator) -> TaskSet:

@@ -1,4 +1,4 @@
-"""The cheapest repair: the sensitivity mask, and a head that is moved to even out the groups."""
+"""A method that prunes, adjusts the last layer to even out the groups, and trains nothing."""
 
 from debias_cli.methods.method import Method, group_balanced
 from debias_cli.options.settings import Masking, Selecting, Steering

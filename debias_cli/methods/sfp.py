@@ -3,6 +3,7 @@ Generalization via Feature-targeted Model Pruning".
 
 Samples with a low loss are taken to follow the shortcut. Their last features are penalised while
 the weights train, and the weakest directions of those features are then trimmed from the head.
+It prunes directions and not weights, so it makes no zeros.
 """
 
 from __future__ import annotations
@@ -32,17 +33,38 @@ CHART_POINTS = 50
 
 class SfpSettings(Settings):
     eta: float = option(
-        0.03, "sfp: the weight of the penalty on features.", FINETUNE, 0, unless=head_only
+        0.03,
+        "sfp: the weight of the penalty on features. From about 0.3 it can cost accuracy.",
+        FINETUNE,
+        0,
+        unless=head_only,
     )
     minority_share: float | None = option(
-        None, "sfp: the share that breaks the shortcut.", FINETUNE, 0, 0.5, shown="estimated"
+        None,
+        "sfp: the fraction of the training images that break the shortcut.",
+        FINETUNE,
+        0,
+        0.5,
+        shown="estimated",
     )
     trim: float = option(
-        0.001, "sfp: the share of the features' energy to trim.", FINETUNE, 0, 0.99
+        0.001,
+        "sfp: the fraction of the features' squared singular values to trim away.",
+        FINETUNE,
+        0,
+        0.99,
     )
 
 
 class FeaturePruning(Regulariser):
+    """SFP's penalty and trimming, with choices for what the paper and its code leave open.
+
+    The penalty (Eq. 16) is the mean absolute value of the head's input. The paper's bound on its
+    weight needs the shortcut's features, which are unknown, so --eta is a constant. The minority's
+    share is estimated as the probe's error rate. Trimming happens once, after the last step, and is
+    multiplied into the head's weights so that the export needs no extra module.
+    """
+
     remedy = "Lower --finetune-lr or --eta."
     metrics = ("under_share", "under_loss", "over_loss")
 
