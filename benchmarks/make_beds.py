@@ -87,7 +87,7 @@ def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
     blind[blind["split"] == "train"].to_csv(folder / "train-only.csv", index=False)
 
 
-def _flip_and_shift(images: Tensor) -> Tensor:
+def flip_and_shift(images: Tensor) -> Tensor:
     mirrored = torch.rand(len(images), 1, 1, 1).to(images) < 0.5
     flipped = torch.where(mirrored, images.flip(3), images)
     (top, left), side = torch.randint(9, (2,)), images.shape[-1]
@@ -122,7 +122,7 @@ def train(
     for _ in range(bed.epochs):
         for batch in torch.randperm(len(images)).split(BATCH)[:batches]:
             inputs = images[batch].to(DEVICE)
-            inputs = _flip_and_shift(inputs) if bed.augment else inputs
+            inputs = flip_and_shift(inputs) if bed.augment else inputs
             with (
                 torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16),
                 body.skipped(model, inputs) if body else nullcontext(inputs) as given,

@@ -20,6 +20,7 @@ import pandas as pd
 import timm
 import torch
 from make_beds import BEDS, DEVICE, add_places, make, read_split
+from plain_finetune import fine_tune
 from published import PUBLISHED
 from safetensors.torch import load_file, save_file
 from trials import cell, show
@@ -35,6 +36,13 @@ DEFAULTS = {
     "no-encoder": "--encoder none",
     "last-stage": "--method remix --layers last --augment none",
 }
+ABLATIONS = {"whole": "", "no-contrast": "--beta 0", "unlearned-mask": "--mask-lr 0"}
+DEFAULTS |= {
+    f"{name}-{sparsity}": f"--method remix --sparsity {sparsity} {options}"
+    for name, options in ABLATIONS.items()
+    for sparsity in (0.5, 0.9)
+}
+PLAIN = "plain"
 BASELINES = {
     "afr": ("--method afr", {"gamma": (2, 6, 18), "anchor": (0.01, 0.3)}),
     "dfr": ("--method dfr GROUPS", {"l1": (1e-4, 1e-3, 1e-2)}),
@@ -82,6 +90,8 @@ class Contest:
             print(f"{self.bed.name}: {method}", file=sys.stderr, flush=True)
             if method == "checkpoint":
                 found = self._score(method, self.bed / "model")
+            elif method == PLAIN:
+                found = self._score(method, fine_tune(self.bed))
             else:
                 found = self._default(method) if method in DEFAULTS else self._baseline(method)
             file.write_text(json.dumps(found))
@@ -170,7 +180,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--beds", nargs="+", choices=BEDS, default=[*PUBLISHED, *PLANTED])
     parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12])
-    parser.add_argument("--methods", nargs="+", choices=[*DEFAULTS, *BASELINES], default=["auto"])
+    known = [*DEFAULTS, PLAIN, *BASELINES]
+    parser.add_argument("--methods", nargs="+", choices=known, default=["auto"])
     add_places(parser)
     given = parser.parse_args()
     header = "method", "worst group", "mean over groups", "largest fall of a class", "price"

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debias_cli.auditing.evidence import FEWEST
 from debias_cli.auditing.findings import EditCheck
 from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.manifest import VAL
+from debias_cli.groups.groups import FEWEST
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import MIXES
 

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from debias_cli.auditing.evidence import FEWEST, STRONGLY_ASSOCIATED, Evidence
+from debias_cli.auditing.evidence import STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.mixture import Space, class_distance
 from debias_cli.auditing.reliance import centred, correlation
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.sample import Sample
+from debias_cli.groups.groups import FEWEST
 
 UNNAMED = "unnamed group"
 DISTINCT = 3.5

@@ -51,11 +51,15 @@ class Encoding:
         return Settings.of(self.workspace.folder.entry(EMBED_STAGE).settings)
 
     @property
+    def starts_small(self) -> bool:
+        """Whether an encoder would begin with a small sample, as it does on a CPU."""
+        is_large = len(self.workspace.labels) > first_budget(len(self.workspace.questions))
+        return is_large and self.runtime.device.type == "cpu"
+
+    @property
     def looks(self) -> int:
         """The number of sample sizes at which the audit may stop."""
-        workspace = self.workspace
-        is_large = len(workspace.labels) > first_budget(len(workspace.questions))
-        return 2 if self.identity and is_large else 1
+        return 2 if self.identity and self.starts_small else 1
 
     def open(self, name: str) -> WordEncoder:
         """Load the encoder of that name."""

@@ -10,6 +10,7 @@ from scipy.stats import norm
 from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect
 from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.groups.attributes import association, conflicting_cells, shares
+from debias_cli.groups.groups import FEWEST
 
 ASSOCIATED = 0.25
 """The association with the class (Cramér's V) at which an attribute goes on to be tested."""
@@ -20,8 +21,6 @@ DRAWS = 4000
 """The number of draws from each posterior."""
 RARE = 0.1
 """The share of the rows that `rare_gap` assumes a rare value to have."""
-FEWEST = 5
-"""A group needs this many rows to be compared."""
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ def _of_rows(max_gap: float, reach: Reach) -> str | None:
         )
     enough = (size for size in SIZES if rare_gap(size, outcomes, reach.tests) <= max_gap)
     if needed := next(enough, None):
-        advice = f"About {needed:,.0f} would settle it."
+        advice = f"About {needed:,.0f} would be enough."
     return f"With so few validation {units} ({count:,}), {missed} could be missed. {advice}"
 
 
@@ -175,7 +175,7 @@ def _of_attributes(audit: Audit, max_gap: float, reach: Reach) -> str | None:
                 f"The class is tied to {attribute.title}, and the validation rows are too few to "
                 f"tell whether the model relies on that: [{reach.classes[label]}, "
                 f"{attribute.values[value]}] has {count or 'none'}. About {max(TINY, 2 * count):,} "
-                "independent images in each such group would settle it."
+                "independent images in each such group would be enough."
             )
     return None
 

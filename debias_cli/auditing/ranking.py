@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from debias_cli.auditing.evidence import ASSOCIATED, FEWEST, STRONGLY_ASSOCIATED, Evidence
+from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.reliance import LEVEL
 from debias_cli.auditing.trials import Trial
+from debias_cli.groups.groups import FEWEST
 
 KINDS = ("errors", "margin", "edit")
 """The three tests of reliance."""

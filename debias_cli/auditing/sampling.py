@@ -17,7 +17,7 @@ from debias_cli.auditing.words import Words
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, random_stream
-from debias_cli.data.manifest import VAL, Manifest, distinct
+from debias_cli.data.manifest import Manifest, distinct
 from debias_cli.data.modality import WordEncoder
 from debias_cli.data.sample import Sample, budget, first_budget
 from debias_cli.inputs.opening import as_path
@@ -75,18 +75,24 @@ def encode(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
             log.warning("%s Going on without words, so only the other sources are checked.", error)
     if stored and not encoding.encoder and folder.skip(stored):
         return encoding
-    is_slow = encoding.encoder and runtime.device.type == "cpu"
-    is_large = len(workspace.labels) > first_budget(len(workspace.questions))
-    return _sampled(encoding, first if is_slow and is_large else full)
+    return _sampled(encoding, first if encoding.encoder and encoding.starts_small else full)
 
 
 def enlarged(encoding: Encoding) -> Encoding | None:
-    """Extend a first, small sample to the full size. Return None if it has that size already."""
+    """Extend a first, small sample to the full size.
+
+    Return None if it has that size already, or if its encoder can no longer be loaded.
+    """
     stored = encoding.workspace.folder.entry(AUDIT_STAGE)
     if not stored.inputs.endswith(FIRST):
         return None
     name, named = stored.settings["encoder"], stored.options.get("encoder")
-    larger = Encoding(encoding.workspace, encoding.runtime, encoding.encoder or encoding.open(name))
+    try:
+        encoder = encoding.encoder or encoding.open(name)
+    except DebiasError as error:
+        log.warning("%s The audit goes on with the sample that it has stored.", error)
+        return None
+    larger = Encoding(encoding.workspace, encoding.runtime, encoder)
     return _sampled(larger, _plan(encoding.workspace, name, named, is_first=False))
 
 
@@ -182,8 +188,7 @@ def _sample(workspace: Workspace, size: int) -> Sample:
     weights undo that. Rows are drawn in the order of a hash of their paths. So a larger sample
     holds a smaller one, and one of slightly different data holds mostly the same images.
     """
-    labels, held_out = workspace.labels, workspace.folder.data.held_out
-    unseen = (workspace.samples["split"] == VAL).to_numpy() & (not held_out)
+    labels, unseen = workspace.labels, workspace.unseen
     signals = workspace.signals(np.arange(len(labels)))
     strata = 2 * labels + ((signals.probe != labels) | ~signals.correct)
     paths = f"{_seed(workspace)} " + workspace.samples["path"].to_numpy(object)

@@ -20,7 +20,6 @@ from debias_cli.auditing.words import is_seen
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.spelling import loosely
 from debias_cli.data.attribute import Attribute
-from debias_cli.data.manifest import VAL
 from debias_cli.data.sample import Sample
 from debias_cli.groups.columns import column_attribute
 from debias_cli.models import onnx_file
@@ -58,10 +57,7 @@ class Search:
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        workspace = self.workspace
-        unseen = (workspace.samples["split"] == VAL).to_numpy() & (
-            not workspace.folder.data.held_out
-        )
+        workspace, unseen = self.workspace, self.workspace.unseen
         return Outcomes(
             labels=workspace.labels,
             correct=workspace.predictions.correct,

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binom
 
-from debias_cli.auditing.evidence import FEWEST, Evidence
+from debias_cli.auditing.evidence import Evidence
 from debias_cli.base.runtime import random_stream
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Edit, Locate
 from debias_cli.groups.attributes import shares
+from debias_cli.groups.groups import FEWEST
 
 PILOT = 16
 """The number of images on which each edit is tried, to choose the one that fits."""

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from debias_cli.groups.groups import Groups
+from debias_cli.groups.groups import FEWEST, Groups
 from debias_cli.groups.probe import Probe
 
 FREEDOM = 1.0
 """The logistic regression's C, the inverse of its regularisation."""
-FEWEST = 5
-"""A class with fewer conflicting training rows has none. So few are likely to be misread, and they
-would be drawn as often as all the rest of their class."""
 PART = 8192
 """The number of rows that are predicted at a time."""
 
@@ -29,6 +26,7 @@ def fitted(shortcuts: Sequence[np.ndarray], labels: np.ndarray, sample: np.ndarr
         joint = _predicted(np.hstack(shortcuts), labels, sample)
     least = 0.5 / max(1, len(np.unique(labels[sample])) - 1)
     against = np.any([table["own"] < least for table in each], axis=0)
+    # A handful of such rows is likely to be misread, and would be drawn as often as all the rest.
     against &= np.bincount(labels[sample], against[sample], labels.max() + 1)[labels] >= FEWEST
     return joint.assign(conflicting=against.astype(int)).round(4)
 

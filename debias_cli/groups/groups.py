@@ -10,6 +10,8 @@ import numpy as np
 from debias_cli.base.task import SINGLE_LABEL, Task
 from debias_cli.data.attribute import UNKNOWN
 
+FEWEST = 5
+"""The fewest rows from which a group can be measured or learned."""
 COLUMNS = ("rows", "labels", "values", "conflicting", "alignment")
 
 

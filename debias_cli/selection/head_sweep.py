@@ -17,6 +17,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from debias_cli.groups.groups import FEWEST
 from debias_cli.selection.score import Validation
 
 POINTS = 21
@@ -31,8 +32,6 @@ STARTS = (0, 0.5, 1, 1.5, 2)
 """The amounts of the shortcut to subtract that are tried as starts for the search."""
 FURTHEST = 3
 """The bound on each part of a move, in standard deviations of the margins."""
-FEWEST = 5
-"""With fewer conflicting rows than this in some class, the margin says how much to subtract."""
 
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """A function from how right each row is to a score, and to its gradient."""

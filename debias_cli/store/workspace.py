@@ -220,6 +220,11 @@ class Workspace:
         return replace(every, error=float(error), task=self.task)
 
     @property
+    def unseen(self) -> np.ndarray:
+        """For each row, whether it is a validation row that the checkpoint wasn't trained on."""
+        return (self.samples["split"] == VAL).to_numpy() & (not self.folder.data.held_out)
+
+    @property
     def shortcuts(self) -> list[str]:
         """The names of the findings that the inferred groups stand for."""
         entry = self.folder.entry(GROUPS_STAGE)

@@ -167,7 +167,7 @@ def audited(data, max_gap, model=None, **options):
     ("validation", "max_gap", "expected"),
     [
         (right("val", 80, 40), 0.1, None),
-        (right("val", 10, 10), 0.1, "About 240 would settle it"),
+        (right("val", 10, 10), 0.1, "About 240 would be enough"),
         ([(1, "val", "a", "a", "land")], 0.5, "(1), any gap could be missed"),
         ([], 0.5, "no unseen validation rows"),
         (right("val", 100, 0), 0.2, "The class is tied to place"),
