@@ -124,17 +124,19 @@ class _Moves:
         return -move[0] * self._spread / self._strength, move[1:] * self._spread
 
     def levelling(self) -> float:
-        """Return how much to subtract, so that conflicting rows have their class's usual margin."""
+        """Return how much to subtract, so that conflicting rows have their class's usual margin.
+
+        Training can leave no trace of the shortcut in the embedding. Its direction is then noise,
+        and hardly differs on the conflicting rows, so hardly any of it is subtracted.
+        """
         groups, (_, logits, shortcut) = self.validation.groups, self._contenders
         sizes = np.bincount(groups.labels).clip(min=1)
         usual = np.bincount(groups.labels, groups.conflicting) / sizes
         contrast = (groups.conflicting - usual[groups.labels]) / sizes[groups.labels]
-        own, of_shortcut = (contrast @ (each[:, 0] - each[:, 1]) for each in (logits, shortcut))
-        if of_shortcut >= 0:
-            return 0.0
-        return float(
-            np.clip(own / of_shortcut * self._strength / self._spread, -FURTHEST, FURTHEST)
-        )
+        contrast /= contrast @ groups.conflicting or 1
+        gap = contrast @ (logits[:, 0] - logits[:, 1]) / self._spread
+        explained = min(0, contrast @ (shortcut[:, 0] - shortcut[:, 1]) / self._strength)
+        return float(np.clip(gap * explained / max(explained**2, 1), -FURTHEST, FURTHEST))
 
     def evening(self, amount: float) -> np.ndarray:
         """Return the shifts that give all classes one mean margin, after `amount` is subtracted."""

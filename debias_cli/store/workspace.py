@@ -16,7 +16,7 @@ from debias_cli.base.task import Task, task_of
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
-from debias_cli.data.manifest import TRAIN, Manifest, distinct
+from debias_cli.data.manifest import TRAIN, VAL, Manifest, distinct
 from debias_cli.groups.bias_model import from_bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.groups.registry import INFERRED, groups_from

@@ -17,6 +17,8 @@ from debias_cli.groups import bias_model
 from debias_cli.groups.groups import Groups
 from debias_cli.selection.head_sweep import Direction, _Moves, trade_off
 from debias_cli.selection.score import Validation
+from debias_cli.training.directions import of_shortcut
+from debias_cli.training.taskset import TaskSet
 
 
 def cued(size, seed, follows=0.9, second=0.5):
@@ -123,6 +125,27 @@ def test_where_a_class_never_breaks_the_shortcut_it_is_taken_out_and_not_added_b
     moved = trade_off(np.c_[0 * lead, lead], 1.0 * marked[:, None], direction, rows)
     assert moved.scale[0, 1, 0] == pytest.approx(-1.5, abs=0.1)
     assert np.diff(moved.bias[0]) == pytest.approx(-0.3, abs=0.1)
+
+
+@pytest.mark.parametrize("are_seen", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_direction_that_holds_only_the_class_is_not_subtracted(seed, are_seen):
+    rng, labels = np.random.default_rng(seed), np.arange(4000) % 10
+    broken = (rng.random(4000) < 0.03) & (labels > 0)
+    own = np.eye(10)[labels]
+    logits = (5 - broken[:, None]) * own + rng.normal(size=own.shape)
+    rows = Validation(Groups(np.arange(4000), labels, 1 * broken, broken))
+    features, direction = own + rng.normal(0, 0.5, own.shape), Direction(np.eye(10), np.zeros(10))
+    moved = trade_off(logits, features, direction, rows, are_seen)
+    assert moved.correct[0].mean() > Task().correct(logits, labels).mean() - 0.01
+
+
+def test_the_shortcuts_direction_says_nothing_of_the_class_among_many():
+    rng, labels = np.random.default_rng(0), np.arange(20_000) % 10
+    colours = np.where(rng.random(20_000) < 0.8, labels, rng.integers(10, size=20_000))
+    rows = TaskSet.of(Groups(np.arange(20_000), labels, colours, colours != labels))
+    found = of_shortcut(np.c_[np.eye(10)[labels], np.eye(10)[colours]], rows, labels, 10, Task())
+    assert abs(np.diag(found.weight[:, :10])).max() < 0.05 * np.diag(found.weight[:, 10:]).min()
 
 
 def test_a_handful_of_conflicting_rows_is_no_group():
