@@ -78,12 +78,15 @@ class Lead:
     def is_confirmed(self) -> bool:
         """Whether it is apart from the class, and some test shows that the model relies on it.
 
-        For a file's metadata the margin isn't enough. A model can't see that, and the margin
-        differs between any two sources of images.
+        A model can't see a file's metadata, and any two sources of images differ in other ways too.
+        So metadata is confirmed only by errors on unseen rows, or by an edit of that very property.
         """
-        attribute = self.evidence.attribute
-        is_metadata = attribute.external and attribute.source == "file"
-        return self.is_apart and bool({*self.support} - ({"margin"} if is_metadata else set()))
+        attribute, support = self.evidence.attribute, {*self.support}
+        if attribute.external and attribute.source == "file":
+            support &= (
+                {"errors", "edit"} if self.trial and self.trial.edit.is_direct else {"errors"}
+            )
+        return self.is_apart and bool(support)
 
     @property
     def is_suggestive(self) -> bool:

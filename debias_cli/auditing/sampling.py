@@ -72,7 +72,7 @@ def encode(workspace: Workspace, asked: Settings, runtime: Runtime) -> Encoding:
             if not is_default(name):
                 raise
             encoding.missing = f"{str(error).split('. ')[0]}."
-            log.warning("%s Going on without words, so only the other sources are checked.", error)
+            log.warning("%s The audit goes on without the attributes that need it.", error)
     if stored and not encoding.encoder and folder.skip(stored):
         return encoding
     return _sampled(encoding, first if encoding.encoder and encoding.starts_small else full)

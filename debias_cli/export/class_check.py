@@ -17,6 +17,8 @@ from debias_cli.store.candidate import Candidate
 from debias_cli.store.workspace import Workspace
 
 SPARE, ADDED, MOST_ADDED = 2, 32, 8000
+"""A class with too few validation rows to show a loss is also checked on ADDED of its training
+rows, up to MOST_ADDED in all."""
 
 
 @dataclass(frozen=True)

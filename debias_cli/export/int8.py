@@ -105,6 +105,7 @@ def _write(ready: Path, target: Path, recipe: Recipe, batches: Iterable[Tensor])
             activation_type=QuantType.QUInt16 if recipe.wide_activations else QuantType.QUInt8,
             weight_type=QuantType.QInt8,
             per_channel=True,
+            # Unsigned activations and 7-bit weights are the form that is fast on AVX2.
             reduce_range=not recipe.wide_activations,
             nodes_to_exclude=nodes[: math.ceil(recipe.float_share * len(nodes))],
             use_external_data_format=len(graphs.parts_of(ready)) > 1,

@@ -49,7 +49,7 @@ def group_balanced(groups: Groups, *_: object) -> TaskSet:
 class Chart(NamedTuple):
     caption: str
     draw: Callable[[pd.DataFrame, Axes], None]
-    """From the history of fine-tuning."""
+    """Draws the chart from the history of fine-tuning."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Method:
     takes: tuple[type[Section], ...] = ()
     """The shared settings that it takes beyond those that every method does."""
     schema: type[Settings] = Settings
-    """A subclass declares its own."""
+    """The class of its settings. A subclass of `Settings` declares the method's own."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Where its best settings differ from the common ones, its `group_source` and `mask` too."""
+    """The defaults that differ from the common ones."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
     """Settings that no option changes."""
     sampler: Callable[[Groups, Any, Generator], TaskSet] = uniform
@@ -79,7 +79,7 @@ class Method:
 
     @property
     def refits_head(self) -> bool:
-        """It then learns from the validation rows: the checkpoint may have memorised the others."""
+        """Whether it trains only the head, on the validation rows, which aren't memorised."""
         return self.learner in ("head", "fresh head")
 
     @property
@@ -94,13 +94,13 @@ class Method:
         return replace(self, scale=min(scale, LARGEST_SCALE)) if self.scales else self
 
     def settings(self, options: Mapping[str, Any]) -> Settings:
-        """Those of these options that have an effect on it, and defaults for the rest."""
+        """Return its settings: the given options that have an effect, and defaults for the rest."""
         taken = {name: value for name, value in options.items() if name in self.options}
         ignored = self.ignored(self._filled(taken))
         return self._filled({name: value for name, value in taken.items() if name not in ignored})
 
     def ignored(self, settings: Settings) -> dict[str, str]:
-        """Settings that it takes, but that its others leave without effect; each with the cause."""
+        """Return the settings that other settings leave without effect, each with the cause."""
         causes = {name: self.schema.declared[name].option.unless(settings) for name in self.options}
         return {name: str(cause) for name, cause in causes.items() if cause}
 

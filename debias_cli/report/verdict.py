@@ -136,11 +136,24 @@ class _Case:
             )
             return sentences([kept], *reasons)
         if self.is_only_pruned:
-            return [f"Nothing was repaired. The export has {zeros} of its weights pruned."]
+            pruned = f"No shortcut was repaired. The export has {zeros} of its weights pruned."
+            return sentences([pruned], self._evened())
         return sentences(
             self._on_edits() or self._on_worst_group(),
             [f"The repair also pruned {zeros} of the weights."] if exported.masked else [],
         )
+
+    def _evened(self) -> Note:
+        """Report the weakest class, if adjusting the last layer has clearly helped it."""
+        unseen = (each for each in self.repair.classes if not each.seen)
+        weakest = min(unseen, key=lambda each: each.before, default=None)
+        if not weakest or weakest.difference.interval[0] <= 0:
+            return []
+        return [
+            "Its last layer was adjusted to even out the classes, and accuracy on ",
+            Name(f'"{weakest.label}"'),
+            f" {_went(weakest.before, weakest.after)}.",
+        ]
 
     def _on_edits(self) -> Note:
         """Report the edited images, if they stand in for a group that has no real ones."""
@@ -268,7 +281,8 @@ class _Case:
         if name == ORIGINAL:
             return [NAME_IT]
         if self.is_only_pruned:
-            return [f"Use the export only if you want a pruned model. {NAME_IT}"]
+            gain = "more even classes or a pruned model" if self._evened() else "a pruned model"
+            return [f"Use the export only if you want {gain}. {NAME_IT}"]
         if lost := repair.given_up.get(name):
             classes = series([[Name(f'"{label}"')] for label in lost], MOST_NAMED)
             return ["The export has lost over half of its accuracy on ", *classes, "."]

@@ -32,6 +32,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "fresh head": FreshHeadLearner,
 }
 HEAD_BATCH = 512
+"""The batch size of dfr and afr, whatever --batch-size is. They hold their inputs in memory."""
 
 
 def finetune(

@@ -81,8 +81,7 @@ def taskset(
         task_set = _task_set(workspace, method, plan, known, runtime)
         if Contrast in method.takes and not (by_class or task_set.conflicting.any()):
             log.warning(
-                "%s found no hard cases: no row seems to break a shortcut. It goes on, but has "
-                "little to learn from.",
+                "%s found no image that seems to break a shortcut, so it has little to learn from.",
                 candidate,
             )
         table = pd.DataFrame(dict(zip(TASKSET_COLUMNS, vars(task_set).values(), strict=True)))
@@ -157,7 +156,7 @@ def _task_set(
     task_set = task_set.among(environments[np.searchsorted(rows, task_set.rows)])
     if not task_set.environments.any():
         raise DebiasError(
-            f"The task set of {plan.candidate} holds one environment only, so there is nothing to "
-            "compare. Give another --environment, or a method that learns from every row."
+            f"The rows that {plan.candidate} learns from are all of one environment, so there is "
+            "nothing to compare. Give another --environment, or a method that uses every row."
         )
     return task_set

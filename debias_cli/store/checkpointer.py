@@ -1,4 +1,7 @@
-"""Saving a stage's work in progress, so that the same command can resume after any stop."""
+"""Saving a stage's work in progress, so that the same command can resume after any stop.
+
+The default repair's saved state takes about four times the model's size, until its stage ends.
+"""
 
 import json
 import math

@@ -38,14 +38,14 @@ class _Cached:
 def caching(
     learner: Learner, body: Body, manifest: Manifest, rows: np.ndarray, runtime: Runtime
 ) -> Iterator[Manifest]:
-    """Within the block, the learner reads the manifest that this gives, which has those `rows`.
+    """Yield a manifest whose inputs are the frozen layers' outputs for those `rows`.
 
-    They lie in a temporary file, in half precision.
+    The outputs are kept in a temporary file, in half precision.
     """
     network, rows = learner.classifier.network, np.unique(rows)
     examples = tensors.first(next(load(manifest, [rows[:EXAMPLES]], runtime)))
     if not _can_skip(learner.classifier, body, examples):
-        log.info("The last stage can't go on from one cached output, so the frozen layers run.")
+        log.info("The frozen layers' output can't be cached, so they run at every step.")
         yield manifest
         return
     shape = len(rows), *body.activations(network, examples).shape[1:]

@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     margins: Tensor
     bias_odds: Tensor
     seed: int
-    """For any noise that the step needs."""
+    """The seed of any noise that the step needs."""
     restyle: Restyle | None = None
 
 
@@ -74,7 +74,7 @@ class Batches:
     settings: Settings
     runtime: Runtime
     features: StoredFeatures | None = None
-    """What stands in for the images."""
+    """Stored embeddings that are read in place of the images, if any."""
     artefacts: Tensor | None = None
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
@@ -104,7 +104,7 @@ class Batches:
         return Batch._make([inputs, *numbers, conflicting > 0, *shifts, seed, restyle])
 
     def rows(self, steps: int) -> np.ndarray:
-        """Those that so many steps read, and the first step in any case."""
+        """Return the rows that this many steps read. The first step always counts."""
         return self.task_set.rows[np.concatenate([self._draw(n)[0] for n in range(max(1, steps))])]
 
     @cached_property

@@ -46,7 +46,7 @@ class _Assignment(NamedTuple):
 
 @contextmanager
 def initialised() -> Iterator[ProcessGroup]:
-    """Within the block, rank 0's stages share their jobs."""
+    """Start the process group. Within the block, rank 0 shares its jobs with the workers."""
     global _group
     nccl = torch.cuda.is_available() and dist.is_nccl_available()
     with os.fdopen(os.dup(1)) as stdout:  # on which torch 2.9's gloo would announce itself
@@ -61,7 +61,7 @@ def initialised() -> Iterator[ProcessGroup]:
 
 
 def finish() -> bool:
-    """Stops the workers and ends the group, unless a job has failed or a process has gone.
+    """Stop the workers and end the group, unless a job has failed or a process has gone.
 
     NCCL's teardown is a collective too, so it would then wait for ever. The process must just exit.
     """
@@ -79,7 +79,7 @@ def finish() -> bool:
 def sharing(
     job: Job, open_checkpoint: Callable[[], Checkpoint], manifest: Manifest, runtime: Runtime
 ) -> Iterator[Runtime]:
-    """The workers do `job`, while the block does rank 0's part with the runtime that it gets."""
+    """Send `job` to the workers, and yield the runtime with which rank 0 does its part."""
     global _in_job
     if _group == SINGLE_PROCESS:
         yield runtime
@@ -105,7 +105,7 @@ def sharing(
 
 
 def run_worker() -> None:
-    """Take jobs until rank 0 has no more, or has gone. It reports the errors that all meet."""
+    """Run jobs until rank 0 has no more or has stopped. Only rank 0 reports errors."""
     global _in_job
     _in_job = True
     with suppress(_LostError), working(), _explained():
@@ -154,6 +154,6 @@ def _explained() -> Iterator[None]:
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
             raise _LostError(
-                "Another process has stopped. The same command goes on from the last save."
+                "Another process has stopped. Give the same command again to resume."
             ) from error
         raise

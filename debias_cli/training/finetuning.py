@@ -36,7 +36,7 @@ class FinetuneLearner(Learner):
         regulariser: type[Regulariser] = Regulariser,
         keep: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """With no mask to `keep`, the checkpoint's own zeros stay."""
+        """Prepare to train. If there is no mask to `keep`, the checkpoint's own zeros are kept."""
         super().__init__(classifier, task_set, settings)
         self.teacher = copy.deepcopy(classifier) if self.unlabelled.any() else None
         classifier.requires_grad_(settings.layers != "head")

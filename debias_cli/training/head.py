@@ -21,7 +21,8 @@ from debias_cli.training.regulariser import Regulariser
 from debias_cli.training.taskset import TaskSet
 
 LEAST_SPREAD = 0.1
-"""Of the mean spread. A feature that hardly varies would otherwise get a huge weight."""
+"""The floor on a feature's spread, as a share of the mean spread. A feature that hardly varies
+would otherwise get a huge weight."""
 ON_IMAGES = "else train the last layer on the images: --method probe --mask none --layers head"
 
 
@@ -35,7 +36,7 @@ class LinearHead:
     @classmethod
     @torch.no_grad()
     def of(cls, classifier: Classifier, examples: Tensors) -> "LinearHead":
-        """Moves a copy's head at random, to see that the logits follow the embeddings."""
+        """Read the head, after checking on a copy that the logits are linear in the embeddings."""
         if "weight" not in dict(classifier.head.named_parameters(recurse=False)):
             raise DebiasError(
                 "dfr and afr can't refit a head that is under weight norm or another "
@@ -61,7 +62,7 @@ class LinearHead:
         )
 
     def move_logits(self, classifier: Classifier, weight: np.ndarray, bias: np.ndarray) -> None:
-        """So that they gain that `weight` times the embedding, and that `bias`."""
+        """Change the head so that the logits gain `weight` times the embedding, plus `bias`."""
         changes = torch.from_numpy(weight), torch.from_numpy(bias)
         if len(self.weight) < len(weight):  # each output is the logit of yes against no
             changes = changes[0][1::2] - changes[0][::2], changes[1][1::2] - changes[1][::2]
@@ -70,7 +71,7 @@ class LinearHead:
 
 @torch.no_grad()
 def move(classifier: Classifier, weight: Tensor, bias: Tensor) -> None:
-    """Add these to the head's."""
+    """Add `weight` and `bias` to the parameters of the head."""
     for name, parameter in classifier.head.named_parameters(recurse=False):
         change = {"weight": weight, "bias": bias}.get(name)
         if change is not None:
@@ -78,7 +79,7 @@ def move(classifier: Classifier, weight: Tensor, bias: Tensor) -> None:
 
 
 class HeadLearner(Learner):
-    """Its inputs are `StoredFeatures`, and it starts from the checkpoint's head.
+    """Trains only the head, on stored embeddings, starting from the checkpoint's head.
 
     The parameters act on standardised features, so that one learning rate suits any network.
     """
@@ -117,7 +118,7 @@ class HeadLearner(Learner):
         self.metrics += regulariser.metrics
 
     def change(self) -> tuple[Tensor, Tensor]:
-        """What to add to the checkpoint's weight and bias."""
+        """Return what to add to the checkpoint's weight and bias."""
         weight = self.weight / self.spread
         weight, bias = weight - self.old_weight, self.bias - weight @ self.centre - self.old_bias
         if not self.unlabelled.any():
@@ -152,6 +153,6 @@ class HeadLearner(Learner):
 
 
 class FreshHeadLearner(HeadLearner):
-    """It starts from zero."""
+    """Trains a head that starts from zero."""
 
     afresh = True

@@ -1,4 +1,4 @@
-"""One stage's training, as each process runs it. It knows no run folder."""
+"""One stage's training, as each process runs it, with no access to the run folder."""
 
 import gc
 import logging
@@ -42,9 +42,9 @@ class _Bfloat16DivergedError(Exception):
 
 class Trained(NamedTuple):
     trainer: Trainer
-    """That of the fit to the whole task set."""
+    """The trainer of the last fit, which learned from the whole task set."""
     logits: np.ndarray
-    """Each validation row's, from a fit that didn't learn from it."""
+    """Each validation row's logits, from a fit that didn't learn from that row."""
     embeddings: np.ndarray | None = None
 
 
@@ -90,8 +90,10 @@ class TrainingJob:
         return Trained(trainer, logits, embeddings)
 
     def _folds(self, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[TaskSet, np.ndarray]]:
-        """What each fit learns from, and which validation rows it scores. The last has every row,
-        and is the only one unless the task set holds validation rows: those are cross-fitted."""
+        """Yield the rows that each fit learns from, and the validation rows that it scores.
+
+        There is one fit, unless the task set holds validation rows, which are then cross-fitted.
+        """
         every, folds = self.task_set, np.full(len(labels), FOLDS)
         shared = every.where(np.isin(every.rows, rows))
         if len(shared.rows):
@@ -103,7 +105,7 @@ class TrainingJob:
                 if not folds[shared.rows].any():
                     raise DebiasError(
                         f"{self.candidate} is cross-validated on the validation rows, which are "
-                        "all of one subject. Add another's."
+                        "all of one subject. Add validation rows of another subject."
                     )
         for fold in np.unique(folds[shared.rows]):
             yield every.where(folds[every.rows] != fold), folds[rows] == fold
@@ -116,8 +118,10 @@ class TrainingJob:
         runtime: Runtime,
         checkpointer: Checkpointer | None,
     ) -> Trainer:
-        """Go back to the last save: with half the batch if memory runs out, and in float32 if
-        bfloat16 diverges. A strided convolution on a 1×1 map can give NaN in bfloat16.
+        """Train, and retry from the last save if memory runs out or bfloat16 diverges.
+
+        The retry has half the batch, or is in float32. A strided convolution on a 1×1 map can
+        give NaN in bfloat16.
         """
         settings = self.settings
         while True:
@@ -182,7 +186,7 @@ class TrainingJob:
         if saved := checkpointer and checkpointer.load():
             trainer.restore(saved)
             log.info(
-                "%s goes on from step %d of %d.", trainer.title, len(trainer.history), self.steps
+                "%s resumes at step %d of %d.", trainer.title, len(trainer.history), self.steps
             )
         if processes.size > 1:
             trainer.restore(processes.broadcast(trainer.snapshot()))

@@ -24,7 +24,7 @@ class Learner(nn.Module):
     metrics: tuple[str, ...] = ()
     """Terms that are recorded, and are no part of the loss."""
     stored: StoredFeatures | None = None
-    """What it reads in place of images."""
+    """The stored embeddings that it reads in place of images, if any."""
 
     def __init__(self, classifier: Classifier, task_set: TaskSet, settings: Settings) -> None:
         super().__init__()
@@ -38,27 +38,27 @@ class Learner(nn.Module):
         """Values that it worked out for itself, to be shown beside the settings."""
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        """The terms of the loss by name, when that share of the steps has gone."""
+        """Return the terms of the loss by name. `elapsed` is the share of the steps done."""
         raise NotImplementedError
 
     def prepare(self, first: Batch) -> None:
-        """What precedes the first step."""
+        """Do whatever must precede the first step."""
 
     def optimiser(self) -> torch.optim.Optimizer:
         raise NotImplementedError
 
     def rate(self, elapsed: float) -> float:
-        """The share of the full learning rate to use."""
+        """Return the share of the full learning rate to use."""
         raise NotImplementedError
 
     def after_step(self) -> None:
         """Restore whatever the optimiser must not change."""
 
     def finish(self) -> None:
-        """What follows the last step."""
+        """Do whatever must follow the last step."""
 
     def training_state(self) -> dict[str, Tensor]:
-        """What training moves. A network's buffers stand still, since it is in eval mode."""
+        """Return the tensors that training changes. A network's buffers are frozen in eval mode."""
         parameters = self.named_parameters()
         found = {n: p for n, p in parameters if p.requires_grad or not n.startswith("classifier.")}
         return {n: b for n, b in self.named_buffers() if ".network." not in n} | found

@@ -12,7 +12,7 @@ from debias_cli.training.batches import Batch, Batches
 from debias_cli.training.learner import Learner
 
 CHECK_EVERY = 10
-"""Steps between looks at the loss, each of which makes a GPU wait."""
+"""The number of steps between looks at the loss, each of which makes a GPU wait."""
 OPTIMISER = "optimiser"
 
 
@@ -21,7 +21,7 @@ class DivergedError(DebiasError):
 
 
 class Snapshot(NamedTuple):
-    """All that is needed to go on. There is no random state: batches follow from the step."""
+    """The state needed to resume. It has no random state, since a batch follows from its step."""
 
     tensors: dict[str, Tensor]
     notes: dict[str, Any]
@@ -36,7 +36,7 @@ class Checkpointer(Protocol):
 
 
 class Trainer:
-    """`history` has a row for each step taken: its losses."""
+    """Runs a learner's steps, and records each step's losses in `history`."""
 
     def __init__(self, learner: Learner, batches: Batches, steps: int, title: str) -> None:
         self.learner, self.batches, self.steps, self.title = learner, batches, steps, title
@@ -89,7 +89,7 @@ class Trainer:
         self.learner.found = dict(notes["found"])
 
     def step(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        """Nothing in it reads a value, which would make a GPU wait."""
+        """Take one step, without reading any value, since that would make a GPU wait."""
         for group, full in zip(self.optimiser.param_groups, self.full_rates, strict=True):
             group["lr"] = full * self.learner.rate(elapsed)
         self.optimiser.zero_grad()

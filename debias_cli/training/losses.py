@@ -24,9 +24,10 @@ def pairs(
     rows: Tensor,
     task: Task = SINGLE_LABEL,
 ) -> Pairs:
-    """PruSC's pairs, the other two kinds in its Table 6, and DCWP's.
+    """Return each anchor's positives and negatives, as PruSC, its Table 6 or DCWP chooses them.
 
-    Neither has the anchor, a second draw of its row, or a row of another question.
+    An anchor is never paired with a draw of its own row, or with a row of another label of a
+    multi-label model.
     """
     classmates, neighbours = labels[:, None] == labels, groups[:, None] == groups
     either_hard = conflicting[:, None] | conflicting
@@ -41,7 +42,7 @@ def pairs(
 
 
 def contrastive_loss(embeddings: Tensor, compared: Pairs, temperature: float) -> Tensor:
-    """PruSC's Eq. 5: draws each anchor to its positives, and pushes it from its negatives.
+    """Return PruSC's Eq. 5, which draws an anchor to its positives and away from its negatives.
 
     The paper sums over positives and anchors. This averages, over the anchors that have both a
     positive and a negative, so that the loss keeps its scale whatever the batch's size.
@@ -57,5 +58,5 @@ def contrastive_loss(embeddings: Tensor, compared: Pairs, temperature: float) ->
 
 
 def mean_where(chosen: Tensor, values: Tensor) -> Tensor:
-    """Zero where none is chosen. Unlike indexing, it doesn't make a GPU wait."""
+    """Return the mean of the chosen values, or 0 if none is. Indexing would make a GPU wait."""
     return (values * chosen).sum() / chosen.sum().clamp(min=1)

@@ -62,7 +62,7 @@ class MaskLearner(Learner):
         zero_pruned(self.weights, self.keep)
 
     def decide(self) -> dict[str, Tensor]:
-        """True for each weight to keep."""
+        """Return a mask for each layer that is True for the weights to keep."""
         raise NotImplementedError
 
 

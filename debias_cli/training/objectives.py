@@ -9,7 +9,10 @@ from debias_cli.training.losses import mean_where
 
 
 class Objective(nn.Module):
-    """ERM, IRMv1 (arXiv:1907.02893), V-REx (arXiv:2003.00688) or GroupDRO (arXiv:1911.08731)."""
+    """ERM, IRMv1 (arXiv:1907.02893), V-REx (arXiv:2003.00688) or GroupDRO (arXiv:1911.08731).
+
+    A penalty applies from the first step, since the checkpoint has had the papers' warm-up.
+    """
 
     log_shares: Tensor
     """DRO's weight on each environment, before the softmax."""

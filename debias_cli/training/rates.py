@@ -13,8 +13,9 @@ LEAST, MOST = 1e-6, 1e-2
 
 
 def measured_rate(classifier: Classifier, inputs: Tensors, labels: Tensor) -> float:
-    """Adam moves every weight by about the learning rate, whatever the size of its gradient.
+    """Return the learning rate at which one step would move the embeddings by MOVE.
 
+    Adam moves every weight by about the learning rate, whatever the size of its gradient.
     What that does to a network varies a thousandfold with its width, depth and weights' scale.
     """
     every = classifier.prunable()

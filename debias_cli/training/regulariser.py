@@ -1,4 +1,4 @@
-"""A method's own part in fine-tuning. This module imports no torch, so that a method's needn't."""
+"""A method's own terms of the loss. This module imports no torch, so that --help stays fast."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Regulariser:
-    """State that must survive a resume is registered as a buffer of the learner."""
+    """Adds terms to the loss. State that must survive a resume is a buffer of the learner."""
 
     remedy = "Lower --finetune-lr."
     metrics: tuple[str, ...] = ()
@@ -23,8 +23,8 @@ class Regulariser:
         self.learner, self.settings = learner, learner.settings
 
     def terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
-        """Further terms of the loss by name, when that share of the steps has gone."""
+        """Return further terms of the loss by name. `elapsed` is the share of the steps done."""
         return {}
 
     def finish(self) -> None:
-        """What follows the last step."""
+        """Do whatever must follow the last step."""

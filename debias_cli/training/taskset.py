@@ -20,14 +20,14 @@ class TaskSet:
     margins: np.ndarray
     """How far the row's own logit must lead before the row counts as learned."""
     environments: np.ndarray
-    """What an objective compares, numbered from 0 with no gap."""
+    """Each row's environment, which an objective such as DRO compares, numbered from 0."""
     bias_odds: np.ndarray
     bias_labels: np.ndarray
     """The class that the shortcut points to, with those log-odds, for logit adjustment."""
 
     @classmethod
     def of(cls, groups: Groups, weights: np.ndarray | None = None) -> "TaskSet":
-        """Every row, in one environment and with no margin. By default, each as often as any."""
+        """Take every row, in one environment and with no margin. By default all weigh the same."""
         zeros, (predicted, probability) = np.zeros(len(groups.rows)), groups.bias_prediction()
         weights = zeros + 1 if weights is None else weights
         sure, others = probability.clip(max=SUREST), max(1, groups.task.choices(groups.labels) - 1)
@@ -37,7 +37,7 @@ class TaskSet:
 
     @classmethod
     def balanced(cls, groups: Groups) -> "TaskSet":
-        """Every row, drawn evenly over class × (aligned, conflicting).
+        """Take every row, to be drawn evenly over class × (aligned, conflicting).
 
         The rarer of a class's two cells gets a margin: its few rows are drawn so often that they
         are soon fitted, and then teach nothing.
@@ -52,17 +52,17 @@ class TaskSet:
         return TaskSet(**{name: column[kept] for name, column in vars(self).items()})
 
     def among(self, environments: np.ndarray) -> "TaskSet":
-        """With each environment drawn as often as any other."""
+        """Return the task set with these environments, each drawn as often as any other."""
         numbers = np.unique(environments, return_inverse=True)[1]
         return replace(self, weights=equalised(numbers, self.weights), environments=numbers)
 
 
 def evenly(labels: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Chances that are equal between classes, and between the cells of one class."""
+    """Return chances that are equal between classes, and between the cells of one class."""
     return equalised(labels, 1 / np.bincount(cells)[cells])
 
 
 def equalised(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """These weights as chances, with the same total for each part."""
+    """Return these weights as chances, with the same total for each part."""
     weights = weights / np.bincount(parts, weights)[parts]
     return weights / weights.sum()

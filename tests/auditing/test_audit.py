@@ -397,7 +397,7 @@ def test_only_the_default_encoder_may_be_missing(blind, encoder, tmp_path, monke
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     given = "audit", *blind, "--out", tmp_path / "run"
     said = ok(*given)
-    assert "Going on without words" in said.stderr
+    assert "The audit goes on without" in said.stderr
     assert "1. hue" in said.stdout or "1. colour cast" in said.stdout
     assert "Can't find the encoder nobody/nothing" in refused(*given, "--encoder", "nobody/nothing")
     assert "Can't open the encoder" in refused(*given, "--encoder", blind[0])

@@ -10,9 +10,12 @@ from scipy.stats import contingency, norm
 from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.auditing.ranking import Lead, counted, rank
 from debias_cli.auditing.reliance import effect
+from debias_cli.auditing.search import _place_flips_answers
+from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.modality import Edit
 from debias_cli.data.sample import Sample
 from debias_cli.groups.attributes import association
 from debias_cli.vision.file_properties import measure
@@ -78,6 +81,26 @@ def test_the_margin_alone_does_not_confirm_a_files_metadata():
         found = Evidence(replace(found.attribute, external=True), found.outcomes)
         assert Lead(found, is_apart=True).is_finding
         assert Lead(found, is_apart=True).is_confirmed == expected
+
+
+def flipping(found, mixes, is_direct=False):
+    """A lead whose only support is an edit that flips every answer."""
+    edit = Edit("", None, mixes, is_direct)
+    return Lead(found, True, trial=Trial(None, edit, np.ones(64, bool), np.zeros(64, bool), []))
+
+
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_only_an_edit_of_that_very_property_confirms_a_files_metadata(is_direct):
+    found = evidence(tied(np.random.default_rng(0)), ROWS >= 0, source="file")
+    found = Evidence(replace(found.attribute, external=True), found.outcomes)
+    lead = flipping(found, ("sharpness",), is_direct)
+    assert (lead.support, lead.is_confirmed) == (["edit"], is_direct)
+
+
+@pytest.mark.parametrize("kind", ["surroundings", "artefact", "colour"])
+def test_only_an_edit_of_the_surroundings_shows_that_the_place_matters(kind):
+    lead = flipping(evidence(tied(np.random.default_rng(0)), ROWS >= 0), (kind,))
+    assert _place_flips_answers(lead) == (kind == "surroundings")
 
 
 def test_attributes_that_are_tied_to_the_class_but_move_nothing_are_not_found():

@@ -94,7 +94,11 @@ def test_a_clear_gain_on_every_group_is_shipped_and_called_an_estimate():
         ({"given_up": {"remix": ["landbird"]}}, "keep", 'half of its accuracy on "landbird"'),
         ({"objections": {"remix": "collapsed"}}, "keep", "guessing"),
         ({"selected": "refit", "guard": False}, "keep", "lower estimated score"),
-        ({"selected": "refit", "shortcuts": [], "by_group": []}, "keep", "Nothing was repaired"),
+        (
+            {"selected": "refit", "shortcuts": [], "by_group": []},
+            "keep",
+            "No shortcut was repaired",
+        ),
     ],
 )
 def test_what_stands_in_the_way_of_shipping_is_said(changes, expected, said):

@@ -80,6 +80,7 @@ def test_with_no_shortcut_a_rare_class_is_lifted_and_its_false_alarms_are_shown(
     assert (repair.selected, repair.candidates["refit"].sparsity) == ("refit", 0.5)
     assert accuracies(network)[1].min() < 0.5
     assert accuracies(repair.model)[1].min() > 0.77
+    assert 'adjusted to even out the classes, and accuracy on "1" rose' in repair.verdict
     before, after = repair.classes[1].false_alarms
     assert (before, after) == pytest.approx((0.018, 0.16), abs=0.04)
     assert repair.calibration["after"].accuracy == repair.candidates["refit"].validation.accuracy

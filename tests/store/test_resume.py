@@ -74,7 +74,7 @@ def test_a_killed_run_goes_on_and_locks_its_folder_only_while_it_lives(bed, tmp_
             assert contents(run) == before
         finally:
             process.kill()
-    assert "Fine-tuning remix goes on from step" in ok(*given, "--out", run).stderr
+    assert "Fine-tuning remix resumes at step" in ok(*given, "--out", run).stderr
     ok(*given, "--out", tmp_path / "whole")
     assert results(run) == results(tmp_path / "whole")
 
@@ -110,7 +110,7 @@ def test_a_save_is_used_only_for_the_same_work_and_only_if_whole(bed, clustered,
         (save,) = clustered.glob(".saves/*/state.safetensors")
         if damaged:
             save.write_bytes(save.read_bytes()[:-9])
-    assert "goes on from" not in ok("prune", clustered, *BOTH, *QUICK).stderr
+    assert "resumes at" not in ok("prune", clustered, *BOTH, *QUICK).stderr
     assert contents(clustered / "model") == contents(finished / "model")
     assert not (clustered / ".saves").exists()
 
