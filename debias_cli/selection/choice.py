@@ -40,9 +40,8 @@ class Selector:
     If there are any, the others don't compete, since the score can't see that group."""
 
     def point(self, points: np.ndarray) -> int:
-        """Return the first point of a trade-off that is within the bound on accuracy, and at which
-        no shortcut has grown. If there is none, return 0."""
-        sound = (self._slack(each) >= 0 and not self.grows(each) for each in points)
+        """Return the first point of a trade-off to which there is no objection, or else 0."""
+        sound = (not self._objection(each, gives_up=False) for each in points)
         return next((number for number, is_sound in enumerate(sound) if is_sound), 0)
 
     def select(
@@ -99,15 +98,11 @@ class Selector:
         """Return whether a repair has lost over half of the checkpoint's lead over chance.
 
         A model that guesses is even over the groups, so it can outscore one that fails a group.
+        The checkpoint owes some of its accuracy to the shortcut, so its lead is taken to lie
+        halfway between that over the classes and that over the groups.
         """
-        before = self._lead(self.original)
-        return before > 0 and self._lead(correct) < before / 2
-
-    def _lead(self, correct: np.ndarray) -> float:
-        """Return how far above chance a model is, on average over the classes or over the groups.
-
-        The lower counts, since accuracy that a model owes to the shortcut isn't worth keeping.
-        """
-        groups, scores = self.validation.groups, self.validation.scores(correct)
-        lower = min(scores.mean_class_accuracy, scores.estimated_mean_group_accuracy)
-        return lower - 1 / groups.task.choices(groups.labels)
+        groups = self.validation.groups
+        chance = 1 / groups.task.choices(groups.labels)
+        before, after = map(self.validation.scores, (self.original, correct))
+        lead = (before.mean_class_accuracy + before.estimated_mean_group_accuracy) / 2 - chance
+        return lead > 0 and after.mean_class_accuracy - chance < lead / 2

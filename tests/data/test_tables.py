@@ -246,10 +246,10 @@ def test_no_image_of_a_class_folder_is_dropped_unnamed(tmp_path, caplog):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_config_file_is_read_as_any_editor_saves_it(tmp_path, encoding):
     (tmp_path / "c.toml").write_bytes("# crème\r\nSparsity\xa0= 0.7\r".encode(encoding))
-    assert read_config(tmp_path / "c.toml") == {"sparsity": 0.7}
+    assert read_config(tmp_path / "c.toml", {}) == {"sparsity": 0.7}
     (tmp_path / "c.toml").write_text('steps = "8"')
     with pytest.raises(DebiasError, match="without quotes"):
-        read_config(tmp_path / "c.toml")
+        read_config(tmp_path / "c.toml", {})
 
 
 @pytest.mark.parametrize("separator", ",;\t|")

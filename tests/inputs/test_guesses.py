@@ -95,7 +95,7 @@ def test_a_right_guess_stays_even_with_the_classes_out_of_order(tmp_path, make, 
     network = fitted(make(), normalised(inputs, *IMAGENET), labels)
     table = table_of(tmp_path, inputs, labels, names=names)
     assert debias_cli.evaluate(network, table, image_size=SIDE).accuracy == (names == "ab")
-    assert "clearly better" not in caplog.text
+    assert "better than the default guess" not in caplog.text
 
 
 def test_a_dataset_of_pictures_is_checked_too(tmp_path):

@@ -121,6 +121,13 @@ def test_a_bound_takes_the_first_point_within_it_and_the_trade_off_lists_each():
     assert found == [(None, 0.9), (0.05, 0.7), (0.01, 0.4)]
 
 
+def test_a_repair_that_is_near_guessing_steps_back_along_its_trade_off():
+    rows = validation(950, 50, 950, 50)
+    points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.56, 0.56), (0.7, 0.5), (1, 0.1))])
+    rule = Selector(rows, shares(rows, 1, 0, 1, 0))
+    assert ruled(rule, repair=points) == ("repair", {}, {"repair": 1})
+
+
 def test_a_row_that_clearly_breaks_the_shortcut_counts_for_more():
     groups = validation(10, 2, 10).groups
     alignment = np.r_[np.full(10, 0.9), 0.1, 0.4, np.full(10, 0.9)]

@@ -65,6 +65,6 @@ def test_a_network_that_bypasses_the_cut_is_trained_without_the_cache(tmp_path, 
     given = {"layers": "last", "finetune_steps": 2, "keep_class_order": True, "report": False}
     with caplog.at_level("INFO", "debias_cli"):
         repair = debias_cli.repair(network, points(40, 0)[0], tmp_path, methods="erm", **given)
-    assert "the frozen layers run" in caplog.text
+    assert "so they run at every step" in caplog.text
     assert torch.equal(repair.model[0].weight, network[0].weight)
     assert not torch.equal(repair.model[3].weight, network[3].weight)

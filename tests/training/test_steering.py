@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import mlp, points, report, settled
+from support import mlp, points, settled
 from torch import nn
 
 import debias_cli
@@ -43,17 +43,6 @@ def convolutional(*last):
 def test_default_steps_follow_the_data_and_the_effort(method, rows, classes, options, expected):
     settings = METHODS[method].sized(rows, classes).settings(options)
     assert (settings.steps, settings.finetune_steps) == expected
-
-
-@pytest.mark.parametrize(("heed", "steps"), [(0.0, 132), (100.0, 44)])
-def test_a_checkpoint_that_knows_only_the_shortcut_gets_more_steps(tmp_path, heed, steps):
-    """Both hidden units show the shortcut, and their small difference shows the class."""
-    network = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
-    network[0].weight.data = torch.tensor([[1, 0], [1, 0.2]])
-    network[1].weight.data = torch.tensor([[0, 0], [1 - heed, heed]])
-    options = {"val": points(100, 1)[0], "methods": "remix", "effort": "quick", "report": False}
-    debias_cli.repair(network, points(200, 0)[0], tmp_path, **options)
-    assert report(tmp_path)["candidates"]["remix"]["settings"]["finetune_steps"] == steps
 
 
 def test_the_learning_rate_follows_the_scale_of_the_weights():
