@@ -17,6 +17,7 @@ from debias_cli.auditing.sampling import encode
 from debias_cli.auditing.search import Search
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, working
+from debias_cli.base.tensors import single
 from debias_cli.evaluation.scored_rows import Attributes, ScoringRequest
 from debias_cli.export import deploy
 from debias_cli.export.repair import Repair
@@ -387,6 +388,8 @@ def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
     changes.check(workspace, runtime.progress)
     _check_repairable(workspace)
     deploy.check(workspace, settings)
+    if settings.layers == "last":
+        single(workspace.manifest.inputs[0], "--layers last")
     repaired, page = recipe.repair(workspace, request), workspace.folder.file(PAGE)
     if report and not page.exists():
         from debias_cli.stages.report import report as draw  # Matplotlib is slow to import

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from debias_cli.auditing.describing import described
-from debias_cli.auditing.evidence import Evidence
+from debias_cli.auditing.evidence import ASSOCIATED, Evidence
 from debias_cli.auditing.findings import Change, Finding
 from debias_cli.auditing.ranking import ALIKE, Lead, counted, rank
 from debias_cli.auditing.verdict import Audited
@@ -35,7 +35,7 @@ def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Chang
     leads = [
         replace(lead, evidence=lead.evidence.of_model(rows, correct), trial=None)
         for lead in search.leads
-        if lead.is_apart and _is_new(lead, known)
+        if lead.is_apart and lead.evidence.association >= ASSOCIATED and _is_new(lead, known)
     ]
     found = [each for each in rank(counted(leads)).findings if each.is_confirmed]
     classes = search.workspace.classes

@@ -12,14 +12,13 @@ from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.manifest import VAL
+from debias_cli.data.modality import KEPT_BACK
 from debias_cli.groups.groups import FEWEST
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import MIXES
 
 COPIES = 100
 """The most edited copies that a repair is judged on, for each finding."""
-KEPT_BACK = 4
-"""One artefact in this many is kept out of training, and makes those copies."""
 
 
 class Edits(NamedTuple):
@@ -31,16 +30,11 @@ class Edits(NamedTuple):
     @classmethod
     def of(cls, audited: Audited) -> "Edits":
         trials = [trial for _, trial in _proven(audited)]
-        pieces = [
-            edit.cut_out(int(donor))
-            for edit in (each.edit for each in trials)
-            if edit.cut_out and edit.donors is not None
-            for donor in np.delete(edit.donors, np.s_[::KEPT_BACK])
-        ]
+        pieces = [piece for each in trials for piece in each.edit.supplies()]
         kinds = {kind for each in trials for kind in each.edit.mixes}
         if not audited.search.shows_places():
             kinds.discard("surroundings")  # the class may then show anywhere, as in a scan
-        artefacts = torch.stack(pieces).half() if pieces else None
+        artefacts = torch.cat(pieces) if pieces else None
         return cls([kind for kind in MIXES if kind in kinds], artefacts)
 
 

@@ -45,7 +45,7 @@ def _finding(lead: Lead, name: str, classes: Sequence[str]) -> Finding:
         name=name,
         source=attribute.source,
         values=[value for value, used in zip(attribute.values, has_value, strict=True) if used],
-        estimated=attribute.source not in ("file", "column")
+        estimated=attribute.source in ("words", "clusters")
         or attribute.scores is not None
         or bool((attribute.weights != 1).any()),
         confirmed=lead.is_confirmed,

@@ -91,7 +91,9 @@ class Encoding:
     def file_attributes(self) -> list[Attribute]:
         """Return the attributes that were measured in the sample's files."""
         manifest = self.workspace.manifest
-        return manifest.modality.attributes(self.measured, self.sample, manifest)
+        return manifest.modality.attributes(
+            self.measured, self.sample, manifest, self.vocabulary.lists
+        )
 
     def words(self, among: np.ndarray | None = None) -> Words:
         """Return a reader of words for the sample, or for the part of it `among` those rows."""

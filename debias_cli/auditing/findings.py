@@ -60,7 +60,8 @@ class Finding:
 
     name: str
     source: str
-    """Where the values come from: "words", "file", "column", or "clusters" of similar images."""
+    """Where the values come from: "words", "file", "column", or "clusters" of similar images.
+    For texts it is "text", or "strings" for a repeated string."""
     values: list[str]
     estimated: bool
     """Whether its figures are estimates: a model gave the values, or a sample stands for all."""
@@ -128,6 +129,9 @@ class Audit(Displayed):
     """The HTML report, where there is a run folder. It isn't part of the JSON."""
     gates: list[Gate] = field(default_factory=list)
     """The gate on `max_gap`, if that was given."""
+    class_words: dict[str, list[str]] = field(default_factory=dict)
+    """For a text classifier, the words that are most tied to each class. They are for you to judge,
+    since most are the class's proper evidence."""
 
     @property
     def passed(self) -> bool:

@@ -38,6 +38,9 @@ def named_attribute(encoding: Encoding, shortcut: str, everywhere: bool = False)
                 "column with two values or more."
             )
         return replace(attribute, shortcut=shortcut)
+    manifest = workspace.manifest
+    if attribute := manifest.modality.named(shortcut, manifest, encoding.vocabulary.lists):
+        return attribute
     words, entry = encoding.words(), encoding.vocabulary.entry_of(as_listed(shortcut))
     attribute, divide = words.divided(entry)
     if not everywhere:

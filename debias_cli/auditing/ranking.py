@@ -25,7 +25,14 @@ TESTABLE = 0.4
 """Validation rows that could miss a gap this large are too few to clear an attribute."""
 ALIKE = 0.5
 """The similarity at which two attributes count as dividing the rows alike."""
-PREFERENCE = {"column": 1.0, "words": 1.0, "file": 0.9, "clusters": 0.9}
+PREFERENCE = {
+    "column": 1.0,
+    "words": 1.0,
+    "text": 1.0,
+    "strings": 1.0,
+    "file": 0.9,
+    "clusters": 0.9,
+}
 """The factor on the strength of each source, so that of two alike the better name leads. A change
 of scene brings changes of colour and texture with it, and not the other way round."""
 LEADING = 3
@@ -50,6 +57,8 @@ class Lead:
     def p_values(self) -> dict[str, float]:
         """The p-value of each test whose effect is large enough to count, before correction."""
         evidence, trial = self.evidence, self.trial
+        if trial and evidence.attribute.is_exact and trial.effect < LEAST_EFFECT:
+            return {}
         found = {
             "errors": (evidence.errors.size, evidence.errors.p_value),
             "margin": (evidence.reliance, evidence.margin.p_value),

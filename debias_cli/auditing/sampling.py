@@ -17,6 +17,7 @@ from debias_cli.auditing.words import Words
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, random_stream
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import Manifest, distinct
 from debias_cli.data.modality import WordEncoder
 from debias_cli.data.sample import Sample, budget, first_budget
@@ -114,7 +115,8 @@ def _sampled(encoding: Encoding, plan: Plan) -> Encoding:
     folder, questions = workspace.folder, len(workspace.questions)
     is_first = plan.entry.inputs.endswith(FIRST)
     size = first_budget(questions) if is_first else budget(runtime.device.type, questions)
-    sample = _sample(workspace, size)
+    is_whole = workspace.manifest.modality.is_measured_whole
+    sample = _sample(workspace, len(workspace.labels) if is_whole else size)
     table = pd.DataFrame(_measured(workspace, sample.rows, runtime))
     contents = {MEASURED: files.as_csv(table.assign(row=sample.rows, weight=sample.weights))}
     if encoder := encoding.encoder:
@@ -139,6 +141,9 @@ def read_shortcuts(
     vocabulary = Vocabulary.read(as_path(settings.vocabulary))
     if columns_among(settings.shortcut):
         raise DebiasError("Here --shortcut takes words. Name a column with --group.")
+    named = [manifest.modality.named(e, manifest, vocabulary.lists) for e in settings.shortcut]
+    if all(named):
+        return {each.name: _values(each, len(manifest)) for each in named if each}
     if (name := resolved(settings.encoder)) == NO_ENCODER or not manifest.modality.reads_words:
         raise DebiasError(NO_WORDS)
     encoder = manifest.modality.encoder(name, runtime, settings.allow_bf16)
@@ -153,10 +158,12 @@ def read_shortcuts(
         attribute = words.attribute(vocabulary.entry_of(as_listed(shortcut)))
         if attribute.personal:
             log.warning(PEOPLE)
-        found[attribute.name] = np.array([*attribute.values, ""], dtype=object)[
-            attribute.at(np.arange(len(manifest)))
-        ]
+        found[attribute.name] = _values(attribute, len(manifest))
     return found
+
+
+def _values(attribute: Attribute, rows: int) -> np.ndarray:
+    return np.array([*attribute.values, ""], dtype=object)[attribute.at(np.arange(rows))]
 
 
 def embed_images(

@@ -88,8 +88,8 @@ class Search:
 
     @cached_property
     def leads(self) -> list[Lead]:
-        """The other attributes that are associated with the class."""
-        tied = [each for each in self.tried if each.association >= ASSOCIATED]
+        """The other attributes that are associated with the class, or that have an exact edit."""
+        tied = [e for e in self.tried if e.association >= ASSOCIATED or e.attribute.is_exact]
         leads = []
         for question, discovery in self._discoveries.items():
             own = [e for e in tied if e.attribute.question == question and not self._is_class(e)]
@@ -97,6 +97,10 @@ class Search:
             searched = 0
             for evidence in own:
                 lead = Lead(evidence, discovery.is_apart(evidence))
+                if evidence.attribute.is_exact:
+                    lead = self._edited(lead)
+                    if not lead.trial and evidence.association < ASSOCIATED:
+                        continue
                 if lead.is_apart and _needs_edit(evidence):
                     lead = self._edited(lead)
                     lead = replace(lead, is_apart=_place_flips_answers(lead))
@@ -104,6 +108,10 @@ class Search:
                     lead, searched = self._as_artefact(lead), searched + 1
                 leads.append(lead)
         return leads
+
+    @cached_property
+    def class_words(self) -> dict[int, list[str]]:
+        return self.workspace.manifest.modality.class_words(self.workspace.manifest)
 
     def suspected(self, shortcuts: Sequence[str]) -> list[Lead]:
         """Return a lead for each --shortcut and question, whatever its tie to the class."""
@@ -130,9 +138,9 @@ class Search:
     def _discoveries(self) -> dict[str, Discovery]:
         encoding, workspace, found = self.encoding, self.workspace, {}
         rows, weights = encoding.sample
-        views = workspace.manifest.modality.features(encoding.measured)
-        if workspace.folder.model.library != onnx_file.LIBRARY:  # which shows no features
-            views.insert(0, workspace.embedded("shallow", rows))
+        is_opaque = workspace.folder.model.library == onnx_file.LIBRARY
+        shallow = None if is_opaque else workspace.embedded("shallow", rows)
+        views = workspace.manifest.modality.features(encoding.measured, shallow)
         for question, own in workspace.questions.items():
             if (kept := np.isin(rows, own)).any():
                 found[question] = Discovery(
@@ -152,8 +160,9 @@ class Search:
         return [signals.clusters, signals.probe, np.where(is_easy, labels, -1)]
 
     def _in_words(self, question: str) -> list[Attribute]:
-        if not self.encoding.identity:
-            has_words = self.workspace.manifest.modality.reads_words
+        modality = self.workspace.manifest.modality
+        if not (self.encoding.identity or modality.is_measured_whole):
+            has_words = modality.reads_words
             self.skipped["words"] = (
                 "there is no encoder" if has_words else "the inputs aren't pictures"
             )
@@ -163,7 +172,8 @@ class Search:
         return words.attributes(self.encoding.vocabulary)
 
     def _files(self) -> list[Attribute]:
-        if not (measured := self.encoding.file_attributes()):
+        measured = self.encoding.file_attributes()
+        if not (measured or self.workspace.manifest.modality.is_measured_whole):
             self.skipped["file"] = "a Dataset has no files"
         return measured
 

@@ -21,9 +21,7 @@ from debias_cli.groups.attributes import shares
 from debias_cli.groups.groups import FEWEST
 
 PILOT = 16
-"""The number of images on which each edit is tried, to choose the one that fits."""
-TESTED = 64
-"""The number of other images on which the chosen edit is then measured."""
+"""The number of images on which each edit is tried, to choose the one to measure on others."""
 SHOWN = 6
 """The number of edited images that are kept for the report."""
 
@@ -92,20 +90,20 @@ class Editor:
         """Look for an artefact that marks one of the values, and measure pasting it."""
         for move in self._moves():
             if edit := locate(move.donors, move.controls[: max(move.alike, len(move.donors))]):
-                return self._measured(move, edit, slice(TESTED))
+                return self._measured(move, edit, slice(edit.tested))
         return None
 
     def transfer(self) -> Trial | None:
         """Measure the edit of the whole image that does most in a pilot."""
         edits = self.manifest.modality.edits(self.manifest, self.evidence.attribute)
-        options = [(move, edit) for edit in edits for move in self._moves()]
+        options = [(move, edit) for edit in edits for move in self._moves(edit.gives)]
         if not options:
             return None
         # The pilot's images take no part in the test, so the choice can't flatter the result.
         piloted = min(PILOT, *(len(move.recipients) // 3 for move, _ in options))
         effects = [self._measured(*option, slice(piloted)).effect for option in options]
-        chosen = options[np.argmax(effects)]
-        return self._measured(*chosen, slice(piloted, piloted + TESTED))
+        move, edit = options[np.argmax(effects)]
+        return self._measured(move, edit, slice(piloted, piloted + edit.tested))
 
     def _measured(self, move: Move, edit: Edit, which: slice) -> Trial:
         recipients = move.recipients[which].tolist()
@@ -126,8 +124,11 @@ class Editor:
         ]
         return Trial(move, edit, flipped, control, pairs)
 
-    def _moves(self) -> Iterator[Move]:
-        """Yield the moves that make the two groups which are most lacking in training."""
+    def _moves(self, only: int | None = None) -> Iterator[Move]:
+        """Yield the moves that make the two groups which are most lacking in training.
+
+        If a value is given as `only`, other values' groups are left out.
+        """
         attribute, outcomes = self.evidence.attribute, self.evidence.outcomes
         own, present = shares(self.evidence.training), self.evidence.training.sum(axis=1) > 0
         excess = np.where(present[:, None], own - own[present].mean(axis=0), 0)
@@ -136,8 +137,8 @@ class Editor:
         order = np.argsort(keys)
         rows, codes = attribute.rows[order], attribute.codes[order]
         labels, subjects = outcomes.labels[rows], outcomes.units[rows]
-        for cell in np.argsort(excess, axis=None, kind="stable")[:2]:
-            label, value = divmod(int(cell), excess.shape[1])
+        cells = (divmod(int(n), excess.shape[1]) for n in np.argsort(excess, None, kind="stable"))
+        for label, value in [cell for cell in cells if only in (None, cell[1])][:2]:
             usual, other = int(excess[label].argmax()), int(own[:, value].argmax())
             right = np.flatnonzero((labels == label) & (codes == usual) & outcomes.correct[rows])
             right = right[np.sort(np.unique(subjects[right], return_index=True)[1])]

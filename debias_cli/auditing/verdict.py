@@ -74,6 +74,9 @@ def judge(search: Search, shortcuts: Sequence[str], max_gap: float | None = None
         validation_samples=workspace.image_count(np.flatnonzero(outcomes.validating)),
         smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
+        class_words={
+            workspace.classes[label]: words for label, words in search.class_words.items()
+        },
     )
     if max_gap is not None:
         reach = gate.Reach.of(search, [*ranking.findings, *suspected, *search.leads], tests)

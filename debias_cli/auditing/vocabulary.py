@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -10,16 +10,20 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.text_files import read_text
+from debias_cli.data.modality import WordLists
 
 OURS = Path(__file__).with_name("vocabulary.toml")
 PHRASES = OURS.with_name("phrases.toml")
 SUBJECTS = "subjects"
 REPLACE = "replace"
+LISTS = "words"
 PEOPLE = "people"
 PLACES = "places"
 
 Phrases = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 Values = Annotated[dict[str, Phrases], Field(min_length=2)]
+Word = Annotated[str, Field(pattern=r"\S")]
+Words = Annotated[dict[str, Annotated[list[Word], Field(min_length=1)]], Field(min_length=1)]
 
 
 class Entry(NamedTuple):
@@ -42,6 +46,8 @@ class Vocabulary:
     entries: list[Entry]
     phrases: dict[str, list[str]]
     """For each topic, the phrases by which a group that is found in the data can be named."""
+    lists: WordLists = field(default_factory=dict)
+    """The user's lists of words, which are looked for in texts."""
 
     @classmethod
     def read(cls, path: Path | None = None) -> "Vocabulary":
@@ -54,6 +60,7 @@ class Vocabulary:
             table = tomllib.loads(read_text(file))
             alone = TypeAdapter(bool).validate_python(table.pop(REPLACE, False))
             subjects = TypeAdapter(dict[str, Phrases]).validate_python(table.pop(SUBJECTS, {}))
+            lists = TypeAdapter(dict[str, Words]).validate_python(table.pop(LISTS, {}))
             topics = TypeAdapter(dict[str, dict[str, Values]]).validate_python(table)
         except OSError as error:
             raise DebiasError(
@@ -64,7 +71,8 @@ class Vocabulary:
             cause = f"see {'.'.join(map(str, faults[0]['loc'])) or REPLACE}" if faults else error
             raise DebiasError(
                 f"{file} isn't a vocabulary: {cause}. Under a heading such as [scene.setting], "
-                'write two lines or more such as: "on land" = ["a forest", "a field"]'
+                'write two lines or more such as: "on land" = ["a forest", "a field"]. For texts, '
+                'write a heading such as [words.brands], and a line such as: cars = ["Fiat", "Kia"]'
             ) from error
         entries = [
             Entry(topic, name, values, is_users=path is not None)
@@ -76,7 +84,7 @@ class Vocabulary:
         ours = cls({}, [], {}) if alone else cls.read()
         names = {entry.name for entry in entries}
         kept = [entry for entry in ours.entries if entry.name not in names]
-        return cls(ours.subjects | subjects, kept + entries, ours.phrases)
+        return cls(ours.subjects | subjects, kept + entries, ours.phrases, lists)
 
     def entry_of(self, values: Sequence[str]) -> Entry:
         """Return the entry with these values, or else a new one that uses them as its phrases."""

@@ -26,7 +26,7 @@ def quietly(source: str = "") -> Iterator[Any]:
             raise
         raise DebiasError(
             f"transformers can't load {source}: {' '.join(str(error).split())[:400]}. Check that "
-            "its files are complete, and that it is an image classifier."
+            "its files are complete, and that it is a classifier of images or texts."
         ) from error
     finally:
         logs.set_verbosity(level)

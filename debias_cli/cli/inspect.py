@@ -56,7 +56,7 @@ def _show_model(model: ModelSummary) -> None:
         f"{len(model.classes):,} {'labels' if model.multi_label else 'classes'}": listed(
             model.classes
         ),
-        "images": views.preprocessing(model.preprocessing),
+        "inputs": views.preprocessing(model.preprocessing),
     }
     views.table(["architecture", f"{model.architecture} ({model.library})"], [], facts.items())
 

@@ -79,12 +79,14 @@ def overview(found: results.Overview) -> None:
     names, kind = found.labels or found.classes, "labels" if found.labels else "classes"
     say(f"{found.architecture}, {len(names):,} {kind}: {listed(names)}", "bold")
     if found.preprocessing:
-        say(f"Images: {preprocessing(found.preprocessing)}")
+        say(f"Inputs: {preprocessing(found.preprocessing)}")
     rows = [(split.name, f"{split.samples:,}", f"{split.accuracy:.1%}") for split in found.splits]
     table(["split"], ["images", "answers right" if found.labels else "accuracy"], rows)
 
 
 def preprocessing(used: Mapping[str, Any]) -> str:
+    if "max_length" in used:
+        return f"truncated at {used['max_length']:,} tokens"
     mean, std = (",".join(f"{value:.4g}" for value in used[key]) for key in ("mean", "std"))
     return (
         f"{'x'.join(map(str, used['image_size']))}{', grey' if used['channels'] == 1 else ''}"
@@ -133,6 +135,8 @@ def audit(found: Audit, verbose: bool) -> None:
             show_tables([findings.cells(finding)])
     if verbose and findings.has_more(found):
         show_tables([findings.ranked(found)])
+    if found.class_words:
+        show_tables([findings.class_words(found)])
     scope = findings.scope(found) if verbose else findings.coverage(found)
     paragraph("".join(text.sentences(*scope)))
     paragraph("".join(findings.advice(found)), "Recommendation:")

@@ -12,8 +12,8 @@ UNKNOWN = -1
 class Attribute:
     name: str
     source: str
-    """Where the values come from: "words", "file", "column", or "clusters" for a group
-    that was found in the data."""
+    """Where the values come from: "words", "file", "column", "text", "strings", or "clusters"
+    for a group that was found in the data."""
     values: list[str]
     rows: np.ndarray
     """The rows of the data that it covers, in ascending order."""
@@ -43,6 +43,13 @@ class Attribute:
     """
     scores: np.ndarray | None = None
     """For each of `rows`, the numbers from which its value was read, if there are any."""
+    is_exact: bool = False
+    """Whether an edit can change it and nothing else, as inserting a word does.
+
+    That edit is tried however weakly the attribute goes with the class, and it has the last word.
+    """
+    pattern: str = ""
+    """A regular expression for the part of a text that gives the attribute its value."""
 
     @property
     def title(self) -> str:

@@ -21,6 +21,7 @@ PATHS = (
     "imageid imgid isicid idcode",
     "id name",
 )
+TEXTS = ("text", "texts sentence comment commenttext tweet review message content body document")
 LABELS = (
     "label",
     "labels class target y category",
@@ -89,14 +90,16 @@ def path_column(table: Table, given: str | None) -> str:
         images = [str(name) for name, cells in first if any(map(is_image, cells))]
         # A column of image file names is more likely to hold the paths than one named "id".
         given = images[0] if len(images) == 1 else None
-    return _one(table, given, PATHS, "path") or _absent(table, "image paths", "path")
+    if found := one(table, given, PATHS, "path"):
+        return found
+    raise absent(table, "image paths", "path")
 
 
 def label_columns(table: Table, given: str | None) -> list[str]:
     """Return the column of labels, or a one-hot column for each class."""
     if given and "," in given and not table.has(given):
         return [table.spelt(name) for name in given.split(",")]
-    if found := _one(table, given, LABELS, "label"):
+    if found := one(table, given, LABELS, "label"):
         return [found]
     names = table.rows.columns
     unique = table.rows.loc[:, ~(names.duplicated() | names.isin(usual(table.names, SPLITS)))]
@@ -111,7 +114,7 @@ def label_columns(table: Table, given: str | None) -> list[str]:
             f"{table.path} is multi-label: it has a yes or no for each of {listed(flags, 50)}. "
             "Give --multi-label, or choose one of these columns with --label-column."
         )
-    return [_absent(table, "labels", "label")]
+    raise absent(table, "labels", "label")
 
 
 def subject_columns(cells: pd.DataFrame, options: LoadOptions) -> list[str]:
@@ -149,7 +152,7 @@ def has_only_flags(column: pd.Series) -> bool:
 
 def split_column(table: Table, given: str | None, taken: Sequence[str]) -> str | None:
     """Find the column of splits by its name, or else by its holding mostly train, val and test."""
-    if found := _one(table, given, SPLITS, "split"):
+    if found := one(table, given, SPLITS, "split"):
         return found
     for name, values in table.rows[:SAMPLE].items():
         words = values.str.casefold().map(SPLIT_WORDS)
@@ -166,7 +169,7 @@ def is_among(column: pd.Series, values: set[str]) -> pd.Series:
     return column.isin([cell for cell in column.unique() if loosely(cell) in values])
 
 
-def _one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> str | None:
+def one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> str | None:
     found = [table.spelt(name) for name in ([given] if given else usual(table.names, tiers))]
     if len(found) > 1:
         raise DebiasError(
@@ -176,8 +179,8 @@ def _one(table: Table, given: str | None, tiers: Sequence[str], role: str) -> st
     return found[0] if found else None
 
 
-def _absent(table: Table, what: str, role: str) -> str:
-    raise NoColumnError(
+def absent(table: Table, what: str, role: str) -> NoColumnError:
+    return NoColumnError(
         f"No column of {what} was found in {table.path}. It has: {table.listed_names()}. Name the "
         f"column with --{role}-column. If the table has no header, add one within its first "
         f"{HEADER_WITHIN} rows."

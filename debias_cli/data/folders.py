@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.data.file_kinds import IMAGE_NAME, UNDECODED, holds_image
+from debias_cli.data.file_kinds import IMAGE_NAME, UNDECODED
+from debias_cli.data.input_kind import InputKind
 from debias_cli.data.table import Table
 
 log = logging.getLogger(__name__)
@@ -59,10 +60,10 @@ def files_under(
             yield from (f"{entry.name}/{path}" for path in inner)
 
 
-def image_folders(folder: Path) -> list[Path]:
-    """Return the subfolders that hold an image, at any depth."""
+def input_folders(folder: Path, kind: InputKind) -> list[Path]:
+    """Return the subfolders that hold an input, at any depth."""
     folders = (folder / entry.name for entry in entries(folder) if entry.is_dir())
-    return [inner for inner in folders if any(holds_image(inner, p) for p in files_under(inner))]
+    return [inner for inner in folders if any(kind.holds(inner, p) for p in files_under(inner))]
 
 
 def undecoded(paths: Iterable[str]) -> str:
@@ -74,11 +75,11 @@ def undecoded(paths: Iterable[str]) -> str:
     return phrase * bool(found)
 
 
-def class_folders(folder: Path) -> Table:
+def class_folders(folder: Path, kind: InputKind) -> Table:
     """Return a table that labels each image with its top-level folder, or "" if it is in none."""
     paths, others = [], []
     for path in files_under(folder):
-        if holds_image(folder, path):
+        if kind.holds(folder, path):
             paths.append(path)
         elif "/" in path:
             others.append(path)
@@ -98,8 +99,8 @@ def class_folders(folder: Path) -> Table:
         log.warning("Left out %s in %s. Convert them to PNG or JPEG.", images, folder)
     if others := [PurePath(p).suffix or p for p in others if not UNDECODED.fullmatch(p)]:
         log.info(
-            "Left out %s files in %s that aren't images: %s.",
-            *(f"{len(others):,}", folder, listed(sorted(set(others)), most=5)),
+            "Left out %s files in %s that aren't %s: %s.",
+            *(f"{len(others):,}", folder, kind.name, listed(sorted(set(others)), most=5)),
         )
     paths = without_originals(paths)
     labels = [*map(_class_of, paths)]

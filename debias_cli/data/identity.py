@@ -22,6 +22,10 @@ def identify(manifest: Manifest, before: Mapping[str, str], progress: Progress) 
         return {"digest": manifest.inputs.digest}
     files, stamp = manifest.files, hashlib.sha256()
     assert files, "inputs come from a Dataset or from files"
+    if all(path in files.held for path in files.paths):
+        for row in range(len(files.paths)):
+            stamp.update(hashlib.sha256(files.content(row)).digest())
+        return {"digest": stamp.hexdigest()}
     paths = list(dict.fromkeys(m[1] if (m := PACKED.fullmatch(p)) else p for p in files.paths))
     for path in paths:
         with files.blaming(path):

@@ -4,7 +4,7 @@ import copy
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -23,12 +23,8 @@ class UnreadableError(DebiasError):
         self.path, self.reason = path, reason
 
     def __str__(self) -> str:
-        fix = (
-            "Give the images' folder with --images"
-            if self.reason == NOT_FOUND
-            else "Replace the file"
-        )
-        return f"Can't read the image {self.path}: {self.reason}. {fix}."
+        fix = "Give the files' folder with --images" if self.reason == NOT_FOUND else "Replace it"
+        return f"Can't read {self.path}: {self.reason}. {fix}."
 
 
 class Unpacked(dict[str, Path]):
@@ -49,8 +45,13 @@ class InputFiles:
         pixel_range: tuple[float, float] | None = None,
         subjects: np.ndarray | None = None,
         unpacked: Unpacked | None = None,
+        held: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
-        """`subjects` gives each file's subject, such as its patient, or "" if that is unknown."""
+        """`subjects` gives each file's subject, such as its patient, or "" if that is unknown.
+
+        `held` has the inputs that lie in a table's cells, and so have a path but no file.
+        """
+        self.held = held or {}
         self.root = root
         self.paths = paths
         self.pixel_range = pixel_range
@@ -65,6 +66,15 @@ class InputFiles:
 
     def file(self, row: int) -> Path:
         return self.unpacked.get(self.paths[row]) or self.root / self.paths[row]
+
+    def content(self, row: int) -> bytes:
+        if cells := self.held.get(self.paths[row]):
+            return "\0".join(cells).encode(errors="replace")
+        return self.file(row).read_bytes()
+
+    def size(self, row: int) -> int:
+        is_held = self.paths[row] in self.held
+        return len(self.content(row)) if is_held else self.file(row).stat().st_size
 
     @contextmanager
     def blaming(self, path: str) -> Iterator[None]:

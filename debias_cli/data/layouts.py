@@ -10,7 +10,8 @@ from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data import published
 from debias_cli.data.columns import SPLIT_WORDS
 from debias_cli.data.file_kinds import is_image
-from debias_cli.data.folders import entries, files_under, image_folders, undecoded
+from debias_cli.data.folders import entries, files_under, input_folders, undecoded
+from debias_cli.data.input_kind import InputKind
 from debias_cli.data.table_files import SUFFIXES
 
 log = logging.getLogger(__name__)
@@ -22,17 +23,17 @@ class Place(NamedTuple):
     split: str | None
 
 
-def places(data: Path) -> list[Place]:
+def places(data: Path, kind: InputKind) -> list[Place]:
     if not data.exists():
         raise DebiasError(
-            f"Can't find {data}. Give a table that lists the images, or a folder with a subfolder "
-            "for each class."
+            f"Can't find {data}. Give a table of the {kind.name}, or a folder with a subfolder for "
+            "each class."
         )
     if not data.is_dir():
         return [Place(data, None)]
     if known := _well_known_tables(data):
         return known
-    folders = image_folders(data)
+    folders = input_folders(data, kind)
     if splits := _split_folders(folders):
         return [_of_split(folder) for folder in splits]
     if len(folders) > 1:
@@ -40,18 +41,18 @@ def places(data: Path) -> list[Place]:
     if tables := tables_in(data):
         return [Place(only(tables), None)]
     if folders:  # An unpacked archive often adds one outer folder.
-        return places(folders[0]) if image_folders(folders[0]) else [Place(data, None)]
+        return places(folders[0], kind) if input_folders(folders[0], kind) else [Place(data, None)]
     if images := undecoded(files_under(data)):
         raise DebiasError(f"{data} holds only {images}. Convert them to PNG or JPEG.")
     raise DebiasError(
-        f"{data} holds no table, and no folders of images. Put each class's images in a folder "
-        "named after the class, or give a table with path and label columns."
+        f"{data} holds no table, and no folders of {kind.name}. Put each class's {kind.name} in a "
+        "folder named after the class, or give a table of them and their labels."
     )
 
 
-def instead_of_metadata(place: Place) -> list[Place]:
+def instead_of_metadata(place: Place, kind: InputKind) -> list[Place]:
     """Return the class folders beside a metadata file, to use if that file has no labels."""
-    folders = image_folders(place.path.parent)
+    folders = input_folders(place.path.parent, kind)
     if place.path.stem.lower() != "metadata" or len(folders) < 2:
         return []
     splits = [Place(folder, SPLIT_WORDS[folder.name.lower()]) for folder in _split_folders(folders)]

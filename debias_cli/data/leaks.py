@@ -48,7 +48,7 @@ def in_files(
     rows = pd.concat([rows, *more], ignore_index=True)
     if rows["split"].nunique() < 2:
         return Leaks([], np.zeros(len(listing.rows), dtype=bool))
-    files = InputFiles(source.root, rows["path"].tolist())
+    files = InputFiles(source.root, rows["path"].tolist(), held=source.held)
     if more and (listing.rows["column"] == PATIENT).all():
         rest = rows.index[len(listing.rows) :]
         found = modality.subjects(files.at(rest.to_numpy()))

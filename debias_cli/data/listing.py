@@ -3,9 +3,9 @@
 import logging
 import os
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from debias_cli.base.spelling import loosely
 from debias_cli.data import answers as answering
 from debias_cli.data import columns, label_studio, published, repeats
 from debias_cli.data.answers import Answers
-from debias_cli.data.folders import class_folders, image_folders
+from debias_cli.data.folders import class_folders, input_folders
 from debias_cli.data.input_files import InputFiles
+from debias_cli.data.input_kind import IMAGES, InputKind
 from debias_cli.data.layouts import Place, instead_of_metadata, only, places, tables_in
 from debias_cli.data.locate import locate
 from debias_cli.data.manifest import TEST, TRAIN, VAL
@@ -50,12 +51,15 @@ class Listing:
     pixel_range: tuple[float, float] | None = None
     answers: Answers | None = None
     """The answers of multi-label data. Each row's `label` is then only a code for its answers."""
+    held: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The inputs that lie in a table's cells, by their paths."""
 
     @cached_property
     def files(self) -> InputFiles:
         """The rows' files. They are cached, as each `InputFiles` unpacks Parquet images anew."""
         subjects = self.rows["subject"].to_numpy(object)
-        return InputFiles(self.root, self.rows["path"].tolist(), self.pixel_range, subjects)
+        paths = self.rows["path"].tolist()
+        return InputFiles(self.root, paths, self.pixel_range, subjects, held=self.held)
 
     def attribute_values(self) -> dict[str, np.ndarray]:
         return {str(name): column.to_numpy(object) for name, column in self.attributes.items()}
@@ -96,12 +100,12 @@ class Part:
     options: LoadOptions
 
     @classmethod
-    def of(cls, place: Place, options: LoadOptions) -> "Part":
+    def of(cls, place: Place, options: LoadOptions, kind: InputKind) -> "Part":
         if place.path.is_dir():
-            table, home = class_folders(place.path), place.path.resolve()
+            table, home = class_folders(place.path, kind), place.path.resolve()
             options = LoadOptions(multi_label=options.multi_label, classes=options.classes)
         else:
-            table = label_studio.completed(read_table(place.path, options))
+            table = kind.located(label_studio.completed(read_table(place.path, options)), options)
             path = columns.path_column(table, options.path_column)
             table = published.completed(table, path, options)
             images = None if table.packed else options.images
@@ -174,7 +178,7 @@ class Part:
 
     def paths(self, cells: pd.Series) -> list[str]:
         written = cells.str.replace("\\", "/", regex=False).tolist()
-        if not written or PACKED.fullmatch(written[0]):
+        if not written or self.table.held or PACKED.fullmatch(written[0]):
             return written
         splits = self.splits[cells.index].tolist()
         return locate(written, splits, self.home, only_here=self.options.images is not None)
@@ -190,10 +194,19 @@ class Source:
     pixel_range: tuple[float, float] | None
 
     @classmethod
-    def open(cls, data: Path, options: LoadOptions) -> "Source":
-        parts = [part for place in places(data) for part in _parts(place, data, options)]
+    def open(cls, data: Path, options: LoadOptions, kind: InputKind = IMAGES) -> "Source":
+        parts = [p for place in places(data, kind) for p in _parts(place, data, options, kind)]
         whole = options.images or (data if data.is_dir() else parts[0].home)
         return cls(data, whole.resolve(), parts, options.pixel_range)
+
+    @cached_property
+    def held(self) -> dict[str, tuple[str, ...]]:
+        """The inputs that lie in the tables' own cells, by their paths."""
+        found: dict[str, tuple[str, ...]] = {}
+        for part in self.parts:
+            held = part.table.held
+            found.update(zip(self._rooted(part.home, [*held]), held.values(), strict=True))
+        return found
 
     @property
     def splits(self) -> set[str]:
@@ -240,7 +253,7 @@ class Source:
             raise DebiasError(f"{self.path} has no rows with a label. Check --label-column.")
         more = pd.concat([one.attributes for one in found], ignore_index=True)
         order = max((one.order for one in found), key=len)
-        listing = Listing(self.root, rows, more, order, self.pixel_range)
+        listing = Listing(self.root, rows, more, order, self.pixel_range, held=self.held)
         root = self.root.as_posix()
         images = rows["path"].map(lambda path: posixpath.normpath(posixpath.join(root, path)))
         if not parts[0].options.multi_label:
@@ -284,28 +297,28 @@ def as_subjects(cells: pd.Series) -> pd.Series:
     return spelt.mask(spelt.isin(NO_SUBJECT), "")
 
 
-def _parts(place: Place, data: Path, options: LoadOptions) -> list[Part]:
+def _parts(place: Place, data: Path, options: LoadOptions, kind: InputKind) -> list[Part]:
     if place.path.is_dir():
-        return [_table_in(place, options) or Part.of(place, options)]
+        return [_table_in(place, options, kind) or Part.of(place, options, kind)]
     try:
-        part = Part.of(place, options)
+        part = Part.of(place, options, kind)
         if data.is_dir() and place.path.stem.lower() == "metadata":
             part.label_columns()
     except columns.NoColumnError:
-        if not (data.is_dir() and (folders := instead_of_metadata(place))):
+        if not (data.is_dir() and (folders := instead_of_metadata(place, kind))):
             raise
         log.info("%s has no labels, so the folders beside it are used as the classes.", place.path)
-        return [Part.of(folder, options) for folder in folders]
+        return [Part.of(folder, options, kind) for folder in folders]
     return [part]
 
 
-def _table_in(folder: Place, options: LoadOptions) -> Part | None:
+def _table_in(folder: Place, options: LoadOptions, kind: InputKind) -> Part | None:
     """Find the table that labels a folder's images, unless its subfolders are the classes."""
     listing_images = []
     for path in tables_in(folder.path):
         with suppress(DebiasError):  # any other kind of file may end in .txt or .csv
-            listing_images.append(Part.of(Place(path, folder.split), options))
-    if listing_images and image_folders(folder.path):
+            listing_images.append(Part.of(Place(path, folder.split), options, kind))
+    if listing_images and input_folders(folder.path, kind):
         listing_images = [part for part in listing_images if _overrules_folders(part)]
     if not listing_images or (folder.split == TEST and len(listing_images) > 1):
         return None  # nothing in the test split may stop a repair

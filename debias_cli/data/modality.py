@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,13 +12,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from debias_cli.base.errors import DebiasError
 from debias_cli.base.process_group import ProcessGroup
 from debias_cli.base.runtime import Runtime
 from debias_cli.base.task import Task
-from debias_cli.base.tensors import Tensors, stacked
+from debias_cli.base.tensors import Tensors, mapped, stacked
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
-from debias_cli.options.settings import Settings
+from debias_cli.data.input_kind import IMAGES, InputKind
+from debias_cli.options.loading import LoadOptions
+from debias_cli.options.settings import PROPERTY, WORDS, Settings
 
 if TYPE_CHECKING:
     from debias_cli.data.manifest import Inputs, Manifest
@@ -25,6 +29,15 @@ if TYPE_CHECKING:
 
 Restyle = Callable[[Tensor], Tensor]
 """A change to an early layer's output, which it gets as (batch, channels, positions)."""
+WordLists = Mapping[str, Mapping[str, Sequence[str]]]
+"""The user's lists of words by name, each divided into words that can stand in for each other."""
+Passage = Sequence[tuple[str, bool]]
+"""The pieces of a text, each with whether it is marked."""
+Preview = str | Passage
+"""What a report shows of an input: the data URI of a picture, or a passage."""
+
+KEPT_BACK = 4
+"""One donor in this many is kept out of training, and makes the copies that judge a repair."""
 
 
 class Converter:
@@ -71,8 +84,20 @@ class Edit(NamedTuple):
     """Whether the edit is sure to change the attribute, so that "no effect" is evidence too."""
     donors: np.ndarray | None = None
     """The rows that can be donors, if not every row with the attribute's value can."""
-    cut_out: Callable[[int], Tensor] | None = None
-    """For an artefact, a function that cuts it out of a donor in the form that `paste` takes."""
+    supplies: Callable[[], list[Tensor]] = list
+    """Returns what `paste` needs to make such edits in training, as pieces to concatenate."""
+    gives: int | None = None
+    """The value of the attribute that it gives to a recipient, if it can give only one."""
+    tested: int = 64
+    """The number of inputs on which its effect is measured."""
+
+
+class Drawn(NamedTuple):
+    """The rows of a training batch."""
+
+    manifest: Manifest
+    rows: np.ndarray
+    conflicting: np.ndarray
 
 
 Locate = Callable[[np.ndarray, np.ndarray], Edit | None]
@@ -89,6 +114,37 @@ class Modality:
     It is chosen when the checkpoint is opened, and every manifest carries it.
     """
 
+    kind: InputKind = IMAGES
+    task = "image-classification"
+    """The name that the Hugging Face Hub has for classifying such inputs."""
+    padding_mask: str | None = None
+    """If batches are padded, the name of the input that is 1 at each real position."""
+    is_measured_whole = False
+    """Whether rows are so cheap to measure that an audit takes all of them, and not a sample."""
+    shows_evidence = False
+    """Whether `preview_evidence` can draw a saliency map."""
+
+    # Preprocessing
+
+    def configured(self, options: LoadOptions) -> Modality:
+        """Return the modality with the user's options, for one that a model's files define."""
+        return self
+
+    def preprocessing_steps(self) -> dict[str, Any] | None:
+        """Return the settings that turn a file into the network's input, as plain values."""
+        return None
+
+    def save(self, folder: Path) -> None:
+        """Write the files that an exported model needs beside its weights and its config."""
+
+    def notes(self) -> dict[str, Any]:
+        """Return what an ONNX file must hold beyond the `preprocessing_steps`."""
+        return {}
+
+    def example(self) -> Tensors:
+        """Return an input that is made from nobody's data, on which a network can be traced."""
+        raise NotImplementedError
+
     # Items
 
     def items(self, files: InputFiles, exact: bool = True) -> Inputs:
@@ -101,6 +157,9 @@ class Modality:
 
     def survey(self, items: Inputs) -> None:
         """Read a few files, so that a problem that affects them all is reported at the start."""
+
+    def summarise(self, manifest: Manifest) -> None:
+        """Log whatever the user should know about how the inputs are read."""
 
     def decoder(self, files: InputFiles) -> Callable[[int], object]:
         """Return a function that decodes a row's file, or raises an `UnreadableError`."""
@@ -116,6 +175,14 @@ class Modality:
     def collate(self, items: Sequence[Tensors]) -> Tensors:
         return stacked(items)
 
+    def gathered(self, shard: Tensors, processes: ProcessGroup, count: int) -> Tensors:
+        """Join the processes' shards into the whole batch of `count` rows."""
+        return mapped(partial(processes.gather, count=count), shard)
+
+    def in_batching_order(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+        """Return the rows in an order in which neighbours are quick to run together."""
+        return rows
+
     # Attributes
 
     def measure(self, manifest: Manifest, row: int, label: str) -> dict[str, str | float]:
@@ -127,15 +194,31 @@ class Modality:
         """The names of those properties that are text, even where they look like numbers."""
         return ()
 
-    def features(self, measured: pd.DataFrame) -> list[np.ndarray]:
-        """Return the measurements that describe the inputs' content, as at most one matrix."""
-        return []
+    def features(self, measured: pd.DataFrame, shallow: np.ndarray | None) -> list[np.ndarray]:
+        """Return the features in which to look for unnamed groups, the most informative first.
+
+        `shallow` has those of the checkpoint's early layer, if they can be read.
+        """
+        return [] if shallow is None else [shallow]
 
     def attributes(
-        self, measured: pd.DataFrame, sample: Sample, manifest: Manifest
+        self, measured: pd.DataFrame, sample: Sample, manifest: Manifest, lists: WordLists
     ) -> list[Attribute]:
         """Turn the measurements of the sample's rows into attributes."""
         return []
+
+    def named(self, shortcut: str, manifest: Manifest, lists: WordLists) -> Attribute | None:
+        """Return the attribute that a --shortcut names, or None if an encoder must read it."""
+        if shortcut.startswith((WORDS, PROPERTY)):
+            raise DebiasError(
+                f"--shortcut {shortcut!r} is for a text classifier. For images, describe two "
+                'values or more, such as "on land,on water".'
+            )
+        return None
+
+    def class_words(self, manifest: Manifest) -> dict[int, list[str]]:
+        """Return the words that are most tied to each class in the training rows."""
+        return {}
 
     @property
     def reads_words(self) -> bool:
@@ -160,9 +243,14 @@ class Modality:
         return batch
 
     def paste(
-        self, batch: Tensors, artefacts: Tensor, among: np.ndarray, rng: np.random.Generator
+        self,
+        batch: Tensors,
+        supplies: Tensor,
+        drawn: Drawn,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> Tensors:
-        """Paste one of the artefacts onto some of the batch's inputs, chosen from `among`."""
+        """Put some of an edit's `supplies` into the batch's inputs, if --mix asks for that."""
         return batch
 
     def mix(
@@ -179,12 +267,12 @@ class Modality:
 
     # Previews
 
-    def previews(self, manifest: Manifest, rows: np.ndarray) -> list[str]:
-        """Return a data URI that shows each row in a report, or none if rows can't be shown."""
+    def previews(self, manifest: Manifest, rows: np.ndarray, pattern: str = "") -> list[Preview]:
+        """Show each row, with an attribute's `pattern` marked, unless rows can't be shown."""
         return []
 
-    def preview_inputs(self, manifest: Manifest, inputs: Sequence[Tensors]) -> list[str]:
-        """Return a data URI for each of a network's inputs, or none if they can't be shown."""
+    def preview_inputs(self, manifest: Manifest, inputs: Sequence[Tensors]) -> list[Preview]:
+        """Show a network's inputs, which come in pairs from before and after an edit."""
         return []
 
     def preview_evidence(self, item: Tensor, evidence: np.ndarray | None = None) -> str:

@@ -76,11 +76,8 @@ def copies(
 ) -> list[list[int]]:
     """Return the sets of rows with identical files. Given `splits`, keep sets that span several."""
 
-    def size(row: int) -> object:
-        return files.file(row).stat().st_size
-
     def digest(row: int) -> object:
-        return hashlib.sha256(files.file(row).read_bytes()).digest()
+        return hashlib.sha256(files.content(row)).digest()
 
     def alike(rows: Sequence[int], key: Callable[[int], object]) -> list[list[int]]:
         groups = defaultdict(list)
@@ -90,7 +87,7 @@ def copies(
                     groups[value].append(row)
         return [g for g in groups.values() if len({splits[r] if splits else r for r in g}) > 1]
 
-    suspects, task = alike(range(len(files.paths)), size), "Looking for duplicates"
+    suspects, task = alike(range(len(files.paths)), files.size), "Looking for duplicates"
     found = []
     for done, rows in enumerate(suspects):
         progress(task, done, len(suspects))

@@ -15,13 +15,15 @@ class Table:
     path: Path
     rows: pd.DataFrame
     packed: tuple[str, ...] = ()
-    """The columns whose images lie inside the file."""
+    """The columns whose inputs lie inside the file."""
     vocabularies: dict[str, list[str]] = field(default_factory=dict)
     """A column's values in their order, where the file declares one."""
     unsure: tuple[str, ...] = ()
     """Label values that mean "no class" in the published data set that the table belongs to."""
     omits_absent_labels: bool = False
     """Whether the export that wrote the table omits the column of a label that no image has."""
+    held: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The inputs that were in the table's own cells, by the paths that have taken their place."""
 
     @property
     def names(self) -> list[str]:

@@ -71,6 +71,7 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            quoting=csv.QUOTE_NONE if _is_unquoted(lines[above:], separator) else csv.QUOTE_MINIMAL,
         )
     except pd.errors.ParserError as error:
         raise DebiasError(
@@ -79,6 +80,17 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
             f"which must be within the first {columns.HEADER_WITHIN} rows."
         ) from error
     return _below_header(path, grid.set_axis(grid.index + above))
+
+
+def _is_unquoted(lines: list[str], separator: str) -> bool:
+    """Return whether double quotes are ordinary characters, as they are in GLUE's TSV files.
+
+    They are if every line is a whole row, and some cell starts with a quote but isn't quoted.
+    """
+    if separator != "\t" or len({line.count("\t") for line in lines if line.strip()}) > 1:
+        return False
+    cells = (cell.strip() for line in lines if '"' in line for cell in line.split("\t"))
+    return any(c.startswith('"') and not re.fullmatch(r'"(?:[^"]|"")*+"', c) for c in cells)
 
 
 def _without_trailing(separator: str, text: str) -> str:
@@ -152,9 +164,10 @@ def _unlike_header(cells: Sequence[str], options: LoadOptions) -> tuple[bool, bo
     def lacks(given: str | None, tiers: Sequence[str]) -> bool:
         return given.casefold() not in names if given else not columns.usual(names, tiers)
 
+    texts = (options.text_column or "").split(",")[0].strip()
     return (
         len(names) < 2,
-        lacks(options.path_column, columns.PATHS),
+        lacks(options.path_column or texts, (*columns.PATHS, *columns.TEXTS)),
         lacks(options.label_column, columns.LABELS),
     )
 

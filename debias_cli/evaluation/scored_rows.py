@@ -82,7 +82,7 @@ class ScoredRows:
                     "pass `groups` as a mapping from each attribute's name to its values."
                 )
             return cls(request, ALL)
-        source = Source.open(path, request.load_options)
+        source = Source.open(path, request.load_options, checkpoint.modality.kind)
         source.check_columns([request.load_options.subject_column or ""])
         split = loosely(request.split or (ALL if source.splits == {UNSPLIT} else TEST))
         split = SPLIT_NAMES.get(split, split)

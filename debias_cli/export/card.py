@@ -22,7 +22,7 @@ CARD = "README.md"
 
 _TEMPLATE = """\
 ---
-pipeline_tag: image-classification
+pipeline_tag: {task}
 tags: [debias]
 ---
 
@@ -67,7 +67,7 @@ _SMALLER = {
     "2:4": " Here they are two of every four weights, which sparse tensor cores can skip.",
 }
 _BGR = "\n# The model takes blue first (BGR), so swap red and blue before any other step."
-_FROM_DATA = ("file", "column")
+_FROM_DATA = ("file", "column", "strings")
 _NUMBERED = "Values from the data are numbered here, for privacy. The run's report.html names them."
 _READ_BACK = "The exported model's figures come from this folder's weights, read back from disk."
 _FOLDED = "The exported model learned from these rows, so its figures are cross-validated."
@@ -90,7 +90,7 @@ def model_card(
     repair, exported = _without_values(repair), repair.candidates[repair.selected]
     title, method = "Unchanged checkpoint", ""
     if repair.selected != ORIGINAL:
-        title = "Image classifier exported by debias"
+        title = "Classifier exported by debias"
         method = (
             f"The method `{exported.method}` made this model. "
             f"{STORED_METHODS[exported.method].summary} Of the weights in its convolution and "
@@ -99,7 +99,7 @@ def model_card(
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
     details: dict[str, Any] = {"architecture": form.architecture, "classes": checkpoint.outputs}
     details |= {"multi_label": True} if checkpoint.task.multi_label else {}
-    details |= {**(preprocessing.to_dict() if preprocessing else {}), **settings}
+    details |= {**(checkpoint.modality.preprocessing_steps() or {}), **settings}
     details |= {"pixel_range": pixel_range} if pixel_range else {}
     # In an indented block, as JSON, no class name can become markup.
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in details.items())
@@ -111,6 +111,7 @@ def model_card(
     inferred = as_sentence([_INFERRED, Name(groups), "."])
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
+        task=checkpoint.modality.task,
         title=title,
         verdict="\n\n".join(verdict),
         method=method,

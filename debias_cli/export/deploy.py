@@ -17,7 +17,7 @@ from torch import Tensor
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, first_line, listed
 from debias_cli.base.runtime import Runtime, random_stream
-from debias_cli.base.tensors import first, single
+from debias_cli.base.tensors import Tensors, mapped, single
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.data.sample import Sample
@@ -51,7 +51,7 @@ TASK = "Writing the files to deploy"
 
 class _File(NamedTuple):
     path: Path
-    run: Callable[[Tensor], Tensor]
+    run: Callable[[Tensors], Tensor]
     """Runs the file on a batch, and returns the network's own output."""
 
 
@@ -63,7 +63,7 @@ def check(workspace: Workspace, settings: Settings) -> None:
     classifier, example = workspace.checkpoint.classifier(), _example(workspace)
     try:
         if PT2 in names:
-            budget_for(classifier, example, settings.sparsity)
+            budget_for(classifier, single(example, "--pattern channels"), settings.sparsity)
         with TemporaryDirectory(prefix="debias-") as scratch:
             _made(Path(scratch) / (PT2 if names == [PT2] else ONNX), classifier, workspace)
     except DebiasError as error:
@@ -152,7 +152,8 @@ class _Drafts:
         if self.candidate.pattern != "channels":
             return self.exported
         workspace, keep = self.candidate.workspace, self.candidate.mask() or {}
-        widths = channels.find_widths(workspace.checkpoint.classifier(), _example(workspace))
+        example = single(_example(workspace), "--pattern channels")
+        widths = channels.find_widths(workspace.checkpoint.classifier(), example)
         return channels.compacted(self.exported, widths, [channels.in_use(w, keep) for w in widths])
 
     def file(self, name: str) -> _File:
@@ -222,6 +223,7 @@ class _Drafts:
                 calibration=lambda: self._batches(calibration),
                 correct=lambda file: self._correct(_opened(file), rows),
                 labels=workspace.labels[rows],
+                recipes=int8.DYNAMIC if workspace.checkpoint.layers.padding_mask else int8.STATIC,
             )
         except (DebiasError, OSError):
             raise
@@ -233,9 +235,9 @@ class _Drafts:
         graphs.label(path, workspace.checkpoint)
         return _opened(path)
 
-    def _batches(self, rows: np.ndarray) -> Iterable[Tensor]:
+    def _batches(self, rows: np.ndarray) -> Iterable[Tensors]:
         manifest = self.candidate.workspace.manifest
-        return map(first, load(manifest, in_batches(rows, BATCH), self.runtime))
+        return load(manifest, in_batches(rows, BATCH), self.runtime)
 
     def _correct(self, made: _File, rows: np.ndarray) -> np.ndarray:
         workspace = self.candidate.workspace
@@ -299,16 +301,20 @@ def _opened(path: Path) -> _File:
         ) from error
 
 
-def _example(workspace: Workspace) -> Tensor:
-    return single(workspace.manifest.inputs[0], "--pattern channels, --onnx or --int8")
+def _example(workspace: Workspace) -> Tensors:
+    """Return an input to trace and to time. A padded one is made up, since lengths differ."""
+    manifest = workspace.manifest
+    if manifest.modality.padding_mask:
+        return mapped(torch.clone, manifest.modality.example())
+    return single(manifest.inputs[0], "--pattern channels, --onnx or --int8")
 
 
 @torch.no_grad()
 def _check_logits(made: _File, planned: Classifier, workspace: Workspace) -> None:
     name = made.path.name
     rows = workspace.rows(VAL)[:EXAMPLES].tolist()
-    inputs = first(workspace.manifest.batch(rows))
-    wanted = graphs.OneOutput(planned)(inputs.clone())
+    inputs = workspace.manifest.batch(rows)
+    wanted = graphs.OneOutput(planned)(mapped(torch.clone, inputs))
     gap = float((made.run(inputs) - wanted).abs().max())
     if not gap <= TOLERANCES.get(name, np.inf) * max(1, float(wanted.abs().max())):
         raise DebiasError(

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.tensors import Tensors, as_arguments, mapped
 from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
@@ -35,22 +36,35 @@ class OneOutput(nn.Module):
         self.network, self.place = classifier.network, classifier.layers.output or 0
         self.eval()
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return [*tensors_in(self.network(inputs))][self.place]
+    def forward(self, inputs: Tensors) -> Tensor:
+        positional, named = as_arguments(inputs)
+        return [*tensors_in(self.network(*positional, **named))][self.place]
 
 
-def traced(classifier: Classifier, example: Tensor) -> torch.export.ExportedProgram:
-    """Trace the network with a dynamic batch size.
+def traced(classifier: Classifier, example: Tensors) -> torch.export.ExportedProgram:
+    """Trace the network with a dynamic batch size and, if it is padded, a dynamic length.
 
     It takes two inputs, as one would fix the size.
     """
     with _explained(
         classifier, "traced by torch.export, which --pattern channels, --onnx and --int8 need"
     ):
-        batch = ({0: torch.export.Dim.DYNAMIC},)
-        # The file stores the example inputs, so they must not be the user's images.
-        inputs = (torch.zeros(2, *example.shape),)
-        return torch.export.export(OneOutput(classifier), inputs, dynamic_shapes=batch)
+        free = dict.fromkeys(_free_axes(classifier), torch.export.Dim.DYNAMIC)
+        # The file stores the example inputs, so they must not be the user's data.
+        blank = mapped(lambda part: part.new_zeros(2, *part.shape), example)
+        if name := classifier.layers.padding_mask:
+            blank[name][:, 0] = 1
+        shapes = (mapped(lambda _: free, example),)
+        return torch.export.export(OneOutput(classifier), (blank,), dynamic_shapes=shapes)
+
+
+def _free_axes(classifier: Classifier) -> dict[int, str]:
+    return {0: "batch", 1: "sequence"} if classifier.layers.padding_mask else {0: "batch"}
+
+
+def feed(inputs: Tensors) -> dict[str, Tensor]:
+    """Return the inputs by the names that they have in an ONNX file."""
+    return inputs if isinstance(inputs, dict) else {INPUT: inputs}
 
 
 def write_pt2(program: torch.export.ExportedProgram, path: Path) -> None:
@@ -61,16 +75,18 @@ def write_pt2(program: torch.export.ExportedProgram, path: Path) -> None:
         torch.export.save(program, file)
 
 
-def write_onnx(classifier: Classifier, example: Tensor, checkpoint: Checkpoint, path: Path) -> None:
+def write_onnx(
+    classifier: Classifier, example: Tensors, checkpoint: Checkpoint, path: Path
+) -> None:
     """Write the ONNX file and, if its weights are too large for it, a file of external data."""
     program = traced(classifier, example)
     onnx_file.onnxruntime()
     with _explained(classifier, "exported to ONNX"):
-        shapes: Any = ({0: "batch"},)
+        shapes: Any = (mapped(lambda _: _free_axes(classifier), example),)
         exported = torch.onnx.export(
             program,
             dynamic_shapes=shapes,
-            input_names=[INPUT],
+            input_names=[*feed(example)],
             output_names=[OUTPUT],
             verbose=False,
         )
@@ -95,8 +111,9 @@ def label(path: Path, checkpoint: Checkpoint) -> None:
     _clear_notes(model)
     notes: dict[str, Any] = {onnx_file.CLASSES: checkpoint.outputs}
     notes |= {MULTI_LABEL: True} if checkpoint.task.multi_label else {}
-    if preprocessing := checkpoint.model.preprocessing:
-        notes[onnx_file.PREPROCESSING] = preprocessing.to_dict()
+    if preprocessing := checkpoint.modality.preprocessing_steps():
+        notes[onnx_file.PREPROCESSING] = preprocessing
+    notes |= checkpoint.modality.notes()
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in notes.items()})
     path.write_bytes(model.SerializeToString())
 

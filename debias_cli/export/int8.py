@@ -1,7 +1,8 @@
 """Quantising an ONNX file to 8 bits, keeping more precision where accuracy needs it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from debias_cli.base import files
+from debias_cli.base.tensors import Tensors, mapped
 from debias_cli.evaluation.harm import given_up
 from debias_cli.export import graphs
 from debias_cli.models import onnx_file
@@ -22,9 +24,11 @@ class Recipe(NamedTuple):
     """The share of the graph's nodes, from its start, that stay in float."""
     wide_activations: bool = False
     """Whether activations have 16 bits."""
+    is_dynamic: bool = False
+    """Whether the range of the activations is measured in each batch, and not calibrated."""
 
 
-RECIPES = (
+STATIC = (
     Recipe(),
     Recipe(float_share=1 / 16),
     Recipe(float_share=1 / 8),
@@ -38,6 +42,8 @@ RECIPES = (
 Early layers stay in float first, because they hold few of the weights and their activations often
 have too wide a range for 8 bits. 16-bit activations come last, since they are slow on a CPU.
 """
+DYNAMIC = tuple(Recipe(share, is_dynamic=True) for share in (0, 1 / 4, 1 / 2, 3 / 4))
+"""The ways for a network over padded sequences, whose attention masks would ruin a calibration."""
 HARMLESS_LOSS = 0.01
 """A recipe is accepted only if it loses no more accuracy than this."""
 HARMLESS_CHANGE = 0.05
@@ -47,9 +53,10 @@ HARMLESS_CHANGE = 0.05
 def quantise(
     source: Path,
     target: Path,
-    calibration: Callable[[], Iterable[Tensor]],
+    calibration: Callable[[], Iterable[Tensors]],
     correct: Callable[[Path], np.ndarray],
     labels: np.ndarray,
+    recipes: Sequence[Recipe] = STATIC,
 ) -> None:
     """Write the first recipe that does no harm or, failing that, the one that changes least.
 
@@ -59,7 +66,7 @@ def quantise(
     with TemporaryDirectory(prefix="debias-") as scratch:
         ready = Path(scratch) / "ready.onnx"
         _prepare(source, ready)
-        for recipe in RECIPES:
+        for recipe in recipes:
             _write(ready, target, recipe, calibration())
             after = correct(target)
             changes[recipe] = np.mean(before != after)
@@ -87,27 +94,34 @@ def _prepare(source: Path, ready: Path) -> None:
         )
 
 
-def _write(ready: Path, target: Path, recipe: Recipe, batches: Iterable[Tensor]) -> None:
+def _write(ready: Path, target: Path, recipe: Recipe, batches: Iterable[Tensors]) -> None:
     """Quantise with unsigned activations and 7-bit weights, on which AVX2 is fast and exact."""
     import onnx
-    from onnxruntime.quantization import QuantType, quantize_static
+    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
     nodes = [node.name for node in onnx.load(ready, load_external_data=False).graph.node]
-    feeds: Iterator[object] = ({graphs.INPUT: batch.numpy(force=True)} for batch in batches)
+    feeds: Iterator[object] = (
+        mapped(partial(Tensor.numpy, force=True), graphs.feed(each)) for each in batches
+    )
     for part in graphs.parts_of(target):
         # Otherwise the external data would be appended to the previous recipe's.
         files.remove(part)
+    shared = {
+        "weight_type": QuantType.QInt8,
+        "per_channel": True,
+        "reduce_range": not recipe.wide_activations,
+        "nodes_to_exclude": nodes[: math.ceil(recipe.float_share * len(nodes))],
+        "use_external_data_format": len(graphs.parts_of(ready)) > 1,
+    }
     with graphs.quietly():
+        if recipe.is_dynamic:
+            quantize_dynamic(ready, target, **shared)
+            return
         quantize_static(
             ready,
             target,
             SimpleNamespace(get_next=lambda: next(feeds, None)),
             activation_type=QuantType.QUInt16 if recipe.wide_activations else QuantType.QUInt8,
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            # Unsigned activations and 7-bit weights are the form that is fast on AVX2.
-            reduce_range=not recipe.wide_activations,
-            nodes_to_exclude=nodes[: math.ceil(recipe.float_share * len(nodes))],
-            use_external_data_format=len(graphs.parts_of(ready)) > 1,
             extra_options={"UseQDQContribOps": recipe.wide_activations},
+            **shared,
         )

@@ -18,6 +18,7 @@ from debias_cli.base.spelling import bare
 from debias_cli.data import imagenet, screening
 from debias_cli.data.answers import as_rows, names_for
 from debias_cli.data.from_dataset import values_of
+from debias_cli.data.input_kind import InputKind
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
@@ -99,7 +100,7 @@ def _has_one_label_each(data: DataSource, checkpoint: Checkpoint, options: LoadO
     if bare(options.label_column or "") in map(bare, checkpoint.outputs):
         return False
     try:
-        source = Source.open(path, options)
+        source = Source.open(path, options, checkpoint.modality.kind)
         listing = source.listing(source.splits - {TEST} or {TEST})
         labels_of(listing, named_by(checkpoint, listing))
     except DebiasError:
@@ -115,9 +116,9 @@ def reading_for(checkpoint: Checkpoint, options: LoadOptions) -> LoadOptions:
     return options.model_copy(update={"multi_label": checkpoint.task.multi_label, "classes": names})
 
 
-def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Source:
+def open_for_repair(data: Path, val: Path | None, options: LoadOptions, kind: InputKind) -> Source:
     """Open DATA, taking rows with no split as training rows. `val` replaces its validation rows."""
-    source = Source.open(data, options).relabelled({UNSPLIT: TRAIN})
+    source = Source.open(data, options, kind).relabelled({UNSPLIT: TRAIN})
     if TRAIN not in source.splits:
         raise DebiasError(
             f"The training split has no rows in {data}. Add training images, or mark some rows as "
@@ -125,7 +126,7 @@ def open_for_repair(data: Path, val: Path | None, options: LoadOptions) -> Sourc
         )
     if val is None:
         return source
-    more = Source.open(val, options).relabelled({UNSPLIT: VAL, TRAIN: UNUSED})
+    more = Source.open(val, options, kind).relabelled({UNSPLIT: VAL, TRAIN: UNUSED})
     more.require(VAL, "--val")
     return replace(source, parts=source.relabelled({VAL: UNUSED}).parts + more.parts)
 

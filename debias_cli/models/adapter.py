@@ -52,10 +52,13 @@ def base_of(folder: Path, given: str | None = None) -> str | None:
 def over_transformers(folder: Path, tensors: Mapping[str, Tensor], base: str) -> Model:
     """Merge the adapter into a transformers model.
 
-    The config and the image processor come from the adapter's folder if Trainer saved them there.
+    The config and the processor or tokenizer come from the adapter's folder, if it has them.
     """
     config = transformers_format.read_config(str(folder) if (folder / CONFIG).exists() else base)
-    if (outputs := _outputs(tensors, "classifier")) not in (None, config.num_labels):
+    if (outputs := _outputs(tensors, r"(classifier(\.out_proj)?|score)")) not in (
+        None,
+        config.num_labels,
+    ):
         config.num_labels = outputs
     network, mismatch = transformers_format.load(base, config=config)
     untrained = [*mismatch.missing, *mismatch.reshaped]

@@ -12,15 +12,20 @@ from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.task import Task, task_of
-from debias_cli.base.tensors import Tensors, first, single
+from debias_cli.base.tensors import first
 from debias_cli.data.from_dataset import first_item
+from debias_cli.data.input_kind import IMAGES
 from debias_cli.data.modality import Modality
 from debias_cli.models import onnx_file, state_dict
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.options.loading import LoadOptions
+from debias_cli.text.modality import Text
 from debias_cli.vision.modality import Vision
+
+KINDS = {each.name: each for each in (IMAGES, Text.kind)}
+"""The kinds of input, by the names that run.json has for them."""
 
 
 @dataclass(frozen=True)
@@ -32,21 +37,19 @@ class Checkpoint:
 
     @classmethod
     def of(cls, model: Model, dataset: Any, options: LoadOptions) -> "Checkpoint":
-        """Find the model's layers by running it on the Dataset's first item or a blank image."""
-        if dataset is None:
-            assert model.preprocessing, (
-                "open_model gives preprocessing to any model that reads files"
-            )
-            example: Tensors = torch.zeros(model.preprocessing.input_size)
-            is_image = True
+        """Find the model's layers by running it on the Dataset's first item or a made-up input."""
+        modality, is_image = model.modality or Vision(model.preprocessing), not model.modality
+        if dataset is None or model.modality:
+            example = modality.example()
         else:
             is_image = Vision.recognises(item := first_item(dataset))
-            modality = Vision(model.preprocessing) if is_image else Modality()
+            modality = modality if is_image else Modality()
             example = modality.converter(dataset, options.pixel_range)(item, 0)
         if model.format.library == onnx_file.LIBRARY:
-            layers = onnx_file.layers_of(model.network, single(example, "An ONNX file"))
+            layers = onnx_file.layers_of(model.network, example)
         else:
             layers = find_layers(model.network, example, options.feature_layer, options.probe_layer)
+        layers = replace(layers, padding_mask=modality.padding_mask)
         names, found = model.classes, cls(model, layers, len(first(example)) if is_image else None)
         if options.multi_label:
             return found.as_multi_label()
@@ -76,9 +79,9 @@ class Checkpoint:
     @property
     def modality(self) -> Modality:
         """The kind of input that the model takes."""
-        return (
-            Modality() if self.channels is None else Vision(self.model.preprocessing, self.channels)
-        )
+        if self.channels is None:
+            return self.model.modality or Modality()
+        return Vision(self.model.preprocessing, self.channels)
 
     @property
     def task(self) -> Task:

@@ -13,8 +13,9 @@ from torch.utils._pytree import tree_map
 from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
 from debias_cli.base.task import Task, task_of
 from debias_cli.base.tensors import Tensors, as_arguments, first, mapped
+from debias_cli.models import padding
 from debias_cli.models.body import Body
-from debias_cli.models.layers import Layers, Tap, as_logits, tensors_in
+from debias_cli.models.layers import Layers, Tap, as_logits, is_transposed_linear, tensors_in
 from debias_cli.models.onnx_file import Session
 from debias_cli.models.prunable import Weight, weights_in
 
@@ -83,6 +84,24 @@ class Classifier(nn.Module):
 
         `restyle` changes the early layer's output, which it gets as (batch, channels, positions).
         """
+        if (mask := self._mask(inputs)) is None or not isinstance(inputs, dict):
+            return self._run(inputs, weights, shallow, restyle)
+        parts = padding.by_length(mask)
+        runs = [self._run(padding.trimmed(inputs, mask, rows), weights, shallow) for rows in parts]
+        order = torch.cat(parts).argsort()
+        return Outputs(*(torch.cat(c)[order] for c in zip(*runs, strict=True) if c[0] is not None))
+
+    def _mask(self, inputs: Tensors) -> Tensor | None:
+        name = self.layers.padding_mask
+        return inputs[name] if name and isinstance(inputs, dict) else None
+
+    def _run(
+        self,
+        inputs: Tensors,
+        weights: Mapping[str, Tensor] | None,
+        shallow: bool,
+        restyle: Callable[[Tensor], Tensor] | None = None,
+    ) -> Outputs:
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
         count, inputs = len(first(inputs)), mapped(self.processes.shard, inputs)
@@ -90,6 +109,7 @@ class Classifier(nn.Module):
         if own == 1:  # a network that calls squeeze() would lose the batch dimension
             inputs = mapped(lambda tensor: torch.cat([tensor, tensor]), inputs)
             restyle = restyle and partial(_restyled_twice, restyle)
+        mask = self._mask(inputs)
         # A multi-label answer thresholds a probability, and under a softmax that depends on every
         # logit, so the head's logits can't be used one by one.
         at_head = layers.squashed and not (layers.multi_label and layers.squash == "softmax")
@@ -97,16 +117,20 @@ class Classifier(nn.Module):
         def read_head(_: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
             seen["head"] = output.clone() if at_head else output
             if layers.features is None:
-                seen["embeddings"] = _by_channel(arguments[0], layers.head).mean(2)
+                seen["embeddings"] = padding.read_by_head(
+                    _by_channel(arguments[0], layers.head), mask
+                )
             # In bfloat16, a probability near 1 would lose its logit.
             return output.float() if layers.squash else output
 
         def read_features(tap: Tap, _: nn.Module, __: Any, output: Any) -> None:
-            seen["embeddings"] = _by_channel(output, tap).mean(2)
+            seen["embeddings"] = padding.mean_of(_by_channel(output, tap), mask)
 
         def read_early(_: nn.Module, __: Any, output: Any) -> None:
             maps = _by_channel(output, layers.early)
-            seen["shallow"] = torch.cat([maps.mean(2), maps.amax(2)], dim=1)
+            seen["shallow"] = torch.cat(
+                [padding.mean_of(maps, mask), padding.max_of(maps, mask)], dim=1
+            )
 
         with ExitStack() as hooks:
             hooks.enter_context(self.head.register_forward_hook(read_head))
@@ -145,6 +169,11 @@ class Classifier(nn.Module):
         return {
             name: parameters[name] for name, each in self._weights.items() if each.keeps_zeros()
         }
+
+    def transposed(self) -> list[bool]:
+        """For each of the prunable weights, return whether it has its inputs as rows."""
+        weights = self._weights
+        return [is_transposed_linear(weights[name].module) for name in self.prunable()]
 
     def essential(self) -> dict[str, Tensor]:
         """For each weight under weight or spectral norm, mark the entries that must be kept."""

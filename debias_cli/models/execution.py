@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.devices import has_bfloat16, is_out_of_memory
-from debias_cli.base.tensors import Tensors
+from debias_cli.base.tensors import Tensors, first, rows_of
 from debias_cli.models.classifier import Classifier, ExecutionMode
 
 EXAMPLES = 8
@@ -15,16 +15,15 @@ FLOAT32_TOLERANCE, BFLOAT16_TOLERANCE = 0.002, 0.1
 @torch.no_grad()
 def fastest_mode(classifier: Classifier, inputs: Tensors, allow_bf16: bool) -> ExecutionMode:
     """Return the fastest mode that keeps the first few inputs' embeddings within tolerance."""
-    if not isinstance(inputs, Tensor) or inputs.dim() != 4 or inputs.device.type == "mps":
+    device, examples = first(inputs).device, rows_of(inputs, slice(EXAMPLES))
+    are_maps = isinstance(inputs, Tensor) and inputs.dim() == 4
+    if not (are_maps or classifier.layers.padding_mask) or device.type == "mps":
         return ExecutionMode()
-    examples = inputs[:EXAMPLES]
+    bfloat16 = allow_bf16 and has_bfloat16(device)
+    modes = [ExecutionMode(True, True), ExecutionMode(False, True), ExecutionMode(True, False)]
+    modes = [m for m in modes if m.channels_last <= are_maps and m.bfloat16 <= bfloat16]
     exact = classifier(examples).embeddings
-    modes = (
-        [ExecutionMode(True, True), ExecutionMode(False, True)]
-        if allow_bf16 and has_bfloat16(inputs.device)
-        else []
-    )
-    for mode in (*modes, ExecutionMode(channels_last=True)):
+    for mode in modes:
         try:
             with classifier.running(mode):
                 moved = classifier(examples, converted_weights(classifier, mode)).embeddings - exact

@@ -50,6 +50,8 @@ class Layers:
     multi_label: bool = False
     squash: Squash | None = None
     """The kind of probabilities that the network returns, or None if it returns logits."""
+    padding_mask: str | None = None
+    """If its batches are padded, the name of the input that is 1 at each real position."""
 
     def logits_of(self, output: Any) -> Tensor:
         """Return a logit for each class, from the network's output or just its tensor of scores."""
@@ -65,6 +67,15 @@ class _Call:
     module: nn.Module
     shape: torch.Size
     channel_axis: int
+
+
+def is_transposed_linear(module: nn.Module) -> bool:
+    """Recognise the `Conv1D` of GPT-2, a linear layer whose weight has its inputs as rows."""
+    return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
+
+
+def has_weights(module: nn.Module) -> bool:
+    return isinstance(module, WEIGHT_LAYERS) or is_transposed_linear(module)
 
 
 def tensors_in(output: Any) -> Iterator[Tensor]:
@@ -88,7 +99,7 @@ def find_layers(
     network: nn.Module, example: Tensors, features: str | None = None, early: str | None = None
 ) -> Layers:
     calls, _, output = _trace(network, example)
-    weighted = [index for index, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS)]
+    weighted = [index for index, call in enumerate(calls) if has_weights(call.module)]
     if len(weighted) < 2:
         raise DebiasError(
             "The model has no convolution or linear layer before its head, so nothing can be "
@@ -158,7 +169,7 @@ def _find_squash(
 def find_body(network: nn.Module, example: Tensor) -> list[str]:
     """Return the names of the outermost modules that run before the last stage, in order."""
     calls, _, _ = _trace(network, example)
-    head = max(n for n, call in enumerate(calls) if isinstance(call.module, WEIGHT_LAYERS))
+    head = max(n for n, call in enumerate(calls) if has_weights(call.module))
     names, last = [call.name for call in calls], _at(calls[:head], LATE_DEPTH).name
     end = len(names) - names[::-1].index(last)
     body = dict.fromkeys(name for name in names[:end] if name not in names[end:])
@@ -208,8 +219,9 @@ def _trace(network: nn.Module, example: Tensors) -> tuple[list[_Call], Tensor, A
         nonlocal last, axis
         tensor = next(tensors_in(output), None)
         if tensor is not None and tensor.dim() > 1:
-            if isinstance(module, WEIGHT_LAYERS):
-                last, axis = tensor.clone(), -1 if isinstance(module, nn.Linear) else 1
+            if has_weights(module):
+                is_linear = isinstance(module, nn.Linear) or is_transposed_linear(module)
+                last, axis = tensor.clone(), -1 if is_linear else 1
             width = last.shape[axis] if last.dim() > 1 else 0
             channels = _channel_axis(tensor.shape, shape, width, axis)
             calls.append(_Call(name, module, tensor.shape, channels))
@@ -273,7 +285,8 @@ def _final_widths(weighted: list[_Call]) -> set[int]:
 
 
 def _weight_shape(call: _Call) -> torch.Size:
-    return cast(Tensor, call.module.weight).shape
+    weight = cast(Tensor, call.module.weight)
+    return (weight.T if is_transposed_linear(call.module) else weight).shape
 
 
 def _channel_axis(shape: torch.Size, example: torch.Size, width: int, axis: int) -> int:
@@ -309,11 +322,11 @@ def _at(calls: list[_Call], depth: float = EARLY_DEPTH) -> Tap:
 
     A depth of a quarter is the first stage of a ResNet-18 or -50, and the third of twelve blocks.
     """
-    total = sum(isinstance(call.module, WEIGHT_LAYERS) for call in calls)
+    total = sum(has_weights(call.module) for call in calls)
     last_call = {call.name: index for index, call in enumerate(calls)}
     ranked, passed = [], 0
     for index, call in enumerate(calls):
-        passed += isinstance(call.module, WEIGHT_LAYERS)
+        passed += has_weights(call.module)
         # A hook keeps a reused module's last output.
         if passed and last_call[call.name] == index and call.shape[0] == BATCH:
             miss = abs(passed / total - depth)

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from debias_cli.data.modality import Modality
 from debias_cli.vision.preprocessing import Preprocessing
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -47,6 +48,8 @@ class Model:
     """Whether its config says that each output is a separate yes or no."""
     guessed: frozenset[str] = frozenset()
     """The steps of its preprocessing that neither its files nor the user's options give."""
+    modality: Modality | None = None
+    """The kind of input, if its files define one as a tokenizer does. It has no `preprocessing`."""
 
 
 def names_in_order(names: Mapping[Any, Any], outputs: int) -> list[str]:

@@ -14,16 +14,20 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.tensors import Tensors, first, single, stacked
+from debias_cli.data.modality import Modality
 from debias_cli.models import onnx_notes
 from debias_cli.models.layers import Layers, Tap
 from debias_cli.models.model_format import MULTI_LABEL, Model
 from debias_cli.models.probabilities import squash_of
 from debias_cli.options.loading import LoadOptions
+from debias_cli.text.modality import Text
 from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 SUFFIX, LIBRARY = ".onnx", "onnx"
 CLASSES, PREPROCESSING = "label_names", onnx_notes.PREPROCESSING
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+TOKEN_TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
 TRIAL_SCALES = (0.0, 1.0, 30.0)
 """The scales of the trial inputs, from a blank image to one far brighter than any real image."""
 HIDDEN_BATCHES = (1, 2, 4, 8, 16, 32)
@@ -60,8 +64,9 @@ class Session(nn.Module):
         digest = _digest(content, [folder / name for name in _external_files(model)])
         self.register_buffer("digest", torch.tensor([*digest]))
         self.session = onnxruntime().InferenceSession(source, options, ["CPUExecutionProvider"])
-        (self.input,), self.output = self.session.get_inputs(), _scores(self.session.get_outputs())
-        self.dtype, shape = TYPES[self.input.type], self.input.shape
+        self.inputs, self.output = self.session.get_inputs(), _scores(self.session.get_outputs())
+        self.dtypes = {each.name: (TYPES | TOKEN_TYPES)[each.type] for each in self.inputs}
+        shape = self.inputs[0].shape
         self.channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
         self.batch = shape[0] if isinstance(shape[0], int) and shape[0] > 0 else None
         self.ending = _ending(model.graph, self.output)
@@ -70,14 +75,26 @@ class Session(nn.Module):
     def __deepcopy__(self, _: object) -> "Session":
         return self
 
-    def raw(self, inputs: Tensor) -> Tensor:
+    @property
+    def takes_tokens(self) -> bool:
+        return self.inputs[0].type in TOKEN_TYPES
+
+    def raw(self, inputs: Tensors) -> Tensor:
         """Run the file. If its batch size is fixed, split the inputs and pad the last batch."""
-        rows = (inputs.movedim(1, -1) if self.channels_last else inputs).numpy(force=True)
+        named = inputs if isinstance(inputs, dict) else dict.fromkeys(self.dtypes, inputs)
+        arrays = {
+            name: (tensor.movedim(1, -1) if self.channels_last else tensor).numpy(force=True)
+            for name, tensor in named.items()
+        }
+        rows = first(inputs)
         size = self.batch or max(2, len(rows))  # a Squeeze node would drop a batch of one
         outputs = []
         for start in range(0, len(rows), size):
-            part = rows.take(range(start, start + size), 0, mode="clip").astype(self.dtype)
-            (scores,) = self.session.run([self.output], {self.input.name: part})
+            feed = {
+                name: arrays[name].take(range(start, start + size), 0, mode="clip").astype(dtype)
+                for name, dtype in self.dtypes.items()
+            }
+            (scores,) = self.session.run([self.output], feed)
             if size == 1 and scores.shape[:1] != (1,):  # the graph squeezed the batch away
                 scores = scores[None]
             if scores.shape[:1] != (size,):
@@ -85,8 +102,15 @@ class Session(nn.Module):
             outputs.append(scores)
         return torch.from_numpy(np.concatenate(outputs)[: len(rows)]).float()
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.raw(inputs).reshape(len(inputs), -1).to(inputs.device)
+    def forward(self, inputs: Tensors) -> Tensor:
+        return self.raw(inputs).reshape(len(first(inputs)), -1).to(first(inputs).device)
+
+
+class ByName(nn.Sequential):
+    """A wrapped ONNX file that takes its inputs as keywords, as a transformers model does."""
+
+    def forward(self, **inputs: Tensor) -> Any:  # type: ignore[override]
+        return super().forward(inputs)
 
 
 @dataclass(frozen=True)
@@ -103,17 +127,19 @@ class OnnxFormat:
 
 def network_of(source: Path | bytes) -> nn.Sequential:
     """Wrap an ONNX file as a network whose scores also serve as its features."""
-    return nn.Sequential(Session(source), nn.Identity())
+    session = Session(source)
+    return (ByName if session.takes_tokens else nn.Sequential)(session, nn.Identity())
 
 
-def layers_of(network: Any, example: Tensor) -> Layers:
+def layers_of(network: Any, example: Tensors) -> Layers:
     """Run the file on trial inputs to find its batch size, number of outputs and kind of scores."""
     session: Session = network[0]
-    noise = torch.randn(
-        len(TRIAL_SCALES), *example.shape, generator=torch.Generator().manual_seed(0)
-    )
-    trials = [example + scale * each for scale, each in zip(TRIAL_SCALES, noise, strict=True)]
-    scores = _run_at_any_batch(session, torch.stack(trials))
+    trials: list[Tensors] = [example] * len(TRIAL_SCALES)
+    if not session.takes_tokens:
+        example, generator = single(example, "An ONNX file"), torch.Generator().manual_seed(0)
+        noise = torch.randn(len(TRIAL_SCALES), *example.shape, generator=generator)
+        trials = [example + scale * each for scale, each in zip(TRIAL_SCALES, noise, strict=True)]
+    scores = _run_at_any_batch(session, stacked(trials))
     # A linear layer's outputs are logits, even if they are small enough to pass for probabilities.
     squash = squash_of(scores)
     if squash == "sigmoid" and {*session.ending} <= LINEAR_OPS:
@@ -122,7 +148,7 @@ def layers_of(network: Any, example: Tensor) -> Layers:
     return Layers(tap, (), None, tap, max(2, width), squashed=False, width=width, squash=squash)
 
 
-def _run_at_any_batch(session: Session, inputs: Tensor) -> Tensor:
+def _run_at_any_batch(session: Session, inputs: Tensors) -> Tensor:
     """Return the scores, and leave the session at the first batch size that works."""
     errors = []
     for size in [session.batch] if session.batch else [None, *HIDDEN_BATCHES]:
@@ -132,27 +158,33 @@ def _run_at_any_batch(session: Session, inputs: Tensor) -> Tensor:
         except Exception as error:  # ONNX Runtime's errors share no base class
             errors.append(error)
     raise DebiasError(
-        f"The ONNX model can't take a batch of inputs of shape {tuple(inputs.shape[1:])}: "
+        f"The ONNX model can't take a batch of inputs of shape {tuple(first(inputs).shape[1:])}: "
         f"{' '.join(str(errors[0]).split())} Give the --image-size that it was exported at."
     ) from errors[0]
 
 
-def read(path: Path) -> tuple[Model, LoadOptions]:
-    """Return the model, and the classes and preprocessing that its graph and metadata record."""
+def read(path: Path, modality: Modality | None = None) -> tuple[Model, LoadOptions]:
+    """Return the model, and the classes and preprocessing that its graph and metadata record.
+
+    A `modality` comes from the tokenizer of a model's folder, and replaces any in the metadata.
+    """
     try:
         network = network_of(path)
         session: Any = network[0]
         notes = session.session.get_modelmeta().custom_metadata_map
+        modality = modality or Text.noted(notes)
+        if not modality and (session.takes_tokens or session.inputs[1:]):
+            raise ValueError("it takes other inputs, and no tokenizer is in it or in its folder.")
     except FileNotFoundError as error:
         raise DebiasError(
             f"{path} keeps its weights in {error.filename}, which is missing. Copy that file too."
         ) from error
     except Exception as error:
         raise DebiasError(
-            f"Can't run {path} as an ONNX classifier with one input of floats: "
+            f"Can't run {path} as an ONNX classifier of images or texts: "
             f"{str(error).splitlines()[0]}"
         ) from error
-    shape, said = session.input.shape[1:], dict[str, Any]()
+    shape, said = session.inputs[0].shape[1:], dict[str, Any]()
     channels, *size = (shape[-1], *shape[:-1]) if session.channels_last else shape
     if len(size) == 2 and all(isinstance(side, int) for side in size):
         said["image_size"] = size
@@ -163,6 +195,10 @@ def read(path: Path) -> tuple[Model, LoadOptions]:
         raise DebiasError(f"The metadata of {path} is damaged: {error}") from error
     preprocessing = Preprocessing().updated({"channels": 1 if channels == 1 else 3})
     dtypes, several = {"0.digest": torch.int64}, notes.get(MULTI_LABEL, "").lower() == "true"
+    if modality:
+        return Model(
+            network, dtypes, OnnxFormat(), None, None, several, modality=modality
+        ), recorded
     return Model(network, dtypes, OnnxFormat(), preprocessing, None, several, STEPS), recorded
 
 

@@ -65,6 +65,11 @@ def open_pair(
     first = _open(first_source, options, progress, None)
     second = borrowing(_open(second_source, options, progress, first), first)
     models = [_completed(m, options, from_files) for m in (borrowing(first, second), second)]
+    if type(first.modality) is not type(second.modality):
+        raise DebiasError(
+            "The model and the baseline take different kinds of input. Give two image classifiers, "
+            "or two text classifiers as folders, hub names or ONNX files."
+        )
     for model, other in (models, models[::-1]):
         warn_of_last_resorts(model, known=STEPS - other.guessed)
     return models[::order]
@@ -84,6 +89,13 @@ def _open(
 
 
 def _completed(model: Model, options: LoadOptions, from_files: bool) -> Model:
+    if model.modality:
+        return with_options(replace(model, modality=model.modality.configured(options)), options)
+    if options.text_column or options.max_length:
+        raise DebiasError(
+            "--text-column and --max-length are for a text classifier, and this model isn't one. "
+            "Give a transformers sequence classifier, as a folder or a hub name."
+        )
     if model.preprocessing is None and from_files:
         model = replace(model, preprocessing=Preprocessing())
     return with_options(model, options)
@@ -224,8 +236,9 @@ def _from_onnx_folder(folder: Path, graphs: list[Path], config: dict[str, Any]) 
             "the ONNX file itself as MODEL."
         )
     weights_file.check_whole(chosen[0])
-    model, recorded = onnx_file.read(chosen[0])
     settings = transformers_format.read_config(str(folder))
+    modality = transformers_format.modality_of(str(folder), settings)
+    model, recorded = onnx_file.read(chosen[0], modality)
     return with_options(transformers_format.described(model, settings, str(folder)), recorded)
 
 

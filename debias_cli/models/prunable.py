@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from debias_cli.models.layers import WEIGHT_LAYERS
+from debias_cli.models.layers import WEIGHT_LAYERS, is_transposed_linear
 
 TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 LAYERS = (*WEIGHT_LAYERS, *TRANSPOSED, nn.MultiheadAttention)
@@ -55,7 +55,7 @@ class Weight(NamedTuple):
 
 def weights_in(network: nn.Module, spared: Sequence[nn.Module]) -> Iterator[Weight]:
     for module in network.modules():
-        if not isinstance(module, LAYERS) or module in spared:
+        if not (isinstance(module, LAYERS) or is_transposed_linear(module)) or module in spared:
             continue
         own = dict(module.named_parameters(recurse=False))
         for key, source in own.items():

@@ -1,6 +1,7 @@
-"""Reading and writing a transformers image classifier, with its own image processor."""
+"""Reading and writing a transformers classifier, with its own image processor or tokenizer."""
 
 import copy
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,10 +15,12 @@ from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.quiet import quietly
+from debias_cli.data.modality import Modality
 from debias_cli.models import hub
 from debias_cli.models.model_format import BGR, CONFIG, Model
 from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.weights_file import SUFFIXES, check_whole
+from debias_cli.text import loading as text
 from debias_cli.vision.preprocessing import STEPS, Preprocessing
 from debias_cli.vision.transformers_processor import Processor
 
@@ -32,7 +35,8 @@ processor = AutoImageProcessor.from_pretrained("path/to/this/folder")"""
 @dataclass(frozen=True)
 class TransformersFormat:
     architecture: str
-    library, loading = "transformers", LOADING
+    loading: str = LOADING
+    library = "transformers"
 
     def write(self, model: Model, weights: dict[str, Tensor], folder: Path) -> None:
         network: Any = copy.deepcopy(model.network)
@@ -54,13 +58,15 @@ class TransformersFormat:
             network.save_pretrained(folder)
             if isinstance(model.preprocessing, Processor):
                 model.preprocessing.processor.save_pretrained(folder)
+            if model.modality:
+                model.modality.save(folder)
         # safetensors creates files that only their owner can read.
         for file in folder.glob("*.safetensors"):
             shutil.copymode(folder / CONFIG, file)
 
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
         network = _network(str(folder))
-        return network.float(), _processor(str(folder), network.config)
+        return network.float(), None if model.modality else _processor(str(folder), network.config)
 
 
 def read(source: str) -> Model:
@@ -74,32 +80,37 @@ def read(source: str) -> Model:
         if not (kinds := _other_kinds(source)):
             raise
         raise DebiasError(
-            f"{source} is a {' or '.join(kinds)}, which has no head that classifies images. Give "
-            f"a model that was trained to classify images. {error}"
+            f"{source} is a {' or '.join(kinds)}, which has no head that classifies images or "
+            f"texts. Give a model that was trained as a classifier. {error}"
         ) from error
     return model_of(network, source)
 
 
 def model_of(network: Any, source: str) -> Model:
-    """Return a `Model` of the network, with the image processor that `source` has."""
-    dtypes, model_format = (
-        dtypes_of(network.state_dict()),
-        TransformersFormat(type(network).__name__),
-    )
-    return described(
-        Model(network.float(), dtypes, model_format, None, None), network.config, source
-    )
+    """Return a `Model` of the network, with the processor or tokenizer that `source` has."""
+    dtypes = dtypes_of(network.state_dict())
+    modality = modality_of(source, network.config, network.float())
+    form = TransformersFormat(type(network).__name__, text.LOADING if modality else LOADING)
+    model = Model(network, dtypes, form, None, None, modality=modality)
+    return described(model, network.config, source)
+
+
+def modality_of(source: str, config: Any, network: Any = None) -> Modality | None:
+    """Return the modality that the tokenizer of `source` defines, if the model classifies texts."""
+    return text.opened(*hub.located(source), config, network) if text.classifies(config) else None
 
 
 def described(model: Model, config: Any, source: str) -> Model:
     """Return the model with this config's classes and task, and that source's processor."""
     bgr, names = getattr(config, BGR, None) is True, _names(config)
     unsaid = STEPS - {"image_size"} if hasattr(config, "patch_size") else STEPS
+    is_multi_label = config.num_labels > 1 and config.problem_type == MULTI_LABEL
+    model = replace(model, classes=names and distinct(names), multi_label=is_multi_label)
+    if model.modality:
+        return model
     return replace(
         model,
         preprocessing=replace(_processor(source, config), bgr=bgr),
-        classes=names and distinct(names),
-        multi_label=config.num_labels > 1 and config.problem_type == MULTI_LABEL,
         guessed=frozenset() if has_processor(source) else unsaid,
     )
 
@@ -113,14 +124,21 @@ def read_config(source: str) -> Any:
 
 
 def has_processor(source: str) -> bool:
-    return not Path(source).is_dir() or any(Path(source).glob("*processor_config.json"))
+    """Return whether `source` has an image processor or a tokenizer."""
+    files = (Path(source).glob(name) for name in ("*processor_config.json", *text.FILES))
+    return not Path(source).is_dir() or any(map(any, files))
 
 
 def load(source: str, **arguments: Any) -> tuple[Any, Mismatch]:
     """Return the whole model that `source` holds, and how its weights differ from the network."""
+    task = (
+        "Sequence" if text.classifies(arguments.get("config") or read_config(source)) else "Image"
+    )
     with quietly(source) as transformers, _without_adapter(source) as whole:
         name, revision = hub.located(whole)
-        network, report = transformers.AutoModelForImageClassification.from_pretrained(
+        network, report = getattr(
+            transformers, f"AutoModelFor{task}Classification"
+        ).from_pretrained(
             name,
             revision=revision,
             trust_remote_code=False,
@@ -129,16 +147,19 @@ def load(source: str, **arguments: Any) -> tuple[Any, Mismatch]:
             **arguments,
         )
     reshaped = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
-    keys = map(sorted, (report["missing_keys"], report["unexpected_keys"], reshaped))
+    # RoBERTa's classifiers don't use the pooler that many of their checkpoints still hold.
+    unexpected = [key for key in report["unexpected_keys"] if "roberta.pooler." not in key]
+    keys = map(sorted, (report["missing_keys"], unexpected, reshaped))
     return network.eval(), Mismatch(*keys)
 
 
 def _other_kinds(source: str) -> list[str]:
-    """Return the architectures that the model's config names, other than image classifiers."""
+    """Return the architectures that the model's config names, other than classifiers."""
     name, revision = hub.located(source)
     with suppress(DebiasError), quietly(source) as transformers:
         config, _ = transformers.PretrainedConfig.get_config_dict(name, revision=revision)
-        return [name for name in config.get("architectures") or () if "ImageClassif" not in name]
+        names = config.get("architectures") or ()
+        return [name for name in names if not re.search("(Image|Sequence)Classif", name)]
     return []
 
 
@@ -175,7 +196,7 @@ def _network(source: str) -> Any:
     if mismatch:
         raise DebiasError(
             f"The weights of {source} don't fit {type(network).__name__}. {mismatch} Give a model "
-            "that was trained to classify images."
+            "that was trained as a classifier."
         )
     return network
 

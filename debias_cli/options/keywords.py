@@ -74,8 +74,10 @@ class InputOptions(Options, total=False):
     bgr: bool
     feature_layer: str
     probe_layer: str
+    max_length: int
     images: str | PathLike[str]
     path_column: str
+    text_column: str
     label_column: str
     uncertain: str
     blank: str

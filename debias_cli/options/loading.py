@@ -117,6 +117,14 @@ class OfModel(Section):
         "The early layer on which a weak linear classifier, the probe, is fitted to find images "
         "that break a shortcut. By default it is a quarter of the way through the network.",
     )
+    max_length: int | None = option(
+        None,
+        "For a text classifier, the number of tokens at which texts are truncated. Give the "
+        "length that the model was trained with.",
+        (),
+        4,
+        shown="the tokenizer's limit",
+    )
 
 
 class OfImages(Section):
@@ -176,6 +184,11 @@ class OfData(Section):
         None,
         "The column of image paths, file names or ids. By default it is found by a name such as "
         "path, filename or image_id.",
+    )
+    text_column: Text | None = option(
+        None,
+        "For a text classifier, the column of texts, or two columns as A,B for pairs. By default "
+        "it is found by a name such as text or sentence.",
     )
     label_column: Text | None = option(
         None,

@@ -24,8 +24,10 @@ OWN = "set by --method"
 ENCODER, NO_ENCODER = "google/siglip-base-patch16-224", "none"
 NAMED, COLUMN = "shortcut", "column:"
 """The --group-source that --shortcut implies, and the prefix of a --shortcut that is a column."""
+WORDS, PROPERTY = "words:", "text:"
+"""The prefixes of a --shortcut that lists words, and of one that names an attribute of texts."""
 _SHORTCUT = 'two or more different values with commas between them, such as "on land,on water"'
-MIXES = ("surroundings", "colour", "style", "sharpness", "artefact")
+MIXES = ("surroundings", "colour", "style", "sharpness", "artefact", "words")
 EFFORTS = {"standard": 1.0, "quick": 0.25, "thorough": 3.0}
 """The factor by which each --effort multiplies the default number of steps."""
 PENALTIES = {"irm": 1.0, "rex": 10.0}
@@ -50,7 +52,11 @@ def _mixes(names: list[str]) -> list[str]:
 def _shortcuts(entries: list[str]) -> list[str]:
     """Check that each entry has several different values, and normalise its spelling."""
     for place, entry in enumerate(entries):
-        if not entry.startswith(COLUMN):
+        if entry.startswith(WORDS):
+            if not (words := [*filter(None, as_listed(entry.removeprefix(WORDS)))]):
+                raise ValueError
+            entries[place] = WORDS + as_typed(words)
+        elif not entry.startswith((COLUMN, PROPERTY)):
             values = as_listed(entry)
             if len({*map(str.casefold, values)}) < max(2, len(values)) or not all(values):
                 raise ValueError
@@ -117,8 +123,8 @@ class Machine(Section):
     panel = "Hardware"
     batch_size: int = option(
         64,
-        "The number of images in a batch, over all GPUs together. It is halved if memory runs out "
-        "in a single process.",
+        "The number of examples in a batch, over all GPUs together. It is halved if memory runs "
+        "out in a single process.",
         EMBED + TRAINING,
         1,
     )
@@ -333,7 +339,7 @@ class Mixing(Section):
     panel = Finetuning.panel
     mix: Annotated[Names, AfterValidator(_mixes)] = option(
         [],
-        "What remix varies in the training images, so that the model can't rely on it: none, or "
+        "What remix varies in the training inputs, so that the model can't rely on it: none, or "
         f"some of {', '.join(MIXES)}.",
         TRAINING,
         metavar="A,B",
@@ -386,7 +392,8 @@ class Auditing(Section):
     )
     vocabulary: Annotated[str | None, BeforeValidator(_path)] = option(
         None,
-        "A TOML file of your own attributes for the audit to look for, described in words.",
+        "A TOML file of your own attributes for the audit to look for: phrases that describe "
+        "images, or lists of words for texts.",
         metavar="FILE",
     )
 
@@ -396,7 +403,8 @@ class Steering(Section):
     shortcut: Annotated[Names, AfterValidator(_shortcuts)] = option(
         [],
         'A shortcut that you suspect, given as its values in words, such as "on land,on water". '
-        "Write column:NAME to use a column of the table.",
+        "Write column:NAME to use a column of the table. For a text classifier, write words:A,B "
+        "for a list of words, or text:NAME for an attribute such as length or negation.",
         TASKSET,
         metavar="A,B",
         expects=_SHORTCUT,

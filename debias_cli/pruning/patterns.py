@@ -50,11 +50,22 @@ class TwoOfFour(nn.Module):
     A layer whose inputs aren't a multiple of four, such as a stem or a depthwise one, isn't pruned.
     """
 
+    def __init__(self, transposed: Sequence[bool] = ()) -> None:
+        """`transposed` says, for each layer, whether its weight has the inputs as its rows."""
+        super().__init__()
+        self.transposed = {place for place, is_so in enumerate(transposed) if is_so}
+
     def thresholds(self, scores: Sequence[Tensor], _: float) -> list[Tensor]:
-        return [torch.where(self._kept(layer), -torch.inf, torch.inf) for layer in scores]
+        return [torch.where(kept, -torch.inf, torch.inf) for kept in self._masks(scores)]
 
     def choose(self, scores: Sequence[Tensor], _: float) -> list[Tensor]:
-        return [self._kept(layer).cpu() for layer in scores]
+        return [kept.cpu() for kept in self._masks(scores)]
+
+    def _masks(self, scores: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            self._kept(layer.T).T.contiguous() if place in self.transposed else self._kept(layer)
+            for place, layer in enumerate(scores)
+        ]
 
     def _kept(self, scores: Tensor) -> Tensor:
         if scores.shape[1] % 4:

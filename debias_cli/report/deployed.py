@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
+from debias_cli.base.tensors import Tensors, stacked
 from debias_cli.selection.score import Scores
 
 BATCH = 32
@@ -35,18 +36,16 @@ class Deployed:
     validation: Scores
 
 
-def multiply_adds(model: Callable[[Tensor], object], example: Tensor) -> int:
+def multiply_adds(model: Callable[[Any], object], example: Tensors) -> int:
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:
-        model(torch.stack([example] * 2))
+        model(stacked([example] * 2))
     return counter.get_total_flops() // 4
 
 
 @torch.no_grad()
-def latencies(
-    models: Mapping[str, Callable[[Tensor], object]], example: Tensor
-) -> dict[str, float]:
+def latencies(models: Mapping[str, Callable[[Any], object]], example: Tensors) -> dict[str, float]:
     """Return each model's median milliseconds. They take turns, so other work slows each alike."""
-    inputs, rounds = torch.stack([example] * BATCH), list[list[float]]()
+    inputs, rounds = stacked([example] * BATCH), list[list[float]]()
     while len(rounds) <= FEWEST_ROUNDS or (
         len(rounds) <= MOST_ROUNDS and np.sum(rounds) < SECONDS * len(models)
     ):
@@ -54,7 +53,7 @@ def latencies(
     return dict(zip(models, (1000 * np.median(rounds[1:], axis=0)).round(2).tolist(), strict=True))
 
 
-def _seconds(model: Callable[[Tensor], object], inputs: Tensor) -> float:
+def _seconds(model: Callable[[Any], object], inputs: Tensors) -> float:
     start = time.perf_counter()
     model(inputs)
     return time.perf_counter() - start

@@ -22,12 +22,16 @@ SOURCES = {
     "words": ("attribute described in words", "attributes described in words"),
     "file": ("file property", "file properties"),
     "column": ("column", "columns"),
+    "text": ("word list or property of the texts", "word lists and properties of the texts"),
+    "strings": ("repeated string", "repeated strings"),
     "clusters": ("cluster of similar images", "clusters of similar images"),
 }
 ORIGINS = {
     "words": "An image-and-text model assigned the groups",
     "file": "The groups come from measuring the image files",
     "column": "The groups come from a column of the data",
+    "text": "The groups come from searching and measuring the texts",
+    "strings": "The groups come from searching the texts",
     "clusters": "The groups were found by clustering",
 }
 SKIPPED = {
@@ -305,6 +309,18 @@ def scope(audit: Audit) -> list[Note]:
     left_out = "These attributes were left out, because they only restate the class: "
     restating = [[left_out, Name(listed(audit.restating)), "."]] if audit.restating else []
     return [*coverage(audit), *restating]
+
+
+def class_words(audit: Audit) -> Table:
+    """Return the words that are most tied to each class. The table has no rows for images."""
+    rows = [[Name(label), Name(", ".join(words))] for label, words in audit.class_words.items()]
+    judge = (
+        "Judge these words yourself, since most are the class's proper evidence. To test any that "
+        'should not matter, give --shortcut "words:A,B".'
+    )
+    return Table(
+        "", ["class", "the words that are most tied to it"], [], rows[:MOST_BARS], notes=[[judge]]
+    )
 
 
 def gates(audit: Audit) -> list[Note]:

@@ -40,6 +40,8 @@ def audit_markdown(audit: Audit, command: str) -> str:
         ]
     if findings.has_more(audit):
         blocks.append(as_markdown(findings.ranked(audit)))
+    if audit.class_words:
+        blocks.append(as_markdown(findings.class_words(audit)))
     blocks.append("\n".join(f"- {as_sentence(note)}" for note in findings.scope(audit)))
     return "\n\n".join([*blocks, MARKER]) + "\n"
 

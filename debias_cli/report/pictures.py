@@ -9,6 +9,7 @@ from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.findings import Cell, Finding
 from debias_cli.base.runtime import random_stream
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.modality import Preview
 from debias_cli.data.privacy import shown_path
 from debias_cli.report.naming import group_name
 from debias_cli.store.workspace import Workspace
@@ -18,7 +19,7 @@ MOST_CLASSES = 4
 
 
 class Picture(NamedTuple):
-    uri: str
+    preview: Preview
     title: str
 
 
@@ -29,6 +30,8 @@ class Example(NamedTuple):
     remark: str
     is_rare: bool
     rows: list[int]
+    pattern: str = ""
+    """A regular expression for the words to mark, if the rows are texts."""
 
 
 class Sheet(NamedTuple):
@@ -36,15 +39,15 @@ class Sheet(NamedTuple):
     pictures: list[Picture]
 
 
-def thumbnails(manifest: Manifest, rows: np.ndarray) -> list[Picture]:
+def thumbnails(manifest: Manifest, rows: np.ndarray, pattern: str = "") -> list[Picture]:
     """Return a preview of each row, or none if rows of this kind can't be shown."""
-    previews = zip(manifest.modality.previews(manifest, rows), rows, strict=False)
-    return [Picture(uri, shown_path(manifest, row)) for uri, row in previews]
+    previews = zip(manifest.modality.previews(manifest, rows, pattern), rows, strict=False)
+    return [Picture(preview, shown_path(manifest, row)) for preview, row in previews]
 
 
 def sheets(manifest: Manifest, examples: Sequence[Example]) -> list[Sheet]:
     """Return the examples with their thumbnails, or nothing if the inputs aren't pictures."""
-    found = [Sheet(each, thumbnails(manifest, np.array(each.rows, int))) for each in examples]
+    found = [Sheet(e, thumbnails(manifest, np.array(e.rows, int), e.pattern)) for e in examples]
     return found if any(each.pictures for each in found) else []
 
 
@@ -64,6 +67,7 @@ def of_finding(workspace: Workspace, finding: Finding, evidence: Evidence) -> li
                 remark=f"{'about ' * (finding.estimated and count > 0)}{count:,} in training",
                 is_rare=cell.conflicting,
                 rows=attribute.rows[places].tolist(),
+                pattern=attribute.pattern,
             )
         )
     return found

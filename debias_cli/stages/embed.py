@@ -133,6 +133,7 @@ def embed(
     record = folder.record
     with naming_all_unreadable(listing, manifest.modality, runtime.progress):
         identity = identify(manifest, record.data.identity if record.data else {}, runtime.progress)
+        manifest.modality.summarise(manifest)
     record.home, stored = _absolute(out), record.model.fingerprint if record.model else None
     record.model = origin.remember(model, load_options, checkpoint, stored)
     record.data = DataRecord(
@@ -261,7 +262,7 @@ def _read(
         datasets: dict[str, Any] = {TRAIN: data} | ({} if val is None else {VAL: val})
         reading = checkpoint.modality, load_options, attributes
         return _Read(checkpoint, read_datasets(datasets, checkpoint.outputs, *reading))
-    source = open_for_repair(path, as_path(val), load_options)
+    source = open_for_repair(path, as_path(val), load_options, checkpoint.modality.kind)
     source.check_columns([*named, load_options.subject_column or ""])
     listing, skipped = (
         source.listing((TRAIN, VAL)).with_patients(checkpoint.modality),

@@ -173,6 +173,7 @@ def measure(
     sets = [columns] if request.cross and columns else [[name] for name in columns]
     classes, *true = (group_by(names, scored, train, model.classes) for names in [[], *sets])
     with naming_all_unreadable(rows.listing, model.modality, runtime.progress):
+        model.modality.summarise(manifest)
         inferred: dict[str, np.ndarray] = {}
         if run:
             conflicting = find_conflicting(run, rows, request.settings, runtime)

@@ -113,7 +113,7 @@ def _estimating_options(
     targeted = [each for each, _ in findings if each.confirmed or each.suspected]
     if not targeted:
         return {}
-    if not (targeted[0].source == "words" and targeted[0].shortcut):
+    if targeted[0].source == "column" or not targeted[0].shortcut:
         return {"run": str(folder.path)}
     options = {"shortcut": targeted[0].shortcut, **folder.entry(AUDIT_STAGE).options}
     vocabulary = folder.file(VOCABULARY)
@@ -136,9 +136,8 @@ def _unseen_data(workspace: Workspace) -> str | None:
         paths = workspace.samples["path"].iloc[workspace.rows(VAL)]
         chose = {realpath(workspace.source.root / path) for path in paths}
         for place in filter(None, (data.path, data.val)):
-            source = (
-                Source.open(Path(place), workspace.load_options) if data.val else workspace.source
-            )
+            reading = workspace.load_options, workspace.kind
+            source = Source.open(Path(place), *reading) if data.val else workspace.source
             tested = (path for rows in source.unchecked(TEST) for path in rows["path"])
             files = {realpath(source.root / path) for path in tested}
             if files and files.isdisjoint(chose):

@@ -56,7 +56,8 @@ def inspect(
         return Inspection(_model(checkpoint), None)
     load_options = reading_for(checkpoint, load_options)
     path, val = Path(data).expanduser(), as_path(val)
-    source = open_for_repair(path, val, load_options) if val else Source.open(path, load_options)
+    how = load_options, checkpoint.modality.kind
+    source = open_for_repair(path, val, *how) if val else Source.open(path, *how)
     source = source.relabelled({UNSPLIT: TRAIN})
     source.check_columns([load_options.subject_column or ""])
     listing = _labelled(source).with_patients(checkpoint.modality)
@@ -83,7 +84,6 @@ def _labelled(source: Source) -> Listing:
 
 def _model(checkpoint: Checkpoint) -> ModelSummary:
     model, layers, classifier = checkpoint.model, checkpoint.layers, checkpoint.classifier()
-    assert model.preprocessing, "open_model gives preprocessing to any model that reads files"
     stored = {str(d).removeprefix("torch.") for d in model.dtypes.values() if d.is_floating_point}
     return ModelSummary(
         architecture=model.format.architecture,
@@ -95,7 +95,7 @@ def _model(checkpoint: Checkpoint) -> ModelSummary:
         feature_layer=layers.features.name if layers.features else None,
         probe_layer=layers.early.name,
         classes=checkpoint.outputs,
-        preprocessing=model.preprocessing.to_dict(),
+        preprocessing=checkpoint.modality.preprocessing_steps() or {},
         multi_label=checkpoint.task.multi_label,
     )
 
@@ -105,6 +105,8 @@ def _data(
 ) -> DataSummary:
     manifest, classes = manifest_of(listing, checkpoint), checkpoint.classes
     faults = screening.unreadable(listing.files, checkpoint.modality, runtime.progress)
+    if not faults:
+        checkpoint.modality.summarise(manifest)
     counts = {
         split: dict(
             zip(

@@ -63,7 +63,9 @@ def report(workspace: Workspace, request: ScoringRequest | None, runtime: Runtim
         classes = pictures.sheets(manifest, rows_shown)
     clusters = gallery.by_cluster() if gallery.has_previews else []
     runtime.progress(TASK, 1, PARTS)
-    saliency = gallery.saliency() if gallery.has_previews else []
+    saliency = (
+        gallery.saliency() if gallery.has_previews and manifest.modality.shows_evidence else []
+    )
     runtime.progress(TASK, 2, PARTS)
     maps, mapped = gallery.maps()
     runtime.progress(TASK, 3, PARTS)

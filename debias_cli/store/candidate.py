@@ -59,7 +59,7 @@ class Candidate:
         return TaskSet(*(table[name].to_numpy() for name in TASKSET_COLUMNS))
 
     def artefacts(self) -> Tensor | None:
-        """Return the artefacts that training pastes, each with its mask as a last channel."""
+        """Return what training puts into its inputs, in the form that the modality takes."""
         path = self.workspace.folder.file(ARTEFACTS, self.name)
         return load_file(path)["artefacts"] if path.exists() else None
 

@@ -32,6 +32,7 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
         digest = weights.copy()
         identity = [model.format.architecture, modules, *described, checkpoint.classes]
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
+        identity += [model.modality.preprocessing_steps()] if model.modality else []
         # An earlier release stored such outputs as if they were logits, so they mustn't be reused.
         identity += ["probabilities"] if checkpoint.reworks_probabilities else []
         digest.update(json.dumps(identity).encode())

@@ -27,6 +27,7 @@ OPENING = (
     "trust_pickle",
     "classes",
     "multi_label",
+    "max_length",
     *OfImages.declared,
 )
 """The load options that are needed to open the model again."""
@@ -49,7 +50,7 @@ def remember(
             options["arch"] = f"{_absolute(home)}:{function}"
         elif Path(arch).is_file():
             options["arch"] = _absolute(arch)
-    form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
+    form, modality = checkpoint.model.format, checkpoint.modality
     return ModelRecord(
         path=source,
         options=options,
@@ -58,9 +59,10 @@ def remember(
         architecture=form.architecture,
         library=form.library,
         classes=checkpoint.classes,
-        preprocessing=preprocessing.to_dict() if preprocessing else None,
+        preprocessing=modality.preprocessing_steps(),
         probe_layer=checkpoint.layers.early.name,
         labels=checkpoint.outputs if checkpoint.task.multi_label else [],
+        inputs=modality.kind.name,
     )
 
 

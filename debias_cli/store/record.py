@@ -70,6 +70,8 @@ class ModelRecord(_Part):
     probe_layer: str
     labels: list[str] = []
     """A multi-label model's outputs, each of which has two of the `classes`."""
+    inputs: str = "images"
+    """The name of the kind of input that the model takes."""
 
 
 class DataRecord(_Part):

@@ -47,7 +47,9 @@ class Sharding:
         for rows in in_batches(np.arange(len(manifest)), SHARD_ROWS):
             start = len(batches)
             for split in (TRAIN, VAL):
-                batches += in_batches(rows[manifest.splits[rows] == split], settings.batch_size)
+                own = rows[manifest.splits[rows] == split]
+                own = manifest.modality.in_batching_order(manifest, own)
+                batches += in_batches(own, settings.batch_size)
             shards.append(range(start, len(batches)))
         allow_bf16 = [settings.allow_bf16 and bool(manifest.splits[b[0]] == TRAIN) for b in batches]
         return cls(InferenceLoop("Embedding the images", batches, allow_bf16, shallow=True), shards)

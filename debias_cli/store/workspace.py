@@ -14,6 +14,7 @@ from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.task import Task, task_of
 from debias_cli.data.input_files import InputFiles
+from debias_cli.data.input_kind import InputKind
 from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TRAIN, VAL, Manifest, distinct
@@ -22,7 +23,7 @@ from debias_cli.groups.groups import Groups
 from debias_cli.groups.registry import INFERRED, groups_from
 from debias_cli.groups.signals import Signals
 from debias_cli.inputs.opening import as_path, open_for_repair
-from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.checkpoint import KINDS, Checkpoint
 from debias_cli.models.inference import in_batches
 from debias_cli.options.loading import LoadOptions
 from debias_cli.store import origin, shards
@@ -93,7 +94,13 @@ class Workspace:
     def source(self) -> Source:
         """The parsed tables or class folders of DATA."""
         data = self.folder.data
-        return open_for_repair(Path(str(data.path)), as_path(data.val), self.load_options)
+        return open_for_repair(
+            Path(str(data.path)), as_path(data.val), self.load_options, self.kind
+        )
+
+    @property
+    def kind(self) -> InputKind:
+        return KINDS[self.folder.model.inputs]
 
     @property
     def load_options(self) -> LoadOptions:
@@ -140,8 +147,9 @@ class Workspace:
         root = self.images or Path(str(self.folder.data.images))
         splits = self.samples["split"].to_numpy(str)
         pixel_range = self.folder.data.scaled(LoadOptions()).pixel_range
-        inputs = modality.items(InputFiles(root, paths, pixel_range, self._subject_names()), False)
-        numbers = self.image_numbers
+        held = self.source.held if self.kind.may_lie_in_cells else None
+        stored = InputFiles(root, paths, pixel_range, self._subject_names(), held=held)
+        inputs, numbers = modality.items(stored, False), self.image_numbers
         return Manifest(
             inputs, paths, self.labels, splits, image_numbers=numbers, modality=modality
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ from torch import Tensor
 
 from debias_cli.base.devices import to_device
 from debias_cli.base.runtime import Runtime, random_stream
-from debias_cli.base.tensors import Tensors, first, mapped
+from debias_cli.base.tensors import Tensors, first
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.modality import Restyle
+from debias_cli.data.modality import Drawn, Restyle
 from debias_cli.options.settings import Settings
 from debias_cli.training.taskset import TaskSet
 
@@ -84,8 +84,7 @@ class Batches:
         for step in steps:
             with processes.sharing_errors():
                 shard = next(shards)
-            inputs = mapped(partial(processes.gather, count=size), shard)
-            yield self._batch(inputs, *draw(step))
+            yield self._batch(self.manifest.modality.gathered(shard, processes, size), *draw(step))
 
     def _batch(self, inputs: Tensors, places: np.ndarray, rng: np.random.Generator) -> Batch:
         """Edit the inputs, and add what the task set says of the rows at those `places`."""
@@ -94,8 +93,9 @@ class Batches:
         columns = labels, drawn.rows, drawn.groups, drawn.environments, drawn.bias_labels
         *numbers, conflicting = to_device(device, np.stack([*columns, drawn.conflicting]))
         shifts = to_device(device, np.stack([drawn.margins, drawn.bias_odds]), torch.float32)
-        if self.artefacts is not None and "artefact" in self.settings.mix:
-            inputs = manifest.modality.paste(inputs, self.artefacts, ~drawn.conflicting, rng)
+        if self.artefacts is not None:
+            rows = Drawn(manifest, drawn.rows, drawn.conflicting)
+            inputs = manifest.modality.paste(inputs, self.artefacts, rows, self.settings, rng)
         inputs = manifest.modality.augment(inputs, self.settings, rng)
         seed = int(rng.integers(2**63))
         inputs, restyle = manifest.modality.mix(

@@ -2,7 +2,7 @@
 folder. The workers wait for the jobs that it broadcasts, and join in embedding and training."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -36,6 +36,7 @@ class _Assignment(NamedTuple):
     root: Path
     paths: list[str]
     pixel_range: tuple[float, float] | None
+    held: Mapping[str, tuple[str, ...]]
     labels: np.ndarray
     splits: np.ndarray
     image_numbers: np.ndarray | None
@@ -91,7 +92,8 @@ def sharing(
             "Under torchrun each process takes a GPU of its own. Give --device cuda, and choose "
             "the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    rows = files.root.resolve(), manifest.paths, files.pixel_range, manifest.labels, manifest.splits
+    inputs = files.root.resolve(), manifest.paths, files.pixel_range, files.held
+    rows = *inputs, manifest.labels, manifest.splits
     with _explained():
         _in_job = True
         keeps, machine = manifest.kept is not None, (runtime.device.type, runtime.workers)
@@ -122,7 +124,7 @@ def _work(given: _Assignment) -> None:
             device, checkpoint = find_device(own), given.open_checkpoint()
         except DebiasError as error:
             raise DebiasError(f"In process {_group.rank}: {error}") from error
-        files = InputFiles(given.root, given.paths, given.pixel_range)
+        files = InputFiles(given.root, given.paths, given.pixel_range, held=given.held)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     kept: dict[int, Tensors] | None = {} if given.keeps else None

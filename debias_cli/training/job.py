@@ -61,7 +61,7 @@ class TrainingJob:
     scored: bool = True
     """Whether the validation rows are run at all."""
     artefacts: Tensor | None = None
-    """Artefacts to paste onto the images, each with its mask as a last channel."""
+    """What to put into the inputs: see `Modality.paste`."""
 
     def __call__(
         self,

@@ -78,9 +78,10 @@ class ThresholdLearner(MaskLearner):
                 self.settings.sparsity,
             )
             self.mask = ChannelMask(importance, budget)
+        elif pattern == "2:4":
+            self.mask = Mask(importance, TwoOfFour(self.classifier.transposed()))
         else:
-            layers = self.weights.values()
-            self.mask = Mask(importance, TwoOfFour() if pattern == "2:4" else Unstructured(layers))
+            self.mask = Mask(importance, Unstructured(self.weights.values()))
         self.mask.to(first.labels.device)
         super().prepare(first)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from debias_cli.base.tensors import first
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.modality import Edit
+from debias_cli.data.modality import KEPT_BACK, Edit
 
 SIDE = 48
 """Images are searched at this size at most."""
@@ -89,8 +89,13 @@ class Locator:
             return torch.cat([image * (mask > 0), mask])
 
         description = "pasting the artefact of {donor} onto {recipient}"
+
+        def supplies() -> list[Tensor]:
+            """Return the artefacts that training pastes, each with its mask as a last channel."""
+            return [cut_out(each)[None].half() for n, each in enumerate(by_donor) if n % KEPT_BACK]
+
         return Edit(
-            description, paste, ("artefact",), donors=np.array([*by_donor]), cut_out=cut_out
+            description, paste, ("artefact",), donors=np.array([*by_donor]), supplies=supplies
         )
 
 

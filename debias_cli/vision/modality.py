@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -17,7 +18,17 @@ from debias_cli.data.attribute import Attribute
 from debias_cli.data.file_kinds import is_dicom
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.manifest import Inputs, Manifest
-from debias_cli.data.modality import Converter, Edit, Locate, Modality, Restyle, WordEncoder
+from debias_cli.data.modality import (
+    Converter,
+    Drawn,
+    Edit,
+    Locate,
+    Modality,
+    Preview,
+    Restyle,
+    WordEncoder,
+    WordLists,
+)
 from debias_cli.data.sample import Sample, spaced
 from debias_cli.options.settings import Settings
 from debias_cli.vision import artefacts, augment, dicom, edits, file_properties, mixing
@@ -35,6 +46,7 @@ class Vision(Modality):
     preprocessing: Preprocessing | None
     """This is None for a model that only ever gets tensors from a Dataset."""
     channels: int = 3
+    shows_evidence = True
 
     @staticmethod
     def recognises(item: Any) -> bool:
@@ -44,6 +56,13 @@ class Vision(Modality):
     @property
     def reads_words(self) -> bool:
         return self.channels in VISIBLE_CHANNELS
+
+    def preprocessing_steps(self) -> dict[str, Any] | None:
+        return self.preprocessing.to_dict() if self.preprocessing else None
+
+    def example(self) -> Tensors:
+        assert self.preprocessing, "open_model gives preprocessing to any model that reads files"
+        return torch.zeros(self.preprocessing.input_size)
 
     def items(self, files: InputFiles, exact: bool = True) -> Inputs:
         assert self.preprocessing, "open_model gives preprocessing to any model that reads files"
@@ -78,11 +97,12 @@ class Vision(Modality):
     def text_properties(self) -> tuple[str, ...]:
         return (*file_properties.KINDS, *dicom.PROPERTIES)
 
-    def features(self, measured: pd.DataFrame) -> list[np.ndarray]:
-        return [measured[[*file_properties.LEVELS]].to_numpy(float)] if "size" in measured else []
+    def features(self, measured: pd.DataFrame, shallow: np.ndarray | None) -> list[np.ndarray]:
+        own = [measured[[*file_properties.LEVELS]].to_numpy(float)] if "size" in measured else []
+        return [*super().features(measured, shallow), *own]
 
     def attributes(
-        self, measured: pd.DataFrame, sample: Sample, manifest: Manifest
+        self, measured: pd.DataFrame, sample: Sample, manifest: Manifest, lists: WordLists
     ) -> list[Attribute]:
         if "size" not in measured:
             return []
@@ -102,9 +122,16 @@ class Vision(Modality):
         return augment.augment(batch, settings.augment, rng, settings.warp)
 
     def paste(
-        self, batch: Tensors, artefacts: Tensor, among: np.ndarray, rng: np.random.Generator
+        self,
+        batch: Tensors,
+        supplies: Tensor,
+        drawn: Drawn,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> Tensors:
-        return mixing.paste(first(batch), artefacts, among, rng)
+        if "artefact" not in settings.mix:
+            return batch
+        return mixing.paste(first(batch), supplies, ~drawn.conflicting, rng)
 
     def mix(
         self,
@@ -121,12 +148,12 @@ class Vision(Modality):
             processes=processes
         ).__call__
 
-    def previews(self, manifest: Manifest, rows: np.ndarray) -> list[str]:
+    def previews(self, manifest: Manifest, rows: np.ndarray, pattern: str = "") -> list[Preview]:
         if self.channels not in VISIBLE_CHANNELS:
             return []
         return [as_uri(_small(each)) for each in pictures(manifest, rows.tolist(), PREVIEW_SIDE)]
 
-    def preview_inputs(self, manifest: Manifest, inputs: Sequence[Tensors]) -> list[str]:
+    def preview_inputs(self, manifest: Manifest, inputs: Sequence[Tensors]) -> list[Preview]:
         if self.channels not in VISIBLE_CHANNELS or not inputs:
             return []
         steps = self.preprocessing if manifest.files else None

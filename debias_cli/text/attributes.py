@@ -1,0 +1,144 @@
+"""What might be a shortcut in a text: the marks that it contains, and measures of its form."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.spelling import loosely
+from debias_cli.data.attribute import Attribute
+from debias_cli.data.modality import WordLists
+from debias_cli.groups.groups import FEWEST
+from debias_cli.options.loading import as_listed
+from debias_cli.options.settings import PROPERTY, WORDS
+from debias_cli.text.marks import LETTER, PATTERNS, UNSPACED, Mark, repeated_strings, word_lists
+from debias_cli.text.reading import Parts
+
+SOURCE, STRINGS = "text", "strings"
+MEANINGFUL = ("negation",)
+"""Lists whose words change what a text says. They may be the class's proper evidence, and
+inserting one may change the class."""
+WORD = re.compile(rf"{LETTER}+(?:['\u2019]{LETTER}+)?|[{UNSPACED}]")
+CLASS_WORDS = 10
+
+
+@dataclass(frozen=True)
+class Marked(Attribute):
+    """An attribute whose value is 1 for the texts that contain a mark."""
+
+    mark: Mark = Mark("")  # noqa: RUF009 - it is immutable
+
+
+def _share(test: Callable[[str], bool]) -> Callable[[Parts], float]:
+    return lambda parts: sum(map(test, text := "".join(parts))) / len(text)
+
+
+def _overlap(parts: Parts) -> float:
+    """Return the share of the second text's words that the first has too."""
+    first, second = ({*WORD.findall(part.casefold())} for part in (parts[0], parts[-1]))
+    return len(first & second) / max(1, len(second))
+
+
+MEASURES: dict[str, tuple[Callable[[Parts], float], str, str]] = {
+    "length": (lambda parts: sum(map(len, parts)), "shorter", "longer"),
+    "capitals": (_share(str.isupper), "with fewer capitals", "with more capitals"),
+    "punctuation": (
+        _share("!?.,;:".__contains__),
+        "with less punctuation",
+        "with more punctuation",
+    ),
+    "overlap of the pair": (_overlap, "with less overlap", "with more overlap"),
+}
+"""For each measure, its function and the names of the texts below and above its median."""
+
+
+def attributes(texts: Sequence[Parts], labels: np.ndarray, lists: WordLists) -> list[Attribute]:
+    """Return the attributes for which some texts have each value."""
+    found = [
+        _built_in(name, texts, marks) for marks in [_marks(lists)] for name in marks | MEASURES
+    ]
+    for string, mark in repeated_strings(texts).items():
+        each = _marked("repeated string", f'"{string}"', mark, texts)
+        # A phrase that only one class has, such as "Highly recommended", may be its own evidence.
+        is_shared = (np.bincount(labels, each.codes) >= FEWEST).sum() > 1
+        each = replace(each, source=STRINGS, external=is_shared, is_exact=is_shared)
+        found.append(replace(each, shortcut=WORDS + '"' + string.replace('"', '""') + '"'))
+    return [each for each in found if np.bincount(each.codes, minlength=2).min() >= FEWEST]
+
+
+def named(shortcut: str, texts: Sequence[Parts], lists: WordLists) -> Attribute:
+    """Return the attribute that a --shortcut names. The user says that it isn't the class."""
+    marks = _marks(lists)
+    names = {loosely(name): name for name in marks | MEASURES}
+    if shortcut.startswith(WORDS):
+        words = as_listed(shortcut.removeprefix(WORDS))
+        name = f"word{'s' * (len(words) > 1)} {listed(words, 3)}"
+        found: Attribute = _marked(name, "a listed word", Mark.of_words([words]), texts)
+    elif shortcut.startswith(PROPERTY) and (key := loosely(shortcut[len(PROPERTY) :])) in names:
+        found = _built_in(names[key], texts, marks)
+    else:
+        raise DebiasError(
+            f'For a text classifier, --shortcut takes a list of words such as "{WORDS}gay,muslim", '
+            f'or "{PROPERTY}NAME" with one of these names: {listed(names.values(), 30)}.'
+        )
+    if not np.ptp(found.codes):
+        raise DebiasError(
+            f"Every text is {found.values[found.codes[0]]}, so --shortcut {shortcut!r} has nothing "
+            "to compare. Name something that only some of the texts have."
+        )
+    return replace(found, shortcut=shortcut, external=True)
+
+
+def class_words(texts: Sequence[Parts], labels: np.ndarray) -> dict[int, list[str]]:
+    """Return the words that are most tied to each class, by the z-score of their log odds ratio."""
+    counts = {int(label): Counter[str]() for label in np.unique(labels)}
+    for parts, label in zip(texts, labels.tolist(), strict=True):
+        counts[label].update({*WORD.findall(" ".join(parts).casefold())})
+    every, found = Counter[str](), {}
+    for own in counts.values():
+        every.update(own)
+    for label, own in counts.items():
+        words, size = sorted(w for w, n in own.items() if n >= FEWEST), int((labels == label).sum())
+        here = np.array([own[word] for word in words])
+        there = np.array([every[word] for word in words]) - here
+        table = 0.5 + np.stack([here, size - here, there, len(labels) - size - there])
+        scores = [1, -1, -1, 1] @ np.log(table) / np.sqrt((1 / table).sum(axis=0))
+        best = np.argsort(-scores, kind="stable")[:CLASS_WORDS]
+        found[label] = [words[place] for place in best if scores[place] > 2]
+    return {label: words for label, words in found.items() if words}
+
+
+def _marks(lists: WordLists) -> dict[str, Mark]:
+    return {name: Mark(pattern) for name, pattern in PATTERNS.items()} | word_lists(lists)
+
+
+def _built_in(name: str, texts: Sequence[Parts], marks: dict[str, Mark]) -> Attribute:
+    if name in marks:
+        is_apart = name not in MEANINGFUL
+        found = _marked(name, name, marks[name], texts)
+        return replace(found, shortcut=PROPERTY + name, external=is_apart, is_exact=is_apart)
+    measure, *values = MEASURES[name]
+    amounts, rows = np.array([*map(measure, texts)]), np.arange(len(texts))
+    # If most texts tie at the median, they go to whichever side leaves the two more even.
+    sides = amounts > np.median(amounts), amounts >= np.median(amounts)
+    codes = min(sides, key=lambda side: abs(side.mean() - 0.5)).astype(np.int64)
+    names = [*map(str, values)]
+    return Attribute(name, SOURCE, names, rows, codes, np.ones(len(rows)), shortcut=PROPERTY + name)
+
+
+def _marked(name: str, thing: str, mark: Mark, texts: Sequence[Parts]) -> Marked:
+    search = mark.regex.search
+    return Marked(
+        name=name,
+        source=SOURCE,
+        values=[f"without {thing}", f"with {thing}"],
+        rows=np.arange(len(texts)),
+        codes=np.array([any(map(search, parts)) for parts in texts], dtype=np.int64),
+        weights=np.ones(len(texts)),
+        is_exact=True,
+        pattern=mark.pattern,
+        mark=mark,
+    )

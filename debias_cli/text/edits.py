@@ -1,0 +1,143 @@
+"""Inserting, deleting and swapping words: to test a model in the audit, and to repair it."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from debias_cli.base.runtime import random_stream
+from debias_cli.data.modality import Edit
+from debias_cli.text.attributes import Marked
+from debias_cli.text.marks import Mark
+from debias_cli.text.reading import Parts
+from debias_cli.text.tokens import Encoded, Tokenizer
+
+T = TypeVar("T")
+
+KIND = "words"
+"""The kind of --mix that makes these edits in training."""
+NEUTRAL = ("people", "local", "things", "usual", "today", "other", "table", "second")
+"""The words that a control edit inserts."""
+TESTED = 400
+"""The number of texts on which an edit is measured. Texts are cheap, and one word does little."""
+REACH = 12
+"""A word is inserted among this many first words, so that truncation doesn't remove it."""
+INSERTED = 0.5
+"""The share of the training texts without a mark that are given one."""
+POOL = 200
+"""The most links, mentions or the like that are kept to be inserted in training."""
+
+
+@dataclass(frozen=True)
+class Editor:
+    """Edits texts so that they gain or lose one mark."""
+
+    texts: Sequence[Parts]
+    attribute: Marked
+    tokenizer: Tokenizer
+
+    def edits(self) -> list[Edit]:
+        """A listed word is never deleted, since a sentence may mean something else without it."""
+        mark, having = self.attribute.mark, self.attribute.rows[self.attribute.codes == 1]
+        pool = [word for words in mark.swaps for word in words]
+        pool = pool or [mark.found_in(self.texts[row])[0] for row in having[:POOL]]
+        ways = [(f"inserting the {self.attribute.name} of {{donor}} into {{recipient}}", 1)]
+        if not mark.swaps:
+            ways.append((f"deleting the {self.attribute.name} of {{recipient}}", 0))
+        return [
+            Edit(
+                description.replace(self.attribute.name, _escaped(self.attribute.name), 1),
+                self._insert if value else self._delete,
+                (KIND,),
+                is_direct=True,
+                gives=value,
+                tested=TESTED,
+                supplies=lambda: [_as_tensor([mark, pool])],
+            )
+            for description, value in ways
+        ]
+
+    def _insert(self, recipient: int, _: int, source: int) -> Encoded:
+        """Insert the source's mark or, if it has none, a neutral word in the same place."""
+        mark = self.attribute.mark
+        words = mark.found_in(self.texts[source]) or NEUTRAL
+        word = _drawn(words, random_stream(0, "word", recipient))
+        rng = random_stream(0, "place", recipient)
+        return self.tokenizer(_inserted(self.texts[recipient], word, bool(mark.swaps), rng))
+
+    def _delete(self, recipient: int, _: int, source: int) -> Encoded:
+        """Delete the mark or, if the source has one too, put a neutral word beside it instead."""
+        if not self.attribute.mark.found_in(self.texts[source]):
+            return self.tokenizer(_deleted(self.texts[recipient], self.attribute.mark))
+        rng = random_stream(0, "word", recipient)
+        return self.tokenizer(_inserted(self.texts[recipient], _drawn(NEUTRAL, rng), False, rng))
+
+
+def varied(texts: Sequence[Parts], supplies: Tensor, rng: np.random.Generator) -> list[Parts]:
+    """Edit training texts, so that a mark says nothing of the class and nor does its wording."""
+    edited = [*texts]
+    for line in supplies.numpy().tobytes().splitlines():
+        fields, pool = json.loads(line)
+        edited = [_varied(parts, Mark(*fields), pool, rng) for parts in edited]
+    return edited
+
+
+def _varied(parts: Parts, mark: Mark, pool: Sequence[str], rng: np.random.Generator) -> Parts:
+    if not mark.found_in(parts):
+        is_given = rng.random() < INSERTED
+        return _inserted(parts, _drawn(pool, rng), bool(mark.swaps), rng) if is_given else parts
+    if not mark.swaps:
+        return parts if rng.random() < INSERTED else _deleted(parts, mark)
+    swapped: dict[str, str] = {}  # a word that occurs twice, as in a pair, gets one replacement
+
+    def swap(match: re.Match[str]) -> str:
+        word = _plain(match[0])
+        alike = next((words for words in mark.swaps if word in map(_plain, words)), [word])
+        other = swapped.setdefault(word, _drawn(alike, rng))
+        return other[:1].upper() + other[1:] if match[0][0].isupper() else other
+
+    return tuple(mark.regex.sub(swap, part) for part in parts)
+
+
+def _inserted(parts: Parts, word: str, is_inside: bool, rng: np.random.Generator) -> Parts:
+    """Put a word among the first words of a text, or else at its start or its end.
+
+    Both texts of a pair get it, so that they still agree or disagree as they did.
+    """
+    share = rng.random()
+
+    def edited(text: str) -> str:
+        starts = [match.start() for match in re.finditer(r"\S+", text)][:REACH]
+        places = [*starts, len(text)] if is_inside else [0, len(text)]
+        place = places[int(share * len(places))]
+        return f"{text} {word}" if place == len(text) else f"{text[:place]}{word} {text[place:]}"
+
+    return tuple(map(edited, parts))
+
+
+def _deleted(parts: Parts, mark: Mark) -> Parts:
+    """Remove the mark, except from a text that would then be empty."""
+    spaced = re.compile(rf" ?(?:{mark.pattern})", re.IGNORECASE)
+    return tuple(spaced.sub("", part).strip() or part for part in parts)
+
+
+def _drawn(options: Sequence[T], rng: np.random.Generator) -> T:
+    return options[int(rng.integers(len(options)))]
+
+
+def _plain(word: str) -> str:
+    return " ".join(word.casefold().replace("\u2019", "'").split())
+
+
+def _escaped(name: str) -> str:
+    return name.replace("{", "{{").replace("}", "}}")
+
+
+def _as_tensor(value: object) -> Tensor:
+    """Return a line of JSON as bytes, since a task set stores its supplies as one tensor."""
+    return torch.tensor([*f"{json.dumps(value)}\n".encode()], dtype=torch.uint8)

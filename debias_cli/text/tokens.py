@@ -1,0 +1,165 @@
+"""Turning texts into a network's inputs with the model's own tokenizer, and padding batches."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.quiet import quietly
+from debias_cli.data.input_files import InputFiles
+from debias_cli.data.modality import Converter
+from debias_cli.text.reading import Parts, read
+
+log = logging.getLogger(__name__)
+
+IDS, MASK = "input_ids", "attention_mask"
+EXAMPLES = ("This is a short text.", "This one is longer, so that the other one has to be padded.")
+LONGEST = 100_000
+"""The most tokens that are read, if neither the tokenizer nor the network has a limit."""
+CHUNK = 1024
+
+
+class Encoded(dict[str, Tensor]):
+    """A network's input that remembers its text, so that it can be edited and shown."""
+
+    parts: Parts
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    original: Any
+    """The transformers tokenizer, as the user saved it."""
+    max_length: int
+    pad_id: int = 0
+    side: Literal["left", "right"] = "right"
+    """The side on which padding leaves the network's outputs as they are."""
+
+    @classmethod
+    def fitted(cls, original: Any, config: Any, network: Any = None) -> "Tokenizer":
+        """Match a tokenizer to its network, and give the network a padding token if it has none."""
+        if config.pad_token_id is None:  # as in GPT-2, which then takes only one text at a time
+            ids = original.pad_token_id, original.eos_token_id, 0
+            config.pad_token_id = next(each for each in ids if each is not None)
+        if len(original) > (rows := getattr(config, "vocab_size", len(original))):
+            raise DebiasError(
+                f"The tokenizer has {len(original):,} tokens, and the model has embeddings for "
+                f"only {rows:,}. Save the tokenizer that the model was trained with beside it."
+            )
+        longest = min(original.model_max_length, _positions(config, network))
+        right = cls(original, longest, config.pad_token_id)
+        if network is None:
+            return right
+        return min(right, replace(right, side="left"), key=lambda each: each._error(network))
+
+    def limited(self, max_length: int | None) -> "Tokenizer":
+        if max_length and max_length > self.max_length:
+            raise DebiasError(
+                f"The model reads at most {self.max_length:,} tokens. Give a lower --max-length."
+            )
+        return replace(self, max_length=max_length or self.max_length)
+
+    def __call__(self, parts: Parts) -> Encoded:
+        found = self._working(
+            *parts, truncation=True, max_length=self.max_length, return_attention_mask=True
+        )
+        encoded = Encoded({name: torch.tensor(values) for name, values in found.items()})
+        encoded.parts = parts
+        return encoded
+
+    def padded(self, items: Sequence[Any]) -> dict[str, Tensor]:
+        """Make a batch that is as long as its longest text. The items may be padded already."""
+        masks = [item[MASK].bool() for item in items]
+        return {
+            name: pad_sequence(
+                [item[name][mask] for item, mask in zip(items, masks, strict=True)],
+                batch_first=True,
+                padding_value=self.pad_id if name == IDS else 0,
+                padding_side=self.side,
+            )
+            for name in items[0]
+        }
+
+    def lengths(self, texts: Sequence[Parts]) -> np.ndarray:
+        """Return each text's number of tokens before truncation."""
+        found: list[int] = []
+        with quietly():
+            for start in range(0, len(texts), CHUNK):
+                chunk = [t if t[1:] else t[0] for t in texts[start : start + CHUNK]]
+                found += map(len, self._working(chunk)[IDS])
+        return np.array(found, dtype=np.int64)
+
+    def save(self, folder: Path) -> None:
+        """Save the tokenizer with the length at which the repair truncated its texts."""
+        saved = copy.deepcopy(self.original)
+        saved.model_max_length = self.max_length
+        saved.save_pretrained(folder)
+
+    @cached_property
+    def _working(self) -> Any:
+        """A copy of the tokenizer, since a call changes the settings that would be saved."""
+        return copy.deepcopy(self.original)
+
+    @torch.no_grad()
+    def _error(self, network: Any) -> float:
+        """Return roughly how far padding moves the network's logits."""
+        items = [self((text,)) for text in EXAMPLES]
+        alone, beside = (network(**self.padded(each)).logits[0] for each in (items[:1], items))
+        return round(float((alone - beside).norm() / alone.norm().clamp(min=1e-9)), 3)
+
+
+@dataclass(frozen=True)
+class TextInputs:
+    """The texts of a table or of class folders, each tokenised when it is asked for."""
+
+    files: InputFiles
+    tokenizer: Tokenizer
+
+    def __getitem__(self, row: int) -> Encoded:
+        return self.tokenizer(read(self.files, row))
+
+    def at(self, rows: np.ndarray) -> "TextInputs":
+        return replace(self, files=self.files.at(rows))
+
+    @property
+    def subjects(self) -> np.ndarray | None:
+        return self.files.subjects
+
+
+@dataclass(frozen=True)
+class TextConverter(Converter):
+    tokenizer: Tokenizer
+
+    def __call__(self, item: Any, row: int) -> Encoded:
+        parts = tuple(item) if isinstance(item, tuple | list) else (item,)
+        if len(parts) not in (1, 2) or not all(isinstance(p, str) and p.strip() for p in parts):
+            raise DebiasError(
+                f"The input of item {row} of the Dataset isn't a text. For a text classifier, "
+                "each input must be a string that isn't empty, or a pair of such strings."
+            )
+        return self.tokenizer(parts)
+
+
+def report_truncation(tokenizer: Tokenizer, texts: Sequence[Parts]) -> None:
+    if count := int((tokenizer.lengths(texts) > tokenizer.max_length).sum()):
+        log.info(
+            "%s of the %s texts are truncated at %s tokens, so the model doesn't see their ends.",
+            *(f"{count:,}", f"{len(texts):,}", f"{tokenizer.max_length:,}"),
+        )
+
+
+def _positions(config: Any, network: nn.Module | None) -> int:
+    """Return how many tokens the network has positions for. RoBERTa's start after its padding."""
+    for name, module in network.named_modules() if network else ():
+        if name.endswith("position_embeddings") and isinstance(module, nn.Embedding):
+            return module.num_embeddings - (1 + module.padding_idx if module.padding_idx else 0)
+    declared = getattr(config, "max_position_embeddings", 0)
+    return declared if declared > 0 else LONGEST
