@@ -44,7 +44,9 @@ def reviews(count, tie, seed=0):
 
 def tokenizer(pads=True):
     words = [*SPECIAL, "the", "was", *PRAISE[0], *PRAISE[1], *THINGS, *FILLERS, *NAMES]
-    backend = Tokenizer(models.WordLevel({w.lower() if w in NAMES else w: n for n, w in enumerate(words)}, "[UNK]"))
+    backend = Tokenizer(
+        models.WordLevel({w.lower() if w in NAMES else w: n for n, w in enumerate(words)}, "[UNK]")
+    )
     backend.normalizer, backend.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
     if pads:
         backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
@@ -76,7 +78,9 @@ def save_model(folder, kind="bert", rows=None, classes=CLASSES, **more):
         optimiser = torch.optim.Adam(network.parameters(), 3e-3)
         for batch in torch.randint(len(rows), (60, 32)):
             optimiser.zero_grad()
-            network(**{k: v[batch] for k, v in inputs.items()}, labels=labels[batch]).loss.backward()
+            network(
+                **{k: v[batch] for k, v in inputs.items()}, labels=labels[batch]
+            ).loss.backward()
             optimiser.step()
     network.save_pretrained(folder)
     words.save_pretrained(folder)

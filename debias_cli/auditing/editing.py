@@ -20,7 +20,7 @@ from debias_cli.models.inference import InferenceLoop
 
 SEARCHED = 4
 """The number of groups, for each question, in which an artefact is looked for."""
-EDITING = "Editing images"
+EDITING = "Editing examples"
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Editing:
         """Return the class that a model gives to each of these inputs of one class."""
         workspace, count = self.encoding.workspace, len(inputs)
         labels, modality = np.full(count, label), workspace.manifest.modality
-        edited = Manifest(inputs, ["an edited image"] * count, labels, labels, modality=modality)
+        edited = Manifest(inputs, ["an edited example"] * count, labels, labels, modality=modality)
         loop = InferenceLoop.over(np.arange(count), self.encoding.machine.batch_size, "")
         runtime = replace(self.encoding.runtime, workers=0, progress=silent)
         return workspace.task.predict(loop.logits(classifier, edited, runtime), labels)

@@ -81,7 +81,7 @@ def judge(audit: Audit, max_gap: float, reach: Reach) -> Gate:
     )
     if reason and reach.has_leaks:
         reason = (
-            "Validation rows are no evidence where the same image or subject is among the "
+            "Validation rows are no evidence where the same example or subject is among the "
             f"training rows. {reason}"
         )
     reason = reason or of_model(reach.unseen, reach.task)
@@ -104,7 +104,7 @@ def _of_doubtful(audit: Audit, max_gap: float) -> str | None:
             return (
                 f"The model's accuracy differs by {100 * (finding.gap or 0):.0f} points with "
                 f"{finding.name}, but the data can't tell whether that is a shortcut or the "
-                "class's own appearance. Look at the pictures in the report. To gate on groups "
+                "class's own appearance. Look at the examples in the report. To gate on groups "
                 "of your own choice, use debias evaluate --group."
             )
     return None
@@ -138,7 +138,7 @@ def _of_rows(max_gap: float, reach: Reach) -> str | None:
     validating = np.flatnonzero(outcomes.validating)
     subjects = validating if outcomes.subjects is None else outcomes.subjects[validating]
     count, questions = len(np.unique(subjects)), len(reach.task.parts(outcomes.labels))
-    units = "subjects" if count * questions < len(validating) else "images"
+    units = "subjects" if count * questions < len(validating) else "examples"
     if not count:
         return (
             "There are no unseen validation rows to measure a gap on. Give a few hundred that the "
@@ -175,7 +175,7 @@ def _of_attributes(audit: Audit, max_gap: float, reach: Reach) -> str | None:
                 f"The class is tied to {attribute.title}, and the validation rows are too few to "
                 f"tell whether the model relies on that: [{reach.classes[label]}, "
                 f"{attribute.values[value]}] has {count or 'none'}. About {max(TINY, 2 * count):,} "
-                "independent images in each such group would be enough."
+                "independent examples in each such group would be enough."
             )
     return None
 

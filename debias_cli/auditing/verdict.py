@@ -92,7 +92,7 @@ def _doubt(search: Search) -> str | None:
     count = len(np.unique(search.workspace.subject_of_rows))
     if count < (needed := FEWEST_CLEARING * task.choices(outcomes.labels)):
         return (
-            f"There are only {count:,} independent images, which could hide a shortcut. About "
+            f"There are only {count:,} independent examples, which could hide a shortcut. About "
             f"{needed:,} would be enough to look for one."
         )
     return None

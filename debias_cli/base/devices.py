@@ -102,7 +102,7 @@ def halved(batch_size: int) -> int:
     """Return the batch size to try after running out of memory, or raise an error if it was 1."""
     if batch_size == 1:
         raise HaltedError(
-            "Out of memory, even for one image at a time. Free some memory, or choose another "
+            "Out of memory, even for one example at a time. Free some memory, or choose another "
             "device with --device."
         )
     log.warning(

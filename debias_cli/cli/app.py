@@ -18,8 +18,8 @@ BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
 the time that the thread it waits for needs, and training takes nine times the CPU time."""
 
 app = typer.Typer(
-    help="Find the shortcut that an image classifier has learned, and repair the model. No group "
-    "labels are needed.",
+    help="Find the shortcut that an image or text classifier has learned, and repair the "
+    "model. No group labels are needed.",
     epilog="To see an example, run: debias demo",
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -19,7 +19,7 @@ def audit(
     model: o.Model,
     data: o.Data,
     out: Annotated[
-        Path | None, o.option("The run folder to write. Its audit.html has pictures.", "DIR")
+        Path | None, o.option("The run folder to write. Its audit.html has examples.", "DIR")
     ] = None,
     group: Annotated[
         list[str] | None,
@@ -33,7 +33,7 @@ def audit(
         float | None,
         o.option(
             "The largest gap in accuracy that a shortcut may cause, such as 0.2. A larger gap "
-            "exits with 3, and too few images to tell exits with 4.",
+            "exits with 3, and too few examples to tell exits with 4.",
             "F",
         ),
     ] = None,
@@ -68,9 +68,9 @@ def audit(
         elif outputs.STDOUT not in targets.values():
             views.audit(found, verbose)
             where = (
-                f"The report, with pictures, is in {found.report}."
+                f"The report, with examples, is in {found.report}."
                 if out
-                else "To get a report with pictures, add --out DIR."
+                else "To get a report with examples, add --out DIR."
             )
             finish(where, *command) if found.verdict == "shortcut" else say(where)
         for path in targets.values():

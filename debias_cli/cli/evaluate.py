@@ -49,7 +49,7 @@ def evaluate(
     group: o.Group = None,
     cross: o.Cross = False,
     baseline: Annotated[
-        str | None, o.option("Another model to score on the same images.", "MODEL")
+        str | None, o.option("Another model to score on the same examples.", "MODEL")
     ] = None,
     split: o.Split = None,
     run: Annotated[
@@ -96,7 +96,7 @@ def evaluate(
         Path | None, o.option("Write the gates as JUnit XML.", "FILE", _OUTPUT)
     ] = None,
     predictions: Annotated[
-        Path | None, o.option("Write each image's prediction to a CSV file.", "FILE", _OUTPUT)
+        Path | None, o.option("Write each example's prediction to a CSV file.", "FILE", _OUTPUT)
     ] = None,
     k: Annotated[
         int | None, o.option("The number of k-means clusters for measuring cluster purity.", "N")

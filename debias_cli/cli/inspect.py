@@ -74,16 +74,16 @@ def _show_data(data: DataSummary, multi_label: bool) -> None:
     views.table(["class"], list(data.counts), [*rows, totals], bold=len(rows))
     views.rest(len(classes), "classes are in --json")
 
-    say(f"Unreadable images: {len(data.unreadable):,}", "yellow" if data.unreadable else "")
+    say(f"Unreadable examples: {len(data.unreadable):,}", "yellow" if data.unreadable else "")
     for bad in data.unreadable[: views.MOST_ROWS]:
         say(f"  {bad.path}{f' (row {bad.row})' if bad.row else ''}: {bad.reason}")
     views.rest(len(data.unreadable), "are in --json")
 
     leaked = sum(len({copy.split for copy in copies}) > 1 for copies in data.duplicates)
     across = f", of which {leaked:,} are in more than one split" if leaked else ""
-    say(f"Duplicate images: {len(data.duplicates):,}{across}", "yellow" if leaked else "")
+    say(f"Duplicate examples: {len(data.duplicates):,}{across}", "yellow" if leaked else "")
     for copies in data.duplicates[: views.MOST_ROWS]:
         say("  " + listed((f"{copy.path} ({copy.split})" for copy in copies), most=4))
     views.rest(len(data.duplicates), "are in --json")
     if data.accuracy is not None:
-        say(f"Accuracy on a sample of {data.sampled:,} images: {data.accuracy:.1%}", "bold")
+        say(f"Accuracy on a sample of {data.sampled:,} examples: {data.accuracy:.1%}", "bold")

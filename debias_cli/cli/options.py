@@ -42,8 +42,8 @@ Data = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="The labelled images: a folder with a subfolder for each class, or a table of paths "
-        "and labels.",
+        help="The labelled examples: a folder with a subfolder for each class, or a table of "
+        "labels with image paths or texts.",
     ),
 ]
 Folder = Annotated[
@@ -125,7 +125,7 @@ Report = Annotated[
 Val = Annotated[
     Path | None,
     option(
-        "A separate folder or table of validation images, which the model wasn't trained on. It "
+        "A separate folder or table of validation examples, which the model wasn't trained on. It "
         "replaces any validation split in DATA.",
         "DATA",
         OfData.panel,

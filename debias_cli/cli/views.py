@@ -81,7 +81,7 @@ def overview(found: results.Overview) -> None:
     if found.preprocessing:
         say(f"Inputs: {preprocessing(found.preprocessing)}")
     rows = [(split.name, f"{split.samples:,}", f"{split.accuracy:.1%}") for split in found.splits]
-    table(["split"], ["images", "answers right" if found.labels else "accuracy"], rows)
+    table(["split"], ["examples", "answers right" if found.labels else "accuracy"], rows)
 
 
 def preprocessing(used: Mapping[str, Any]) -> str:
@@ -102,7 +102,7 @@ def clustering(found: results.Clustering) -> None:
         (number, _kind(cluster), _mix(cluster), f"{sum(cluster.counts.values()):,}")
         for number, cluster in enumerate(found.clusters[:MOST_ROWS])
     ]
-    table(["cluster", "kind", "class mix"], ["images"], rows)
+    table(["cluster", "kind", "class mix"], ["examples"], rows)
     rest(len(found.clusters), "clusters are in clusters.csv")
     say(f"The errors of a linear probe on {found.probe_layer}, which may mark a shortcut", "bold")
     classes = [
@@ -115,7 +115,7 @@ def clustering(found: results.Clustering) -> None:
         for name, count in found.samples.items()
         if count
     ]
-    table(["class"], ["images", "probe wrong", "share"], classes[:MOST_ROWS])
+    table(["class"], ["examples", "probe wrong", "share"], classes[:MOST_ROWS])
     rest(len(classes), "classes aren't shown")
 
 
@@ -156,7 +156,7 @@ def evaluation(result: Evaluation) -> None:
 
 def tasksets(sizes: Mapping[str, results.TaskSetSize]) -> None:
     rows = [(name, f"{size.samples:,}", f"{size.hard_cases:,}") for name, size in sizes.items()]
-    table(["candidate"], ["images", "that seem to break the shortcut"], rows)
+    table(["candidate"], ["examples", "that seem to break the shortcut"], rows)
 
 
 def candidates(scored: Mapping[str, CandidateSummary]) -> None:
@@ -176,7 +176,7 @@ def comparison(found: results.Comparison) -> None:
     if found.evaluations:
         say("If you choose a candidate by the last columns, they are no longer a fair test of it.")
     else:
-        say("To add figures on test images with true groups, give --data and --group.")
+        say("To add figures on test examples with true groups, give --data and --group.")
 
 
 def verdict(repair: Repair, test: Evaluation | None = None) -> None:
@@ -218,7 +218,7 @@ def exported(repair: Repair, verbose: bool, as_json: bool) -> None:
     groups = [word for column in options.pop("group", ()) for word in ("--group", column)]
     command = ("evaluate", repair.path, repair.unseen_data or "UNSEEN_DATA", *groups)
     if not repair.unseen_data:
-        say("The data has no unseen rows, so put new images in place of UNSEEN_DATA below.")
+        say("The data has no unseen rows, so put new examples in place of UNSEEN_DATA below.")
     finish(where(repair), *command, *as_flags(options))
 
 

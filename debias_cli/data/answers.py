@@ -171,7 +171,7 @@ def as_rows(answers: Answers, outputs: Sequence[str]) -> tuple[np.ndarray, np.nd
         values = np.pad(values, [(0, 0), (0, len(omitted))])
     images, places = np.nonzero(~np.isnan(values))
     if not len(images):
-        raise DebiasError("No image has a yes or a no for any label. Check --label-column.")
+        raise DebiasError("No example has a yes or a no for any label. Check --label-column.")
     return images, 2 * questions[places] + values[images, places].astype(np.int64)
 
 

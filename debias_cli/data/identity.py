@@ -44,7 +44,7 @@ def _digest(files: InputFiles, paths: list[str], progress: Progress) -> str:
                 found.append(hashlib.file_digest(file, "sha256").digest())
         return found
 
-    digest, task, done = hashlib.sha256(), "Computing the images' checksums", 0
+    digest, task, done = hashlib.sha256(), "Computing the files' checksums", 0
     progress(task, done, len(paths))
     pool = ThreadPoolExecutor(THREADS)
     try:

@@ -104,7 +104,7 @@ def only(tables: list[Path]) -> Path:
     if len(tables) > 1:
         raise DebiasError(
             f"{tables[0].parent} holds several tables: {listed(t.name for t in tables)}. Give "
-            "the one that lists the images as DATA."
+            "the one that lists the examples as DATA."
         )
     return tables[0]
 

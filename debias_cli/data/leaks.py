@@ -90,8 +90,8 @@ def _warned(rows: pd.DataFrame, held_out: bool) -> list[str]:
 def _of_images(rows: pd.DataFrame) -> Iterator[str]:
     if len(leaked := _in_several(rows, "image")):
         yield (
-            f"{leaked['image'].nunique():,} duplicate images are in more than one split "
-            f"({_splits(leaked)}), which makes the scores too optimistic. Keep each image in one "
+            f"{leaked['image'].nunique():,} duplicate examples are in more than one split "
+            f"({_splits(leaked)}), which makes the scores too optimistic. Keep each example in one "
             "split."
         )
 

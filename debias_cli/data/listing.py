@@ -371,12 +371,12 @@ def _in_classes(table: Table) -> Table:
     loose = table.column("label") == ""
     if loose.all():
         raise DebiasError(
-            f"The images in {table.path} have no labels. Put each class's images in a folder "
+            f"The examples in {table.path} have no labels. Put each class's examples in a folder "
             "named after the class, or give a table of their labels as DATA."
         )
     if loose.any():
         log.warning(
-            "Left out %d images in %s that are in no class folder.", loose.sum(), table.path
+            "Left out %d examples in %s that are in no class folder.", loose.sum(), table.path
         )
     return table.where(~loose)
 

@@ -139,7 +139,7 @@ def _stacked(
         if "DataLoader worker (pid" not in str(error):
             raise
         raise HaltedError(
-            "A DataLoader worker that reads images has stopped. If memory is short, give fewer "
+            "A DataLoader worker that reads examples has stopped. If memory is short, give fewer "
             "--workers, or give Docker a larger --shm-size. In a script, call debias under if "
             "__name__ == '__main__'."
         ) from error

@@ -144,8 +144,8 @@ def hold_out(manifest: Manifest, seed: int) -> Manifest:
     if not held.any():
         raise DebiasError(
             "There is no validation split, and none can be held out, because no class has at "
-            "least three images (or lesions, or patients). Add images, or give a validation set "
-            "with --val."
+            "least three examples (or lesions, or patients). Add examples, or give a validation "
+            "set with --val."
         )
     return replace(manifest, splits=np.where(held[units], VAL, TRAIN))
 

@@ -56,7 +56,7 @@ def refuse_long_table(table: Table, path: str, labels: Sequence[str], options: L
         if label and (is_named_so or {name, label} <= {*varying}) and _denies(name, cells):
             raise DebiasError(
                 f"{table.path} is in long format: its column {label!r} names a label, and "
-                f"{name!r} says whether the image has that label. Keep only the rows that say "
+                f"{name!r} says whether the example has that label. Keep only the rows that say "
                 f"yes, or give each label a column of its own. If {name!r} means something else, "
                 "remove that column."
             )
@@ -70,10 +70,10 @@ def check_labels(images: pd.Series, labels: pd.Series, cite: Cite) -> None:
     if len(clashes := kinds[kinds.duplicated()]):
         first, second = kinds.index[kinds == clashes.iloc[0]][:2]
         raise DebiasError(
-            f"Two rows disagree about one image: {cite(first)} is labelled {labels[first]!r}, and "
-            f"{cite(second)} is labelled {labels[second]!r}. In all, {clashes.nunique():,} of the "
-            "images have conflicting labels. Keep one label for each image, or give --multi-label "
-            "if an image can have several."
+            f"Two rows disagree about one example: {cite(first)} is labelled {labels[first]!r}, "
+            f"and {cite(second)} is labelled {labels[second]!r}. In all, {clashes.nunique():,} of "
+            "the examples have conflicting labels. Keep one label for each example, or give "
+            "--multi-label if an example can have several."
         )
 
 
@@ -86,8 +86,8 @@ def merged(answers: Answers, images: pd.Series, splits: pd.Series, cite: Cite) -
     if answers.one_label_a_row:
         if images.nunique() > 1 and len(answers.findings) > 1 and together.all(axis=None):
             raise DebiasError(
-                f"Every image has a row for every label, as {cite(0)} does, so every label would "
-                "be positive for every image. If another column says whether each label applies, "
+                f"Every example has a row for every label, as {cite(0)} does, so every label would "
+                "be positive for every example. If another column says whether each label applies, "
                 "keep only the rows that say yes."
             )
         # An image has every label that any of its rows names. A row that names no label says no to
@@ -101,9 +101,9 @@ def merged(answers: Answers, images: pd.Series, splits: pd.Series, cite: Cite) -
         label = answers.findings[places[0]]
         own = stated[label][images == images.iloc[rows[0]]]
         raise DebiasError(
-            f"Two rows disagree about one image: {cite(int(own.idxmax()))} says yes to {label}, "
+            f"Two rows disagree about one example: {cite(int(own.idxmax()))} says yes to {label}, "
             f"and {cite(int(own.idxmin()))} says no. In all, {images.iloc[rows].nunique():,} of "
-            "the images have conflicting answers. Keep one answer for each image and label."
+            "the examples have conflicting answers. Keep one answer for each example and label."
         )
     return replace(answers, cells=together)
 

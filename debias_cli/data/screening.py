@@ -29,7 +29,7 @@ def unreadable(files: InputFiles, modality: Modality, progress: Progress) -> dic
         return None
 
     found: dict[int, str] = {}
-    total, task = len(files.paths), "Checking the images"
+    total, task = len(files.paths), "Checking the examples"
     progress(task, 0, total)
     with ThreadPoolExecutor(THREADS) as pool:
         for start in range(0, total, CHUNK):
@@ -50,7 +50,7 @@ def refusal(listing: Listing, faults: dict[int, str]) -> DebiasError:
     cited = [f"{listing.cite(row)}: {why}" for row, why in list(faults.items())[:MOST_LISTED]]
     rest = f"; debias inspect --json lists all {len(faults):,}" if len(faults) > len(cited) else ""
     return DebiasError(
-        f"Can't read {len(faults):,} of {total:,} images under {listing.root}: "
+        f"Can't read {len(faults):,} of {total:,} examples under {listing.root}: "
         f"{'; '.join(cited)}{rest}. Replace them, or leave them out with --skip-unreadable."
     )
 

@@ -32,7 +32,7 @@ def read_table(path: Path, options: LoadOptions) -> Table:
             "CSV."
         ) from error
     if table.rows.empty:
-        raise DebiasError(f"{path} has no rows. It needs a header, and a row for each image.")
+        raise DebiasError(f"{path} has no rows. It needs a header, and a row for each example.")
     return table
 
 
@@ -55,7 +55,7 @@ def _delimited(path: Path, options: LoadOptions) -> Table:
         if any(map(str.strip, names))
     ]
     if not readings:
-        raise DebiasError(f"{path} is empty. It needs a header, and a row for each image.")
+        raise DebiasError(f"{path} is empty. It needs a header, and a row for each example.")
     (one_cell, *_), above, separator = min(readings)
     if one_cell:
         return _spaced(path, lines, options)

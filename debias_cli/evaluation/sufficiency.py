@@ -174,7 +174,7 @@ def _explained(margins: list[_Margin], scored: Scored) -> str | None:
         return f"There are {lack}. {remedy}"
     seen = (
         f"{(~scored.unseen).mean():.0%} of the scored rows can't be counted, because the same "
-        "image or subject is among the training rows."
+        "example or subject is among the training rows."
     )
     if failing := [each for each in unclear if each.value < -SLACK]:
         return (
@@ -216,5 +216,5 @@ def _of_confounding(grouping: Grouping) -> str | None:
         return None
     return (
         f"Each class has only one value of {listed(grouping.columns)}, so no scored row can show "
-        f"a shortcut. Add about {TINY} images of each class that have another value."
+        f"a shortcut. Add about {TINY} examples of each class that have another value."
     )

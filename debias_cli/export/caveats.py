@@ -31,12 +31,12 @@ def of_data(workspace: Workspace, columns: list[str]) -> list[str]:
     if looks_seen(workspace):
         found.append(
             "The checkpoint gets nearly every validation row right, as it does the training rows. "
-            "If it was trained on them, the scores flatter it. Give unseen images with --val."
+            "If it was trained on them, the scores flatter it. Give unseen examples with --val."
         )
     if not workspace.task.multi_label and (rest := len(names) - len(np.unique(labels))):
         found.append(
-            f"The export keeps all {len(names):,} outputs. The data has no images for {rest:,} of "
-            "them, so those weren't checked, and may be worse."
+            f"The export keeps all {len(names):,} outputs. The data has no examples for {rest:,} "
+            "of them, so those weren't checked, and may be worse."
         )
     for column in columns:
         with suppress(DebiasError):  # it may have too many values to be a group's

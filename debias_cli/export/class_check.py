@@ -62,7 +62,7 @@ class ClassCheck:
         """Extend `correct` from the validation rows to all `rows`, by scoring the added rows."""
         if not len(self.added):
             return correct
-        logits = self.logits(model(), self.added, "Checking classes with few validation images")
+        logits = self.logits(model(), self.added, "Checking classes with few validation examples")
         return np.r_[
             correct, self.workspace.task.correct(logits, self.workspace.labels[self.added])
         ]

@@ -22,7 +22,7 @@ from debias_cli.store.workspace import Workspace
 
 EXAMPLES, TOLERANCE = 16, 1e-3
 """TOLERANCE is how far the reloaded logits may differ, as a share of the largest logit."""
-SHORTFALL, LEAST_COUNTED = 0.005, 0.5
+SHORTFALL = 0.005
 
 
 def verified(
@@ -54,6 +54,7 @@ def verified(
         classes=check.changes(every),
         difference=overall(correct, before, validation.subjects).difference,
         logit_gap=gap,
+        prunable_share=_prunable_share(classifier),
         warnings=[*repair.warnings, *found],
     )
     return repair if logits is None else _with_probabilities(repair, workspace, logits)
@@ -122,22 +123,20 @@ def _logits(classifier: Classifier, inputs: Tensors) -> torch.Tensor:
 def _zeros(loaded: Classifier, candidate: Candidate) -> list[str]:
     if candidate.name == ORIGINAL or not candidate.workspace.folder.is_masked(candidate.name):
         return []
-    found, asked = [], candidate.settings().get("sparsity", 0)
-    if loaded.sparsity() < asked - SHORTFALL:
-        found.append(
-            f"The exported model has {loaded.sparsity():.1%} zeros, and not the {asked:.1%} that "
-            "were asked for, because some of its weights are computed in a way that doesn't "
-            "preserve zeros."
-        )
+    if loaded.sparsity() >= (asked := candidate.settings().get("sparsity", 0)) - SHORTFALL:
+        return []
+    return [
+        f"The exported model has {loaded.sparsity():.1%} zeros, and not the {asked:.1%} that "
+        "were asked for, because some of its weights are computed in a way that doesn't "
+        "preserve zeros."
+    ]
+
+
+def _prunable_share(loaded: Classifier) -> float:
     counted = sum(size for _, size in loaded.zeros().values())
     head = {*map(id, loaded.head.parameters())}
     matrices = sum(p.numel() for p in loaded.parameters() if p.dim() > 1 and id(p) not in head)
-    if counted < LEAST_COUNTED * matrices:
-        found.append(
-            f"Only {counted / matrices:.1%} of the model's weights are in convolution and linear "
-            "layers. The reported sparsity covers only those layers, and the rest weren't pruned."
-        )
-    return found
+    return round(min(1.0, counted / matrices), 4)
 
 
 def _preprocessing(loaded: Checkpoint, used: Checkpoint) -> list[str]:

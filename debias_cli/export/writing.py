@@ -123,6 +123,7 @@ def _as_stored(repair: Repair, stored: dict[str, Any]) -> Repair:
         difference=Difference.of(stored["difference"]),
         given_up=stored["given_up"],
         logit_gap=stored["logit_gap"],
+        prunable_share=stored.get("prunable_share", 1.0),
         warnings=stored["warnings"],
         calibration={when: Calibration(**each) for when, each in stored["calibration"].items()},
     )
@@ -158,6 +159,7 @@ def _report(selected: Candidate, repair: Repair, groups: Groups) -> dict[str, An
         "calibration": {when: asdict(each) for when, each in repair.calibration.items()},
         "given_up": repair.given_up,
         "logit_gap": repair.logit_gap,
+        "prunable_share": repair.prunable_share,
         "warnings": repair.warnings,
         "shortcuts": [asdict(change) for change in repair.shortcuts],
         "edits": [asdict(check) for check in repair.edits],

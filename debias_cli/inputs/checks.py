@@ -25,8 +25,8 @@ NEAR_CHANCE_AUROC = 0.55
 FEWEST = 20
 """With fewer rows of yes or of no than this, another output may fit a label by chance."""
 ADVICE = (
-    "If the model does better in your own code, debias is preprocessing the images differently. "
-    "Check --image-size, --crop-pct, --mean, --std and --bgr."
+    "If the model does better in your own code, debias is preparing its inputs differently. "
+    "For images, check --image-size, --crop-pct, --mean, --std and --bgr."
 )
 
 

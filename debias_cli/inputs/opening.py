@@ -84,7 +84,7 @@ def _checkpoint(model: Model, data: DataSource | None, options: LoadOptions) -> 
         return checkpoint
     if data is not None and _has_one_label_each(data, checkpoint, options):
         raise DebiasError(
-            "The checkpoint says that it is multi-label, but each image in the data has one "
+            "The checkpoint says that it is multi-label, but each example in the data has one "
             "label. Give --multi-label to score each output as a separate yes or no. Give "
             "--no-multi-label to predict the class with the highest output, which is right for a "
             "model that was trained with mixup."
@@ -121,8 +121,8 @@ def open_for_repair(data: Path, val: Path | None, options: LoadOptions, kind: In
     source = Source.open(data, options, kind).relabelled({UNSPLIT: TRAIN})
     if TRAIN not in source.splits:
         raise DebiasError(
-            f"The training split has no rows in {data}. Add training images, or mark some rows as "
-            "train."
+            f"The training split has no rows in {data}. Add training examples, or mark some rows "
+            "as train."
         )
     if val is None:
         return source
@@ -166,7 +166,7 @@ def readable(
         raise screening.refusal(listing, faults)
     if faults:
         cited = listed(map(listing.cite, faults), most=5)
-        log.warning("Left out %s unreadable images: %s.", f"{len(faults):,}", cited)
+        log.warning("Left out %s unreadable examples: %s.", f"{len(faults):,}", cited)
     skipped = pd.DataFrame(
         {"path": paths[list(faults)], "reason": list(faults.values())}, dtype=str
     )

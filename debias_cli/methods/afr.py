@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 class AfrSettings(Settings):
     gamma: float = option(
-        2.0, "afr: how strongly badly fitted images are upweighted.", TASKSET, 0, 100
+        2.0, "afr: how strongly badly fitted examples are upweighted.", TASKSET, 0, 100
     )
     anchor: float = option(
         0.01, "afr: the penalty on moving the last layer away from the checkpoint's.", FINETUNE, 0

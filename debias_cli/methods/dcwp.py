@@ -26,7 +26,7 @@ MOST_UPWEIGHT = 10
 class DcwpSettings(Settings):
     upweight: float | None = option(
         None,
-        "dcwp: how many times more often an image that the checkpoint gets wrong is drawn.",
+        "dcwp: how many times more often an example that the checkpoint gets wrong is drawn.",
         TASKSET,
         1,
         10**6,

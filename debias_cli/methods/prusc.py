@@ -33,7 +33,7 @@ class PruscSettings(Settings):
 
     task_set: Literal["all", "tenth"] = option(
         "all",
-        "prusc: whether to sample from all the training images, or from a fixed tenth of them.",
+        "prusc: whether to sample from all the training examples, or from a fixed tenth of them.",
         TASKSET,
     )
 

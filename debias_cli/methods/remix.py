@@ -5,8 +5,8 @@ from debias_cli.options.settings import Contrast, Masking, Mixing, OnImages, Sel
 
 METHOD = Method(
     name="remix",
-    summary="It learned most from the rows that break the shortcut, and from any images that could "
-    "be edited to break it.",
+    summary="It learned most from the rows that break the shortcut, and from any examples that "
+    "could be edited to break it.",
     takes=(Mixing, Masking, Contrast, OnImages, Selecting, Steering),
     defaults={
         "mask": "sensitivity",

@@ -41,7 +41,7 @@ class SfpSettings(Settings):
     )
     minority_share: float | None = option(
         None,
-        "sfp: the fraction of the training images that break the shortcut.",
+        "sfp: the fraction of the training examples that break the shortcut.",
         FINETUNE,
         0,
         0.5,

@@ -109,14 +109,12 @@ def find_layers(
     scores = next(islice(tensors_in(output), place, None), None)
     if scores is None or scores.shape[:1] != (BATCH,) or sum(n > 1 for n in scores.shape) > 2:
         raise DebiasError(
-            "The model must return a row of logits for each image. Give it a classification head."
+            "The model must return a row of logits for each example. Give it a classification head."
         )
     *body, head = (calls[index] for index in weighted)
     shape, classes = _weight_shape(head), as_logits(output, place).shape[1]
     if shape[0] != classes and hasattr(network, "num_classes") and not network.num_classes:
-        raise DebiasError(
-            "The model has no head. Give a model that was trained to classify images."
-        )
+        raise DebiasError("The model has no head. Give a model that was trained as a classifier.")
     twin = _weight_shape(body[-1]) == shape and shape[0] != shape[1]
     squash, squashed = _find_squash(network, example, head.module, place, scores)
     before = [call for call in calls[: weighted[-1]] if call.shape[0] == BATCH]

@@ -109,12 +109,12 @@ class OfModel(Section):
     )
     feature_layer: Text | None = option(
         None,
-        "The layer whose output, averaged over positions, is taken as an image's embedding. By "
+        "The layer whose output, averaged over positions, is taken as an example's embedding. By "
         "default it is the input of the last layer.",
     )
     probe_layer: Text | None = option(
         None,
-        "The early layer on which a weak linear classifier, the probe, is fitted to find images "
+        "The early layer on which a weak linear classifier, the probe, is fitted to find examples "
         "that break a shortcut. By default it is a quarter of the way through the network.",
     )
     max_length: int | None = option(
@@ -214,7 +214,7 @@ class OfData(Section):
     )
     subject_column: Text | None = option(
         None,
-        "The column that identifies the patient or other subject. A subject's images stay in one "
+        "The column that identifies the patient or other subject. A subject's examples stay in one "
         "split, and count as one observation in confidence intervals. By default it is found by a "
         "name such as patient_id.",
     )
@@ -232,8 +232,8 @@ class OfData(Section):
     )
     skip_unreadable: bool = option(
         False,
-        "Leave out missing or damaged images instead of stopping. A run folder lists them in "
-        "skipped.csv.",
+        "Leave out missing or damaged images, or empty texts, instead of stopping. A run folder "
+        "lists them in skipped.csv.",
     )
 
 

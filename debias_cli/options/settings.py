@@ -139,7 +139,7 @@ class Machine(Section):
     )
     workers: int | None = option(
         None,
-        "The number of worker processes that load images.",
+        "The number of worker processes that load examples.",
         (),
         0,
         256,
@@ -195,7 +195,7 @@ class GroupSource(Section):
     panel = Objectives.panel
     group_source: Literal["clusters", "probe", "errors", "true", "shortcut"] = option(
         "probe",
-        "How prusc and dcwp find the images that break the shortcut: from k-means clusters, the "
+        "How prusc and dcwp find the examples that break the shortcut: from k-means clusters, the "
         "mistakes of a linear probe on an early layer, the model's own errors, the true groups in "
         "--group, or the words of --shortcut.",
         TASKSET,
@@ -203,7 +203,7 @@ class GroupSource(Section):
     )
     k: int | None = option(
         None,
-        "The number of k-means clusters of the training images' embeddings.",
+        "The number of k-means clusters of the training examples' embeddings.",
         CLUSTER + TASKSET,
         2,
         shown="at least 8, and two for each class",
@@ -265,7 +265,7 @@ class Contrast(Section):
     beta: float = option(
         1.0,
         "The weight of the contrastive loss while the mask is learned. That loss pulls together "
-        "the images of one class, whatever their group.",
+        "the examples of one class, whatever their group.",
         MASK,
         0,
         unless=_UNMASKED,
@@ -289,7 +289,7 @@ class Contrast(Section):
     )
     sampling: Literal["prusc", "other-class", "supcon", "dcwp"] = option(
         "prusc",
-        "Which images the contrastive loss pushes apart. prusc takes those of the same cluster, "
+        "Which examples the contrastive loss pushes apart. prusc takes those of the same cluster, "
         "and other-class only those of them that have another class. supcon is the supervised "
         "contrastive loss, and dcwp is that paper's.",
         TRAINING,
@@ -355,7 +355,7 @@ class Selecting(Section):
     select_group: Names = option(
         [],
         "A column of true groups by which to choose the model to export, instead of inferred "
-        "groups. Only the validation images need a value.",
+        "groups. Only the validation examples need a value.",
         FINETUNE,
     )
     max_accuracy_drop: float | None = option(

@@ -51,7 +51,7 @@ def _groups(breakdown: Breakdown, edits: Sequence[Note]) -> Table:
         ]
         for each in groups
     ]
-    right = ["images", "checkpoint", "export", "95% interval of the change"]
+    right = ["examples", "checkpoint", "export", "95% interval of the change"]
     heading = Name(f"Validation accuracy by {title(breakdown)}")
     return Table(heading, ["group"], right, rows, notes=notes, detachable=1)
 
@@ -61,8 +61,8 @@ def _edits(repair: RepairRecord, breakdown: Breakdown) -> list[Note]:
         [
             "After ",
             edit_name(check.description, breakdown, (each.label for each in breakdown.groups)),
-            f", the checkpoint gets {check.before:.0%} of {check.samples} validation images right, "
-            f"and the export gets {check.after:.0%}.",
+            f", the checkpoint gets {check.before:.0%} of {check.samples} validation examples "
+            f"right, and the export gets {check.after:.0%}.",
         ]
         for check in repair.edits
         if check.name == breakdown.name

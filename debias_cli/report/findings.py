@@ -40,9 +40,9 @@ SKIPPED = {
     "column": "some columns",
 }
 EVIDENCE = {
-    "errors": "its errors on unseen images",
+    "errors": "its errors on unseen examples",
     "margin": "its confidence",
-    "edit": "edited images",
+    "edit": "edited examples",
 }
 MOST_CELLS = 24
 MOST_BARS = 8
@@ -70,13 +70,13 @@ def headline(audit: Audit) -> Note:
 def advice(audit: Audit) -> Note:
     """Say what to do next."""
     if audit.verdict == "shortcut":
-        return ["Repair the model before you ship it, or collect more images of the rare groups."]
+        return ["Repair the model before you ship it, or collect more examples of the rare groups."]
     if audit.verdict == "clear":
         return [
             "Keep the checkpoint, since there is nothing to repair. If you suspect a particular "
             "shortcut, test it with --shortcut or --group."
         ]
-    look = "Look at each group's pictures, to see whether more than the class differs."
+    look = "Look at each group's examples, to see whether more than the class differs."
     return sentences(
         [Name(audit.reason)] if audit.reason else [],
         [look] if audit.findings else [],
@@ -132,9 +132,9 @@ def _correlation(finding: Finding) -> Note:
     return [
         f"In training, {own:.0%} of the ",
         Name(f'"{cell.label}"'),
-        " images are ",
+        " examples are ",
         Name(f'"{value_name(finding, cell.value)}"'),
-        f", against {others:.0%} of the other images.",
+        f", against {others:.0%} of the other examples.",
     ]
 
 
@@ -144,7 +144,7 @@ def _gap(finding: Finding) -> Note:
         return []
     low, high = (f"{100 * end:z.0f}" for end in finding.interval)
     return [
-        f"On validation images, the model gets {worse.accuracy:.0%} of ",
+        f"On validation examples, the model gets {worse.accuracy:.0%} of ",
         quoted_group(finding, worse.label, worse.value),
         f" right, against {better.accuracy:.0%} of ",
         quoted_group(finding, better.label, better.value),
@@ -163,7 +163,7 @@ def _edit(finding: Finding) -> Note:
         edit_name(edit.description, finding, (cell.label for cell in finding.groups)),
         f", {edit.flipped:.0%} of {edit.samples} right answers turn wrong (95% interval {low} to "
         f"{high}). After a similar edit that keeps the attribute, {edit.control:.0%} do.",
-        " So the model may rely on something else that these images share." if is_refuted else "",
+        " So the model may rely on something else that these examples share." if is_refuted else "",
     ]
 
 
@@ -179,16 +179,16 @@ def _reliance(finding: Finding) -> Note:
     if finding.confirmed:
         return [shown]
     if finding.apart_from_class:
-        return [shown, " But neither unseen images nor edited ones confirm it."]
+        return [shown, " But neither unseen examples nor edited ones confirm it."]
     doubt = (
-        " But this may be the class's own appearance, since it doesn't divide every class into two "
-        "distinct kinds of image. Look at the pictures before you treat it as a shortcut."
+        " But this may be the class's own evidence, since it doesn't divide every class into two "
+        "distinct kinds of example. Look at the examples before you treat it as a shortcut."
     )
     return [shown, doubt]
 
 
 def _similar(finding: Finding) -> Note:
-    opening = "These attributes divide the images in much the same way: "
+    opening = "These attributes divide the examples in much the same way: "
     return [opening, Name(listed(finding.similar)), "."] if finding.similar else []
 
 
@@ -197,7 +197,7 @@ def _collect(finding: Finding) -> Note:
         [f"{each.need - each.have} of ", quoted_group(finding, each.label, each.value)]
         for each in finding.collect
     ]
-    opening = "To measure the rare groups, collect more validation images: about "
+    opening = "To measure the rare groups, collect more validation examples: about "
     return [opening, *series(wanted, len(wanted)), "."] if wanted else []
 
 
@@ -238,7 +238,7 @@ def cells(finding: Finding) -> Table:
     notes += [["--json has every group."]] if len(shown) < len(finding.groups) else []
     worse = finding.compared[0]
     bold = shown.index(worse) if worse in shown and worse.samples else -1
-    right = ["training images", "validation images", "accuracy"]
+    right = ["training examples", "validation examples", "accuracy"]
     return Table(
         "", ["estimated group" if finding.estimated else "group"], right, rows, bold, notes
     )
@@ -287,21 +287,23 @@ def coverage(audit: Audit) -> list[Note]:
     checked = ["The audit checked ", *(series(counts, len(counts)) or ["nothing"])]
     if not audit.validation_samples:
         limit = (
-            "There is no validation split, so the evidence comes from training images and from "
+            "There is no validation split, so the evidence comes from training examples and from "
             "edits. Give --val to measure the model's accuracy on each group."
         )
     elif audit.smallest_gap is None:
-        limit = "There are too few validation images to confirm a gap in accuracy for a rare group."
+        limit = (
+            "There are too few validation examples to confirm a gap in accuracy for a rare group."
+        )
     else:
         limit = (
             f"It could miss a gap in accuracy of under about {100 * audit.smallest_gap:.0f} "
-            "points, for a group that has a tenth of the images."
+            "points, for a group that has a tenth of the examples."
         )
     skipped: list[Note] = [
         [f"It skipped {SKIPPED[source]}, because ", Name(why), "."]
         for source, why in audit.skipped.items()
     ]
-    return [[*checked, f", for {images} images."], *skipped, [limit]]
+    return [[*checked, f", for {images} examples."], *skipped, [limit]]
 
 
 def scope(audit: Audit) -> list[Note]:

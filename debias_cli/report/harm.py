@@ -34,10 +34,10 @@ def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibrati
     ]
     if any(each.seen for each in shown):
         remarks.append(
-            ["A star marks images that the checkpoint was trained on, which flatter it."]
+            ["A star marks examples that the checkpoint was trained on, which flatter it."]
         )
     if not ranked:
-        remarks.append(["A false alarm is an image of another class that is taken for this one."])
+        remarks.append(["A false alarm is an example of another class that is taken for this one."])
     if calibration:
         before, after = calibration["before"], calibration["after"]
         remarks.append(
@@ -48,7 +48,7 @@ def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibrati
                 "Check any threshold that you apply to its probabilities."
             ]
         )
-    right = ["images", "checkpoint", "export", "change", "95% interval"]
+    right = ["examples", "checkpoint", "export", "change", "95% interval"]
     right.append("AUROC" if ranked else "false alarms")
     title = "Validation accuracy by class"
     return Table(title, ["class"], right, rows, notes=remarks, detachable=1)
@@ -59,8 +59,8 @@ def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]])
     found: list[Note] = []
     fallen = sorted((e for e in classes if e.fell and e.seen), key=lambda e: e.difference.value)
     if said := [[Name(e.label), f" ({percent(e.before)} to {percent(e.after)})"] for e in fallen]:
-        start = "On images that the checkpoint was trained on, accuracy fell for the class "
-        end = ". Those images flatter the checkpoint, so check this on unseen ones."
+        start = "On examples that the checkpoint was trained on, accuracy fell for the class "
+        end = ". Those examples flatter the checkpoint, so check this on unseen ones."
         found.append([start, *series(said, MOST_NAMED), end])
     if said := [
         [Name(each.label.removesuffix("=yes")), f" ({aurocs(each.auroc)})"]

@@ -94,6 +94,9 @@ class RepairRecord(Displayed):
     """The change in validation accuracy."""
     logit_gap: float | None = None
     """The largest difference between the logits of `model` and those of its file, on a batch."""
+    prunable_share: float = 1.0
+    """The share of the model's weights that are in convolution and linear layers. Sparsity is a
+    share of those, since the others, such as embedding tables, are never pruned."""
     warnings: list[str] = field(default_factory=list)
     """Warnings about leaks, classes and groups with no rows, and what the exported file lacks."""
     calibration: dict[str, Calibration] = field(default_factory=dict)
@@ -140,6 +143,7 @@ def read_record(stored: Mapping[str, Any]) -> RepairRecord:
         classes=[*map(ClassChange.of, stored["classes"])],
         difference=_difference(stored),
         logit_gap=stored.get("logit_gap"),
+        prunable_share=stored.get("prunable_share", 1.0),
         warnings=[*stored["warnings"]],
         calibration={when: Calibration(**each) for when, each in stored["calibration"].items()},
         grown=[Change(**each) for each in stored["grown"]],

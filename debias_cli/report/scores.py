@@ -25,7 +25,7 @@ def verdict(result: Evaluation) -> list[Note]:
     split = "" if result.split == "all" else f" {result.split}"
     against = f", against {percent(before.accuracy)} for the baseline" if before else ""
     accuracy = (
-        f"The model gets {percent(result.accuracy)} of {result.samples:,}{split} images right"
+        f"The model gets {percent(result.accuracy)} of {result.samples:,}{split} examples right"
     )
     notes = _gates(result.gates), [f"{accuracy}{against}."], _worst(result), *falls(result.falls)
     return [note for note in notes if note]
@@ -34,7 +34,7 @@ def verdict(result: Evaluation) -> list[Note]:
 def _gates(judged: Sequence[Gate]) -> Note:
     for outcome, opening in (
         ("failed", "Failed: the model doesn't meet "),
-        ("inconclusive", "Inconclusive: these images aren't enough to decide "),
+        ("inconclusive", "Inconclusive: these examples aren't enough to decide "),
     ):
         if names := [[f"--{gate.name}"] for gate in judged if gate.outcome == outcome]:
             return [opening, *series(names, len(names)), "."]
@@ -48,7 +48,7 @@ def _worst(result: Evaluation) -> Note:
     if not (group := worst(getattr(result, kind))):
         return []
     noun = {"groups": "group", "estimated_groups": "estimated group", "classes": "class"}[kind]
-    size = f", with {percent(group.accuracy)} of {group.samples:,} images right."
+    size = f", with {percent(group.accuracy)} of {group.samples:,} examples right."
     note = [f"Its worst {noun} is ", Name(f'"{group.name}"'), size]
     if result.baseline and (before := worst(getattr(result.baseline, kind))):
         note.append(f" The baseline gets {percent(before.accuracy)} of its worst {noun} right.")
@@ -98,7 +98,7 @@ def figures(result: Evaluation) -> Table:
         notes.append(
             [
                 "The unbiased accuracy is the mean over the groups, and its gap is how far it lies "
-                "below the overall accuracy. The minority group has the fewest training images."
+                "below the overall accuracy. The minority group has the fewest training examples."
             ]
         )
     if any(a.train_weighted_accuracy is None for a in result.attributes):
@@ -151,9 +151,12 @@ def _groups(result: Evaluation, kind: str, title: str) -> Table:
     tiny, unsure = [group for group in groups if group.tiny], ", so their figures are uncertain: "
     notes = [
         *_naming(
-            "These have no images, so no figure covers them: ", [g for g in groups if not g.samples]
+            "These have no examples, so no figure covers them: ",
+            [g for g in groups if not g.samples],
         ),
-        *_naming(f"These have under {TINY} images{unsure}", [g for g in tiny if g.samples < TINY]),
+        *_naming(
+            f"These have under {TINY} examples{unsure}", [g for g in tiny if g.samples < TINY]
+        ),
         *_naming(
             f"These have under {TINY} subjects{unsure}", [g for g in tiny if g.samples >= TINY]
         ),
@@ -181,7 +184,7 @@ def _groups(result: Evaluation, kind: str, title: str) -> Table:
     return Table(
         title,
         ["class" if kind == "classes" else "group"],
-        ["images", *right],
+        ["examples", *right],
         rows,
         bold,
         notes,

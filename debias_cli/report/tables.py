@@ -36,7 +36,7 @@ def candidates(
     estimates = [f"{header} (est.)" for header in ("mean group", "worst group", "score")]
     groups: Note = ["The groups are inferred, so their figures are estimates."]
     if columns:
-        chose = ". Their figures are estimates, since these images chose the model."
+        chose = ". Their figures are estimates, since these examples chose the model."
         groups = ["The groups are class × ", Name(" × ".join(columns)), chose]
     notes = [groups, [SCORE], *_ties(scored, selected, outcomes or {})]
     return Table(
@@ -56,7 +56,7 @@ def _ties(
     """Explain the choice, if a repair with a higher score was passed over."""
     ahead = [name for name in scored if name != ORIGINAL and outcomes.get(name) == TIED]
     why = (
-        f"These images can't show that {' or '.join(ahead)} is really better than {selected}. In "
+        f"These examples can't show that {' or '.join(ahead)} is really better than {selected}. In "
         "that case debias exports the more thorough repair if there is a shortcut, and the gentler "
         "one if there isn't."
     )
@@ -104,7 +104,7 @@ def comparison(
             columns[f"worst group{by}"] = [each.worst_group_accuracy for each in found]
         named = "; ".join(" × ".join(each.columns) for each in first.attributes)
         groups = [", by their true ", Name(named)] if named else []
-        notes.append([f"The last columns are on {first.samples:,} images", *groups, "."])
+        notes.append([f"The last columns are on {first.samples:,} examples", *groups, "."])
     rows = [
         [name, each.method, _labels(each), *map(percent, figures)]
         for (name, each), *figures in zip(scored.items(), *columns.values(), strict=True)

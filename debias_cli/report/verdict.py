@@ -29,9 +29,11 @@ Recommendation = Literal["ship", "check", "keep"]
 
 RECOMMENDATIONS = {
     "ship": "Ship the repaired model.",
-    "check": "Check the export on unseen images before you ship it.",
+    "check": "Check the export on unseen examples before you ship it.",
     "keep": "Keep the checkpoint.",
 }
+NEARLY_ALL = 0.95
+"""If pruning can reach less than this share of the weights, the verdict says how much."""
 CHECK_COMMAND = "debias evaluate DIR/model UNSEEN_DATA --baseline CHECKPOINT --group COLUMN"
 NAME_IT = "If you know of a shortcut, name it with --shortcut or --group."
 OBJECTIONS = {
@@ -80,7 +82,7 @@ class Verdict:
             [Name(name), f"{samples:,}", whole_percent(before), whole_percent(after)]
             for name, samples, before, after in self.bars
         ]
-        return Table("", [self.caption], ["images", "before", "after"], rows)
+        return Table("", [self.caption], ["examples", "before", "after"], rows)
 
     def __str__(self) -> str:
         notes = self.finding, *(note for _, note in self.answers)
@@ -129,6 +131,12 @@ class _Case:
     def change(self) -> Note:
         repair, exported = self.repair, self.repair.candidates[self.repair.selected]
         zeros = f"{exported.sparsity:.0%}"
+        reach = (
+            "That counts only the convolution and linear layers, which hold "
+            f"{repair.prunable_share:.0%} of the model. Embedding tables and other weights aren't "
+            "pruned."
+        )
+        covered = [reach] if exported.masked and repair.prunable_share < NEARLY_ALL else []
         if repair.selected == ORIGINAL:
             kept = "No repair was good enough, so the export is the unchanged checkpoint."
             reasons = (
@@ -137,10 +145,11 @@ class _Case:
             return sentences([kept], *reasons)
         if self.is_only_pruned:
             pruned = f"No shortcut was repaired. The export has {zeros} of its weights pruned."
-            return sentences([pruned], self._evened())
+            return sentences([pruned], covered, self._evened())
         return sentences(
             self._on_edits() or self._on_worst_group(),
             [f"The repair also pruned {zeros} of the weights."] if exported.masked else [],
+            covered,
         )
 
     def _evened(self) -> Note:
@@ -161,7 +170,7 @@ class _Case:
             return []
         check = min(self.repair.edits, key=lambda each: each.before)
         return [
-            f"On {check.samples} images that were edited to break the shortcut, accuracy "
+            f"On {check.samples} examples that were edited to break the shortcut, accuracy "
             f"{_went(check.before, check.after)}."
         ]
 
@@ -215,34 +224,34 @@ class _Case:
 
     def proof(self) -> Note:
         if self.test:
-            basis = f"The figures come from {self.test.samples:,} unseen images with true groups."
+            basis = f"The figures come from {self.test.samples:,} unseen examples with true groups."
         elif self.repair.held_out:
-            basis = "Give unseen images with --val to compare the two models."
+            basis = "Give unseen examples with --val to compare the two models."
         else:
             basis = (
-                f"The figures come from the {self.repair.validation_samples:,} validation images "
-                "that also chose the export, and not from test images."
+                f"The figures come from the {self.repair.validation_samples:,} validation examples "
+                "that also chose the export, and not from test examples."
             )
         if doubt := self._doubt():
             return sentences(["The gain is unproven."], doubt, [basis])
-        return [f"Yes. The gain is beyond chance, and every group has enough images. {basis}"]
+        return [f"Yes. The gain is beyond chance, and every group has enough examples. {basis}"]
 
     def _doubt(self) -> Note:
         """Return the strongest reason why the gain isn't proven, or nothing if it is."""
         repair, weakest = self.repair, self._weakest
         if self._is_seen:
             return [
-                "The checkpoint was trained on every image, so the repair wasn't compared with it "
-                "on real ones."
+                "The checkpoint was trained on every example, so the repair wasn't compared with "
+                "it on real ones."
                 if repair.held_out
-                else "The checkpoint seems to have been trained on the validation images."
+                else "The checkpoint seems to have been trained on the validation examples."
             ]
         if self._empty:
-            return ["No image of ", *series(self._empty, MOST_NAMED), " was found to test it on."]
+            return ["No example of ", *series(self._empty, MOST_NAMED), " was found to test it on."]
         if not (weakest and weakest.difference and self._targeted):
             return ["No named group was measured, so the groups are only a guess."]
         if self._tiny:
-            few = f"It was tested on fewer than {TINY} independent images of "
+            few = f"It was tested on fewer than {TINY} independent examples of "
             return [few, *series(self._tiny, MOST_NAMED), "."]
         lowest = min(group.after or 0 for _, group in self._targeted)
         gain = min(weakest.difference.interval[0], lowest - (weakest.before or 0))
@@ -263,7 +272,7 @@ class _Case:
         if self.repair.warnings:
             concerns.append(["Read the run's warnings first, since they may affect these figures."])
         if lacking := self._empty or self._tiny:
-            concerns.append(["Include enough images of ", *series(lacking, MOST_NAMED), "."])
+            concerns.append(["Include enough examples of ", *series(lacking, MOST_NAMED), "."])
         if concerns or self._doubt():
             return "check", sentences(*concerns) or ["If you can, label their groups in a column."]
         accuracies = [group.after or 0 for _, group in self._targeted]
@@ -277,7 +286,9 @@ class _Case:
     def _reason_to_keep(self) -> Note:
         repair, name = self.repair, self.repair.selected
         if name == ORIGINAL and _confirmed(repair):
-            return ["It still has the shortcut. More images of the rare groups may help a repair."]
+            return [
+                "It still has the shortcut. More examples of the rare groups may help a repair."
+            ]
         if name == ORIGINAL:
             return [NAME_IT]
         if self.is_only_pruned:
@@ -312,7 +323,7 @@ class _Case:
                 for g in lead.groups
             ]
         else:
-            caption = f"Accuracy by class{', on training images' * repair.held_out}"
+            caption = f"Accuracy by class{', on training examples' * repair.held_out}"
             bars = [Bar(c.label, c.samples, c.before, c.after) for c in repair.classes]
         if len(bars) > MOST_BARS:
             caption += f", the lowest {MOST_BARS} of {len(bars):,}"

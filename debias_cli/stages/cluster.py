@@ -66,13 +66,13 @@ def _centres(workspace: Workspace, k: int, seed: int, runtime: Runtime) -> Centr
     classes = workspace.task.choices(workspace.labels[train])
     if k > len(train):
         raise DebiasError(
-            f"Can't make {k:,} clusters of {len(train):,} training images. Give a --k of at most "
+            f"Can't make {k:,} clusters of {len(train):,} training examples. Give a --k of at most "
             f"{len(train)}."
         )
     if k < classes:
         log.warning(
             "There are more classes (%d) than clusters (%d), so --method prusc will find few "
-            "images that break the shortcut. Raise --k if there are enough images.",
+            "examples that break the shortcut. Raise --k if there are enough examples.",
             classes,
             k,
         )

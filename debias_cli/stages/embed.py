@@ -119,7 +119,7 @@ def embed(
         log.warning(
             "There is no validation split, so a fifth of the training rows are used for "
             "validation. The checkpoint was trained on those rows, so the accuracy that a repair "
-            "costs can't be measured. Give images that the checkpoint wasn't trained on with "
+            "costs can't be measured. Give examples that the checkpoint wasn't trained on with "
             "--val TABLE_OR_FOLDER, or mark their rows as val in a split column."
         )
     if source and listing:

@@ -219,7 +219,7 @@ def measure(
         baseline_scores=before.scores if before else None,
         outputs=_gated_outputs(model, manifest, request),
         unseen=rows.unseen(model, len(manifest)),
-        counted_in="subjects" if subjects.max() + 1 < count else "images",
+        counted_in="subjects" if subjects.max() + 1 < count else "examples",
     )
     return replace(result, gates=gating.judge(result, limits, evidence))
 

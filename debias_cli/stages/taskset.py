@@ -81,7 +81,8 @@ def taskset(
         task_set = _task_set(workspace, method, plan, known, runtime)
         if Contrast in method.takes and not (by_class or task_set.conflicting.any()):
             log.warning(
-                "%s found no image that seems to break a shortcut, so it has little to learn from.",
+                "%s found no example that seems to break a shortcut, so it has little to learn "
+                "from.",
                 candidate,
             )
         table = pd.DataFrame(dict(zip(TASKSET_COLUMNS, vars(task_set).values(), strict=True)))

@@ -62,7 +62,7 @@ def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: boo
     if in_doubt and not migrations.predates_multi_label(folder.record):
         raise DebiasError(
             "The checkpoint says that it is multi-label, but a repair would train it to predict "
-            "one class for each image. Give --multi-label, or give --no-multi-label if it is "
+            "one class for each example. Give --multi-label, or give --no-multi-label if it is "
             "really a single-label model, such as one trained with mixup."
         )
 

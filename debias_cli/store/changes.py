@@ -27,7 +27,7 @@ def check(workspace: Workspace, progress: Progress) -> None:
         return
     data = workspace.folder.data
     if identify(workspace.manifest, data.identity, progress)["digest"] != data.identity["digest"]:
-        raise _changed(f"An image under {workspace.images or data.images}")
+        raise _changed(f"An example under {workspace.images or data.images}")
     if workspace.images is None and (now := _rows_now(workspace)) and data.rows not in now:
         raise _changed(f"A training or validation row of {data.path}")
     workspace.is_checked = True

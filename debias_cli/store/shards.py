@@ -52,7 +52,9 @@ class Sharding:
                 batches += in_batches(own, settings.batch_size)
             shards.append(range(start, len(batches)))
         allow_bf16 = [settings.allow_bf16 and bool(manifest.splits[b[0]] == TRAIN) for b in batches]
-        return cls(InferenceLoop("Embedding the images", batches, allow_bf16, shallow=True), shards)
+        return cls(
+            InferenceLoop("Embedding the examples", batches, allow_bf16, shallow=True), shards
+        )
 
     def saved(self, checkpointer: Checkpointer) -> int:
         """Return how many batches were saved before the stage was stopped."""
@@ -87,7 +89,7 @@ class Sharding:
         if start:
             rows = sum(map(len, self.loop.batches[:start]))
             log.info(
-                "Resuming the embedding from image %s of %s.", f"{rows:,}", f"{len(manifest):,}"
+                "Resuming the embedding from example %s of %s.", f"{rows:,}", f"{len(manifest):,}"
             )
         if start < total and (last := checkpointer.load(str(number))):
             parts = [Outputs(**last.tensors)]

@@ -158,6 +158,6 @@ class Text(Modality):
 def _texts(manifest: Manifest, rows: np.ndarray | None = None) -> list[Parts]:
     """Return the texts of these rows, or of all."""
     wanted = range(len(manifest)) if rows is None else rows.tolist()
-    if files := manifest.files:
-        return [read(files, row) for row in wanted]
+    if isinstance(manifest.inputs, TextInputs):
+        return [*map(manifest.inputs.text, wanted)]
     return [cast(Encoded, manifest.inputs[row]).parts for row in wanted]

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -122,9 +122,16 @@ class TextInputs:
 
     files: InputFiles
     tokenizer: Tokenizer
+    _known: dict[str, Parts] = field(default_factory=dict, repr=False)
 
     def __getitem__(self, row: int) -> Encoded:
-        return self.tokenizer(read(self.files, row))
+        return self.tokenizer(self.text(row))
+
+    def text(self, row: int) -> Parts:
+        """Return a row's text, which is read only once."""
+        if (path := self.files.paths[row]) not in self._known:
+            self._known[path] = read(self.files, row)
+        return self._known[path]
 
     def at(self, rows: np.ndarray) -> "TextInputs":
         return replace(self, files=self.files.at(rows))

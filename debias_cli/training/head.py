@@ -23,7 +23,7 @@ from debias_cli.training.taskset import TaskSet
 LEAST_SPREAD = 0.1
 """The floor on a feature's spread, as a share of the mean spread. A feature that hardly varies
 would otherwise get a huge weight."""
-ON_IMAGES = "else train the last layer on the images: --method probe --mask none --layers head"
+ON_IMAGES = "else train the last layer on the examples: --method probe --mask none --layers head"
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def test_a_stage_out_of_order_names_the_one_to_run(bed, tmp_path):
 
 def test_k_above_the_number_of_images(finished):
     before = contents(finished)
-    assert "49 clusters of 48 training images" in refused("cluster", finished, "--k", 49)
+    assert "49 clusters of 48 training examples" in refused("cluster", finished, "--k", 49)
     assert contents(finished) == before
 
 

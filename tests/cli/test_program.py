@@ -135,7 +135,7 @@ def test_the_demo_repairs_its_model(tmp_path):
     assert found["sparsity"] >= 0.5
     assert "The checkpoint relied on the hue" in printed
     for text in (printed, (tmp_path / "run/report.html").read_text()):
-        assert "unseen images with true groups" in text
+        assert "unseen examples with true groups" in text
         assert "Ship the repaired model." in text
     assert (
         f"The model is in {tmp_path / 'run/model'}, and its report in" in printed.splitlines()[-1]

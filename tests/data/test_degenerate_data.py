@@ -19,7 +19,7 @@ def test_empty_clusters(tmp_path):
             source = "images/0.png" if label == "coat" else "images/40.png"
             shutil.copy(tmp_path / "bed" / source, tmp_path / "bed" / path)
     result = run(bed, tmp_path / "run", "--k", 6, "--method", "auto", "--method", "prusc", "-v")
-    assert "prusc found no image that seems to break" in result.stderr
+    assert "prusc found no example that seems to break" in result.stderr
     assert result.stdout.count(" empty ") == 4
 
 

@@ -74,7 +74,7 @@ def test_folds_keep_a_subject_together_too(tmp_path, monkeypatch):
 def test_datasets_that_overlap_get_a_warning(tmp_path, caplog):
     data = points(20, 0)[0]
     debias_cli.embed(mlp(), data, tmp_path, val=data, keep_class_order=True)
-    assert "20 duplicate images" in caplog.text
+    assert "20 duplicate examples" in caplog.text
     assert "item 0 (train) = item 20 (val)" in caplog.text
 
 

@@ -87,7 +87,7 @@ def test_empty_tiny_and_unknown_are_named_and_never_zero(bed, tmp_path):
     assert found["attributes"][0]["train_weighted_accuracy"] is None
     printed = ok("evaluate", *arguments).stdout
     assert 'so no figure covers them: "coat, zone=water".' in printed
-    assert 'under 30 images, so their figures are uncertain: "coat, zone=land",' in printed
+    assert 'under 30 examples, so their figures are uncertain: "coat, zone=land",' in printed
     assert "zone is unknown in 2 rows" in printed
 
 

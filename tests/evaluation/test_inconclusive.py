@@ -54,7 +54,7 @@ def test_a_gate_on_groups_needs_rows_in_every_group(tmp_path, training, rare, ex
     for gate in of_groups if expected else ():
         assert gate.outcome == "inconclusive"
         assert f"[a, place=water] has {expected}, [b, place=land] has {expected}." in gate.reason
-        assert "About 30 images in each" in gate.reason
+        assert "About 30 examples in each" in gate.reason
 
 
 @pytest.mark.parametrize(("rare", "expected"), [(4, "inconclusive"), (5, "passed")])
@@ -130,7 +130,7 @@ def test_an_inconclusive_gate_exits_4_in_every_output_unless_another_fails(tmp_p
     assert (result.exit_code, found["passed"], gate["passed"]) == (4, False, False)
     assert gate["outcome"] == "inconclusive"
     assert gate["reason"] in result.stderr
-    assert markdown.read_text().startswith("### Inconclusive: these images aren't enough")
+    assert markdown.read_text().startswith("### Inconclusive: these examples aren't enough")
     (suite,) = JUnitXml.fromfile(str(junit))
     ((error,),) = (case.result for case in suite)
     assert (suite.errors, suite.failures, type(error)) == (1, 0, Error)

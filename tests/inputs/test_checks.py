@@ -83,6 +83,6 @@ def test_inspect_reports_what_was_loaded_and_writes_nothing(fitted):
     assert found["data"]["counts"] == {s: dict.fromkeys(NAMES, n) for s, n in sizes.items()}
     assert (found["data"]["sampled"], found["data"]["accuracy"]) == (30, 1.0)
     printed = ok("inspect", fitted.model, fitted.table, "--probe-layer", "layer2").stdout
-    assert "Accuracy on a sample of 30 images: 100.0%" in printed
+    assert "Accuracy on a sample of 30 examples: 100.0%" in printed
     assert printed.endswith("--out run --probe-layer layer2\n")
     assert contents(fitted.table.parent) == before

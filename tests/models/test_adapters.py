@@ -202,7 +202,7 @@ def test_some_of_imagenet_s_classes_go_by_id_or_in_words(bed, tmp_path, names):
     assert [i for i, count in enumerate(counts.values()) if count] == sorted(folders.values())
     if not names:
         ok("run", model, tmp_path / "data", "--out", tmp_path / "run", *QUICK)
-        assert any("no images for 996" in each for each in report(tmp_path / "run")["warnings"])
+        assert any("no examples for 996" in each for each in report(tmp_path / "run")["warnings"])
         assert plain_timm(tmp_path / "run/model").num_classes == 1000
         (tmp_path / "data/chainsaw").rename(tmp_path / "data/crane")
         assert "n02012849 (crane), n03126707" in refused("inspect", model, tmp_path / "data")

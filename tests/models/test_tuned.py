@@ -114,7 +114,7 @@ def test_a_model_that_cannot_train_on_one_row_is_refused(tmp_path, monkeypatch):
     run = debias_cli.embed(Cramped(*mlp()), points(60, 0)[0], tmp_path, keep_class_order=True)
     run.cluster()
     monkeypatch.setattr(Cramped, "rooms", (20, 0))
-    with pytest.raises(debias_cli.DebiasError, match="even for one image"):
+    with pytest.raises(debias_cli.DebiasError, match="even for one example"):
         run.prune()
 
 

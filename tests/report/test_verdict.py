@@ -70,7 +70,7 @@ def test_a_clear_gain_on_every_group_is_shipped_and_called_an_estimate():
     assert finding == "The checkpoint relied on the setting."
     assert change.startswith('Accuracy on "waterbird on land" rose from 20% to 81% (an estimate).')
     assert "fell from 95.0% to 92.0% (95% interval -4.0 to -2.0 points)" in cost
-    assert "not from test images" in proof
+    assert "not from test examples" in proof
     assert (verdict.recommendation, advice[:24]) == ("ship", "Ship the repaired model.")
 
 
@@ -78,9 +78,9 @@ def test_a_clear_gain_on_every_group_is_shipped_and_called_an_estimate():
     ("changes", "expected", "said"),
     [
         ({"held_out": True, "guard": False}, "check", "no validation split"),
-        ({"looks_seen": True}, "check", "trained on the validation images"),
-        ({"rare": (0, 0, 0)}, "check", 'No image of "waterbird on land"'),
-        ({"rare": (0.2, 0.9, 29)}, "check", 'fewer than 30 independent images of "waterbird on'),
+        ({"looks_seen": True}, "check", "trained on the validation examples"),
+        ({"rare": (0, 0, 0)}, "check", 'No example of "waterbird on land"'),
+        ({"rare": (0.2, 0.9, 29)}, "check", 'fewer than 30 independent examples of "waterbird on'),
         ({"rare": (0.2, 0.25)}, "check", "not clearly better"),
         ({"rare": (0.2, 0.35)}, "check", "choosing the best candidate"),
         ({"common": (0.98, 0.1)}, "check", 'fell on "landbird on land" (98% to 10%)'),
@@ -109,7 +109,7 @@ def test_what_stands_in_the_way_of_shipping_is_said(changes, expected, said):
 
 def test_edited_images_stand_in_for_a_missing_group_and_prove_nothing():
     verdict = verdict_on(record(rare=(0, 0, 0), edits=[EditCheck("setting", "", 90, 0.1, 0.9)]))
-    assert "On 90 images that were edited to break the shortcut" in str(verdict)
+    assert "On 90 examples that were edited to break the shortcut" in str(verdict)
     assert (verdict.recommendation, verdict.bars[-1][1:]) == ("check", (90, 0.1, 0.9))
 
 

@@ -161,7 +161,7 @@ def test_a_later_stage_notices_a_changed_row_or_image(bed, project):
     assert "row of" in refused("finetune", project / "run")
     Image.new("RGB", (9, 9)).save(project / first[0])
     for stage in ("mask", "finetune", "export", "prune"):
-        assert "An image under" in refused(stage, project / "run")
+        assert "An example under" in refused(stage, project / "run")
 
 
 def test_a_save_with_the_first_releases_keys_is_resumed(bed, tmp_path, monkeypatch):

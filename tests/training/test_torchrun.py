@@ -36,7 +36,7 @@ def test_two_processes_embed_each_row_once_and_train_as_one_does(tmp_path, as_nc
     alone, result = ok(*given, "--out", one), torchrun(*given, "--out", two, program=as_nccl)
     assert result.returncode == 0, result.stderr
     assert result.stdout.split() == alone.stdout.replace(str(one), str(two)).split()
-    assert result.stderr.count("Embedding the images: done") == 1
+    assert result.stderr.count("Embedding the examples: done") == 1
     assert result.stderr.count("left together") == 2
     assert "Traceback" not in result.stderr
 

@@ -93,10 +93,10 @@ def test_skipping_gives_what_a_table_without_those_rows_gives(bed, spoilt, tmp_p
 def test_the_same_image_in_train_and_test_gets_a_warning(bed, tmp_path):
     folder = shutil.copytree(bed.table.parent, tmp_path / "bed")
     arguments = (bed.model, folder / "data.csv")
-    assert "duplicate images" not in ok("embed", *arguments, "--out", tmp_path / "run").stderr
+    assert "duplicate examples" not in ok("embed", *arguments, "--out", tmp_path / "run").stderr
     shutil.copy(folder / "images/0.png", folder / "images/39.png")
     for printed in (ok("embed", *arguments, "--out", tmp_path / "run"), ok("evaluate", *arguments)):
-        (warning,) = (line for line in printed.stderr.splitlines() if "duplicate images" in line)
+        (warning,) = (line for line in printed.stderr.splitlines() if "duplicate examples" in line)
         assert all(part in warning for part in ("(train, test)", "images/0.png", "images/39.png"))
     (copies,) = inspection(*arguments)["data"]["duplicates"]
     assert sorted(copy["split"] for copy in copies) == ["test", "train"]
