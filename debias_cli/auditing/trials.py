@@ -20,8 +20,10 @@ from debias_cli.data.modality import Edit, Locate
 from debias_cli.groups.attributes import shares
 from debias_cli.groups.groups import FEWEST
 
-PILOT = 16
-"""The number of images on which each edit is tried, to choose the one to measure on others."""
+PILOT = 0.25
+"""The size of the pilot that chooses an edit, as a share of the test that then measures it."""
+IDLE = 0.015
+"""An exact edit that does no more than this in its pilot is measured no further."""
 SHOWN = 6
 """The number of edited images that are kept for the report."""
 
@@ -100,10 +102,12 @@ class Editor:
         if not options:
             return None
         # The pilot's images take no part in the test, so the choice can't flatter the result.
-        piloted = min(PILOT, *(len(move.recipients) // 3 for move, _ in options))
-        effects = [self._measured(*option, slice(piloted)).effect for option in options]
-        move, edit = options[np.argmax(effects)]
-        return self._measured(move, edit, slice(piloted, piloted + edit.tested))
+        full = round(PILOT * edits[0].tested)
+        piloted = min(full, *(len(move.recipients) // 3 for move, _ in options))
+        best = max((self._measured(*e, slice(piloted)) for e in options), key=lambda t: t.effect)
+        if self.evidence.attribute.is_exact and piloted == full and best.effect <= IDLE:
+            return best
+        return self._measured(best.move, best.edit, slice(piloted, piloted + best.edit.tested))
 
     def _measured(self, move: Move, edit: Edit, which: slice) -> Trial:
         recipients = move.recipients[which].tolist()

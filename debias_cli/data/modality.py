@@ -124,6 +124,11 @@ class Modality:
     shows_evidence = False
     """Whether `preview_evidence` can draw a saliency map."""
 
+    @property
+    def repair_defaults(self) -> Mapping[str, Any]:
+        """The settings of the default repair that are different for such inputs."""
+        return {}
+
     # Preprocessing
 
     def configured(self, options: LoadOptions) -> Modality:

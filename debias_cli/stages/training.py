@@ -28,6 +28,9 @@ def plan_for(candidate: Candidate, stage: Stage, asked: Settings) -> Plan:
     workspace, rows = candidate.workspace, candidate.workspace.rows(TRAIN)
     classes = len(np.unique(workspace.labels[rows]))
     sized = candidate.method.sized(workspace.image_count(rows), classes)
+    if sized.scales:
+        own = workspace.manifest.modality.repair_defaults
+        sized = replace(sized, defaults={**sized.defaults, **own})
     if (mix := workspace.folder.entry(TASKSET_STAGE, candidate.name).result.mix) is not None:
         sized = replace(sized, defaults={**sized.defaults, "mix": mix})
     return workspace.folder.plan(stage, asked, candidate.name, method=sized)

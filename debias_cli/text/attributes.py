@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,8 @@ MEANINGFUL = ("negation",)
 inserting one may change the class."""
 WORD = re.compile(rf"{LETTER}+(?:['\u2019]{LETTER}+)?|[{UNSPACED}]")
 CLASS_WORDS = 10
+CLEARLY = 2
+"""The z-score above which a word is listed as tied to a class."""
 
 
 @dataclass(frozen=True)
@@ -93,22 +95,26 @@ def named(shortcut: str, texts: Sequence[Parts], lists: WordLists) -> Attribute:
 
 
 def class_words(texts: Sequence[Parts], labels: np.ndarray) -> dict[int, list[str]]:
-    """Return the words that are most tied to each class, by the z-score of their log odds ratio."""
-    counts = {int(label): Counter[str]() for label in np.unique(labels)}
-    for parts, label in zip(texts, labels.tolist(), strict=True):
-        counts[label].update({*WORD.findall(" ".join(parts).casefold())})
-    every, found = Counter[str](), {}
-    for own in counts.values():
-        every.update(own)
-    for label, own in counts.items():
-        words, size = sorted(w for w, n in own.items() if n >= FEWEST), int((labels == label).sum())
-        here = np.array([own[word] for word in words])
-        there = np.array([every[word] for word in words]) - here
-        table = 0.5 + np.stack([here, size - here, there, len(labels) - size - there])
-        scores = [1, -1, -1, 1] @ np.log(table) / np.sqrt((1 / table).sum(axis=0))
-        best = np.argsort(-scores, kind="stable")[:CLASS_WORDS]
-        found[label] = [words[place] for place in best if scores[place] > 2]
+    """Return the words that are most clearly tied to each class."""
+    scores = ties((WORD.findall(" ".join(parts).casefold()) for parts in texts), labels)
+    tops = {label: own.most_common(CLASS_WORDS) for label, own in scores.items()}
+    found = {label: [word for word, z in top if z > CLEARLY] for label, top in tops.items()}
     return {label: words for label, words in found.items() if words}
+
+
+def ties(words: Iterable[Iterable[str]], labels: np.ndarray) -> dict[int, Counter[str]]:
+    """Score each class's words by the z-score of their log odds ratio. Each text has its words."""
+    counts, every = {int(label): Counter[str]() for label in np.unique(labels)}, Counter[str]()
+    for own, label in zip(words, labels.tolist(), strict=True):
+        counts[label].update(distinct := sorted({*own}))
+        every.update(distinct)
+    for label, here in counts.items():
+        size, inside = int((labels == label).sum()), np.array([*here.values()])
+        outside = np.array([every[word] for word in here]) - inside
+        table = 0.5 + np.stack([inside, size - inside, outside, len(labels) - size - outside])
+        scores = [1, -1, -1, 1] @ np.log(table) / np.sqrt((1 / table).sum(axis=0))
+        counts[label] = Counter(dict(zip(here, scores.tolist(), strict=True)))
+    return counts
 
 
 def _marks(lists: WordLists) -> dict[str, Mark]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from debias_cli.base.runtime import random_stream
 from debias_cli.data.modality import Edit
-from debias_cli.text.attributes import Marked
+from debias_cli.text.attributes import Marked, ties
 from debias_cli.text.marks import Mark
 from debias_cli.text.reading import Parts
 from debias_cli.text.tokens import Encoded, Tokenizer
@@ -25,10 +26,15 @@ NEUTRAL = ("people", "local", "things", "usual", "today", "other", "table", "sec
 """The words that a control edit inserts."""
 TESTED = 400
 """The number of texts on which an edit is measured. Texts are cheap, and one word does little."""
+SUSPECTS = 3
+"""The number of a list's words that the audit inserts. Most of a long list may be harmless."""
 REACH = 12
 """A word is inserted among this many first words, so that truncation doesn't remove it."""
 INSERTED = 0.5
 """The share of the training texts without a mark that are given one."""
+MOST_EXTRA = 2
+"""A training text with a listed word gets up to this many more, so that each word of a long list is
+met often enough in a short repair."""
 POOL = 200
 """The most links, mentions or the like that are kept to be inserted in training."""
 
@@ -38,6 +44,7 @@ class Editor:
     """Edits texts so that they gain or lose one mark."""
 
     texts: Sequence[Parts]
+    labels: np.ndarray
     attribute: Marked
     tokenizer: Tokenizer
 
@@ -62,10 +69,17 @@ class Editor:
             for description, value in ways
         ]
 
+    @cached_property
+    def _suspects(self) -> dict[int, list[str]]:
+        """For each class, the forms of the mark that are most tied to it."""
+        rows, find = self.attribute.rows, self.attribute.mark.found_in
+        scores = ties((find(self.texts[row]) for row in rows), self.labels[rows])
+        return {label: [w for w, _ in own.most_common(SUSPECTS)] for label, own in scores.items()}
+
     def _insert(self, recipient: int, _: int, source: int) -> Encoded:
-        """Insert the source's mark or, if it has none, a neutral word in the same place."""
-        mark = self.attribute.mark
-        words = mark.found_in(self.texts[source]) or NEUTRAL
+        """Insert a mark of the source's class or, if the source has none, a neutral word."""
+        mark, is_marked = self.attribute.mark, self.attribute.mark.found_in(self.texts[source])
+        words = self._suspects[int(self.labels[source])] if is_marked else NEUTRAL
         word = _drawn(words, random_stream(0, "word", recipient))
         rng = random_stream(0, "place", recipient)
         return self.tokenizer(_inserted(self.texts[recipient], word, bool(mark.swaps), rng))
@@ -83,16 +97,25 @@ def varied(texts: Sequence[Parts], supplies: Tensor, rng: np.random.Generator) -
     edited = [*texts]
     for line in supplies.numpy().tobytes().splitlines():
         fields, pool = json.loads(line)
-        edited = [_varied(parts, Mark(*fields), pool, rng) for parts in edited]
+        mark = Mark(*fields)
+        edited = [_varied(parts, mark, pool, rng) for parts in edited]
     return edited
 
 
 def _varied(parts: Parts, mark: Mark, pool: Sequence[str], rng: np.random.Generator) -> Parts:
-    if not mark.found_in(parts):
-        is_given = rng.random() < INSERTED
-        return _inserted(parts, _drawn(pool, rng), bool(mark.swaps), rng) if is_given else parts
+    has_mark, is_wanted = bool(mark.found_in(parts)), rng.random() < INSERTED
+    if not (has_mark or is_wanted):
+        return parts
     if not mark.swaps:
-        return parts if rng.random() < INSERTED else _deleted(parts, mark)
+        bare = _deleted(parts, mark)
+        return _inserted(bare, _drawn(pool, rng), False, rng) if is_wanted else bare
+    parts = _swapped(parts, mark, rng)
+    for _ in range((not has_mark) + rng.integers(MOST_EXTRA + 1)):
+        parts = _inserted(parts, _drawn(pool, rng), True, rng)
+    return parts
+
+
+def _swapped(parts: Parts, mark: Mark, rng: np.random.Generator) -> Parts:
     swapped: dict[str, str] = {}  # a word that occurs twice, as in a pair, gets one replacement
 
     def swap(match: re.Match[str]) -> str:

@@ -40,6 +40,12 @@ class Text(Modality):
     padding_mask = tokens.MASK
     is_measured_whole = True
 
+    @property
+    def repair_defaults(self) -> Mapping[str, Any]:
+        """The usual settings for fine-tuning BERT. At the learning rate that is measured for an
+        image model, a language model forgets how to read sentences unlike its training texts."""
+        return {"batch_size": 32, "finetune_lr": 5e-5, "finetune_steps": 120}
+
     @classmethod
     def noted(cls, notes: Mapping[str, str]) -> "Text | None":
         """Rebuild the tokenizer that `notes` left in an ONNX file, if the file has one."""
@@ -132,7 +138,7 @@ class Text(Modality):
     def edits(self, manifest: Manifest, attribute: Attribute) -> list[Edit]:
         if not (isinstance(attribute, attributes.Marked) and attribute.is_exact):
             return []
-        return edits.Editor(_texts(manifest), attribute, self.tokenizer).edits()
+        return edits.Editor(_texts(manifest), manifest.labels, attribute, self.tokenizer).edits()
 
     def paste(
         self,

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+import reviews
 import torch
 from safetensors.torch import load_file
 from support import LIGHT_COLLECTION, QUICK, contents, make_bed, ok, report, torchrun
@@ -71,3 +72,23 @@ def test_every_process_exits_when_one_fails_alone(bed, tmp_path, as_nccl, monkey
     assert result.returncode
     assert "ZeroDivisionError" in result.stderr
     assert "left together" not in result.stderr
+
+
+def test_two_processes_train_on_texts_of_different_lengths_as_one_does(tmp_path):
+    model, table = reviews.save_model(tmp_path / "model"), tmp_path / "rows.csv"
+    reviews.reviews(40, 0.8).to_csv(table, index=False)
+    given = ("run", model, table, "--method", "remix", *QUICK, "--batch-size", 7, "--no-report")
+    given += (
+        "--keep-class-order",
+        "--allow-class-loss",
+        "--device",
+        "cpu",
+        "--precision",
+        "float32",
+    )
+    one, two = tmp_path / "one", tmp_path / "two"
+    ok(*given, "--out", one)
+    result = torchrun(*given, "--out", two)
+    assert result.returncode == 0, result.stderr
+    losses = (pd.read_csv(run / "candidates/remix/finetune-losses.csv") for run in (one, two))
+    pd.testing.assert_frame_equal(*losses, rtol=0.01)
