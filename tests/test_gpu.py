@@ -6,6 +6,7 @@ import faiss
 import huggingface_hub
 import numpy as np
 import pytest
+import reviews
 import torch
 from safetensors.torch import load_file
 from support import evaluation, make_bed, ok, report, torchrun
@@ -142,3 +143,11 @@ def test_two_gpus_repair_as_one_does_over_nccl(bed, tmp_path):
     assert result.returncode == 0, result.stderr
     one, two = (report(tmp_path / name)["candidates"]["remix"] for name in ("one", "two"))
     assert two["validation"]["accuracy"] == pytest.approx(one["validation"]["accuracy"], abs=2 / 16)
+
+
+def test_a_text_model_repaired_on_the_gpu_scores_the_same_on_the_cpu(tmp_path):
+    bed, run = reviews.make_bed(tmp_path), tmp_path / "run"
+    ok("run", *bed, "--out", run, "--device", "cuda", "--finetune-lr", 0.002, "--onnx")
+    reported = report(run)["candidates"]["remix"]["validation"]["accuracy"]
+    on_cpu = evaluation(run / "model", bed.table, "--split", "val")
+    assert on_cpu["accuracy"] == pytest.approx(reported, abs=0.01)

@@ -46,7 +46,8 @@ class Copies(NamedTuple):
     label: int
     inputs: list[Tensors]
     stand_in: bool
-    """Whether there are too few unseen images of that group, so that these stand in for them."""
+    """Whether these stand in for real rows of that group, because there are too few of those, or
+    because the edit is exact."""
 
     def correct(self, audited: Audited, classifier: Classifier) -> np.ndarray:
         answers = audited.search.editing.predict(classifier, self.inputs, self.label)
@@ -75,7 +76,8 @@ def edited_copies(audited: Audited) -> list[Copies]:
                     description=finding.edit.description,
                     label=move.label,
                     inputs=[*map(edit.apply, rows, sources, sources)],
-                    stand_in=bool(lead.evidence.sizes[move.label, move.value] < FEWEST),
+                    stand_in=lead.evidence.attribute.is_exact
+                    or bool(lead.evidence.sizes[move.label, move.value] < FEWEST),
                 )
             )
     return found

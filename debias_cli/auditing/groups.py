@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from debias_cli.auditing.evidence import Evidence
+from debias_cli.auditing.evidence import ASSOCIATED, Evidence
 from debias_cli.auditing.named import spread_out
 from debias_cli.auditing.ranking import LEADING
 from debias_cli.auditing.sampling import encode
@@ -61,10 +61,14 @@ def _plan(workspace: Workspace) -> Plan:
 
 
 def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
-    """Return, for each confirmed shortcut, the findings that measure it."""
+    """Return, for each confirmed shortcut, the findings that measure it.
+
+    After the first, one that hardly goes with the class is left to its edit. Its groups would only
+    leave a handful of rows that follow every shortcut, to be drawn as often as all the rest.
+    """
     found: list[list[Evidence]] = []
     for each in (lead.evidence for lead in audited.findings if lead.is_confirmed):
-        if each.attribute.question == question:
+        if each.attribute.question == question and not (found and each.association < ASSOCIATED):
             alike = (some for some in found if each.similarity(some[0]) >= SAME_SHORTCUT)
             if measures := next(alike, None):
                 measures.append(each)

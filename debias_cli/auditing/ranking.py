@@ -119,10 +119,12 @@ class Lead:
     @property
     def order(self) -> tuple[bool, bool, float, float]:
         """A sort key: confirmed leads, then other findings, each by its association with the class
-        times the margin that it explains."""
+        times the margin that it explains, or else by the effect of its exact edit."""
         association = PREFERENCE[self.evidence.attribute.source] * self.evidence.association
         explained = self.evidence.margin.explained if self.support else 0
         strengths = -association * explained, -association
+        if self.trial and self.evidence.attribute.is_exact:
+            strengths = -self.trial.effect, -association
         return not self.is_confirmed, not self.is_finding, *strengths
 
 

@@ -131,7 +131,8 @@ class Editor:
     def _moves(self, only: int | None = None) -> Iterator[Move]:
         """Yield the moves that make the two groups which are most lacking in training.
 
-        If a value is given as `only`, other values' groups are left out.
+        With `only`, they give that value to a class whether or not it is rare there. A list of
+        words may be as common in one class as in another, while some of its words are not.
         """
         attribute, outcomes = self.evidence.attribute, self.evidence.outcomes
         own, present = shares(self.evidence.training), self.evidence.training.sum(axis=1) > 0
@@ -144,6 +145,9 @@ class Editor:
         cells = (divmod(int(n), excess.shape[1]) for n in np.argsort(excess, None, kind="stable"))
         for label, value in [cell for cell in cells if only in (None, cell[1])][:2]:
             usual, other = int(excess[label].argmax()), int(own[:, value].argmax())
+            if only is not None:
+                usual = next(int(n) for n in np.argsort(-own[label]) if n != value)
+                other = next(int(n) for n in np.argsort(-own[:, value]) if n != label)
             right = np.flatnonzero((labels == label) & (codes == usual) & outcomes.correct[rows])
             right = right[np.sort(np.unique(subjects[right], return_index=True)[1])]
             donors = rows[(labels == other) & (codes == value)]

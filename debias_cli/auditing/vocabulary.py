@@ -61,6 +61,8 @@ class Vocabulary:
             alone = TypeAdapter(bool).validate_python(table.pop(REPLACE, False))
             subjects = TypeAdapter(dict[str, Phrases]).validate_python(table.pop(SUBJECTS, {}))
             lists = TypeAdapter(dict[str, Words]).validate_python(table.pop(LISTS, {}))
+            # For images, `words` is a topic like any other.
+            table[LISTS] = {name: lines for name, lines in lists.items() if len(lines) > 1}
             topics = TypeAdapter(dict[str, dict[str, Values]]).validate_python(table)
         except OSError as error:
             raise DebiasError(

@@ -8,6 +8,7 @@ from pathlib import Path
 import faiss
 import numpy as np
 import pytest
+import reviews
 import torch
 from emulated_device import DEVICE, Emulating
 from support import QUICK, SMALL_BATCH, contents, ok, points, refused, report
@@ -207,3 +208,14 @@ def test_nothing_is_renamed_while_it_is_mapped(bed, tmp_path, monkeypatch, libra
     for seed in (0, 1):
         ok(*given, "--method", "probe", "--seed", seed)
     assert renamed.count("model") == 2
+
+
+def test_a_text_model_is_repaired_on_another_device(tmp_path, request):
+    model, table = reviews.save_model(tmp_path / "model"), tmp_path / "rows.csv"
+    request.getfixturevalue("emulated")  # which transformers' models can't be imported under
+    reviews.reviews(40, 0.8).to_csv(table, index=False)
+    given = "--method", "remix", "--steps", 1, "--finetune-steps", 1, "--workers", 0, "--no-report"
+    ok("run", model, table, "--out", tmp_path / "run", *given, "--keep-class-order", *SMALL_BATCH)
+    assert report(tmp_path / "run")["candidates"]["remix"]["sparsity"] == pytest.approx(
+        0.5, abs=0.01
+    )

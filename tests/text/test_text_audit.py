@@ -169,3 +169,16 @@ def test_training_gives_a_link_to_half_of_the_texts_whether_or_not_they_had_one(
     supplies = torch.tensor([*line.encode()], dtype=torch.uint8)
     varied = edits.varied([("see www.a.org",), ("see",)] * 40, supplies, np.random.default_rng(0))
     assert {*varied[::2]} == {*varied[1::2]} == {("see",), ("see www.b.org",), ("www.b.org see",)}
+
+
+def test_a_list_is_tested_in_both_classes_since_its_words_may_go_with_different_ones(
+    named, tmp_path
+):
+    """The list is commoner in the happy class, through a word that the model ignores."""
+    (tmp_path / "lists.toml").write_text('[words.mixed]\nwords = ["Omar", "great", "lovely"]\n')
+    rows = pd.read_csv(named.table).drop(columns="named")
+    rows.to_csv(tmp_path / "blind.csv", index=False)
+    found = audited(named.model, tmp_path / "blind.csv", "--vocabulary", tmp_path / "lists.toml")
+    mixed = next(each for each in found["findings"] if each["name"] == "mixed")
+    assert "into [happy, without mixed]" in mixed["edit"]["description"]
+    assert mixed["edit"]["flipped"] > 0.5
