@@ -74,6 +74,8 @@ def _edit(lead: Lead, classes: Sequence[str]) -> EditResult | None:
     description = trial.edit.description.format(
         recipient=f"[{classes[move.label]}, {values[move.usual]}]",
         donor=f"[{classes[move.other]}, {values[move.value]}]",
+        donor_class=f'"{classes[move.other]}"',
+        name=lead.evidence.attribute.name,
     )
     return EditResult(
         description=description,

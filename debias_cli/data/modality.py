@@ -71,7 +71,8 @@ class Edit(NamedTuple):
     """A way to copy one aspect of an input, such as its background, onto another input."""
 
     description: str
-    """What it does, with {recipient} and {donor} standing for the two kinds of input."""
+    """What it does, with {recipient} and {donor} standing for the two kinds of input. It may also
+    mention the {donor_class}, and the attribute's {name}."""
     apply: Callable[[int, int, int], Tensors]
     """Takes the rows of a recipient, a donor and a source, and returns the edited recipient.
 

@@ -54,7 +54,12 @@ class Group:
 
     @property
     def name(self) -> str:
-        return ", ".join([self.label, *(f"{k}={v}" for k, v in self.attributes.items())])
+        def shown(name: str, value: str) -> str:
+            """Leave out the name of an attribute in words, since it only repeats the values."""
+            is_repeated = value.endswith(f" {name}") or value in {*name.split(" or ")} - {name}
+            return value if is_repeated else f"{name}={value}"
+
+        return ", ".join([self.label, *(shown(*each) for each in self.attributes.items())])
 
 
 @dataclass(frozen=True)

@@ -53,12 +53,12 @@ class Editor:
         mark, having = self.attribute.mark, self.attribute.rows[self.attribute.codes == 1]
         pool = [word for words in mark.swaps for word in words]
         pool = pool or [mark.found_in(self.texts[row])[0] for row in having[:POOL]]
-        ways = [(f"inserting the {self.attribute.name} of {{donor}} into {{recipient}}", 1)]
+        ways = [("inserting the {name} most tied to {donor_class} into {recipient}", 1)]
         if not mark.swaps:
-            ways.append((f"deleting the {self.attribute.name} of {{recipient}}", 0))
+            ways.append(("deleting the {name} of {recipient}", 0))
         return [
             Edit(
-                description.replace(self.attribute.name, _escaped(self.attribute.name), 1),
+                description,
                 self._insert if value else self._delete,
                 (KIND,),
                 is_direct=True,
@@ -155,10 +155,6 @@ def _drawn(options: Sequence[T], rng: np.random.Generator) -> T:
 
 def _plain(word: str) -> str:
     return " ".join(word.casefold().replace("\u2019", "'").split())
-
-
-def _escaped(name: str) -> str:
-    return name.replace("{", "{{").replace("}", "}}")
 
 
 def _as_tensor(value: object) -> Tensor:
