@@ -29,6 +29,9 @@ RULES = 2
 """The version of the audit's rules. Groups that were stored under another are found again."""
 SAME_SHORTCUT = 0.35
 """Two confirmed findings that are this similar are two measures of one shortcut."""
+EVEN, CLEARLY = 0.5, 0.35
+"""A row breaks a shortcut if that gives its class less than an even chance. A list of words must
+speak clearly against the class, since most texts have no word of it that says anything."""
 STEEPNESS = 10
 """The slope of the logistic function that turns a position between two groups into membership."""
 
@@ -92,7 +95,9 @@ def _bias_model(
             for measures in shortcuts[question]
         ]
         if features:
-            table = bias_model.fitted(features, labels[rows], np.flatnonzero(np.isin(rows, sample)))
+            is_list = shortcuts[question][0][0].attribute.words is not None
+            own = np.flatnonzero(np.isin(rows, sample))
+            table = bias_model.fitted(features, labels[rows], own, CLEARLY if is_list else EVEN)
         else:
             table = bias_model.neutral(labels[rows])
         tables.append(table.set_axis(rows))
@@ -104,6 +109,10 @@ def _features(workspace: Workspace, attributes: list[Attribute]) -> np.ndarray:
 
     A row's exact position within its group says something of its class, so that is flattened out.
     """
+    if (words := attributes[0].words) is not None:  # each word has its own tie to the class
+        every = np.zeros((len(workspace.labels), 1 + words.shape[1]), np.float32)
+        every[attributes[0].rows] = np.column_stack([attributes[0].codes, words])
+        return every
     parts = [
         each.scores
         if each.scores is not None and each.scores.shape[1] == 1

@@ -48,6 +48,8 @@ class Attribute:
 
     That edit is tried however weakly the attribute goes with the class, and it has the last word.
     """
+    words: np.ndarray | None = None
+    """For a list of words, a table of which of the commoner ones each of `rows` has."""
     pattern: str = ""
     """A regular expression for the part of a text that gives the attribute its value."""
 
@@ -64,6 +66,7 @@ class Attribute:
             codes=self.codes[kept],
             weights=self.weights[kept],
             scores=None if self.scores is None else self.scores[kept],
+            words=None if self.words is None else self.words[kept],
             question=question,
         )
 

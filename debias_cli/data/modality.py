@@ -122,6 +122,11 @@ class Modality:
     """If batches are padded, the name of the input that is 1 at each real position."""
     is_measured_whole = False
     """Whether rows are so cheap to measure that an audit takes all of them, and not a sample."""
+    has_shortcut_direction = True
+    """Whether a repair may subtract the shortcut from the head, as one direction of the embedding.
+
+    A list of words isn't one direction, and subtracting its strongest words only reverses them.
+    """
     shows_evidence = False
     """Whether `preview_evidence` can draw a saliency map."""
 

@@ -14,17 +14,19 @@ PART = 8192
 """The number of rows that are predicted at a time."""
 
 
-def fitted(shortcuts: Sequence[np.ndarray], labels: np.ndarray, sample: np.ndarray) -> pd.DataFrame:
+def fitted(
+    shortcuts: Sequence[np.ndarray], labels: np.ndarray, sample: np.ndarray, chance: float = 0.5
+) -> pd.DataFrame:
     """Fit a bias model on the `sample` rows, and return its predictions for every row.
 
     `shortcuts` holds the features of each shortcut. A row is bias-conflicting if any one shortcut
-    speaks against its class.
+    gives its class less than this `chance`, divided by the number of other classes.
     """
     each = [_predicted(features, labels, sample) for features in shortcuts]
     joint = each[0]
     if len(each) > 1:
         joint = _predicted(np.hstack(shortcuts), labels, sample)
-    least = 0.5 / max(1, len(np.unique(labels[sample])) - 1)
+    least = chance / max(1, len(np.unique(labels[sample])) - 1)
     against = np.any([table["own"] < least for table in each], axis=0)
     # A handful of such rows is likely to be misread, and would be drawn as often as all the rest.
     against &= np.bincount(labels[sample], against[sample], labels.max() + 1)[labels] >= FEWEST

@@ -55,7 +55,8 @@ def balanced(
         return trained, None
     assert embeddings is not None, "a job on images gives them"
     direction = Direction.none(embeddings.shape[1], classes)
-    if restores or task_set.conflicting.any():
+    subtracts = task_set.conflicting.any() and workspace.manifest.modality.has_shortcut_direction
+    if restores or subtracts:
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
         rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
         task_set = task_set.where(Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows)

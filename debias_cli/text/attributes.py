@@ -22,6 +22,8 @@ MEANINGFUL = ("negation",)
 """Lists whose words change what a text says. They may be the class's proper evidence, and
 inserting one may change the class."""
 WORD = re.compile(rf"{LETTER}+(?:['\u2019]{LETTER}+)?|[{UNSPACED}]")
+MOST_WORDS = 100
+"""The most words of one list that a repair weighs one by one."""
 CLASS_WORDS = 10
 CLEARLY = 2
 """The z-score above which a word is listed as tied to a class."""
@@ -136,15 +138,19 @@ def _built_in(name: str, texts: Sequence[Parts], marks: dict[str, Mark]) -> Attr
 
 
 def _marked(name: str, thing: str, mark: Mark, texts: Sequence[Parts]) -> Marked:
-    search = mark.regex.search
+    found = [{*map(str.casefold, mark.found_in(parts))} for parts in texts]
+    counts = Counter(word for own in found for word in sorted(own))
+    common = [word for word, count in counts.most_common(MOST_WORDS) if count >= FEWEST]
+    words = np.array([[word in own for word in common] for own in found]) if mark.swaps else None
     return Marked(
         name=name,
         source=SOURCE,
         values=[f"without {thing}", f"with {thing}"],
         rows=np.arange(len(texts)),
-        codes=np.array([any(map(search, parts)) for parts in texts], dtype=np.int64),
+        codes=np.array([*map(bool, found)], dtype=np.int64),
         weights=np.ones(len(texts)),
         is_exact=True,
+        words=words,
         pattern=mark.pattern,
         mark=mark,
     )

@@ -39,6 +39,7 @@ class Text(Modality):
     task = "text-classification"
     padding_mask = tokens.MASK
     is_measured_whole = True
+    has_shortcut_direction = False
 
     @property
     def repair_defaults(self) -> Mapping[str, Any]:
