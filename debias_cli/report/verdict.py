@@ -165,8 +165,12 @@ class _Case:
         ]
 
     def _on_edits(self) -> Note:
-        """Report the edited images, if they stand in for a group that has no real ones."""
-        if self.test or not (self.repair.edits and (self._empty or self._is_seen)):
+        """Report the edited examples, if they stand in for a group that has no real ones.
+
+        They do for a list of words too, since most of its words may be harmless.
+        """
+        is_list = any(each.source == "text" for each in self.breakdowns[:1])
+        if self.test or not (self.repair.edits and (self._empty or self._is_seen or is_list)):
             return []
         check = min(self.repair.edits, key=lambda each: each.before)
         return [

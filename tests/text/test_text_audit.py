@@ -12,7 +12,7 @@ from support import evaluation, ok, refused, report
 from debias_cli.text import attributes, edits, marks, passages
 
 pytestmark = pytest.mark.usefixtures("_small_map", "_one_onnx_registry")
-MARKUP = "<script>x</script> Maria was here"
+MARKUP = "<script>x</script>"
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,12 @@ def test_a_shortcut_is_named_repaired_and_gated_as_onnx(named, tmp_path):
 
     ok("prune", run, "--finetune-steps", 60, "--finetune-lr", 0.002, "--int8", "--onnx")
     assert report(run)["candidates"]["remix"]["settings"]["mix"] == ["words"]
+    (check,) = report(run)["edits"]
+    assert check["before"] < 0.5 < 0.9 < check["after"]
+    groups, samples = (pd.read_csv(run / name) for name in ("audit/groups.csv", "samples.csv"))
+    seen = rows[rows["split"] != "test"]
+    assert samples["label"].tolist() == seen["label"].tolist()
+    assert groups["conflicting"].tolist() == (seen["named"] == (seen["label"] == "happy")).tolist()
     for name in ("audit.html", "report.html"):
         page = BeautifulSoup((run / name).read_text(), "html.parser")
         assert {each.text for each in page.select("#shortcut mark")} <= {*reviews.NAMES}
