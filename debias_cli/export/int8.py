@@ -56,7 +56,7 @@ def quantise(
     calibration: Callable[[], Iterable[Tensors]],
     correct: Callable[[Path], np.ndarray],
     labels: np.ndarray,
-    recipes: Sequence[Recipe] = STATIC,
+    recipes: Sequence[Recipe],
 ) -> None:
     """Write the first recipe that does no harm or, failing that, the one that changes least.
 

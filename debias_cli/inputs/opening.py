@@ -18,7 +18,7 @@ from debias_cli.base.spelling import bare
 from debias_cli.data import imagenet, screening
 from debias_cli.data.answers import as_rows, names_for
 from debias_cli.data.from_dataset import values_of
-from debias_cli.data.input_kind import InputKind
+from debias_cli.data.input_kind import IMAGES, InputKind
 from debias_cli.data.labels import names_from_data, output_indices
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, firsts
@@ -116,7 +116,9 @@ def reading_for(checkpoint: Checkpoint, options: LoadOptions) -> LoadOptions:
     return options.model_copy(update={"multi_label": checkpoint.task.multi_label, "classes": names})
 
 
-def open_for_repair(data: Path, val: Path | None, options: LoadOptions, kind: InputKind) -> Source:
+def open_for_repair(
+    data: Path, val: Path | None, options: LoadOptions, kind: InputKind = IMAGES
+) -> Source:
     """Open DATA, taking rows with no split as training rows. `val` replaces its validation rows."""
     source = Source.open(data, options, kind).relabelled({UNSPLIT: TRAIN})
     if TRAIN not in source.splits:

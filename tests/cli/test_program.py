@@ -133,7 +133,8 @@ def test_the_demo_repairs_its_model(tmp_path):
     )
     assert found["worst_group_accuracy"] > found["baseline"]["worst_group_accuracy"] + 0.4
     assert found["sparsity"] >= 0.5
-    assert "The checkpoint relied on the hue" in printed
+    # Both measure the background, and which of them leads depends on the processor.
+    assert any(f"checkpoint relied on the {name}" in printed for name in ("hue", "colour cast"))
     for text in (printed, (tmp_path / "run/report.html").read_text()):
         assert "unseen examples with true groups" in text
         assert "Ship the repaired model." in text

@@ -182,7 +182,7 @@ def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
 
 
 def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
-    monkeypatch.setattr(Selector, "_objection", lambda *_: None)
+    monkeypatch.setattr(Selector, "_objection", lambda *_, **__: None)
     monkeypatch.setattr(Candidate, "correct", lambda each: np.arange(16) >= (each.name != "remix"))
     monkeypatch.setattr(ClassCheck, "given_up", lambda *_: np.arange(0))
     monkeypatch.setattr(Validation, "noise", lambda *_: 1)

@@ -183,9 +183,9 @@ def test_layers_that_8_bits_would_break_stay_in_float(tmp_path):
     assert any(node.op_type == "QuantizeLinear" for node in onnx.load(file).graph.node)
 
 
-@pytest.mark.parametrize("recipes", [int8.RECIPES[:1], [None]], ids=["harmful", "crashing"])
+@pytest.mark.parametrize("recipes", [int8.STATIC[:1], [None]], ids=["harmful", "crashing"])
 def test_a_failed_int8_file_leaves_the_float_one(tmp_path, monkeypatch, recipes):
-    monkeypatch.setattr(int8, "RECIPES", recipes)
+    monkeypatch.setattr(int8, "STATIC", recipes)
     with pytest.raises(debias_cli.DebiasError, match=r"int8.onnx wasn't kept.*deploy: model.onnx"):
         deployed(tmp_path, onnx=True, int8=True)
     assert {path.name for path in (tmp_path / "deploy").iterdir()} == {"deploy.json", "model.onnx"}
