@@ -136,7 +136,7 @@ def _prunable_share(loaded: Classifier) -> float:
     counted = sum(size for _, size in loaded.zeros().values())
     head = {*map(id, loaded.head.parameters())}
     matrices = sum(p.numel() for p in loaded.parameters() if p.dim() > 1 and id(p) not in head)
-    return round(min(1.0, counted / matrices), 4)
+    return round(min(1.0, counted / max(1, matrices)), 4)
 
 
 def _preprocessing(loaded: Checkpoint, used: Checkpoint) -> list[str]:
