@@ -68,9 +68,11 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
 
     After the first, one that hardly goes with the class is left to its edit. Its groups would only
     leave a handful of rows that follow every shortcut, to be drawn as often as all the rest.
+    Lists of words come first, because an inserted word never reads as a real use of it does.
     """
     found: list[list[Evidence]] = []
-    for each in (lead.evidence for lead in audited.findings if lead.is_confirmed):
+    confirmed = [lead.evidence for lead in audited.findings if lead.is_confirmed]
+    for each in sorted(confirmed, key=lambda each: each.attribute.words is None):
         if each.attribute.question == question and not (found and each.association < ASSOCIATED):
             alike = (some for some in found if each.similarity(some[0]) >= SAME_SHORTCUT)
             if measures := next(alike, None):
