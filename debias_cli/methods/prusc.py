@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Literal
 
 from debias_cli.methods.method import Method
 from debias_cli.options.declaration import TASKSET, option
-from debias_cli.options.settings import Contrast, GroupSource, Masking, OnImages, Settings, Steering
+from debias_cli.options.settings import (
+    Contrast,
+    GroupSource,
+    Masking,
+    OnImages,
+    Settings,
+    Shifting,
+    Steering,
+)
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -26,9 +34,8 @@ TASK_SHARE, FEWEST_PER_CLASS = 0.1, 32
 class PruscSettings(Settings):
     """The paper's ablations are options of this method.
 
-    In its Table 5, settings 1 to 7 are: --finetune-beta 1; the defaults; --beta 0; --finetune-steps
-    0; --mask none --finetune-beta 1; --mask none; and --mask none --layers head. Table 6 varies
-    --sampling, Table 10 varies --group-source, and Figure 4 varies --k and --sparsity.
+    Its Table 5 varies --mask, --beta, --finetune-beta, --finetune-steps and --layers. Table 6
+    varies --sampling, Table 10 varies --group-source, and Figure 4 varies --k and --sparsity.
     """
 
     task_set: Literal["all", "tenth"] = option(
@@ -73,12 +80,17 @@ def sampler(groups: Groups, settings: PruscSettings, rng: Generator) -> TaskSet:
 METHOD = Method(
     name="prusc",
     summary="It trained on hard cases and even draws from clusters, as in PruSC.",
-    takes=(Masking, Contrast, GroupSource, OnImages, Steering),
+    takes=(Masking, Contrast, GroupSource, OnImages, Shifting, Steering),
     schema=PruscSettings,
     defaults={
         "group_source": "clusters",
+        "mask": "sensitivity",
+        "steps": 100,
         "mask_lr": 0.05,
-        "finetune_steps": 100,
+        "beta": 3.0,
+        "temperature": 0.1,
+        "class_shift": "even",
+        "finetune_steps": 40,
         "finetune_lr": 3e-4,
     },
     sampler=sampler,

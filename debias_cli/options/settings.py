@@ -335,6 +335,17 @@ class OnImages(Section):
     )
 
 
+class Shifting(Section):
+    panel = Finetuning.panel
+    class_shift: Literal["even", "none"] = option(
+        "none",
+        "How prusc ends. even shifts the last layer's bias until the classes do about equally well "
+        "on the validation split, if you gave one, and none leaves it as it was trained.",
+        FINETUNE,
+        shown=OWN,
+    )
+
+
 class Mixing(Section):
     panel = Finetuning.panel
     mix: Annotated[Names, AfterValidator(_mixes)] = option(
@@ -420,6 +431,7 @@ class Settings(
     Contrast,
     Finetuning,
     OnImages,
+    Shifting,
     Mixing,
     Selecting,
     Deploying,

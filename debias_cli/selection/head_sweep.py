@@ -87,6 +87,24 @@ def trade_off(
     return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
 
 
+def even_shift(logits: np.ndarray, validation: Validation) -> np.ndarray:
+    """Return the shift of each class's logit that gives the classes the same mean margin.
+
+    The shifts are shrunk by as much of their variance as chance would explain, so that a class
+    with few rows hardly moves.
+    """
+    task, labels, shift = validation.groups.task, validation.groups.labels, 0.0 * logits[0]
+    for rows in task.parts(labels):
+        if np.ptp(labels[rows]):
+            contested, part = task.contested(logits[rows], labels[rows]), validation.where(rows)
+            moves = _Moves(contested, np.zeros_like(contested), part)
+            sizes, even = np.bincount(labels[rows], minlength=len(shift)), moves.evening(0)
+            noise = 1 / (4 * sizes.clip(min=1))  # a shift is half of a mean of margins
+            signal = max(0, (even**2 - noise)[sizes > 0].mean())
+            shift += moves.in_logits(np.r_[0, even * signal / (signal + noise)])[1]
+    return shift
+
+
 def _points(moves: "_Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's scale for the shortcut, its class shifts, and the rows it gets right."""
     logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation

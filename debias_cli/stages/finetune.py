@@ -13,7 +13,7 @@ from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL
 from debias_cli.selection.score import Scores, Validation
 from debias_cli.selection.summary import CandidateSummary
-from debias_cli.stages.head import balanced
+from debias_cli.stages.head import balanced, shifted
 from debias_cli.stages.training import train
 from debias_cli.store.candidate import Candidate, linear_head
 from debias_cli.store.folder import Plan
@@ -76,6 +76,8 @@ def _outputs(
     workspace, points = candidate.workspace, None
     if candidate.method.balances:
         trained, points = balanced(workspace, trained, candidate.task_set(), validation, runtime)
+    elif trained.trainer.learner.settings.class_shift == "even":
+        trained = shifted(workspace, trained, validation)
     files.remove(workspace.folder.file(POINTS, candidate.name))
     rows, network = workspace.rows(VAL), trained.trainer.learner.classifier.network
     right = workspace.task.correct(trained.logits, workspace.labels[rows])

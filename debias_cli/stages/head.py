@@ -11,11 +11,12 @@ from debias_cli.base.runtime import Runtime, random_stream, silent
 from debias_cli.data.sample import Sample
 from debias_cli.groups.groups import cells_of
 from debias_cli.models.inference import InferenceLoop, concatenated
-from debias_cli.selection.head_sweep import Direction, trade_off
+from debias_cli.selection.head_sweep import Direction, even_shift, trade_off
 from debias_cli.selection.score import Validation
 from debias_cli.store.candidate import linear_head
 from debias_cli.store.workspace import Workspace
 from debias_cli.training import directions
+from debias_cli.training.head import LinearHead
 from debias_cli.training.job import Trained
 from debias_cli.training.taskset import TaskSet
 
@@ -23,6 +24,21 @@ SAMPLE = 600
 """The number of training rows that a move of the head is fitted on, for each label of the model."""
 RESTORING = 0.03
 """The ridge penalty on the move that undoes what pruning did to the logits."""
+
+
+def shifted(workspace: Workspace, trained: Trained, validation: Validation) -> Trained:
+    """Shift the head's bias to even out the classes on the validation rows.
+
+    A small class is drawn so often that it is memorised, so balanced batches still leave the model
+    favouring the large classes. Only rows that the checkpoint hasn't seen can show by how much.
+    """
+    head = _movable_head(workspace)
+    if not head or workspace.folder.data.held_out:
+        return trained
+    shift = even_shift(trained.logits, validation)
+    unchanged = np.zeros((len(shift), head.weight.shape[1]), np.float32)
+    head.move_logits(trained.trainer.learner.classifier, unchanged, shift)
+    return trained._replace(logits=trained.logits + shift)
 
 
 def balanced(
@@ -36,12 +52,9 @@ def balanced(
 
     Rows that the checkpoint has seen can't measure what a point costs, so they give no trade-off.
     Rows that lack a class can't choose any move, since it could give that class up unnoticed. In
-    both cases, a head that wasn't trained is moved to give the checkpoint's logits again. Only a
-    linear head with a bias can be moved.
+    both cases, a head that wasn't trained is moved to give the checkpoint's logits again.
     """
-    try:
-        head = linear_head(workspace)
-    except DebiasError:
+    if not (head := _movable_head(workspace)):
         return trained, None
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
     task, classes = workspace.task, logits.shape[1]
@@ -51,7 +64,7 @@ def balanced(
         len({*absent}) == len(workspace.questions),
     )
     restores = (are_seen or lacks_class) and not trained.trainer.steps
-    if head.bias is None or (lacks_class and not restores):
+    if lacks_class and not restores:
         return trained, None
     assert embeddings is not None, "a job on images gives them"
     direction = Direction.none(embeddings.shape[1], classes)
@@ -80,3 +93,12 @@ def balanced(
     return trained._replace(logits=logits), save(
         {k: torch.tensor(v).contiguous() for k, v in stored.items()}
     )
+
+
+def _movable_head(workspace: Workspace) -> LinearHead | None:
+    """Return the head if it is linear and has a bias, since no other can be moved."""
+    try:
+        head = linear_head(workspace)
+    except DebiasError:
+        return None
+    return None if head.bias is None else head

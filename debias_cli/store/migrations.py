@@ -24,7 +24,7 @@ from debias_cli.options.settings import Mixing
 from debias_cli.store.names import DEPLOY_FILES, DEPLOYED, RESULTS
 from debias_cli.store.record import ModelRecord, Record
 
-ADDED_SETTINGS = {"pattern": "weights"}
+ADDED_SETTINGS = {"pattern": "weights", "class_shift": "none"}
 """Settings that a release lacked, each with the value that gives that release's behaviour. That
 value enters no fingerprint, so stored stages stay up to date."""
 RENAMED_TENSORS = {"mask.sample": "mask.pattern.sample"}

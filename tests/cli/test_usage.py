@@ -21,7 +21,7 @@ MISUSES = [
     ("--select-group plaec", "Did you mean 'place'?"),
     ("--method afr --group place", "--group has no effect on afr with no --objective"),
     ("--method erm --environment place", "with no --objective"),
-    ("--method prusc --alpha 1e-8", "with --mask threshold"),
+    ("--method prusc --alpha 1e-8", "with --mask sensitivity"),
     ("--method prusc --mask gumbel --sparsity 0.3", "with --mask gumbel"),
     ("--method prusc --beta 0 --sampling supcon", "with no contrastive loss"),
     ("--method erm --objective dro --group place --penalty 1", "with --objective dro"),

@@ -15,7 +15,7 @@ from debias_cli.base.task import Task
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.groups import bias_model
 from debias_cli.groups.groups import Groups
-from debias_cli.selection.head_sweep import Direction, _Moves, trade_off
+from debias_cli.selection.head_sweep import Direction, _Moves, even_shift, trade_off
 from debias_cli.selection.score import Validation
 from debias_cli.training.directions import of_shortcut
 from debias_cli.training.taskset import TaskSet
@@ -177,3 +177,39 @@ def test_calibration_and_false_alarms():
     found = Calibration.of(Task(), np.log(np.c_[1 - sure, sure]), labels)
     assert vars(found) == pytest.approx({"confidence": 0.8, "accuracy": 7 / 8, "error": 0.225})
     assert false_alarms(1 * (sure > 0.5), labels, 3).tolist() == [0.2, 0, 0]
+
+
+def shift_for(logits, labels):
+    rows = np.arange(len(labels))
+    return even_shift(logits, Validation(Groups(rows, labels, 0 * rows, rows < 0, "classes")))
+
+
+def test_the_even_shift_undoes_a_bias_and_leaves_a_class_with_no_rows_alone():
+    labels = np.repeat([0, 1], [4000, 1000])
+    logits = 3 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(5000, 3))
+    found = shift_for(logits + np.array([2, 0, -20]), labels)
+    assert found == pytest.approx([-1, 1, 0], abs=0.05)
+
+
+def test_the_even_shift_does_not_chase_the_noise_of_two_rows_in_each_class():
+    labels = np.arange(50).repeat(2)
+    logits = 3 * np.eye(50)[labels] + np.random.default_rng(0).normal(size=(100, 50))
+    margins = logits[np.arange(100), labels] - (logits - 99 * np.eye(50)[labels]).max(axis=1)
+    unshrunk = margins.reshape(50, 2).mean(axis=1).std() / 2
+    assert shift_for(logits, labels).std() < 0.6 * unshrunk
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize(
+    ("class_shift", "unseen"), [("even", True), ("none", True), ("even", False)]
+)
+def test_prusc_evens_out_the_classes_only_on_unseen_rows(tmp_path, outputs, class_shift, unseen):
+    (train, _), (val, _) = (cued(3000, seed, second=0.2) for seed in (0, 1))
+    untrained = {"mask": "none", "finetune_steps": 0, "class_shift": class_shift, "report": False}
+    network = leaning(0.0, bias=-2.0, outputs=outputs)
+    found = debias_cli.repair(
+        network, train, tmp_path, val=val if unseen else None, methods="prusc", **untrained
+    )
+    bias = [*found.model.parameters()][-1]
+    expected = 0 if class_shift == "even" and unseen else -2
+    assert (bias[-1] - bias[:-1].sum()).item() == pytest.approx(expected, abs=0.15)
