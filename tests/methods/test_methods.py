@@ -7,7 +7,18 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import NO_MASK, contents, make_bed, mlp, ok, plain_timm, points, report, timm_hits
+from support import (
+    NO_MASK,
+    contents,
+    make_bed,
+    mlp,
+    ok,
+    plain_timm,
+    points,
+    report,
+    timm_hits,
+    write_table,
+)
 from torch import nn
 
 import debias_cli
@@ -104,6 +115,21 @@ def test_the_ablations_put_the_contrastive_loss_where_they_say(clustered, option
     files = (clustered / f"candidates/prusc/{stage}-losses.csv" for stage in ("mask", "finetune"))
     found = ["contrastive" in pd.read_csv(file) if file.exists() else None for file in files]
     assert found == [masking, tuning]
+
+
+def test_sfp_trains_an_untrained_model_from_the_command_line(tmp_path):
+    bed = make_bed(tmp_path / "bed", architecture="test_efficientnet_gn")
+    for row in bed.rows:
+        row[1] = "coat" if row[3] == "land" else "shirt"
+    write_table(bed.table, bed.rows)
+    given = "--out", tmp_path / "run", "--method", "sfp", "--keep-class-order", *NO_MASK
+    ok("run", bed.model, bed.table, *given, "--finetune-steps", 30, "--finetune-lr", 0.001)
+    before, after = (
+        np.mean([hit for _, hit in timm_hits(model, bed, "test")])
+        for model in (bed.model, tmp_path / "run/model")
+    )
+    assert before < 0.8
+    assert after == 1
 
 
 def test_candidates_of_one_run_can_differ_in_k(clustered):
