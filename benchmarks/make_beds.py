@@ -82,7 +82,7 @@ def _write_images(bed: Bed, folder: Path, stock: Stock) -> None:
             image.save(folder / path)
     table = pd.DataFrame(rows)
     table.to_csv(folder / "metadata.csv", index=False)
-    blind = table.loc[table["split"] != "test", ["path", "label", "split"]]
+    blind = table.loc[table["split"].isin(["train", "val"]), ["path", "label", "split"]]
     blind.to_csv(folder / "blind.csv", index=False)
     blind[blind["split"] == "train"].to_csv(folder / "train-only.csv", index=False)
 
@@ -116,7 +116,7 @@ def train(
     model.train()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, bed.learning_rate, bed.epochs * batches
+        optimiser, bed.learning_rate, max(1, bed.epochs * batches)
     )
     native_bf16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
     for _ in range(bed.epochs):

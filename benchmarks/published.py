@@ -17,12 +17,21 @@ from scipy import ndimage
 
 Record = tuple[Path, str, str, dict[str, str]]
 """An image, its class, its subject (a person or a lesion) and its attributes."""
+PASTED = "pasted-"
+"""What a split's name starts with if only the methods that are told the groups may read it."""
 TESTED = 300
 """The most test rows of one group."""
+FACE_ATTRIBUTES = ("Male", "No_Beard", "Heavy_Makeup", "Wearing_Lipstick", "Young", "Pale_Skin")
+"""Those of PruSC's Tables 3 and 4."""
 
 
-def by_subject(records: list[Record], stock: Stock, train: int, val: int) -> Iterator[Row]:
-    """The first two splits have the data's own proportions. No subject is in two."""
+def by_subject(
+    records: list[Record], stock: Stock, train: int, val: int, most: int = TESTED
+) -> Iterator[Row]:
+    """The first two splits have the data's own proportions. No subject is in two.
+
+    The test split has at `most` so many rows of each class and value of the first attribute.
+    """
     subjects = sorted({subject for _, _, subject, _ in records})
     turns = dict(zip(subjects, stock.rng.permutation(len(subjects)), strict=True))
     splits: dict[str, str] = {}
@@ -30,8 +39,8 @@ def by_subject(records: list[Record], stock: Stock, train: int, val: int) -> Ite
     for count, record in enumerate(sorted(records, key=lambda each: turns[each[2]])):
         path, label, subject, attributes = record
         split = splits.setdefault(subject, SPLITS[(count >= train) + (count >= train + val)])
-        tested[group := (label, *attributes.values())] += split == "test"
-        if split != "test" or tested[group] <= TESTED:
+        tested[group := (label, next(iter(attributes.values())))] += split == "test"
+        if split != "test" or tested[group] <= most:
             yield path, label, split, attributes
 
 
@@ -62,7 +71,13 @@ def waterbirds_sampled(stock: Stock) -> Iterator[Row]:
             yield rows[index]
 
 
-def celeba(stock: Stock, column: str = "Blond_Hair", label: str = "blond") -> Iterator[Row]:
+def celeba(
+    stock: Stock,
+    column: str = "Blond_Hair",
+    label: str = "blond",
+    attributes: tuple[str, ...] = ("Male",),
+    most: int = TESTED,
+) -> Iterator[Row]:
     """From whichever of its images are there. One `column` gives the class `label`."""
     home = stock.folder / "celeba"
     has = pd.read_csv(home / "list_attr_celeba.txt", sep=r"\s+", skiprows=1) > 0
@@ -72,12 +87,12 @@ def celeba(stock: Stock, column: str = "Blond_Hair", label: str = "blond") -> It
             path,
             label if has.at[name, column] else "other",
             person,
-            {"male": "yes" if has.at[name, "Male"] else "no"},
+            {each.lower(): "yes" if has.at[name, each] else "no" for each in attributes},
         )
         for person, name in sorted(zip(people[1], people[0], strict=True))
         if (path := home / "img_align_celeba" / name).exists()
     ]
-    return by_subject(records, stock, train=10_000, val=2_500)
+    return by_subject(records, stock, train=10_000, val=2_500, most=most)
 
 
 def skin(stock: Stock) -> Iterator[Row]:
@@ -101,7 +116,8 @@ def isic(stock: Stock) -> Iterator[Row]:
     """ISIC 2017. Half of the benign lesions have a coloured patch, and no melanoma has one.
 
     Some were photographed with it, and the others get one that is cut from those. Each test image
-    comes twice: as it is, and with a patch that training hasn't seen.
+    comes twice: as it is, and with a patch that training hasn't seen. The splits
+    pasted-train and pasted-val hold the missing group, for the methods that can't do without it.
     """
     home, rng, pools = stock.folder / "isic", stock.rng, defaultdict(list)
     patches = pd.read_csv(home / "isic_bias.csv", sep=";", index_col="image")["patches"]
@@ -131,6 +147,8 @@ def isic(stock: Stock) -> Iterator[Row]:
                 yield pasted(image, False), label, split, {"patch": "yes"}
             else:
                 yield image, label, split, {"patch": "no"}
+            if label == "melanoma":
+                yield pasted(image, False), label, PASTED + split, {"patch": "yes"}
 
 
 def _patch(image: Image.Image) -> Image.Image | None:
@@ -174,6 +192,7 @@ def mri_third(stock: Stock) -> Iterator[Row]:
 _BIRDS = Bed(waterbirds, side=96, epochs=3)
 PUBLISHED = {
     "celeba": Bed(celeba, epochs=2),
+    "celeba-attributes": Bed(partial(celeba, attributes=FACE_ATTRIBUTES, most=1000), epochs=2),
     "earrings": Bed(partial(celeba, column="Wearing_Earrings", label="earrings"), epochs=2),
     "isic": Bed(isic, side=96, epochs=10),
     "solar": Bed(solar, side=96, epochs=20),

@@ -10,8 +10,10 @@ selection can be tried on them in seconds.
 import argparse
 import itertools
 import json
+import shutil
 import sys
 import time
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import mean
@@ -21,7 +23,7 @@ import timm
 import torch
 from make_beds import BEDS, DEVICE, add_places, make, read_split
 from plain_finetune import fine_tune
-from published import PUBLISHED
+from published import PASTED, PUBLISHED
 from safetensors.torch import load_file, save_file
 from trials import cell, show
 from typer.testing import CliRunner
@@ -43,20 +45,26 @@ DEFAULTS |= {
     for sparsity in (0.5, 0.9)
 }
 PLAIN = "plain"
+AS_PRINTED = "--mask gumbel --task-set tenth --class-shift none --augment none"
 BASELINES = {
     "afr": ("--method afr", {"gamma": (2, 6, 18), "anchor": (0.01, 0.3)}),
     "dfr": ("--method dfr GROUPS", {"l1": (1e-4, 1e-3, 1e-2)}),
-    "groupdro": ("--method erm --objective dro GROUPS", {}),
+    "groupdro": ("--method erm --objective dro GROUPS --finetune-steps 140", {}),
     "prusc": ("--method prusc", {}),
     "probe": ("--method probe", {}),
     "sfp": ("--method sfp", {}),
-    "dcwp": ("--method dcwp", {}),
+    "dcwp": ("--method dcwp --mask sensitivity --steps 100 --finetune-steps 40", {}),
+    "as-printed": (f"--method prusc {AS_PRINTED}", {}),
+    "contrast-throughout": ("--method prusc --finetune-beta 3", {}),
+    "no-shift": ("--method prusc --class-shift none", {}),
     "no-contrast": ("--method prusc --beta 0", {}),
     "no-finetuning": ("--method prusc --finetune-steps 0", {}),
-    "no-mask": ("--method prusc --mask none --finetune-steps 300", {}),
+    "no-mask": ("--method prusc --mask none --finetune-steps 140", {}),
 }
-"""Each one's options, and the grid from which the validation rows' true groups choose. The last
-three are settings 3, 4 and 6 of PruSC's Table 5."""
+"""Each one's options, and the grid from which the validation rows' true groups choose. dcwp and
+groupdro take as many steps as prusc. The others are ablations of prusc."""
+SAME_MASK = ("contrast-throughout", "no-shift", "no-finetuning")
+"""These start from a copy of prusc's run, so that its mask isn't learned again."""
 TITLES = {"dfr": "dfr, true groups", "groupdro": "GroupDRO, true groups"}
 
 Figures = dict[str, float | str]
@@ -76,14 +84,19 @@ def by_group(rows: pd.DataFrame, hits: object) -> pd.Series:
 
 
 class Contest:
-    """One draw of one bed. Finished methods are kept."""
+    """One draw of one bed. Finished methods are kept.
 
-    def __init__(self, bed: str, seed: int, sources: Path, root: Path) -> None:
+    A method that needs group labels is `told` those attributes, or else all of them.
+    """
+
+    def __init__(
+        self, bed: str, seed: int, sources: Path, root: Path, told: Sequence[str] = ()
+    ) -> None:
         self.bed = make(bed, seed, sources, root)
         (self.bed / "logits").mkdir(exist_ok=True)
         rows = pd.read_csv(self.bed / "metadata.csv", dtype=str)
-        self.rows, self.table = rows[rows["split"] != "test"], self.bed / "without-test.csv"
-        self.rows.to_csv(self.table, index=False)
+        self.told = [*(told or rows.columns[3:])]
+        self.rows = rows.loc[rows["split"] != "test", ["path", "label", "split", *self.told]]
 
     def figures(self, method: str) -> Figures:
         if not (file := self.bed / "logits" / f"{method}.json").exists():
@@ -119,14 +132,16 @@ class Contest:
 
     def _baseline(self, method: str) -> Figures:
         """The time is that of one setting, and leaves out the embedding."""
-        if not (run := self.bed / "quality-baselines").exists():
-            debias("embed", self.bed / "model", self.table, "--out", run)
-            debias("cluster", run)
         options, grid = BASELINES[method]
-        groups = " ".join(f"--group {column}" for column in self.rows.columns[3:])
+        run = self._embedded(with_pasted="GROUPS" in options)
+        stem = "prusc" if method in SAME_MASK else method
+        if stem != method:
+            self.figures(stem)
+            run = shutil.copytree(run, self.bed / f"quality-{method}", dirs_exist_ok=True)
+        groups = " ".join(f"--group {column}" for column in self.told)
         tried, start = {}, time.monotonic()
         for number, values in enumerate(itertools.product(*grid.values())):
-            name = f"{method}-{number}"
+            name = f"{stem}-{number}"
             tried[name] = " ".join(f"--{k} {v}" for k, v in zip(grid, values, strict=True))
             given = f"{options.replace('GROUPS', groups)} {tried[name]}".split()
             given.append("--allow-class-loss")  # or the checkpoint is scored
@@ -135,6 +150,16 @@ class Contest:
         best = max(tried, key=lambda name: self._merit(run, name))
         return self._score(method, None, run, best) | {"chosen": tried[best], "seconds": seconds}
 
+    def _embedded(self, with_pasted: bool) -> Path:
+        """Return a run of the training and validation rows, which the baselines share."""
+        splits = self.rows["split"].str.removeprefix(PASTED if with_pasted else "")
+        rows = self.rows.assign(split=splits)[splits.isin(["train", "val"])]
+        if not (run := self.bed / f"quality-{len(rows)}-rows").exists():
+            rows.to_csv(table := run.with_suffix(".csv"), index=False)
+            debias("embed", self.bed / "model", table, "--out", run)
+            debias("cluster", run)
+        return run
+
     def _merit(self, run: Path, candidate: str) -> float:
         hits = pd.read_csv(run / "candidates" / candidate / "validation.csv", index_col="row")
         paths = pd.read_csv(run / "samples.csv")["path"][hits.index]
@@ -142,8 +167,14 @@ class Contest:
         groups = by_group(rows, hits["right"].to_numpy())
         return groups.min() + groups.mean()
 
+    def hits(self, method: str) -> pd.Series:
+        """Return whether the method's model gets each test row right."""
+        file = self.bed / "logits" / f"{self.figures(method)['logits']}.safetensors"
+        rows, _, labels = self.test
+        return pd.Series((load_file(file)["test"].argmax(dim=1) == labels).numpy(), rows.index)
+
     @cached_property
-    def _test(self) -> tuple[pd.DataFrame, torch.Tensor, torch.Tensor]:
+    def test(self) -> tuple[pd.DataFrame, torch.Tensor, torch.Tensor]:
         return read_split(self.bed, "test")
 
     @torch.no_grad()
@@ -158,13 +189,13 @@ class Contest:
             stored["validation"] = load_file(home / "validation.safetensors")["logits"]
             if not folder:
                 model.load_state_dict(load_file(home / "weights.safetensors"))
-        rows, images, labels = self._test
+        rows, images, labels = self.test
         model.to(DEVICE, memory_format=torch.channels_last).eval()
         stored["test"] = torch.cat([model(batch.to(DEVICE)).cpu() for batch in images.split(64)])
         save_file(stored, self.bed / "logits" / f"{title}.safetensors")
         hits = (stored["test"].argmax(dim=1) == labels).numpy()
         groups, classes = by_group(rows, hits), by_group(rows.iloc[:, :3], hits)
-        found = {"worst": groups.min(), "mean": groups.mean()}
+        found = {"worst": groups.min(), "mean": groups.mean(), "logits": title}
         return found | {f"class {name}": value for name, value in classes.items()}
 
 

@@ -1,81 +1,109 @@
-"""SFP's Tables 1 to 3, and SFP against plain further training of as many steps.
+"""SFP's Table 1: each method trains an untrained network, through the command line.
 
 python benchmarks/sfp_tables.py --sources SOURCES
+python benchmarks/sfp_tables.py --sources SOURCES --sweep --seeds 0
 """
 
-from collections.abc import Iterator
-from statistics import mean
+import argparse
+import shutil
+import sys
+import zlib
+from functools import cache
+from pathlib import Path
 
-from trials import Bench, Trial, arguments, benches, cell, show
+import pandas as pd
+import timm
+import torch
+from make_beds import add_places, make, read_split
+from quality import debias
+from safetensors.torch import load_file, save_file
+from trials import cell, show
 
-# The paper's test accuracy in its Tables 1, 2 and 3.
-PAPER = {
-    "ERM": (62.20, 59.19, 27.40),
-    "MRM": (80.95, 60.65, 26.74),
-    "SFP": (84.29, 61.01, 28.41),
-    "IRM": (77.96, 62.88, 36.88),
-    "MODIRM": (89.32, 64.52, 36.92),
-    "SFPIRM": (89.93, 65.80, 38.10),
-    "REX": (87.80, 64.72, 36.71),
-    "MODREX": (92.19, 64.52, 36.66),
-    "SFPREX": (93.42, 66.08, 37.91),
-    "DRO": (62.89, 66.76, 31.31),
-    "MODDRO": (80.52, 66.18, 29.38),
-    "SFPDRO": (85.24, 68.44, 31.78),
-    "UNBIASED": (94.04, 75.78, 45.51),
+WEIGHTS = "model.safetensors"
+SCHEDULE = "--finetune-steps 240 --finetune-lr 0.0003"
+"""On seed 0, this leaves plain training near the paper's accuracy."""
+ERM, MRM, SFP = "--method erm", "--method mrm", "--method sfp --minority-share 0.3"
+REX = "--objective rex --environment environment"
+TABLE = {
+    "ERM": ("untrained", ERM, 62.2),
+    "MRM": ("untrained", MRM, 81.0),
+    "SFP": ("untrained", f"{SFP} --eta 1", 84.3),
+    "REx": ("untrained", f"{ERM} {REX} --penalty 1", 87.8),
+    "SFP with REx": ("untrained", f"{SFP} --eta 1 {REX} --penalty 1", 93.4),
+    "unbiased data": ("untrained-unbiased", ERM, 94.0),
+    "ERM, as long as MRM": ("untrained", f"{ERM} --finetune-steps 680", None),
 }
-BEDS = ("environments", "coloured-objects", "scene-objects")
-EARLY = "environments-early"
-"""Its checkpoint trained for a third as long, and is nearer to where the paper starts."""
-STEPS = 400
-"""Every row takes as many. MRM spends half on its mask."""
-METHODS: list[Trial] = [
-    {"method": "erm", "finetune_steps": STEPS},
-    {"method": "mrm", "steps": STEPS // 2, "finetune_steps": STEPS // 2},
-    {"method": "sfp", "finetune_steps": STEPS},
+"""Each row's bed, its options, and the paper's test accuracy."""
+SWEEP = [
+    ERM,
+    *(f"{SFP} --eta {eta} --trim 0" for eta in (0.03, 0.3, 1, 3, 10, 256)),
+    *(f"{SFP} --eta 3 --trim {share}" for share in (0.001, 0.1)),
+    *(f"{SFP} --eta 3 --minority-share {share}" for share in (0, 0.5)),
+    *(f"{ERM} {REX} --penalty {weight}" for weight in (0.1, 1, 10, 100)),
+    *(f"{MRM} {mask}" for mask in ("", "--sparsity 0.2", "--sparsity 0.8", "--mask gumbel")),
 ]
-OBJECTIVES: list[Trial] = [
-    {},
-    *({"objective": name, "environment": "environment"} for name in ("irm", "rex", "dro")),
-]
+"""Algorithm 1 as printed is --trim 0 with --eta 1, or with 256 if it sums the 256 features."""
 
 
-def rows(biased: list[Bench], unbiased: list[Bench], table: int) -> Iterator[list[str]]:
-    trials = [(biased, {**method, **objective}) for objective in OBJECTIVES for method in METHODS]
-    trials.append((unbiased, dict(METHODS[0])))
-    for (name, printed), (seeds, trial) in zip(PAPER.items(), trials, strict=True):
-        yield [name, *accuracies(seeds, trial), f"{printed[table]:.1f}"]
+class Scratch:
+    """One draw of a bed whose checkpoint is untrained. Finished models are kept."""
 
+    def __init__(self, bed: str, seed: int, sources: Path, root: Path) -> None:
+        self.bed, self.seed = make(bed, seed, sources, root), seed
+        self.initial, self.table = self.bed / "model", self.bed / "without-test.csv"
+        pd.read_csv(self.bed / "metadata.csv").query("split != 'test'").to_csv(
+            self.table, index=False
+        )
+        self.splits = [read_split(self.bed, split)[1:] for split in ("train", "test")]
 
-def accuracies(seeds: list[Bench], trial: Trial) -> list[str]:
-    return [cell(bench.figures(trial)[split] for bench in seeds) for split in ("train", "test")]
+    @torch.no_grad()
+    def accuracies(self, options: str) -> list[float]:
+        """Return the accuracy on the training and test splits, measured with plain timm."""
+        folder = self._mrm(options) if MRM in options else self._trained(self.initial, options)
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        found = []
+        for images, labels in self.splits:
+            answers = torch.cat([model(batch).argmax(dim=1) for batch in images.split(256)])
+            found.append((answers == labels).float().mean().item())
+        return found
 
+    def _mrm(self, options: str) -> Path:
+        """As in its paper: train, learn a mask, and train again from the initial weights."""
+        masked = self._trained(self._trained(self.initial, ERM), f"{options} --finetune-steps 0")
+        kept, initial = load_file(masked / WEIGHTS), load_file(self.initial / WEIGHTS)
+        rewound = self._copy(masked.with_name(f"{masked.name}-rewound"))
+        save_file({name: w * (kept[name] != 0) for name, w in initial.items()}, rewound / WEIGHTS)
+        return self._trained(rewound, ERM)
 
-def against_erm(seeds: list[Bench]) -> list[str]:
-    checkpoint, erm, sfp = (
-        [bench.figures(trial)["test"] for bench in seeds] for trial in ({}, METHODS[0], METHODS[2])
-    )
-    gains = (after - before for before, after in zip(erm, sfp, strict=True))
-    return [cell(checkpoint), cell(erm), cell(sfp), cell(gains)]
+    def _trained(self, start: Path, options: str) -> Path:
+        name = f"trial-{zlib.crc32(f'{SCHEDULE} {options}'.encode()):x}"
+        run, folder = (start.with_name(f"{start.name}-{end}") for end in ("run", name))
+        if not (folder / WEIGHTS).exists():
+            print(f"{self.bed.name}: {options}", file=sys.stderr, flush=True)
+            debias("embed", start, self.table, "--out", run)
+            debias("cluster", run)
+            given = f"{SCHEDULE} {options} --seed {self.seed} --encoder none".split()
+            debias("prune", run, "--name", name, *given, "--allow-class-loss", "--no-report")
+            weights = run / "candidates" / name / "weights.safetensors"
+            shutil.copyfile(weights, self._copy(folder) / WEIGHTS)
+        return folder
 
-
-def losses(seeds: list[Bench]) -> list[str]:
-    return [f"{mean(side):.3f}" for side in zip(*(bench.losses() for bench in seeds), strict=True)]
+    def _copy(self, folder: Path) -> Path:
+        """Make a model folder that lacks only its weights."""
+        folder.mkdir(exist_ok=True)
+        shutil.copy(self.initial / "config.json", folder)
+        return folder
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, BEDS)
-    for bed in given.beds:
-        table = BEDS.index(bed)
-        found = rows(benches(bed, given), benches(f"{bed}-unbiased", given), table)
-        show(f"Table {table + 1}: {bed}", ("method", "train", "test", "the paper's test"), found)
-    show(
-        f"Test accuracy after {STEPS} steps",
-        ("bed", "checkpoint", "erm", "sfp", "sfp less erm"),
-        ([bed, *against_erm(benches(bed, given))] for bed in (*given.beds, EARLY)),
-    )
-    show(
-        "The checkpoint's loss on training rows",
-        ("bed", "own background", "other backgrounds"),
-        ([bed, *losses(benches(bed, given))] for bed in given.beds),
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--sweep", action="store_true", help="try many settings of each method")
+    add_places(parser)
+    given, drawn, rows = parser.parse_args(), cache(Scratch), []
+    trials = {options: ("untrained", options, None) for options in SWEEP} if given.sweep else TABLE
+    for title, (bed, options, printed) in trials.items():
+        seeds = [drawn(bed, seed, given.sources, given.root) for seed in given.seeds]
+        found = zip(*(each.accuracies(options) for each in seeds), strict=True)
+        rows.append([title, *map(cell, found), printed or ""])
+    show(f"Seeds {given.seeds}", ("method", "train", "test", "the paper's test"), rows)

@@ -46,20 +46,6 @@ class Bench:
             self.file.write_text(json.dumps(self.done))
         return self.done[key]
 
-    def losses(self) -> tuple[float, float]:
-        """The checkpoint's mean loss on training rows with their own background, and without."""
-        rows, _, labels = self.splits["train"]
-        logits = self._logits(self._checkpoint(), "train")
-        losses = nn.functional.cross_entropy(logits, labels, reduction="none").numpy()
-        follows = self._on_own_background(rows)
-        return losses[follows].mean(), losses[~follows].mean()
-
-    def _on_own_background(self, rows: pd.DataFrame) -> pd.Series:
-        """A class's own is its commonest in training."""
-        train = self.splits["train"][0]
-        own = pd.crosstab(train["label"], train[SHORTCUT]).idxmax(axis="columns")
-        return rows["label"].map(own) == rows[SHORTCUT]
-
     def _checkpoint(self) -> nn.Module:
         return timm.create_model(f"local-dir:{self.folder / 'model'}", pretrained=True).eval()
 
@@ -80,19 +66,12 @@ class Bench:
         return self._score(repair.model) | took
 
     @torch.no_grad()
-    def _logits(self, model: nn.Module, split: str) -> Tensor:
-        _, images, _ = self.splits[split]
-        return torch.cat([model(batch) for batch in images.split(256)])
-
     def _score(self, model: nn.Module) -> dict[str, Any]:
-        def hits(split: str) -> pd.Series:
-            rows, _, labels = self.splits[split]
-            answers = self._logits(model, split).argmax(dim=1)
-            return pd.Series((answers == labels).numpy(), rows.index)
-
-        rows, test = self.splits["test"][0], hits("test")
+        rows, images, labels = self.splits["test"]
+        answers = torch.cat([model(batch) for batch in images.split(256)]).argmax(dim=1)
+        test = pd.Series((answers == labels).numpy(), rows.index)
         groups = test.groupby([rows["label"], rows[SHORTCUT]]).mean()
-        return {"train": hits("train").mean(), "test": test.mean(), "worst": groups.min()}
+        return {"test": test.mean(), "worst": groups.min()}
 
 
 def arguments(description: str | None, beds: Sequence[str]) -> argparse.Namespace:
