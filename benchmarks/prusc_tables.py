@@ -16,15 +16,12 @@ FACES = "celeba-attributes"
 ATTRIBUTES = [name.lower() for name in FACE_ATTRIBUTES]
 RIVALS = ["checkpoint", "groupdro", "dfr", "dcwp", "prusc"]
 TABLES = {
-    "isic": ("isic", [*RIVALS, "contrast-throughout", "no-shift", "as-printed", "auto"]),
-    "waterbirds": ("waterbirds", ["checkpoint", "prusc"]),
-    "attributes": (FACES, RIVALS),
-    "ablations": (
-        FACES,
-        ["prusc", "contrast-throughout", "no-contrast", "no-finetuning", "no-mask"],
-    ),
+    "isic": ("isic", 2, [*RIVALS, "no-shift", "as-printed", "auto"]),
+    "waterbirds": ("waterbirds", 1, ["checkpoint", "prusc"]),
+    "attributes": (FACES, 2, RIVALS),
+    "ablations": (FACES, 2, ["prusc", "no-contrast", "no-finetuning", "no-mask"]),
 }
-"""Each table's bed and methods."""
+"""Each table's bed, the seed that docs/papers.md reports, and its methods."""
 
 
 def measures(train: pd.DataFrame, test: pd.DataFrame, hits: pd.Series, name: str) -> pd.Series:
@@ -83,13 +80,14 @@ def show_groups(contests: list[Contest], methods: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int)
     add_places(parser)
     given = parser.parse_args()
     for table in given.tables:
-        bed, methods = TABLES[table]
+        bed, reported, methods = TABLES[table]
+        seeds = given.seeds or [reported]
         told = ATTRIBUTES[:1] if bed == FACES else []
-        contests = [Contest(bed, seed, given.sources, given.root, told) for seed in given.seeds]
+        contests = [Contest(bed, seed, given.sources, given.root, told) for seed in seeds]
         show_groups(contests, methods)
         if table == "attributes":
             show_attributes(contests, methods)

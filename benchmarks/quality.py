@@ -55,7 +55,6 @@ BASELINES = {
     "sfp": ("--method sfp", {}),
     "dcwp": ("--method dcwp --mask sensitivity --steps 100 --finetune-steps 40", {}),
     "as-printed": (f"--method prusc {AS_PRINTED}", {}),
-    "contrast-throughout": ("--method prusc --finetune-beta 3", {}),
     "no-shift": ("--method prusc --class-shift none", {}),
     "no-contrast": ("--method prusc --beta 0", {}),
     "no-finetuning": ("--method prusc --finetune-steps 0", {}),
@@ -63,7 +62,7 @@ BASELINES = {
 }
 """Each one's options, and the grid from which the validation rows' true groups choose. dcwp and
 groupdro take as many steps as prusc. The others are ablations of prusc."""
-SAME_MASK = ("contrast-throughout", "no-shift", "no-finetuning")
+SAME_MASK = ("no-shift", "no-finetuning")
 """These start from a copy of prusc's run, so that its mask isn't learned again."""
 TITLES = {"dfr": "dfr, true groups", "groupdro": "GroupDRO, true groups"}
 

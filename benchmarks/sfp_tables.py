@@ -1,7 +1,7 @@
 """SFP's Table 1: each method trains an untrained network, through the command line.
 
 python benchmarks/sfp_tables.py --sources SOURCES
-python benchmarks/sfp_tables.py --sources SOURCES --sweep --seeds 0
+python benchmarks/sfp_tables.py --sources SOURCES --sweep --seeds 0 --steps 240
 """
 
 import argparse
@@ -20,8 +20,8 @@ from safetensors.torch import load_file, save_file
 from trials import cell, show
 
 WEIGHTS = "model.safetensors"
-SCHEDULE = "--finetune-steps 240 --finetune-lr 0.0003"
-"""On seed 0, this leaves plain training near the paper's accuracy."""
+STEPS = 680
+"""These leave plain training near the paper's accuracy on seeds 11 to 13. Seed 0 needs only 240."""
 ERM, MRM, SFP = "--method erm", "--method mrm", "--method sfp --minority-share 0.3"
 REX = "--objective rex --environment environment"
 TABLE = {
@@ -31,7 +31,7 @@ TABLE = {
     "REx": ("untrained", f"{ERM} {REX} --penalty 1", 87.8),
     "SFP with REx": ("untrained", f"{SFP} --eta 1 {REX} --penalty 1", 93.4),
     "unbiased data": ("untrained-unbiased", ERM, 94.0),
-    "ERM, as long as MRM": ("untrained", f"{ERM} --finetune-steps 680", None),
+    "ERM, as long as MRM": ("untrained", f"{ERM} --finetune-steps {2 * STEPS + 200}", None),
 }
 """Each row's bed, its options, and the paper's test accuracy."""
 SWEEP = [
@@ -48,7 +48,8 @@ SWEEP = [
 class Scratch:
     """One draw of a bed whose checkpoint is untrained. Finished models are kept."""
 
-    def __init__(self, bed: str, seed: int, sources: Path, root: Path) -> None:
+    def __init__(self, bed: str, seed: int, steps: int, sources: Path, root: Path) -> None:
+        self.schedule = f"--finetune-steps {steps} --finetune-lr 0.0003"
         self.bed, self.seed = make(bed, seed, sources, root), seed
         self.initial, self.table = self.bed / "model", self.bed / "without-test.csv"
         pd.read_csv(self.bed / "metadata.csv").query("split != 'test'").to_csv(
@@ -76,13 +77,13 @@ class Scratch:
         return self._trained(rewound, ERM)
 
     def _trained(self, start: Path, options: str) -> Path:
-        name = f"trial-{zlib.crc32(f'{SCHEDULE} {options}'.encode()):x}"
+        name = f"trial-{zlib.crc32(f'{self.schedule} {options}'.encode()):x}"
         run, folder = (start.with_name(f"{start.name}-{end}") for end in ("run", name))
         if not (folder / WEIGHTS).exists():
             print(f"{self.bed.name}: {options}", file=sys.stderr, flush=True)
             debias("embed", start, self.table, "--out", run)
             debias("cluster", run)
-            given = f"{SCHEDULE} {options} --seed {self.seed} --encoder none".split()
+            given = f"{self.schedule} {options} --seed {self.seed} --encoder none".split()
             debias("prune", run, "--name", name, *given, "--allow-class-loss", "--no-report")
             weights = run / "candidates" / name / "weights.safetensors"
             shutil.copyfile(weights, self._copy(folder) / WEIGHTS)
@@ -98,12 +99,13 @@ class Scratch:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--sweep", action="store_true", help="try many settings of each method")
     add_places(parser)
     given, drawn, rows = parser.parse_args(), cache(Scratch), []
     trials = {options: ("untrained", options, None) for options in SWEEP} if given.sweep else TABLE
     for title, (bed, options, printed) in trials.items():
-        seeds = [drawn(bed, seed, given.sources, given.root) for seed in given.seeds]
+        seeds = [drawn(bed, seed, given.steps, given.sources, given.root) for seed in given.seeds]
         found = zip(*(each.accuracies(options) for each in seeds), strict=True)
         rows.append([title, *map(cell, found), printed or ""])
     show(f"Seeds {given.seeds}", ("method", "train", "test", "the paper's test"), rows)
