@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 GENERATOR = runpy.run_path(str(ROOT / "docs/generate_reference.py"))
-OF_OTHER_PROGRAMS = {"--nproc-per-node", "--shm-size", "--no-deps", "--seeds", "--help"}
+OF_OTHER_PROGRAMS = {"--nproc-per-node", "--shm-size", "--no-deps", "--help"}
+OF_OTHER_PROGRAMS |= {"--seeds", "--sources", "--sweep"}  # the benchmarks' options
 
 
 def tokens(page):
