@@ -9,7 +9,7 @@ import argparse
 import pandas as pd
 from make_beds import add_places
 from published import FACE_ATTRIBUTES
-from quality import TITLES, Contest
+from quality import TITLES, Contest, by_group
 from trials import cell, show
 
 FACES = "celeba-attributes"
@@ -67,10 +67,7 @@ def show_groups(contests: list[Contest], methods: list[str]) -> None:
     """Show the worst and the mean of the groups of the class and the first attribute."""
     rows = []
     for method in methods:
-        seeds = []
-        for each in contests:
-            test = each.test[0]
-            seeds.append(each.hits(method).groupby([test["label"], test[each.told[0]]]).mean())
+        seeds = [by_group(each.test[0].iloc[:, :4], each.hits(method)) for each in contests]
         worst, mean = cell(map(pd.Series.min, seeds)), cell(map(pd.Series.mean, seeds))
         rows.append([TITLES.get(method, method), worst, mean])
     title = ", ".join(each.bed.name for each in contests)
