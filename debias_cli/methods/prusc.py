@@ -34,8 +34,9 @@ TASK_SHARE, FEWEST_PER_CLASS = 0.1, 32
 class PruscSettings(Settings):
     """The paper's ablations are options of this method.
 
-    Its Table 5 varies --mask, --beta, --finetune-beta, --finetune-steps and --layers. Table 6
-    varies --sampling, Table 10 varies --group-source, and Figure 4 varies --k and --sparsity.
+    In its Table 5, settings 1 to 7 are: --finetune-beta 1; the defaults; --beta 0; --finetune-steps
+    0; --mask none --finetune-beta 1; --mask none; and --mask none --layers head. Table 6 varies
+    --sampling, Table 10 varies --group-source, and Figure 4 varies --k and --sparsity.
     """
 
     task_set: Literal["all", "tenth"] = option(
