@@ -8,27 +8,29 @@ import numpy as np
 
 from debias_cli.auditing.evidence import STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.mixture import Space, class_distance
+from debias_cli.auditing.refining import Refined, Refiner
 from debias_cli.auditing.reliance import centred, correlation
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.sample import Sample
 from debias_cli.groups.groups import FEWEST
 
-UNNAMED = "unnamed group"
+UNNAMED, UNNAMED_VALUES = "unnamed group", ["outside the group", "in the group"]
 DISTINCT = 3.5
 """The least distance between two groups that are two kinds of image: see `Separation`."""
-NEEDED = {0.8: DISTINCT, STRONGLY_ASSOCIATED: 3.7}
-"""With two classes, the distance that each association needs. Among more, a group that is so tied
-may be what several classes have in common, such as the loop in a digit."""
 DISTINCT_TRAIT = 4.0
 """The distance that a known trait of the subject needs."""
 SEPARATE = (0.45, 8.0)
-"""The association and the distance that any other group needs."""
+"""The association and the distance that any other group needs, unless a probe found it."""
 VALLEY = 0.9
 """The highest density between two distinct groups: see `Separation`."""
 FITS = 0.8
 """The correlation at which an attribute gives its name to a group."""
 TRAIT_FITS = 0.6
 """The same for a known trait of the subject, which is more likely to be the cause."""
+PROBE_FITS = 0.5
+"""The same for a probe, whose scores are compared with the attribute's."""
+NEARLY = 0.8
+"""The clarity at which a probe's rows are worth showing, although they confirm nothing."""
 SMALLEST = 0.03
 """A group must hold this share of the sample. Smaller ones are outliers."""
 SAME = 0.85
@@ -50,26 +52,73 @@ class Discovery:
     """The encoder's embeddings, if there is an encoder."""
     others: Sequence[np.ndarray]
     """Other kinds of features, such as those of the checkpoint's early layer."""
+    doubts: np.ndarray
+    """How little the checkpoint believes in each row's class, as a standard score."""
 
     @cached_property
     def space(self) -> Space:
+        return Space.of(self._views, self.labels, self.sample.weights)
+
+    @cached_property
+    def _views(self) -> list[np.ndarray]:
         views = [*map(_standardised, self.others)]
         if (embeddings := self.embeddings) is not None:
             views.insert(0, embeddings / max(embeddings.std(axis=0).mean(), 1e-6))
-        return Space.of(views, self.labels, self.sample.weights)
+        return views
 
     def groups(
-        self, named: Sequence[Attribute], partitions: Sequence[np.ndarray]
+        self,
+        named: Sequence[Attribute],
+        partitions: Sequence[np.ndarray],
+        hints: Sequence[Attribute] = (),
     ) -> list[Attribute]:
-        """Return the distinct groups, and the `named` attributes that fit none of them.
+        """Return the groups that are found, and the `named` attributes that fit none of them.
+
+        A group takes the name of an attribute that fits it, and takes its place, since it reads the
+        values with fewer errors. The `partitions` and the `hints` only start the search.
+        """
+        if not self.space.points.size or not np.ptp(self.labels):
+            return list(named)
+        read = [each for each in named if not each.external]
+        binary = [each for each in read if len(each.values) == 2]
+        distinct = self._distinct(binary, [*(each.codes for each in hints), *partitions])
+        every = {(each.source, each.name): each for each in (*hints, *read)}
+        probed = self._probed([*every.values()], distinct, binary)
+        clear = [each for each in probed if each.clarity >= 1 and len(each.values) == 2]
+        distinct = [e for e in distinct if all(abs(self._fit(c.codes, e)) < SAME for c in clear)]
+        names = {(each.source, each.name) for each in (*probed, *distinct)}
+        return [*(e for e in named if (e.source, e.name) not in names), *probed, *distinct]
+
+    def _probed(
+        self, hints: Sequence[Attribute], groups: Sequence[Attribute], named: Sequence[Attribute]
+    ) -> list[Attribute]:
+        """Return the attributes that few rows break, which probes refine from hints and groups."""
+        refiner = Refiner.of(self._views, self.labels, self.sample.weights, self.doubts)
+        probes = refiner.probes([*map(_scores, hints)], [*map(_scores, groups)])
+        return [self._of_probe(each, named) for each in probes if each.clarity >= NEARLY]
+
+    def _of_probe(self, probe: Refined, named: Sequence[Attribute]) -> Attribute:
+        """Return a probe's values. A clear probe takes the name of the attribute that fits best."""
+        (rows, weights), codes, count = self.sample, probe.codes, probe.hint.usual.max() + 1
+        values = UNNAMED_VALUES if count == 2 else [f"in group {n + 1}" for n in range(count)]
+        group = Attribute(UNNAMED, "clusters", values, rows, codes, weights)
+        if count == 2 and probe.clarity >= 1:
+            towards = probe.hint.scores * (1 - 2 * probe.hint.usual)
+            even = self.space.weights
+            fits = [correlation(towards, _scores(each)[:, -1], self.labels, even) for each in named]
+            if fits and abs(fits[best := int(np.argmax(np.abs(fits)))]) >= PROBE_FITS:
+                group, codes = named[best], codes if fits[best] > 0 else 1 - codes
+        scores = np.eye(count)[codes, int(count == 2) :]
+        return replace(group, codes=codes, scores=scores, clarity=probe.clarity)
+
+    def _distinct(
+        self, binary: Sequence[Attribute], partitions: Sequence[np.ndarray]
+    ) -> list[Attribute]:
+        """Return the groups that are distinct kinds of image, however many rows have each kind.
 
         The mixture is started from each named attribute, from each part of the `partitions`, and
-        from independent components. A group takes the name of an attribute that fits it, and takes
-        its place, since the mixture reads the values with fewer errors.
+        from independent components.
         """
-        if not self.space.points.size:
-            return list(named)
-        binary = [each for each in named if len(each.values) == 2 and not each.external]
         starts = []
         for parts in (*(each.codes for each in binary), *partitions):
             values, counts = np.unique(parts, return_counts=True)
@@ -81,15 +130,14 @@ class Discovery:
         for place in np.argsort(-distances, kind="stable")[: (distances >= DISTINCT).sum()]:
             if all(abs(self._fit(members[:, place], each)) < SAME for each in found):
                 found.append(self._attribute(members[:, place], positions[:, place], binary))
-        names = {(each.source, each.name) for each in found}
-        return [*(each for each in named if (each.source, each.name) not in names), *found]
+        return found
 
     def is_apart(self, evidence: Evidence) -> bool:
         """Return whether the data shows the attribute to be something other than the class.
 
-        Its values must be distinct kinds of image, and each class must have both kinds. A class's
-        own appearance, such as how dark a defect is, comes in degrees instead. A group that is only
-        mildly tied may be one variety of a class, so it must be more distinct. And a group that is
+        Each class must have both of its values, and those must be clearly apart, where a class's
+        own appearance, such as how dark a defect is, comes in degrees. A group that is only mildly
+        tied may be one variety of a class, so it must be far more distinct. And a group that is
         strongly tied must not be all that the encoder sees of the class, or else the rows that
         break the tie may just be mislabelled.
         """
@@ -100,10 +148,8 @@ class Discovery:
         members, sides = attribute.codes == value, evidence.conflicting[self.labels, value]
         if np.bincount(2 * sides + members, minlength=4).min() < FEWEST:
             return False
-        distance = self._distance(members)
-        needed = dict([SEPARATE, (0, DISTINCT_TRAIT)] if attribute.trait_of else [SEPARATE])
-        needed |= NEEDED if len(np.unique(self.labels)) == 2 else {}
-        if not any(association >= least and distance >= far for least, far in needed.items()):
+        least, far = (0, DISTINCT_TRAIT) if attribute.trait_of else SEPARATE
+        if attribute.clarity < 1 and (association < least or self._distance(members) < far):
             return False
         if association < STRONGLY_ASSOCIATED or self.embeddings is None:
             return True
@@ -146,11 +192,17 @@ class Discovery:
             best = max(fitting, key=lambda n: (self._contrast(members, named[n]), abs(fits[n])))
             group, is_reversed = named[best], fits[best] < 0
         else:
-            values = ["outside the group", "in the group"]
-            group = Attribute(UNNAMED, "clusters", values, rows, members, weights)
+            group = Attribute(UNNAMED, "clusters", UNNAMED_VALUES, rows, members, weights)
             is_reversed = self.space.weights @ members > 0.5  # the rarer side is the group
         scores = (1 - positions if is_reversed else positions)[:, None]
         return replace(group, codes=1 * (members != is_reversed), scores=scores)
+
+
+def _scores(attribute: Attribute) -> np.ndarray:
+    """Return the numbers from which an attribute was read, or else a column for each value."""
+    if attribute.scores is not None:
+        return attribute.scores
+    return np.eye(len(attribute.values))[attribute.codes]
 
 
 def _standardised(features: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from debias_cli.store.names import GROUPS, VOCABULARY
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 
-RULES = 3
+RULES = 4
 """The version of the audit's rules. Groups that were stored under another are found again."""
 SAME_SHORTCUT = 0.35
 """Two confirmed findings that are this similar are two measures of one shortcut."""
@@ -68,12 +68,16 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
 
     After the first, one that hardly goes with the class is left to its edit. Its groups would only
     leave a handful of rows that follow every shortcut, to be drawn as often as all the rest.
+    The few rows that a clear probe has marked are never diluted with those of a rougher finding.
     Lists of words come first, because an inserted word never reads as a real use of it does.
     """
     found: list[list[Evidence]] = []
     confirmed = [lead.evidence for lead in audited.findings if lead.is_confirmed]
+    confirmed = [each for each in confirmed if each.attribute.question == question]
+    if probed := [each for each in confirmed if each.attribute.clarity >= 1]:
+        return [[each] for each in probed[:LEADING]]
     for each in sorted(confirmed, key=lambda each: each.attribute.words is None):
-        if each.attribute.question == question and not (found and each.association < ASSOCIATED):
+        if not (found and each.association < ASSOCIATED):
             alike = (some for some in found if each.similarity(some[0]) >= SAME_SHORTCUT)
             if measures := next(alike, None):
                 measures.append(each)

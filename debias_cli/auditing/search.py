@@ -15,6 +15,7 @@ from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence, Outcomes
 from debias_cli.auditing.named import named_attribute
 from debias_cli.auditing.ranking import ALIKE, Lead, Ranking, counted, rank
+from debias_cli.auditing.refining import standard_scores
 from debias_cli.auditing.reliance import centred
 from debias_cli.auditing.trials import DECISIVE
 from debias_cli.auditing.vocabulary import PLACES
@@ -79,8 +80,7 @@ class Search:
             own = [each for each in read if each.external or is_seen(each)]
             own += _of_question([*named, *self._terms(rows)], rows, question)
             if discovery := self._discoveries.get(question):
-                starts = [*(each.codes for each in read), *self._partitions(discovery)]
-                own = discovery.groups(own, starts)
+                own = discovery.groups(own, self._partitions(discovery), read)
             found += [Evidence(replace(each, question=question), self.outcomes) for each in own]
         return found
 
@@ -145,6 +145,8 @@ class Search:
         is_opaque = workspace.folder.model.library == onnx_file.LIBRARY
         shallow = None if is_opaque else workspace.embedded("shallow", rows)
         views = workspace.manifest.modality.features(encoding.measured, shallow)
+        strata = 2 * workspace.labels[rows] + workspace.unseen[rows]
+        doubts = standard_scores(-workspace.margins[rows], strata, weights)
         for question, own in workspace.questions.items():
             if (kept := np.isin(rows, own)).any():
                 found[question] = Discovery(
@@ -152,6 +154,7 @@ class Search:
                     labels=workspace.labels[rows[kept]],
                     embeddings=encoding.words(own).images if encoding.identity else None,
                     others=[view[kept] for view in views],
+                    doubts=doubts[kept],
                 )
         return found
 
@@ -230,7 +233,7 @@ class Search:
     def _named(self, lead: Lead) -> Lead:
         """Give an unnamed group the phrase that fits it, if there is one."""
         attribute = lead.evidence.attribute
-        if attribute.source == "clusters" and self.encoding.identity:
+        if attribute.source == "clusters" and len(attribute.values) == 2 and self.encoding.identity:
             with suppress(DebiasError):  # a stored run may have lost its encoder
                 words = self.encoding.words(self.workspace.questions[attribute.question])
                 attribute = words.named(attribute, self.encoding.vocabulary)

@@ -44,6 +44,8 @@ class Attribute:
     """
     scores: np.ndarray | None = None
     """For each of `rows`, the numbers from which its value was read, if there are any."""
+    clarity: float = 0.0
+    """If a probe gave the values, how clearly its rare rows lie apart. From 1 it is clear."""
     is_exact: bool = False
     """Whether an edit can change it and nothing else, as inserting a word does.
 

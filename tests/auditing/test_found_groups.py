@@ -5,6 +5,7 @@ import pytest
 
 from debias_cli.auditing.discovery import UNNAMED, Discovery
 from debias_cli.auditing.evidence import Evidence, Outcomes
+from debias_cli.auditing.refining import standard_scores
 from debias_cli.auditing.vocabulary import Entry, Vocabulary
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
@@ -21,9 +22,14 @@ def features(rng, *axes):
     return points
 
 
+def doubts(points):
+    """Those of a checkpoint that reads the first two dimensions."""
+    return standard_scores(points[:, :2].sum(axis=1) * (1 - 2 * LABELS), LABELS, SAMPLE.weights)
+
+
 def judged(points, *named):
     """Return each attribute that the search ends with, and whether it is apart from the class."""
-    discovery = Discovery(SAMPLE, LABELS, points, [])
+    discovery = Discovery(SAMPLE, LABELS, points, [], doubts(points))
     outcomes = Outcomes(LABELS, ROWS >= 0, np.ones(len(ROWS)), ROWS >= 0, ROWS < 0)
     found = discovery.groups(named, [points[:, 0] > points[:, 0].mean()])
     return [(each, discovery.is_apart(Evidence(each, outcomes))) for each in found]
@@ -76,7 +82,9 @@ def test_the_classs_own_appearance_is_never_taken_for_something_else(appearance,
 def test_the_usual_look_of_one_class_in_many_is_no_shortcut():
     rng, labels = np.random.default_rng(0), ROWS % 6
     usual = rng.random(600) < np.where(labels == 0, 0.85, 0.02)
-    discovery = Discovery(SAMPLE, labels, features(rng, 5 * usual, *(3 * np.eye(6)[labels].T)), [])
+    discovery = Discovery(
+        SAMPLE, labels, features(rng, 5 * usual, *(3 * np.eye(6)[labels].T)), [], 0.0 * ROWS
+    )
     outcomes = Outcomes(labels, ROWS >= 0, np.ones(600), ROWS >= 0, ROWS < 0)
     evidence = Evidence(discovery.groups([], [usual])[0], outcomes)
     assert evidence.association > 0.7
