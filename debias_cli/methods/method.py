@@ -63,6 +63,8 @@ class Method:
     """The class of its settings. A subclass of `Settings` declares the method's own."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """The defaults that differ from the common ones."""
+    unedited: Mapping[str, Any] = field(default_factory=dict)
+    """The defaults where no edit makes new rare examples, and the real ones are soon memorised."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
     """Settings that no option changes."""
     sampler: Callable[[Groups, Any, Generator], TaskSet] = uniform
@@ -113,11 +115,13 @@ class Method:
         defaults: dict[str, Any] = {"penalty": PENALTIES.get(given.objective, 0)}
         defaults |= {"mask": "threshold" if Masking in self.takes else "none"}
         defaults |= {"finetune_lr": None if self.scales else FINETUNE_LR, **self.defaults}
+        if given.augment == "none":
+            defaults["mix"] = []
+        if not options.get("mix", defaults.get("mix")):
+            defaults |= self.unedited
         for name in ("steps", "finetune_steps"):
             usual = defaults.get(name, Settings.declared[name].default)
             defaults[name] = max(1, round(usual * self.scale * EFFORTS[given.effort]))
-        if given.augment == "none":
-            defaults["mix"] = []
         if given.group:
             defaults["augment"] = "warp"  # rare groups are drawn often, and would be memorised
         if given.group and self.reads_groups:

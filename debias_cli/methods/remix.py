@@ -10,12 +10,14 @@ METHOD = Method(
     takes=(Mixing, Masking, Contrast, OnImages, Selecting, Steering),
     defaults={
         "mask": "sensitivity",
+        "batch_size": 32,
         "steps": 24,
         "beta": 0.5,
         "finetune_steps": 176,
         "warp": 1.5,
         "mix": ["surroundings", "colour", "style"],  # if no audit has said which edits suit
     },
+    unedited={"finetune_steps": 104, "warp": 2.5, "erase": 0.5},
     sampler=group_balanced,
     learner="logit adjustment",
     balances=True,

@@ -333,6 +333,16 @@ class OnImages(Section):
         _needs("augment", "warp", "flip"),
         shown=OWN,
     )
+    erase: float = option(
+        0.0,
+        "The share of the training images in which a rectangle is blanked, of up to half of each "
+        "side. Give 0 if the class shows only in one small spot.",
+        TRAINING,
+        0,
+        1,
+        _needs("augment", "warp", "flip"),
+        shown=OWN,
+    )
 
 
 class Shifting(Section):

@@ -3,9 +3,10 @@
 One move shifts each class's logit. The other subtracts what the embedding says of the shortcut.
 The validation rows choose only how far each goes.
 
-Accuracy can't say how much to subtract if a class lacks the rows that break the shortcut: adding
-the shortcut back would then cost nothing. Nor can it on rows that the checkpoint was trained on. In
-those cases, just so much is subtracted that the shortcut no longer moves the margin within a class.
+The margins give a first answer: see `levelling`. Accuracy corrects it, where there are enough rows
+for that to gain more than chance would. But accuracy can't say how much to subtract if a class
+lacks the rows that break the shortcut, since adding the shortcut back would then cost nothing. Nor
+can it on rows that the checkpoint was trained on.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from debias_cli.groups.groups import FEWEST
+from debias_cli.selection.levelling import Margins, levelled
 from debias_cli.selection.score import Validation
 
 POINTS = 21
@@ -32,6 +34,8 @@ STARTS = (0, 0.5, 1, 1.5, 2)
 """The amounts of the shortcut to subtract that are tried as starts for the search."""
 FURTHEST = 3
 """The bound on each part of a move, in standard deviations of the margins."""
+AMOUNTS = np.linspace(-1, FURTHEST, 81)
+"""The amounts that levelling tries. Training can overshoot, so some add the shortcut back."""
 
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """A function from how right each row is to a score, and to its gradient."""
@@ -88,20 +92,12 @@ def trade_off(
 
 
 def even_shift(logits: np.ndarray, validation: Validation) -> np.ndarray:
-    """Return the shift of each class's logit that gives the classes the same mean margin.
-
-    The shifts are shrunk by as much of their variance as chance would explain, so that a class
-    with few rows hardly moves.
-    """
+    """Return the shift of each class's logit that evens out the classes' margins."""
     task, labels, shift = validation.groups.task, validation.groups.labels, 0.0 * logits[0]
     for rows in task.parts(labels):
-        if np.ptp(labels[rows]):
-            contested, part = task.contested(logits[rows], labels[rows]), validation.where(rows)
-            moves = _Moves(contested, np.zeros_like(contested), part)
-            sizes, even = np.bincount(labels[rows], minlength=len(shift)), moves.evening(0)
-            noise = 1 / (4 * sizes.clip(min=1))  # a shift is half of a mean of margins
-            signal = max(0, (even**2 - noise)[sizes > 0].mean())
-            shift += moves.in_logits(np.r_[0, even * signal / (signal + noise)])[1]
+        present, numbers = np.unique(labels[rows], return_inverse=True)
+        margins = task.margin(logits[rows], labels[rows])
+        shift[present] = Margins.fitted(margins, numbers, np.zeros(len(rows))).shifts
     return shift
 
 
@@ -115,9 +111,9 @@ def _points(moves: "_Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np
         return validation.groups.task.correct(logits + scale * shortcut + shift, labels)
 
     by_margin = shortcut.any() and (are_seen or validation.scarcest()[1] < FEWEST)
-    start = np.r_[moves.levelling() if by_margin else 0, np.zeros(logits.shape[1])]
-    if by_margin and not are_seen:  # a rare class's rows are the easiest once they are memorised
-        start[1:] = moves.evening(start[0])
+    start = moves.levelling() if shortcut.any() else np.zeros(1 + logits.shape[1])
+    if are_seen:  # a rare class's rows are the easiest once they are memorised
+        start[1:] = 0
     even = moves.best(validation.smooth_score, start[0] if by_margin else None)
     # James and Stein's shrinkage: a move that gains no more than chance would isn't made.
     gain = validation.score(correct(even)) - validation.score(unmoved := correct(start))
@@ -141,28 +137,19 @@ class _Moves:
         """Return the move as a factor on the shortcut's logits, and a shift of each logit."""
         return -move[0] * self._spread / self._strength, move[1:] * self._spread
 
-    def levelling(self) -> float:
-        """Return how much to subtract, so that conflicting rows have their class's usual margin.
-
-        Training can leave no trace of the shortcut in the embedding. Its direction is then noise,
-        and hardly differs on the conflicting rows, so hardly any of it is subtracted.
-        """
+    def levelling(self) -> np.ndarray:
+        """Return the move after which the worst group's margins are expected to be highest."""
         groups, (_, logits, shortcut) = self.validation.groups, self._contenders
-        sizes = np.bincount(groups.labels).clip(min=1)
-        usual = np.bincount(groups.labels, groups.conflicting) / sizes
-        contrast = (groups.conflicting - usual[groups.labels]) / sizes[groups.labels]
-        contrast /= contrast @ groups.conflicting or 1
-        gap = contrast @ (logits[:, 0] - logits[:, 1]) / self._spread
-        explained = min(0, contrast @ (shortcut[:, 0] - shortcut[:, 1]) / self._strength)
-        return float(np.clip(gap * explained / max(explained**2, 1), -FURTHEST, FURTHEST))
 
-    def evening(self, amount: float) -> np.ndarray:
-        """Return the shifts that give all classes one mean margin, after `amount` is subtracted."""
-        labels, (_, logits, shortcut) = self.validation.groups.labels, self._contenders
-        moved = logits - amount * self._spread / self._strength * shortcut
-        sizes = np.bincount(labels, minlength=self.logits.shape[1])
-        means = np.bincount(labels, moved[:, 0] - moved[:, 1], len(sizes)) / sizes.clip(min=1)
-        return np.where(sizes > 0, means[sizes > 0].mean() - means, 0) / (2 * self._spread)
+        def margins(amount: float) -> np.ndarray:
+            moved = logits - amount * self._spread / self._strength * shortcut
+            return np.asarray(moved[:, 0] - moved[:, 1:].max(axis=1))
+
+        amounts = AMOUNTS if groups.conflicting.any() else np.zeros(1)
+        move = np.zeros(1 + self.logits.shape[1])
+        move[0], shifts = levelled(margins, amounts, groups.labels, groups.conflicting)
+        move[1 + np.unique(groups.labels)] = shifts / self._spread
+        return move
 
     def best(self, score: Score, amount: float | None = None) -> np.ndarray:
         """Return the move that maximises `score`, less a small penalty on its size.

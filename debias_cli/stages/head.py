@@ -18,7 +18,7 @@ from debias_cli.store.workspace import Workspace
 from debias_cli.training import directions
 from debias_cli.training.head import LinearHead
 from debias_cli.training.job import Trained
-from debias_cli.training.taskset import TaskSet
+from debias_cli.training.taskset import BiasLogits, TaskSet
 
 SAMPLE = 600
 """The number of training rows that a move of the head is fitted on, for each label of the model."""
@@ -72,7 +72,9 @@ def balanced(
     if restores or subtracts:
         cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
         rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
-        task_set = task_set.where(Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows)
+        places = Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows
+        biased = BiasLogits.of(task_set, workspace.labels[task_set.rows], classes).at(places)
+        task_set = task_set.where(places)
         loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
         outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
         features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
@@ -81,7 +83,7 @@ def balanced(
             weight, bias = directions.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
-        direction = directions.of_shortcut(features, task_set, labels, classes, task)
+        direction = directions.of_shortcut(features, task_set, labels, biased, task)
     weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation, are_seen)
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
     head.move_logits(learner.classifier, scale[0] * weight, bias[0])

@@ -80,7 +80,11 @@ def taskset(
     if not folder.skip(plan):
         if method.refits_head:
             linear_head(workspace)  # so that a model without one is refused before training
+        is_edited = Mixing in method.takes and bool(shortcuts or workspace.shortcuts)
+        mix, artefacts = edits(shortcuts) if is_edited else (None, None)
         task_set = _task_set(workspace, method, plan, known, runtime)
+        if mix == [] and plan.settings.objective == "erm":
+            task_set = task_set.tempered(workspace.labels[task_set.rows])
         if Contrast in method.takes and not (by_class or task_set.conflicting.any()):
             log.warning(
                 "%s found no example that seems to break a shortcut, so it has little to learn "
@@ -92,8 +96,8 @@ def taskset(
         result.masked, result.by_class = plan.settings.mask != "none", by_class
         contents = {TASKSET: files.as_csv(table.astype({"hard": int}))}
         files.remove(folder.file(ARTEFACTS, candidate))
-        if Mixing in method.takes and (shortcuts or workspace.shortcuts):
-            result.mix, artefacts = edits(shortcuts)
+        if is_edited:
+            result.mix = mix
             contents |= {} if artefacts is None else {ARTEFACTS: save({"artefacts": artefacts})}
         folder.publish(plan, contents, result)
     result = folder.entry(TASKSET_STAGE, candidate).result

@@ -11,8 +11,10 @@ import pandas as pd
 from debias_cli.base import files
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import TRAIN
+from debias_cli.methods.method import Method
 from debias_cli.options.settings import Settings
 from debias_cli.selection.score import Scores
+from debias_cli.store import migrations
 from debias_cli.store.candidate import Candidate
 from debias_cli.store.checkpointer import saving
 from debias_cli.store.folder import TASKSET_STAGE, Plan, Stage
@@ -24,10 +26,17 @@ from debias_cli.training.job import Trained, TrainingJob
 
 
 def plan_for(candidate: Candidate, stage: Stage, asked: Settings) -> Plan:
-    """Plan a training stage, with default steps that suit the data, and the audit's mixing."""
+    """Plan a training stage. One that an earlier release finished, with its defaults, stands."""
+    former = _plan(candidate, migrations.as_released(candidate.method), stage, asked)
+    is_finished = candidate.workspace.folder.is_current(former)
+    return former if is_finished else _plan(candidate, candidate.method, stage, asked)
+
+
+def _plan(candidate: Candidate, method: Method, stage: Stage, asked: Settings) -> Plan:
+    """Plan the stage with default steps that suit the data, and with the audit's mixing."""
     workspace, rows = candidate.workspace, candidate.workspace.rows(TRAIN)
     classes = len(np.unique(workspace.labels[rows]))
-    sized = candidate.method.sized(workspace.image_count(rows), classes)
+    sized = method.sized(workspace.image_count(rows), classes)
     if sized.scales:
         own = workspace.manifest.modality.repair_defaults
         sized = replace(sized, defaults={**sized.defaults, **own})

@@ -19,6 +19,7 @@ import pandas as pd
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.quiet import quietly
 from debias_cli.data.listing import Source
+from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
 from debias_cli.models import adapter
 from debias_cli.models.checkpoint import Checkpoint
@@ -29,7 +30,7 @@ from debias_cli.options.settings import Mixing
 from debias_cli.store.names import DEPLOY_FILES, DEPLOYED, DIGESTS, RESULTS
 from debias_cli.store.record import ModelRecord, Record
 
-ADDED_SETTINGS = {"pattern": "weights", "class_shift": "none"}
+ADDED_SETTINGS = {"pattern": "weights", "class_shift": "none", "erase": 0}
 """Settings that a release lacked, each with the value that gives that release's behaviour. That
 value enters no fingerprint, so stored stages stay up to date."""
 RENAMED_TENSORS = {"mask.sample": "mask.pattern.sample"}
@@ -57,6 +58,11 @@ _MODEL_FILES = (
 )
 _PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
 _LAYERS = ("head", "twins", "features", "early", "classes", "squashed")
+
+
+def as_released(method: Method) -> Method:
+    """Return the method with the third release's defaults, in which `remix` had larger batches."""
+    return replace(method, defaults={**method.defaults, "batch_size": 64}, unedited={})
 
 
 def fingerprinted(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Drawn, Restyle
 from debias_cli.options.settings import Settings
-from debias_cli.training.taskset import TaskSet
+from debias_cli.training.taskset import BiasLogits, TaskSet
 
 CLASSMATES = 4
 """Rows come in fours of one class, so that anchors have positives even among 1,000 classes."""
@@ -28,10 +28,10 @@ class Batch(NamedTuple):
     rows: Tensor
     groups: Tensor
     environments: Tensor
-    bias_labels: Tensor
     conflicting: Tensor
     margins: Tensor
-    bias_odds: Tensor
+    bias_logits: Tensor
+    """The logits that the shortcut alone gives, up to the last class that has any rows."""
     seed: int
     """The seed of any noise that the step needs."""
     restyle: Restyle | None = None
@@ -90,9 +90,9 @@ class Batches:
         """Edit the inputs, and add what the task set says of the rows at those `places`."""
         drawn, manifest, device = self.task_set.where(places), self.manifest, first(inputs).device
         labels = manifest.labels[drawn.rows]
-        columns = labels, drawn.rows, drawn.groups, drawn.environments, drawn.bias_labels
+        columns = labels, drawn.rows, drawn.groups, drawn.environments
         *numbers, conflicting = to_device(device, np.stack([*columns, drawn.conflicting]))
-        shifts = to_device(device, np.stack([drawn.margins, drawn.bias_odds]), torch.float32)
+        shifts = to_device(device, np.c_[drawn.margins, self._bias.at(places)], torch.float32)
         if self.artefacts is not None:
             rows = Drawn(manifest, drawn.rows, drawn.conflicting)
             inputs = manifest.modality.paste(inputs, self.artefacts, rows, self.settings, rng)
@@ -101,7 +101,9 @@ class Batches:
         inputs, restyle = manifest.modality.mix(
             inputs, labels, self.settings, rng, manifest.task, self.runtime.processes
         )
-        return Batch._make([inputs, *numbers, conflicting > 0, *shifts, seed, restyle])
+        return Batch._make(
+            [inputs, *numbers, conflicting > 0, shifts[:, 0], shifts[:, 1:], seed, restyle]
+        )
 
     def rows(self, steps: int) -> np.ndarray:
         """Return the rows that this many steps read. The first step always counts."""
@@ -110,6 +112,11 @@ class Batches:
     @cached_property
     def _sampler(self) -> Sampler:
         return Sampler(self.manifest.labels[self.task_set.rows], self.task_set.weights)
+
+    @cached_property
+    def _bias(self) -> BiasLogits:
+        labels = self.manifest.labels
+        return BiasLogits.of(self.task_set, labels[self.task_set.rows], labels.max() + 1)
 
     def _draw(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
         rng = random_stream(self.settings.seed, self.stream, step)

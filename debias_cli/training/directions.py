@@ -25,17 +25,18 @@ def towards(
 
 
 def of_shortcut(
-    embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, classes: int, task: Task
+    embeddings: np.ndarray, rows: TaskSet, labels: np.ndarray, logits: np.ndarray, task: Task
 ) -> Direction:
-    """Fit the logits that the shortcut alone would give.
+    """Fit the `logits` that the shortcut alone would give to these rows.
 
-    The rows are weighted as if the shortcut pointed to every class equally often, whatever a row's
-    own class is. The class then tells the regression nothing.
+    The rows are weighted as if each class had every value of the shortcut equally often. The class
+    then tells the regression nothing.
     """
-    targets = np.zeros((len(embeddings), classes), np.float32)
-    targets[np.arange(len(targets)), rows.bias_labels] = rows.bias_odds
-    cells, others = cells_of(labels, rows.conflicting), max(1, task.choices(labels) - 1)
-    weights = np.where(rows.conflicting, others, 1) / np.bincount(cells)[cells]
+    contested = task.same_question(labels, np.arange(logits.shape[1]))
+    targets = contested * (logits - np.mean(logits, axis=1, keepdims=True, where=contested))
+    values = min(task.choices(labels), len(np.unique(rows.groups[~rows.conflicting])))
+    cells = cells_of(labels, rows.conflicting)
+    weights = np.where(rows.conflicting, max(1, values - 1), 1) / np.bincount(cells)[cells]
     parts = [
         towards(embeddings[own], targets[own], RIDGE, equalised(labels[own], weights[own]))
         for own in task.parts(labels)

@@ -1,12 +1,15 @@
 """Task sets: the rows that a repair learns from, and how often each is drawn."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from debias_cli.groups.groups import Groups, cells_of
 
 MARGIN, SUREST = 0.5, 0.99
+TEMPER = 0.5
+"""The power to which tempering raises each row's chance of being drawn."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,13 @@ class TaskSet:
         margins = MARGIN * np.log(np.maximum(other_sizes / sizes, 1))
         return replace(cls.of(groups), weights=evenly(labels, cells), margins=margins)
 
+    def tempered(self, labels: np.ndarray) -> "TaskSet":
+        """Draw each class's rare rows less often, given the `labels` of all the task set's rows.
+
+        A few dozen rows that fill half of every batch are soon memorised.
+        """
+        return replace(self, weights=equalised(labels, self.weights**TEMPER))
+
     def where(self, kept: np.ndarray) -> "TaskSet":
         return TaskSet(**{name: column[kept] for name, column in vars(self).items()})
 
@@ -55,6 +65,34 @@ class TaskSet:
         """Return the task set with these environments, each drawn as often as any other."""
         numbers = np.unique(environments, return_inverse=True)[1]
         return replace(self, weights=equalised(numbers, self.weights), environments=numbers)
+
+
+class BiasLogits(NamedTuple):
+    """The logits that the shortcut alone gives to the rows of a task set.
+
+    They are those of the row's value, which may favour many classes at once. A row whose own odds
+    are higher than is usual for its value has them magnified.
+    """
+
+    table: np.ndarray
+    """The logits of each value."""
+    values: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def of(cls, task_set: TaskSet, labels: np.ndarray, classes: int) -> "BiasLogits":
+        """Work them out from the `labels` of the task set's rows."""
+        values = np.unique(task_set.groups, return_inverse=True)[1]
+        sizes = np.bincount(values)
+        counts = np.repeat(sizes[:, None] / len(values), classes, axis=1)  # a prior worth one row
+        np.add.at(counts, (values, labels), 1)
+        shares = counts / counts.sum(axis=0)
+        table = np.log((shares / shares.max(axis=1, keepdims=True)).clip(min=1 / SUREST - 1))
+        odds = task_set.bias_odds.clip(min=1e-6)
+        return cls(table, values, odds / (np.bincount(values, odds) / sizes)[values])
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        return np.asarray(self.table[self.values[places]] * self.factors[places, None])
 
 
 def evenly(labels: np.ndarray, cells: np.ndarray) -> np.ndarray:

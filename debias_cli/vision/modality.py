@@ -122,7 +122,8 @@ class Vision(Modality):
 
     def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
         assert isinstance(batch, Tensor), "a batch of images is one tensor"
-        return augment.augment(batch, settings.augment, rng, settings.warp)
+        warped = augment.augment(batch, settings.augment, rng, settings.warp)
+        return warped if settings.augment == "none" else augment.erase(warped, settings.erase, rng)
 
     def paste(
         self,

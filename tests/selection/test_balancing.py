@@ -18,7 +18,7 @@ from debias_cli.groups.groups import Groups
 from debias_cli.selection.head_sweep import Direction, _Moves, even_shift, trade_off
 from debias_cli.selection.score import Validation
 from debias_cli.training.directions import of_shortcut
-from debias_cli.training.taskset import TaskSet
+from debias_cli.training.taskset import BiasLogits, TaskSet
 
 
 def cued(size, seed, follows=0.9, second=0.5):
@@ -145,7 +145,10 @@ def test_the_shortcuts_direction_says_nothing_of_the_class_among_many():
     rng, labels = np.random.default_rng(0), np.arange(20_000) % 10
     colours = np.where(rng.random(20_000) < 0.8, labels, rng.integers(10, size=20_000))
     rows = TaskSet.of(Groups(np.arange(20_000), labels, colours, colours != labels))
-    found = of_shortcut(np.c_[np.eye(10)[labels], np.eye(10)[colours]], rows, labels, 10, Task())
+    logits = BiasLogits.of(rows, labels, 10).at(rows.rows)
+    found = of_shortcut(
+        np.c_[np.eye(10)[labels], np.eye(10)[colours]], rows, labels, logits, Task()
+    )
     assert abs(np.diag(found.weight[:, :10])).max() < 0.05 * np.diag(found.weight[:, 10:]).min()
 
 
@@ -213,3 +216,31 @@ def test_prusc_evens_out_the_classes_only_on_unseen_rows(tmp_path, outputs, clas
     bias = [*found.model.parameters()][-1]
     expected = 0 if class_shift == "even" and unseen else -2
     assert (bias[-1] - bias[:-1].sum()).item() == pytest.approx(expected, abs=0.15)
+
+
+def test_a_dozen_conflicting_rows_are_enough_to_even_out_the_groups():
+    worst = []
+    for seed in range(20):
+        data, cue = cued(300, seed, follows=0.96)
+        inputs, labels = (each.numpy() for each in data.tensors)
+        rows = Validation(Groups(np.arange(300), labels, cue, cue != labels, named=True))
+        logits = leaning(2.2)(data.tensors[0]).detach().numpy()
+        moved = trade_off(logits, inputs, Direction(np.array([[0, 0], [1, 0]]), np.zeros(2)), rows)
+        network = leaning(2.2 + moved.scale[0, 1, 0], np.diff(moved.bias[0])[0])
+        worst.append(accuracies(network.float())[1].min())
+    assert np.mean(worst) > 0.75  # the checkpoint gets 46%, and the class alone 84%
+
+
+def test_a_value_that_many_classes_share_favours_all_of_them():
+    labels = np.arange(6000) % 6
+    cue = (labels + (np.arange(6000) % 120 < 6)) % 2
+    rows = TaskSet.of(Groups(np.arange(6000), labels, cue, cue != labels % 2))
+    logits = BiasLogits.of(rows, labels, 6).at(np.flatnonzero(cue == 0)[:1])
+    assert logits[0] == pytest.approx(np.tile([0, -np.log(19)], 3), abs=0.02)
+
+
+def test_tempering_draws_the_rare_rows_less_often_and_every_class_as_often():
+    labels, breaks = np.repeat([0, 1], [100, 20]), np.arange(120) < 10
+    rows = TaskSet.balanced(Groups(np.arange(120), labels, labels ^ breaks, breaks))
+    shares = np.bincount(2 * labels + breaks, rows.tempered(labels).weights)
+    assert shares == pytest.approx([0.375, 0.125, 0.5])

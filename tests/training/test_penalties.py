@@ -77,7 +77,7 @@ def task(hard=(0, 0, 0, 1)):
 
 def batch(inputs, labels):
     zeros, rows = torch.zeros(len(labels), dtype=torch.long), torch.arange(len(labels))
-    return Batch(torch.tensor(inputs), torch.tensor(labels), rows, *[zeros] * 6, 0)
+    return Batch(torch.tensor(inputs), torch.tensor(labels), rows, *[zeros] * 5, 0)
 
 
 def transparent(width=2):

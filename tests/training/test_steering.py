@@ -37,6 +37,7 @@ def convolutional(*last):
         ("remix", 5000, 16, {"effort": "quick"}, (12, 88)),
         ("remix", 10**7, 1000, {}, (600, 4400)),
         ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1056)),
+        ("remix", 500, 2, {"mix": []}, (24, 104)),
         ("probe", 20_000, 2, {"effort": "thorough"}, (600, 120)),
     ],
 )

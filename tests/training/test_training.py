@@ -17,7 +17,7 @@ from debias_cli.training.logit_adjustment import LogitAdjustedLearner
 from debias_cli.training.loop import Trainer
 from debias_cli.training.masking import GumbelLearner, ThresholdLearner
 from debias_cli.training.taskset import TaskSet
-from debias_cli.vision.augment import augment
+from debias_cli.vision.augment import augment, erase
 
 
 @pytest.fixture
@@ -106,6 +106,16 @@ def test_images_move_a_little_and_are_mirrored_only_on_request(kind, mirrored):
     columns = augment(images, kind, np.random.default_rng(0))[:, 0, 16].argmax(dim=1)
     assert (columns > 32).float().mean().item() == pytest.approx(mirrored, abs=0.06)
     assert 3 <= (torch.minimum(columns, 63 - columns) - 16).abs().max() <= 7
+
+
+def test_one_rectangle_is_erased_in_the_given_share_of_the_images():
+    blank = erase(torch.ones(400, 3, 40, 80), 0.5, np.random.default_rng(0)) == 0
+    blank = blank[blank.flatten(1).any(dim=1)].all(dim=1)
+    heights, widths = blank.any(dim=2).sum(dim=1), blank.any(dim=1).sum(dim=1)
+    assert len(blank) == pytest.approx(200, abs=25)
+    assert torch.equal(blank.flatten(1).sum(dim=1), heights * widths)
+    assert (heights.min(), heights.max()) == pytest.approx((8, 20), abs=1)
+    assert (widths.min(), widths.max()) == pytest.approx((16, 40), abs=1)
 
 
 @pytest.mark.parametrize(("kind", "shape"), [("none", (4, 3, 8, 8)), ("flip", (4, 8))])
