@@ -21,6 +21,8 @@ DISTINCT_TRAIT = 4.0
 """The distance that a known trait of the subject needs."""
 SEPARATE = (0.45, 8.0)
 """The association and the distance that any other group needs, unless a probe found it."""
+DISTINCT_TIED = 5.0
+"""The distance that is enough where a group is strongly associated with one of two classes."""
 VALLEY = 0.9
 """The highest density between two distinct groups: see `Separation`."""
 FITS = 0.8
@@ -149,6 +151,8 @@ class Discovery:
         if np.bincount(2 * sides + members, minlength=4).min() < FEWEST:
             return False
         least, far = (0, DISTINCT_TRAIT) if attribute.trait_of else SEPARATE
+        if association >= STRONGLY_ASSOCIATED and len(np.unique(self.labels)) == 2:
+            far = min(far, DISTINCT_TIED)
         if attribute.clarity < 1 and (association < least or self._distance(members) < far):
             return False
         if association < STRONGLY_ASSOCIATED or self.embeddings is None:

@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     layers: str
     augment: str
     warp: float
+    erase: float
     class_shift: str
     mix: str | Sequence[str]
     precision: str

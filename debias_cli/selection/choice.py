@@ -15,6 +15,8 @@ UNPROVEN = "no clear gain"
 GIVES_UP = "gives up a class"
 GROWS = "grows a shortcut"
 WORSE_EDITS = "worse on edited examples"
+SLACK = 0.02
+"""How much of the mean over groups an unproven repair may lose, as pruning alone can."""
 
 
 class Selection(NamedTuple):
@@ -55,7 +57,8 @@ class Selector:
         `repairs` runs from the gentlest to the most thorough. For each point of a repair's
         trade-off, it says whether each row is right. `giving_up` names those that give up a class.
 
-        With `guard` the checkpoint competes, and only the gentlest repair wins a tie with it.
+        With `guard` the checkpoint competes, and only the gentlest repair wins a tie with it,
+        provided that it keeps the mean over groups.
         Without `auto` there are no near ties, and a repair that has collapsed is still exported if
         there is no other.
         """
@@ -80,7 +83,9 @@ class Selector:
             if selected in unproven:
                 # These rows mostly follow the shortcut, so they hide what training has harmed.
                 objections |= dict.fromkeys(unproven, UNPROVEN)
-                selected = gentlest if (gentlest := next(iter(repairs))) in tied else ORIGINAL
+                gentlest = next(iter(repairs))
+                is_harmless = gentlest in tied and not self._lowers_mean(correct[gentlest])
+                selected = gentlest if is_harmless else ORIGINAL
         if guard and selected == ORIGINAL:
             objections |= dict.fromkeys(names, UNPROVEN)
         return Selection(selected, objections, points)
@@ -95,6 +100,10 @@ class Selector:
     def noise(self, correct: np.ndarray) -> float:
         """Return how far another score may lie from this model's, and still be tied with it."""
         return self.validation.noise(correct) if self.is_fair else np.inf
+
+    def _lowers_mean(self, correct: np.ndarray) -> bool:
+        before, after = map(self.validation.scores, (self.original, correct))
+        return after.estimated_mean_group_accuracy < before.estimated_mean_group_accuracy - SLACK
 
     def _error(self) -> float:
         return self.validation.standard_error(self.original)

@@ -57,6 +57,7 @@ def ruled(rule, auto=True, **repairs):
     [
         ((190, 18, 190, 18), True, None, "repair", None),
         ((198, 11, 200, 10), True, None, "repair", "no clear gain"),
+        ((170, 11, 170, 11), True, None, "original", "no clear gain"),
         ((200, 6, 200, 6), True, None, "original", "no clear gain"),
         ((200, 6, 200, 6), False, None, "repair", None),
         ((181, 18, 181, 18), True, 0.05, "repair", None),
