@@ -131,7 +131,7 @@ class Search:
         taken = {_identity(each.evidence.attribute) for each in suspected}
         others = [each for each in self.leads if _identity(each.evidence.attribute) not in taken]
         found = rank(counted([*suspected, *others], self.encoding.looks), self._edited)
-        return Ranking(*([*map(self._named, leads)] for leads in found))
+        return Ranking(*(sorted(map(self._named, leads), key=_is_unconfirmed) for leads in found))
 
     def shows_places(self) -> bool:
         """Return whether the pictures show things in places, taking it that they do if unknown."""
@@ -231,12 +231,21 @@ class Search:
         return replace(lead, trial=self.editing.trial(lead.evidence))
 
     def _named(self, lead: Lead) -> Lead:
-        """Give an unnamed group the phrase that fits it, if there is one."""
+        """Give an unnamed group the phrase that fits it, if there is one.
+
+        A group that is best described by the name of a class may be just that class's hard rows.
+        """
         attribute = lead.evidence.attribute
         if attribute.source == "clusters" and len(attribute.values) == 2 and self.encoding.identity:
             with suppress(DebiasError):  # a stored run may have lost its encoder
                 words = self.encoding.words(self.workspace.questions[attribute.question])
                 attribute = words.named(attribute, self.encoding.vocabulary)
+            if attribute.name != lead.evidence.attribute.name:
+                described = Evidence(
+                    replace(attribute, phrases=["", attribute.name]), self.outcomes
+                )
+                is_class = _restates_class(described, self.workspace.classes)
+                lead = replace(lead, is_apart=lead.is_apart and not is_class)
         return replace(lead, evidence=Evidence(attribute, self.outcomes))
 
 
@@ -258,6 +267,10 @@ def _needs_edit(evidence: Evidence) -> bool:
 def _place_flips_answers(lead: Lead) -> bool:
     """Return whether the edit that flipped answers is one that changes the place."""
     return bool(lead.trial and "edit" in lead.support and "surroundings" in lead.trial.edit.mixes)
+
+
+def _is_unconfirmed(lead: Lead) -> bool:
+    return not lead.is_confirmed
 
 
 def _identity(attribute: Attribute) -> tuple[str, str]:

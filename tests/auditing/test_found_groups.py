@@ -1,11 +1,15 @@
 """Finding groups in features, telling them from the class's own appearance, and naming them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from debias_cli.auditing.discovery import UNNAMED, Discovery
 from debias_cli.auditing.evidence import Evidence, Outcomes
+from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.refining import standard_scores
+from debias_cli.auditing.search import Search
 from debias_cli.auditing.vocabulary import Entry, Vocabulary
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
@@ -114,6 +118,24 @@ def test_a_phrase_names_a_group_only_if_it_stands_out_and_its_topic_shows(shifte
     group = Attribute(UNNAMED, "clusters", ["out", "in"], ROWS, kind, SAMPLE.weights)
     found = reader(images).named(group, vocabulary)
     assert (found.name, found.values[1]) == (name, "in" if name == UNNAMED else f"showing {name}")
+
+
+@pytest.mark.parametrize(("first", "is_apart"), [("thing 7", False), ("thing 8", True)])
+def test_a_group_that_is_best_described_by_a_classs_name_is_not_apart(first, is_apart):
+    rng = np.random.default_rng(0)
+    kind, images = tied(rng, 0.8), rng.normal(size=(600, 62))
+    images[:, 7] += 3 * kind
+    encoding = SimpleNamespace(
+        workspace=SimpleNamespace(questions={"": ROWS}, classes=[first, "thing 9"]),
+        identity={"name": "axes"},
+        words=lambda _: reader(images),
+        vocabulary=Vocabulary({}, [], {"any": PHRASES}),
+    )
+    search = Search(encoding)
+    search.outcomes = Outcomes(LABELS, ROWS >= 0, np.ones(600), ROWS >= 0, ROWS < 0)
+    group = Attribute(UNNAMED, "clusters", ["out", "in"], ROWS, kind, SAMPLE.weights)
+    lead = search._named(Lead(Evidence(group, search.outcomes), is_apart=True))
+    assert (lead.evidence.attribute.name, lead.is_apart) == ("thing 7", is_apart)
 
 
 def test_no_attribute_is_read_from_a_topic_that_the_pictures_do_not_show():
