@@ -11,6 +11,7 @@ import numpy as np
 
 from debias_cli.auditing.changes import grown
 from debias_cli.auditing.copies import Copies, Edits, edited_copies, rechecked
+from debias_cli.auditing.findings import EditCheck
 from debias_cli.auditing.groups import find_groups
 from debias_cli.auditing.search import Search
 from debias_cli.auditing.verdict import judge
@@ -130,16 +131,20 @@ def choose(search: Search, request: Request) -> Choice:
         pairs = zip(copies, on_copies(name, point), strict=True)
         return min((float(own.mean()) for each, own in pairs if each.stand_in), default=1)
 
-    correct = {name: on_copies(name, each.point) for name, each in candidates.items()}
-    edits = {n: [*map(Copies.check, copies, correct[ORIGINAL], correct[n])] for n in candidates}
+    def edits(each: Candidate) -> list[EditCheck]:
+        before, after = on_copies(ORIGINAL, 0), on_copies(each.name, each.point)
+        return [*map(Copies.check, copies, before, after)]
+
     if request.is_default:
-        worse = [name for name in names if any(each.is_worse for each in edits[name])]
+        correct = {name: on_copies(name, each.point) for name, each in candidates.items()}
+        worse = [name for name in names if any(each.is_worse for each in edits(repairs[name]))]
         proven = _proven(correct, copies, selector.is_fair)
         selector = replace(selector, proven=proven, worse_on_edits=worse)
 
     rules = points, request.is_default, guard, barred
     selection = selector.select(*rules)
-    checks = edits[selection.selected]
+    candidates |= {n: Candidate(workspace, n, point) for n, point in selection.points.items()}
+    checks = edits(candidates[selection.selected])
     if checks and selection.selected != ORIGINAL:
         models = (candidates[name].classifier() for name in (ORIGINAL, selection.selected))
         checks = rechecked(audited, checks, *models)

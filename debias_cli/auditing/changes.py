@@ -37,7 +37,7 @@ def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Chang
         for lead in search.leads
         if lead.is_apart and lead.evidence.association >= ASSOCIATED and _is_new(lead, known)
     ]
-    found = [each for each in rank(counted(leads)).findings if each.is_confirmed]
+    found = [each for each in rank(counted(leads)).findings if each.is_relied_on]
     classes = search.workspace.classes
     changed = (
         _change(finding, Evidence(after.attribute, search.outcomes), after, after.pair)

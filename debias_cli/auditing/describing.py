@@ -58,6 +58,7 @@ def _finding(lead: Lead, name: str, classes: Sequence[str]) -> Finding:
         reliance=evidence.reliance,
         suspected=lead.is_suspected,
         apart_from_class=lead.is_apart,
+        slight=lead.is_slight,
         edit=_edit(lead, classes),
         collect=_shortages(evidence, classes),
     )

@@ -56,6 +56,8 @@ class Discovery:
     """Other kinds of features, such as those of the checkpoint's early layer."""
     doubts: np.ndarray
     """How little the checkpoint believes in each row's class, as a standard score."""
+    zero_shot: np.ndarray | None = None
+    """How well the name of each of those classes describes each row, if that is known."""
 
     @cached_property
     def space(self) -> Space:
@@ -95,7 +97,8 @@ class Discovery:
         self, hints: Sequence[Attribute], groups: Sequence[Attribute], named: Sequence[Attribute]
     ) -> list[Attribute]:
         """Return the attributes that few rows break, which probes refine from hints and groups."""
-        refiner = Refiner.of(self._views, self.labels, self.sample.weights, self.doubts)
+        weights = self.sample.weights
+        refiner = Refiner.of(self._views, self.labels, weights, self.doubts, self.zero_shot)
         probes = refiner.probes([*map(_scores, hints)], [*map(_scores, groups)])
         return [self._of_probe(each, named) for each in probes if each.clarity >= NEARLY]
 

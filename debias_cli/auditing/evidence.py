@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import beta, norm
 
-from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect
+from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect, stratum_means
 from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.groups.attributes import association, conflicting_cells, shares
 from debias_cli.groups.groups import FEWEST
@@ -168,11 +168,24 @@ class Evidence:
 
         It is 1 if the attribute alone decides: the conflicting rows' margin is then the opposite.
         """
-        rows, weights = self.attribute.rows, self.attribute.weights
-        aligned = self.breaks(rows) == 0
-        even = balanced(weights[aligned], self.outcomes.labels[rows[aligned]])
-        usual = even @ self.outcomes.margins[rows[aligned]]
+        usual = self._usual_margin
         return float(np.clip(self.margin.size / (2 * usual), 0, 1)) if usual > 0 else 0.0
+
+    @cached_property
+    def margin_lost(self) -> float:
+        """The share of the usual margin that the conflicting rows lack, in the class where they
+        lack most. It is above 1 if the model mostly gets them wrong.
+
+        A class that has few such rows is shrunk towards no loss.
+        """
+        if (usual := self._usual_margin) <= 0:
+            return 0.0
+        breaking = self.breaks(self.attribute.rows) == 1
+        rows, weights = self.attribute.rows[breaking], self.attribute.weights[breaking]
+        labels, lost = self.outcomes.labels[rows], 1 - self.outcomes.margins[rows] / usual
+        sizes = np.bincount(labels)[labels]
+        shrunk = stratum_means(lost, labels, weights) * sizes / (sizes + FEWEST)
+        return float(shrunk.max(initial=0))
 
     def breaks(self, rows: np.ndarray) -> np.ndarray:
         """Return 1 for each row that is bias-conflicting, 0 for an aligned one, or else UNKNOWN."""
@@ -216,6 +229,14 @@ class Evidence:
         weights = balanced(attribute.weights[kept], outcomes.labels[rows])
         owners = rows if subjects is None else subjects[rows]
         return effect(outcome[rows], self.breaks(rows), strata, weights, owners)
+
+    @cached_property
+    def _usual_margin(self) -> float:
+        """The mean margin of the aligned rows, with the classes weighted equally."""
+        rows, weights = self.attribute.rows, self.attribute.weights
+        aligned = self.breaks(rows) == 0
+        even = balanced(weights[aligned], self.outcomes.labels[rows[aligned]])
+        return float(even @ self.outcomes.margins[rows[aligned]])
 
     @cached_property
     def _by_side(self) -> np.ndarray:

@@ -101,6 +101,8 @@ class Finding:
     edit: EditResult | None = None
     """The result of the edit that fits the attribute, if one does."""
     collect: list[Shortage] = field(default_factory=list)
+    slight: bool = False
+    """Whether it is unconfirmed because it costs the model too little to be repaired unasked."""
 
 
 @dataclass(frozen=True)

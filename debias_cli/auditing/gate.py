@@ -63,7 +63,7 @@ def judge(leads: Sequence[Lead], max_gap: float, reach: Reach) -> Gate:
     gaps = [
         (each.proven_gap(tests), each.evidence.attribute.is_estimated)
         for each in leads
-        if each.is_confirmed
+        if each.is_relied_on
     ]
     gap, estimated = max([each for each in gaps if each[0]], default=(0.0, False))
     if gap > max_gap + SLACK:

@@ -25,7 +25,7 @@ from debias_cli.store.names import GROUPS, VOCABULARY
 from debias_cli.store.record import Result
 from debias_cli.store.workspace import Workspace
 
-RULES = 4
+RULES = 5
 """The version of the audit's rules. Groups that were stored under another are found again."""
 SAME_SHORTCUT = 0.35
 """Two confirmed findings that are this similar are two measures of one shortcut."""

@@ -53,6 +53,8 @@ class Lead:
     """The number of attributes that are tested along with it, times the looks at the data."""
     trial: Trial | None = None
     similar: list[str] = field(default_factory=list)
+    is_slight: bool = False
+    """Whether it costs the model so little that a repair could lose more than it gains."""
 
     @property
     def p_values(self) -> dict[str, float]:
@@ -100,6 +102,11 @@ class Lead:
 
     @property
     def is_confirmed(self) -> bool:
+        """Whether it is a shortcut that should be repaired."""
+        return self.is_relied_on and not self.is_slight
+
+    @property
+    def is_relied_on(self) -> bool:
         """Whether it is apart from the class, and some test shows that the model relies on it.
 
         A model can't see a file's metadata, and any two sources of images differ in other ways too.

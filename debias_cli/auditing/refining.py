@@ -8,6 +8,8 @@ and away from the class itself.
 
 Some rows would be marked even if there were no shortcut: those that are merely hard. They are the
 tail of their class's scores, whereas rows that break a shortcut lie apart, among the other class's.
+Mislabelled rows lie apart too. So where the encoder can tell the classes by their names, what it
+sees of the class is first taken out of the features.
 """
 
 from collections.abc import Sequence
@@ -38,8 +40,10 @@ ITERATIONS = 30
 SURE = 0.6
 """A row is taken to break the shortcut if it has this chance of doing so."""
 DISTANCE, TRANSFER = 3.0, 1.8
-"""What a shortcut needs: see `Refined`. The distance rises with the number of classes, since some
-way of dividing many classes fits their hard rows by chance."""
+"""What a shortcut needs: see `Refined`. Both rise slowly with the number of classes, since some way
+of dividing many classes fits their hard rows by chance."""
+TELLING = 1.0
+"""The classes' names say something if they put the classes this many standard deviations apart."""
 RARE = 0.15
 """A probe is trusted only if at most this share of the rows break the shortcut. Beyond that, the
 few that it learns from aren't typical of them."""
@@ -97,8 +101,12 @@ class Refiner:
         labels: np.ndarray,
         weights: np.ndarray,
         doubts: np.ndarray,
+        zero_shot: np.ndarray | None = None,
     ) -> "Refiner":
-        """Join several kinds of features of the same rows, the most informative kind first."""
+        """Join several kinds of features of the same rows, the most informative kind first.
+
+        `zero_shot` says how well the name of each of their classes describes each row.
+        """
         parts = []
         for place, view in enumerate(views):
             part = principal(view, COMPONENTS // (10 if place else 1))
@@ -106,7 +114,10 @@ class Refiner:
             length = max(TINY, np.linalg.norm(part) / np.sqrt(len(part)))
             parts.append(part / length * (OTHERS if place else 1))
         labels = np.unique(labels, return_inverse=True)[1]
-        return cls(np.hstack(parts), labels, balanced(weights, labels), doubts)
+        points, weights = np.hstack(parts), balanced(weights, labels)
+        if zero_shot is not None:
+            points = _without_class(points, zero_shot, labels, weights)
+        return cls(points, labels, weights, doubts)
 
     def probes(self, attributes: Sequence[np.ndarray], sure: Sequence[np.ndarray]) -> list[Refined]:
         """Refine the doubts, the most promising `attributes`, and the first of the `sure` ones.
@@ -175,9 +186,9 @@ class Refiner:
             variance = max(weights @ (offsets**2 - chances * shift**2), TINY)
             chances = expit(logit(priors) + shift * (offsets - shift / 2) / variance)
         distance, transfer = float(shift / np.sqrt(variance)), self._transfer(hint, chances)
-        needed = DISTANCE * np.sqrt(np.log2(self.labels.max() + 1))
-        clarity = min(distance / needed, transfer / TRANSFER) if weights @ chances <= RARE else 0.0
-        return Refined(hint, chances, distance, transfer, clarity)
+        clarity = min(distance / DISTANCE, transfer / TRANSFER)
+        clarity /= np.log2(self.labels.max() + 1) ** 0.25
+        return Refined(hint, chances, distance, transfer, clarity * (weights @ chances <= RARE))
 
     def _transfer(self, hint: Hint, chances: np.ndarray) -> float:
         """Return how far out the marked rows lie, on what only the other classes' marks teach."""
@@ -217,6 +228,23 @@ def standard_scores(values: np.ndarray, strata: np.ndarray, weights: np.ndarray)
     """Return the values in standard deviations from the mean of their stratum."""
     values = centred(values, strata, weights)
     return values / np.sqrt(stratum_means(values**2, strata, weights) + TINY**2)
+
+
+def _without_class(
+    points: np.ndarray, zero_shot: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Regress the zero-shot scores out of the points, unless they don't tell the classes apart.
+
+    The regression is fitted within the classes, where a shortcut hardly varies, so that stays in.
+    """
+    scores = zero_shot - weights @ zero_shot
+    scores -= scores.mean(axis=1, keepdims=True)
+    own = scores[np.arange(len(labels)), labels]
+    if 2 * weights @ own <= TELLING * np.sqrt(weights @ centred(own, labels, weights) ** 2):
+        return points
+    roots = np.sqrt(weights)[:, None]
+    given, wanted = (roots * centred(each, labels, weights) for each in (scores, points))
+    return points - scores @ np.linalg.lstsq(given, wanted, rcond=1e-4)[0]
 
 
 def _left_out(

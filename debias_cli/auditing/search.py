@@ -9,10 +9,11 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from debias_cli.auditing import traits
 from debias_cli.auditing.discovery import Discovery
 from debias_cli.auditing.editing import SEARCHED, Editing
 from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence, Outcomes
+from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
 from debias_cli.auditing.named import named_attribute
 from debias_cli.auditing.ranking import ALIKE, Lead, Ranking, counted, rank
 from debias_cli.auditing.refining import standard_scores
@@ -36,6 +37,8 @@ FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "w
 ARTEFACT = "unnamed artefact"
 MOST_TERMS = 6
 """The number of the classes' own words that are tested, for each question."""
+MOST_NAMES = 10
+"""With more classes, taking out what their names describe would leave too little of an image."""
 
 
 @dataclass
@@ -105,9 +108,7 @@ class Search:
                     lead = self._edited(lead)
                 if evidence.attribute.source == "terms":
                     lead = replace(lead, trial=self.editing.overruling(evidence))
-                if lead.is_apart and _needs_edit(evidence):
-                    lead = self._edited(lead)
-                    lead = replace(lead, is_apart=_place_flips_answers(lead))
+                lead = traits.weighed(lead, self._edited)
                 if searched < SEARCHED and not lead.is_apart and discovery.is_distinct(evidence):
                     lead, searched = self._as_artefact(lead), searched + 1
                 leads.append(lead)
@@ -155,8 +156,18 @@ class Search:
                     embeddings=encoding.words(own).images if encoding.identity else None,
                     others=[view[kept] for view in views],
                     doubts=doubts[kept],
+                    zero_shot=None if question else self._zero_shot(),
                 )
         return found
+
+    def _zero_shot(self) -> np.ndarray | None:
+        """Return how well the name of each sampled class describes each sampled row, if known."""
+        workspace, encoding = self.workspace, self.encoding
+        labels = np.unique(workspace.labels[encoding.sample.rows])
+        names = {str(n): [workspace.classes[n].replace("_", " ")] for n in labels}
+        with suppress(DebiasError):  # there may be no encoder, or a stored run may have lost it
+            return encoding.words().scores(names) if 1 < len(names) <= MOST_NAMES else None
+        return None
 
     def _partitions(self, discovery: Discovery) -> list[np.ndarray]:
         """Divide the rows as the checkpoint does: by its clusters, by the probe on its early layer,
@@ -253,20 +264,6 @@ def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -
     """Restrict the attributes to a question's rows, leaving out the question's own column."""
     others = (each for each in attributes if (each.source, each.name) != ("column", question))
     return [part for each in others if len((part := each.among(rows, question)).rows)]
-
-
-def _needs_edit(evidence: Evidence) -> bool:
-    """Return whether it is a trait of the place that is only mildly tied to the class.
-
-    Nearly any class has its favourite places, so such a trait counts only if an edit confirms it.
-    """
-    attribute, is_mild = evidence.attribute, evidence.association < STRONGLY_ASSOCIATED
-    return attribute.trait_of == PLACES and is_mild and not attribute.external
-
-
-def _place_flips_answers(lead: Lead) -> bool:
-    """Return whether the edit that flipped answers is one that changes the place."""
-    return bool(lead.trial and "edit" in lead.support and "surroundings" in lead.trial.edit.mixes)
 
 
 def _is_unconfirmed(lead: Lead) -> bool:

@@ -35,7 +35,7 @@ ORIGINS = {
     "text": "The groups come from searching and measuring the texts",
     "strings": "The groups come from searching the texts",
     "terms": "The groups come from searching the texts",
-    "clusters": "The groups were found by clustering",
+    "clusters": "The groups were inferred from the examples",
 }
 OF_TEXTS = ("text", "strings", "terms")
 SKIPPED = {
@@ -185,6 +185,12 @@ def _reliance(finding: Finding) -> Note:
     shown = f"{share}. The model's reliance shows in {tests}."
     if finding.confirmed:
         return [shown]
+    if finding.slight:
+        mild = (
+            " But it goes only mildly with the class, and costs no group most of its margin, so a "
+            "repair could lose more than it gains. To repair it anyway, name it with --shortcut."
+        )
+        return [shown, mild]
     if finding.apart_from_class:
         return [shown, " But neither unseen examples nor edited ones confirm it."]
     why = ", since it doesn't divide every class into two distinct kinds of example"

@@ -279,7 +279,7 @@ class _Case:
         if gain < SELECTION_MARGIN and not self.test:
             return ["It is small enough to be a result of choosing the best candidate."]
         if self.breakdowns[0].source == "clusters":
-            return ["The groups were found by clustering, and may not be the ones that matter."]
+            return ["The groups were inferred from the examples, and may not be those that matter."]
         return []
 
     def recommendation(self) -> tuple[Recommendation, Note]:

@@ -57,8 +57,8 @@ class Selector:
         `repairs` runs from the gentlest to the most thorough. For each point of a repair's
         trade-off, it says whether each row is right. `giving_up` names those that give up a class.
 
-        With `guard` the checkpoint competes, and only the gentlest repair wins a tie with it,
-        provided that it keeps the mean over groups.
+        With `guard` the checkpoint competes, and only the gentlest repair wins a tie with it: at
+        the point where it is most like the checkpoint, and if it keeps the mean over groups there.
         Without `auto` there are no near ties, and a repair that has collapsed is still exported if
         there is no other.
         """
@@ -84,11 +84,19 @@ class Selector:
                 # These rows mostly follow the shortcut, so they hide what training has harmed.
                 objections |= dict.fromkeys(unproven, UNPROVEN)
                 gentlest = next(iter(repairs))
-                is_harmless = gentlest in tied and not self._lowers_mean(correct[gentlest])
+                if gentlest in unproven:
+                    points[gentlest] = self._nearest(repairs[gentlest], points[gentlest])
+                mildest = repairs[gentlest][points[gentlest]]
+                is_harmless = gentlest in tied and not self._lowers_mean(mildest)
                 selected = gentlest if is_harmless else ORIGINAL
         if guard and selected == ORIGINAL:
             objections |= dict.fromkeys(names, UNPROVEN)
         return Selection(selected, objections, points)
+
+    def _nearest(self, points: np.ndarray, sound: int) -> int:
+        """Return the point with no objection that agrees most with the checkpoint, or `sound`."""
+        order = np.argsort((points != self.original).sum(axis=1), kind="stable")
+        return next((int(n) for n in order if not self._objection(points[n], False)), sound)
 
     def _objection(self, correct: np.ndarray, gives_up: bool) -> str | None:
         if self._slack(correct) < 0:

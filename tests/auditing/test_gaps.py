@@ -10,7 +10,7 @@ from scipy.stats import contingency, fisher_exact, norm
 from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.auditing.ranking import Lead, counted, rank
 from debias_cli.auditing.reliance import effect
-from debias_cli.auditing.search import _place_flips_answers
+from debias_cli.auditing.traits import weighed
 from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
@@ -97,10 +97,38 @@ def test_only_an_edit_of_that_very_property_confirms_a_files_metadata(is_direct)
     assert (lead.support, lead.is_confirmed) == (["edit"], is_direct)
 
 
+def trait(topic, codes, margins):
+    found = evidence(codes, margins > 0, source="words", margins=margins)
+    return Evidence(replace(found.attribute, trait_of=topic), found.outcomes)
+
+
 @pytest.mark.parametrize("kind", ["surroundings", "artefact", "colour"])
-def test_only_an_edit_of_the_surroundings_shows_that_the_place_matters(kind):
-    lead = flipping(evidence(tied(np.random.default_rng(0)), ROWS >= 0), (kind,))
-    assert _place_flips_answers(lead) == (kind == "surroundings")
+def test_only_an_edit_of_the_surroundings_shows_that_a_mildly_tied_place_matters(kind):
+    place = trait("places", tied(np.random.default_rng(0), 0.75), np.ones(len(ROWS)))
+    lead = weighed(Lead(place, True), lambda _: flipping(place, (kind,)))
+    assert lead.is_confirmed == (kind == "surroundings")
+
+
+@pytest.mark.parametrize(
+    ("share", "rare_margins", "lost", "confirmed"),
+    [(0.75, (1.2, 1.2), 0.4, False), (0.75, (2, -0.4), 1.2, True), (0.95, (1.2, 1.2), 0.38, True)],
+)
+def test_a_mildly_tied_kind_of_subject_is_confirmed_only_if_it_costs_a_group_dear(
+    share, rare_margins, lost, confirmed
+):
+    rng = np.random.default_rng(0)
+    codes = tied(rng, share)
+    margins = np.where(codes == LABELS, 2, np.array(rare_margins)[LABELS])
+    found = trait("people", codes, margins + rng.uniform(-0.1, 0.1, len(ROWS)))
+    lead = weighed(Lead(found, True), None)
+    assert found.margin_lost == pytest.approx(lost, abs=0.02)
+    assert (lead.is_confirmed, lead.is_relied_on, lead.is_finding) == (confirmed, True, True)
+
+
+def test_two_rows_of_a_class_do_not_make_a_trait_costly():
+    codes = np.where(LABELS == 0, tied(np.random.default_rng(0), 0.5), ROWS > 3)
+    margins = np.where((LABELS == 1) & (codes == 0), -1.0, 2.0)
+    assert trait("people", codes, margins).margin_lost == pytest.approx(1.5 * 2 / 7)
 
 
 def test_attributes_that_are_tied_to_the_class_but_move_nothing_are_not_found():

@@ -85,6 +85,33 @@ def test_a_rare_variety_in_each_class_is_no_cue_since_they_have_nothing_in_commo
     assert probe.clarity < 0.5
 
 
+def mislabelled(rng, share):
+    """Return features in which the class shows clearly, though 4% of the labels are wrong, with
+    which rows break a fainter cue, and noisy scores for the classes' names."""
+    points, labels, breaks = cued(rng, 2, 2, 4.5, share)
+    points[ROWS, 20 + (labels ^ (rng.random(len(ROWS)) < 0.04))] += 7
+    points[ROWS, 20 + labels] -= 1.5
+    return points, labels, breaks, points[:, 20:22] + rng.normal(0, 0.3, (len(ROWS), 2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_classes_names_keep_a_probe_from_mislabelled_rows(seed):
+    points, labels, breaks, zero_shot = mislabelled(np.random.default_rng(seed), 0.05)
+    given = [points], labels, EVEN, doubts(points, labels, 2)
+    misled, guided = (
+        each.refined(each.doubted()) for each in (Refiner.of(*given), Refiner.of(*given, zero_shot))
+    )
+    assert breaks[misled.codes != labels].mean() < 0.5
+    assert guided.clarity >= 1
+    assert_marks(guided, breaks)
+
+
+def test_names_that_do_not_tell_the_classes_apart_change_nothing():
+    points, labels, _ = cued(np.random.default_rng(0), 2, 2, 5)
+    given = [points], labels, EVEN, 0 * EVEN
+    assert np.array_equal(Refiner.of(*given, points[:, 30:32]).points, Refiner.of(*given).points)
+
+
 def test_the_samples_weights_give_the_share_of_the_whole_data():
     points, labels, breaks = cued(np.random.default_rng(0), 2, 2, 6, share=0.2)
     weights = np.where(breaks, 1, 5)

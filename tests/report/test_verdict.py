@@ -85,7 +85,7 @@ def test_a_clear_gain_on_every_group_is_shipped_and_called_an_estimate():
         ({"rare": (0.2, 0.35)}, "check", "choosing the best candidate"),
         ({"common": (0.98, 0.1)}, "check", 'fell on "landbird on land" (98% to 10%)'),
         ({"objections": {"remix": "no clear gain"}}, "check", "gain is unproven"),
-        ({"source": "clusters"}, "check", "found by clustering"),
+        ({"source": "clusters"}, "check", "inferred from the examples"),
         ({"by_group": []}, "check", "No named group"),
         ({"warnings": ["Some images are in two splits."]}, "check", "warnings"),
         ({"grown": [replace(SHORTCUT, name="light")]}, "check", "export relies on the light"),

@@ -140,6 +140,15 @@ def test_a_trained_repair_must_clearly_beat_the_checkpoint(short, long, expected
     assert ("long" in selection.objections) == (expected != "long")
 
 
+@pytest.mark.parametrize(("rare", "point"), [(0.7, 1), (0.9, 0)])
+def test_an_unproven_move_of_the_head_is_taken_back(rare, point):
+    rows = validation(190, 10, 190, 10)
+    before = shares(rows, 1, 0.6, 1, 0.6)
+    points = np.stack([shares(rows, 0.9, rare, 0.9, rare), before, shares(rows, 1, 0.3, 1, 0.3)])
+    selection = ruled(Selector(rows, before, thorough=True), repair=points)
+    assert (selection.selected, selection.points) == ("repair", {"repair": point})
+
+
 @pytest.mark.parametrize("guard", [True, False])
 def test_a_repair_that_is_worse_on_edited_copies_is_not_exported(guard):
     rows = validation(950, 50, 950, 50)
