@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
+from debias_cli.auditing.clustering import assign
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.loader import load
 from debias_cli.groups.groups import Groups
@@ -24,7 +25,6 @@ from debias_cli.methods.registry import METHODS
 from debias_cli.models.execution import converted_weights, fastest_mode
 from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.settings import Settings
-from debias_cli.stages import cluster
 from debias_cli.store.folder import RunFolder
 from debias_cli.store.workspace import Workspace
 from debias_cli.training.batches import Batches
@@ -52,11 +52,13 @@ def in_turn(**works: Callable[[], object]) -> Figures:
 
 def _mask_trainer(run: Path) -> Trainer:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of(Settings())
-    rows, settings = workspace.rows("train"), METHODS["remix"].settings({})
-    task = TaskSet.balanced(Groups(rows, workspace.labels[rows], rows % 2, rows % 2 == 1))
+    rows, settings = workspace.rows.of("train"), METHODS["remix"].settings({})
+    task = TaskSet.balanced(Groups(rows, workspace.rows.labels[rows], rows % 2, rows % 2 == 1))
     classifier = workspace.checkpoint.classifier().to(runtime.device)
     learner = SensitivityLearner(classifier, task, settings).to(runtime.device)
-    trainer = Trainer(learner, Batches(workspace.manifest, task, "mask", settings, runtime), 1, "")
+    trainer = Trainer(
+        learner, Batches(workspace.rows.manifest, task, "mask", settings, runtime), 1, ""
+    )
     classifier.mode = fastest_mode(classifier, trainer.first.inputs, allow_bf16=True)
     return trainer
 
@@ -91,9 +93,9 @@ def compiled(run: Path) -> Figures:
 def clustering(run: Path) -> Figures:
     """Both get unit vectors. Ours reads them from disk; scikit-learn's are in memory already."""
     workspace, k, found = Workspace(RunFolder.open(run)), 8, {}
-    workspace.labels  # noqa: B018 (reading the table is no part of k-means)
-    ours = timed(lambda: found.update(ours=cluster.assign(workspace, k, 0, Runtime.of(Settings()))))
-    points = normalize(workspace.embedded("embeddings"), copy=False)
+    workspace.rows.labels  # noqa: B018 (reading the table is no part of k-means)
+    ours = timed(lambda: found.update(ours=assign(workspace.outputs, k, 0, Runtime.of(Settings()))))
+    points = normalize(workspace.outputs.embedded("embeddings"), copy=False)
     model = KMeans(k, random_state=0)
     plain = timed(lambda: model.fit(points))
 
@@ -109,17 +111,17 @@ def clustering(run: Path) -> Figures:
 def answers(run: Path, plain: Path) -> Figures:
     workspace = Workspace(RunFolder.open(run))
     ours, theirs = (
-        workspace.embedded("logits").argmax(axis=1),
+        workspace.outputs.embedded("logits").argmax(axis=1),
         torch.load(plain)[1].argmax(dim=1).numpy(),
     )
-    accuracies = {"ours": ours == workspace.labels, "plain": theirs == workspace.labels}
+    accuracies = {"ours": ours == workspace.rows.labels, "plain": theirs == workspace.rows.labels}
     return {key: hits.mean() for key, hits in (accuracies | {"same": ours == theirs}).items()}
 
 
 @torch.no_grad()
 def gpu(run: Path) -> Figures:
     workspace, runtime = Workspace(RunFolder.open(run)), Runtime.of(Settings.of({"device": "cuda"}))
-    manifest, classifier = workspace.manifest, workspace.checkpoint.classifier().cuda()
+    manifest, classifier = workspace.rows.manifest, workspace.checkpoint.classifier().cuda()
     whole = InferenceLoop.over(np.arange(len(manifest)), 64, "", allow_bf16=True, shallow=True)
     inputs = next(load(manifest, whole.batches[:1], runtime))
     mode = fastest_mode(classifier, inputs, allow_bf16=True)

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from debias_cli.auditing.findings import Audit, Finding
     from debias_cli.evaluation.results import Evaluation
     from debias_cli.export.repair import Repair
-    from debias_cli.stages.evaluate import evaluate
-    from debias_cli.stages.inspect import inspect
-    from debias_cli.stages.results import Comparison, Inspection
+    from debias_cli.recipe.evaluate import evaluate
+    from debias_cli.recipe.inspect import inspect
+    from debias_cli.recipe.results import Comparison, Inspection
 
 __all__ = [
     "Audit",
@@ -39,16 +39,16 @@ __all__ = [
 # Imported on first use: they bring in torch, which `debias --help` must not wait for.
 _HOMES = {
     "Audit": "auditing.findings",
-    "Comparison": "stages.results",
+    "Comparison": "recipe.results",
     "Evaluation": "evaluation.results",
     "Finding": "auditing.findings",
-    "Inspection": "stages.results",
+    "Inspection": "recipe.results",
     "Repair": "export.repair",
     "Run": "api",
     "audit": "api",
     "embed": "api",
-    "evaluate": "stages.evaluate",
-    "inspect": "stages.inspect",
+    "evaluate": "recipe.evaluate",
+    "inspect": "recipe.inspect",
     "repair": "api",
 }
 

@@ -8,42 +8,29 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, Unpack, cast
 
-from debias_cli import recipe
-from debias_cli.auditing import verdict
-from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.findings import Audit
-from debias_cli.auditing.groups import find_groups
-from debias_cli.auditing.sampling import encode
-from debias_cli.auditing.search import Search
+from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.paths import user_path
 from debias_cli.base.runtime import Progress, Runtime, working
 from debias_cli.base.tensors import single
 from debias_cli.evaluation.scored_rows import Attributes, ScoringRequest
-from debias_cli.export import deploy
 from debias_cli.export.repair import Repair
 from debias_cli.inputs.opening import DataSource, ModelSource, PathSource, as_path
-from debias_cli.methods.all_settings import checked, separate
+from debias_cli.methods.all_settings import checked, of_stage, separate
 from debias_cli.options.keywords import InputOptions, Options
 from debias_cli.options.settings import AUTO, Settings
+from debias_cli.recipe import audit as auditing
+from debias_cli.recipe import candidates, cluster, compare, export, usage
+from debias_cli.recipe import embed as embedding
+from debias_cli.recipe import repair as recipe
+from debias_cli.recipe.embed import Inputs
+from debias_cli.recipe.request import Methods, Request
+from debias_cli.recipe.results import Clustering, Comparison, Overview, TaskSetSize
 from debias_cli.selection.summary import CandidateSummary
-from debias_cli.stages import cluster, compare, export, mask, usage
-from debias_cli.stages import embed as embedding
-from debias_cli.stages.embed import Inputs
-from debias_cli.stages.request import Methods, Request
-from debias_cli.stages.results import Clustering, Comparison, Overview, TaskSetSize
-from debias_cli.stages.scoring_groups import scoring_groups
-from debias_cli.store import changes
-from debias_cli.store.candidate import Candidate
-from debias_cli.store.folder import (
-    CLUSTER_STAGE,
-    FINETUNE_STAGE,
-    MASK_STAGE,
-    RunFolder,
-    Stage,
-)
+from debias_cli.store.folder import RunFolder
 from debias_cli.store.lock import locked
-from debias_cli.store.names import PAGE
+from debias_cli.store.names import AUDIT_PAGE, FINDINGS
 from debias_cli.store.workspace import Workspace
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
@@ -113,7 +100,7 @@ class Run:
         """
         settings, runtime = self._checked(options)
         _check_gap(max_gap)
-        changes.check(self._workspace, runtime.progress)
+        self._workspace.check(runtime.progress)
         return _audit(self._workspace, settings, runtime, max_gap, report, columns)
 
     @_exclusive
@@ -122,12 +109,12 @@ class Run:
     ) -> dict[str, TaskSetSize]:
         """Create the candidates, and choose which images each trains on, and how often."""
         workspace = self._workspace
-        request = Request.new(workspace.folder, methods, name, *self._checked(options))
+        request = Request.new(workspace, methods, name, *self._checked(options))
         _check_repairable(workspace)
-        search = Search(Encoding(workspace, request.runtime))
         if request.needs_audit:
-            search = find_groups(workspace, request.settings, request.runtime)
-        return recipe.build_task_sets(search, recipe.needed(workspace, request))
+            auditing.find_groups(workspace, request.settings, request.runtime)
+        request = recipe.needed(workspace, request)
+        return {each: candidates.taskset(workspace, each, request) for each in request.methods}
 
     @_exclusive
     def mask(
@@ -135,25 +122,23 @@ class Run:
     ) -> dict[str, CandidateSummary]:
         """Learn which weights to prune, by default for every candidate that `taskset` created."""
         workspace = self._workspace
-        request = self._continued(MASK_STAGE, methods, name, options)
+        request = self._continued("mask", methods, name, options)
         if not (masked := [*filter(workspace.folder.is_masked, request.methods)]):
             raise DebiasError(
                 f"There is no mask to learn for {' or '.join(request.methods)}. Go on with: debias "
                 f"finetune {workspace.folder.quoted}"
             )
-        recipe.learn_masks(workspace, request)
-        return {
-            each: mask.summary(Candidate(workspace, each), request.settings, request.runtime)
-            for each in masked
-        }
+        for each in masked:
+            candidates.mask(workspace, each, request)
+        return {each: candidates.masked(workspace, each, request.runtime) for each in masked}
 
     @_exclusive
     def finetune(
         self, methods: Methods = (), *, name: str | None = None, **options: Unpack[Options]
     ) -> dict[str, CandidateSummary]:
         """Fine-tune the weights that weren't pruned, by default for every ready candidate."""
-        request = self._continued(FINETUNE_STAGE, methods, name, options)
-        return recipe.finetune_all(self._workspace, request)
+        request = self._continued("finetune", methods, name, options)
+        return {n: candidates.finetune(self._workspace, n, request) for n in request.methods}
 
     @_exclusive
     def export(
@@ -164,10 +149,10 @@ class Run:
         By default every trained candidate competes, and so does the unchanged checkpoint.
         """
         workspace, (settings, runtime) = self._workspace, self._checked(options)
-        request = Request.after(FINETUNE_STAGE, workspace.folder, methods, name, settings, runtime)
-        changes.check(workspace, runtime.progress)
-        search = find_groups(workspace, settings, runtime)
-        return export.export(recipe.choose(search, request), request)
+        request = Request.before("export", workspace.folder, methods, name, settings, runtime)
+        workspace.check(runtime.progress)
+        auditing.find_groups(workspace, settings, runtime)
+        return export.export(workspace, request)
 
     @_exclusive
     def prune(
@@ -182,9 +167,8 @@ class Run:
 
         The model is audited first. Any stage that is already up to date is skipped.
         """
-        folder = self._workspace.folder
-        folder.require(CLUSTER_STAGE)
-        request = Request.new(folder, methods or AUTO, name, *self._checked(options))
+        self._workspace.folder.require("cluster")
+        request = Request.new(self._workspace, methods or AUTO, name, *self._checked(options))
         return _prune(self._workspace, request, report)
 
     @_exclusive
@@ -202,7 +186,7 @@ class Run:
         If you pass `data`, the report also compares the exported model with the checkpoint on it.
         The other arguments are those of `evaluate`.
         """
-        from debias_cli.stages.report import report  # Matplotlib is slow to import
+        from debias_cli.recipe.report import report  # Matplotlib is slow to import
 
         return report(self._workspace, *self._asked(data, groups, cross, split, options))
 
@@ -228,14 +212,13 @@ class Run:
         return settings, Runtime.of(settings, self._progress)
 
     def _continued(
-        self, stage: Stage, methods: Methods, name: str | None, options: Options
+        self, stage: str, methods: Methods, name: str | None, options: Options
     ) -> Request:
         """Validate a request to run `mask` or `finetune` on candidates that already exist."""
-        assert stage.after, "training follows a task set"
         folder = self._workspace.folder
-        request = Request.after(stage.after, folder, methods, name, *self._checked(options))
-        usage.check(request.methods, request.settings, folder, stage.settings)
-        changes.check(self._workspace, request.runtime.progress)
+        request = Request.before(stage, folder, methods, name, *self._checked(options))
+        usage.check(request.methods, request.settings, self._workspace, of_stage(stage))
+        self._workspace.check(request.runtime.progress)
         return request
 
     def _asked(
@@ -385,18 +368,19 @@ def all_stages(
 def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
     """Check for anything that would fail after training, then repair and write the report."""
     settings, runtime = request.settings, request.runtime
-    scoring_groups(workspace, Settings(select_group=settings.select_group), runtime)
-    changes.check(workspace, runtime.progress)
+    if settings.select_group:
+        candidates.validation(workspace, settings, runtime)
+    workspace.check(runtime.progress)
     _check_repairable(workspace)
-    deploy.check(workspace, settings)
+    export.check_deployable(workspace, settings)
     if settings.layers == "last":
-        single(workspace.manifest.inputs[0], "--layers last")
-    repaired, page = recipe.repair(workspace, request), workspace.folder.file(PAGE)
-    if report and not page.exists():
-        from debias_cli.stages.report import report as draw  # Matplotlib is slow to import
+        single(workspace.rows.manifest.inputs[0], "--layers last")
+    repaired = recipe.repair(workspace, request)
+    if not report:
+        return repaired
+    from debias_cli.recipe.report import report as draw  # Matplotlib is slow to import
 
-        draw(workspace, None, runtime)
-    return replace(repaired, report=page if report else None)
+    return replace(repaired, report=draw(workspace, None, runtime, is_asked=False))
 
 
 def _audit(
@@ -407,11 +391,17 @@ def _audit(
     report: bool,
     columns: bool,
 ) -> Audit:
-    from debias_cli.report.audit_page import write_audit  # Matplotlib is slow to import
+    folder = workspace.folder
+    auditing.sample(workspace, settings, runtime)
+    audited = auditing.audit(workspace, runtime, settings.shortcuts_and_groups, columns, max_gap)
+    folder.discard(AUDIT_PAGE)  # it shows the previous audit
+    folder.write(FINDINGS, files.as_json(audited.audit.to_dict()))
+    if not report:
+        return audited.audit
+    from debias_cli.report.audit_page import audit_page  # Matplotlib is slow to import
 
-    encoding = encode(workspace, settings, runtime)
-    audited = verdict.audit(encoding, settings.shortcuts_and_groups, columns, max_gap)
-    return write_audit(audited, report)
+    folder.write(AUDIT_PAGE, audit_page(audited, folder.model.architecture, folder.path).encode())
+    return replace(audited.audit, report=folder.file(AUDIT_PAGE))
 
 
 def _check_repairable(workspace: Workspace) -> None:

@@ -33,12 +33,6 @@ def _one_onnx_registry():
         yield
 
 
-@pytest.fixture
-def _small_map(monkeypatch):
-    """Put fewer rows on the report's t-SNE maps, which take seconds at their full size."""
-    monkeypatch.setattr("debias_cli.report.gallery.MAPPED", 40)
-
-
 @pytest.fixture(scope="session")
 def bed(tmp_path_factory):
     """Shared by every test: copy before changing it."""

@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
@@ -22,6 +22,7 @@ from typer.testing import CliRunner
 
 from debias_cli.cli.app import app
 from debias_cli.groups.signals import Signals
+from debias_cli.store.workspace import Workspace
 
 SIDE = 32
 SMALL_BATCH = ("--batch-size", 16)
@@ -179,6 +180,16 @@ def copy_run(run, target):
     record = json.loads((target / "run.json").read_text()) | {"home": str(target.resolve())}
     (target / "run.json").write_text(json.dumps(record, indent=2) + "\n")
     return target
+
+
+def answering(monkeypatch, correct):
+    """Make each stored candidate get right the validation rows that `correct(name)` says."""
+    stored = Workspace.candidate
+
+    def candidate(workspace, name="original"):
+        return replace(stored(workspace, name), points=correct(name)[None])
+
+    monkeypatch.setattr(Workspace, "candidate", candidate)
 
 
 def report(run):

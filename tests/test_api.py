@@ -26,7 +26,6 @@ def trained(steps):
     return model
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_a_module_is_repaired_on_a_dataset_and_left_as_it_was(tmp_path):
     model = trained(30)
     before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()

@@ -181,7 +181,6 @@ def test_outputs_in_another_order_are_noticed(chest, tmp_path):
     assert f"--classes '{','.join(LABELS)}'" in message
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_a_run_goes_on_from_an_audit_and_its_export_says_that_it_is_multi_label(chest, tmp_path):
     (home, rows), run = chest, tmp_path / "run"
     arguments = home / "model", home / "data.csv", *SEVERAL, "--group", "site", "--out", run

@@ -19,7 +19,7 @@ from support import (
     timm_hits,
 )
 
-from debias_cli.store import shards
+from debias_cli.models import outputs
 
 
 @pytest.mark.parametrize("method", ["prusc", "remix"])
@@ -70,7 +70,7 @@ def test_test_rows_are_never_opened(bed, tmp_path):
 
 def test_shards_hold_every_row_in_order(bed, tmp_path, monkeypatch):
     ok("embed", bed.model, bed.table, "--out", tmp_path / "one", "--batch-size", 5)
-    monkeypatch.setattr(shards, "SHARD_ROWS", 5)
+    monkeypatch.setattr(outputs, "SHARD_ROWS", 5)
     ok("embed", bed.model, bed.table, "--out", tmp_path / "many", "--batch-size", 5)
     for name in ("one", "many"):
         ok("cluster", tmp_path / name)

@@ -30,7 +30,7 @@ def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Cha
 def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Change]:
     """Return the attributes that are unlike any confirmed finding, and on which the repair makes
     errors beyond chance, with a wider gap than the checkpoint's."""
-    search = audited.search
+    search = audited.auditor.search
     known = [each.evidence for each in audited.findings if each.is_confirmed]
     leads = [
         replace(lead, evidence=lead.evidence.of_model(rows, correct), trial=None)
@@ -38,7 +38,7 @@ def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Chang
         if lead.is_apart and lead.evidence.association >= ASSOCIATED and _is_new(lead, known)
     ]
     found = [each for each in rank(counted(leads)).findings if each.is_relied_on]
-    classes = search.workspace.classes
+    classes = audited.auditor.rows.classes
     changed = (
         _change(finding, Evidence(after.attribute, search.outcomes), after, after.pair)
         for finding, after in zip(

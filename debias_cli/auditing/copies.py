@@ -9,11 +9,11 @@ from torch import Tensor
 
 from debias_cli.auditing.describing import description
 from debias_cli.auditing.findings import LARGE_FALL, EditCheck
-from debias_cli.auditing.trials import Trial
+from debias_cli.auditing.trials import EditRecord, Trial
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.manifest import VAL
-from debias_cli.data.modality import KEPT_BACK
+from debias_cli.data.modality import KEPT_BACK, Edit
 from debias_cli.groups.groups import FEWEST
 from debias_cli.models.classifier import Classifier
 from debias_cli.options.settings import MIXES
@@ -30,10 +30,10 @@ class Edits(NamedTuple):
 
     @classmethod
     def of(cls, audited: Audited) -> "Edits":
-        trials = [trial for place, trial in _proven(audited) if _is_repaired(audited, place)]
-        pieces = [piece for each in trials for piece in each.edit.supplies()]
-        kinds = {kind for each in trials for kind in each.edit.mixes}
-        if not audited.search.shows_places():
+        edits = [edit for place, _, edit in _proven(audited) if _is_repaired(audited, place)]
+        pieces = [piece for each in edits for piece in each.supplies()]
+        kinds = {kind for each in edits for kind in each.mixes}
+        if not audited.auditor.encoding.shows_places():
             kinds.discard("surroundings")  # the class may then show anywhere, as in a scan
         artefacts = torch.cat(pieces) if pieces else None
         return cls([kind for kind in MIXES if kind in kinds], artefacts)
@@ -53,7 +53,7 @@ class Copies(NamedTuple):
     """Whether the repair is aimed at this shortcut."""
 
     def correct(self, audited: Audited, classifier: Classifier) -> np.ndarray:
-        answers = audited.search.editing.predict(classifier, self.inputs, self.label)
+        answers = audited.auditor.editing.predict(classifier, self.inputs, self.label)
         return np.asarray(answers == self.label)
 
     def check(self, before: np.ndarray, after: np.ndarray) -> EditCheck:
@@ -63,7 +63,7 @@ class Copies(NamedTuple):
 
 def edited_copies(audited: Audited) -> list[Copies]:
     """Edit the sampled validation rows, once for each confirmed finding that has an edit."""
-    found = (_copies(audited, place, trial) for place, trial in _proven(audited))
+    found = (_copies(audited, *each) for each in _proven(audited))
     return [each for each in found if each]
 
 
@@ -75,41 +75,42 @@ def rechecked(
     A repair may cure the words that misled the checkpoint most, and leave others.
     """
     found = {each.name: each for each in checks}
-    for place, trial in _proven(audited):
+    for place, trial, _ in _proven(audited):
         if trial.tried[1:]:
-            aimed = audited.search.editing.aimed_at(export, audited.findings[place].evidence, trial)
-            if own := _copies(audited, place, trial._replace(edit=aimed)):
+            aimed = audited.auditor.editing.aimed_at(
+                export, audited.findings[place].evidence, trial
+            )
+            if own := _copies(audited, place, trial._replace(edit=EditRecord.of(aimed)), aimed):
                 check = own.check(own.correct(audited, checkpoint), own.correct(audited, export))
                 if check.after <= found[check.name].after - LARGE_FALL:
                     found[check.name] = check
     return [*found.values()]
 
 
-def _copies(audited: Audited, place: int, trial: Trial) -> Copies | None:
-    workspace, lead = audited.search.workspace, audited.findings[place]
-    move, edit = trial.move, trial.edit
-    rows = workspace.rows(VAL)
-    rows = rows[workspace.labels[rows] == move.label]
-    rows = rows[lead.evidence.attribute.at(rows) == move.usual][:COPIES].tolist()
+def _copies(audited: Audited, place: int, trial: Trial, edit: Edit) -> Copies | None:
+    rows, lead, move = audited.auditor.rows, audited.findings[place], trial.move
+    own = rows.of(VAL)
+    own = own[rows.labels[own] == move.label]
+    recipients = own[lead.evidence.attribute.at(own) == move.usual][:COPIES].tolist()
     donors = move.donors if edit.donors is None else edit.donors[::KEPT_BACK]
-    sources = np.resize(donors, len(rows)).tolist()
-    if len(rows) < FEWEST:
+    sources = np.resize(donors, len(recipients)).tolist()
+    if len(recipients) < FEWEST:
         return None
     return Copies(
         name=audited.audit.findings[place].name,
-        description=description(trial, lead.evidence.attribute, workspace.classes),
+        description=description(trial, lead.evidence.attribute, rows.classes),
         label=move.label,
-        inputs=[*map(edit.apply, rows, sources, sources)],
+        inputs=[*map(edit.apply, recipients, sources, sources)],
         stand_in=lead.evidence.attribute.is_exact
         or bool(lead.evidence.sizes[move.label, move.value] < FEWEST),
         is_repaired=_is_repaired(audited, place),
     )
 
 
-def _proven(audited: Audited) -> Sequence[tuple[int, Trial]]:
-    """Return the place and the trial of each confirmed finding whose edit flips answers."""
+def _proven(audited: Audited) -> Sequence[tuple[int, Trial, Edit]]:
+    """Return the place, trial and edit of each confirmed finding whose edit flips answers."""
     return [
-        (place, lead.trial)
+        (place, lead.trial, audited.auditor.editing.edit_of(lead.trial, lead.evidence.attribute))
         for place, lead in enumerate(audited.findings)
         if lead.trial and lead.is_confirmed and "edit" in lead.support
     ]

@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from debias_cli.auditing import doubts
+from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes, rare_gap, sample_worth
 from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.search import Search
 from debias_cli.base.task import Task
 from debias_cli.data.manifest import TRAIN
+from debias_cli.data.rows import Rows
 from debias_cli.evaluation.results import TINY, Gate
 from debias_cli.evaluation.sufficiency import SLACK, TOLERANCE
-from debias_cli.inputs.opening import as_path
-from debias_cli.store.seen import digests_seen
-from debias_cli.store.workspace import Workspace
 
 NAME = "max-gap"
 SIZES = np.unique([round(size, 1 - int(np.log10(size))) for size in np.geomspace(10, 1e6, 200)])
@@ -39,18 +38,19 @@ class Reach:
     missing_encoder: str | None
 
     @classmethod
-    def of(cls, search: Search, tests: int) -> "Reach":
-        workspace, outcomes = search.workspace, search.outcomes
-        leaked = outcomes.validating & _seen(workspace)
+    def of(cls, search: Search, encoding: Encoding, seen: np.ndarray, tests: int) -> "Reach":
+        """`seen` has the digests of any other inputs that trained or chose the model."""
+        rows, outcomes = encoding.rows, search.outcomes
+        leaked = outcomes.validating & _seen(rows, seen)
         return cls(
             unseen=replace(outcomes, validating=outcomes.validating & ~leaked),
             searched=len(search.leads),
-            sampled=search.encoding.sample.rows,
-            classes=workspace.classes,
-            task=workspace.task,
+            sampled=encoding.sample.rows,
+            classes=rows.classes,
+            task=rows.task,
             tests=tests,
             has_leaks=bool(leaked.any()),
-            missing_encoder=search.encoding.missing,
+            missing_encoder=encoding.missing,
         )
 
 
@@ -152,9 +152,9 @@ def _of_attributes(tied: Sequence[Lead], max_gap: float, reach: Reach) -> str | 
     return None
 
 
-def _seen(workspace: Workspace) -> np.ndarray:
+def _seen(rows: Rows, others: np.ndarray) -> np.ndarray:
     """Return whether each row's input or subject is known to have trained or chosen the model."""
-    training, digests = workspace.rows(TRAIN), workspace.digests
-    subjects = workspace.manifest.subject_of_rows()
-    known = np.r_[digests[training], digests_seen(as_path(workspace.folder.model.path))]
+    training, digests = rows.of(TRAIN), rows.digests
+    subjects = rows.manifest.subject_of_rows()
+    known = np.r_[digests[training], others]
     return np.isin(subjects, subjects[training]) | np.isin(digests, known)

@@ -1,6 +1,7 @@
-"""The groups stage: from the audit's findings to the groups that train and score a repair."""
+"""Going from the audit's findings to the groups that train and score a repair."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,24 +10,21 @@ from scipy.special import expit
 from debias_cli.auditing.evidence import ASSOCIATED, Evidence
 from debias_cli.auditing.named import spread_out
 from debias_cli.auditing.ranking import LEADING
-from debias_cli.auditing.sampling import encode
-from debias_cli.auditing.search import Search
-from debias_cli.auditing.verdict import Audited, audit
-from debias_cli.base import files
-from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.auditing.verdict import Audited
+from debias_cli.base.errors import listed
+from debias_cli.base.runtime import random_stream
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import TRAIN
+from debias_cli.data.rows import Rows
 from debias_cli.groups import bias_model
+from debias_cli.groups.groups import Groups
 from debias_cli.groups.probe import Folds
-from debias_cli.options.settings import Settings
-from debias_cli.store.fingerprints import fingerprint
-from debias_cli.store.folder import AUDIT_STAGE, GROUPS_STAGE, Plan
-from debias_cli.store.names import GROUPS, VOCABULARY
-from debias_cli.store.record import Result
-from debias_cli.store.workspace import Workspace
+from debias_cli.groups.registry import INFERRED, groups_from
+from debias_cli.groups.signals import Signals
+from debias_cli.models.outputs import Outputs
 
 RULES = 5
-"""The version of the audit's rules. Groups that were stored under another are found again."""
+"""The version of the audit's rules. Whatever was stored under another is found again."""
 SAME_SHORTCUT = 0.35
 """Two confirmed findings that are this similar are two measures of one shortcut."""
 EVEN, CLEARLY = 0.5, 0.35
@@ -36,31 +34,30 @@ STEEPNESS = 10
 """The slope of the logistic function that turns a position between two groups into membership."""
 
 
-def find_groups(workspace: Workspace, asked: Settings, runtime: Runtime) -> Search:
-    """Audit the checkpoint, and store the groups that the findings give, unless that is done.
-
-    The audit reads no column of the table, and none of the user's --shortcut options.
-    """
-    folder, encoding = workspace.folder, encode(workspace, asked, runtime)
-    if folder.is_current(_plan(workspace)):
-        return Search(encoding)
-    audited, contents = audit(encoding), {}
-    by_question = {question: _shortcuts(audited, question) for question in workspace.questions}
-    plan = _plan(workspace)  # the audit may have enlarged its sample
-    if shortcuts := [each for found in by_question.values() for each in found]:
-        contents[GROUPS] = files.as_csv(_bias_model(workspace, by_question, plan.settings.seed))
-    files.remove(folder.file(GROUPS))
-    titles = [each.attribute.title for each, *_ in shortcuts]
-    folder.publish(plan, contents, Result(shortcuts=titles, probed=not shortcuts))
-    return audited.search
+def bias_table(audited: Audited, seed: int) -> tuple[list[str], pd.DataFrame | None]:
+    """Return the titles of the confirmed shortcuts, and what they alone predict for every row."""
+    encoding = audited.auditor.encoding
+    by_question = {question: _shortcuts(audited, question) for question in encoding.rows.questions}
+    titles = [each.attribute.title for found in by_question.values() for each, *_ in found]
+    return titles, _bias_model(encoding.outputs, by_question, seed) if titles else None
 
 
-def _plan(workspace: Workspace) -> Plan:
-    folder = workspace.folder
-    sampled, words = folder.entry(AUDIT_STAGE), folder.file(VOCABULARY)
-    vocabulary = words.exists() and files.checksum(words)
-    inputs = fingerprint(sampled.fingerprint, sampled.result.encoder, vocabulary, RULES)
-    return folder.plan(GROUPS_STAGE, Settings(), inputs=inputs)
+def inferred_groups(
+    rows: Rows, signals: Signals, shortcuts: list[str], table: pd.DataFrame | None, named: bool
+) -> Groups:
+    """Return every row's group: by the `bias_table` if there is one, or else by the probe."""
+    labels, train = rows.labels, rows.of(TRAIN)
+    if table is None:
+        every = groups_from(INFERRED, signals)
+    else:
+        description = (
+            f"each class's rows that follow the audit's findings ({listed(shortcuts)}), and those "
+            "that break one"
+        )
+        every = bias_model.from_bias_model(table, labels, description, named)
+    wrong = pd.Series(every.bias_prediction()[0] != labels)[train]
+    error = wrong.groupby(labels[train]).mean().mean()
+    return replace(every, error=float(error), task=rows.task)
 
 
 def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
@@ -87,17 +84,17 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
 
 
 def _bias_model(
-    workspace: Workspace, shortcuts: Mapping[str, list[list[Evidence]]], seed: int
+    outputs: Outputs, shortcuts: Mapping[str, list[list[Evidence]]], seed: int
 ) -> pd.DataFrame:
     """Return the bias model's predictions for every row, fitted on each question's shortcuts.
 
     A question is one label of a multi-label model. A single-label model has just one.
     """
-    labels, rng, tables = workspace.labels, random_stream(seed, "bias model"), []
-    sample = Folds.of(labels, workspace.rows(TRAIN), rng).sample
-    for question, rows in workspace.questions.items():
+    labels, rng, tables = outputs.rows.labels, random_stream(seed, "bias model"), []
+    sample = Folds.of(labels, outputs.rows.of(TRAIN), rng).sample
+    for question, rows in outputs.rows.questions.items():
         features = [
-            _features(workspace, [each.attribute for each in measures])[rows]
+            _features(outputs, [each.attribute for each in measures])[rows]
             for measures in shortcuts[question]
         ]
         if features:
@@ -110,13 +107,13 @@ def _bias_model(
     return pd.concat(tables).sort_index()
 
 
-def _features(workspace: Workspace, attributes: list[Attribute]) -> np.ndarray:
+def _features(outputs: Outputs, attributes: list[Attribute]) -> np.ndarray:
     """Return how far every row has each value of these attributes, from 0 to 1.
 
     A row's exact position within its group says something of its class, so that is flattened out.
     """
     if (words := attributes[0].words) is not None:  # each word has its own tie to the class
-        every = np.zeros((len(workspace.labels), 1 + words.shape[1]), np.float32)
+        every = np.zeros((len(outputs.rows.labels), 1 + words.shape[1]), np.float32)
         every[attributes[0].rows] = np.column_stack([attributes[0].codes, words])
         return every
     parts = [
@@ -125,4 +122,4 @@ def _features(workspace: Workspace, attributes: list[Attribute]) -> np.ndarray:
         else 1.0 * (each.codes[:, None] == np.arange(len(each.values)))
         for each in attributes
     ]
-    return expit(STEEPNESS * (spread_out(workspace, attributes[0].rows, np.hstack(parts)) - 0.5))
+    return expit(STEEPNESS * (spread_out(outputs, attributes[0].rows, np.hstack(parts)) - 0.5))

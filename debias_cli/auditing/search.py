@@ -1,9 +1,12 @@
-"""Gathering the attributes of one sample, and testing those that go with a class."""
+"""Gathering the attributes of one sample, and testing those that go with a class.
+
+A question is one label of a multi-label model. A single-label model has just one.
+"""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, zip_longest
 
@@ -14,23 +17,20 @@ from debias_cli.auditing.discovery import Discovery
 from debias_cli.auditing.editing import SEARCHED, Editing
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
-from debias_cli.auditing.named import named_attribute
-from debias_cli.auditing.ranking import ALIKE, Lead, Ranking, counted, rank
+from debias_cli.auditing.ranking import ALIKE, Lead
 from debias_cli.auditing.refining import standard_scores
 from debias_cli.auditing.reliance import centred
 from debias_cli.auditing.trials import DECISIVE
-from debias_cli.auditing.vocabulary import PLACES
 from debias_cli.auditing.words import is_seen
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.base.spelling import loosely
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
+from debias_cli.evaluation.columns import column_cells, other_columns
 from debias_cli.groups.attributes import gives_class
 from debias_cli.groups.columns import column_attribute
-from debias_cli.models import onnx_file
+from debias_cli.groups.signals import Signals
 from debias_cli.options.settings import COLUMN
-from debias_cli.store.columns import column_cells, other_columns
-from debias_cli.store.workspace import Workspace
 
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
 """These words say nothing of what is in a picture, so they are ignored in a class's name."""
@@ -41,118 +41,140 @@ MOST_NAMES = 10
 """With more classes, taking out what their names describe would leave too little of an image."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Search:
-    """The tests on one stored sample. Each costly step is done once, when it is first needed.
+    """What was found in one sample. It is stored, so that no later command searches again."""
 
-    A question is one label of a multi-label model. A single-label model has just one.
-    """
-
-    encoding: Encoding
-    every_column: bool = False
-    """Whether the table's other columns are attributes too."""
-    skipped: dict[str, str] = field(default_factory=dict)
+    outcomes: Outcomes
+    leads: list[Lead]
+    """The attributes that are associated with the class, or that have an exact edit."""
+    checked: list[tuple[str, str]]
+    """The source and the name of every attribute that was tried, for each question."""
+    restating: list[str]
+    """The titles of the attributes that are only the class under another name."""
+    quotes: list[str]
+    class_words: dict[int, list[str]]
+    skipped: dict[str, str]
     """For each source of attributes that couldn't be used, the reason."""
 
-    @property
-    def workspace(self) -> Workspace:
-        return self.encoding.workspace
 
-    @cached_property
-    def editing(self) -> Editing:
-        return Editing(self.encoding)
+def search(encoding: Encoding, signals: Signals, editing: Editing) -> Search:
+    """Search the sample for shortcuts, without reading any of the table's other columns."""
+    searcher = _Searcher(encoding, signals, editing)
+    tried = searcher.tried()
+    restating = [each for each in tried if restates_class(each, encoding.rows.classes)]
+    return Search(
+        outcomes=searcher.outcomes,
+        leads=searcher.leads([each for each in tried if not _is_class(each, restating)]),
+        checked=[(each.attribute.source, each.attribute.name) for each in tried],
+        restating=[each.attribute.title for each in restating],
+        quotes=[each.attribute.quote for each in tried if each.attribute.quote],
+        class_words=searcher.class_words,
+        skipped=searcher.skipped(),
+    )
+
+
+def with_columns(found: Search, rows: Rows) -> Search:
+    """Add each of the table's other columns to a search, as a possible shortcut."""
+    if not (names := other_columns(rows)):
+        return found
+    columns = [column_attribute(*pair) for pair in column_cells(rows, names).items()]
+    many = [name for name, each in zip(names, columns, strict=True) if not each]
+    skipped = {"column": f"there are too many values in {listed(many)}"} if many else {}
+    usable = [replace(e, shortcut=COLUMN + e.name) for e in columns if e and e.values]
+    tried = [Evidence(each, found.outcomes) for each in by_question(usable, rows)]
+    restating = [each for each in tried if restates_class(each, rows.classes)]
+    added = [Lead(each, is_apart=True) for each in tried if each.association >= ASSOCIATED]
+    return replace(
+        found,
+        leads=[each for each in (*added, *found.leads) if not _is_class(each.evidence, restating)],
+        checked=[*found.checked, *(("column", each.attribute.name) for each in tried)],
+        restating=[*(each.attribute.title for each in restating), *found.restating],
+        skipped=skipped | found.skipped,
+    )
+
+
+@dataclass
+class _Searcher:
+    encoding: Encoding
+    signals: Signals
+    editing: Editing
+
+    @property
+    def rows(self) -> Rows:
+        return self.encoding.rows
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        workspace, unseen = self.workspace, self.workspace.unseen
+        rows, outputs = self.rows, self.encoding.outputs
         return Outcomes(
-            labels=workspace.labels,
-            correct=workspace.predictions.correct,
-            margins=workspace.margins,
-            training=~unseen,
-            validating=unseen,
-            subjects=workspace.subject_of_rows,
+            labels=rows.labels,
+            correct=outputs.correct,
+            margins=outputs.margins,
+            training=~rows.unseen,
+            validating=rows.unseen,
+            subjects=rows.subject_of_rows,
         )
 
     @cached_property
+    def class_words(self) -> dict[int, list[str]]:
+        return self.rows.manifest.modality.class_words(self.rows.manifest)
+
     def tried(self) -> list[Evidence]:
-        """The evidence for every attribute and every group that was found, for each question."""
-        named, found = [*self._columns(), *self._files()], []
-        for question, rows in self.workspace.questions.items():
+        """Return the evidence for every attribute and every group, for each question."""
+        found = []
+        for question, own in self.rows.questions.items():
             read = self._in_words(question)
-            own = [each for each in read if each.external or is_seen(each)]
-            own += _of_question([*named, *self._terms(rows)], rows, question)
+            named = [each for each in read if each.external or is_seen(each)]
+            named += _of_question([*self._of_files, *self._terms(own)], own, question)
             if discovery := self._discoveries.get(question):
-                own = discovery.groups(own, self._partitions(discovery), read)
-            found += [Evidence(replace(each, question=question), self.outcomes) for each in own]
+                named = discovery.groups(named, self._partitions(discovery), read)
+            found += [Evidence(replace(each, question=question), self.outcomes) for each in named]
         return found
 
-    @cached_property
-    def restating(self) -> list[Evidence]:
-        """The attributes that are only the class under another name."""
-        return [each for each in self.tried if _restates_class(each, self.workspace.classes)]
-
-    @cached_property
-    def leads(self) -> list[Lead]:
-        """The other attributes that are associated with the class, or that have an exact edit."""
-        tied = [e for e in self.tried if e.association >= ASSOCIATED or e.attribute.is_exact]
+    def leads(self, tried: Sequence[Evidence]) -> list[Lead]:
+        tied = [each for each in tried if each.association >= ASSOCIATED or each.attribute.is_exact]
         leads = []
         for question, discovery in self._discoveries.items():
-            own = [e for e in tied if e.attribute.question == question and not self._is_class(e)]
+            own = [each for each in tied if each.attribute.question == question]
             own.sort(key=lambda each: -each.margin.explained)
             searched = 0
             for evidence in own:
                 is_apart = discovery.is_apart(evidence)
                 lead = Lead(evidence, is_apart and not self._tells_class(evidence.attribute))
                 if evidence.attribute.is_exact:
-                    lead = self._edited(lead)
+                    lead = self.editing.edited(lead)
                 if evidence.attribute.source == "terms":
                     lead = replace(lead, trial=self.editing.overruling(evidence))
-                lead = traits.weighed(lead, self._edited)
+                lead = traits.weighed(lead, self.editing.edited)
                 if searched < SEARCHED and not lead.is_apart and discovery.is_distinct(evidence):
                     lead, searched = self._as_artefact(lead), searched + 1
                 leads.append(lead)
         return leads
 
-    @cached_property
-    def class_words(self) -> dict[int, list[str]]:
-        return self.workspace.manifest.modality.class_words(self.workspace.manifest)
-
-    def suspected(self, shortcuts: Sequence[str]) -> list[Lead]:
-        """Return a lead for each --shortcut and question, whatever its tie to the class."""
-        attributes = [named_attribute(self.encoding, entry) for entry in shortcuts]
-        return [
-            Lead(Evidence(each, self.outcomes), is_apart=True, is_suspected=True)
-            for question, rows in self.workspace.questions.items()
-            for each in _of_question(attributes, rows, question)
-        ]
-
-    def ranking(self, suspected: Sequence[Lead] = ()) -> Ranking:
-        """Rank the user's suspicions together with the leads that they don't repeat."""
-        taken = {_identity(each.evidence.attribute) for each in suspected}
-        others = [each for each in self.leads if _identity(each.evidence.attribute) not in taken]
-        found = rank(counted([*suspected, *others], self.encoding.looks), self._edited)
-        return Ranking(*(sorted(map(self._named, leads), key=_is_unconfirmed) for leads in found))
-
-    def shows_places(self) -> bool:
-        """Return whether the pictures show things in places, taking it that they do if unknown."""
-        encoding = self.encoding
-        return not (encoding.identity and PLACES in encoding.words().absent(encoding.vocabulary))
+    def skipped(self) -> dict[str, str]:
+        modality, found = self.rows.manifest.modality, {}
+        if not (self._of_files or modality.is_measured_whole):
+            found["file"] = "a Dataset has no files"
+        if not (self.encoding.identity or modality.is_measured_whole):
+            has_words = modality.reads_words
+            found["words"] = "there is no encoder" if has_words else "the inputs aren't pictures"
+        return found
 
     @cached_property
     def _discoveries(self) -> dict[str, Discovery]:
-        encoding, workspace, found = self.encoding, self.workspace, {}
-        rows, weights = encoding.sample
-        is_opaque = workspace.folder.model.library == onnx_file.LIBRARY
-        shallow = None if is_opaque else workspace.embedded("shallow", rows)
-        views = workspace.manifest.modality.features(encoding.measured, shallow)
-        strata = 2 * workspace.labels[rows] + workspace.unseen[rows]
-        doubts = standard_scores(-workspace.margins[rows], strata, weights)
-        for question, own in workspace.questions.items():
-            if (kept := np.isin(rows, own)).any():
+        encoding, rows, outputs, found = self.encoding, self.rows, self.encoding.outputs, {}
+        sampled, weights = encoding.sample
+        is_opaque = self.editing.checkpoint.is_opaque
+        shallow = None if is_opaque else outputs.embedded("shallow", sampled)
+        views = rows.manifest.modality.features(encoding.measured, shallow)
+        strata = 2 * rows.labels[sampled] + rows.unseen[sampled]
+        doubts = standard_scores(-outputs.margins[sampled], strata, weights)
+        for question, own in rows.questions.items():
+            if (kept := np.isin(sampled, own)).any():
                 found[question] = Discovery(
-                    sample=Sample(rows[kept], weights[kept]),
-                    labels=workspace.labels[rows[kept]],
+                    sample=Sample(sampled[kept], weights[kept]),
+                    labels=rows.labels[sampled[kept]],
                     embeddings=encoding.words(own).images if encoding.identity else None,
                     others=[view[kept] for view in views],
                     doubts=doubts[kept],
@@ -162,42 +184,36 @@ class Search:
 
     def _zero_shot(self) -> np.ndarray | None:
         """Return how well the name of each sampled class describes each sampled row, if known."""
-        workspace, encoding = self.workspace, self.encoding
-        labels = np.unique(workspace.labels[encoding.sample.rows])
-        names = {str(n): [workspace.classes[n].replace("_", " ")] for n in labels}
+        labels = np.unique(self.rows.labels[self.encoding.sample.rows])
+        names = {str(n): [self.rows.classes[n].replace("_", " ")] for n in labels}
         with suppress(DebiasError):  # there may be no encoder, or a stored run may have lost it
-            return encoding.words().scores(names) if 1 < len(names) <= MOST_NAMES else None
+            return self.encoding.words().scores(names) if 1 < len(names) <= MOST_NAMES else None
         return None
 
     def _partitions(self, discovery: Discovery) -> list[np.ndarray]:
         """Divide the rows as the checkpoint does: by its clusters, by the probe on its early layer,
         and by whether it is surer of a row than of the average row of that class."""
-        (rows, weights), labels = discovery.sample, discovery.labels
-        signals = self.workspace.signals(rows)
-        is_easy = centred(self.outcomes.margins[rows], labels, weights) > 0
+        (sampled, weights), labels = discovery.sample, discovery.labels
+        signals = self.signals.where(sampled)
+        is_easy = centred(self.outcomes.margins[sampled], labels, weights) > 0
         return [signals.clusters, signals.probe, np.where(is_easy, labels, -1)]
 
     def _in_words(self, question: str) -> list[Attribute]:
-        modality = self.workspace.manifest.modality
-        if not (self.encoding.identity or modality.is_measured_whole):
-            has_words = modality.reads_words
-            self.skipped["words"] = (
-                "there is no encoder" if has_words else "the inputs aren't pictures"
-            )
         if not (self.encoding.identity and question in self._discoveries):
             return []
-        words = self.encoding.words(self.workspace.questions[question])
+        words = self.encoding.words(self.rows.questions[question])
         return words.attributes(self.encoding.vocabulary)
 
-    def _files(self) -> list[Attribute]:
-        measured = self.encoding.file_attributes()
-        if not (measured or self.workspace.manifest.modality.is_measured_whole):
-            self.skipped["file"] = "a Dataset has no files"
-        return measured
+    @cached_property
+    def _of_files(self) -> list[Attribute]:
+        """The attributes that were measured in the sample's files."""
+        encoding, manifest = self.encoding, self.rows.manifest
+        lists = encoding.vocabulary.lists
+        return manifest.modality.attributes(encoding.measured, encoding.sample, manifest, lists)
 
-    def _terms(self, rows: np.ndarray) -> list[Attribute]:
+    def _terms(self, among: np.ndarray) -> list[Attribute]:
         """Return an attribute for each of the words that are most tied to these rows' classes."""
-        manifest, own = self.workspace.manifest, {*self.workspace.labels[rows].tolist()}
+        manifest, own = self.rows.manifest, {*self.rows.labels[among].tolist()}
         ranked = zip_longest(*(words for label, words in self.class_words.items() if label in own))
         words = [*dict.fromkeys(filter(None, chain(*ranked)))][:MOST_TERMS]
         return manifest.modality.terms(words, manifest)
@@ -206,26 +222,10 @@ class Search:
         """Return whether it is a list of words that names a class, or that gives one away."""
         if attribute.words is None:
             return False
-        labels = self.workspace.labels[attribute.rows]
-        names = (self.workspace.classes[label].replace("_", " ") for label in np.unique(labels))
+        labels = self.rows.labels[attribute.rows]
+        names = (self.rows.classes[label].replace("_", " ") for label in np.unique(labels))
         is_named = any(re.search(attribute.pattern, name, re.IGNORECASE) for name in names)
         return is_named or gives_class(attribute.words, labels)
-
-    def _columns(self) -> list[Attribute]:
-        if not (self.every_column and (names := other_columns(self.workspace))):
-            return []
-        columns = [column_attribute(*pair) for pair in column_cells(self.workspace, names).items()]
-        if many := [name for name, each in zip(names, columns, strict=True) if not each]:
-            self.skipped["column"] = f"there are too many values in {listed(many)}"
-        return [replace(e, shortcut=COLUMN + e.name) for e in columns if e and e.values]
-
-    def _is_class(self, evidence: Evidence) -> bool:
-        """Return whether it restates the class, or is a group that is like one that does."""
-        return any(
-            evidence is other
-            or (evidence.attribute.source == "clusters" and evidence.similarity(other) >= ALIKE)
-            for other in self.restating
-        )
 
     def _as_artefact(self, lead: Lead) -> Lead:
         """Take a mark to be apart from the class if it is off centre, and flips most answers."""
@@ -238,26 +238,11 @@ class Search:
             attribute = replace(attribute, name=ARTEFACT, source="clusters", values=values)
         return Lead(Evidence(attribute, self.outcomes), is_apart=True, trial=trial)
 
-    def _edited(self, lead: Lead) -> Lead:
-        return replace(lead, trial=self.editing.trial(lead.evidence))
 
-    def _named(self, lead: Lead) -> Lead:
-        """Give an unnamed group the phrase that fits it, if there is one.
-
-        A group that is best described by the name of a class may be just that class's hard rows.
-        """
-        attribute = lead.evidence.attribute
-        if attribute.source == "clusters" and len(attribute.values) == 2 and self.encoding.identity:
-            with suppress(DebiasError):  # a stored run may have lost its encoder
-                words = self.encoding.words(self.workspace.questions[attribute.question])
-                attribute = words.named(attribute, self.encoding.vocabulary)
-            if attribute.name != lead.evidence.attribute.name:
-                described = Evidence(
-                    replace(attribute, phrases=["", attribute.name]), self.outcomes
-                )
-                is_class = _restates_class(described, self.workspace.classes)
-                lead = replace(lead, is_apart=lead.is_apart and not is_class)
-        return replace(lead, evidence=Evidence(attribute, self.outcomes))
+def by_question(attributes: list[Attribute], rows: Rows) -> list[Attribute]:
+    """Return each attribute once for each question, restricted to that question's rows."""
+    parts = (_of_question(attributes, own, question) for question, own in rows.questions.items())
+    return [*chain(*parts)]
 
 
 def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -> list[Attribute]:
@@ -266,15 +251,16 @@ def _of_question(attributes: list[Attribute], rows: np.ndarray, question: str) -
     return [part for each in others if len((part := each.among(rows, question)).rows)]
 
 
-def _is_unconfirmed(lead: Lead) -> bool:
-    return not lead.is_confirmed
+def _is_class(evidence: Evidence, restating: Sequence[Evidence]) -> bool:
+    """Return whether it restates the class, or is a group that is like one that does."""
+    return any(
+        evidence is other
+        or (evidence.attribute.source == "clusters" and evidence.similarity(other) >= ALIKE)
+        for other in restating
+    )
 
 
-def _identity(attribute: Attribute) -> tuple[str, str]:
-    return attribute.source, loosely(attribute.name)
-
-
-def _restates_class(evidence: Evidence, classes: list[str]) -> bool:
+def restates_class(evidence: Evidence, classes: list[str]) -> bool:
     """Return whether the attribute is only the class under another name.
 
     That holds for a column or a folder from which the class follows, in the validation rows as well

@@ -61,17 +61,31 @@ class Move(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """An image before and after an edit, with the class that the model gives to the edited one."""
+    """The rows that made an edited image, with the class that the model gives to it."""
 
-    before: Tensors
-    after: Tensors
-    label: int
+    recipient: int
+    donor: int
     answer: int
+
+
+class EditRecord(NamedTuple):
+    """The plain values of an `Edit`, from which `Editing.edit_of` can make it again."""
+
+    description: str
+    mixes: Sequence[str]
+    is_direct: bool = False
+    words: Sequence[str] = ()
+    donors: np.ndarray | None = None
+    masks: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, edit: Edit) -> "EditRecord":
+        return cls(*(getattr(edit, name) for name in cls._fields))
 
 
 class Trial(NamedTuple):
     move: Move
-    edit: Edit
+    edit: EditRecord
     flipped: np.ndarray
     """For each edited image, whether the model now gets it wrong."""
     control: np.ndarray
@@ -116,11 +130,12 @@ class Editor:
         full, pilots = round(PILOT * edits[0].tested), []
         for move, edit in options:
             piloted = min(full, len(move.recipients) // 3)
-            pilots.append(self._measured(move, self.narrowed(move, edit, piloted), slice(piloted)))
-        best = max(pilots, key=lambda each: each.effect * np.sqrt(len(each.flipped)))
+            narrowed = self.narrowed(move, edit, piloted)
+            pilots.append((self._measured(move, narrowed, slice(piloted)), narrowed))
+        best, edit = max(pilots, key=lambda each: each[0].effect * np.sqrt(len(each[0].flipped)))
         piloted = len(best.flipped)
         if not (self.evidence.attribute.is_exact and piloted == full and best.effect <= IDLE):
-            best = self._measured(best.move, best.edit, slice(piloted, piloted + best.edit.tested))
+            best = self._measured(best.move, edit, slice(piloted, piloted + edit.tested))
         return best._replace(tried=edits[0].words)
 
     def overruling(self) -> Trial | None:
@@ -174,10 +189,10 @@ class Editor:
         answers, controlled = (self._answers(each, move.label) for each in (edited, similar))
         flipped, control = (np.asarray(each != move.label) for each in (answers, controlled))
         pairs = [
-            Pair(self.manifest.inputs[recipients[n]], edited[n], move.label, int(answers[n]))
+            Pair(recipients[n], donors[n], int(answers[n]))
             for n in np.argsort(~(flipped > control), kind="stable")[:SHOWN]
         ]
-        return Trial(move, edit, flipped, control, pairs)
+        return Trial(move, EditRecord.of(edit), flipped, control, pairs)
 
     def _moves(self, edit: Edit | None = None) -> Iterator[Move]:
         """Yield the moves that make the two groups which are most lacking in training.

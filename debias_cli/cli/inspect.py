@@ -14,7 +14,7 @@ from debias_cli.cli.console import finish, reporting, say
 from debias_cli.options.loading import LoadOptions
 
 if TYPE_CHECKING:
-    from debias_cli.stages.results import DataSummary, ModelSummary
+    from debias_cli.recipe.results import DataSummary, ModelSummary
 
 
 @o.taking(*LoadOptions.declared, "seed", *o.MACHINE, but=("keep_class_order", "skip_unreadable"))

@@ -23,7 +23,7 @@ def run(
     """Find the shortcuts that a model relies on, repair it, and say whether to ship it."""
     with reporting() as progress:
         from debias_cli.api import all_stages
-        from debias_cli.stages.embed import Inputs
+        from debias_cli.recipe.embed import Inputs
 
         inputs, given = Inputs(model, data, val, {}), o.given(context)
         show = views.stage if verbose and not as_json else lambda _: None

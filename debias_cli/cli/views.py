@@ -19,8 +19,8 @@ from debias_cli.report import naming, text
 if TYPE_CHECKING:
     from debias_cli import Audit, Evaluation
     from debias_cli.export.repair import Repair
+    from debias_cli.recipe import results
     from debias_cli.selection.summary import CandidateSummary
-    from debias_cli.stages import results
 
 MOST_ROWS = 40
 STYLES = {"ship": "bold green", "check": "bold yellow", "keep": "bold"}
@@ -70,7 +70,7 @@ def show_tables(contents: Iterable[text.Table]) -> None:
 
 
 def stage(found: results.Overview | results.Clustering) -> None:
-    from debias_cli.stages.results import Overview
+    from debias_cli.recipe.results import Overview
 
     overview(found) if isinstance(found, Overview) else clustering(found)
 

@@ -55,6 +55,10 @@ class Attribute:
     """For a list of words, a table of which of the commoner ones each of `rows` has."""
     pattern: str = ""
     """A regular expression for the part of a text that gives the attribute its value."""
+    swaps: Sequence[Sequence[str]] = ()
+    """For a list of words, the sets of those that can stand in for each other."""
+    wanted: Sequence[str] = ()
+    """The words of that list which the texts have or which the user named, in folded case."""
     quote: str = ""
     """The piece of the user's texts that its name or its values repeat, in double quotes."""
 

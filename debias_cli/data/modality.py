@@ -83,6 +83,8 @@ class Edit(NamedTuple):
     """Whether the edit is sure to change the attribute, so that "no effect" is evidence too."""
     donors: np.ndarray | None = None
     """The rows that can be donors, if not every row with the attribute's value can."""
+    masks: np.ndarray | None = None
+    """For an edit that pastes an artefact, where that lies in each of the `donors`."""
     supplies: Callable[[], list[Tensor]] = list
     """Returns what `paste` needs to make such edits in training, as pieces to concatenate."""
     gives: int | None = None
@@ -262,6 +264,10 @@ class Modality:
     def locator(self, manifest: Manifest) -> Locate:
         """Return a function that looks for artefacts in these inputs."""
         return lambda having, lacking: None
+
+    def pasting(self, manifest: Manifest, donors: np.ndarray, masks: np.ndarray) -> Edit:
+        """Return the edit that pastes an artefact which the `locator` has found."""
+        raise NotImplementedError
 
     def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
         """Change each input a little, so that rare rows aren't simply memorised."""

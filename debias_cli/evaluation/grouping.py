@@ -16,7 +16,7 @@ from debias_cli.groups.columns import coded
 MOST_GROUPS = 100_000
 
 
-class Rows(NamedTuple):
+class Labelled(NamedTuple):
     labels: np.ndarray
     attributes: Mapping[str, np.ndarray]
     """Each attribute's values as text. An empty value is unknown."""
@@ -58,7 +58,7 @@ class Grouping:
 
 
 def group_by(
-    columns: Sequence[str], scored: Rows, train: Rows | None, classes: Sequence[str]
+    columns: Sequence[str], scored: Labelled, train: Labelled | None, classes: Sequence[str]
 ) -> Grouping:
     """Group the rows by class and by these columns. With no columns, the groups are the classes."""
     both = [scored] if train is None or not {*columns} <= {*train.attributes} else [scored, train]

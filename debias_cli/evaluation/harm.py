@@ -1,13 +1,11 @@
 """Measuring how a repair changes the accuracy of each class."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.stats import binom
 
-from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.results import Difference
 
@@ -30,15 +28,9 @@ class ClassChange:
     auroc: tuple[float, float] | None = None
     """For the "yes" class of a multi-label model's label, the label's AUROC before and after."""
 
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> "ClassChange":
-        """Read an entry of report.json."""
-        pairs = {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
-        return cls(**{**stored, **pairs, "difference": Difference.of(stored["difference"])})
-
 
 def class_changes(
-    rows: Rows, before: np.ndarray, after: np.ndarray, names: list[str], seen: np.ndarray
+    rows: Labelled, before: np.ndarray, after: np.ndarray, names: list[str], seen: np.ndarray
 ) -> list[ClassChange]:
     """Return each class's change in accuracy.
 

@@ -22,11 +22,6 @@ class Difference:
     interval: tuple[float, float]
     """A 95% interval for paired samples."""
 
-    @classmethod
-    def of(cls, stored: dict[str, Any]) -> "Difference":
-        low, high = stored["interval"]
-        return cls(stored["value"], (low, high))
-
     @property
     def is_fall(self) -> bool:
         """Whether the whole interval lies below zero."""

@@ -17,7 +17,7 @@ from debias_cli.data.from_dataset import as_text, read_datasets
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.data.sample import Sample
-from debias_cli.evaluation.grouping import Rows
+from debias_cli.evaluation.grouping import Labelled
 from debias_cli.evaluation.per_label import Thresholds
 from debias_cli.inputs.opening import (
     DataSource,
@@ -114,7 +114,7 @@ class ScoredRows:
             manifest = replace(manifest, attributes=attributes)
         return checkpoint, manifest
 
-    def training(self, checkpoint: Checkpoint) -> Rows | None:
+    def training(self, checkpoint: Checkpoint) -> Labelled | None:
         """Return the training rows' labels and attributes, or None if they can't be read.
 
         Their images needn't exist, and an error in them only drops the figures that use them.
@@ -127,7 +127,7 @@ class ScoredRows:
         except DebiasError as error:
             log.warning("The figures that need the training rows are left out. %s", error)
             return None
-        return Rows(labels, {name: v[images] for name, v in listing.attribute_values().items()})
+        return Labelled(labels, {name: v[images] for name, v in listing.attribute_values().items()})
 
     def training_sample(self, checkpoint: Checkpoint, size: int) -> Manifest | None:
         """Return up to `size` training images, drawn evenly from the classes."""

@@ -24,13 +24,13 @@ def reported_findings(audited: Audited, columns: list[str]) -> list[tuple[Findin
     They are what the user named, including the `columns` of true groups, and what the audit
     confirmed. If there is none of those, it is the audit's strongest suspicion.
     """
-    audit, search = audited.audit, audited.search
+    audit, auditor = audited.audit, audited.auditor
     findings, leads = [*audit.findings, *audit.cleared], [*audited.findings, *audited.cleared]
     for column in columns:
         if all(each.shortcut != COLUMN + column for each in findings):
             with suppress(DebiasError):  # the training table may lack the column
-                named = counted(search.suspected([COLUMN + column]))
-                findings += described(named, search.workspace.classes)
+                named = counted(auditor.suspected([COLUMN + column]))
+                findings += described(named, auditor.rows.classes)
                 leads += named
     pairs = [(finding, lead.evidence) for finding, lead in zip(findings, leads, strict=True)]
     targeted = [pair for pair in pairs if pair[0].confirmed or pair[0].suspected]

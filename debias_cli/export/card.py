@@ -6,17 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from debias_cli.auditing.findings import PEOPLE, Change
-from debias_cli.export.repair import Repair
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
 from debias_cli.report.findings import grown
 from debias_cli.report.markdown import as_markdown, as_sentence, verdict_markdown
-from debias_cli.report.record import Breakdown
+from debias_cli.report.record import Breakdown, RepairRecord
 from debias_cli.report.text import Name, visible
 from debias_cli.report.verdict import verdict_on
 from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.summary import CandidateSummary
-from debias_cli.store.migrations import STORED_METHODS
 
 CARD = "README.md"
 
@@ -81,19 +79,20 @@ model."""
 
 
 def model_card(
-    repair: Repair,
+    repair: RepairRecord,
     checkpoint: Checkpoint,
     settings: Mapping[str, Any],
-    groups: str,
+    summary: str,
     pixel_range: str | None,
 ) -> str:
+    """Return the card. `summary` is a sentence on what the exported model's method does."""
     repair, exported = _without_values(repair), repair.candidates[repair.selected]
     title, method = "Unchanged checkpoint", ""
     if repair.selected != ORIGINAL:
         title = "Classifier exported by debias"
         method = (
             f"The method `{exported.method}` made this model. "
-            f"{STORED_METHODS[exported.method].summary} Of the weights in its convolution and "
+            f"{summary} Of the weights in its convolution and "
             f"linear layers, apart from the head, {exported.sparsity:.1%} are zero.\n\n"
         )
     form, preprocessing = checkpoint.model.format, checkpoint.model.preprocessing
@@ -108,7 +107,7 @@ def model_card(
     verdict = [verdict_markdown(verdict_on(repair))]
     verdict += [_NUMBERED] if any(each.source in _FROM_DATA for each in repair.by_group) else []
     verdict += [PEOPLE] if any(each.personal for each in repair.by_group) else []
-    inferred = as_sentence([_INFERRED, Name(groups), "."])
+    inferred = as_sentence([_INFERRED, Name(repair.scoring_groups), "."])
     flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
     return _TEMPLATE.format(
         task=checkpoint.modality.task,
@@ -127,7 +126,7 @@ def model_card(
     )
 
 
-def _without_values(repair: Repair) -> Repair:
+def _without_values(repair: RepairRecord) -> RepairRecord:
     """Replace each value that comes from the data, such as a hospital's name, with a number."""
 
     def hidden(attribute: Breakdown | Change, value: str) -> str:

@@ -1,10 +1,7 @@
-"""Writing DIR/deploy: the exported model with its pruned channels removed, as ONNX, or in int8."""
+"""The files to deploy: the exported model with its pruned channels removed, as ONNX, or in int8."""
 
-import json
-import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,16 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, first_line, listed
 from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import Tensors, mapped, single
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import TRAIN, VAL
+from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
 from debias_cli.evaluation.harm import given_up
 from debias_cli.export import graphs, int8
-from debias_cli.export.repair import SCHEMA, Repair
+from debias_cli.export.candidate import Candidate
+from debias_cli.export.formats import INT8, ONNX, PT2
+from debias_cli.groups.groups import Groups
+from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.inference import in_batches
 from debias_cli.models.onnx_file import Session
@@ -31,11 +31,9 @@ from debias_cli.options.settings import Settings
 from debias_cli.pruning import channels
 from debias_cli.pruning.channel_mask import budget_for
 from debias_cli.report.deployed import Deployed, latencies, multiply_adds
+from debias_cli.report.record import RepairRecord
+from debias_cli.selection.choice import ORIGINAL
 from debias_cli.selection.score import Scores, Validation
-from debias_cli.store.candidate import Candidate
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.names import DEPLOY, DEPLOY_FILES, DEPLOYED, INT8, ONNX, PAGE, PT2
-from debias_cli.store.workspace import Workspace
 
 CHECKPOINT = "checkpoint"
 RUNTIMES = {PT2: "PyTorch", ONNX: "ONNX Runtime", INT8: "ONNX Runtime"}
@@ -55,82 +53,62 @@ class _File(NamedTuple):
     """Runs the file on a batch, and returns the network's own output."""
 
 
-def check(workspace: Workspace, settings: Settings) -> None:
-    """Refuse, before any training, a network whose files couldn't be made or put in place."""
-    if not (names := _asked(settings.pattern, settings)):
-        return
-    workspace.folder.check_free(DEPLOYED, *(f"{DEPLOY}/{name}" for name in names))
-    classifier, example = workspace.checkpoint.classifier(), _example(workspace)
+class Deployment(NamedTuple):
+    files: list[Path]
+    """The files that were made, with any external data before the file that needs it."""
+    figures: list[Deployed]
+    failures: list[DebiasError]
+    """Why each of the other files that were asked for couldn't be made."""
+
+
+def asked(pattern: str | None, settings: Settings) -> list[str]:
+    """Return the names of the files to deploy."""
+    wanted = {PT2: pattern == "channels", ONNX: settings.onnx, INT8: settings.int8}
+    return [name for name in wanted if wanted[name]]
+
+
+def check(checkpoint: Checkpoint, rows: Rows, names: list[str], sparsity: float) -> None:
+    """Refuse, before any training, a network of which these files couldn't be made."""
+    classifier = checkpoint.classifier()
+    example = _example(rows)
     try:
         if PT2 in names:
-            budget_for(classifier, single(example, "--pattern channels"), settings.sparsity)
+            budget_for(classifier, single(example, "--pattern channels"), sparsity)
         with TemporaryDirectory(prefix="debias-") as scratch:
-            _made(Path(scratch) / (PT2 if names == [PT2] else ONNX), classifier, workspace)
+            _made(Path(scratch) / (PT2 if names == [PT2] else ONNX), classifier, checkpoint, rows)
     except DebiasError as error:
-        raise DebiasError(f"{workspace.folder.model.architecture}: {error}") from error
+        raise DebiasError(f"{checkpoint.model.format.architecture}: {error}") from error
 
 
 def deploy(
     candidate: Candidate,
-    repair: Repair,
+    names: list[str],
+    record: RepairRecord,
     validation: Validation,
-    settings: Settings,
+    groups: Groups,
+    home: Path,
     runtime: Runtime,
-) -> list[Deployed]:
-    """Write the files that were asked for, in place of those of an earlier export.
+) -> Deployment:
+    """Write these files into the folder `home`, and run each one before it is accepted.
 
-    Each file is run before it is kept. If one fails, the error is raised after the others are in
-    place.
+    `groups` has the inferred group of every row.
     """
-    folder, names = candidate.workspace.folder, _asked(candidate.pattern, settings)
-    found = stored(folder)
-    if found and names == [e.name for e in found if e.name != CHECKPOINT] and _checksums(folder):
-        return found
-    if folder.written & {DEPLOYED, *DEPLOY_FILES}:
-        folder.discard(PAGE, DEPLOYED, *DEPLOY_FILES)
-    if not names:
-        return []
-    folder.check_free(DEPLOYED, *(f"{DEPLOY}/{name}" for name in names))
-    with TemporaryDirectory(prefix="debias-") as scratch:
-        drafts = _Drafts(Path(scratch), candidate, runtime)
-        scores, failures = {}, []
-        for done, name in enumerate(names):
-            runtime.progress(TASK, done, len(names) + 1)
-            try:
-                _check_logits(drafts.file(name), drafts.exported, candidate.workspace)
-                scores[name] = (
-                    repair.candidates[repair.selected].validation
-                    if name == PT2
-                    else validation.scores(drafts.checked_answers(name, validation.groups.rows))
-                )
-            except DebiasError as error:
-                failures.append(error)
-        if scores:
-            found = drafts.measured(scores, validation)
-            _keep(folder, [drafts.home / name for name in scores], found)
+    drafts, scores, failures = _Drafts(home, candidate, groups, runtime), {}, []
+    for done, name in enumerate(names):
+        runtime.progress(TASK, done, len(names) + 1)
+        try:
+            _check_logits(drafts.file(name), drafts.exported, candidate.rows)
+            scores[name] = (
+                record.candidates[record.selected].validation
+                if name == PT2
+                else validation.scores(drafts.checked_answers(name, validation.groups.rows))
+            )
+        except DebiasError as error:
+            failures.append(error)
+    figures = drafts.measured(scores, record.candidates[ORIGINAL].validation) if scores else []
     runtime.progress(TASK, len(names) + 1, len(names) + 1)
-    if failures:
-        kept = (
-            f" These files were written to {folder.file(DEPLOY)}: {listed(scores)}."
-            if scores
-            else ""
-        )
-        raise type(failures[0])(f"{failures[0]}{kept}") from failures[0]
-    return found
-
-
-def stored(folder: RunFolder) -> list[Deployed]:
-    """Return what DIR/deploy holds, if it is whole and was made from the present export."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        record, home = json.loads(folder.file(DEPLOYED).read_bytes()), folder.file(DEPLOY)
-        found = [Deployed(**e | {"validation": Scores(**e["validation"])}) for e in record["files"]]
-        if (
-            record["export"] == _export(folder)
-            and all(_size(home / e.name) == e.bytes for e in found if e.name != CHECKPOINT)
-            and all(files.checksum(home / name) == crc for name, crc in _checksums(folder).items())
-        ):
-            return found
-    return []
+    parts = [part for name in scores for part in reversed([*graphs.parts_of(home / name)])]
+    return Deployment(parts, figures, failures)
 
 
 @dataclass
@@ -139,8 +117,17 @@ class _Drafts:
 
     home: Path
     candidate: Candidate
+    groups: Groups
     runtime: Runtime
     made: dict[str, _File] = field(default_factory=dict)
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.candidate.checkpoint
+
+    @property
+    def rows(self) -> Rows:
+        return self.candidate.rows
 
     @cached_property
     def exported(self) -> Classifier:
@@ -151,17 +138,14 @@ class _Drafts:
         """The exported model without any channels that were pruned."""
         if self.candidate.pattern != "channels":
             return self.exported
-        workspace, keep = self.candidate.workspace, self.candidate.mask() or {}
-        example = single(_example(workspace), "--pattern channels")
-        widths = channels.find_widths(workspace.checkpoint.classifier(), example)
+        keep = self.candidate.read_mask() or {}
+        example = single(_example(self.rows), "--pattern channels")
+        widths = channels.find_widths(self.checkpoint.classifier(), example)
         return channels.compacted(self.exported, widths, [channels.in_use(w, keep) for w in widths])
 
     def file(self, name: str) -> _File:
         if name not in self.made:
-            path, workspace = self.home / name, self.candidate.workspace
-            self.made[name] = (
-                self._quantised() if name == INT8 else _made(path, self.compact, workspace)
-            )
+            self.made[name] = self._quantised() if name == INT8 else self._made(name, self.compact)
         return self.made[name]
 
     def checked_answers(self, name: str, rows: np.ndarray) -> np.ndarray:
@@ -169,11 +153,11 @@ class _Drafts:
         after = self._correct(self.file(name), rows)
         if name != INT8:
             return after
-        before, workspace = self._correct(self.file(ONNX), rows), self.candidate.workspace
-        if len(lost := given_up(workspace.labels[rows], before, after)):
+        before = self._correct(self.file(ONNX), rows)
+        if len(lost := given_up(self.rows.labels[rows], before, after)):
             harm = (
                 "loses over half of its accuracy on the class "
-                f"{listed(workspace.classes[label] for label in lost)}"
+                f"{listed(self.rows.classes[label] for label in lost)}"
             )
         elif (loss := before.mean() - after.mean()) > LARGEST_LOSS:
             harm = f"loses {100 * loss:.1f} points of validation accuracy"
@@ -184,18 +168,17 @@ class _Drafts:
             "without --int8."
         )
 
-    def measured(self, scores: dict[str, Scores], validation: Validation) -> list[Deployed]:
+    def measured(self, scores: dict[str, Scores], original: Scores) -> list[Deployed]:
         """Return the figures of these files, after those of the checkpoint in the same runtime."""
-        workspace = self.candidate.workspace
-        before, example = workspace.checkpoint.classifier(), _example(workspace)
+        before, example = self.checkpoint.classifier(), _example(self.rows)
         kinds = {RUNTIMES[name]: ".pt2" if name == PT2 else ".onnx" for name in scores}
         made = {name: self.file(name) for name in scores}
         for kind, suffix in kinds.items():
-            made[kind] = _made(self.home / (CHECKPOINT + suffix), before, workspace)
+            made[kind] = self._made(CHECKPOINT + suffix, before)
         times = latencies({name: each.run for name, each in made.items()}, example)
         sizes = {name: _size(each.path) for name, each in made.items()}
         was, now = multiply_adds(before, example), multiply_adds(self.compact, example)
-        original, found = validation.scores(Candidate(workspace).correct()), []
+        found = []
         for kind in kinds:
             found.append(Deployed(CHECKPOINT, kind, sizes[kind], was, times[kind], original))
             found += [
@@ -205,25 +188,28 @@ class _Drafts:
             ]
         return found
 
+    def _made(self, name: str, classifier: Classifier) -> _File:
+        return _made(self.home / name, classifier, self.checkpoint, self.rows)
+
     def _quantised(self) -> _File:
-        workspace, rng = self.candidate.workspace, random_stream(0, "int8")
+        rng = random_stream(0, "int8")
         calibration, trial = (
             groups.rows[Sample.of(groups.cells, count, rng).rows]
             for groups, count in (
-                (workspace.groups(TRAIN), CALIBRATION_ROWS),
-                (workspace.groups(VAL), TRIAL_ROWS),
+                (self.groups.where(self.rows.of(TRAIN)), CALIBRATION_ROWS),
+                (self.groups.where(self.rows.of(VAL)), TRIAL_ROWS),
             )
         )
         rows, source, path = np.union1d(calibration, trial), self.file(ONNX).path, self.home / INT8
-        _check_logits(self.file(ONNX), self.exported, workspace)
+        _check_logits(self.file(ONNX), self.exported, self.rows)
         try:
             int8.quantise(
                 source,
                 path,
                 calibration=lambda: self._batches(calibration),
                 correct=lambda file: self._correct(_opened(file), rows),
-                labels=workspace.labels[rows],
-                recipes=int8.DYNAMIC if workspace.checkpoint.layers.padding_mask else int8.STATIC,
+                labels=self.rows.labels[rows],
+                recipes=int8.DYNAMIC if self.checkpoint.layers.padding_mask else int8.STATIC,
             )
         except (DebiasError, OSError):
             raise
@@ -232,62 +218,30 @@ class _Drafts:
                 f"{INT8} wasn't kept: ONNX Runtime can't quantise this model "
                 f"({first_line(error)[:200]}). Use --onnx without --int8."
             ) from error
-        graphs.label(path, workspace.checkpoint)
+        graphs.label(path, self.checkpoint)
         return _opened(path)
 
     def _batches(self, rows: np.ndarray) -> Iterable[Tensors]:
-        manifest = self.candidate.workspace.manifest
+        manifest = self.rows.manifest
         return load(manifest, in_batches(rows, BATCH), self.runtime)
 
     def _correct(self, made: _File, rows: np.ndarray) -> np.ndarray:
-        workspace = self.candidate.workspace
-        layers = workspace.checkpoint.layers
+        layers = self.checkpoint.layers
         scores = torch.cat([layers.in_passes(made.run, inputs) for inputs in self._batches(rows)])
-        return workspace.task.correct(layers.logits_of(scores).numpy(), workspace.labels[rows])
-
-
-def _asked(pattern: str | None, settings: Settings) -> list[str]:
-    wanted = {PT2: pattern == "channels", ONNX: settings.onnx, INT8: settings.int8}
-    return [name for name in wanted if wanted[name]]
-
-
-def _keep(folder: RunFolder, drafts: list[Path], figures: list[Deployed]) -> None:
-    """Copy the files into DIR/deploy, and last of all the record that lists them."""
-    parts = {f"{DEPLOY}/{part.name}": part for path in drafts for part in graphs.parts_of(path)}
-    folder.claim(DEPLOYED, *parts)
-    folder.discard(PAGE)  # The existing page doesn't list these files.
-    for name, part in reversed(parts.items()):  # external data before the file that needs it
-        with files.staged(folder.file(name)) as draft:
-            shutil.copyfile(part, draft)
-    record = {
-        "schema": SCHEMA,
-        "export": _export(folder),
-        "files": [*map(asdict, figures)],
-        "checksums": {part.name: files.checksum(part) for part in parts.values()},
-    }
-    folder.write(DEPLOYED, files.as_json(record))
-
-
-def _export(folder: RunFolder) -> str:
-    return folder.record.export.outputs if folder.record.export else ""
-
-
-def _checksums(folder: RunFolder) -> dict[str, int]:
-    """Return the recorded checksums. Without them, the figures are reused but the files aren't."""
-    return dict(json.loads(folder.file(DEPLOYED).read_bytes()).get("checksums", {}))
+        return self.rows.task.correct(layers.logits_of(scores).numpy(), self.rows.labels[rows])
 
 
 def _size(path: Path) -> int:
     return sum(part.stat().st_size for part in graphs.parts_of(path))
 
 
-def _made(path: Path, classifier: Classifier, workspace: Workspace) -> _File:
+def _made(path: Path, classifier: Classifier, checkpoint: Checkpoint, rows: Rows) -> _File:
     """Write the network in the format that the path's suffix names, and load it again."""
-    example = _example(workspace)
+    example = _example(rows)
     if path.suffix == ".pt2":
         graphs.write_pt2(graphs.traced(classifier, example), path)
         return _File(path, torch.export.load(path).module())
-    graphs.write_onnx(classifier, example, workspace.checkpoint, path)
+    graphs.write_onnx(classifier, example, checkpoint, path)
     return _opened(path)
 
 
@@ -301,19 +255,18 @@ def _opened(path: Path) -> _File:
         ) from error
 
 
-def _example(workspace: Workspace) -> Tensors:
+def _example(rows: Rows) -> Tensors:
     """Return an input to trace and to time. A padded one is made up, since lengths differ."""
-    manifest = workspace.manifest
+    manifest = rows.manifest
     if manifest.modality.padding_mask:
         return mapped(torch.clone, manifest.modality.example())
     return single(manifest.inputs[0], "--pattern channels, --onnx or --int8")
 
 
 @torch.no_grad()
-def _check_logits(made: _File, planned: Classifier, workspace: Workspace) -> None:
+def _check_logits(made: _File, planned: Classifier, rows: Rows) -> None:
     name = made.path.name
-    rows = workspace.rows(VAL)[:EXAMPLES].tolist()
-    inputs = workspace.manifest.batch(rows)
+    inputs = rows.manifest.batch(rows.of(VAL)[:EXAMPLES].tolist())
     wanted = planned.layers.in_passes(graphs.OneOutput(planned), mapped(torch.clone, inputs))
     gap = float((planned.layers.in_passes(made.run, inputs) - wanted).abs().max())
     if not gap <= TOLERANCES.get(name, np.inf) * max(1, float(wanted.abs().max())):

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.tensors import Tensors, as_arguments, mapped
+from debias_cli.export.formats import EXTERNAL_DATA
 from debias_cli.models import onnx_file
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import tensors_in
 from debias_cli.models.model_format import MULTI_LABEL
-from debias_cli.store.names import EXTERNAL_DATA
 
 INPUT, OUTPUT = "input", "logits"
 LARGEST_FILE = 1536 * 2**20

@@ -15,8 +15,8 @@ from debias_cli.base import files
 from debias_cli.base.tensors import Tensors, mapped
 from debias_cli.evaluation.harm import given_up
 from debias_cli.export import graphs
+from debias_cli.export.formats import EXTERNAL_DATA
 from debias_cli.models import onnx_file
-from debias_cli.store.names import EXTERNAL_DATA
 
 
 class Recipe(NamedTuple):

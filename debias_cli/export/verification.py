@@ -8,17 +8,17 @@ import torch
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.tensors import Tensors, mapped
 from debias_cli.data.manifest import VAL
+from debias_cli.data.rows import Rows
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.evaluation.metrics import overall
 from debias_cli.evaluation.per_label import auroc, scores_of
+from debias_cli.export.candidate import Candidate
 from debias_cli.export.class_check import ClassCheck
-from debias_cli.export.repair import Repair
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
-from debias_cli.selection.choice import ORIGINAL
+from debias_cli.models.outputs import Outputs
+from debias_cli.report.record import RepairRecord
 from debias_cli.selection.score import Validation
-from debias_cli.store.candidate import Candidate
-from debias_cli.store.workspace import Workspace
 
 EXAMPLES, TOLERANCE = 16, 1e-3
 """TOLERANCE is how far the reloaded logits may differ, as a share of the largest logit."""
@@ -26,28 +26,28 @@ SHORTFALL = 0.005
 
 
 def verified(
-    repair: Repair,
+    repair: RepairRecord,
     candidate: Candidate,
     loaded: Checkpoint,
     check: ClassCheck,
     validation: Validation,
-) -> Repair:
+) -> RepairRecord:
     """Return the repair with figures measured on the file. Raise an error if its logits differ."""
-    workspace, summary = check.workspace, repair.candidates[repair.selected]
-    rows = workspace.rows(VAL)
-    classifier, correct = Classifier(loaded.model.network, loaded.layers), candidate.correct()
-    gap = _logit_gap(classifier, Classifier(repair.model, loaded.layers), check)
-    logits = candidate.logits()
+    rows, outputs, summary = check.rows, check.outputs, repair.candidates[repair.selected]
+    own = rows.of(VAL)
+    classifier, correct = Classifier(loaded.model.network, loaded.layers), candidate.correct
+    gap = _logit_gap(classifier, Classifier(candidate.classifier().network, loaded.layers), check)
+    logits = candidate.logits
     # A cross-validated model was trained on these rows, so it can't be scored on them.
     if not summary.cross_validated:
-        logits = check.logits(classifier, rows, "Scoring the exported model")
-        correct = workspace.task.correct(logits, workspace.labels[rows])
+        logits = check.logits(classifier, own, "Scoring the exported model")
+        correct = rows.task.correct(logits, rows.labels[own])
     every = check.extended(correct, lambda: classifier)
-    before = workspace.predictions.correct[rows]
+    before = outputs.correct[own]
     measured = replace(
         summary, sparsity=classifier.sparsity(), validation=validation.scores(correct)
     )
-    found = [*_zeros(classifier, candidate), *_preprocessing(loaded, workspace.checkpoint)]
+    found = [*_zeros(classifier, candidate), *_preprocessing(loaded, candidate.checkpoint)]
     repair = replace(
         repair,
         candidates=repair.candidates | {repair.selected: measured},
@@ -57,16 +57,17 @@ def verified(
         prunable_share=_prunable_share(classifier),
         warnings=[*repair.warnings, *found],
     )
-    return repair if logits is None else _with_probabilities(repair, workspace, logits)
+    return repair if logits is None else _with_probabilities(repair, outputs, logits)
 
 
-def _with_probabilities(repair: Repair, workspace: Workspace, logits: np.ndarray) -> Repair:
-    task, names, rows = workspace.task, workspace.classes, workspace.rows(VAL)
-    both, labels = (workspace.embedded("logits", rows), logits), workspace.labels[rows]
+def _with_probabilities(repair: RepairRecord, outputs: Outputs, logits: np.ndarray) -> RepairRecord:
+    rows = outputs.rows
+    task, names, own = rows.task, rows.classes, rows.of(VAL)
+    both, labels = (outputs.embedded("logits", own), logits), rows.labels[own]
     before, after = (Calibration.of(task, each, labels) for each in both)
     repair = replace(repair, calibration={"before": before, "after": after})
     if task.multi_label:
-        return _with_aurocs(repair, workspace, *both)
+        return _with_aurocs(repair, rows, *both)
     rates = (false_alarms(task.predict(each, labels), labels, len(names)).tolist() for each in both)
     alarms = dict(zip(names, zip(*rates, strict=True), strict=True))
     return replace(
@@ -74,16 +75,18 @@ def _with_probabilities(repair: Repair, workspace: Workspace, logits: np.ndarray
     )
 
 
-def _with_aurocs(repair: Repair, workspace: Workspace, old: np.ndarray, new: np.ndarray) -> Repair:
+def _with_aurocs(
+    repair: RepairRecord, rows: Rows, old: np.ndarray, new: np.ndarray
+) -> RepairRecord:
     """Add each label's AUROC. For a label with no rows, warn of how many predictions changed."""
-    labels, found = workspace.labels[workspace.rows(VAL)], {}
-    for own in workspace.task.parts(labels):
+    labels, found = rows.labels[rows.of(VAL)], {}
+    for own in rows.task.parts(labels):
         was, now = (auroc(labels[own], scores_of(each, labels)[own]) for each in (old, new))
         if was is not None and now is not None:
-            found[workspace.classes[labels[own[0]] | 1]] = was, now
+            found[rows.classes[labels[own[0]] | 1]] = was, now
     changed = ((old > 0) != (new > 0))[:, 1::2].mean(axis=0)
-    outputs = zip(changed, workspace.folder.model.labels, strict=True)
-    others = sorted((pair for pair in outputs if pair[1] not in workspace.questions), reverse=True)
+    outputs = zip(changed, rows.label_names, strict=True)
+    others = sorted((pair for pair in outputs if pair[1] not in rows.questions), reverse=True)
     shares = listed(f"{name} {share:.1%}" for share, name in others)
     warning = (
         "The exported model keeps the labels that the data lacks, but they couldn't be checked. "
@@ -101,8 +104,8 @@ def _logit_gap(loaded: Classifier, planned: Classifier, check: ClassCheck) -> fl
 
     Both get the same batch, since a Dataset may return a different input each time.
     """
-    rows = check.rows[: min(EXAMPLES, check.batch_size)].tolist()
-    inputs = check.workspace.manifest.batch(rows)
+    rows = check.checked[: min(EXAMPLES, check.batch_size)].tolist()
+    inputs = check.rows.manifest.batch(rows)
     got, wanted = _logits(loaded, inputs), _logits(planned, inputs)
     gap = float((got - wanted).abs().max()) if got.shape == wanted.shape else np.inf
     if not gap <= TOLERANCE * max(1, float(wanted.abs().max())):
@@ -121,9 +124,9 @@ def _logits(classifier: Classifier, inputs: Tensors) -> torch.Tensor:
 
 
 def _zeros(loaded: Classifier, candidate: Candidate) -> list[str]:
-    if candidate.name == ORIGINAL or not candidate.workspace.folder.is_masked(candidate.name):
+    if not candidate.as_trained.masked:
         return []
-    if loaded.sparsity() >= (asked := candidate.settings().get("sparsity", 0)) - SHORTFALL:
+    if loaded.sparsity() >= (asked := candidate.settings.get("sparsity", 0)) - SHORTFALL:
         return []
     return [
         f"The exported model has {loaded.sparsity():.1%} zeros, and not the {asked:.1%} that "

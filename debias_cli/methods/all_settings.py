@@ -6,9 +6,10 @@ from typing import Any
 from pydantic import create_model
 
 from debias_cli.base.errors import DebiasError, did_you_mean
+from debias_cli.methods.method import Method
 from debias_cli.methods.registry import METHODS
 from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Settings
+from debias_cli.options.settings import Selecting, Settings
 
 _OF_METHODS = dict.fromkeys(each.schema for each in METHODS.values() if each.schema is not Settings)
 _ALL: type[Settings] = create_model("AllSettings", __base__=tuple(_OF_METHODS))
@@ -18,6 +19,22 @@ OPTIONS = SETTINGS | LoadOptions.declared
 
 def of_stage(stage: str) -> tuple[str, ...]:
     return tuple(name for name, each in SETTINGS.items() if stage in each.option.stages)
+
+
+DESIGN = {*of_stage("taskset")} - {"seed"}
+"""The options that define a candidate. They don't carry over to a new task set, so that group
+labels are used only when the user asks for them."""
+CARRIED = {n for n, each in SETTINGS.items() if each.option.stages} - DESIGN - {*Selecting.declared}
+"""The options that carry over from one command to the next."""
+IDLE = {"pattern": "weights", "class_shift": "none", "erase": 0}
+"""For each setting that adds an optional step, the value that leaves that step out."""
+
+
+def in_effect(stage: str, settings: Settings, method: Method | None = None) -> dict[str, Any]:
+    """Return the settings that have an effect on a stage, and so decide whether it is redone."""
+    uses = method.uses(settings) if method else SETTINGS
+    used = {name: getattr(settings, name) for name in of_stage(stage) if name in uses}
+    return {name: value for name, value in used.items() if (name, value) not in IDLE.items()}
 
 
 def checked(given: Mapping[str, Any]) -> Settings:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from torch import Tensor
 
-    from debias_cli.models.classifier import Outputs
+    from debias_cli.models.classifier import BatchOutputs
     from debias_cli.training.batches import Batch
     from debias_cli.training.finetuning import FinetuneLearner
     from debias_cli.training.taskset import TaskSet
@@ -79,7 +79,7 @@ class FeaturePruning(Regulariser):
         learner.register_buffer("last_mean", self.weight.new_tensor(float("nan")))
         learner.register_buffer("gram", self.weight.new_zeros([self.weight.shape[1]] * 2))
 
-    def terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+    def terms(self, outputs: BatchOutputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         from debias_cli.training.losses import mean_where
 
         state, embeddings = self.learner, outputs.embeddings

@@ -21,7 +21,7 @@ from debias_cli.models.probabilities import by_class
 from debias_cli.models.prunable import Weight, weights_in
 
 
-class Outputs(NamedTuple):
+class BatchOutputs(NamedTuple):
     logits: Tensor
     embeddings: Tensor
     """The input to the classification head."""
@@ -80,7 +80,7 @@ class Classifier(nn.Module):
         weights: Mapping[str, Tensor] | None = None,
         shallow: bool = False,
         restyle: Callable[[Tensor], Tensor] | None = None,
-    ) -> Outputs:
+    ) -> BatchOutputs:
         """Run one forward pass, using `weights` in place of the parameters of the same names.
 
         `restyle` changes the early layer's output, which it gets as (batch, channels, positions).
@@ -94,7 +94,7 @@ class Classifier(nn.Module):
         weights: Mapping[str, Tensor] | None,
         shallow: bool,
         restyle: Callable[[Tensor], Tensor] | None = None,
-    ) -> Outputs:
+    ) -> BatchOutputs:
         layers, find = self.layers, self.network.get_submodule
         seen: dict[str, Tensor] = {}
         count, inputs = len(first(inputs)), mapped(self.processes.shard, inputs)
@@ -161,7 +161,7 @@ class Classifier(nn.Module):
             self.processes.gather(part[:own].float(), count)
             for part in (logits, seen["embeddings"], *([seen["shallow"]] if shallow else []))
         )
-        return Outputs(logits, embeddings, *early)
+        return BatchOutputs(logits, embeddings, *early)
 
     def prunable(self) -> dict[str, nn.Parameter]:
         """Return every convolution and linear weight that can be pruned, except the head's."""

@@ -14,7 +14,7 @@ from debias_cli.base.runtime import Runtime
 from debias_cli.base.tensors import Tensors, first, moved, rows_of
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest, firsts
-from debias_cli.models.classifier import Classifier, ExecutionMode, Outputs
+from debias_cli.models.classifier import BatchOutputs, Classifier, ExecutionMode
 from debias_cli.models.execution import EXAMPLES, converted_weights, fastest_mode
 
 FEWEST_TUNED = 256
@@ -47,7 +47,7 @@ class InferenceLoop:
 
     def outputs(
         self, classifier: Classifier, manifest: Manifest, runtime: Runtime, start: int = 0
-    ) -> Iterator[Outputs]:
+    ) -> Iterator[BatchOutputs]:
         """Yield each batch's outputs on the CPU, from batch `start`. Processes take turns."""
         if manifest.image_numbers is not None:
             yield from self._by_image(classifier, manifest, manifest.image_numbers, runtime)
@@ -73,7 +73,7 @@ class InferenceLoop:
 
     def _by_image(
         self, classifier: Classifier, manifest: Manifest, numbers: np.ndarray, runtime: Runtime
-    ) -> Iterator[Outputs]:
+    ) -> Iterator[BatchOutputs]:
         """Run each image of multi-label data once, and repeat its outputs for each of its rows."""
         rows, size = np.concatenate(self.batches), len(self.batches[0])
         starts = firsts(numbers[rows])
@@ -81,7 +81,9 @@ class InferenceLoop:
         batches = loop.outputs(classifier, replace(manifest, image_numbers=None), runtime)
         repeats = map(torch.from_numpy, in_batches(np.diff(starts, append=len(rows)), size))
         for outputs, times in zip(batches, repeats, strict=True):
-            yield Outputs(*(t.repeat_interleave(times, dim=0) for t in outputs if t is not None))
+            yield BatchOutputs(
+                *(t.repeat_interleave(times, dim=0) for t in outputs if t is not None)
+            )
 
     def logits(self, classifier: Classifier, manifest: Manifest, runtime: Runtime) -> np.ndarray:
         return torch.cat([b.logits for b in self.outputs(classifier, manifest, runtime)]).numpy()
@@ -91,10 +93,10 @@ def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def concatenated(parts: list[Outputs]) -> Outputs:
+def concatenated(parts: list[BatchOutputs]) -> BatchOutputs:
     """Join several batches' outputs into one, on the CPU."""
     columns = (column for column in zip(*parts, strict=True) if column[0] is not None)
-    return Outputs(*(torch.cat(column).cpu() for column in columns))
+    return BatchOutputs(*(torch.cat(column).cpu() for column in columns))
 
 
 class _Runner:
@@ -108,7 +110,7 @@ class _Runner:
         self.modes: dict[bool, tuple[ExecutionMode, dict[str, Tensor]]] = {}
 
     @torch.no_grad()
-    def __call__(self, inputs: Tensors, allow_bf16: bool) -> Outputs:
+    def __call__(self, inputs: Tensors, allow_bf16: bool) -> BatchOutputs:
         while True:
             try:
                 mode, weights = self._mode(allow_bf16, first(inputs).device)
@@ -139,7 +141,7 @@ class _Runner:
         return self.modes.get(allow_bf16, (ExecutionMode(), {}))
 
 
-def _check_finite(outputs: Outputs, rows: np.ndarray, manifest: Manifest) -> None:
+def _check_finite(outputs: BatchOutputs, rows: np.ndarray, manifest: Manifest) -> None:
     if not (finite := outputs.logits.isfinite().all(dim=1).numpy()).all():
         raise NotFiniteError(
             f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check the "

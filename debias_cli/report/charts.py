@@ -18,20 +18,6 @@ OTHER = "#b8b8b8"
 MOST_POINTS = 200
 
 
-def colour(index: int) -> str:
-    return PALETTE[index] if index < len(PALETTE) else OTHER
-
-
-def scatter(points: np.ndarray, colours: Sequence[int], ringed: np.ndarray) -> str:
-    figure, axes = _figure(4.4, 4)
-    x, y = points.T
-    shades = np.array([colour(index) for index in colours])
-    axes.scatter(x[~ringed], y[~ringed], s=12, c=shades[~ringed], linewidths=0, alpha=0.75)
-    axes.scatter(x[ringed], y[ringed], s=22, c=shades[ringed], edgecolors="black", linewidths=0.7)
-    axes.set_axis_off()
-    return _saved(figure)
-
-
 def trade_off(options: Sequence[Option], checkpoint: Option, exported: Option) -> str:
     """Plot the model that each bound on the drop in accuracy gives, and the checkpoint."""
     figure, axes = _figure(5.6, 3.6)

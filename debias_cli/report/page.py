@@ -35,13 +35,6 @@ class Saliency(NamedTuple):
     views: list[Picture]
 
 
-class Map(NamedTuple):
-    title: str
-    legend: list[tuple[str, str]]
-    uris: list[str]
-    """A picture for each model."""
-
-
 @dataclass(frozen=True)
 class Page:
     architecture: str
@@ -60,8 +53,6 @@ class Page:
     clusters: Sequence[ClusterPictures]
     cluster_count: int
     saliency: Sequence[Saliency]
-    maps: Sequence[Map]
-    mapped: int
     layers: Mapping[str, float]
     zeros: str
     losses: Mapping[str, str]

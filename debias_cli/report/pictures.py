@@ -11,8 +11,9 @@ from debias_cli.base.runtime import random_stream
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Preview
 from debias_cli.data.privacy import shown_path
+from debias_cli.data.rows import Rows
+from debias_cli.models.outputs import Outputs
 from debias_cli.report.naming import group_name
-from debias_cli.store.workspace import Workspace
 
 PER_GROUP = 8
 MOST_CLASSES = 4
@@ -51,11 +52,11 @@ def sheets(manifest: Manifest, examples: Sequence[Example]) -> list[Sheet]:
     return found if any(each.pictures for each in found) else []
 
 
-def of_finding(workspace: Workspace, finding: Finding, evidence: Evidence) -> list[Example]:
+def of_finding(rows: Rows, finding: Finding, evidence: Evidence) -> list[Example]:
     """Draw rows of each group at random, so that the pictures show how often a value is wrong."""
     attribute, rng, found = evidence.attribute, random_stream(0, "audit page"), []
     for cell in _telling_cells(finding):
-        of_class = workspace.labels[attribute.rows] == workspace.classes.index(cell.label)
+        of_class = rows.labels[attribute.rows] == rows.classes.index(cell.label)
         places = np.flatnonzero(of_class & (attribute.codes == attribute.values.index(cell.value)))
         if len(places):
             chances = attribute.weights[places] / attribute.weights[places].sum()
@@ -93,15 +94,15 @@ def _telling_cells(finding: Finding) -> list[Cell]:
     return sorted(cells, key=lambda cell: (order.index(cell.label), cell.conflicting))
 
 
-def of_classes(workspace: Workspace) -> list[Example]:
+def of_classes(outputs: Outputs) -> list[Example]:
     """Return the rows on which the checkpoint does best and worst, for its weakest classes."""
-    labels, correct, found = workspace.labels, workspace.predictions.correct, []
+    labels, correct, found = outputs.rows.labels, outputs.correct, []
     present = np.unique(labels)
     accuracy = np.bincount(labels, correct)[present] / np.bincount(labels)[present]
     for label in present[np.argsort(accuracy, kind="stable")[:MOST_CLASSES]]:
         rows = np.flatnonzero(labels == label)
-        rows = rows[np.argsort(workspace.margins[rows], kind="stable")].tolist()
-        count, name = min(PER_GROUP, -(-len(rows) // 2)), workspace.classes[label]
+        rows = rows[np.argsort(outputs.margins[rows], kind="stable")].tolist()
+        count, name = min(PER_GROUP, -(-len(rows) // 2)), outputs.rows.classes[label]
         found.append(Example(name, "the easiest for the checkpoint", False, rows[::-1][:count]))
         found.append(Example(name, "the hardest for the checkpoint", True, rows[:count]))
     return found

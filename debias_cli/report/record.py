@@ -1,18 +1,14 @@
 """The figures that describe a repair. Accuracies and sparsities are fractions."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.display import Displayed
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference
-from debias_cli.groups.probe import DESCRIPTION
 from debias_cli.report.deployed import Deployed
 from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.score import Scores
 from debias_cli.selection.summary import CandidateSummary, outcomes
 from debias_cli.selection.trade_off import Option
 
@@ -50,13 +46,6 @@ class Breakdown:
     targeted: bool
     """Whether the audit confirmed it or the user named it. If not, it is only a suspicion."""
     groups: list[GroupChange]
-
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> "Breakdown":
-        groups = [
-            GroupChange(**each | {"difference": _difference(each)}) for each in stored["groups"]
-        ]
-        return cls(**{**stored, "groups": groups})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,40 +112,3 @@ class RepairRecord(Displayed):
         """
         before, after = (self.candidates[name].validation for name in (ORIGINAL, self.selected))
         return before.accuracy - after.accuracy
-
-
-def read_record(stored: Mapping[str, Any]) -> RepairRecord:
-    """Return the record that the contents of a report.json stand for."""
-    validation = stored["validation"]
-    return RepairRecord(
-        selected=stored["selected"],
-        candidates={name: _candidate(entry) for name, entry in stored["candidates"].items()},
-        guard=stored["guard"],
-        held_out=validation["held_out"],
-        validation_samples=validation["samples"],
-        scoring_groups=validation.get("description", DESCRIPTION),
-        objections=stored["objections"],
-        select_group=validation["columns"],
-        max_accuracy_drop=stored.get("max_accuracy_drop"),
-        shortcuts=[Change(**each) for each in stored["shortcuts"]],
-        given_up=stored["given_up"],
-        classes=[*map(ClassChange.of, stored["classes"])],
-        difference=_difference(stored),
-        logit_gap=stored.get("logit_gap"),
-        prunable_share=stored.get("prunable_share", 1.0),
-        warnings=[*stored["warnings"]],
-        calibration={when: Calibration(**each) for when, each in stored["calibration"].items()},
-        grown=[Change(**each) for each in stored["grown"]],
-        trade_off=[Option(**each) for each in stored["trade_off"]],
-        edits=[EditCheck(**each) for each in stored["edits"]],
-    )
-
-
-def _candidate(entry: Mapping[str, Any]) -> CandidateSummary:
-    fields = {**entry, "validation": Scores(**entry["validation"])}
-    del fields["settings"]
-    return CandidateSummary(**fields)
-
-
-def _difference(stored: Mapping[str, Any]) -> Difference | None:
-    return Difference.of(stored["difference"]) if stored.get("difference") else None

@@ -2,19 +2,14 @@
 
 import hashlib
 import json
-from typing import Any
 
 import safetensors.torch
 
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.store import migrations
+from debias_cli.store import upgrade
 
 PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean", "std", "channels")
 """The hashed fields, listed so that a new field of `Preprocessing` changes no fingerprint."""
-
-
-def fingerprint(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
@@ -28,7 +23,7 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
     )
     plain = steps, (head, layers.twins, features, early, layers.classes, layers.squashed)
     found = []
-    for described in (plain, migrations.first_description(*plain, model.format.library)):
+    for described in (plain, upgrade.first_description(*plain, model.format.library)):
         digest = weights.copy()
         identity = [model.format.architecture, modules, *described, checkpoint.classes]
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []

@@ -1,121 +1,85 @@
-"""The run folder: where its files are, and which stages are up to date."""
+"""The run folder: which of its files are its own, and which steps are up to date."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import join, quote
-from typing import Any
+from typing import Any, NamedTuple
 
 from debias_cli.base import files
-from debias_cli.base.errors import DebiasError, listed
-from debias_cli.methods.all_settings import of_stage
-from debias_cli.methods.method import Method
+from debias_cli.base.errors import DebiasError, HaltedError, listed
+from debias_cli.base.packing import fingerprint
+from debias_cli.data.input_files import UnreadableError
+from debias_cli.data.rows import DataRecord
 from debias_cli.options.declaration import flag
-from debias_cli.options.settings import Selecting, Settings
-from debias_cli.store import migrations, moving
-from debias_cli.store.fingerprints import fingerprint
+from debias_cli.store import moving, upgrade
 from debias_cli.store.names import (
-    ARTEFACTS,
     CANDIDATES,
-    CLUSTERS,
-    CORRECT,
-    DIGESTS,
-    EMBEDDINGS,
-    ENCODED,
-    GROUPS,
-    MASK,
-    MEASURED,
-    MODEL,
+    DEPLOY_FILES,
+    DEPLOYED,
     OWN_NAMES,
-    POINTS,
-    RESULTS,
-    SAMPLES,
-    SAVES,
-    TASKSET,
-    VOCABULARY,
-    WEIGHTS,
-)
-from debias_cli.store.record import (
-    FORMAT,
     RECORD,
-    DataRecord,
-    ModelRecord,
-    Record,
-    Result,
-    StageEntry,
+    RESULTS,
+    SAVES,
+    VOCABULARY,
 )
+from debias_cli.store.record import FORMAT, Entry, ModelRecord, Record, Result, read_record
+from debias_cli.training.checkpointer import Checkpointer
 
 log = logging.getLogger(__name__)
 
+COMMANDS = ("embed", "cluster", "audit", "taskset", "mask", "finetune", "export")
+"""The steps that users know by name, and so are told about when they are skipped."""
+CLAIMED = {*RESULTS, DEPLOYED, *DEPLOY_FILES}
+"""The names under which a user might have put a file of their own."""
+
 
 @dataclass(frozen=True)
-class Stage:
+class Step:
+    """A piece of work, with all that its result depends on."""
+
     name: str
-    after: "Stage | None"
-    outputs: tuple[str, ...]
-    per_candidate: bool = False
-
-    @property
-    def settings(self) -> tuple[str, ...]:
-        return of_stage(self.name)
-
-    @property
-    def losses(self) -> str:
-        return f"{self.name}-losses.csv"
+    """A name such as "cluster", or "remix/mask" for a step of one candidate."""
+    needs: Sequence[str] = ()
+    """The steps whose results it is made from."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    inputs: str = ""
+    digests: Sequence[str] = ()
+    """The digests of any further values that it reads."""
+    design: Mapping[str, Any] = field(default_factory=dict)
+    """Options to record for the candidate's later steps. They are no part of the key."""
 
 
-EMBED_STAGE = Stage("embed", None, (SAMPLES, DIGESTS, f"{EMBEDDINGS}/*.safetensors"))
-CLUSTER_STAGE = Stage("cluster", EMBED_STAGE, (CLUSTERS,))
-AUDIT_STAGE = Stage("audit", EMBED_STAGE, (MEASURED, ENCODED))
-GROUPS_STAGE = Stage("groups", CLUSTER_STAGE, (GROUPS,))
-TASKSET_STAGE = Stage("taskset", CLUSTER_STAGE, (TASKSET, ARTEFACTS), True)
-MASK_STAGE = Stage("mask", TASKSET_STAGE, (MASK, "mask-losses.csv"), True)
-FINETUNE_STAGE = Stage(
-    "finetune", MASK_STAGE, (WEIGHTS, CORRECT, POINTS, "finetune-losses.csv"), True
-)
-DESIGN = {*TASKSET_STAGE.settings} - {"seed"}
-"""The options that define a candidate.
-
-They aren't carried over to a new task set, so that group labels are used only when the user asks
-for them.
-"""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A stage with the settings and the fingerprint that it would run with now."""
-
-    stage: Stage
-    candidate: str
-    settings: Settings
-    entry: StageEntry
-
-    def depending_on(self, digest: str) -> "Plan":
-        """Return the same plan, made to go out of date whenever `digest` changes."""
-        both = fingerprint(self.entry.fingerprint, digest)
-        return replace(self, entry=self.entry.model_copy(update={"fingerprint": both}))
+class Made(NamedTuple):
+    contents: Mapping[str, bytes | Path]
+    """For each path in the run folder: its bytes, a file to copy, or a folder to move there."""
+    result: Result = Result()
 
 
 class RunFolder:
     def __init__(self, path: Path, record: Record) -> None:
         self.path, self.record = path, record
         self.quoted = quote(str(path))  # for the commands that messages offer
+        self.unsaved: dict[str, bytes] = {}
+        """The files that an upgrade has made, which are written along with the next change."""
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
-        record = Record.read(path)
-        moving.follow(record, path)
-        if record.written is None:
-            record.written = migrations.written_files(path)
-        return cls(path, record)
+        unsaved: dict[str, bytes] = {}
+        folder = cls(path, read_record(path, lambda old: upgrade.record(old, path, unsaved)))
+        moving.follow(folder.record, path)
+        folder.unsaved = unsaved
+        return folder
 
     @classmethod
     def open_or_start(cls, path: Path, inputs: list[Path]) -> "RunFolder":
         """Open or start a run, writing nothing yet. Refuse if it would replace the user's files."""
         is_started = (path / RECORD).exists()
-        empty = Record(format=FORMAT, stages={}, written=[])
+        empty = Record(format=FORMAT, steps={}, written=[])
         folder = cls.open(path) if is_started else cls(path, empty)
         replaced = [(path / name).resolve() for name in (*OWN_NAMES, *folder.written)]
         for given in inputs:
@@ -138,20 +102,125 @@ class RunFolder:
         assert self.record.data, "embed writes it before run.json is first saved"
         return self.record.data
 
-    def save(self) -> None:
-        files.write(self.path / RECORD, files.as_json(self.record.model_dump(exclude_unset=True)))
+    def step(
+        self,
+        step: Step,
+        make: Callable[[Checkpointer], Made],
+        outdated: Sequence[str] = (),
+        redo: bool = False,
+    ) -> Result:
+        """Run `make` and store what it gives, unless the step is up to date and not to `redo`.
 
-    def file(self, name: str, candidate: str = "") -> Path:
-        return self.path / CANDIDATES / candidate / name if candidate else self.path / name
+        `make` is lent a checkpointer, with which it can resume after a stop. The `outdated` results
+        are removed before the new files are in place, so that no kill leaves both.
+        """
+        self.check_free(*RESULTS)  # refuse now, before the work is done
+        for name in step.needs:
+            self.require(name)
+        if self.is_current(step) and not redo:
+            self._skip(step)
+        else:
+            start = time.monotonic()
+            with self._saving(step) as checkpointer:
+                made = make(checkpointer)
+                self._publish(step, made, outdated, time.monotonic() - start)
+        return self.entry(step.name).result
+
+    def key(self, step: Step) -> str:
+        upstream = "".join(str(self.entry(name).key) for name in step.needs) or None
+        key = fingerprint(step.settings, step.inputs, upstream)
+        for digest in step.digests:
+            key = fingerprint(key, digest)
+        return key
+
+    def entry(self, name: str) -> Entry:
+        return self.record.steps.get(name, Entry())
+
+    def is_current(self, step: Step) -> bool:
+        """Return whether the step is done, and was run just as it would be now."""
+        return self.entry(step.name).key == self.key(step) and self.is_done(step.name)
+
+    def is_done(self, name: str) -> bool:
+        """Return whether a step's files are intact, and made from what earlier steps now hold."""
+        entry = self.entry(name)
+        return self.is_fresh(name) and all(self._is_intact(file, entry) for file in entry.sizes)
+
+    def is_fresh(self, name: str) -> bool:
+        """Return whether a step has finished, and all that it needs is done and unchanged."""
+        entry = self.entry(name)
+        needed = (self.entry(n).key == key and self.is_done(n) for n, key in entry.needs.items())
+        return bool(entry.key) and all(needed)
+
+    def require(self, name: str) -> None:
+        """Raise an error that gives the command to run first, unless the step is done."""
+        if self.is_done(name):
+            return
+        candidate, _, stage = name.rpartition("/")
+        if stage == "embed":
+            raise DebiasError(
+                f"The embeddings in {self.path} are missing or damaged. First run: debias embed "
+                f"MODEL DATA --out {self.quoted}"
+            )
+        self.require(self.before(name))
+        state = "is out of date" if name in self.record.steps else "hasn't been run"
+        raise DebiasError(
+            f"The stage {name} {state} in {self.path}. First run: debias {stage} {self.quoted}"
+            + (f" {join(self._naming(candidate, name))}" if candidate else "")
+        )
+
+    def before(self, name: str) -> str:
+        """Return the name of the stage that comes before this one."""
+        candidate, _, stage = name.rpartition("/")
+        if stage in ("mask", "finetune"):
+            follows_mask = stage == "finetune" and self.is_masked(candidate)
+            return f"{candidate}/{'mask' if follows_mask else 'taskset'}"
+        return "cluster" if stage == "taskset" else "embed"
+
+    def forget(self, *names: str) -> None:
+        """Remove these steps and their files."""
+        for name in names:
+            self._remove(*self.record.steps.pop(name).sizes)
+
+    def candidates(self) -> dict[str, str]:
+        """Return the name of each candidate's method, by the candidate's name."""
+        steps = self.record.steps.items()
+        found = {name.split("/")[0]: e.inputs for name, e in steps if name.endswith("/taskset")}
+        if unknown := {*found.values()} - {*upgrade.STORED_METHODS}:
+            raise DebiasError(
+                f"{self.path} has a repair made with the method {listed(map(repr, unknown))}, "
+                "which this version of debias doesn't have. Upgrade debias-cli, or use a new "
+                "folder."
+            )
+        return found
+
+    def is_masked(self, candidate: str) -> bool:
+        return self.entry(f"{candidate}/taskset").result.masked
+
+    def save(self) -> None:
+        self.check_free(*CLAIMED & {*self.unsaved})
+        if self.unsaved:
+            self.record.written = sorted(self.written | CLAIMED & {*self.unsaved})
+        for name, content in self.unsaved.items():
+            files.write(self.file(name), content)
+        files.write(self.path / RECORD, files.as_json(self.record.model_dump(exclude_unset=True)))
+        self.unsaved = {}
+
+    def file(self, name: str) -> Path:
+        return self.path / name
+
+    def read(self, name: str) -> bytes:
+        return self.unsaved[name] if name in self.unsaved else self.file(name).read_bytes()
 
     @property
     def written(self) -> set[str]:
         """The results and deployment files that the run wrote itself, and so may replace."""
-        return {*(self.record.written or ())}
+        return {*(self.record.written)}
 
     def check_free(self, *names: str) -> None:
         """Refuse to go on if the user has put a file where the run would write one of these."""
-        for path in (self.file(name) for name in names if name not in self.written):
+        for name in (name for name in names if name not in self.written):
+            if (path := self.file(name)).is_file() and path.read_bytes() == self.unsaved.get(name):
+                continue  # an upgrade was stopped just after it had written this
             if path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
                 raise DebiasError(
                     f"The run would replace {path}, which debias didn't write. Move it elsewhere, "
@@ -167,18 +236,6 @@ class RunFolder:
         """Write one of the result files, and record it as the run's own."""
         self.claim(name)
         files.write(self.file(name), content)
-
-    @contextmanager
-    def staged_model(self) -> Iterator[Path]:
-        """Yield a path for the next export. Of the last one, only what the user added is kept."""
-        old = self.record.model_files or migrations.model_files(self.file(MODEL))
-        with files.staged(self.file(MODEL), old) as draft:
-            yield draft
-            new = sorted(entry.name for entry in draft.iterdir())
-            self.record.model_files = sorted({*old, *new})  # a kill may leave either in place
-            self.save()
-        self.record.model_files = new
-        self.save()
 
     def discard(self, *names: str) -> None:
         """Remove these files in order, skipping any that the run didn't write."""
@@ -204,198 +261,103 @@ class RunFolder:
             self.record.written = sorted(names)
             self.save()
 
-    def entry(self, stage: Stage, candidate: str = "") -> StageEntry:
-        return self.record.stages.get(_key(stage, candidate), StageEntry())
-
-    def candidates(self) -> dict[str, str]:
-        """Return the name of each candidate's method, by the candidate's name."""
-        stages = self.record.stages.items()
-        found = {key.split("/")[0]: e.inputs for key, e in stages if key.endswith("/taskset")}
-        if unknown := {*found.values()} - {*migrations.STORED_METHODS}:
-            raise DebiasError(
-                f"{self.path} has a repair made with the method {listed(map(repr, unknown))}, "
-                "which this version of debias doesn't have. Upgrade debias-cli, or use a new "
-                "folder."
-            )
-        return found
-
-    def is_masked(self, candidate: str) -> bool:
-        return self.entry(TASKSET_STAGE, candidate).result.masked
-
-    def training_stages(self, candidate: str) -> list[Stage]:
-        return [MASK_STAGE, FINETUNE_STAGE] if self.is_masked(candidate) else [FINETUNE_STAGE]
-
-    def is_done(self, stage: Stage, candidate: str = "") -> bool:
-        """Return whether a stage's files are intact, and made from what earlier stages now hold."""
-        stage = self._standing_for(stage, candidate)
-        entry = self.entry(stage, candidate)
-        return (
-            bool(entry.fingerprint)
-            and entry.sizes == self._sizes(stage, candidate)
-            and (not entry.checksums or entry.checksums == self._checksums(stage, candidate))
-            and (stage.after is None or self.is_done(stage.after, candidate))
-            and entry.after == self._upstream(stage, candidate)
-        )
-
-    def require(self, stage: Stage, candidate: str = "") -> None:
-        """Raise an error that gives the command to run first, unless the stage is done."""
-        if self.is_done(stage, candidate):
-            return
-        stage = self._standing_for(stage, candidate)
-        if stage.after is None:
-            raise DebiasError(
-                f"The embeddings in {self.path} are missing or damaged. First run: debias embed "
-                f"MODEL DATA --out {self.quoted}"
-            )
-        self.require(stage.after, candidate)
-        state = "is out of date" if self.entry(stage, candidate).after else "hasn't been run"
-        raise DebiasError(
-            f"The stage {_key(stage, candidate)} {state} in {self.path}. First run: "
-            f"debias {stage.name} {self.quoted}{self._naming(stage, candidate)}"
-        )
-
-    def plan(
-        self,
-        stage: Stage,
-        asked: Settings,
-        candidate: str = "",
-        inputs: str = "",
-        method: Method | None = None,
-    ) -> Plan:
-        """Work out the settings and the fingerprint that the stage would run with.
-
-        An option that isn't given keeps the value last given to this or an earlier stage.
-        """
-        self.check_free(*RESULTS)  # refuse now, before the stage's work is done
-        if stage.after:
-            self.require(stage.after, candidate)
-        inherited = self._options(stage.after, candidate)
-        own = self._kept(stage, candidate) | {
-            name: value for name, value in asked.given.items() if name in (*stage.settings, "seed")
-        }
-        own = {name: value for name, value in own.items() if inherited.get(name) != value}
-        settings = (method.settings if method else Settings.of)(inherited | own)
-        uses = method.uses(settings) if method else stage.settings
-        used = {name: getattr(settings, name) for name in stage.settings if name in uses}
-        used = migrations.fingerprinted(used)
-        after = self._upstream(stage, candidate)
-        entry = StageEntry(options=own, settings=used, inputs=inputs, after=after)
-        entry.fingerprint = fingerprint(used, inputs, after)
-        return Plan(stage, candidate, settings, entry)
-
-    def is_current(self, plan: Plan) -> bool:
-        """Return whether the stage has already been run as planned."""
-        same = self.entry(plan.stage, plan.candidate).fingerprint == plan.entry.fingerprint
-        return same and self.is_done(plan.stage, plan.candidate)
-
-    def skip(self, plan: Plan) -> bool:
-        """Return whether the stage is up to date. If it is, still record the plan's options."""
-        if not self.is_current(plan):
+    def _is_intact(self, name: str, entry: Entry) -> bool:
+        path = self.file(name)
+        if not (path.is_file() and path.stat().st_size == entry.sizes[name]):
             return False
-        entry = self.entry(plan.stage, plan.candidate)
-        if entry.options != plan.entry.options:
-            entry.options = plan.entry.options
+        return name not in entry.checksums or entry.checksums[name] == files.checksum(path)
+
+    def _skip(self, step: Step) -> None:
+        if (entry := self.entry(step.name)).design != step.design:
+            entry.design = dict(step.design)
             self.save()
-        self.clear_saves(plan)  # a kill may have left them after the stage ended
-        log.info("%s is up to date.", _key(plan.stage, plan.candidate))
-        return True
+        self._clear_saves(step)  # a kill may have left them after the step ended
+        if step.name.rpartition("/")[2] in COMMANDS:
+            log.info("%s is up to date.", step.name)
 
-    def saves(self, plan: Plan) -> Path:
-        return self.path / SAVES / f"{plan.candidate}@{plan.stage.name}@{plan.entry.fingerprint}"
+    def _publish(self, step: Step, made: Made, outdated: Sequence[str], seconds: float) -> None:
+        """Mark the step as not run while its files are put in place, and then as done."""
+        old = self.entry(step.name).sizes
+        new = [file for name, content in made.contents.items() for file in _listed(name, content)]
+        self.check_free(*CLAIMED & {*made.contents})
+        entry = self.record.steps[step.name] = Entry(
+            settings=dict(step.settings),
+            design=dict(step.design),
+            inputs=step.inputs,
+            needs={name: self.entry(name).key for name in step.needs},
+            sizes=old | dict.fromkeys(new, 0),  # a kill may leave either in place
+        )
+        self.discard(*outdated)
+        self.record.written = sorted(self.written | CLAIMED & {*made.contents})
+        self.save()
+        for name, content in made.contents.items():
+            own = [Path(file).parts[1] for file in entry.sizes if file.startswith(f"{name}/")]
+            _put(self.file(name), content, own)
+        self._remove(*(name for name in old if name not in new))
+        entry.sizes = {name: self.file(name).stat().st_size for name in new}
+        entry.checksums = {name: files.checksum(self.file(name)) for name in new}
+        entry.key, entry.result, entry.seconds = self.key(step), made.result, round(seconds, 2)
+        self.save()
 
-    def clear_saves(self, plan: Plan, keep_own: bool = False) -> None:
-        """Remove the stage's saves under any settings, or with `keep_own` all but this plan's.
-
-        A half-written file is always removed.
-        """
-        own = self.saves(plan)
-        with suppress(OSError):
-            stale = set(own.parent.glob(f"{plan.candidate}@{plan.stage.name}@*"))
-            for path in {*own.glob(".*"), *stale} - ({own} if keep_own else set()):
-                files.remove(path)
-            own.parent.rmdir()  # This fails, as it should, if other saves remain.
+    def _remove(self, *names: str) -> None:
+        self.discard(*CLAIMED & {*names})
+        for name in {*names} - CLAIMED:
+            files.remove(self.file(name))
 
     @contextmanager
-    def publishing(
-        self, plan: Plan, result: Result, outdated: Sequence[str] = ()
-    ) -> Iterator[None]:
-        """Mark the stage as not run while the block puts its files in place, and then as done.
+    def _saving(self, step: Step) -> Iterator[Checkpointer]:
+        """Yield the step's checkpointer. Delete its saves on success, or if it can't be resumed."""
+        own = self.file(SAVES) / f"{_saves_prefix(step)}{self.key(step)}"
+        self._clear_saves(step, but=own)
+        try:
+            yield Checkpointer(own, upgrade.RENAMED_TENSORS)
+        except DebiasError as error:
+            if not isinstance(error, HaltedError | UnreadableError):
+                self._clear_saves(step)
+            raise
+        self._clear_saves(step)
 
-        The `outdated` results are removed first, so that an interruption can't leave them beside
-        the new files.
-        """
-        key = _key(plan.stage, plan.candidate)
-        self.record.stages[key] = plan.entry.model_copy(update={"fingerprint": None})
-        self.discard(*outdated)
-        self.save()
-        yield
-        where = plan.stage, plan.candidate
-        found = {"sizes": self._sizes(*where), "checksums": self._checksums(*where)}
-        self.record.stages[key] = plan.entry.model_copy(update=found | {"result": result})
-        self.save()
+    def _clear_saves(self, step: Step, but: Path | None = None) -> None:
+        """Remove the step's saves. Of the one to keep, only half-written files are removed."""
+        with suppress(OSError):
+            for saves in [*self.file(SAVES).glob(f"{_saves_prefix(step)}*")]:
+                for path in [*saves.glob(".*")] if saves == but else [saves]:
+                    files.remove(path)
+            self.file(SAVES).rmdir()  # This fails, as it should, if other saves remain.
 
-    def publish(self, plan: Plan, contents: Mapping[str, bytes], result: Result) -> None:
-        self.claim(*(name for name in contents if name in RESULTS))
-        with self.publishing(plan, result):
-            for name, content in contents.items():
-                files.write(self.file(name, plan.candidate), content)
-
-    def remembered(self, candidate: str, with_design: bool) -> dict[str, Any]:
-        """Return the options that were last given to the candidate's own stages."""
-        design = self.entry(TASKSET_STAGE, candidate).options if with_design else {}
-        return design | self._kept(MASK_STAGE, candidate) | self._kept(FINETUNE_STAGE, candidate)
-
-    def forget_options(self) -> None:
-        """Forget all options but each candidate's `DESIGN`, which lasts as long as its task set."""
-        for key, entry in self.record.stages.items():
-            design = DESIGN if key.endswith("/taskset") else ()
-            entry.options = {n: v for n, v in entry.options.items() if n in design}
-
-    def _kept(self, stage: Stage, candidate: str) -> dict[str, Any]:
-        options = self.entry(stage, candidate).options
-        forgotten = DESIGN if stage is TASKSET_STAGE else Selecting.declared
-        return {name: value for name, value in options.items() if name not in forgotten}
-
-    def _standing_for(self, stage: Stage, candidate: str) -> Stage:
-        """Return `stage`, or the taskset stage in place of a mask stage that is skipped."""
-        return TASKSET_STAGE if stage is MASK_STAGE and not self.is_masked(candidate) else stage
-
-    def _sizes(self, stage: Stage, candidate: str) -> dict[str, int]:
-        return {name: path.stat().st_size for name, path in self._outputs(stage, candidate).items()}
-
-    def _checksums(self, stage: Stage, candidate: str) -> dict[str, int]:
-        return {
-            name: files.checksum(path) for name, path in self._outputs(stage, candidate).items()
-        }
-
-    def _outputs(self, stage: Stage, candidate: str) -> dict[str, Path]:
-        home = self.file("", candidate if stage.per_candidate else "")
-        found = (path for pattern in stage.outputs for path in sorted(home.glob(pattern)))
-        return {path.relative_to(home).as_posix(): path for path in found}
-
-    def _upstream(self, stage: Stage, candidate: str) -> str | None:
-        if stage.after is None:
-            return None
-        return self.entry(self._standing_for(stage.after, candidate), candidate).fingerprint
-
-    def _options(self, stage: Stage | None, candidate: str) -> dict[str, Any]:
-        if stage is None:
-            return {}
-        stage = self._standing_for(stage, candidate)
-        return self._options(stage.after, candidate) | self.entry(stage, candidate).options
-
-    def _naming(self, stage: Stage, candidate: str) -> str:
-        """Return the command-line options that name the candidate, for an error message."""
-        if not (stage.per_candidate and candidate):
-            return ""
+    def _naming(self, candidate: str, step: str) -> list[str]:
+        """Return the command-line options that run this step of the candidate again."""
         method = self.candidates().get(candidate, candidate)
         words = ["--method", method, *(["--name", candidate] if method != candidate else [])]
-        if stage is TASKSET_STAGE:  # running it again would forget these options
-            for name, value in self.entry(stage, candidate).options.items():
-                for each in value if isinstance(value, list | tuple) else [value]:
-                    words += [flag(name), str(each)]
-        return f" {join(words)}"
+        for name, value in self.entry(step).design.items():
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag(name), str(each)]
+        return words
 
 
-def _key(stage: Stage, candidate: str) -> str:
-    return f"{candidate}/{stage.name}" if stage.per_candidate and candidate else stage.name
+def of_candidate(candidate: str, name: str) -> str:
+    """Return the path in the run folder of one of a candidate's files."""
+    return f"{CANDIDATES}/{candidate}/{name}"
+
+
+def _saves_prefix(step: Step) -> str:
+    candidate, _, stage = step.name.rpartition("/")
+    return f"{candidate}@{stage}@"
+
+
+def _listed(name: str, content: bytes | Path) -> list[str]:
+    """Return the paths of the files that this content becomes."""
+    if isinstance(content, bytes) or content.is_file():
+        return [name]
+    inside = sorted(path for path in content.rglob("*") if path.is_file())
+    return [f"{name}/{path.relative_to(content).as_posix()}" for path in inside]
+
+
+def _put(target: Path, content: bytes | Path, own: Sequence[str]) -> None:
+    with files.staged(target, own) as draft:
+        if isinstance(content, bytes):
+            draft.write_bytes(content)
+        elif content.is_dir():
+            content.rename(draft)
+        else:
+            shutil.copyfile(content, draft)

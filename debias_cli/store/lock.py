@@ -8,8 +8,7 @@ from filelock import FileLock, Timeout
 
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
-from debias_cli.store.names import STAGED
-from debias_cli.store.record import RECORD
+from debias_cli.store.names import RECORD, STAGED
 
 LOCK = ".lock"
 

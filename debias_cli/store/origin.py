@@ -17,7 +17,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.hub import hub_name
 from debias_cli.models.own_code import is_own
 from debias_cli.options.loading import LoadOptions, OfImages
-from debias_cli.store import migrations, traits
+from debias_cli.store import traits, upgrade
 from debias_cli.store.fingerprints import of_checkpoint
 from debias_cli.store.record import ModelRecord
 
@@ -94,12 +94,12 @@ def reopen(record: ModelRecord) -> Checkpoint:
         outputs = {"classes": names, "multi_label": bool(record.labels)}
         load_options = LoadOptions.of(found | options | outputs)
         checkpoint = open_checkpoint(
-            migrations.model_source(source, options), None, load_options, silent
+            upgrade.model_source(source, options), None, load_options, silent
         )
-        if earlier := migrations.earlier_guesses(record, checkpoint):
+        if earlier := upgrade.earlier_guesses(record, checkpoint):
             load_options = LoadOptions.of(found | options | outputs | earlier)
             checkpoint = open_checkpoint(
-                migrations.model_source(source, options), None, load_options, silent
+                upgrade.model_source(source, options), None, load_options, silent
             )
         if of_checkpoint(checkpoint, record.fingerprint) == record.fingerprint and (
             not record.traits

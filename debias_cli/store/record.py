@@ -1,5 +1,6 @@
 """The schema of run.json. Keys that a later release adds within this format are kept."""
 
+from collections.abc import Callable
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -8,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 
 from debias_cli.base.documents import from_json
 from debias_cli.base.errors import DebiasError
-from debias_cli.options.loading import LoadOptions
+from debias_cli.data.rows import DataRecord
 from debias_cli.selection.score import Scores
+from debias_cli.store.names import RECORD
 
-FORMAT = 1
-RECORD = "run.json"
+FORMAT = 2
 
 
 class _Part(BaseModel, extra="allow"):
@@ -20,7 +21,7 @@ class _Part(BaseModel, extra="allow"):
 
 
 class Result(_Part):
-    """What a stage found. Each stage sets only its own fields."""
+    """What a step found. Each step sets only its own fields."""
 
     shards: int = 0
     k: int = 0
@@ -41,20 +42,28 @@ class Result(_Part):
     """Whether a task set's only groups are the classes."""
     mix: list[str] | None = None
     """The kinds of mixing that the audit's edits showed to suit the data, if it had a shortcut."""
+    is_partial: bool = False
+    """Whether some of the files to deploy couldn't be made."""
 
 
-class StageEntry(_Part):
-    options: dict[str, Any] = {}
-    """The options that the user gave."""
+class Entry(_Part):
+    """What one step was last run with, and what it wrote."""
+
     settings: dict[str, Any] = {}
-    """The settings that had an effect on the stage."""
+    """The settings that had an effect on the step."""
+    design: dict[str, Any] = {}
+    """For a task set, the options that the user gave to define its candidate."""
     inputs: str = ""
-    after: str | None = None
-    """The fingerprint of the stage before."""
-    fingerprint: str | None = None
+    needs: dict[str, str | None] = {}
+    """The key of each step whose results it was made from."""
+    key: str | None = None
+    """A digest of all that the step depends on. It is None until the step has finished."""
     sizes: dict[str, int] = {}
+    """The size of each file that it wrote, by its path in the run folder."""
     checksums: dict[str, int] = {}
-    """The CRC-32 of each file in `sizes`. The first release kept none."""
+    """The CRC-32 of each of those files, where that is known."""
+    seconds: float | None = None
+    """How long the step took, since it was last resumed."""
     result: Result = Result()
 
 
@@ -86,70 +95,43 @@ class ModelRecord(_Part):
     """The name of the kind of input that the model takes."""
     traits: Traits | None = None
     revision: str = ""
-    """A digest that changes only when the `traits` do. Earlier releases stored neither."""
-
-
-class DataRecord(_Part):
-    path: str | None
-    val: str | None
-    images: str | None
-    options: dict[str, str]
-    held_out: bool
-    skipped: int
-    rows: str | None
-    identity: dict[str, Any]
-    leaks: list[str] = []
-
-    def scaled(self, options: LoadOptions) -> LoadOptions:
-        """Return `options` with the run's --pixel-range, which its models expect, as a default."""
-        stored = LoadOptions.of({"pixel_range": self.options.get("pixel_range")}).pixel_range
-        return options.model_copy(update={"pixel_range": options.pixel_range or stored})
-
-
-class ExportRecord(_Part):
-    inputs: str
-    ruling: str = ""
-    outputs: str
+    """A digest that changes only when the `traits` do."""
 
 
 class Record(_Part):
     format: int
-    stages: dict[str, StageEntry]
+    steps: dict[str, Entry]
+    written: list[str]
+    """The results and deployment files that the run wrote, as opposed to the user's own files."""
     home: str | None = None
     model: ModelRecord | None = None
     data: DataRecord | None = None
-    export: ExportRecord | None = None
-    written: list[str] | None = None
-    """The results and deployment files that the run wrote, as opposed to the user's own files."""
-    model_files: list[str] | None = None
-    """The entries of the exported model's folder that the run wrote."""
 
-    @classmethod
-    def read(cls, folder: Path) -> "Record":
-        path, restore = folder / RECORD, "Restore the file from a backup, or use a new folder."
-        try:
-            stored = from_json(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise DebiasError(
-                f"{folder} isn't a run folder: it has no {RECORD}. Start one with: debias embed "
-                f"MODEL DATA --out {quote(str(folder))}"
-            ) from error
-        except (OSError, ValueError) as error:
-            raise DebiasError(f"Can't read {path}: {error}. {restore}") from error
-        if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
-            raise DebiasError(f"{path} wasn't written by debias. Use another folder.")
-        if stored["format"] > FORMAT:
-            raise DebiasError(
-                f"{folder} has format version {stored['format']}, and this version of debias "
-                f"reads only up to {FORMAT}. Upgrade debias-cli."
-            )
-        try:
-            record = cls.model_validate(stored)
-        except ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"]))
-            raise DebiasError(f"{path} is damaged at {key}. {restore}") from error
-        if not (record.model and record.data):
-            raise DebiasError(
-                f"{path} is damaged at {'data' if record.model else 'model'}. {restore}"
-            )
-        return record
+
+def read_record(folder: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]]) -> Record:
+    """Read run.json. `upgraded` converts the contents of one that has an earlier format."""
+    path, restore = folder / RECORD, "Restore the file from a backup, or use a new folder."
+    try:
+        stored = from_json(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise DebiasError(
+            f"{folder} isn't a run folder: it has no {RECORD}. Start one with: debias embed "
+            f"MODEL DATA --out {quote(str(folder))}"
+        ) from error
+    except (OSError, ValueError) as error:
+        raise DebiasError(f"Can't read {path}: {error}. {restore}") from error
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+        raise DebiasError(f"{path} wasn't written by debias. Use another folder.")
+    if stored["format"] > FORMAT:
+        raise DebiasError(
+            f"{folder} has format version {stored['format']}, and this version of debias "
+            f"reads only up to {FORMAT}. Upgrade debias-cli."
+        )
+    try:
+        record = Record.model_validate(stored if stored["format"] == FORMAT else upgraded(stored))
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise DebiasError(f"{path} is damaged at {key}. {restore}") from error
+    if not (record.model and record.data):
+        raise DebiasError(f"{path} is damaged at {'data' if record.model else 'model'}. {restore}")
+    return record

@@ -21,9 +21,9 @@ def digests_seen(model: Path | None, run: Path | None = None) -> np.ndarray:
     places = [model.resolve(), model.resolve().parent] if model else []
     for folder in (place.parent for place in places if place.name in (MODEL, DEPLOY)):
         with suppress(DebiasError):  # it may be no run folder
-            found.append(Workspace(RunFolder.open(folder)).digests)
+            found.append(Workspace(RunFolder.open(folder)).rows.digests)
     if run:
         with suppress(DebiasError):
-            workspace = Workspace(RunFolder.open(run))
-            found.append(workspace.digests[~workspace.unseen])
+            rows = Workspace(RunFolder.open(run)).rows
+            found.append(rows.digests[~rows.unseen])
     return np.concatenate(found)

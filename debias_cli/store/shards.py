@@ -1,32 +1,20 @@
-"""Writing and reading the embeddings as shards, with one in memory at a time."""
+"""Writing the embeddings as shards, with one in memory at a time."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from safetensors import safe_open
 
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import TRAIN, VAL, Manifest
+from debias_cli.models import outputs
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.classifier import Outputs
+from debias_cli.models.classifier import BatchOutputs
 from debias_cli.models.inference import InferenceLoop, concatenated, in_batches
 from debias_cli.options.settings import Settings
-from debias_cli.store.checkpointer import Checkpointer
-from debias_cli.training.loop import Snapshot
+from debias_cli.training.checkpointer import Checkpointer, Snapshot
 
 log = logging.getLogger(__name__)
-
-SHARD_ROWS = 16_384
-
-
-def read(folder: Path, count: int, key: str) -> Iterator[np.ndarray]:
-    """Yield the tensor `key` of each shard. The files are mapped, so only rows in use are read."""
-    for number in range(count):
-        with safe_open(folder / f"{number}.safetensors", "pt") as file:
-            yield file.get_tensor(key).numpy()
 
 
 @dataclass(frozen=True)
@@ -44,7 +32,7 @@ class Sharding:
     def of(cls, manifest: Manifest, settings: Settings) -> "Sharding":
         batches: list[np.ndarray] = []
         shards = []
-        for rows in in_batches(np.arange(len(manifest)), SHARD_ROWS):
+        for rows in in_batches(np.arange(len(manifest)), outputs.SHARD_ROWS):
             start = len(batches)
             for split in (TRAIN, VAL):
                 own = rows[manifest.splits[rows] == split]
@@ -84,7 +72,7 @@ class Sharding:
 
         An unfinished shard is saved in the order of its batches, with the number of batches done.
         """
-        parts: list[Outputs] = []
+        parts: list[BatchOutputs] = []
         total, number = len(self.loop.batches), sum(shard.stop <= start for shard in self.shards)
         if start:
             rows = sum(map(len, self.loop.batches[:start]))
@@ -92,7 +80,7 @@ class Sharding:
                 "Resuming the embedding from example %s of %s.", f"{rows:,}", f"{len(manifest):,}"
             )
         if start < total and (last := checkpointer.load(str(number))):
-            parts = [Outputs(**last.tensors)]
+            parts = [BatchOutputs(**last.tensors)]
         batches = self.loop.outputs(checkpoint.classifier(), manifest, runtime, start)
         for done, batch in enumerate(batches, start + 1):
             parts.append(batch)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from debias_cli.base import files
+from debias_cli.base.packing import fingerprint
 from debias_cli.base.quiet import quietly
 from debias_cli.models import identify
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.store.fingerprints import fingerprint
 from debias_cli.store.record import Traits
 
 IGNORED = {"transformers_version", "_name_or_path", "is_local", "local_files_only"}

@@ -1,146 +1,83 @@
-"""A run folder together with the model and the data that it was started from."""
+"""The values that a run folder holds, each of which is read when it is first needed."""
 
-from collections.abc import Iterator
+import zlib
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, cast
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file
+from safetensors.torch import load_file
+from torch import Tensor
 
+from debias_cli.auditing.groups import inferred_groups
 from debias_cli.base import files
-from debias_cli.base.errors import DebiasError, listed
-from debias_cli.base.task import Task, task_of
-from debias_cli.data.digests import independent_units
-from debias_cli.data.input_files import InputFiles
-from debias_cli.data.input_kind import InputKind
-from debias_cli.data.labels import output_indices
+from debias_cli.base.errors import DebiasError
+from debias_cli.base.packing import unpacked
+from debias_cli.base.runtime import Progress
+from debias_cli.data import changes
 from debias_cli.data.listing import Source
-from debias_cli.data.manifest import TRAIN, VAL, Manifest, distinct
-from debias_cli.groups.bias_model import from_bias_model
+from debias_cli.data.manifest import VAL
+from debias_cli.data.modality import WordEncoder
+from debias_cli.data.rows import Rows
+from debias_cli.export.candidate import Candidate
+from debias_cli.export.describing import Exported
 from debias_cli.groups.groups import Groups
-from debias_cli.groups.registry import INFERRED, groups_from
 from debias_cli.groups.signals import Signals
 from debias_cli.inputs.opening import as_path, open_for_repair
+from debias_cli.methods.method import Method
 from debias_cli.models.checkpoint import KINDS, Checkpoint
-from debias_cli.models.inference import in_batches
+from debias_cli.models.outputs import Outputs
 from debias_cli.options.loading import LoadOptions
-from debias_cli.store import migrations, origin, shards
-from debias_cli.store.folder import CLUSTER_STAGE, EMBED_STAGE, GROUPS_STAGE, RunFolder
-from debias_cli.store.names import CLUSTERS, DIGESTS, EMBEDDINGS, GROUPS, SAMPLES
-
-
-class Predictions(NamedTuple):
-    """The checkpoint's result on each row."""
-
-    correct: np.ndarray
-    probability: np.ndarray
-    """The probability that the checkpoint gave to the row's true class."""
+from debias_cli.options.settings import columns_among
+from debias_cli.selection.choice import ORIGINAL
+from debias_cli.selection.score import Scores, Validation
+from debias_cli.selection.summary import CandidateSummary
+from debias_cli.store import names, origin, upgrade
+from debias_cli.store.config import Config
+from debias_cli.store.folder import RunFolder, of_candidate
+from debias_cli.training.taskset import TaskSet
 
 
 @dataclass
 class Workspace:
-    """A run's model and data, each loaded when first needed unless `embed` has just supplied it."""
+    """Only `api` and `recipe` hold one. They hand its values to the steps."""
 
     folder: RunFolder
     images: Path | None = None
     is_checked: bool = False
     """Whether DATA is known to be unchanged since it was embedded."""
+    encoder: WordEncoder | None = None
+    """The audit's encoder, once this command has had to load it."""
+    missing: str | None = None
+    """One sentence that says why this command couldn't load that encoder, if it couldn't."""
     _groups: dict[tuple[str | None, ...], Groups] = field(default_factory=dict)
 
     def refreshed(self) -> "Workspace":
-        """Return a workspace that sees run.json and DATA as they are now.
+        """Return a workspace that sees the folder and DATA as they are now.
 
-        Everything else that was loaded is kept, unless the embed stage has been run on other
-        inputs.
+        The model and the rows are kept, unless the embed stage has been run on other inputs.
         """
         folder = RunFolder.open(self.folder.path)
-        if folder.entry(EMBED_STAGE).fingerprint != self.folder.entry(EMBED_STAGE).fingerprint:
+        if folder.entry("embed").key != self.folder.entry("embed").key:
             return Workspace(folder, self.images)
-        self.folder.record = folder.record
-        vars(self).pop("source", None)
+        self.folder, self.rows.data, self.encoder = folder, folder.data, None
+        vars(self).pop("config", None)
+        vars(self.rows).pop("source", None)
         return self
 
-    @property
-    def classes(self) -> list[str]:
-        return self.folder.model.classes
-
-    @property
-    def task(self) -> Task:
-        return task_of(bool(self.folder.model.labels))
+    def check(self, progress: Progress) -> None:
+        """Raise an error if DATA has changed since it was embedded."""
+        if not self.is_checked:
+            changes.check(self.rows, progress)
+            self.is_checked = True
 
     @cached_property
-    def questions(self) -> dict[str, np.ndarray]:
-        """The rows of each question, by name.
-
-        A question is one label of a multi-label model. A single-label model has just one, which is
-        named "" and has every row.
-        """
-        names, task = self.folder.model.labels or [""], self.task
-        return {
-            names[task.questions(self.labels[rows])[0]]: rows for rows in task.parts(self.labels)
-        }
-
-    @property
-    def image_numbers(self) -> np.ndarray | None:
-        """The number of each row's image, or None if each image has one row. See `Manifest`."""
-        return self.samples["image"].to_numpy() if "image" in self.samples else None
-
-    def image_count(self, rows: np.ndarray) -> int:
-        return len(distinct(self.image_numbers, rows)[0])
-
-    @cached_property
-    def source(self) -> Source:
-        """The parsed tables or class folders of DATA."""
-        data = self.folder.data
-        opened = partial(open_for_repair, Path(str(data.path)), as_path(data.val), kind=self.kind)
-        return migrations.source(opened, self.load_options, self.folder.path)
-
-    @property
-    def kind(self) -> InputKind:
-        return KINDS[self.folder.model.inputs]
-
-    @property
-    def load_options(self) -> LoadOptions:
-        """The options that DATA was read with."""
-        moved = {"images": self.images} if self.images else {}
-        given: dict[str, Any] = self.folder.data.options | moved
-        labels = self.folder.model.labels
-        classes = labels or self.classes
-        return LoadOptions.of(given | {"multi_label": bool(labels), "classes": classes})
-
-    @cached_property
-    def samples(self) -> pd.DataFrame:
-        return files.read_csv(self.folder.file(SAMPLES), text=("path", "label", "split"))
-
-    @cached_property
-    def labels(self) -> np.ndarray:
-        return output_indices(self.samples["label"], self.classes)
-
-    @property
-    def subjects(self) -> np.ndarray | None:
-        """The subjects that the run stored, from --subject-column or the DICOM headers, if any."""
-        return self.samples["subject"].to_numpy() if "subject" in self.samples else None
-
-    @cached_property
-    def subject_of_rows(self) -> np.ndarray:
-        """A number for each row's subject, which is the unit of every test and interval.
-
-        Identical inputs count as one subject.
-        """
-        return independent_units(self.manifest.subject_of_rows(), self.digests)
-
-    @cached_property
-    def digests(self) -> np.ndarray:
-        """The digest of each row's input. If the folder has none, they are computed from DATA."""
-        path = self.folder.file(DIGESTS)
-        return load_file(path)["digests"] if path.exists() else self.manifest.digests
-
-    def rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.samples["split"] == split)
+    def config(self) -> Config:
+        return Config(self.folder)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -153,137 +90,155 @@ class Workspace:
         return origin.reopen(self.folder.model)
 
     @cached_property
-    def manifest(self) -> Manifest:
-        modality, paths = self.checkpoint.modality, self.samples["path"].tolist()
-        root = self.images or Path(str(self.folder.data.images))
-        splits = self.samples["split"].to_numpy(str)
-        pixel_range = self.folder.data.scaled(LoadOptions()).pixel_range
-        held = self.source.held if self.kind.may_lie_in_cells else None
-        stored = InputFiles(
-            root,
-            paths,
-            pixel_range,
-            self._subject_names(),
-            held=held,
-            encoding=self.load_options.encoding,
-        )
-        inputs, numbers = modality.items(stored, False), self.image_numbers
-        return Manifest(
-            inputs, paths, self.labels, splits, image_numbers=numbers, modality=modality
+    def rows(self) -> Rows:
+        folder = self.folder
+        return Rows(
+            data=folder.data,
+            classes=folder.model.classes,
+            label_names=folder.model.labels,
+            kind=KINDS[folder.model.inputs],
+            table_file=folder.file(names.SAMPLES),
+            digests_file=folder.file(names.DIGESTS),
+            open_modality=lambda: self.checkpoint.modality,
+            open_source=self._source,
+            images=self.images,
         )
 
-    def _subject_names(self) -> np.ndarray | None:
-        """Return each row's subject, if known.
-
-        samples.csv lacks the subjects if their column was recognised only by its name, so they are
-        then read from DATA.
-        """
-        if self.subjects is not None:
-            return self.subjects.astype(str)
-        with suppress(DebiasError):  # a later stage can do without the table
-            return self.source.subjects_of(self.samples["path"])
-        return None
-
     @cached_property
-    def rereadable(self) -> Manifest:
-        """The manifest for training, which caches the inputs that it reads from files.
-
-        A user's Dataset isn't cached, because it may return a different input each time.
-        """
-        return replace(self.manifest, kept={} if self.manifest.files else None)
-
-    def embedded(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """Return the stored "embeddings", "shallow" features or "logits" of `rows`, or of all."""
-        return np.concatenate([part for _, part in self.shards(name, rows)])
-
-    @cached_property
-    def predictions(self) -> Predictions:
-        parts = [
-            (
-                self.task.correct(logits, self.labels[rows]),
-                self.task.probability(logits, self.labels[rows]),
-            )
-            for rows, logits in self.shards("logits")
-        ]
-        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
-
-    @cached_property
-    def margins(self) -> np.ndarray:
-        """For each row, how far the checkpoint's logit for its class leads the best other one."""
-        parts = (self.task.margin(part, self.labels[rows]) for rows, part in self.shards("logits"))
-        return np.concatenate([*parts])
-
-    def signals(self, split: str | np.ndarray) -> Signals:
-        """Return the stored evidence from which groups are inferred, for a split or some rows."""
-        rows = self.rows(split) if isinstance(split, str) else split
-        table = files.read_csv(self.folder.file(CLUSTERS))
-        clusters, probe, sure = (
-            table[n].to_numpy()[rows] for n in ("cluster", "probe", "confidence")
-        )
-        correct, own = (column[rows] for column in self.predictions)
-        return Signals(rows, self.labels[rows], clusters, probe, sure, correct, own, task=self.task)
-
-    def groups(self, split: str | np.ndarray) -> Groups:
-        """Return the inferred groups: those of the audit's named findings, or else the probe's."""
-        key = tuple(self.folder.entry(stage).fingerprint for stage in (CLUSTER_STAGE, GROUPS_STAGE))
-        if key not in self._groups:
-            self._groups = {key: self._read_groups()}
-        return self._groups[key].where(self.rows(split) if isinstance(split, str) else split)
-
-    def _read_groups(self) -> Groups:
-        labels, train = self.labels, self.rows(TRAIN)
-        if self.shortcuts and (path := self.folder.file(GROUPS)).exists():
-            description = (
-                f"each class's rows that follow the audit's findings ({listed(self.shortcuts)}), "
-                "and those that break one"
-            )
-            named = not self.folder.entry(GROUPS_STAGE).result.probed
-            every = from_bias_model(files.read_csv(path), labels, description, named)
-        else:
-            every = groups_from(INFERRED, self.signals(np.arange(len(labels))))
-        wrong = pd.Series(every.bias_prediction()[0] != labels)[train]
-        error = wrong.groupby(labels[train]).mean().mean()
-        return replace(every, error=float(error), task=self.task)
+    def outputs(self) -> Outputs:
+        count = self.folder.entry("embed").result.shards
+        return Outputs(self.rows, self.folder.file(names.EMBEDDINGS), count)
 
     @property
-    def unseen(self) -> np.ndarray:
-        """For each row, whether it is a validation row that the checkpoint wasn't trained on."""
-        return (self.samples["split"] == VAL).to_numpy() & (not self.folder.data.held_out)
+    def signals(self) -> Signals:
+        """The evidence on every row from which groups are inferred, which `cluster` stored."""
+        table, labels = files.read_csv(self.folder.file(names.CLUSTERS)), self.rows.labels
+        return Signals(
+            rows=np.arange(len(labels)),
+            labels=labels,
+            clusters=table["cluster"].to_numpy(),
+            probe=table["probe"].to_numpy(),
+            confidence=table["confidence"].to_numpy(),
+            correct=self.outputs.correct,
+            probability=self.outputs.probability,
+            task=self.rows.task,
+        )
 
     @property
     def shortcuts(self) -> list[str]:
         """The names of the findings that the inferred groups stand for."""
-        entry = self.folder.entry(GROUPS_STAGE)
-        current = entry.fingerprint and entry.after == self.folder.entry(CLUSTER_STAGE).fingerprint
-        return entry.result.shortcuts if current else []
+        return (
+            self.folder.entry("groups").result.shortcuts if self.folder.is_fresh("groups") else []
+        )
 
-    def shards(
-        self, key: str, wanted: np.ndarray | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield row numbers and their stored values, a shard at a time.
+    @property
+    def groups(self) -> Groups:
+        """Every row's inferred group: by the audit's findings, or else by the probe."""
+        key = tuple(self.folder.entry(name).key for name in ("cluster", "groups"))
+        if key not in self._groups:
+            path, named = (
+                self.folder.file(names.GROUPS),
+                not self.folder.entry("groups").result.probed,
+            )
+            table = files.read_csv(path) if self.shortcuts and path.exists() else None
+            found = inferred_groups(self.rows, self.signals, self.shortcuts, table, named)
+            self._groups = {key: found}
+        return self._groups[key]
 
-        Values are stored once for each image, and are repeated here for each of its rows.
-        """
-        if (numbers := self.image_numbers) is None:
-            yield from self._shards(key, wanted)
-            return
-        rows = np.arange(len(numbers)) if wanted is None else np.unique(wanted)
-        images = numbers[rows]
-        for stored, part in self._shards(key, images):
-            ends = np.searchsorted(images, (stored[0], stored[-1] + 1)) if len(stored) else (0, 0)
-            for places in in_batches(np.arange(*ends), shards.SHARD_ROWS):
-                yield rows[places], part[np.searchsorted(stored, images[places])]
+    @property
+    def validation(self) -> Validation:
+        """The validation rows, by their inferred groups."""
+        return Validation(self.groups.where(self.rows.of(VAL)))
 
-    def _shards(
-        self, key: str, wanted: np.ndarray | None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        start, wanted = 0, None if wanted is None else np.unique(wanted)
-        count = self.folder.entry(EMBED_STAGE).result.shards
-        for part in shards.read(self.folder.file(EMBEDDINGS), count, key):
-            stop = start + len(part)
-            if wanted is None:
-                yield np.arange(start, stop), part
-            else:
-                rows = wanted[slice(*np.searchsorted(wanted, (start, stop)))]
-                yield rows, part[rows - start]
-            start = stop
+    @property
+    def exported(self) -> Exported:
+        """The last export, unless a candidate has changed since."""
+        if self.folder.is_fresh("export"):
+            with suppress(OSError, ValueError, BadZipFile, zlib.error):
+                return cast(Exported, unpacked(self.folder.read(names.REPAIR), Exported))
+        raise DebiasError(
+            f"{self.folder.path} has no export that is up to date. First run: debias prune "
+            f"{self.folder.quoted}"
+        )
+
+    def method(self, name: str) -> Method:
+        return upgrade.STORED_METHODS[self.folder.candidates()[name]]
+
+    def task_set(self, name: str) -> TaskSet:
+        return TaskSet.of_table(upgrade.task_set(files.read_csv(self._file(name, names.TASKSET))))
+
+    def tensors(self, name: str, file: str) -> dict[str, Tensor]:
+        """Return the tensors in one of a candidate's files, or nothing if it has no such file."""
+        return load_file(path) if (path := self._file(name, file)).exists() else {}
+
+    def mask(self, name: str) -> dict[str, Tensor] | None:
+        """Return masks that are True for each weight to keep, or None if it has no mask."""
+        return self.tensors(name, names.MASK) if self.folder.is_masked(name) else None
+
+    def pattern(self, name: str) -> str | None:
+        """Return the --pattern of a candidate's mask, unless that prunes single weights."""
+        settings = self.folder.entry(f"{name}/mask").settings if self.folder.is_masked(name) else {}
+        return settings.get("pattern")
+
+    def losses(self, name: str) -> dict[str, pd.DataFrame]:
+        """Return a table of losses for each training stage, with a row for each step."""
+        paths = {stage: self._file(name, stage + names.LOSSES) for stage in self._stages(name)}
+        return {stage: steps for stage, path in paths.items() if len(steps := files.read_csv(path))}
+
+    def candidate(self, name: str = ORIGINAL) -> Candidate:
+        """Return the checkpoint, or a candidate that has been fine-tuned."""
+        if name == ORIGINAL:
+            return Candidate.of_checkpoint(self.checkpoint, self.outputs, self.validation)
+        correct = files.read_csv(self._file(name, names.CORRECT))["right"].to_numpy(bool)
+        moves = {key: part.numpy() for key, part in self.tensors(name, names.POINTS).items()}
+        logits = self.tensors(name, names.LOGITS).get("logits")
+        return Candidate(
+            name=name,
+            checkpoint=self.checkpoint,
+            rows=self.rows,
+            as_trained=self.summary(name, "finetune", self.validation.scores(correct)),
+            points=np.vstack([correct, *moves.get("correct", [])[1:]]),
+            trained_logits=None if logits is None else logits.numpy(),
+            used=self._used(name),
+            read_weights=partial(self.tensors, name, names.WEIGHTS),
+            read_mask=partial(self.mask, name),
+            moves=moves,
+        )
+
+    def summary(self, name: str, stage: str, scores: Scores) -> CandidateSummary:
+        """Describe a candidate as it was after a training stage, at which it had these scores."""
+        entry, method = self.folder.entry(f"{name}/{stage}"), self.method(name)
+        design = self.folder.entry(f"{name}/taskset").settings
+        named = columns_among(design.get("shortcut", []))
+        return CandidateSummary(
+            method.name,
+            entry.result.sparsity,
+            scores,
+            masked=self.folder.is_masked(name),
+            groups=list(dict.fromkeys([*design.get("group", []), *named])),
+            environment=design.get("environment"),
+            cross_validated=method.refits_head,
+            steered_by=entry.settings.get("select_group")
+            or (named if "select_group" in entry.settings else []),
+        )
+
+    def _used(self, name: str) -> dict[str, Any]:
+        """Return the settings that affected a candidate, and those that training worked out."""
+        used: dict[str, Any] = {}
+        for stage in ("taskset", *reversed(self._stages(name))):
+            entry = self.folder.entry(f"{name}/{stage}")
+            used |= entry.settings | entry.result.found
+        if "k" in used:
+            used["k"] = used["k"] or self.folder.entry("cluster").result.k
+        return used
+
+    def _stages(self, name: str) -> list[str]:
+        return ["mask", "finetune"] if self.folder.is_masked(name) else ["finetune"]
+
+    def _file(self, candidate: str, name: str) -> Path:
+        return self.folder.file(of_candidate(candidate, name))
+
+    def _source(self, options: LoadOptions) -> Source:
+        data, kind = self.folder.data, self.rows.kind
+        opened = partial(open_for_repair, Path(str(data.path)), as_path(data.val), kind=kind)
+        return upgrade.source(opened, options, self.folder.path)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,25 +32,13 @@ CLEARLY = 2
 """The z-score above which a word is listed as tied to a class."""
 
 
-@dataclass(frozen=True)
-class Marked(Attribute):
-    """An attribute whose value is 1 for the texts that contain a mark."""
+def insertable(attribute: Attribute, knows: Knows) -> list[str]:
+    """Return the words of a list that are worth inserting, given which the tokenizer `knows`.
 
-    mark: Mark = Mark("")  # noqa: RUF009 - it is immutable
-    wanted: frozenset[str] = frozenset()
-    """The words of its list that the texts have or that the user named, in folded case."""
-
-    @property
-    def is_editable(self) -> bool:
-        return self.is_exact or self.source == TERMS
-
-    def insertable(self, knows: Knows) -> list[str]:
-        """Return the words of its list that are worth inserting, given which the tokenizer `knows`.
-
-        To the model, a word that it doesn't know is like any other, and so is no test of the list.
-        """
-        words = dict.fromkeys(word for line in self.mark.swaps for word in line)
-        return [word for word in words if word.casefold() in self.wanted or knows(word)]
+    To the model, a word that it doesn't know is like any other, and so is no test of the list.
+    """
+    words = dict.fromkeys(word for line in attribute.swaps for word in line)
+    return [word for word in words if word.casefold() in attribute.wanted or knows(word)]
 
 
 def _share(test: Callable[[str], bool]) -> Callable[[Parts], float]:
@@ -100,9 +88,7 @@ def attributes(
 
 def _is_insertable(attribute: Attribute, knows: Knows) -> bool:
     """Return whether there is a word to insert: one from the texts, or one of a list."""
-    if not (isinstance(attribute, Marked) and attribute.is_exact):
-        return False
-    return bool(attribute.codes.any() or attribute.insertable(knows))
+    return attribute.is_exact and bool(attribute.codes.any() or insertable(attribute, knows))
 
 
 def named(shortcut: str, texts: Sequence[Parts], lists: WordLists, knows: Knows) -> Attribute:
@@ -113,7 +99,7 @@ def named(shortcut: str, texts: Sequence[Parts], lists: WordLists, knows: Knows)
         words = as_listed(shortcut.removeprefix(WORDS))
         name = f"word{'s' * (len(words) > 1)} {listed(words, 3)}"
         marked = _marked(name, "a listed word", Mark.of_words([words]), texts)
-        found: Attribute = replace(marked, wanted=frozenset(map(str.casefold, words)))
+        found = replace(marked, wanted=[*map(str.casefold, words)])
     elif shortcut.startswith(PROPERTY) and (key := loosely(shortcut[len(PROPERTY) :])) in names:
         found = _built_in(names[key], texts, marks)
     else:
@@ -179,14 +165,15 @@ def _built_in(name: str, texts: Sequence[Parts], marks: dict[str, Mark]) -> Attr
     return Attribute(name, SOURCE, names, rows, codes, np.ones(len(rows)), shortcut=PROPERTY + name)
 
 
-def _marked(name: str, thing: str, mark: Mark, texts: Sequence[Parts]) -> Marked:
+def _marked(name: str, thing: str, mark: Mark, texts: Sequence[Parts]) -> Attribute:
+    """Return an attribute whose value is 1 for the texts that contain a mark."""
     found = [{*map(str.casefold, mark.found_in(parts))} for parts in texts]
     counts = Counter(word for own in found for word in sorted(own))
     common = [word for word, count in counts.most_common(MOST_WORDS) if count >= FEWEST]
     words = (
         np.array([[word in own for word in common] for own in found], bool) if mark.swaps else None
     )
-    return Marked(
+    return Attribute(
         name=name,
         source=SOURCE,
         values=[f"without {thing}", f"with {thing}"],
@@ -196,6 +183,6 @@ def _marked(name: str, thing: str, mark: Mark, texts: Sequence[Parts]) -> Marked
         is_exact=True,
         words=words,
         pattern=mark.pattern,
-        mark=mark,
-        wanted=frozenset(counts),
+        swaps=mark.swaps,
+        wanted=[*counts] if mark.swaps else [],
     )

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.runtime import random_stream
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.modality import Edit
-from debias_cli.text.attributes import Marked, ties
+from debias_cli.text.attributes import insertable, ties
 from debias_cli.text.marks import Mark
 from debias_cli.text.reading import Parts
 from debias_cli.text.tokens import Encoded, Tokenizer
@@ -45,13 +46,13 @@ class Editor:
 
     texts: Sequence[Parts]
     labels: np.ndarray
-    attribute: Marked
+    attribute: Attribute
     tokenizer: Tokenizer
 
     def edits(self) -> list[Edit]:
         """A listed word is never deleted, since a sentence may mean something else without it."""
-        if self.attribute.mark.swaps:
-            words = self.attribute.insertable(self.tokenizer.knows)
+        if self._mark.swaps:
+            words = insertable(self.attribute, self.tokenizer.knows)
             return [self._inserting(words)] if words else []
         which = "" if self.attribute.quote else " most tied to {donor_class}"
         inserting = f"inserting the {{name}}{which} into {{recipient}}"
@@ -84,15 +85,19 @@ class Editor:
             control=partial(self._insert, NEUTRAL),
         )
 
+    @property
+    def _mark(self) -> Mark:
+        return Mark(self.attribute.pattern, self.attribute.swaps)
+
     @cached_property
     def _suspects(self) -> dict[int, list[str]]:
         """For each class, the forms of the mark that are most tied to it."""
-        rows, find = self.attribute.rows, self.attribute.mark.found_in
+        rows, find = self.attribute.rows, self._mark.found_in
         scores = ties((find(self.texts[row]) for row in rows), self.labels[rows])
         return {label: [w for w, _ in own.most_common(SUSPECTS)] for label, own in scores.items()}
 
     def _supplies(self) -> list[Tensor]:
-        mark, having = self.attribute.mark, self.attribute.rows[self.attribute.codes == 1]
+        mark, having = self._mark, self.attribute.rows[self.attribute.codes == 1]
         pool = [word for words in mark.swaps for word in words]
         pool = pool or [mark.found_in(self.texts[row])[0] for row in having[:POOL]]
         return [_as_tensor([mark, pool])]
@@ -102,7 +107,7 @@ class Editor:
         word = _drawn(words, rng := random_stream(0, "word", row))
         if is_control:
             word = " ".join(_drawn(NEUTRAL, rng) for _ in word.split())
-        is_inside, rng = bool(self.attribute.mark.swaps), random_stream(0, "place", row)
+        is_inside, rng = bool(self._mark.swaps), random_stream(0, "place", row)
         return self.tokenizer(_inserted(self.texts[row], word, is_inside, rng))
 
     def _copy(self, recipient: int, donor: int, _: int) -> Encoded:
@@ -110,7 +115,7 @@ class Editor:
         return self._insert(self._suspects[int(self.labels[donor])], recipient)
 
     def _delete(self, recipient: int, *_: int) -> Encoded:
-        return self.tokenizer(_deleted(self.texts[recipient], self.attribute.mark))
+        return self.tokenizer(_deleted(self.texts[recipient], self._mark))
 
 
 def varied(texts: Sequence[Parts], supplies: Tensor, rng: np.random.Generator) -> list[Parts]:

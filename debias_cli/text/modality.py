@@ -145,7 +145,7 @@ class Text(Modality):
         return [attributes.term(word, texts) for word in words]
 
     def edits(self, manifest: Manifest, attribute: Attribute) -> list[Edit]:
-        if not (isinstance(attribute, attributes.Marked) and attribute.is_editable):
+        if not (attribute.is_exact or attribute.source == attributes.TERMS):
             return []
         return edits.Editor(_texts(manifest), manifest.labels, attribute, self.tokenizer).edits()
 

@@ -12,7 +12,7 @@ from debias_cli.base import tensors
 from debias_cli.base.devices import to_device
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.tensors import Tensors
-from debias_cli.models.classifier import Classifier, Outputs
+from debias_cli.models.classifier import BatchOutputs, Classifier
 from debias_cli.models.layers import as_logits
 from debias_cli.options.settings import Settings
 from debias_cli.training.batches import Batch, StoredFeatures
@@ -137,7 +137,7 @@ class HeadLearner(Learner):
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         features = tensors.first(batch.inputs)
-        outputs = Outputs(self.logits(features), features[:, : len(self.spread)])
+        outputs = BatchOutputs(self.logits(features), features[:, : len(self.spread)])
         terms = self.task_loss(outputs.logits, batch)
         return terms | self.regulariser.terms(outputs, batch, elapsed)
 

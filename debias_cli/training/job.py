@@ -18,17 +18,18 @@ from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
 from debias_cli.groups.groups import cells_of
 from debias_cli.models.body import Body
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.classifier import Classifier, Outputs
+from debias_cli.models.classifier import BatchOutputs, Classifier
 from debias_cli.models.execution import fastest_mode
 from debias_cli.models.inference import InferenceLoop, NotFiniteError, concatenated, in_batches
 from debias_cli.options.settings import Settings
 from debias_cli.pruning.reconstruction import reconstruct
 from debias_cli.training.activations import caching
 from debias_cli.training.batches import Batches
+from debias_cli.training.checkpointer import Checkpointer
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner
 from debias_cli.training.learner import Learner
-from debias_cli.training.loop import Checkpointer, DivergedError, Trainer
+from debias_cli.training.loop import DivergedError, Trainer
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)
@@ -208,7 +209,7 @@ class TrainingJob:
 
 def _outputs(
     loop: InferenceLoop, model: Classifier, trainer: Trainer, manifest: Manifest, runtime: Runtime
-) -> Outputs:
+) -> BatchOutputs:
     try:
         return concatenated([*loop.outputs(model, manifest, runtime)])
     except NotFiniteError as error:

@@ -1,7 +1,6 @@
 """The training loop."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from debias_cli.base.errors import DebiasError, first_line
 from debias_cli.training.batches import Batch, Batches
+from debias_cli.training.checkpointer import Checkpointer, Snapshot
 from debias_cli.training.learner import Learner
 
 CHECK_EVERY = 10
@@ -18,21 +18,6 @@ OPTIMISER = "optimiser"
 
 class DivergedError(DebiasError):
     """The loss, a gradient or an output stopped being finite."""
-
-
-class Snapshot(NamedTuple):
-    """The state needed to resume. It has no random state, since a batch follows from its step."""
-
-    tensors: dict[str, Tensor]
-    notes: dict[str, Any]
-
-
-class Checkpointer(Protocol):
-    def is_due(self, done: int, total: int) -> bool: ...
-
-    def save(self, snapshot: Snapshot) -> None: ...
-
-    def load(self) -> Snapshot | None: ...
 
 
 class Trainer:

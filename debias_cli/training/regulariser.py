@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from debias_cli.models.classifier import Outputs
+    from debias_cli.models.classifier import BatchOutputs
     from debias_cli.training.batches import Batch
     from debias_cli.training.taskset import TaskSet
 
@@ -22,7 +22,7 @@ class Regulariser:
     def __init__(self, learner: Any, task_set: TaskSet) -> None:
         self.learner, self.settings = learner, learner.settings
 
-    def terms(self, outputs: Outputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
+    def terms(self, outputs: BatchOutputs, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         """Return further terms of the loss by name. `elapsed` is the share of the steps done."""
         return {}
 

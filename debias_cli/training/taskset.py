@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from debias_cli.groups.groups import Groups, cells_of
 
 MARGIN, SUREST = 0.5, 0.99
 TEMPER = 0.5
 """The power to which tempering raises each row's chance of being drawn."""
+COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment", "odds", "bias_label")
+"""The names under which a task set's arrays are stored, in order."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,15 @@ class TaskSet:
         odds = np.log(sure * others / (1 - sure)).round(4)
         sampling = weights / weights.sum(), zeros, zeros.astype(np.int64)
         return cls(groups.rows, groups.values, groups.conflicting, *sampling, odds, predicted)
+
+    @classmethod
+    def of_table(cls, table: pd.DataFrame) -> "TaskSet":
+        table = table.astype({"hard": bool}).reindex(columns=COLUMNS, fill_value=0)
+        return cls(*(table[name].to_numpy() for name in COLUMNS))
+
+    def as_table(self) -> pd.DataFrame:
+        columns = dict(zip(COLUMNS, vars(self).values(), strict=True))
+        return pd.DataFrame(columns).astype({"hard": int})
 
     @classmethod
     def balanced(cls, groups: Groups) -> "TaskSet":

@@ -75,28 +75,30 @@ class Locator:
         central = torch.from_numpy(features[0][0, ..., -1] ** 2 < 2 / np.pi)
         if (found * central).sum() > CENTRAL * found.sum():
             return None
-        by_donor = dict(zip(having[1::2][fits].tolist(), found, strict=True))
+        return pasting(self.manifest, having[1::2][fits], found.numpy())
 
-        def mask_of(donor: int, like: Tensor) -> Tensor:
-            return F.interpolate(by_donor[donor][None], like.shape[1:], mode="bilinear")[0]
 
-        def paste(recipient: int, donor: int, source: int) -> Tensor:
-            own, other = (first(self.manifest.inputs[row]) for row in (recipient, source))
-            return own.lerp(other, mask_of(donor, own))
+def pasting(manifest: Manifest, donors: np.ndarray, masks: np.ndarray) -> Edit:
+    """Return the edit that pastes the part of a donor which its mask covers."""
+    by_donor = dict(zip(donors.tolist(), torch.from_numpy(masks), strict=True))
 
-        def cut_out(donor: int) -> Tensor:
-            mask = mask_of(donor, image := first(self.manifest.inputs[donor]).detach())
-            return torch.cat([image * (mask > 0), mask])
+    def mask_of(donor: int, like: Tensor) -> Tensor:
+        return F.interpolate(by_donor[donor][None], like.shape[1:], mode="bilinear")[0]
 
-        description = "pasting the artefact of {donor} onto {recipient}"
+    def paste(recipient: int, donor: int, source: int) -> Tensor:
+        own, other = (first(manifest.inputs[row]) for row in (recipient, source))
+        return own.lerp(other, mask_of(donor, own))
 
-        def supplies() -> list[Tensor]:
-            """Return the artefacts that training pastes, each with its mask as a last channel."""
-            return [cut_out(each)[None].half() for n, each in enumerate(by_donor) if n % KEPT_BACK]
+    def cut_out(donor: int) -> Tensor:
+        mask = mask_of(donor, image := first(manifest.inputs[donor]).detach())
+        return torch.cat([image * (mask > 0), mask])
 
-        return Edit(
-            description, paste, ("artefact",), donors=np.array([*by_donor]), supplies=supplies
-        )
+    def supplies() -> list[Tensor]:
+        """Return the artefacts that training pastes, each with its mask as a last channel."""
+        return [cut_out(each)[None].half() for n, each in enumerate(by_donor) if n % KEPT_BACK]
+
+    description = "pasting the artefact of {donor} onto {recipient}"
+    return Edit(description, paste, ("artefact",), donors=donors, masks=masks, supplies=supplies)
 
 
 def _features(manifest: Manifest, row: int) -> np.ndarray:

@@ -120,6 +120,9 @@ class Vision(Modality):
     def locator(self, manifest: Manifest) -> Locate:
         return artefacts.Locator(manifest)
 
+    def pasting(self, manifest: Manifest, donors: np.ndarray, masks: np.ndarray) -> Edit:
+        return artefacts.pasting(manifest, donors, masks)
+
     def augment(self, batch: Tensors, settings: Settings, rng: np.random.Generator) -> Tensors:
         assert isinstance(batch, Tensor), "a batch of images is one tensor"
         warped = augment.augment(batch, settings.augment, rng, settings.warp)

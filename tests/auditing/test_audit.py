@@ -34,8 +34,6 @@ from tiny_encoder import make_encoder
 
 import debias_cli
 from debias_cli.data import sample
-from debias_cli.store.candidate import Candidate
-from debias_cli.store.workspace import Predictions, Workspace
 from debias_cli.vision.encoder import Encoder
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/audit.schema.json").read_text())
@@ -169,9 +167,9 @@ def test_a_shortcut_that_a_lopsided_head_hides_shows_in_the_margin(blind, tmp_pa
 def test_a_shortcut_that_only_the_export_leans_on_is_named(tmp_path, monkeypatch):
     large = make_bed(tmp_path / "bed", sizes=(40, 32, 0))
     follows = np.array([(r[1] == "coat") == (r[3] == "land") for r in large.rows if r[2] == "val"])
-    monkeypatch.setattr(Workspace, "predictions", Predictions(np.ones(144, bool), np.ones(144)))
-    monkeypatch.setattr(Workspace, "margins", np.ones(144))
-    monkeypatch.setattr(Candidate, "correct", lambda each: follows | (each.name == "original"))
+    monkeypatch.setattr(Outputs, "correct", np.ones(144, bool))
+    monkeypatch.setattr(Outputs, "margins", np.ones(144))
+    answering(monkeypatch, lambda name: follows | (name == "original"))
     given = ("--out", tmp_path / "run", "--method", "probe", "--allow-class-loss", *SHORT)
     said = ok("run", large.model, large.table, *given).stderr
     (change,) = report(tmp_path / "run")["grown"]

@@ -9,7 +9,7 @@ from debias_cli.auditing.discovery import UNNAMED, Discovery
 from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.refining import standard_scores
-from debias_cli.auditing.search import Search
+from debias_cli.auditing.verdict import named
 from debias_cli.auditing.vocabulary import Entry, Vocabulary
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
@@ -126,15 +126,14 @@ def test_a_group_that_is_best_described_by_a_classs_name_is_not_apart(first, is_
     kind, images = tied(rng, 0.8), rng.normal(size=(600, 62))
     images[:, 7] += 3 * kind
     encoding = SimpleNamespace(
-        workspace=SimpleNamespace(questions={"": ROWS}, classes=[first, "thing 9"]),
+        rows=SimpleNamespace(questions={"": ROWS}, classes=[first, "thing 9"]),
         identity={"name": "axes"},
         words=lambda _: reader(images),
         vocabulary=Vocabulary({}, [], {"any": PHRASES}),
     )
-    search = Search(encoding)
-    search.outcomes = Outcomes(LABELS, ROWS >= 0, np.ones(600), ROWS >= 0, ROWS < 0)
+    outcomes = Outcomes(LABELS, ROWS >= 0, np.ones(600), ROWS >= 0, ROWS < 0)
     group = Attribute(UNNAMED, "clusters", ["out", "in"], ROWS, kind, SAMPLE.weights)
-    lead = search._named(Lead(Evidence(group, search.outcomes), is_apart=True))
+    lead = named(Lead(Evidence(group, outcomes), is_apart=True), encoding)
     assert (lead.evidence.attribute.name, lead.is_apart) == ("thing 7", is_apart)
 
 

@@ -120,7 +120,6 @@ def test_ctrl_c_exits_130_though_a_library_catches_it(bed, tmp_path, reaction):
     assert "Error" not in result.stderr
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_the_demo_repairs_its_model(tmp_path):
     printed = ok("demo", "--out", tmp_path).stdout
     found = evaluation(
@@ -144,7 +143,6 @@ def test_the_demo_repairs_its_model(tmp_path):
 
 
 @pytest.mark.parametrize("example", ["own_model.py", "two_moons.py"])
-@pytest.mark.usefixtures("_small_map")
 def test_the_examples_run_and_raise_the_worst_group(tmp_path, example, capsys):
     with chdir(tmp_path):
         runpy.run_path(str(EXAMPLES / example), run_name="__main__")

@@ -56,7 +56,7 @@ def test_an_audit_checks_the_same_file_properties_as_with_the_path(tmp_path):
 def test_an_image_is_saved_at_anothers_size_and_goes_through_the_users_transform(tmp_path):
     halved = transforms.Compose([TRANSFORM, transforms.Normalize(0, 2)])
     data = ImageFolder(write_folders(tmp_path / "train", 20), halved)
-    manifest = debias_cli.embed(detail_detector(), data, tmp_path / "run")._workspace.manifest
+    manifest = debias_cli.embed(detail_detector(), data, tmp_path / "run")._workspace.rows.manifest
     large, small = map(manifest.paths.index, ("b/3.png", "a/2.png"))
     assert manifest.modality.measure(manifest, small, "a")["size"] == "4 × 4"
     rows = np.array([large, small])
@@ -78,7 +78,7 @@ def test_a_report_names_no_file_of_a_known_subject(tmp_path):
     data = ImageFolder(write_folders(tmp_path / "train", 20), TRANSFORM)
     patients = {"patient_id": ["", *(f"p{number}" for number in range(19))]}
     run = debias_cli.embed(detail_detector(), data, tmp_path / "run", attributes=patients)
-    shown = [shown_path(run._workspace.manifest, row) for row in (0, 1)]
+    shown = [shown_path(run._workspace.rows.manifest, row) for row in (0, 1)]
     assert shown == ["a/0.png", "row 3 of samples.csv"]
 
 

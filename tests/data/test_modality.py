@@ -48,7 +48,6 @@ def biased():
     return network.eval()
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_a_model_of_token_ids_is_repaired_exported_and_evaluated(biased, tmp_path):
     (train, cues), (val, more) = sentences(200, 0.9), sentences(120, 0.5)
     given = {"val": val, "attributes": {"cue": torch.cat([cues, more])}, "group": "cue"}

@@ -8,21 +8,31 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import QUICK, edit_weights, make_bed, mlp, ok, points, report, timm_hits, train
+from support import (
+    QUICK,
+    answering,
+    edit_weights,
+    make_bed,
+    mlp,
+    ok,
+    points,
+    report,
+    timm_hits,
+    train,
+)
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import debias_cli
 from debias_cli import DebiasError
 from debias_cli.evaluation import bootstrap
-from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.harm import given_up
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.models.plain_format import PlainFormat
 from debias_cli.report.markdown import markdown
 from debias_cli.selection.choice import Selector
 from debias_cli.selection.score import Validation
-from debias_cli.store.candidate import Candidate
 
 
 def reading(column):
@@ -80,7 +90,7 @@ def test_without_groups_that_gate_alone_uses_the_classes():
 def test_the_intervals_of_the_worst_and_the_mean_group_cover_the_truth(monkeypatch):
     monkeypatch.setattr(bootstrap, "DRAWS", 200)
     rng, groups = np.random.default_rng(0), np.repeat(range(4), [200, 25, 60, 200])
-    rows = Rows(groups // 2, {"place": (groups % 2).astype(str).astype(object)})
+    rows = Labelled(groups // 2, {"place": (groups % 2).astype(str).astype(object)})
     grouping = group_by(["place"], rows, None, ["a", "b"])
     before, after = np.array([0.98, 0.3, 0.6, 0.95]), np.array([0.85, 0.75, 0.8, 0.85])
     truth = {"worst_group_accuracy": 0.45, "unbiased_accuracy": (after - before).mean()}
@@ -114,7 +124,7 @@ def always_coat(monkeypatch):
         learner.classifier.head.bias.data[1] = -1e3
 
     monkeypatch.setattr("debias_cli.training.finetuning.FinetuneLearner.finish", finish)
-    monkeypatch.setattr("debias_cli.stages.finetune.balanced", lambda _, fit, *__: (fit, None))
+    monkeypatch.setattr("debias_cli.training.balancing.balanced", lambda *given: (given[2], None))
 
 
 @pytest.mark.parametrize("method", ["auto", "probe"])
@@ -172,9 +182,7 @@ def test_with_no_validation_split_a_collapse_keeps_the_checkpoint_and_no_cost_is
 def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
     trained, tmp_path, always_coat, monkeypatch
 ):
-    monkeypatch.setattr(
-        Candidate, "correct", lambda each: np.arange(32) >= (each.name == "original")
-    )
+    answering(monkeypatch, lambda name: np.arange(32) >= (name == "original"))
     model, run = shutil.copytree(trained.model, tmp_path / "model"), tmp_path / "run"
     edit_weights(model, lambda _, tensor: tensor.half() if tensor.is_floating_point() else tensor)
     ok("run", model, trained.table, "--out", run, "--group", "place", *QUICK)
@@ -184,7 +192,7 @@ def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
 
 def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
     monkeypatch.setattr(Selector, "_objection", lambda *_, **__: None)
-    monkeypatch.setattr(Candidate, "correct", lambda each: np.arange(16) >= (each.name != "remix"))
+    answering(monkeypatch, lambda name: np.arange(16) >= (name != "remix"))
     monkeypatch.setattr(ClassCheck, "given_up", lambda *_: np.arange(0))
     monkeypatch.setattr(Validation, "noise", lambda *_: 1)
     both = "--method", "auto", "--method", "remix"

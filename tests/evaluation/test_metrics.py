@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from debias_cli import DebiasError
-from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.intervals import paired, wilson
 from debias_cli.evaluation.metrics import by_group, purity, summarise
 
@@ -22,7 +22,7 @@ def drawn(rng, size, shares):
         "place": rng.choice(["land", "sea"], size, p=shares),
         "hour": rng.choice(["2", "10"], size),
     }
-    return Rows(labels, {name: values.astype(object) for name, values in attributes.items()})
+    return Labelled(labels, {name: values.astype(object) for name, values in attributes.items()})
 
 
 @pytest.mark.parametrize("columns", [["place"], ["place", "hour"]])
@@ -62,7 +62,7 @@ def test_every_figure_agrees_with_fairlearn_and_scikit_learn(seed, columns):
 
 def test_groups_worked_by_hand():
     values = np.array(["Sea", "sea"] * 5 + ["", "air"], object)
-    grouping = group_by(["place"], Rows(np.zeros(12, int), {"place": values}), None, ["coat"])
+    grouping = group_by(["place"], Labelled(np.zeros(12, int), {"place": values}), None, ["coat"])
     hits, before = np.arange(12) < 8, np.arange(12) % 9 > 2
     air, sea = by_group(grouping, hits, before)
     assert (air.attributes, air.samples, air.accuracy) == ({"place": "air"}, 1, 0)
@@ -74,8 +74,8 @@ def test_groups_worked_by_hand():
 
 
 def test_a_group_that_training_lacks_is_the_minority():
-    train = Rows(np.array([0, 0, 1]), {"patch": np.array(["no", "yes", "no"], object)})
-    test = Rows(np.array([0, 0, 1, 1]), {"patch": np.array(["no", "yes", "no", "yes"], object)})
+    train = Labelled(np.array([0, 0, 1]), {"patch": np.array(["no", "yes", "no"], object)})
+    test = Labelled(np.array([0, 0, 1, 1]), {"patch": np.array(["no", "yes", "no", "yes"], object)})
     found = summarise(group_by(["patch"], test, train, CLASSES), np.arange(4) < 3, None)
     assert (found.minority_group_accuracy, found.train_weighted_accuracy) == (0, 1)
 
@@ -86,7 +86,7 @@ def test_purity_worked_by_hand():
 
 
 def test_a_column_of_ids_is_refused():
-    rows = Rows(np.arange(40_000) % 3, {"id": np.arange(40_000).astype(str).astype(object)})
+    rows = Labelled(np.arange(40_000) % 3, {"id": np.arange(40_000).astype(str).astype(object)})
     with pytest.raises(DebiasError, match="120,000 groups, and the limit is 100,000"):
         group_by(["id"], rows, None, CLASSES)
 

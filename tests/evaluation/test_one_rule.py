@@ -15,7 +15,7 @@ from debias_cli.base.task import SINGLE_LABEL
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.modality import Edit
 from debias_cli.evaluation import gates
-from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.intervals import paired
 from debias_cli.evaluation.results import Difference
 from debias_cli.evaluation.sufficiency import Scored
@@ -37,7 +37,7 @@ def worsened(rng, correct, among=True):
 
 
 def gated(labels, columns, correct, baseline, unseen, limits):
-    rows = Rows(labels, columns)
+    rows = Labelled(labels, columns)
     classes, *groupings = (group_by(n, rows, None, "ab") for n in [[], *([n] for n in columns)])
     scored = Scored(
         classes, groupings, [], correct, baseline, None, None, {}, unseen, labels >= 0, "examples"

@@ -9,7 +9,7 @@ import debias_cli
 from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.data.attribute import Attribute
 from debias_cli.evaluation import bootstrap
-from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.harm import class_changes, given_up
 from debias_cli.evaluation.metrics import overall
 from debias_cli.groups.groups import Groups
@@ -77,7 +77,7 @@ def test_the_intervals_cover_the_truth_when_a_few_patients_have_most_rows(monkey
         subjects = np.repeat(range(60), rng.geometric(0.1, 60))
         after, before = (rng.random(60)[subjects] < share for share in (0.8, 0.6))
         whole = overall(after, before, subjects)
-        classes = group_by([], Rows(subjects % 2, {}, subjects), None, ["a", "b"])
+        classes = group_by([], Labelled(subjects % 2, {}, subjects), None, ["a", "b"])
         mean = bootstrap.differences([classes], after, before)[0][0]["unbiased_accuracy"]
         pairs = (whole.interval, 0.8), (whole.difference.interval, 0.2), (mean.interval, 0.2)
         covered.append([low <= truth <= high for (low, high), truth in pairs])
@@ -90,7 +90,9 @@ def test_a_repair_is_judged_by_patients_too():
     assert given_up(labels, before, subjects != 0).tolist() == [0]
     assert given_up(labels, before, subjects != 0, subjects).tolist() == []
     assert given_up(labels, before, labels == 1, subjects).tolist() == [0]
-    changes = class_changes(Rows(labels, {}, subjects), before, subjects != 3, ["a", "b"], ~before)
+    changes = class_changes(
+        Labelled(labels, {}, subjects), before, subjects != 3, ["a", "b"], ~before
+    )
     assert [each.fell for each in changes] == [False, False]
 
     groups = Groups(np.arange(len(labels)), labels, labels, ~before, "", named=True)

@@ -67,7 +67,6 @@ def shared(folder):
     return re.sub(r'"data:image/[^"]*"', "", text)
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_a_site_is_named_in_the_reports_but_not_in_the_model_folder(tmp_path):
     table = clinic(tmp_path, lambda side, _: ("north", "south")[side])
     found = debias_cli.audit(Marker(), table, tmp_path / "run", **AS_IS).findings[0]
@@ -95,7 +94,6 @@ def test_a_folder_that_may_be_a_subjects_is_numbered(tmp_path, folder):
 
 
 @pytest.mark.parametrize(("column", "given"), [("patient", None), ("who", "who")])
-@pytest.mark.usefixtures("_small_map")
 def test_a_known_subject_is_named_nowhere(tmp_path, column, given):
     table = clinic(tmp_path, smith, **{column: smith, "billed to": smith})
     options = {"subject_column": given, "shortcut": [f"column:{column}"], **AS_IS}

@@ -69,7 +69,7 @@ def write_split(split, count, rare_every, config, rng):
         Image.fromarray(pixels).save(folder / f"{number}.png")
 
 
-@pytest.mark.usefixtures("_one_onnx_registry", "_small_map")
+@pytest.mark.usefixtures("_one_onnx_registry")
 def test_the_tutorial_leads_to_a_gated_onnx_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DEBIAS_ENCODER", str(make_encoder(tmp_path / "encoder")))

@@ -106,7 +106,6 @@ def test_only_sfp_has_its_threshold_drawn(clustered):
     assert drawn == ["The loss under and over the threshold of sfp"]
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_data_that_is_no_image_and_a_checkpoint_that_is_kept(tmp_path):
     model, train, val = mlp(), points(200, 0)[0], points(100, 1)[0]
     optimiser = torch.optim.Adam(model.parameters(), 0.02)
@@ -119,7 +118,7 @@ def test_data_that_is_no_image_and_a_checkpoint_that_is_kept(tmp_path):
     assert repair.report == tmp_path / "report.html"
     assert page.find(class_="advice").b.text == "Keep the checkpoint."
     assert not page.select("#shortcut, #looks, #clusters")
-    assert page.select("#chart .bar, #maps img")
+    assert page.select("#chart .bar")
 
 
 def test_the_fullest_page_of_the_noisiest_images_is_under_ten_megabytes(tmp_path):

@@ -170,7 +170,6 @@ def test_the_verdict_fits_on_a_small_terminal(monkeypatch):
     assert max(map(len, lines)) <= 80
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_every_output_has_the_same_verdict_and_only_verbose_has_the_tables(bed, clustered):
     command = "run", bed.model, bed.table, "--out", clustered, "--group", "place", *PROBE, *QUICK
     printed, verbose = ok(*command, "--report").stdout, ok(*command, "--verbose").stdout
@@ -211,7 +210,6 @@ def test_the_groups_of_the_verdict_are_those_of_evaluate(bed, finished):
     assert repair.verdict.splitlines()[0] in html.unescape(repair._repr_html_())
 
 
-@pytest.mark.usefixtures("_small_map")
 def test_a_long_list_of_files_is_folded(finished):
     warning = f"Some images are in two splits: {', '.join(['a/long/path.png'] * 40)}."
     stored = report(finished) | {"warnings": [warning]}

@@ -17,14 +17,14 @@ from debias_cli.models.layers import find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.models.state_dict import dtypes_of
 from debias_cli.store.fingerprints import of_checkpoint
-from debias_cli.store.folder import FORMAT
+from debias_cli.store.record import FORMAT
 from debias_cli.vision.preprocessing import Preprocessing
 from debias_cli.vision.transformers_processor import Processor
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT))
 def test_a_stored_run_opens_whole_and_goes_on(tmp_path, version):
     home = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "project")
     run, stored, model = home / "run", report(home / "run"), contents(home / "run/model")

@@ -17,7 +17,8 @@ from PIL import Image
 from support import BOTH, NO_MASK, QUICK, SMALL_BATCH, contents, debias, ok, refused, write_table
 
 import debias_cli
-from debias_cli.store import checkpointer, shards
+from debias_cli.models import outputs
+from debias_cli.training import checkpointer
 
 SHORT = {"steps": 6, "finetune_steps": 10, "batch_size": 8, "device": "cpu", "report": False}
 
@@ -36,7 +37,7 @@ def results(run):
 )
 def test_ctrl_c_in_every_stage_ends_in_the_same_bytes(bed, tmp_path, monkeypatch, options):
     monkeypatch.setattr(checkpointer, "MOST_SPENT", math.inf)
-    monkeypatch.setattr(shards, "SHARD_ROWS", 40)
+    monkeypatch.setattr(outputs, "SHARD_ROWS", 40)
     given = {name: value for name, value in (SHORT | options).items() if value is not None}
     debias_cli.repair(bed.model, bed.table, tmp_path / "whole", **given)
     stopped, resumed = {}, {}

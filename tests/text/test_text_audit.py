@@ -12,7 +12,7 @@ from support import evaluation, ok, refused, report
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.text import attributes, edits, marks, passages
 
-pytestmark = pytest.mark.usefixtures("_small_map", "_one_onnx_registry")
+pytestmark = pytest.mark.usefixtures("_one_onnx_registry")
 MARKUP = "<script>x</script>"
 
 

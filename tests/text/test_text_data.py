@@ -86,7 +86,7 @@ def test_text_files_are_read_in_the_given_encoding_by_every_stage(model, tmp_pat
         (data / label / f"{number:02}.txt").write_text(texts[number], encoding="windows-1251")
     assert "has the byte 0xef" in refused("embed", model, data, "--out", run)
     embedded(run, model, data, "--encoding", "windows-1251")
-    files = Workspace(RunFolder.open(run)).manifest.files
+    files = Workspace(RunFolder.open(run)).rows.manifest.files
     assert [read(files, row) for row in range(12)] == [(text,) for text in texts]
 
 

@@ -13,7 +13,6 @@ import debias_cli
 from debias_cli.auditing.copies import Copies
 from debias_cli.groups.attributes import gives_class
 
-pytestmark = pytest.mark.usefixtures("_small_map")
 TUNED = {"sparsity": 0.1, "finetune_lr": 0.002, "steps": 5, "finetune_steps": 60, "report": False}
 NAMES = "|".join(reviews.NAMES)
 PRAISE = "|".join(reviews.PRAISE[0] + reviews.PRAISE[1])

@@ -8,13 +8,15 @@ from safetensors.torch import save
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime, random_stream, silent
+from debias_cli.data.manifest import VAL
+from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
 from debias_cli.groups.groups import cells_of
+from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop, concatenated
+from debias_cli.models.outputs import Outputs
 from debias_cli.selection.head_sweep import Direction, even_shift, trade_off
 from debias_cli.selection.score import Validation
-from debias_cli.store.candidate import linear_head
-from debias_cli.store.workspace import Workspace
 from debias_cli.training import directions
 from debias_cli.training.head import LinearHead
 from debias_cli.training.job import Trained
@@ -24,16 +26,24 @@ SAMPLE = 600
 """The number of training rows that a move of the head is fitted on, for each label of the model."""
 RESTORING = 0.03
 """The ridge penalty on the move that undoes what pruning did to the logits."""
+EXAMPLES = 4
+"""The number of rows on which a model's head is checked to be linear."""
 
 
-def shifted(workspace: Workspace, trained: Trained, validation: Validation) -> Trained:
+def linear_head(checkpoint: Checkpoint, rows: Rows) -> LinearHead:
+    return LinearHead.of(checkpoint.classifier(), rows.manifest.batch(rows.of(VAL)[:EXAMPLES]))
+
+
+def shifted(
+    checkpoint: Checkpoint, rows: Rows, trained: Trained, validation: Validation
+) -> Trained:
     """Shift the head's bias to even out the classes on the validation rows.
 
     A small class is drawn so often that it is memorised, so balanced batches still leave the model
     favouring the large classes. Only rows that the checkpoint hasn't seen can show by how much.
     """
-    head = _movable_head(workspace)
-    if not head or workspace.folder.data.held_out:
+    head = _movable_head(checkpoint, rows)
+    if not head or rows.data.held_out:
         return trained
     shift = even_shift(trained.logits, validation)
     unchanged = np.zeros((len(shift), head.weight.shape[1]), np.float32)
@@ -42,7 +52,8 @@ def shifted(workspace: Workspace, trained: Trained, validation: Validation) -> T
 
 
 def balanced(
-    workspace: Workspace,
+    checkpoint: Checkpoint,
+    outputs: Outputs,
     trained: Trained,
     task_set: TaskSet,
     validation: Validation,
@@ -54,32 +65,33 @@ def balanced(
     Rows that lack a class can't choose any move, since it could give that class up unnoticed. In
     both cases, a head that wasn't trained is moved to give the checkpoint's logits again.
     """
-    if not (head := _movable_head(workspace)):
+    rows = outputs.rows
+    if not (head := _movable_head(checkpoint, rows)):
         return trained, None
     learner, logits, embeddings = trained.trainer.learner, trained.logits, trained.embeddings
-    task, classes = workspace.task, logits.shape[1]
-    absent = task.questions(np.setdiff1d(workspace.labels, validation.groups.labels))
+    task, classes = rows.task, logits.shape[1]
+    absent = task.questions(np.setdiff1d(rows.labels, validation.groups.labels))
     are_seen, lacks_class = (
-        workspace.folder.data.held_out,
-        len({*absent}) == len(workspace.questions),
+        rows.data.held_out,
+        len({*absent}) == len(rows.questions),
     )
     restores = (are_seen or lacks_class) and not trained.trainer.steps
     if lacks_class and not restores:
         return trained, None
     assert embeddings is not None, "a job on images gives them"
     direction = Direction.none(embeddings.shape[1], classes)
-    subtracts = task_set.conflicting.any() and workspace.manifest.modality.has_shortcut_direction
+    subtracts = task_set.conflicting.any() and rows.manifest.modality.has_shortcut_direction
     if restores or subtracts:
-        cells = cells_of(workspace.labels[task_set.rows], task_set.conflicting)
+        cells = cells_of(rows.labels[task_set.rows], task_set.conflicting)
         rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
-        places = Sample.of(cells, SAMPLE * len(workspace.questions), rng).rows
-        biased = BiasLogits.of(task_set, workspace.labels[task_set.rows], classes).at(places)
+        places = Sample.of(cells, SAMPLE * len(rows.questions), rng).rows
+        biased = BiasLogits.of(task_set, rows.labels[task_set.rows], classes).at(places)
         task_set = task_set.where(places)
         loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
-        outputs = concatenated([*loop.outputs(learner.classifier, workspace.rereadable, quiet)])
-        features, labels = outputs.embeddings.numpy(), workspace.labels[task_set.rows]
+        now = concatenated([*loop.outputs(learner.classifier, rows.rereadable, quiet)])
+        features, labels = now.embeddings.numpy(), rows.labels[task_set.rows]
         if restores:
-            lost = workspace.embedded("logits", task_set.rows) - outputs.logits.numpy()
+            lost = outputs.embedded("logits", task_set.rows) - now.logits.numpy()
             weight, bias = directions.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
@@ -97,10 +109,10 @@ def balanced(
     )
 
 
-def _movable_head(workspace: Workspace) -> LinearHead | None:
+def _movable_head(checkpoint: Checkpoint, rows: Rows) -> LinearHead | None:
     """Return the head if it is linear and has a bias, since no other can be moved."""
     try:
-        head = linear_head(workspace)
+        head = linear_head(checkpoint, rows)
     except DebiasError:
         return None
     return None if head.bias is None else head

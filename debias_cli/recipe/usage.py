@@ -8,8 +8,9 @@ from debias_cli.methods.method import Method
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.options.declaration import flag
 from debias_cli.options.settings import NAMED, Auditing, Deploying, Machine, Selecting, Settings
-from debias_cli.store import migrations
-from debias_cli.store.folder import CLUSTER_STAGE, RunFolder
+from debias_cli.store import upgrade
+from debias_cli.store.folder import RunFolder
+from debias_cli.store.workspace import Workspace
 
 MACHINE = ("seed", *Machine.declared)
 
@@ -17,12 +18,12 @@ MACHINE = ("seed", *Machine.declared)
 def check(
     chosen: Mapping[str, Method],
     asked: Settings,
-    folder: RunFolder | None = None,
+    workspace: Workspace | None = None,
     only: Collection[str] | None = None,
 ) -> None:
     """Refuse any option that affects none of the chosen candidates.
 
-    Without a `folder`, the run is a new one. `only` names the options of a stage after taskset.
+    Without a `workspace`, the run is a new one. `only` names the options of a stage after taskset.
     """
     options = asked.given
     given = {
@@ -30,10 +31,12 @@ def check(
     }
     used = {*MACHINE, *Selecting.declared, *Auditing.declared, *Deploying.declared}
     causes: dict[str, str] = {}
-    if not folder or given.get("k") == folder.entry(CLUSTER_STAGE).result.k:
+    if not workspace or given.get("k") == workspace.folder.entry("cluster").result.k:
         used.add("k")
     for name, method in chosen.items():
-        earlier = folder.remembered(name, with_design=only is not None) if folder else {}
+        earlier = workspace.config.options(name) if workspace else {}
+        if workspace and only is not None:
+            earlier |= workspace.folder.entry(f"{name}/taskset").design
         settings = method.settings(earlier | given)
         _check_labels(method, settings)
         used |= {*method.uses(settings)}
@@ -65,7 +68,7 @@ def check_repairable(checkpoint: Checkpoint, folder: RunFolder, multi_label: boo
             "is labelled with those names."
         )
     in_doubt = checkpoint.model.multi_label != checkpoint.task.multi_label and multi_label is None
-    if in_doubt and not migrations.predates_multi_label(folder.record):
+    if in_doubt and not upgrade.predates_multi_label(folder.record):
         raise DebiasError(
             "The checkpoint says that it is multi-label, but a repair would train it to predict "
             "one class for each example. Give --multi-label, or give --no-multi-label if it is "

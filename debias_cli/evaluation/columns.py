@@ -11,11 +11,11 @@ from debias_cli.base.errors import DebiasError, did_you_mean, listed
 from debias_cli.data.attribute import UNKNOWN
 from debias_cli.data.columns import subject_columns
 from debias_cli.data.manifest import TRAIN, VAL, distinct
-from debias_cli.evaluation.grouping import Rows, group_by
+from debias_cli.data.rows import Rows
+from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.groups.columns import coded
 from debias_cli.options.loading import LoadOptions, OfData, as_typed
 from debias_cli.options.settings import Settings, columns_among
-from debias_cli.store.workspace import Workspace
 
 
 def table_options(load_options: LoadOptions) -> dict[str, str]:
@@ -32,19 +32,16 @@ def named_in(settings: Settings) -> list[str]:
     return list(filter(None, (*named, settings.environment)))
 
 
-def column_values(
-    workspace: Workspace, columns: Sequence[str], split: str, option: str
-) -> np.ndarray:
+def column_values(rows: Rows, columns: Sequence[str], split: str, option: str) -> np.ndarray:
     """Number each row of the split by its values in these columns, or UNKNOWN if one is empty."""
-    rows = workspace.rows(split)
-    cells = column_cells(workspace, columns, split)
+    cells = column_cells(rows, columns, split)
     if not np.all([column != "" for column in cells.values()], axis=0).any():
         raise DebiasError(
             f"No {split} row has a value for {listed(columns)}. Fill in the column, or give "
             f"{option} another column."
         )
-    unlabelled = Rows(np.zeros_like(rows), cells)
-    numbers = group_by(columns, unlabelled, None, workspace.classes).values
+    unlabelled = Labelled(np.zeros_like(rows.of(split)), cells)
+    numbers = group_by(columns, unlabelled, None, rows.classes).values
     known = numbers[numbers >= 0]
     kinds = len(np.unique(known))
     if kinds == 1:
@@ -61,49 +58,49 @@ def column_values(
 
 
 def column_cells(
-    workspace: Workspace, columns: Sequence[str], split: str | None = None
+    rows: Rows, columns: Sequence[str], split: str | None = None
 ) -> dict[str, np.ndarray]:
     """Return each column's text for the split's rows, or for all rows if no split is given.
 
     An audit shows the text of all rows, so in that case each subject's name is replaced by a
     number, and a validation table that lacks the columns gives empty cells.
     """
-    if split and workspace.folder.data.path is None:
-        return {name: _given(workspace, name)[workspace.rows(split)] for name in columns}
+    if split and rows.data.path is None:
+        return {name: _given(rows, name)[rows.of(split)] for name in columns}
     if split:
-        return _read(workspace, columns, split)
-    cells = {name: np.full(len(workspace.labels), "", dtype=object) for name in columns}
+        return _read(rows, columns, split)
+    cells = {name: np.full(len(rows.labels), "", dtype=object) for name in columns}
     for each in (TRAIN, VAL):
         has = (
             each == TRAIN
-            or workspace.folder.data.held_out
-            or set(columns) <= set(other_columns(workspace, VAL, columns))
+            or rows.data.held_out
+            or set(columns) <= set(other_columns(rows, VAL, columns))
         )
-        for name, column in (column_cells(workspace, columns, each) if has else {}).items():
-            cells[name][workspace.rows(each)] = column
+        for name, column in (column_cells(rows, columns, each) if has else {}).items():
+            cells[name][rows.of(each)] = column
     return {
-        name: _numbered(column) if names_subjects(workspace, name, column) else column
+        name: _numbered(column) if names_subjects(rows, name, column) else column
         for name, column in cells.items()
     }
 
 
-def names_subjects(workspace: Workspace, name: str, cells: np.ndarray) -> bool:
+def names_subjects(rows: Rows, name: str, cells: np.ndarray) -> bool:
     """Return whether a column names subjects, or each of its values belongs to one subject."""
-    if name in _subject_columns(workspace, {name: cells}):
+    if name in _subject_columns(rows, {name: cells}):
         return True
-    known = workspace.manifest.subject_names
+    known = rows.manifest.subject_names
     if known is None or (known == "").all():
         return False
     filled = cells != ""
     if pd.to_numeric(pd.Series(cells[filled]), errors="coerce").notna().all():
         return False  # a measurement, such as an age, may differ for every subject
-    subjects = pd.Series(workspace.manifest.subject_of_rows()[filled])
+    subjects = pd.Series(rows.manifest.subject_of_rows()[filled])
     return bool(subjects.groupby(cells[filled]).nunique().max() == 1)
 
 
-def _subject_columns(workspace: Workspace, cells: Mapping[str, np.ndarray]) -> list[str]:
-    given = LoadOptions.of({"subject_column": workspace.folder.data.options.get("subject_column")})
-    return subject_columns(pd.DataFrame(cells), given, workspace.kind)
+def _subject_columns(rows: Rows, cells: Mapping[str, np.ndarray]) -> list[str]:
+    given = LoadOptions.of({"subject_column": rows.data.options.get("subject_column")})
+    return subject_columns(pd.DataFrame(cells), given, rows.kind)
 
 
 def _numbered(cells: np.ndarray) -> np.ndarray:
@@ -112,24 +109,22 @@ def _numbered(cells: np.ndarray) -> np.ndarray:
     return np.where(codes == UNKNOWN, "", np.array([*names, ""], dtype=object)[codes])
 
 
-def other_columns(
-    workspace: Workspace, split: str = TRAIN, among: Sequence[str] | None = None
-) -> list[str]:
+def other_columns(rows: Rows, split: str = TRAIN, among: Sequence[str] | None = None) -> list[str]:
     """Return the columns that all of the split's tables have.
 
     Only those in `among` are considered, or by default all but the path, label, split and subject.
     """
-    if workspace.folder.data.path is None:
-        attributes = workspace.manifest.attributes
-        left_out = _subject_columns(workspace, attributes) if among is None else []
+    if rows.data.path is None:
+        attributes = rows.manifest.attributes
+        left_out = _subject_columns(rows, attributes) if among is None else []
         return [name for name in attributes if name not in left_out]
-    parts = [part for part in workspace.source.parts if (part.splits == split).any()]
+    parts = [part for part in rows.source.parts if (part.splits == split).any()]
     names = parts[0].other_columns() if among is None else among
     return [name for name in names if all(part.table.has(name.strip()) for part in parts)]
 
 
-def _given(workspace: Workspace, name: str) -> np.ndarray:
-    given: Mapping[str, Any] = workspace.manifest.attributes
+def _given(rows: Rows, name: str) -> np.ndarray:
+    given: Mapping[str, Any] = rows.manifest.attributes
     if name not in given:
         raise DebiasError(
             f"No attribute {name!r}: a Dataset has no columns.{did_you_mean(name, given)} Pass "
@@ -138,9 +133,9 @@ def _given(workspace: Workspace, name: str) -> np.ndarray:
     return given[name]
 
 
-def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str, np.ndarray]:
+def _read(rows: Rows, columns: Sequence[str], split: str) -> dict[str, np.ndarray]:
     """Read the columns from DATA again, and return their cells in the order of the run's rows."""
-    data, samples = workspace.folder.data, workspace.samples
+    data, samples = rows.data, rows.samples
     for path in filter(None, (data.path, data.val)):
         if not Path(path).exists():
             raise DebiasError(
@@ -150,9 +145,9 @@ def _read(workspace: Workspace, columns: Sequence[str], split: str) -> dict[str,
     listed_as = TRAIN if data.held_out else split
     samples = samples if data.held_out else samples[samples["split"] == split]
     places = np.full(len(samples), -1)
-    if listed_as in workspace.source.splits:
-        listing = workspace.source.listing([listed_as], columns)
-        own, images = distinct(workspace.image_numbers, samples.index.to_numpy())
+    if listed_as in rows.source.splits:
+        listing = rows.source.listing([listed_as], columns)
+        own, images = distinct(rows.image_numbers, samples.index.to_numpy())
         wanted = _keys(samples["path"].iloc[own])
         places = _keys(listing.rows["path"]).get_indexer(wanted)[images]
     if (places < 0).any():

@@ -8,7 +8,7 @@ from debias_cli.data.file_kinds import IMAGE_NAME
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import Listing
 from debias_cli.data.manifest import TRAIN, VAL
-from debias_cli.store.workspace import Workspace
+from debias_cli.data.rows import Rows
 
 
 def rows_digest(listing: Listing) -> str:
@@ -21,26 +21,23 @@ def rows_digest(listing: Listing) -> str:
     return digest.hexdigest()
 
 
-def check(workspace: Workspace, progress: Progress) -> None:
+def check(rows: Rows, progress: Progress) -> None:
     """Raise an error if an image, or a training or validation row, has changed since `embed`."""
-    if workspace.is_checked:
-        return
-    data = workspace.folder.data
-    if identify(workspace.manifest, data.identity, progress)["digest"] != data.identity["digest"]:
-        raise _changed(f"An example under {workspace.images or data.images}")
-    if workspace.images is None and (now := _rows_now(workspace)) and data.rows not in now:
+    data = rows.data
+    if identify(rows.manifest, data.identity, progress)["digest"] != data.identity["digest"]:
+        raise _changed(f"An example under {rows.images or data.images}")
+    if rows.images is None and (now := _rows_now(rows)) and data.rows not in now:
         raise _changed(f"A training or validation row of {data.path}")
-    workspace.is_checked = True
 
 
-def _rows_now(workspace: Workspace) -> list[str]:
+def _rows_now(rows: Rows) -> list[str]:
     """Return the digests that DATA's rows now have, or none if DATA can't be read.
 
     Unreadable DATA isn't an error, because samples.csv holds all that a later stage needs. A second
     digest leaves out DICOM and HEIC files, which a run may have been started without.
     """
     try:
-        listing = workspace.source.listing((TRAIN, VAL))
+        listing = rows.source.listing((TRAIN, VAL))
     except DebiasError:
         return []
     usual = listing.rows["path"].map(lambda path: bool(IMAGE_NAME.fullmatch(path)))

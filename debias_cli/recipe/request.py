@@ -9,10 +9,11 @@ from debias_cli.base.runtime import Runtime
 from debias_cli.methods.method import Method
 from debias_cli.methods.registry import AUTO_METHODS, METHODS, methods_named
 from debias_cli.options.settings import AUTO, Settings, columns_among
+from debias_cli.recipe import usage
 from debias_cli.selection.choice import ORIGINAL
-from debias_cli.stages import usage
-from debias_cli.store.folder import RunFolder, Stage
-from debias_cli.store.migrations import STORED_METHODS
+from debias_cli.store.folder import RunFolder
+from debias_cli.store.upgrade import STORED_METHODS
+from debias_cli.store.workspace import Workspace
 
 Methods = str | Sequence[str]
 REPAIR = AUTO_METHODS[-1].name
@@ -32,7 +33,7 @@ class Request:
     @classmethod
     def new(
         cls,
-        folder: RunFolder | None,
+        workspace: Workspace | None,
         methods: Methods,
         name: str | None,
         settings: Settings,
@@ -40,26 +41,26 @@ class Request:
     ) -> "Request":
         """Request candidates that start at the taskset stage.
 
-        Without a `folder`, the run is new.
+        Without a `workspace`, the run is new.
         """
         chosen = _named(methods, name)
         if {*_method_names(methods)} <= {AUTO} and not name:
             settings = _with_groups_as_shortcuts(settings)
-        usage.check(chosen, settings, folder)
+        usage.check(chosen, settings, workspace)
         is_optional = REPAIR in chosen and REPAIR not in _method_names(methods)
         return cls(chosen, _is_default(methods, name), settings, runtime, is_optional)
 
     @classmethod
-    def after(
+    def before(
         cls,
-        stage: Stage,
+        stage: str,
         folder: RunFolder,
         methods: Methods,
         name: str | None,
         settings: Settings,
         runtime: Runtime,
     ) -> "Request":
-        """Request candidates that have finished `stage`: those named, or else all that have."""
+        """Request candidates that are ready for `stage`: those named, or else all that are."""
         return cls(
             _ready(folder, stage, methods, name), _is_default(methods, name), settings, runtime
         )
@@ -110,19 +111,15 @@ def _named(methods: Methods, name: str | None) -> dict[str, Method]:
     return {name: method}
 
 
-def _ready(
-    folder: RunFolder, stage: Stage, methods: Methods, name: str | None
-) -> dict[str, Method]:
-    """Return the candidates asked for, or else all that have finished `stage`, which each must
-    have.
-    """
+def _ready(folder: RunFolder, stage: str, methods: Methods, name: str | None) -> dict[str, Method]:
+    """Return the candidates asked for, or else all that are ready for `stage`."""
     known = {each: STORED_METHODS[method] for each, method in folder.candidates().items()}
     if methods:
         chosen, named = _named(methods, name), _method_names(methods)
         if REPAIR not in (*named, *known) and AUTO in named:
             del chosen[REPAIR]  # the audit found nothing for it to work on
     elif name is None:
-        chosen = {c: m for c, m in known.items() if folder.is_done(stage, c)}
+        chosen = {c: m for c, m in known.items() if folder.is_done(_needed(folder, c, stage))}
         chosen = chosen or known or _named(AUTO, None)  # so that the error names what is missing
     elif name in known:
         chosen = {name: known[name]}
@@ -140,5 +137,10 @@ def _ready(
             f"{folder.quoted} --method METHOD --name NAME"
         )
     for candidate in chosen:
-        folder.require(stage, candidate)
+        folder.require(_needed(folder, candidate, stage))
     return chosen
+
+
+def _needed(folder: RunFolder, candidate: str, stage: str) -> str:
+    """Return the step of a candidate that must be done before this stage can use it."""
+    return f"{candidate}/finetune" if stage == "export" else folder.before(f"{candidate}/{stage}")

@@ -8,6 +8,7 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
+from debias_cli.auditing.clustering import find_conflicting
 from debias_cli.auditing.sampling import read_shortcuts
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Progress, Runtime, random_stream, working
@@ -17,7 +18,7 @@ from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.evaluation import bootstrap, metrics, per_label, sanity
 from debias_cli.evaluation import gates as gating
-from debias_cli.evaluation.grouping import Grouping, Rows, group_by
+from debias_cli.evaluation.grouping import Grouping, Labelled, group_by
 from debias_cli.evaluation.per_label import Thresholds
 from debias_cli.evaluation.results import Clusters, Evaluation, Label
 from debias_cli.evaluation.scored_rows import Attributes, ScoredRows, ScoringRequest
@@ -37,10 +38,8 @@ from debias_cli.methods.all_settings import separate
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.keywords import InputOptions
-from debias_cli.stages.cluster import find_conflicting
 from debias_cli.store.folder import RunFolder
-from debias_cli.store.names import MODEL
-from debias_cli.store.record import RECORD
+from debias_cli.store.names import MODEL, RECORD
 from debias_cli.store.seen import digests_seen
 from debias_cli.store.workspace import Workspace
 
@@ -173,7 +172,7 @@ def measure(
     model, manifest = fitted["model"]
     subjects = manifest.subject_of_rows()
     units = independent_units(subjects, manifest.digests)
-    scored = Rows(manifest.labels, manifest.attributes, units)
+    scored = Labelled(manifest.labels, manifest.attributes, units)
     train = rows.training(model)
     columns = list(manifest.attributes)
     sets = [columns] if request.cross and columns else [[name] for name in columns]
@@ -182,7 +181,8 @@ def measure(
         model.modality.summarise(manifest)
         inferred: dict[str, np.ndarray] = {}
         if run:
-            conflicting = find_conflicting(run, rows, request.settings, runtime)
+            run.folder.require("cluster")
+            conflicting = find_conflicting(run.checkpoint, run.outputs, rows, runtime)
             inferred[SHORTCUT] = np.where(conflicting, "broken", "followed").astype(object)
         elif request.settings.shortcut:
             if not rows.shortcuts:

@@ -6,19 +6,16 @@ The default repair's saved state takes about four times the model's size, until 
 import json
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from debias_cli.base import files
-from debias_cli.base.errors import DebiasError, HaltedError
-from debias_cli.data.input_files import UnreadableError
-from debias_cli.store import migrations
-from debias_cli.store.folder import Plan, RunFolder
-from debias_cli.training.loop import Snapshot
 
 PARTS = 10
 LONGEST_SECONDS = 240
@@ -26,9 +23,17 @@ MOST_SPENT = 0.1
 """The share of the time that saving may take. A GPU trains faster than a disk writes."""
 
 
+class Snapshot(NamedTuple):
+    """The state needed to resume. It has no random state, since a batch follows from its step."""
+
+    tensors: dict[str, Tensor]
+    notes: dict[str, Any]
+
+
 class Checkpointer:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, renamed: Mapping[str, str] | None = None) -> None:
+        """Keep saves in the folder `path`. `renamed` maps a saved tensor's name to its new one."""
+        self.path, self._renamed = path, renamed or {}
         self._done: int | None = None
         self._at, self._took = time.monotonic(), 0.0
 
@@ -57,22 +62,9 @@ class Checkpointer:
         """Return the saved snapshot, or None if there is none or it is damaged."""
         with suppress(OSError, SafetensorError), safe_open(self._file(name), "pt") as file:
             notes = json.loads((file.metadata() or {}).get("notes", "{}"))
-            keys = {migrations.RENAMED_TENSORS.get(key, key): key for key in list(file.keys())}
+            keys = {self._renamed.get(key, key): key for key in list(file.keys())}
             return Snapshot({new: file.get_tensor(key).clone() for new, key in keys.items()}, notes)
         return None
 
     def _file(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
-
-
-@contextmanager
-def saving(folder: RunFolder, plan: Plan) -> Iterator[Checkpointer]:
-    """Yield the stage's checkpointer. Delete its saves on success, or if it can't be resumed."""
-    folder.clear_saves(plan, keep_own=True)
-    try:
-        yield Checkpointer(folder.saves(plan))
-    except DebiasError as error:
-        if not isinstance(error, HaltedError | UnreadableError):
-            folder.clear_saves(plan)
-        raise
-    folder.clear_saves(plan)

@@ -16,13 +16,16 @@ from safetensors.numpy import save
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Progress, Runtime
-from debias_cli.data import leaks
+from debias_cli.data import changes, leaks
 from debias_cli.data.from_dataset import read_datasets
 from debias_cli.data.identity import identify
 from debias_cli.data.listing import PATIENT, Listing, Source, as_subjects
 from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
+from debias_cli.data.rows import DataRecord
 from debias_cli.data.screening import naming_all_unreadable
+from debias_cli.evaluation import columns
 from debias_cli.inputs import checks, guess_check
 from debias_cli.inputs.opening import (
     UNUSED,
@@ -37,15 +40,16 @@ from debias_cli.inputs.opening import (
     reading_for,
     units_of,
 )
+from debias_cli.methods.all_settings import in_effect
 from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.outputs import read_shards
 from debias_cli.options.loading import LoadOptions
 from debias_cli.options.settings import Settings
-from debias_cli.stages import usage
-from debias_cli.stages.results import Overview, Split
-from debias_cli.store import changes, columns, origin, shards
-from debias_cli.store.checkpointer import saving
-from debias_cli.store.fingerprints import fingerprint
-from debias_cli.store.folder import EMBED_STAGE, RunFolder
+from debias_cli.recipe import usage
+from debias_cli.recipe.results import Overview, Split
+from debias_cli.store import origin
+from debias_cli.store.config import Config
+from debias_cli.store.folder import Made, RunFolder, Step
 from debias_cli.store.names import (
     AUDIT_PAGE,
     DIGESTS,
@@ -55,10 +59,11 @@ from debias_cli.store.names import (
     SAMPLES,
     SKIPPED,
 )
-from debias_cli.store.record import DataRecord, Result
+from debias_cli.store.record import Result
 from debias_cli.store.shards import Sharding
 from debias_cli.store.workspace import Workspace
 from debias_cli.training import distributed
+from debias_cli.training.checkpointer import Checkpointer
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +106,6 @@ def embed(
     model, data, val, attributes = inputs
     places = model, data, val, load_options.images, load_options.base
     folder = RunFolder.open_or_start(out, [path for each in places if (path := as_path(each))])
-    folder.forget_options()
     if attributes and as_path(data):
         raise DebiasError(
             "`attributes` can be used only with a Dataset. For a table, add the attributes as "
@@ -123,7 +127,7 @@ def embed(
         manifest = replace(manifest, units=units_of(subjects, pd.Series(manifest.paths)))
     checks.check_trainable(manifest, checkpoint)
     if held_out := not len(manifest.rows(VAL)):
-        manifest = _held_out(manifest, folder.plan(EMBED_STAGE, asked).settings.seed)
+        manifest = _held_out(manifest, asked.seed)
     if held_out and not auditing:
         log.warning(
             "There is no validation split, so a fifth of the training rows are used for "
@@ -157,12 +161,13 @@ def embed(
         leaks=leaked,
     )
     workspace = Workspace(folder, is_checked=True)
-    workspace.checkpoint, workspace.manifest = checkpoint, manifest
-    if source and (
-        named or auditing
-    ):  # otherwise a table of millions of rows needn't stay in memory
-        workspace.source = source
-    _embed(workspace, listing, not load_options.keep_class_order, asked, runtime)
+    workspace.checkpoint, workspace.rows.manifest = checkpoint, manifest
+    workspace.config = Config(folder, afresh=True)
+    # A table of millions of rows stays in memory only if its columns will be read.
+    if source and (named or auditing):
+        workspace.rows.source = source
+    with workspace.config.updated("embed", asked):
+        _embed(workspace, listing, not load_options.keep_class_order, asked, runtime)
     folder.set_vocabulary_aside(vocabulary)  # like any option, it has to be given again
     if len(skipped):
         folder.write(SKIPPED, files.as_csv(skipped))
@@ -188,7 +193,7 @@ def _embed(
     asked: Settings,
     runtime: Runtime,
 ) -> None:
-    folder, checkpoint, manifest = workspace.folder, workspace.checkpoint, workspace.manifest
+    folder, checkpoint, manifest = workspace.folder, workspace.checkpoint, workspace.rows.manifest
     names = np.array(checkpoint.classes, dtype=object)[manifest.labels]
     table = pd.DataFrame({"path": manifest.paths, "label": names, "split": manifest.splits})
     given, numbers, images = folder.data.options, manifest.image_numbers, manifest.by_image()
@@ -202,11 +207,11 @@ def _embed(
         folder.data.held_out,
         *filter(None, [given.get("pixel_range"), given.get("encoding"), folder.model.revision]),
     )
-    plan = folder.plan(EMBED_STAGE, asked, inputs=inputs)
-    sharding = Sharding.of(images, plan.settings)
+    step = Step("embed", settings=in_effect("embed", asked), inputs=inputs)
+    sharding = Sharding.of(images, asked)
 
     def check_fit(home: Path) -> None:
-        logits = shards.read(home, len(sharding.shards), "logits")
+        logits = read_shards(home, len(sharding.shards), "logits")
         if numbers is None:
             predicted = np.concatenate([part.argmax(axis=1) for part in logits])
             checks.check_fit(manifest.labels, predicted, checkpoint.classes_by_output, strict)
@@ -215,44 +220,32 @@ def _embed(
             sampled = np.concatenate([*logits])[numbers[rows]]
             checks.check_answers(manifest.labels[rows], sampled, checkpoint.outputs, strict)
 
-    if folder.skip(plan):
+    def make(checkpointer: Checkpointer) -> Made:
+        with naming_all_unreadable(listing, manifest.modality, runtime.progress):
+            start = sharding.saved(checkpointer)
+            follow, reopen = partial(sharding.follow, start), partial(origin.reopen, folder.model)
+            with distributed.sharing(follow, reopen, images, runtime) as joint:
+                sharding.write(start, checkpoint, images, joint, checkpointer)
+            check_fit(checkpointer.path)
+            digests = save({"digests": manifest.digests})
+        result = Result(shards=len(sharding.shards))
+        return Made({SAMPLES: samples, DIGESTS: digests, EMBEDDINGS: checkpointer.path}, result)
+
+    if folder.is_current(step):
         check_fit(folder.file(EMBEDDINGS))
-        folder.save()
-        return
-    with (
-        saving(folder, plan) as checkpointer,
-        naming_all_unreadable(listing, manifest.modality, runtime.progress),
-    ):
-        start = sharding.saved(checkpointer)
-        follow, reopen = partial(sharding.follow, start), partial(origin.reopen, folder.model)
-        with distributed.sharing(follow, reopen, images, runtime) as joint:
-            sharding.write(start, checkpoint, images, joint, checkpointer)
-        check_fit(checkpointer.path)
-        is_new = folder.entry(EMBED_STAGE).fingerprint != plan.entry.fingerprint
-        verdicts = (FINDINGS, AUDIT_PAGE, *OF_EXPORT) if is_new else ()
-        with folder.publishing(plan, Result(shards=len(sharding.shards)), outdated=verdicts):
-            files.write(folder.file(SAMPLES), samples)
-            files.write(folder.file(DIGESTS), save({"digests": manifest.digests}))
-            with files.staged(folder.file(EMBEDDINGS), own=["[0-9]*.safetensors"]) as draft:
-                checkpointer.path.rename(draft)
+    is_new = folder.entry(step.name).key != folder.key(step)
+    folder.step(step, make, outdated=(FINDINGS, AUDIT_PAGE, *OF_EXPORT) if is_new else ())
+    folder.save()  # MODEL and DATA may have moved
 
 
 def overview(workspace: Workspace) -> Overview:
-    workspace.folder.require(EMBED_STAGE)
-    splits = {name: workspace.rows(name) for name in (TRAIN, VAL)}
-    model = workspace.folder.model
-    return Overview(
-        model.architecture,
-        workspace.classes,
-        model.preprocessing,
-        [
-            Split(
-                name, workspace.image_count(rows), float(workspace.predictions.correct[rows].mean())
-            )
-            for name, rows in splits.items()
-        ],
-        model.labels,
-    )
+    workspace.folder.require("embed")
+    rows, model, correct = workspace.rows, workspace.folder.model, workspace.outputs.correct
+    splits = [
+        Split(name, rows.image_count(rows.of(name)), float(correct[rows.of(name)].mean()))
+        for name in (TRAIN, VAL)
+    ]
+    return Overview(model.architecture, rows.classes, model.preprocessing, splits, model.labels)
 
 
 def _read(

@@ -29,7 +29,7 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop
 from debias_cli.options.keywords import InputOptions
 from debias_cli.options.settings import Settings
-from debias_cli.stages.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
+from debias_cli.recipe.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
 
 log = logging.getLogger(__name__)
 

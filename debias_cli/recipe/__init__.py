@@ -1,0 +1,1 @@
+"""The order of the steps, and what each depends on. Start with `repair`."""
