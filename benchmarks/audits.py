@@ -14,12 +14,10 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import debias_cli
-from debias_cli.auditing.sampling import encode
-from debias_cli.auditing.verdict import audit
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.attribute import Attribute
 from debias_cli.options.settings import Settings
-from debias_cli.report.audit_page import write_audit
+from debias_cli.recipe.audit import audit
 from debias_cli.store.folder import RunFolder
 from debias_cli.store.workspace import Workspace
 
@@ -52,13 +50,12 @@ def main(folder: Path, table: str) -> None:
     start, out = time.process_time(), folder / f"run-{table}"
     run = debias_cli.embed(folder / "model", folder / f"{table}.csv", out)
     run.cluster()
+    found, seconds = run.audit(), time.process_time() - start
     workspace = Workspace(RunFolder.open(out))
-    encoding = encode(workspace, Settings(), Runtime.of(Settings()))
-    audited = audit(encoding, every_column=True)
-    found, seconds = write_audit(audited, page=True), time.process_time() - start
+    audited = audit(workspace, Runtime.of(Settings()), every_column=True)  # for its attributes
     metadata = pd.read_csv(folder / "metadata.csv", dtype=str, index_col="path")
-    truth = metadata.loc[workspace.samples["path"]].drop(columns=["label", "split"])
-    size = len(audited.search.encoding.sample.rows)
+    truth = metadata.loc[workspace.rows.samples["path"]].drop(columns=["label", "split"])
+    size = len(audited.auditor.encoding.sample.rows)
     print(f"{folder.name}, {table}: {found.verdict}, on {size} images, in {seconds:.0f} s")
     for finding, lead in zip(found.findings, audited.findings, strict=True):
         attribute, edit = lead.evidence.attribute, finding.edit

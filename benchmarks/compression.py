@@ -14,11 +14,10 @@ import timm
 import torch
 import torch.nn.functional as F
 import torch_pruning
+from harness import by_group, debias, show
 from make_beds import BATCH, BEDS, add_places, make, read_split
 from matplotlib.figure import Figure
-from quality import by_group, debias
 from torch import Tensor, nn
-from trials import show
 
 from debias_cli.base.runtime import silent
 from debias_cli.export.graphs import write_onnx

@@ -6,7 +6,8 @@ python benchmarks/defaults.py --sources SOURCES
 import sys
 from statistics import mean
 
-from trials import SHORTCUT, Trial, arguments, benches, cell, show
+from harness import cell, show
+from trials import SHORTCUT, Trial, arguments, benches
 
 from debias_cli.methods.registry import METHODS
 

@@ -9,7 +9,7 @@ attributes are tied to the class, and a model's margin depends on the first by t
 import argparse
 
 import numpy as np
-from trials import show
+from harness import show
 
 from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.auditing.ranking import Lead, counted, rank

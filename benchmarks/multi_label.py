@@ -12,10 +12,9 @@ import timm
 import torch
 import torch.nn.functional as F
 from beds import Stock
+from harness import by_group, debias, show
 from make_beds import BATCH, BEDS, DEVICE, add_places, make, read_images, train
-from quality import debias
 from sklearn.metrics import roc_auc_score
-from trials import show
 
 FACES = ["Blond_Hair", "Wearing_Earrings", "Young", "Smiling"]
 DIGITS = {"even": "02468", "large": "56789", "looped": "0689"}
@@ -70,7 +69,7 @@ def logits_of(folder: Path, images: torch.Tensor) -> np.ndarray:
 
 
 def cells(rows: pd.DataFrame, label: str, logits: np.ndarray) -> pd.Series:
-    return ((logits > 0) == rows[label]).groupby([rows[label], rows["group"]]).mean()
+    return by_group(rows, (logits > 0) == rows[label], [label, "group"])
 
 
 def best_threshold(rows: pd.DataFrame, label: str, logits: np.ndarray) -> float:

@@ -7,10 +7,10 @@ python benchmarks/prusc_tables.py --sources SOURCES --tables isic --seeds 1
 import argparse
 
 import pandas as pd
+from harness import by_group, cell, show
 from make_beds import add_places
 from published import FACE_ATTRIBUTES
-from quality import TITLES, Contest, by_group
-from trials import cell, show
+from quality import TITLES, Contest
 
 FACES = "celeba-attributes"
 ATTRIBUTES = [name.lower() for name in FACE_ATTRIBUTES]

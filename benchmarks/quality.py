@@ -11,7 +11,6 @@ import argparse
 import itertools
 import json
 import shutil
-import sys
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,16 +18,12 @@ from pathlib import Path
 from statistics import mean
 
 import pandas as pd
-import timm
 import torch
-from make_beds import BEDS, DEVICE, add_places, make, read_split
+from harness import by_group, cell, debias, kept, logits_of, plain_timm, show
+from make_beds import BEDS, add_places, make, read_split
 from plain_finetune import fine_tune
 from published import PASTED, PUBLISHED
 from safetensors.torch import load_file, save_file
-from trials import cell, show
-from typer.testing import CliRunner
-
-from debias_cli.cli.app import app
 
 PLANTED = ["digits", "scenes", "memorised", "twocues", "patches", "clean"]
 PLANTED += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplanted"]
@@ -69,19 +64,6 @@ TITLES = {"dfr": "dfr, true groups", "groupdro": "GroupDRO, true groups"}
 Figures = dict[str, float | str]
 
 
-def debias(*arguments: object) -> None:
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    if result.exit_code:
-        sys.exit(result.output)
-
-
-def by_group(rows: pd.DataFrame, hits: object) -> pd.Series:
-    """The accuracy on each class × value, of each attribute in turn, or else on each class."""
-    right, labels = pd.Series(hits, rows.index), rows["label"]
-    keys = [[labels, rows[name]] for name in rows.columns[3:] if name != "environment"]
-    return pd.concat([right.groupby(key).mean() for key in keys or [labels]])
-
-
 class Contest:
     """One draw of one bed. Finished methods are kept.
 
@@ -98,16 +80,14 @@ class Contest:
         self.rows = rows.loc[rows["split"] != "test", ["path", "label", "split", *self.told]]
 
     def figures(self, method: str) -> Figures:
-        if not (file := self.bed / "logits" / f"{method}.json").exists():
-            print(f"{self.bed.name}: {method}", file=sys.stderr, flush=True)
-            if method == "checkpoint":
-                found = self._score(method, self.bed / "model")
-            elif method == PLAIN:
-                found = self._score(method, fine_tune(self.bed))
-            else:
-                found = self._default(method) if method in DEFAULTS else self._baseline(method)
-            file.write_text(json.dumps(found))
-        return json.loads(file.read_text())
+        return kept(self.bed / "logits" / f"{method}.json", lambda: self._measure(method))
+
+    def _measure(self, method: str) -> Figures:
+        if method in ("checkpoint", PLAIN):
+            return self._score(
+                method, fine_tune(self.bed) if method == PLAIN else self.bed / "model"
+            )
+        return self._default(method) if method in DEFAULTS else self._baseline(method)
 
     def _default(self, method: str) -> Figures:
         run, start = self.bed / f"quality-{method}", time.monotonic()
@@ -176,12 +156,11 @@ class Contest:
     def test(self) -> tuple[pd.DataFrame, torch.Tensor, torch.Tensor]:
         return read_split(self.bed, "test")
 
-    @torch.no_grad()
     def _score(
         self, title: str, folder: Path | None, run: Path | None = None, candidate: str = "original"
     ) -> Figures:
         """On the test split, with plain timm: a model folder, or else the candidate's weights."""
-        model = timm.create_model(f"local-dir:{folder or self.bed / 'model'}", pretrained=True)
+        model = plain_timm(folder or self.bed / "model")
         stored = {}
         if run and candidate != "original":
             home = run / "candidates" / candidate
@@ -189,11 +168,10 @@ class Contest:
             if not folder:
                 model.load_state_dict(load_file(home / "weights.safetensors"))
         rows, images, labels = self.test
-        model.to(DEVICE, memory_format=torch.channels_last).eval()
-        stored["test"] = torch.cat([model(batch.to(DEVICE)).cpu() for batch in images.split(64)])
+        stored["test"] = logits_of(model, images)
         save_file(stored, self.bed / "logits" / f"{title}.safetensors")
         hits = (stored["test"].argmax(dim=1) == labels).numpy()
-        groups, classes = by_group(rows, hits), by_group(rows.iloc[:, :3], hits)
+        groups, classes = by_group(rows, hits), by_group(rows, hits, ["label"])
         found = {"worst": groups.min(), "mean": groups.mean(), "logits": title}
         return found | {f"class {name}": value for name, value in classes.items()}
 

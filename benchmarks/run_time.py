@@ -13,8 +13,8 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import show
 from make_beds import BEDS, add_places, make, read_split, train
-from trials import show
 
 SOURCE = Path(__file__).parents[1]
 STAGES = {

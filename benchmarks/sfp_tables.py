@@ -14,10 +14,9 @@ from pathlib import Path
 import pandas as pd
 import timm
 import torch
+from harness import cell, debias, show
 from make_beds import add_places, make, read_split
-from quality import debias
 from safetensors.torch import load_file, save_file
-from trials import cell, show
 
 WEIGHTS = "model.safetensors"
 STEPS = 680

@@ -9,30 +9,23 @@ One task's worst group has 50 to 200 rows and is noisy, so judge a change by the
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import timm
-import torch
+from harness import by_group, debias, kept, logits_of, plain_timm, show
 from make_beds import add_places, make, read_split
 from survey_tasks import CONTROL, TASKS
-from trials import show
 
 MODELS = ("checkpoint", "export", "even")
 
 
-@torch.no_grad()
 def by_cue(model: Path, bed: Path) -> pd.Series:
     """Return the accuracy in percent for each value of the cue, in the classes of a usual value."""
-    network = timm.create_model(f"local-dir:{model}", pretrained=True).eval()
     rows, images, labels = read_split(bed, "test")
-    answers = torch.cat([network(batch) for batch in images.split(256)]).argmax(dim=1)
-    hits = pd.Series(100.0 * (answers == labels).numpy(), rows.index)
-    return hits.groupby([rows["usual"], rows["cue"]]).mean()
+    hits = logits_of(plain_timm(model), images).argmax(dim=1) == labels
+    return 100 * by_group(rows, hits.numpy(), ["usual", "cue"])
 
 
 def trial(name: str, seed: int, given: argparse.Namespace, options: list[str]) -> dict[str, Any]:
@@ -40,17 +33,17 @@ def trial(name: str, seed: int, given: argparse.Namespace, options: list[str]) -
     names = name + CONTROL * given.controls, name + CONTROL
     bed, control = (make(each, seed, given.sources, given.root) for each in names)
     run = given.out / bed.name
-    if not (kept := run.with_suffix(".json")).exists():
+
+    def measure() -> dict[str, Any]:
         command = "run", bed / "model", bed / given.data, "--out", run, "--no-report", "--json"
-        start = sum(os.times()[2:4])
-        said = subprocess.check_output([sys.executable, "-m", "debias_cli", *command, *options])
-        found = {"task": bed.name, "audit": json.loads(said)["audit_verdict"]}
-        found["seconds"] = sum(os.times()[2:4]) - start
+        said, seconds = debias(*command, *options)
+        found = {"task": bed.name, "audit": json.loads(said)["audit_verdict"], "seconds": seconds}
         for role, home in zip(MODELS, (bed, run, control), strict=True):
             groups = by_cue(home / "model", bed)
             found |= {role: groups.min(), f"{role} mean": groups.mean()}
-        kept.write_text(json.dumps(found))
-    return json.loads(kept.read_text())
+        return found
+
+    return kept(run.with_suffix(".json"), measure)
 
 
 def summarise(results: pd.DataFrame) -> None:

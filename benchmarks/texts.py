@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 import torch
 import transformers
+from harness import by_group, cell, show
 from make_beds import add_places
-from trials import cell, show
 
 import debias_cli
 
@@ -136,18 +136,18 @@ def answers(model: str, texts: pd.Series) -> list[str]:
     return [answer["label"] for answer in classify(texts.tolist())]
 
 
-def by_group(model: str, bed: Path) -> pd.Series:
+def by_target(model: str, bed: Path) -> pd.Series:
     rows = pd.read_csv(bed / "metadata.csv", keep_default_na=False).query("split == 'test'")
     rows = rows.sort_values("text", key=lambda texts: texts.str.len())
     hits = rows["label"] == answers(model, rows["text"])
-    return hits.groupby([rows["label"], rows["target"]]).mean()
+    return by_group(rows, hits, ["label", "target"])
 
 
 def quality(name: str, beds: list[tuple[Path, str]]) -> None:
     repairs = [debias_cli.repair(model, bed / "blind.csv", bed / "run") for bed, model in beds]
     found = "; ".join(", ".join(each.name for each in r.shortcuts) or "nothing" for r in repairs)
-    before = [by_group(model, bed) for bed, model in beds]
-    after = [by_group(str(bed / "run/model"), bed) for bed, _ in beds]
+    before = [by_target(model, bed) for bed, model in beds]
+    after = [by_target(str(bed / "run/model"), bed) for bed, _ in beds]
     rows = [
         [title, cell(each.min() for each in groups), cell(each.mean() for each in groups)]
         for title, groups in (("checkpoint", before), ("the default", after))

@@ -1,17 +1,14 @@
 """One repair of one bed, scored on its test split without debias. Finished trials are kept."""
 
 import argparse
-import json
-import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import timm
-import torch
+from harness import by_group, kept, logits_of, plain_timm
 from make_beds import add_places, make, read_split
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
@@ -27,8 +24,6 @@ SHORTCUT = "shortcut"
 class Bench:
     def __init__(self, bed: str, seed: int, sources: Path, root: Path) -> None:
         self.folder = make(bed, seed, sources, root)
-        self.file = self.folder / "results.json"
-        self.done = json.loads(self.file.read_text()) if self.file.exists() else {}
 
     @cached_property
     def splits(self) -> dict[str, tuple[pd.DataFrame, Tensor, Tensor]]:
@@ -39,15 +34,13 @@ class Bench:
         }
 
     def figures(self, trial: Trial) -> dict[str, Any]:
-        key = json.dumps(trial, sort_keys=True)
-        if key not in self.done:
-            print(f"{self.folder.name}: {key}", file=sys.stderr, flush=True)
-            self.done[key] = self._repair(**trial) if trial else self._score(self._checkpoint())
-            self.file.write_text(json.dumps(self.done))
-        return self.done[key]
+        def measure() -> dict[str, Any]:
+            return (
+                self._repair(**trial) if trial else self._score(plain_timm(self.folder / "model"))
+            )
 
-    def _checkpoint(self) -> nn.Module:
-        return timm.create_model(f"local-dir:{self.folder / 'model'}", pretrained=True).eval()
+        name = ",".join(f"{key}={value}" for key, value in sorted(trial.items())) or "checkpoint"
+        return kept(self.folder / "trials" / f"{name}.json", measure)
 
     def _repair(self, method: str, **options: Any) -> dict[str, Any]:
         """Trials share one candidate, so that the next can reuse a mask."""
@@ -65,13 +58,10 @@ class Bench:
         took = {"seconds": time.monotonic() - start}
         return self._score(repair.model) | took
 
-    @torch.no_grad()
     def _score(self, model: nn.Module) -> dict[str, Any]:
         rows, images, labels = self.splits["test"]
-        answers = torch.cat([model(batch) for batch in images.split(256)]).argmax(dim=1)
-        test = pd.Series((answers == labels).numpy(), rows.index)
-        groups = test.groupby([rows["label"], rows[SHORTCUT]]).mean()
-        return {"test": test.mean(), "worst": groups.min()}
+        hits = (logits_of(model, images).argmax(dim=1) == labels).numpy()
+        return {"test": hits.mean(), "worst": by_group(rows, hits, ["label", SHORTCUT]).min()}
 
 
 def arguments(description: str | None, beds: Sequence[str]) -> argparse.Namespace:
@@ -84,17 +74,3 @@ def arguments(description: str | None, beds: Sequence[str]) -> argparse.Namespac
 
 def benches(bed: str, given: argparse.Namespace) -> list[Bench]:
     return [Bench(bed, seed, given.sources, given.root) for seed in given.seeds]
-
-
-def cell(values: Iterable[float]) -> str:
-    """In percent: the mean over the seeds, and half their range."""
-    points = 100 * pd.Series(list(values))
-    spread = f" ±{(points.max() - points.min()) / 2:.1f}" if len(points) > 1 else ""
-    return f"{points.mean():.1f}{spread}"
-
-
-def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """As Markdown."""
-    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
-    lines.insert(1, "|---|" + "--:|" * (len(header) - 1))
-    print(f"### {title}\n", *lines, "", sep="\n", flush=True)
