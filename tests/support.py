@@ -132,7 +132,7 @@ parser_of = cache(get_command)
 
 
 def debias(*arguments):
-    with patch("typer.testing._get_command", parser_of, create=True):
+    with patch("typer.testing._get_command", parser_of):
         return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 

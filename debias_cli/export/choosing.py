@@ -13,7 +13,7 @@ from debias_cli.auditing.verdict import Audited
 from debias_cli.evaluation.intervals import paired
 from debias_cli.export.candidate import Candidate
 from debias_cli.export.class_check import ClassCheck
-from debias_cli.selection.choice import ORIGINAL, Selection, Selector
+from debias_cli.selection.choice import ORIGINAL, Contender, Decision, Policy, choose, sound_point
 from debias_cli.selection.trade_off import Option, trade_off
 
 RULES = 1
@@ -26,10 +26,8 @@ class Choice:
 
     candidates: dict[str, Candidate]
     """The checkpoint and the repairs, each at the point of its trade-off that was judged."""
-    selector: Selector
-    selection: Selection
-    guard: bool
-    """Whether the checkpoint took part in the selection."""
+    policy: Policy
+    decision: Decision
     lost_classes: dict[str, np.ndarray]
     trade_off: list[Option]
     check: ClassCheck
@@ -38,35 +36,24 @@ class Choice:
     edits: list[EditCheck]
     """How the selected model does on edited copies of validation rows."""
 
+    @property
+    def selected(self) -> Candidate:
+        return self.candidates[self.decision.selected]
 
-def choose(
+
+def choice_among(
     given: Mapping[str, Candidate],
-    selector: Selector,
+    policy: Policy,
     audited: Audited,
     check: ClassCheck,
-    is_default: bool,
     allow_class_loss: bool,
 ) -> Choice:
-    """Choose the model to export, among the checkpoint and its repairs.
+    """Measure what `choose` needs to know of the checkpoint and its repairs, and call it.
 
-    A repair that gives up a class is barred, unless the user allows it. By default so is one in
-    which a shortcut has grown or that is worse on edited copies, and the checkpoint competes too,
-    unless it was trained on the validation rows. Where those rows lack the group that breaks a
-    shortcut, the edited copies stand in for it.
+    Where the validation rows lack the group that breaks a shortcut, edited copies stand in for it.
     """
-    names, guard = [name for name in given if name != ORIGINAL], is_default and selector.is_fair
-    if guard:
-        rows = selector.validation.groups.rows
-        selector = replace(selector, grows=lambda correct: bool(grown(audited, rows, correct)))
-
-    gentlest_first = sorted(names, key=lambda name: given[name].thoroughness)
-    points = {name: given[name].points for name in gentlest_first}
-    repairs = {name: given[name].at(selector.point(points[name])) for name in names}
-
-    lost = {name: check.lost_by(candidate) for name, candidate in repairs.items()}
-    barred = [name for name in names if len(lost[name]) and not allow_class_loss]
-
-    candidates, copies = {ORIGINAL: given[ORIGINAL], **repairs}, edited_copies(audited)
+    rows, copies = policy.validation.groups.rows, edited_copies(audited)
+    policy = replace(policy, grows=lambda correct: bool(grown(audited, rows, correct)))
 
     @cache
     def on_copies(name: str, point: int) -> list[np.ndarray]:
@@ -83,30 +70,33 @@ def choose(
         before, after = on_copies(ORIGINAL, 0), on_copies(each.name, each.point)
         return [*map(Copies.check, copies, before, after)]
 
-    if is_default:
-        correct = {name: on_copies(name, each.point) for name, each in candidates.items()}
-        worse = [name for name in names if any(each.is_worse for each in edits(repairs[name]))]
-        proven = _proven(correct, copies, selector.is_fair)
-        selector = replace(selector, proven=proven, worse_on_edits=worse)
-
-    rules = points, is_default, guard, barred
-    selection = selector.select(*rules)
-    candidates |= {name: given[name].at(point) for name, point in selection.points.items()}
-    checks = edits(candidates[selection.selected])
-    if checks and selection.selected != ORIGINAL:
-        models = (candidates[name].classifier() for name in (ORIGINAL, selection.selected))
-        checks = rechecked(audited, checks, *models)
-    return Choice(
-        candidates=candidates,
-        selector=selector,
-        selection=selection,
-        guard=guard,
-        lost_classes=lost,
-        trade_off=trade_off(selector, *rules, on_stand_ins) if selector.is_fair else [],
-        check=check,
-        audited=audited,
-        edits=checks,
-    )
+    judged = {name: each.at(sound_point(each.points, policy)) for name, each in given.items()}
+    repairs = [each for name, each in judged.items() if name != ORIGINAL]
+    lost = {each.name: check.lost_by(each) for each in repairs}
+    correct = {n: on_copies(n, each.point) for n, each in judged.items() if policy.is_default}
+    proven = _proven(correct, copies, policy.is_fair) if correct else []
+    contenders = {
+        each.name: Contender(
+            each.points,
+            gives_up=bool(len(lost[each.name])) and not allow_class_loss,
+            is_worse_on_edits=policy.is_default and any(e.is_worse for e in edits(each)),
+            is_proven_on_edits=each.name in proven,
+        )
+        for each in sorted(repairs, key=lambda each: each.thoroughness)
+    }
+    while True:
+        decision = choose(contenders, policy)
+        judged |= {name: given[name].at(point) for name, point in decision.points.items()}
+        winner = judged[decision.selected]
+        checks = edits(winner)
+        if checks and winner.name != ORIGINAL:
+            checks = rechecked(audited, checks, judged[ORIGINAL].classifier(), winner.classifier())
+        # The verdict would advise against a winner that fails this closer look, so it is barred.
+        if not (policy.is_default and any(each.is_worse for each in checks)):
+            break
+        contenders[winner.name] = replace(contenders[winner.name], is_worse_on_edits=True)
+    options = trade_off(contenders, policy, on_stand_ins) if policy.is_fair else []
+    return Choice(judged, policy, decision, lost, options, check, audited, checks)
 
 
 def _proven(correct: dict[str, list[np.ndarray]], copies: list[Copies], is_fair: bool) -> list[str]:

@@ -67,22 +67,22 @@ class Exported:
 
 def described(choice: Choice, columns: list[str], warnings: list[str]) -> Exported:
     """Gather what is known of the chosen model before its file is written and measured."""
-    audited, rows, validation = choice.audited, choice.check.rows, choice.selector.validation
-    selected, findings = choice.selection.selected, reported_findings(audited, columns)
-    own, correct = validation.groups.rows, choice.candidates[selected].correct
+    audited, rows, validation = choice.audited, choice.check.rows, choice.policy.validation
+    selected, findings = choice.decision.selected, reported_findings(audited, columns)
+    own, correct = validation.groups.rows, choice.selected.correct
     record = RepairRecord(
         selected=selected,
         candidates={name: each.summary(validation) for name, each in choice.candidates.items()},
-        guard=choice.guard,
+        guard=choice.policy.guard,
         held_out=rows.data.held_out,
         looks_seen=caveats.looks_seen(choice.check.outputs),
         validation_samples=rows.image_count(own),
         scoring_groups=validation.groups.description,
         audit_verdict=audited.audit.verdict,
         by_group=[breakdown(*each, rows.classes, own, correct) for each in findings],
-        objections=choice.selection.objections,
+        objections=choice.decision.objections,
         select_group=validation.groups.columns,
-        max_accuracy_drop=choice.selector.max_accuracy_drop,
+        max_accuracy_drop=choice.policy.max_accuracy_drop,
         shortcuts=changes(audited, own, correct),
         grown=grown(audited, own, correct),
         edits=choice.edits,

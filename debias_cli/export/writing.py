@@ -14,8 +14,8 @@ def write(choice: Choice, exported: Exported, summary: str, home: Path) -> Expor
 
     `summary` is a sentence on what its method does.
     """
-    selected = choice.candidates[choice.selection.selected]
-    checkpoint, validation = selected.checkpoint, choice.selector.validation
+    selected = choice.selected
+    checkpoint, validation = selected.checkpoint, choice.policy.validation
     loaded = checkpoint.write(selected.weights(), home)
     record = verified(exported.record, selected, loaded, choice.check, validation)
     pixel_range = selected.rows.data.options.get("pixel_range")

@@ -106,7 +106,7 @@ def has_guess(checkpoint: Checkpoint, dataset: Any = None) -> bool:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
     """The model's results on the first rows of the sample, under one reading."""
 
     reading: Reading
@@ -159,7 +159,7 @@ class _Sample:
         return cls(checkpoint, classifier, [*pictures.values()], labels, runtime)
 
     @torch.no_grad()
-    def trial(self, reading: Reading, count: int) -> _Trial | None:
+    def trial(self, reading: Reading, count: int) -> Trial | None:
         """Run the first `count` rows under a reading. Return None if the model can't take it."""
         labels, parts = self.labels[:count], []
         try:
@@ -178,10 +178,10 @@ class _Sample:
             return None
         loss = np.mean((1 - task.probability(logits, labels)) ** 2)
         shift = np.nan_to_num(np.mean(shifts), nan=np.inf, posinf=np.inf) if shifts else np.inf
-        return _Trial(reading, labels, task.predict(logits, labels), float(loss), float(shift))
+        return Trial(reading, labels, task.predict(logits, labels), float(loss), float(shift))
 
 
-def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
+def _clear_winner(sample: _Sample) -> tuple[Trial, Trial] | None:
     """Return the trials of the guess and of the best reading, if that clearly beats the guess."""
     first = sample.trial({}, FIRST_ROWS)
     if first is None or first.fits or (first.shift == np.inf and _is_flawless(sample)):
@@ -190,7 +190,7 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
     assert model.preprocessing, "only a model with preprocessing can have a guessed one"
     raw_too = model.format.library in OWN_LIBRARIES
     readings = [*alternatives(model.preprocessing, model.guessed, sample.pictures, raw_too)]
-    trials: list[_Trial] = []
+    trials: list[Trial] = []
     for done, reading in enumerate(readings):
         sample.runtime.progress(TASK, done, len(readings))
         trials += filter(None, [sample.trial(reading, FIRST_ROWS)])
@@ -203,7 +203,7 @@ def _clear_winner(sample: _Sample) -> tuple[_Trial, _Trial] | None:
     winners = []
     for finalist in sorted(promising, key=_rank)[:FINALISTS]:
         trial = sample.trial(finalist.reading, ROWS)
-        if trial and _beats(trial, guess, sample.checkpoint):
+        if trial and beats(trial, guess, sample.checkpoint):
             winners.append(trial)
             if trial.fits:
                 break
@@ -222,12 +222,12 @@ def _is_flawless(sample: _Sample) -> bool:
     return trial is not None and bool(trial.correct.all())
 
 
-def _rank(trial: _Trial) -> tuple[float, float, float]:
+def _rank(trial: Trial) -> tuple[float, float, float]:
     """Return a sort key: readings that fit the batch norms come first, then the most accurate."""
     return trial.shift if trial.fits else np.inf, -trial.accuracy, trial.loss
 
 
-def _beats(trial: _Trial, guess: _Trial, checkpoint: Checkpoint) -> bool:
+def beats(trial: Trial, guess: Trial, checkpoint: Checkpoint) -> bool:
     """Return whether a trial is clearly more accurate, or fits far better and is about as good."""
     labels, task = trial.labels, checkpoint.task
     gained = int((trial.correct & ~guess.correct).sum())

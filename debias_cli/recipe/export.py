@@ -17,7 +17,7 @@ from debias_cli.base.packing import fingerprint, packed
 from debias_cli.evaluation.columns import column_cells
 from debias_cli.export import caveats, deploy, describing, writing
 from debias_cli.export.candidate import Candidate
-from debias_cli.export.choosing import RULES, choose
+from debias_cli.export.choosing import RULES, choice_among
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.describing import Exported
 from debias_cli.export.repair import SCHEMA, Repair
@@ -25,7 +25,7 @@ from debias_cli.options.settings import Settings
 from debias_cli.recipe import audit, candidates
 from debias_cli.recipe.request import Request
 from debias_cli.report.deployed import Deployed
-from debias_cli.selection.choice import ORIGINAL, Selector
+from debias_cli.selection.choice import ORIGINAL, Policy
 from debias_cli.selection.score import Validation
 from debias_cli.store import names, origin
 from debias_cli.store.folder import Made, RunFolder, Step
@@ -42,8 +42,8 @@ def export(workspace: Workspace, request: Request) -> Repair:
     shortcuts = [*dict.fromkeys(each for design in designs for each in design.get("shortcut", []))]
     settings = request.settings.model_copy(update={"shortcut": shortcuts})
     given = {name: workspace.candidate(name) for name in (ORIGINAL, *request.methods)}
-    selector = _selector(workspace, settings, request)
-    columns = describing.true_columns(given.values(), selector.validation)
+    policy = _policy(workspace, settings, request)
+    columns = describing.true_columns(given.values(), policy.validation)
     warnings = caveats.of_data(outputs, columns)
     trained = [f"{name}/finetune" for name in request.methods]
 
@@ -51,10 +51,8 @@ def export(workspace: Workspace, request: Request) -> Repair:
         trained_at = folder.entry(trained[0]).settings["batch_size"]
         check = ClassCheck(outputs, settings.given.get("batch_size", trained_at), runtime)
         audited = judge(audit.auditor(workspace, runtime), shortcuts)
-        choice = choose(
-            given, selector, audited, check, request.is_default, settings.allow_class_loss
-        )
-        found, selected = describing.described(choice, columns, warnings), choice.selection.selected
+        choice = choice_among(given, policy, audited, check, settings.allow_class_loss)
+        found, selected = describing.described(choice, columns, warnings), choice.decision.selected
         summary = "" if selected == ORIGINAL else workspace.method(selected).summary
         files.remove(model := checkpointer.path / names.MODEL)
         with files.staged(model) as draft:
@@ -65,19 +63,19 @@ def export(workspace: Workspace, request: Request) -> Repair:
 
     rules = {"is_default": request.is_default, "version": RULES}
     rules |= settings.model_dump(include={"max_accuracy_drop", "allow_class_loss", "select_group"})
-    scored = selector.validation.groups.cells.tolist(), workspace.rows.subject_of_rows.tolist()
+    scored = policy.validation.groups.cells.tolist(), workspace.rows.subject_of_rows.tolist()
     inputs = fingerprint(folder.entry("groups").key, scored, warnings, _cells(workspace, columns))
     folder.step(Step("export", trained, rules, inputs), make, outdated=names.OF_EXPORT)
     exported = workspace.exported
     caveats.warn(exported.record)
-    if request.is_default and not selector.thorough:
+    if request.is_default and not policy.thorough:
         log.info(
             "The audit confirmed no shortcut, so nothing was fine-tuned. To train a repair anyway, "
             "run: debias prune %s --method remix",
             folder.quoted,
         )
     selected = given[exported.record.selected].at(exported.point)
-    _deploy(workspace, selected, exported, selector.validation, request)
+    _deploy(workspace, selected, exported, policy.validation, request)
     return Repair(
         **vars(replace(exported.record, deployed=deployed(folder))),
         source=folder.model.path,
@@ -109,14 +107,15 @@ def is_known(workspace: Workspace, settings: Settings) -> bool:
     return bool(settings.select_group or settings.shortcut or workspace.shortcuts)
 
 
-def _selector(workspace: Workspace, settings: Settings, request: Request) -> Selector:
+def _policy(workspace: Workspace, settings: Settings, request: Request) -> Policy:
     """A tie goes to the most thorough repair if a shortcut is known, and else to the gentlest."""
     validation = candidates.validation(workspace, settings, request.runtime, request.is_default)
     thorough, outputs = is_known(workspace, settings), workspace.outputs
-    return Selector(
+    return Policy(
         validation=validation,
         original=outputs.correct[validation.groups.rows],
         max_accuracy_drop=settings.max_accuracy_drop,
+        is_default=request.is_default,
         thorough=thorough,
         is_fair=not (workspace.folder.data.held_out or (thorough and caveats.looks_seen(outputs))),
     )

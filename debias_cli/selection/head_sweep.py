@@ -85,7 +85,7 @@ def trade_off(
             (own,) = task.same_question(labels[rows[:1]], np.arange(classes))
             shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
             part = validation.where(rows)
-            moves = _Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
+            moves = Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
             scales, shifts, correct[:, rows] = _points(moves, are_seen)
             scale, shift = scale + own * scales[:, None], shift + shifts
     return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
@@ -101,7 +101,7 @@ def even_shift(logits: np.ndarray, validation: Validation) -> np.ndarray:
     return shift
 
 
-def _points(moves: "_Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _points(moves: "Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's scale for the shortcut, its class shifts, and the rows it gets right."""
     logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
     labels = validation.groups.labels
@@ -126,7 +126,7 @@ def _points(moves: "_Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np
 
 
 @dataclass(frozen=True)
-class _Moves:
+class Moves:
     """The search for a move: how much of the shortcut to subtract, then a shift for each class."""
 
     logits: np.ndarray
@@ -163,11 +163,11 @@ class _Moves:
         ]
         bounds += [(-FURTHEST * free, FURTHEST * free) for free in present]
         starts = [np.r_[each, 0.0 * present] for each in (STARTS if amount is None else [amount])]
-        start = min(starts, key=lambda move: self._loss(move, score)[0])
+        start = min(starts, key=lambda move: self.loss(move, score)[0])
         limit = {"maxiter": 50}
-        return minimize(self._loss, start, (score,), jac=True, bounds=bounds, options=limit).x
+        return minimize(self.loss, start, (score,), jac=True, bounds=bounds, options=limit).x
 
-    def _loss(self, move: np.ndarray, score: Score) -> tuple[float, np.ndarray]:
+    def loss(self, move: np.ndarray, score: Score) -> tuple[float, np.ndarray]:
         """Return the penalty on the move less its smoothed score, and the gradient of that."""
         (scale, shift), (columns, logits, shortcut) = self.in_logits(move), self._contenders
         moved, rows = logits + scale * shortcut + shift[columns], np.arange(len(logits))

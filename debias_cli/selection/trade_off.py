@@ -1,11 +1,9 @@
 """What would be exported under tighter bounds on the drop in accuracy."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from debias_cli.selection.choice import ORIGINAL, Selector
+from debias_cli.selection.choice import ORIGINAL, Contender, Policy, choose
 
 BOUNDS = (0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.0)
 
@@ -23,12 +21,7 @@ class Option:
 
 
 def trade_off(
-    selector: Selector,
-    repairs: Mapping[str, np.ndarray],
-    auto: bool,
-    guard: bool,
-    giving_up: Collection[str],
-    on_edits: Callable[[str, int], float],
+    repairs: Mapping[str, Contender], policy: Policy, on_edits: Callable[[str, int], float]
 ) -> list[Option]:
     """Return what each tighter bound would export, if that is more accurate than the last.
 
@@ -36,12 +29,10 @@ def trade_off(
     """
     found: list[Option] = []
     for bound in (None, *BOUNDS):
-        selection = replace(selector, max_accuracy_drop=bound).select(
-            repairs, auto, guard, giving_up
-        )
-        name, point = selection.selected, selection.points.get(selection.selected, 0)
-        correct = selector.original if name == ORIGINAL else repairs[name][point]
-        scores = selector.validation.scores(correct)
+        name, _, points = choose(repairs, replace(policy, max_accuracy_drop=bound))
+        point = points.get(name, 0)
+        correct = policy.original if name == ORIGINAL else repairs[name].points[point]
+        scores = policy.validation.scores(correct)
         if not found or scores.accuracy > found[-1].accuracy:
             worst = min(scores.estimated_worst_group_accuracy, on_edits(name, point))
             found.append(Option(bound, name, scores.accuracy, worst))

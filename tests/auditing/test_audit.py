@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from support import (
     COLUMNS,
     QUICK,
+    answering,
     contents,
     debias,
     edit_weights,
@@ -34,6 +35,7 @@ from tiny_encoder import make_encoder
 
 import debias_cli
 from debias_cli.data import sample
+from debias_cli.models.outputs import Outputs
 from debias_cli.vision.encoder import Encoder
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/audit.schema.json").read_text())

@@ -150,7 +150,7 @@ def test_a_run_never_replaces_the_users_files(bed, copy, finished):
 
 def test_a_folder_from_a_later_format_is_refused(finished):
     record = json.loads((finished / "run.json").read_text())
-    (finished / "run.json").write_text(json.dumps(record | {"format": 2}))
+    (finished / "run.json").write_text(json.dumps(record | {"format": 3}))
     assert "Upgrade debias-cli" in refused("prune", finished)
 
 

@@ -30,14 +30,14 @@ def test_a_file_that_ends_in_zeros_is_made_again(bed, finished, name):
 
 def test_without_checksums_a_damaged_table_is_named(finished):
     record = json.loads((finished / "run.json").read_text())
-    for stage in record["stages"].values():
+    for stage in record["steps"].values():
         del stage["checksums"]
     (finished / "run.json").write_text(json.dumps(record))
     (finished / "clusters.csv").write_bytes(bytes((finished / "clusters.csv").stat().st_size))
     assert "clusters.csv is damaged" in refused("export", finished)
 
 
-@pytest.mark.parametrize("key", ["stages", "model", "data"])
+@pytest.mark.parametrize("key", ["steps", "model", "data"])
 def test_a_record_that_lacks_a_part_is_named(finished, key):
     record = json.loads((finished / "run.json").read_text())
     (finished / "run.json").write_text(json.dumps({k: v for k, v in record.items() if k != key}))
@@ -46,8 +46,8 @@ def test_a_record_that_lacks_a_part_is_named(finished, key):
 
 def test_a_kill_leaves_no_stale_saves_once_the_command_is_given_again(bed, clustered):
     before = contents(clustered)
-    stages = json.loads(before["run.json"])["stages"]
-    for name in (f"@cluster@{stages['cluster']['fingerprint']}/probe-0", "@cluster@other/.tmp"):
+    stages = json.loads(before["run.json"])["steps"]
+    for name in (f"@cluster@{stages['cluster']['key']}/probe-0", "@cluster@other/.tmp"):
         (clustered / ".saves" / name).parent.mkdir(parents=True)
         (clustered / ".saves" / name).touch()
     ok("cluster", clustered)

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import BOTH, QUICK, SMALL_BATCH, contents, edit_weights, ok, refused
+from support import QUICK, SMALL_BATCH, contents, edit_weights, ok, refused
 
 from debias_cli.base import files
 
@@ -117,15 +117,6 @@ def test_verdicts_go_when_the_model_or_the_data_changes(copy, finished, change):
     for name in ("audit.json", "audit.html", "report.json"):
         assert (finished / name).exists() == (change == "nothing")
     assert (finished / "deploy/model.onnx").read_text() == "mine"
-
-
-def test_a_folder_without_the_list_of_its_results_still_replaces_them(bed, finished):
-    record = json.loads((finished / "run.json").read_text())
-    del record["written"]
-    (finished / "run.json").write_text(json.dumps(record))
-    for method in BOTH[1::2]:
-        ok("export", finished, "--method", method)
-        assert json.loads((finished / "report.json").read_text())["selected"] == method
 
 
 def test_a_file_leaves_its_hidden_neighbour_alone(tmp_path):

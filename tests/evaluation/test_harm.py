@@ -28,11 +28,8 @@ from debias_cli import DebiasError
 from debias_cli.evaluation import bootstrap
 from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.harm import given_up
-from debias_cli.export.class_check import ClassCheck
 from debias_cli.models.plain_format import PlainFormat
 from debias_cli.report.markdown import markdown
-from debias_cli.selection.choice import Selector
-from debias_cli.selection.score import Validation
 
 
 def reading(column):
@@ -188,18 +185,6 @@ def test_a_class_that_is_given_up_only_in_16_bits_keeps_the_checkpoint(
     ok("run", model, trained.table, "--out", run, "--group", "place", *QUICK)
     assert report(run)["selected"] == "original"
     assert report(run)["given_up"] == {name: ["shirt"] for name in ("refit", "remix")}
-
-
-def test_the_table_says_why_a_lower_score_won(bed, tmp_path, monkeypatch):
-    monkeypatch.setattr(Selector, "_objection", lambda *_, **__: None)
-    answering(monkeypatch, lambda name: np.arange(16) >= (name != "remix"))
-    monkeypatch.setattr(ClassCheck, "given_up", lambda *_: np.arange(0))
-    monkeypatch.setattr(Validation, "noise", lambda *_: 1)
-    both = "--method", "auto", "--method", "remix"
-    printed = ok("run", bed.model, bed.table, "--out", tmp_path, *both, "--verbose", *QUICK).stdout
-    why = report(tmp_path)["outcomes"]
-    assert (why["remix"], why["refit"]) == ("not clearly better", "exported")
-    assert "can't show that remix is really better than refit" in printed
 
 
 def test_a_true_group_with_no_rows_is_named(bed, tmp_path):

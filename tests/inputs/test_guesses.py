@@ -15,7 +15,7 @@ from torch import nn
 import debias_cli
 from debias_cli import DebiasError
 from debias_cli.base.task import SINGLE_LABEL
-from debias_cli.inputs.guess_check import _beats, _Trial
+from debias_cli.inputs.guess_check import Trial, beats
 
 IMAGENET = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
 QUICK = {"steps": 2, "finetune_steps": 2, "report": False, "methods": "probe"}
@@ -124,5 +124,5 @@ def test_a_baseline_of_a_library_takes_the_size_of_an_unlike_model(bed, tmp_path
 def test_a_modest_accuracy_wins_only_where_the_batch_norms_agree(shifts, wins):
     labels = np.arange(128) % 2
     answers = 0 * labels, np.where(np.arange(128) < 100, labels, 1 - labels)
-    guess, trial = (_Trial({}, labels, a, 0, s) for a, s in zip(answers, shifts, strict=True))
-    assert _beats(trial, guess, SimpleNamespace(task=SINGLE_LABEL, classes=["a", "b"])) == wins
+    guess, trial = (Trial({}, labels, a, 0, s) for a, s in zip(answers, shifts, strict=True))
+    assert beats(trial, guess, SimpleNamespace(task=SINGLE_LABEL, classes=["a", "b"])) == wins

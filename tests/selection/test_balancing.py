@@ -15,7 +15,7 @@ from debias_cli.base.task import Task
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.groups import bias_model
 from debias_cli.groups.groups import Groups
-from debias_cli.selection.head_sweep import Direction, _Moves, even_shift, trade_off
+from debias_cli.selection.head_sweep import Direction, Moves, even_shift, trade_off
 from debias_cli.selection.score import Validation
 from debias_cli.training.directions import of_shortcut
 from debias_cli.training.taskset import BiasLogits, TaskSet
@@ -161,9 +161,9 @@ def test_a_handful_of_conflicting_rows_is_no_group():
 
 def test_the_slope_is_that_of_the_loss():
     logits, rows = many_classes(3, 90, 1)
-    moves, move = _Moves(logits, logits[::-1], rows), np.array([0.3, 0.1, -0.2, 0])
-    expected = approx_fprime(move, lambda at: moves._loss(at, rows.smooth_score)[0])
-    assert moves._loss(move, rows.smooth_score)[1] == pytest.approx(expected, abs=1e-5)
+    moves, move = Moves(logits, logits[::-1], rows), np.array([0.3, 0.1, -0.2, 0])
+    expected = approx_fprime(move, lambda at: moves.loss(at, rows.smooth_score)[0])
+    assert moves.loss(move, rows.smooth_score)[1] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_row_that_breaks_either_of_two_shortcuts_is_conflicting():

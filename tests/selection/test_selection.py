@@ -10,8 +10,10 @@ import pytest
 from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
 from debias_cli.groups.groups import Groups
-from debias_cli.selection.choice import Selector
+from debias_cli.report import tables
+from debias_cli.selection.choice import Contender, Policy, choose
 from debias_cli.selection.score import Validation
+from debias_cli.selection.summary import CandidateSummary, outcomes
 from debias_cli.selection.trade_off import trade_off
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
@@ -48,8 +50,8 @@ def test_one_row_cannot_decide_the_score():
 
 
 def ruled(rule, auto=True, **repairs):
-    points = {name: np.atleast_2d(correct) for name, correct in repairs.items()}
-    return rule.select(points, auto, auto, ())
+    contenders = {name: Contender(np.atleast_2d(correct)) for name, correct in repairs.items()}
+    return choose(contenders, replace(rule, is_default=auto))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def ruled(rule, auto=True, **repairs):
 )
 def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
     rows = validation(200, 20, 200, 20)
-    rule = Selector(rows, hits(rows, 200, 10, 200, 10), bound, thorough=True)
+    rule = Policy(rows, hits(rows, 200, 10, 200, 10), bound, thorough=True)
     ruling = ruled(rule, auto, repair=hits(rows, *repaired))
     assert (ruling.selected, ruling.objections.get("repair")) == (selected, objection)
 
@@ -77,7 +79,7 @@ def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
 @pytest.mark.parametrize(("right", "selected"), [(0.7, "repair"), (0.5, "original")])
 def test_accuracy_that_was_all_shortcut_may_be_given_up_but_not_for_guessing(right, selected):
     rows = validation(200, 20, 200, 20)
-    rule = Selector(rows, shares(rows, 1, 0.1, 1, 0), thorough=True)
+    rule = Policy(rows, shares(rows, 1, 0.1, 1, 0), thorough=True)
     assert ruled(rule, repair=shares(rows, *[right] * 4)).selected == selected
 
 
@@ -87,7 +89,7 @@ def test_accuracy_that_was_all_shortcut_may_be_given_up_but_not_for_guessing(rig
 )
 def test_only_a_near_tie_goes_to_the_thorough_or_the_gentle_repair(right, thorough, selected):
     rows = validation(200, 20, 200, 20)
-    rule = Selector(rows, hits(rows, 200, 5, 200, 5), thorough=thorough)
+    rule = Policy(rows, hits(rows, 200, 5, 200, 5), thorough=thorough)
     short, long = hits(rows, 190, 17, 190, 17), hits(rows, 190, right, 190, max(17, right))
     assert ruled(rule, short=short, long=long)[:2] == (selected, {})
 
@@ -95,7 +97,7 @@ def test_only_a_near_tie_goes_to_the_thorough_or_the_gentle_repair(right, thorou
 @pytest.mark.parametrize(("hard", "selected"), [(200, "short"), (1000, "long")])
 def test_a_tie_is_wider_where_the_probe_errs_more(hard, selected):
     rows = validation(4000, hard, 4000, hard)
-    rule = Selector(rows, shares(rows, 1, 0.2, 1, 0.2), thorough=True)
+    rule = Policy(rows, shares(rows, 1, 0.2, 1, 0.2), thorough=True)
     short, long = shares(rows, 0.9, 0.9, 0.9, 0.9), shares(rows, 0.85, 0.85, 0.85, 0.85)
     assert ruled(rule, short=short, long=long).selected == selected
 
@@ -109,20 +111,20 @@ def test_a_rare_class_at_a_half_loses_whatever_plain_accuracy_says():
     rows = Validation(validation(900, 50, 40, 10).groups.as_classes())
     before, after = shares(rows, 1, 0.5), shares(rows, 0.8, 0.8)
     assert after.mean() < before.mean() - 0.15
-    assert ruled(Selector(rows, before), pruned=before, even=after).selected == "even"
+    assert ruled(Policy(rows, before), pruned=before, even=after).selected == "even"
 
 
 def test_a_bound_takes_the_first_point_within_it_and_the_trade_off_lists_each():
     rows = validation(950, 50, 950, 50)
     before = shares(rows, 1, 0.2, 1, 0.2)
     points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.9, 0.9), (0.96, 0.7), (1, 0.4))])
-    assert ruled(Selector(rows, before, 0.02), repair=points).points == {"repair": 1}
-    options = trade_off(Selector(rows, before), {"repair": points}, True, True, (), lambda *_: 1)
+    assert ruled(Policy(rows, before, 0.02), repair=points).points == {"repair": 1}
+    options = trade_off({"repair": Contender(points)}, Policy(rows, before), lambda *_: 1)
     found = [(o.max_accuracy_drop, o.estimated_worst_group_accuracy) for o in options]
     assert found == [(None, 0.9), (0.05, 0.7), (0.01, 0.4)]
     on_edits = {("repair", 0): 0.95, ("repair", 1): 0.3, ("repair", 2): 0.0}
     options = trade_off(
-        Selector(rows, before), {"repair": points}, True, True, (), lambda *at: on_edits[at]
+        {"repair": Contender(points)}, Policy(rows, before), lambda *at: on_edits[at]
     )
     assert [each.estimated_worst_group_accuracy for each in options] == [0.9, 0.3, 0.0]
 
@@ -133,7 +135,7 @@ def test_a_bound_takes_the_first_point_within_it_and_the_trade_off_lists_each():
 )
 def test_a_trained_repair_must_clearly_beat_the_checkpoint(short, long, expected):
     rows = validation(950, 50, 950, 50)
-    rule = Selector(rows, shares(rows, 1, 0.5, 1, 0.5), thorough=True)
+    rule = Policy(rows, shares(rows, 1, 0.5, 1, 0.5), thorough=True)
     repairs = {"short": shares(rows, 1, short, 1, short), "long": shares(rows, 1, long, 1, long)}
     selection = ruled(rule, **repairs)
     assert selection.selected == expected
@@ -145,22 +147,24 @@ def test_an_unproven_move_of_the_head_is_taken_back(rare, point):
     rows = validation(190, 10, 190, 10)
     before = shares(rows, 1, 0.6, 1, 0.6)
     points = np.stack([shares(rows, 0.9, rare, 0.9, rare), before, shares(rows, 1, 0.3, 1, 0.3)])
-    selection = ruled(Selector(rows, before, thorough=True), repair=points)
+    selection = ruled(Policy(rows, before, thorough=True), repair=points)
     assert (selection.selected, selection.points) == ("repair", {"repair": point})
 
 
 @pytest.mark.parametrize("guard", [True, False])
 def test_a_repair_that_is_worse_on_edited_copies_is_not_exported(guard):
     rows = validation(950, 50, 950, 50)
-    rule = Selector(rows, shares(rows, 1, 0.2, 1, 0.2), is_fair=guard, worse_on_edits=["repair"])
-    selection = rule.select({"repair": shares(rows, *[0.95] * 4)[None]}, True, guard, ())
+    rule = Policy(rows, shares(rows, 1, 0.2, 1, 0.2), is_fair=guard)
+    selection = choose(
+        {"repair": Contender(shares(rows, *[0.95] * 4)[None], is_worse_on_edits=True)}, rule
+    )
     assert selection[:2] == ("original", {"repair": "worse on edited examples"})
 
 
 def test_a_repair_that_is_near_guessing_steps_back_along_its_trade_off():
     rows = validation(950, 50, 950, 50)
     points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.56, 0.56), (0.7, 0.5), (1, 0.1))])
-    rule = Selector(rows, shares(rows, 1, 0, 1, 0))
+    rule = Policy(rows, shares(rows, 1, 0, 1, 0))
     assert ruled(rule, repair=points) == ("repair", {}, {"repair": 1})
 
 
@@ -175,21 +179,42 @@ def test_a_repair_steps_back_until_no_shortcut_has_grown_or_is_barred():
     rows = validation(950, 50, 950, 50)
     before = shares(rows, 1, 0.2, 1, 0.2)
     points = np.stack([shares(rows, a, b, a, b) for a, b in ((0.9, 0.9), (0.96, 0.7), (1, 0.4))])
-    stepping = Selector(rows, before, grows=lambda correct: correct.mean() < 0.92)
+    stepping = Policy(rows, before, grows=lambda correct: correct.mean() < 0.92)
     assert ruled(stepping, repair=points) == ("repair", {}, {"repair": 1})
-    barring = Selector(rows, before, grows=lambda _: True)
+    barring = Policy(rows, before, grows=lambda _: True)
     assert ruled(barring, repair=points)[:2] == ("original", {"repair": "grows a shortcut"})
 
 
 @pytest.mark.parametrize(
     ("proven", "right", "selected"),
-    [((), 0.8, "short"), (["long"], 0.8, "long"), (["long"], 0.6, "short")],
+    [(False, 0.8, "short"), (True, 0.8, "long"), (True, 0.6, "short")],
 )
 def test_edited_copies_overrule_the_score_unless_the_repair_has_collapsed(proven, right, selected):
     rows = validation(950, 50, 950, 50)
-    rule = Selector(rows, shares(rows, 1, 0.5, 1, 0.5), thorough=True, proven=proven)
+    rule = Policy(rows, shares(rows, 1, 0.5, 1, 0.5), thorough=True)
     short, long = shares(rows, *[0.95] * 4), shares(rows, *[right] * 4)
-    assert ruled(rule, short=short, long=long).selected == selected
+    repairs = {"short": Contender(short[None])}
+    repairs["long"] = Contender(long[None], is_proven_on_edits=proven)
+    assert choose(repairs, rule).selected == selected
+
+
+def test_a_repair_that_gives_up_a_class_is_barred_even_when_it_is_asked_for_by_name():
+    rows = validation(950, 50, 950, 50)
+    repair = Contender(shares(rows, *[0.95] * 4)[None], gives_up=True)
+    decision = choose({"repair": repair}, Policy(rows, shares(rows, 1, 0, 1, 0), is_default=False))
+    assert decision[:2] == ("original", {"repair": "gives up a class"})
+
+
+def test_the_table_says_why_a_lower_score_won():
+    rows = validation(200, 20, 200, 20)
+    correct = {"original": hits(rows, 200, 5, 200, 5), "refit": hits(rows, 190, 17, 190, 17)}
+    correct["remix"] = hits(rows, 190, 18, 190, 17)
+    scored = {name: CandidateSummary(name, 0, rows.scores(each)) for name, each in correct.items()}
+    selected, objections, _ = ruled(Policy(rows, correct.pop("original")), **correct)
+    why = outcomes(scored, selected, objections, guard=True, held_out=False)
+    assert (why["remix"], why["refit"]) == ("not clearly better", "exported")
+    notes = map("".join, tables.candidates(scored, selected, outcomes=why).notes)
+    assert "can't show that remix is really better than refit" in " ".join(notes)
 
 
 def test_the_price_is_stated_and_can_be_bounded(tmp_path):
@@ -303,6 +328,6 @@ def test_a_perfect_repair_wins_whatever_the_rounding_of_its_weights():
         labels, values = rows % 2, rows // 2 % 2
         groups = Groups(rows, labels, values, labels != values, "", named=True)
         validation = Validation(replace(groups, alignment=rng.random(len(rows))))
-        repairs = {"repair": np.ones((1, len(rows)), dtype=bool)}
-        ruling = Selector(validation, labels == values).select(repairs, True, True, [])
+        repairs = {"repair": Contender(np.ones((1, len(rows)), dtype=bool))}
+        ruling = choose(repairs, Policy(validation, labels == values))
         assert ruling.selected == "repair"

@@ -77,7 +77,7 @@ def test_a_damaged_file_is_made_again(bed, finished, name):
     before = contents(finished)
     (finished / name).write_bytes(before[name][:20])
     ok("run", bed.model, bed.table, "--out", finished, *BOTH, *QUICK)
-    assert contents(finished) == before
+    assert contents(finished) | {"run.json": None} == before | {"run.json": None}  # it has timings
 
 
 def test_a_changed_checkpoint_or_image_is_noticed(bed, tmp_path):

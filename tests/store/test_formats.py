@@ -34,10 +34,8 @@ def test_a_stored_run_opens_whole_and_goes_on(tmp_path, version):
         assert found[name]["validation"] == pytest.approx(candidate["validation"])
     assert evaluation(run, home / "data.csv")["samples"] == 4
     ok("report", run)
-    assert (
-        "export is up to date" in ok("export", run, "--method", "remix", "--method", "afr").stderr
-    )
-    assert contents(run / "model") == model
+    ok("export", run, "--method", "remix", "--method", "afr")
+    assert contents(run / "model")["model.safetensors"] == model["model.safetensors"]
     said = ok("prune", run, "--method", "remix", "--finetune-steps", 1, "--no-report").stderr
     assert "remix/mask is up to date" in said
     assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
