@@ -14,12 +14,12 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import debias_cli
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.attribute import Attribute
-from debias_cli.options.settings import Settings
 from debias_cli.recipe.audit import audit
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.workspace import Workspace
 
 
 def agreement(attribute: Attribute, truth: pd.Series) -> float:

@@ -19,13 +19,13 @@ from make_beds import BATCH, BEDS, add_places, make, read_split
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.runtime import silent
 from debias_cli.export.graphs import write_onnx
-from debias_cli.inputs.opening import open_checkpoint
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
+from debias_cli.models.inputs.opening import open_checkpoint
 from debias_cli.models.onnx_file import Session
-from debias_cli.options.loading import LoadOptions
 from debias_cli.report.deployed import latencies
 
 KINDS = {"channels": "model.onnx", "channels, int8": "model.int8.onnx"}

@@ -9,7 +9,7 @@ from statistics import mean
 from harness import cell, show
 from trials import SHORTCUT, Trial, arguments, benches
 
-from debias_cli.methods.registry import METHODS
+from debias_cli.training.methods.registry import METHODS
 
 MOST_LOST = 0.02
 TRIALS: dict[str, Trial] = {

@@ -18,18 +18,18 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from debias_cli.auditing.clustering import assign
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime
+from debias_cli.data.groups.groups import Groups
 from debias_cli.data.loader import load
-from debias_cli.groups.groups import Groups
-from debias_cli.methods.registry import METHODS
 from debias_cli.models.execution import converted_weights, fastest_mode
 from debias_cli.models.inference import InferenceLoop
-from debias_cli.options.settings import Settings
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.training.batches import Batches
 from debias_cli.training.loop import Trainer
 from debias_cli.training.masking import SensitivityLearner
+from debias_cli.training.methods.registry import METHODS
 from debias_cli.training.taskset import TaskSet
 
 Figures = dict[str, float]

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from debias_cli.base.errors import DebiasError
-from debias_cli.options.keywords import InputOptions, Options
+from debias_cli.base.options.keywords import InputOptions, Options
 
 if TYPE_CHECKING:
     from debias_cli.api import Run, audit, embed, repair

@@ -11,15 +11,15 @@ from typing import Any, TypeVar, Unpack, cast
 from debias_cli.auditing.findings import Audit
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.keywords import InputOptions, Options
+from debias_cli.base.options.settings import AUTO, Settings
 from debias_cli.base.paths import user_path
 from debias_cli.base.runtime import Progress, Runtime, working
 from debias_cli.base.tensors import single
 from debias_cli.evaluation.scored_rows import Attributes, ScoringRequest
+from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.export.repair import Repair
-from debias_cli.inputs.opening import DataSource, ModelSource, PathSource, as_path
-from debias_cli.methods.all_settings import checked, of_stage, separate
-from debias_cli.options.keywords import InputOptions, Options
-from debias_cli.options.settings import AUTO, Settings
+from debias_cli.models.inputs.opening import DataSource, ModelSource, PathSource, as_path
 from debias_cli.recipe import audit as auditing
 from debias_cli.recipe import candidates, cluster, compare, export, usage
 from debias_cli.recipe import embed as embedding
@@ -27,11 +27,11 @@ from debias_cli.recipe import repair as recipe
 from debias_cli.recipe.embed import Inputs
 from debias_cli.recipe.request import Methods, Request
 from debias_cli.recipe.results import Clustering, Comparison, Overview, TaskSetSize
-from debias_cli.selection.summary import CandidateSummary
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.lock import locked
-from debias_cli.store.names import AUDIT_PAGE, FINDINGS
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.lock import locked
+from debias_cli.recipe.store.names import AUDIT_PAGE, FINDINGS
+from debias_cli.recipe.store.workspace import Workspace
+from debias_cli.training.methods.all_settings import checked, of_stage, separate
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
 

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, get_args, get_type_hints, is_typeddict
 from typer.main import get_command
 
 import debias_cli
+from debias_cli.base.options.declaration import flag
+from debias_cli.base.options.settings import OWN
 from debias_cli.cli.app import app
-from debias_cli.methods.all_settings import SETTINGS
-from debias_cli.methods.registry import METHODS
-from debias_cli.options.declaration import flag
-from debias_cli.options.settings import OWN
+from debias_cli.training.methods.all_settings import SETTINGS
+from debias_cli.training.methods.registry import METHODS
 
 PAGE = Path(__file__).with_name("reference.md")
 HEADER = """\
@@ -102,7 +102,9 @@ def of_methods() -> Iterator[str]:
             if SETTINGS[option].option.shown == OWN and getattr(settings, option) is not None
         ]
         yield f"### {name}"
-        yield as_markdown(inspect.getdoc(import_module(f"debias_cli.methods.{name}")) or "")
+        yield as_markdown(
+            inspect.getdoc(import_module(f"debias_cli.training.methods.{name}")) or ""
+        )
         yield f"Its defaults are {', '.join(defaults)}."
 
 

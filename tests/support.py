@@ -21,8 +21,8 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from debias_cli.cli.app import app
-from debias_cli.groups.signals import Signals
-from debias_cli.store.workspace import Workspace
+from debias_cli.data.groups.signals import Signals
+from debias_cli.recipe.store.workspace import Workspace
 
 SIDE = 32
 SMALL_BATCH = ("--batch-size", 16)

@@ -9,7 +9,7 @@ from support import contents, mlp, plain_timm, points, refused, report
 from torch.utils.data import TensorDataset
 
 import debias_cli
-from debias_cli.methods.all_settings import OPTIONS, SETTINGS
+from debias_cli.training.methods.all_settings import OPTIONS, SETTINGS
 
 TRAIN, VAL, (TEST, TEST_CUE) = points(600, 0)[0], points(300, 1)[0], points(600, 2)
 QUICK = {"steps": 3, "finetune_steps": 2, "batch_size": 16, "device": "cpu", "report": False}

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from support import evaluation, make_bed, ok, report, torchrun
 from tiny_encoder import make_encoder
 
-from debias_cli.groups.kmeans import kmeans
+from debias_cli.data.groups.kmeans import kmeans
 from debias_cli.models.execution import has_bfloat16
 from debias_cli.training import activations
 from debias_cli.training.loop import Trainer

@@ -7,17 +7,17 @@ import pandas as pd
 import torch
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.data.groups.clusters import default_k
+from debias_cli.data.groups.kmeans import Centres, kmeans, sample_for
+from debias_cli.data.groups.probe import FOLDS, Folds, Probe
 from debias_cli.data.manifest import TRAIN
 from debias_cli.data.rows import Rows
 from debias_cli.evaluation.scored_rows import ScoredRows
-from debias_cli.groups.clusters import default_k
-from debias_cli.groups.kmeans import Centres, kmeans, sample_for
-from debias_cli.groups.probe import FOLDS, Folds, Probe
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop
 from debias_cli.models.outputs import Outputs
-from debias_cli.options.settings import Settings
 from debias_cli.training.checkpointer import Checkpointer, Snapshot
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ from debias_cli.auditing.describing import description
 from debias_cli.auditing.findings import LARGE_FALL, EditCheck
 from debias_cli.auditing.trials import EditRecord, Trial
 from debias_cli.auditing.verdict import Audited
+from debias_cli.base.options.settings import MIXES
 from debias_cli.base.tensors import Tensors
+from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import VAL
 from debias_cli.data.modality import KEPT_BACK, Edit
-from debias_cli.groups.groups import FEWEST
 from debias_cli.models.classifier import Classifier
-from debias_cli.options.settings import MIXES
 
 COPIES = 100
 """The most edited copies that a repair is judged on, for each finding."""

@@ -11,8 +11,8 @@ from debias_cli.auditing.mixture import Space, class_distance
 from debias_cli.auditing.refining import Refined, Refiner
 from debias_cli.auditing.reliance import centred, correlation
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.sample import Sample
-from debias_cli.groups.groups import FEWEST
 
 UNNAMED, UNNAMED_VALUES = "unnamed group", ["outside the group", "in the group"]
 DISTINCT = 3.5

@@ -6,7 +6,7 @@ from debias_cli.auditing.evidence import Outcomes
 from debias_cli.auditing.ranking import Lead
 from debias_cli.base.task import Task
 from debias_cli.evaluation.sufficiency import SLACK
-from debias_cli.inputs.class_order import is_near_chance
+from debias_cli.models.inputs.class_order import is_near_chance
 
 
 def of_gaps(leads: Sequence[Lead], limit: float, searched: int) -> str | None:

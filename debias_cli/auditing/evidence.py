@@ -9,8 +9,8 @@ from scipy.stats import beta, norm
 
 from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect, stratum_means
 from debias_cli.data.attribute import UNKNOWN, Attribute
-from debias_cli.groups.attributes import association, conflicting_cells, shares
-from debias_cli.groups.groups import FEWEST
+from debias_cli.data.groups.attributes import association, conflicting_cells, shares
+from debias_cli.data.groups.groups import FEWEST
 
 ASSOCIATED = 0.25
 """The association with the class (Cramér's V) at which an attribute goes on to be tested."""

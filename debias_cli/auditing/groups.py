@@ -14,13 +14,13 @@ from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import listed
 from debias_cli.base.runtime import random_stream
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups import bias_model
+from debias_cli.data.groups.groups import Groups
+from debias_cli.data.groups.probe import Folds
+from debias_cli.data.groups.registry import INFERRED, groups_from
+from debias_cli.data.groups.signals import Signals
 from debias_cli.data.manifest import TRAIN
 from debias_cli.data.rows import Rows
-from debias_cli.groups import bias_model
-from debias_cli.groups.groups import Groups
-from debias_cli.groups.probe import Folds
-from debias_cli.groups.registry import INFERRED, groups_from
-from debias_cli.groups.signals import Signals
 from debias_cli.models.outputs import Outputs
 
 RULES = 5

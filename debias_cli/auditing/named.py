@@ -8,15 +8,15 @@ import numpy as np
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.spreading import spread
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import as_listed
+from debias_cli.base.options.settings import columns_among
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.attributes import from_attributes
+from debias_cli.data.groups.columns import column_attribute
+from debias_cli.data.groups.groups import Groups
 from debias_cli.data.manifest import TRAIN, distinct
 from debias_cli.evaluation.columns import column_cells
-from debias_cli.groups.attributes import from_attributes
-from debias_cli.groups.columns import column_attribute
-from debias_cli.groups.groups import Groups
 from debias_cli.models.outputs import Outputs
-from debias_cli.options.loading import as_listed
-from debias_cli.options.settings import columns_among
 
 FEATURES = ("embeddings", "shallow")
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.reliance import LEVEL
 from debias_cli.auditing.trials import Trial
-from debias_cli.groups.groups import FEWEST
+from debias_cli.data.groups.groups import FEWEST
 
 KINDS = ("errors", "margin", "edit")
 """The three tests of reliance."""

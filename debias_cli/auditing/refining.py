@@ -24,7 +24,7 @@ from scipy.special import expit, logit
 from debias_cli.auditing.mixture import principal
 from debias_cli.auditing.reliance import balanced, centred, correlation, stratum_means
 from debias_cli.base.task import SINGLE_LABEL
-from debias_cli.groups.attributes import centres_of, nearest
+from debias_cli.data.groups.attributes import centres_of, nearest
 
 COMPONENTS = 200
 """The principal components that are kept of the first kind of features. Others keep a tenth."""

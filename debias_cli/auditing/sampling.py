@@ -13,18 +13,18 @@ from debias_cli.auditing.findings import PEOPLE
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.auditing.words import Words
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import as_listed
+from debias_cli.base.options.settings import ENCODER, NO_ENCODER, Settings, columns_among
 from debias_cli.base.paths import user_path
 from debias_cli.base.runtime import Progress, Runtime, random_stream
 from debias_cli.data.attribute import Attribute, distinct_titles
+from debias_cli.data.groups.signals import Signals
 from debias_cli.data.manifest import Manifest, distinct
 from debias_cli.data.modality import WordEncoder
 from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample, budget
-from debias_cli.groups.signals import Signals
-from debias_cli.inputs.opening import as_path
 from debias_cli.models.inference import in_batches
-from debias_cli.options.loading import as_listed
-from debias_cli.options.settings import ENCODER, NO_ENCODER, Settings, columns_among
+from debias_cli.models.inputs.opening import as_path
 
 log = logging.getLogger(__name__)
 

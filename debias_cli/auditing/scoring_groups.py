@@ -8,14 +8,14 @@ import numpy as np
 from debias_cli.auditing.encoding import Encoding
 from debias_cli.auditing.named import named_groups
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.settings import columns_among
 from debias_cli.data.attribute import UNKNOWN
+from debias_cli.data.groups.groups import Groups
+from debias_cli.data.groups.registry import groups_from
+from debias_cli.data.groups.signals import Signals
 from debias_cli.data.manifest import VAL
 from debias_cli.data.rows import Rows
 from debias_cli.evaluation.columns import column_values
-from debias_cli.groups.groups import Groups
-from debias_cli.groups.registry import groups_from
-from debias_cli.groups.signals import Signals
-from debias_cli.options.settings import columns_among
 
 log = logging.getLogger(__name__)
 

@@ -23,14 +23,14 @@ from debias_cli.auditing.reliance import centred
 from debias_cli.auditing.trials import DECISIVE
 from debias_cli.auditing.words import is_seen
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.settings import COLUMN
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.attributes import gives_class
+from debias_cli.data.groups.columns import column_attribute
+from debias_cli.data.groups.signals import Signals
 from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
 from debias_cli.evaluation.columns import column_cells, other_columns
-from debias_cli.groups.attributes import gives_class
-from debias_cli.groups.columns import column_attribute
-from debias_cli.groups.signals import Signals
-from debias_cli.options.settings import COLUMN
 
 FILLERS = {"a", "no", "not", "with", "without", "other", "none", "is", "has", "wearing"}
 """These words say nothing of what is in a picture, so they are ignored in a class's name."""

@@ -16,10 +16,10 @@ from scipy.stats import binom
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.base.runtime import random_stream
 from debias_cli.base.tensors import Tensors
+from debias_cli.data.groups.attributes import shares
+from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Edit, Locate
-from debias_cli.groups.attributes import shares
-from debias_cli.groups.groups import FEWEST
 
 PILOT = 0.25
 """The size of the pilot that chooses an edit, as a share of the test that then measures it."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from debias_cli.auditing.reliance import balanced, centred
 from debias_cli.auditing.vocabulary import PEOPLE, Entry, Vocabulary
+from debias_cli.base.options.loading import as_typed
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.attributes import association, centres_of, nearest
 from debias_cli.data.sample import Sample
-from debias_cli.groups.attributes import association, centres_of, nearest
-from debias_cli.options.loading import as_typed
 
 TEMPLATE = "a photo of {}."
 ROWS_PER_VALUE = 20

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 import debias_cli
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import Auditing, Machine
 from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
 from debias_cli.cli.console import exit_by_gates, finish, reporting, say
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Auditing, Machine
 
 
 @o.taking(*LoadOptions.declared, *Auditing.declared, "shortcut", "seed", *Machine.declared)

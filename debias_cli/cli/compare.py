@@ -3,10 +3,10 @@ import json
 import typer
 
 import debias_cli
+from debias_cli.base.options.loading import OfData
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import reporting
-from debias_cli.options.loading import OfData
 
 
 @o.taking(*OfData.declared, *o.MACHINE)

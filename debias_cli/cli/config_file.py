@@ -11,10 +11,10 @@ from typing import Any
 
 from debias_cli.base.documents import from_toml
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.declaration import flag
 from debias_cli.base.paths import user_path
 from debias_cli.base.text_files import read_text
-from debias_cli.methods.all_settings import separate
-from debias_cli.options.declaration import flag
+from debias_cli.training.methods.all_settings import separate
 
 VAL = "val"
 """The option for separate validation data, which each command declares for itself."""

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 import debias_cli
+from debias_cli.base.options.keywords import Options
+from debias_cli.base.options.settings import NO_ENCODER
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
-from debias_cli.options.keywords import Options
-from debias_cli.options.settings import NO_ENCODER
 
 
 @o.taking("effort", "encoder", "seed", "device")

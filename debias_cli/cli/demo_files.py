@@ -11,11 +11,11 @@ from torch import nn
 
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.keywords import Options
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Progress, Runtime, random_stream
-from debias_cli.options.keywords import Options
-from debias_cli.options.settings import Settings
-from debias_cli.vision.digits import BIAS, CLASSES, SIDE, Sample, samples
-from debias_cli.vision.preprocessing import Preprocessing
+from debias_cli.data.vision.digits import BIAS, CLASSES, SIDE, Sample, samples
+from debias_cli.data.vision.preprocessing import Preprocessing
 
 STORY = (
     f"The demo classifies digits as even or odd. In training, {BIAS:.0%} of the even digits are "

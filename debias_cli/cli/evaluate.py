@@ -7,11 +7,11 @@ import typer
 
 import debias_cli
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import Auditing
 from debias_cli.cli import options as o
 from debias_cli.cli import outputs, views
 from debias_cli.cli.console import exit_by_gates, reporting
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Auditing
 
 _GATES, _OUTPUT = (
     "Gates (fractions such as 0.8; exit code 3 if one fails, 4 if inconclusive)",

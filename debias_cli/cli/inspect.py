@@ -8,10 +8,10 @@ import typer
 
 import debias_cli
 from debias_cli.base.errors import listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting, say
-from debias_cli.options.loading import LoadOptions
 
 if TYPE_CHECKING:
     from debias_cli.recipe.results import DataSummary, ModelSummary

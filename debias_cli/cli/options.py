@@ -8,14 +8,14 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from debias_cli.base.options.declaration import flag
+from debias_cli.base.options.keywords import InputOptions, Options
+from debias_cli.base.options.loading import OfData, as_typed
+from debias_cli.base.options.settings import AUTO, Settings
 from debias_cli.cli.config_file import VAL, read_config
 from debias_cli.cli.console import reporting
-from debias_cli.methods.all_settings import OPTIONS, SETTINGS
-from debias_cli.methods.registry import METHODS
-from debias_cli.options.declaration import flag
-from debias_cli.options.keywords import InputOptions, Options
-from debias_cli.options.loading import OfData, as_typed
-from debias_cli.options.settings import AUTO, Settings
+from debias_cli.training.methods.all_settings import OPTIONS, SETTINGS
+from debias_cli.training.methods.registry import METHODS
 
 MACHINE = ("batch_size", "device", "workers")
 _METHODS = ", ".join([AUTO, *METHODS])

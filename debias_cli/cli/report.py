@@ -1,10 +1,10 @@
 import typer
 
 import debias_cli
+from debias_cli.base.options.loading import OfData
+from debias_cli.base.options.settings import Auditing
 from debias_cli.cli import options as o
 from debias_cli.cli.console import reporting, say
-from debias_cli.options.loading import OfData
-from debias_cli.options.settings import Auditing
 
 
 @o.taking(*OfData.declared, *Auditing.declared, "shortcut", *o.MACHINE)

@@ -3,7 +3,7 @@ import typer
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import reporting
-from debias_cli.methods.all_settings import OPTIONS
+from debias_cli.training.methods.all_settings import OPTIONS
 
 
 @o.taking(*OPTIONS)

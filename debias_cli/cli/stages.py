@@ -9,12 +9,12 @@ from pathlib import Path
 import typer
 
 import debias_cli
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import Auditing, Deploying, Machine, Selecting
 from debias_cli.cli import options as o
 from debias_cli.cli import views
 from debias_cli.cli.console import finish, reporting
-from debias_cli.methods.all_settings import SETTINGS, of_stage
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Auditing, Deploying, Machine, Selecting
+from debias_cli.training.methods.all_settings import SETTINGS, of_stage
 
 
 @contextmanager

@@ -18,9 +18,9 @@ from debias_cli.report import naming, text
 
 if TYPE_CHECKING:
     from debias_cli import Audit, Evaluation
+    from debias_cli.evaluation.selection.summary import CandidateSummary
     from debias_cli.export.repair import Repair
     from debias_cli.recipe import results
-    from debias_cli.selection.summary import CandidateSummary
 
 MOST_ROWS = 40
 STYLES = {"ship": "bold green", "check": "bold yellow", "keep": "bold"}

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions, as_listed, as_typed
 from debias_cli.base.spelling import bare, loosely, naturally
 from debias_cli.data import columns, label_studio
 from debias_cli.data.cells import majorities
 from debias_cli.data.columns import FLAGS
 from debias_cli.data.labels import MARKS, output_indices
 from debias_cli.data.table import Table
-from debias_cli.options.loading import LoadOptions, as_listed, as_typed
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from itertools import product
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.spelling import bare, loosely
 from debias_cli.data import unsupported
 from debias_cli.data.cells import NO_NUMBER
@@ -14,7 +15,6 @@ from debias_cli.data.file_kinds import is_image
 from debias_cli.data.input_kind import InputKind
 from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.table import Table
-from debias_cli.options.loading import LoadOptions
 
 # Each string is a tier of usual column names. An earlier tier takes priority, and two columns in
 # the same tier are ambiguous.

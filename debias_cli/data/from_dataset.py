@@ -18,6 +18,7 @@ from torchvision.datasets import DatasetFolder
 from torchvision.datasets.folder import default_loader, pil_loader
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.spelling import loosely
 from debias_cli.base.tensors import Tensors, parts
 from debias_cli.data import digests
@@ -28,7 +29,6 @@ from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import as_subjects
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Converter, Modality
-from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 

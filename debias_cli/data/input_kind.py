@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data.file_kinds import holds_image
 from debias_cli.data.table import Table
-from debias_cli.options.loading import LoadOptions
 
 
 class InputKind:

@@ -12,10 +12,10 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from debias_cli.base.documents import from_json
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions, as_listed
 from debias_cli.data import columns
 from debias_cli.data.exports import as_cell
 from debias_cli.data.table import Table
-from debias_cli.options.loading import LoadOptions, as_listed
 
 log = logging.getLogger(__name__)
 

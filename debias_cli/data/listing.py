@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.spelling import loosely
 from debias_cli.data import answers as answering
 from debias_cli.data import columns, label_studio, published, repeats, single_label, unlabelled
@@ -28,7 +29,6 @@ from debias_cli.data.modality import Modality
 from debias_cli.data.parquet import PACKED
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_table
-from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 

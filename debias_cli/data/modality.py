@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import PROPERTY, WORDS, Settings
 from debias_cli.base.process_group import ProcessGroup
 from debias_cli.base.runtime import Runtime
 from debias_cli.base.task import Task
@@ -20,8 +22,6 @@ from debias_cli.base.tensors import Tensors, mapped, stacked
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.input_kind import IMAGES, InputKind
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import PROPERTY, WORDS, Settings
 
 if TYPE_CHECKING:
     from debias_cli.data.manifest import Inputs, Manifest

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data import columns
 from debias_cli.data.folders import entries
 from debias_cli.data.table import Table
 from debias_cli.data.table_files import read_lines, read_table
-from debias_cli.options.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.spelling import bare, loosely
 from debias_cli.data.answers import Answers
 from debias_cli.data.columns import FLAGS, is_among
 from debias_cli.data.table import Table
-from debias_cli.options.loading import LoadOptions
 
 YES = {"present", "positive", "pos", *(word for word, flag in FLAGS.items() if flag == 1)}
 NO = {

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.task import Task, task_of
 from debias_cli.data.digests import independent_units
 from debias_cli.data.input_files import InputFiles
@@ -22,7 +23,6 @@ from debias_cli.data.labels import output_indices
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import VAL, Manifest, distinct
 from debias_cli.data.modality import Modality
-from debias_cli.options.loading import LoadOptions
 
 
 class DataRecord(BaseModel, extra="allow"):

@@ -10,13 +10,13 @@ from typing import Literal
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions, as_listed
 from debias_cli.base.spelling import bare
 from debias_cli.base.text_files import GIVE_ENCODING, read_text
 from debias_cli.data import columns, exports, label_studio, quotes
 from debias_cli.data.file_kinds import is_image
 from debias_cli.data.parquet import read_parquet
 from debias_cli.data.table import Table
-from debias_cli.options.loading import LoadOptions, as_listed
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".jsonl", ".parquet", ".arrow")
 SEPARATORS = ",;\t|"

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from debias_cli.base.errors import DebiasError, did_you_mean, listed
+from debias_cli.base.options.loading import LoadOptions, OfData, as_typed
+from debias_cli.base.options.settings import Settings, columns_among
 from debias_cli.data.attribute import UNKNOWN
 from debias_cli.data.columns import subject_columns
+from debias_cli.data.groups.columns import coded
 from debias_cli.data.manifest import TRAIN, VAL, distinct
 from debias_cli.data.rows import Rows
 from debias_cli.evaluation.grouping import Labelled, group_by
-from debias_cli.groups.columns import coded
-from debias_cli.options.loading import LoadOptions, OfData, as_typed
-from debias_cli.options.settings import Settings, columns_among
 
 
 def table_options(load_options: LoadOptions) -> dict[str, str]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.data.attribute import UNKNOWN
+from debias_cli.data.groups.columns import coded
 from debias_cli.evaluation.intervals import effective_sizes
-from debias_cli.groups.columns import coded
 
 MOST_GROUPS = 100_000
 

@@ -10,9 +10,9 @@ from debias_cli.base.errors import DebiasError, did_you_mean, listed
 from debias_cli.base.spelling import bare
 from debias_cli.base.task import MULTI_LABEL
 from debias_cli.data.attribute import UNKNOWN
+from debias_cli.data.groups.groups import cells_of
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.results import Label, Rates
-from debias_cli.groups.groups import cells_of
 
 Thresholds = float | Mapping[str, float] | None
 EVERY = ""

@@ -14,11 +14,11 @@ from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.scored_rows import ScoredRows
-from debias_cli.inputs.checks import Misreading, misread_classes, misread_labels
-from debias_cli.inputs.guess_check import better_reading, has_guess, reread
-from debias_cli.inputs.opening import manifest_of
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop
+from debias_cli.models.inputs.checks import Misreading, misread_classes, misread_labels
+from debias_cli.models.inputs.guess_check import better_reading, has_guess, reread
+from debias_cli.models.inputs.opening import manifest_of
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Progress, random_stream
 from debias_cli.base.spelling import loosely
 from debias_cli.data import leaks
@@ -19,7 +21,8 @@ from debias_cli.data.manifest import TEST, TRAIN, Manifest
 from debias_cli.data.sample import Sample
 from debias_cli.evaluation.grouping import Labelled
 from debias_cli.evaluation.per_label import Thresholds
-from debias_cli.inputs.opening import (
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.inputs.opening import (
     DataSource,
     as_path,
     labels_of,
@@ -28,9 +31,6 @@ from debias_cli.inputs.opening import (
     readable,
     reading_for,
 )
-from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Settings
 
 log = logging.getLogger(__name__)
 

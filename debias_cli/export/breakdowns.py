@@ -10,10 +10,10 @@ from debias_cli.auditing.findings import Finding
 from debias_cli.auditing.ranking import counted
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import COLUMN
 from debias_cli.data.attribute import UNKNOWN
 from debias_cli.evaluation.intervals import paired
 from debias_cli.evaluation.results import TINY, Difference
-from debias_cli.options.settings import COLUMN
 from debias_cli.report.naming import is_unnamed
 from debias_cli.report.record import Breakdown, GroupChange
 

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from debias_cli.data.manifest import VAL
 from debias_cli.data.rows import Rows
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.score import Validation
+from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.outputs import Outputs
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.score import Validation
-from debias_cli.selection.summary import CandidateSummary
 from debias_cli.training.balancing import linear_head
 
 

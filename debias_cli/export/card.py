@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from debias_cli.auditing.findings import PEOPLE, Change
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.report import harm
 from debias_cli.report.findings import grown
@@ -13,8 +15,6 @@ from debias_cli.report.markdown import as_markdown, as_sentence, verdict_markdow
 from debias_cli.report.record import Breakdown, RepairRecord
 from debias_cli.report.text import Name, visible
 from debias_cli.report.verdict import verdict_on
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.summary import CandidateSummary
 
 CARD = "README.md"
 

@@ -10,10 +10,10 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL
 from debias_cli.data.rows import Rows
 from debias_cli.evaluation.columns import column_cells, names_subjects
 from debias_cli.evaluation.grouping import Labelled, group_by
+from debias_cli.evaluation.selection.choice import COLLAPSED
 from debias_cli.models.outputs import Outputs
 from debias_cli.report import findings, harm
 from debias_cli.report.record import RepairRecord
-from debias_cli.selection.choice import COLLAPSED
 
 log = logging.getLogger(__name__)
 

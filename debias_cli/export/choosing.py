@@ -11,10 +11,17 @@ from debias_cli.auditing.copies import Copies, edited_copies, rechecked
 from debias_cli.auditing.findings import EditCheck
 from debias_cli.auditing.verdict import Audited
 from debias_cli.evaluation.intervals import paired
+from debias_cli.evaluation.selection.choice import (
+    ORIGINAL,
+    Contender,
+    Decision,
+    Policy,
+    choose,
+    sound_point,
+)
+from debias_cli.evaluation.selection.trade_off import Option, trade_off
 from debias_cli.export.candidate import Candidate
 from debias_cli.export.class_check import ClassCheck
-from debias_cli.selection.choice import ORIGINAL, Contender, Decision, Policy, choose, sound_point
-from debias_cli.selection.trade_off import Option, trade_off
 
 RULES = 1
 """The version of the rules by which a model is chosen. Under another, it is chosen again."""

@@ -12,9 +12,9 @@ from debias_cli.data.rows import Rows
 from debias_cli.evaluation.grouping import Labelled
 from debias_cli.evaluation.harm import LEVEL, ClassChange, class_changes, given_up
 from debias_cli.export.candidate import Candidate
-from debias_cli.inputs.class_order import near_chance
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.inference import InferenceLoop
+from debias_cli.models.inputs.class_order import near_chance
 from debias_cli.models.outputs import Outputs
 
 SPARE, ADDED, MOST_ADDED = 2, 32, 8000

@@ -12,28 +12,28 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError, first_line, listed
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import Tensors, mapped, single
+from debias_cli.data.groups.groups import Groups
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import TRAIN, VAL
 from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
 from debias_cli.evaluation.harm import given_up
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.score import Scores, Validation
 from debias_cli.export import graphs, int8
 from debias_cli.export.candidate import Candidate
 from debias_cli.export.formats import INT8, ONNX, PT2
-from debias_cli.groups.groups import Groups
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.inference import in_batches
 from debias_cli.models.onnx_file import Session
-from debias_cli.options.settings import Settings
-from debias_cli.pruning import channels
-from debias_cli.pruning.channel_mask import budget_for
 from debias_cli.report.deployed import Deployed, latencies, multiply_adds
 from debias_cli.report.record import RepairRecord
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.score import Scores, Validation
+from debias_cli.training.pruning import channels
+from debias_cli.training.pruning.channel_mask import budget_for
 
 CHECKPOINT = "checkpoint"
 RUNTIMES = {PT2: "PyTorch", ONNX: "ONNX Runtime", INT8: "ONNX Runtime"}

@@ -13,6 +13,7 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.data.listing import Source
 from debias_cli.data.manifest import TEST, VAL
 from debias_cli.data.rows import Rows
+from debias_cli.evaluation.selection.score import Validation
 from debias_cli.export import caveats
 from debias_cli.export.breakdowns import breakdown, reported_findings
 from debias_cli.export.candidate import Candidate
@@ -21,7 +22,6 @@ from debias_cli.export.repair import SCHEMA, validation_entry
 from debias_cli.report import pictures
 from debias_cli.report.pictures import Example
 from debias_cli.report.record import RepairRecord
-from debias_cli.selection.score import Validation
 
 REPORTED = ["selected", "guard", "max_accuracy_drop", "difference", "trade_off", "objections"]
 REPORTED += ["classes", "calibration", "given_up", "logit_gap", "prunable_share", "warnings"]

@@ -8,11 +8,11 @@ from typing import Any
 from torch import nn
 
 import debias_cli.report.notebook  # noqa: F401 (it registers how Jupyter displays each result)
+from debias_cli.evaluation.selection.choice import ORIGINAL
 from debias_cli.evaluation.tracking import flat_metrics
 from debias_cli.report.naming import group_name
 from debias_cli.report.record import RepairRecord
 from debias_cli.report.verdict import RECOMMENDATIONS, Recommendation, verdict_on
-from debias_cli.selection.choice import ORIGINAL
 
 SCHEMA = 1
 

@@ -12,13 +12,13 @@ from debias_cli.data.rows import Rows
 from debias_cli.evaluation.calibration import Calibration, false_alarms
 from debias_cli.evaluation.metrics import overall
 from debias_cli.evaluation.per_label import auroc, scores_of
+from debias_cli.evaluation.selection.score import Validation
 from debias_cli.export.candidate import Candidate
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.outputs import Outputs
 from debias_cli.report.record import RepairRecord
-from debias_cli.selection.score import Validation
 
 EXAMPLES, TOLERANCE = 16, 1e-3
 """TOLERANCE is how far the reloaded logits may differ, as a share of the largest logit."""

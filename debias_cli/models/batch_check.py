@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError, first_line
+from debias_cli.data.text.tokens import Tokenizer
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers
 from debias_cli.models.padding import Batching, Rule
-from debias_cli.text.tokens import Tokenizer
 
 WAYS: tuple[tuple[Rule, Literal["left", "right"]], ...] = (
     ("padded", "right"),

@@ -11,19 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.task import Task, task_of
 from debias_cli.base.tensors import first
 from debias_cli.data.from_dataset import first_item
 from debias_cli.data.input_kind import IMAGES
 from debias_cli.data.modality import Modality
+from debias_cli.data.text.modality import Text
+from debias_cli.data.vision.modality import Vision
 from debias_cli.models import bare_text, onnx_file, state_dict
 from debias_cli.models.batch_check import faithful_batching
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import Layers, find_layers
 from debias_cli.models.model_format import Model
-from debias_cli.options.loading import LoadOptions
-from debias_cli.text.modality import Text
-from debias_cli.vision.modality import Vision
 
 KINDS = {each.name: each for each in (IMAGES, Text.kind)}
 """The kinds of input, by the names that run.json has for them."""

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import prune
 
 from debias_cli.base.runtime import silent
+from debias_cli.data.vision.preprocessing import Preprocessing
 from debias_cli.models import identify, libraries
 from debias_cli.models.guesses import unsaid_by
 from debias_cli.models.libraries import Blueprint, Built
@@ -15,7 +16,6 @@ from debias_cli.models.plain_format import PlainFormat
 from debias_cli.models.state_dict import dtypes_of
 from debias_cli.models.timm_format import TimmFormat
 from debias_cli.models.transformers_format import check_classifies
-from debias_cli.vision.preprocessing import Preprocessing
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 

@@ -8,7 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.runtime import Progress, silent
+from debias_cli.data.vision.preprocessing import Preprocessing
 from debias_cli.models import bare_text, identify, libraries, state_dict
 from debias_cli.models.from_module import format_of, unwrap
 from debias_cli.models.guesses import guessable, unsaid_by
@@ -17,8 +19,6 @@ from debias_cli.models.libraries import MARK, Blueprint, Built
 from debias_cli.models.model_format import Model
 from debias_cli.models.own_code import TORCHVISION, build_own, is_own
 from debias_cli.models.plain_format import PlainFormat
-from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import torchvision
 from torch import nn
 
 from debias_cli.base.errors import listed
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.data.vision.preprocessing import STEPS, Preprocessing
 from debias_cli.models.heads import is_grey
 from debias_cli.models.model_format import Model
-from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 log = logging.getLogger(__name__)
 

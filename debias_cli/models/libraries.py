@@ -11,11 +11,11 @@ import torchvision
 from torch import nn
 
 from debias_cli.base.errors import DebiasError, did_you_mean
+from debias_cli.data.vision.preprocessing import Preprocessing, crop_share
 from debias_cli.models.heads import first_convolution, is_grey, make_grey, refit_head
 from debias_cli.models.layers import WEIGHT_LAYERS
 from debias_cli.models.own_code import TORCHVISION
 from debias_cli.models.state_dict import Tensors, bare, prefix_for, under
-from debias_cli.vision.preprocessing import Preprocessing, crop_share
 
 MARK = 1009
 """A number of classes that no layer has as its width, so that the output layers stand out."""

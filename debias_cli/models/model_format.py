@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from debias_cli.data.modality import Modality
-from debias_cli.vision.preprocessing import Preprocessing
+from debias_cli.data.vision.preprocessing import Preprocessing
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 MULTI_LABEL, BGR = "multi_label", "bgr"

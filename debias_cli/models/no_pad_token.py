@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from debias_cli.text.tokens import IDS, MASK
+from debias_cli.data.text.tokens import IDS, MASK
 
 NO_TOKEN = -1
 

@@ -15,14 +15,14 @@ from torch import Tensor, nn
 
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.tensors import Tensors, first, single, stacked
+from debias_cli.data.text.modality import Text
+from debias_cli.data.vision.preprocessing import STEPS, Preprocessing
 from debias_cli.models import onnx_notes
 from debias_cli.models.layers import Layers, Tap
 from debias_cli.models.model_format import MULTI_LABEL, Model
 from debias_cli.models.probabilities import squash_of
-from debias_cli.options.loading import LoadOptions
-from debias_cli.text.modality import Text
-from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 SUFFIX, LIBRARY = ".onnx", "onnx"
 CLASSES, PREPROCESSING = "label_names", onnx_notes.PREPROCESSING

@@ -9,11 +9,11 @@ import torch
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.quiet import quietly
+from debias_cli.data.text import loading as text
 from debias_cli.models import hub, onnx_file, transformers_format
 from debias_cli.models.guesses import with_options
 from debias_cli.models.model_format import CONFIG, Model
 from debias_cli.models.weights_file import check_whole
-from debias_cli.text import loading as text
 
 SUBFOLDER = "onnx"
 """The folder in which a model on the Hugging Face Hub keeps its ONNX files."""

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from debias_cli.base.options.loading import OfImages, as_listed
 from debias_cli.base.spelling import bare
 from debias_cli.models.model_format import names_in_order
-from debias_cli.options.loading import OfImages, as_listed
 
 PREPROCESSING = "preprocessing"
 CLASS_KEYS = (

@@ -12,8 +12,10 @@ from torch import nn
 
 from debias_cli.base.documents import from_json
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.paths import user_path
 from debias_cli.base.runtime import Progress, silent
+from debias_cli.data.vision.preprocessing import STEPS, Preprocessing
 from debias_cli.models import (
     adapter,
     bare_text,
@@ -35,8 +37,6 @@ from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, WEIGHTS, Model
 from debias_cli.models.own_code import TORCHVISION
 from debias_cli.models.safe_pickle import Placeholder
-from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.preprocessing import STEPS, Preprocessing
 
 FOLDER_KEYS = ("architecture", "model_type", "module")
 """The keys that mark a config.json as written by timm, transformers or debias."""

@@ -10,11 +10,11 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions, OfImages
+from debias_cli.data.vision.preprocessing import Preprocessing
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Blueprint, is_architecture
 from debias_cli.models.model_format import CONFIG, MULTI_LABEL, WEIGHTS, Model, write_folder
-from debias_cli.options.loading import LoadOptions, OfImages
-from debias_cli.vision.preprocessing import Preprocessing
 
 LOADING = """\
 from safetensors.torch import load_file

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.declaration import flag
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.spelling import bare
+from debias_cli.data.vision.preprocessing import Preprocessing
 from debias_cli.models.safe_pickle import Placeholder
-from debias_cli.options.declaration import flag
-from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.data.vision.preprocessing import crop_share
 from debias_cli.models.state_dict import under
-from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.preprocessing import crop_share
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ import timm
 from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.data.vision.preprocessing import Preprocessing
 from debias_cli.models import state_dict
 from debias_cli.models.libraries import Built
 from debias_cli.models.model_format import (
@@ -20,7 +21,6 @@ from debias_cli.models.model_format import (
     names_in_order,
     write_folder,
 )
-from debias_cli.vision.preprocessing import Preprocessing
 
 WEIGHTS_FILES = (WEIGHTS, "pytorch_model.bin")
 LOADING = """\

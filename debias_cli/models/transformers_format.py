@@ -15,16 +15,16 @@ from torch import Tensor, nn
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.quiet import quietly
+from debias_cli.data.text import loading as text
+from debias_cli.data.text.modality import Text
+from debias_cli.data.vision.preprocessing import STEPS, Preprocessing
+from debias_cli.data.vision.transformers_processor import Processor
 from debias_cli.models import hub
 from debias_cli.models.model_format import BGR, CONFIG, Model
 from debias_cli.models.no_pad_token import accept_batches
 from debias_cli.models.simple_transformers import Arguments, arguments_of
 from debias_cli.models.state_dict import Mismatch, dtypes_of
 from debias_cli.models.weights_file import SUFFIXES, check_whole
-from debias_cli.text import loading as text
-from debias_cli.text.modality import Text
-from debias_cli.vision.preprocessing import STEPS, Preprocessing
-from debias_cli.vision.transformers_processor import Processor
 
 PROCESSOR, MULTI_LABEL = "preprocessor_config.json", "multi_label_classification"
 PROCESSOR_FILES = (PROCESSOR, "processor_config.json")

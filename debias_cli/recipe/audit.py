@@ -21,17 +21,17 @@ from debias_cli.auditing.verdict import Audited, Auditor, judge
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import NO_ENCODER, Settings
 from debias_cli.base.packing import fingerprint, packed, unpacked
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.modality import WordEncoder
 from debias_cli.data.sample import budget, first_budget
-from debias_cli.inputs.opening import as_path
-from debias_cli.options.settings import NO_ENCODER, Settings
-from debias_cli.store import names, upgrade
-from debias_cli.store.folder import Made, RunFolder, Step
-from debias_cli.store.record import Result
-from debias_cli.store.seen import digests_seen
-from debias_cli.store.workspace import Workspace
+from debias_cli.models.inputs.opening import as_path
+from debias_cli.recipe.store import names, upgrade
+from debias_cli.recipe.store.folder import Made, RunFolder, Step
+from debias_cli.recipe.store.record import Result
+from debias_cli.recipe.store.seen import digests_seen
+from debias_cli.recipe.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -16,29 +16,29 @@ from debias_cli.auditing.copies import Edits
 from debias_cli.auditing.named import named_groups
 from debias_cli.auditing.verdict import judge
 from debias_cli.base import files
+from debias_cli.base.options.settings import Contrast, Mixing, Settings
 from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Runtime
+from debias_cli.data.groups.signals import Signals
 from debias_cli.data.manifest import VAL
-from debias_cli.groups.signals import Signals
-from debias_cli.methods import jobs, task_sets
-from debias_cli.methods.all_settings import DESIGN, in_effect
+from debias_cli.evaluation.selection.score import Validation
+from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.models.inference import InferenceLoop
-from debias_cli.options.settings import Contrast, Mixing, Settings
-from debias_cli.pruning.masks import zero_pruned
 from debias_cli.recipe import audit
 from debias_cli.recipe.request import Request
 from debias_cli.recipe.results import TaskSetSize
-from debias_cli.selection.score import Validation
-from debias_cli.selection.summary import CandidateSummary
-from debias_cli.store import names, origin
-from debias_cli.store.folder import Made, Step, of_candidate
-from debias_cli.store.record import Result
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store import names, origin
+from debias_cli.recipe.store.folder import Made, Step, of_candidate
+from debias_cli.recipe.store.record import Result
+from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.training import balancing
 from debias_cli.training.checkpointer import Checkpointer
 from debias_cli.training.distributed import sharing
 from debias_cli.training.job import Trained, TrainingJob
 from debias_cli.training.masking import MaskLearner
+from debias_cli.training.methods import jobs, task_sets
+from debias_cli.training.methods.all_settings import DESIGN, in_effect
+from debias_cli.training.pruning.masks import zero_pruned
 
 log = logging.getLogger(__name__)
 

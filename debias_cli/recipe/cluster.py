@@ -4,17 +4,17 @@ import numpy as np
 
 from debias_cli.auditing import clustering
 from debias_cli.base import files
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime
+from debias_cli.data.groups.clusters import NEUTRAL, class_counts, dominant_classes
 from debias_cli.data.manifest import TRAIN
-from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
-from debias_cli.methods.all_settings import in_effect
-from debias_cli.options.settings import Settings
 from debias_cli.recipe.results import Cluster, Clustering
-from debias_cli.store.folder import Made, Step
-from debias_cli.store.names import CLUSTERS
-from debias_cli.store.record import Result
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.folder import Made, Step
+from debias_cli.recipe.store.names import CLUSTERS
+from debias_cli.recipe.store.record import Result
+from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.training.checkpointer import Checkpointer
+from debias_cli.training.methods.all_settings import in_effect
 
 
 def cluster(workspace: Workspace, asked: Settings, runtime: Runtime) -> Clustering:

@@ -4,10 +4,10 @@ from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.scored_rows import ScoredRows, ScoringRequest
+from debias_cli.evaluation.selection.choice import ORIGINAL
 from debias_cli.recipe.evaluate import measure
 from debias_cli.recipe.results import Comparison
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.workspace import Workspace
 
 
 def compare(workspace: Workspace, request: ScoringRequest | None, runtime: Runtime) -> Comparison:

@@ -16,6 +16,8 @@ from safetensors.numpy import save
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Progress, Runtime
 from debias_cli.data import changes, leaks
@@ -26,8 +28,9 @@ from debias_cli.data.manifest import TEST, TRAIN, VAL, Manifest, hold_out
 from debias_cli.data.rows import DataRecord
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.evaluation import columns
-from debias_cli.inputs import checks, guess_check
-from debias_cli.inputs.opening import (
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.inputs import checks, guess_check
+from debias_cli.models.inputs.opening import (
     UNUSED,
     DataSource,
     ModelSource,
@@ -40,17 +43,13 @@ from debias_cli.inputs.opening import (
     reading_for,
     units_of,
 )
-from debias_cli.methods.all_settings import in_effect
-from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.outputs import read_shards
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import Settings
 from debias_cli.recipe import usage
 from debias_cli.recipe.results import Overview, Split
-from debias_cli.store import origin
-from debias_cli.store.config import Config
-from debias_cli.store.folder import Made, RunFolder, Step
-from debias_cli.store.names import (
+from debias_cli.recipe.store import origin
+from debias_cli.recipe.store.config import Config
+from debias_cli.recipe.store.folder import Made, RunFolder, Step
+from debias_cli.recipe.store.names import (
     AUDIT_PAGE,
     DIGESTS,
     EMBEDDINGS,
@@ -59,11 +58,12 @@ from debias_cli.store.names import (
     SAMPLES,
     SKIPPED,
 )
-from debias_cli.store.record import Result
-from debias_cli.store.shards import Sharding
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.record import Result
+from debias_cli.recipe.store.shards import Sharding
+from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.training import distributed
 from debias_cli.training.checkpointer import Checkpointer
+from debias_cli.training.methods.all_settings import in_effect
 
 log = logging.getLogger(__name__)
 

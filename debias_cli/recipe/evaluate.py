@@ -11,9 +11,12 @@ import pandas as pd
 from debias_cli.auditing.clustering import find_conflicting
 from debias_cli.auditing.sampling import read_shortcuts
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.keywords import InputOptions
 from debias_cli.base.runtime import Progress, Runtime, random_stream, working
 from debias_cli.base.spelling import bare
 from debias_cli.data.digests import independent_units
+from debias_cli.data.groups.clusters import default_k
+from debias_cli.data.groups.kmeans import kmeans
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.screening import naming_all_unreadable
 from debias_cli.evaluation import bootstrap, metrics, per_label, sanity
@@ -23,10 +26,10 @@ from debias_cli.evaluation.per_label import Thresholds
 from debias_cli.evaluation.results import Clusters, Evaluation, Label
 from debias_cli.evaluation.scored_rows import Attributes, ScoredRows, ScoringRequest
 from debias_cli.evaluation.sufficiency import Scored
-from debias_cli.groups.clusters import default_k
-from debias_cli.groups.kmeans import kmeans
-from debias_cli.inputs import checks
-from debias_cli.inputs.opening import (
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.inference import InferenceLoop
+from debias_cli.models.inputs import checks
+from debias_cli.models.inputs.opening import (
     DataSource,
     ModelSource,
     PathSource,
@@ -34,14 +37,11 @@ from debias_cli.inputs.opening import (
     open_checkpoint,
     open_compared,
 )
-from debias_cli.methods.all_settings import separate
-from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.inference import InferenceLoop
-from debias_cli.options.keywords import InputOptions
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.names import MODEL, RECORD
-from debias_cli.store.seen import digests_seen
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.names import MODEL, RECORD
+from debias_cli.recipe.store.seen import digests_seen
+from debias_cli.recipe.store.workspace import Workspace
+from debias_cli.training.methods.all_settings import separate
 
 log = logging.getLogger(__name__)
 

@@ -13,24 +13,24 @@ from pydantic import TypeAdapter
 from debias_cli.auditing.verdict import judge
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.packing import fingerprint, packed
 from debias_cli.evaluation.columns import column_cells
+from debias_cli.evaluation.selection.choice import ORIGINAL, Policy
+from debias_cli.evaluation.selection.score import Validation
 from debias_cli.export import caveats, deploy, describing, writing
 from debias_cli.export.candidate import Candidate
 from debias_cli.export.choosing import RULES, choice_among
 from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.describing import Exported
 from debias_cli.export.repair import SCHEMA, Repair
-from debias_cli.options.settings import Settings
 from debias_cli.recipe import audit, candidates
 from debias_cli.recipe.request import Request
+from debias_cli.recipe.store import names, origin
+from debias_cli.recipe.store.folder import Made, RunFolder, Step
+from debias_cli.recipe.store.record import Result
+from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.report.deployed import Deployed
-from debias_cli.selection.choice import ORIGINAL, Policy
-from debias_cli.selection.score import Validation
-from debias_cli.store import names, origin
-from debias_cli.store.folder import Made, RunFolder, Step
-from debias_cli.store.record import Result
-from debias_cli.store.workspace import Workspace
 from debias_cli.training.checkpointer import Checkpointer
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,17 @@ from typing import Unpack
 import numpy as np
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.keywords import InputOptions
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.paths import user_path
 from debias_cli.base.runtime import Progress, Runtime, random_stream, working
 from debias_cli.data import leaks, screening
 from debias_cli.data.listing import UNSPLIT, Listing, Source
 from debias_cli.data.manifest import TEST, TRAIN, VAL
-from debias_cli.inputs import checks, guess_check
-from debias_cli.inputs.opening import (
+from debias_cli.models.checkpoint import Checkpoint
+from debias_cli.models.inference import InferenceLoop
+from debias_cli.models.inputs import checks, guess_check
+from debias_cli.models.inputs.opening import (
     UNUSED,
     ModelSource,
     PathSource,
@@ -24,12 +28,8 @@ from debias_cli.inputs.opening import (
     open_for_repair,
     reading_for,
 )
-from debias_cli.methods.all_settings import separate
-from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.models.inference import InferenceLoop
-from debias_cli.options.keywords import InputOptions
-from debias_cli.options.settings import Settings
 from debias_cli.recipe.results import Copy, DataSummary, Inspection, ModelSummary, Unreadable
+from debias_cli.training.methods.all_settings import separate
 
 log = logging.getLogger(__name__)
 

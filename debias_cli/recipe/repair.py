@@ -7,7 +7,7 @@ from debias_cli.recipe import candidates
 from debias_cli.recipe.audit import find_groups
 from debias_cli.recipe.export import export, is_known
 from debias_cli.recipe.request import REPAIR, Request
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.workspace import Workspace
 
 
 def repair(workspace: Workspace, request: Request) -> Repair:

@@ -14,21 +14,21 @@ from debias_cli.data.manifest import TRAIN
 from debias_cli.evaluation import metrics, sufficiency
 from debias_cli.evaluation.results import Evaluation
 from debias_cli.evaluation.scored_rows import ScoredRows, ScoringRequest
+from debias_cli.evaluation.selection.choice import ORIGINAL
 from debias_cli.export.describing import Exported
-from debias_cli.methods import refit
-from debias_cli.methods.jobs import LEARNERS
-from debias_cli.methods.method import Method
 from debias_cli.recipe.evaluate import measure
 from debias_cli.recipe.export import deployed
+from debias_cli.recipe.store.folder import Made, Step
+from debias_cli.recipe.store.names import PAGE
+from debias_cli.recipe.store.record import ModelRecord
+from debias_cli.recipe.store.upgrade import FORMER_METRICS
+from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.report import charts, pictures
 from debias_cli.report.gallery import Gallery
 from debias_cli.report.page import Page, render
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.store.folder import Made, Step
-from debias_cli.store.names import PAGE
-from debias_cli.store.record import ModelRecord
-from debias_cli.store.upgrade import FORMER_METRICS
-from debias_cli.store.workspace import Workspace
+from debias_cli.training.methods import refit
+from debias_cli.training.methods.jobs import LEARNERS
+from debias_cli.training.methods.method import Method
 
 MOST_CURVES = 12
 TASK = "Drawing the report"

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import AUTO, Settings, columns_among
 from debias_cli.base.runtime import Runtime
-from debias_cli.methods.method import Method
-from debias_cli.methods.registry import AUTO_METHODS, METHODS, methods_named
-from debias_cli.options.settings import AUTO, Settings, columns_among
+from debias_cli.evaluation.selection.choice import ORIGINAL
 from debias_cli.recipe import usage
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.upgrade import STORED_METHODS
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.upgrade import STORED_METHODS
+from debias_cli.recipe.store.workspace import Workspace
+from debias_cli.training.methods.method import Method
+from debias_cli.training.methods.registry import AUTO_METHODS, METHODS, methods_named
 
 Methods = str | Sequence[str]
 REPAIR = AUTO_METHODS[-1].name

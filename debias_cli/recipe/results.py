@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from debias_cli.evaluation.results import Evaluation
+from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.export.repair import SCHEMA, validation_entry
-from debias_cli.selection.summary import CandidateSummary
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,21 @@
 from collections.abc import Collection, Mapping
 
 from debias_cli.base.errors import DebiasError
-from debias_cli.methods.all_settings import SETTINGS
-from debias_cli.methods.method import Method
+from debias_cli.base.options.declaration import flag
+from debias_cli.base.options.settings import (
+    NAMED,
+    Auditing,
+    Deploying,
+    Machine,
+    Selecting,
+    Settings,
+)
 from debias_cli.models.checkpoint import Checkpoint
-from debias_cli.options.declaration import flag
-from debias_cli.options.settings import NAMED, Auditing, Deploying, Machine, Selecting, Settings
-from debias_cli.store import upgrade
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.workspace import Workspace
+from debias_cli.recipe.store import upgrade
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.workspace import Workspace
+from debias_cli.training.methods.all_settings import SETTINGS
+from debias_cli.training.methods.method import Method
 
 MACHINE = ("seed", *Machine.declared)
 

@@ -10,8 +10,8 @@ from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.trade_off import Option
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.trade_off import Option
 
 PALETTE = [colors.to_hex(c) for c in colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2])]
 OTHER = "#b8b8b8"

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from debias_cli.base.tensors import Tensors, stacked
-from debias_cli.selection.score import Scores
+from debias_cli.evaluation.selection.score import Scores
 
 BATCH = 32
 """The size of the batch that is timed."""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from debias_cli.auditing.findings import PEOPLE
+from debias_cli.evaluation.selection.choice import ORIGINAL
 from debias_cli.report import costs, harm, tables
 from debias_cli.report.findings import ORIGINS
 from debias_cli.report.naming import edit_name, group_name, title
 from debias_cli.report.record import Breakdown, RepairRecord
 from debias_cli.report.text import Name, Note, Table, percent, span
-from debias_cli.selection.choice import ORIGINAL
 
 MOST_GROUPS = 24
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
 from debias_cli.auditing.ranking import LEADING
 from debias_cli.base.errors import listed
-from debias_cli.options.settings import columns_among
+from debias_cli.base.options.settings import columns_among
 from debias_cli.report.naming import (
     attribute_names,
     edit_name,

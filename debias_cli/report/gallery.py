@@ -7,11 +7,11 @@ import numpy as np
 
 from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import first
+from debias_cli.data.groups.clusters import NEUTRAL, class_counts, dominant_classes
+from debias_cli.data.groups.groups import Groups
 from debias_cli.data.manifest import TRAIN, VAL, rank_within
 from debias_cli.data.privacy import shown_path
 from debias_cli.data.rows import Rows
-from debias_cli.groups.clusters import NEUTRAL, class_counts, dominant_classes
-from debias_cli.groups.groups import Groups
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_map
 from debias_cli.report.page import ClusterPictures, Saliency

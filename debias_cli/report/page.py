@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from debias_cli.auditing.findings import PEOPLE
 from debias_cli.evaluation.results import Evaluation
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.trade_off import Option
 from debias_cli.report import charts, costs, details, findings, harm, naming, scores, tables
 from debias_cli.report.html import rendered
 from debias_cli.report.pictures import Picture, Sheet
 from debias_cli.report.record import RepairRecord
 from debias_cli.report.verdict import CHECK_COMMAND, verdict_on
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.trade_off import Option
 
 LONGEST_WARNING = 200
 """A longer warning, which usually lists files, is folded under its opening words."""

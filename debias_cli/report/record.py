@@ -7,10 +7,10 @@ from debias_cli.evaluation.calibration import Calibration
 from debias_cli.evaluation.display import Displayed
 from debias_cli.evaluation.harm import ClassChange
 from debias_cli.evaluation.results import Difference
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.summary import CandidateSummary, outcomes
+from debias_cli.evaluation.selection.trade_off import Option
 from debias_cli.report.deployed import Deployed
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.summary import CandidateSummary, outcomes
-from debias_cli.selection.trade_off import Option
 
 
 @dataclass(frozen=True)

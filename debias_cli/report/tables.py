@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from debias_cli.evaluation.results import Evaluation
+from debias_cli.evaluation.selection.choice import ORIGINAL
+from debias_cli.evaluation.selection.summary import TIED, CandidateSummary
+from debias_cli.evaluation.selection.trade_off import Option
 from debias_cli.report.text import Name, Note, Table, percent
-from debias_cli.selection.choice import ORIGINAL
-from debias_cli.selection.summary import TIED, CandidateSummary
-from debias_cli.selection.trade_off import Option
 
 SCORE = (
     "The score is the average of the mean and the worst group accuracy. It gives less weight to "

@@ -11,7 +11,15 @@ from typing import Literal, NamedTuple
 
 from debias_cli.auditing.findings import LARGE_GAP, Change, EditCheck
 from debias_cli.evaluation.results import TINY, Evaluation
-from debias_cli.methods import refit
+from debias_cli.evaluation.selection.choice import (
+    COLLAPSED,
+    GIVES_UP,
+    GROWS,
+    ORIGINAL,
+    TOO_COSTLY,
+    UNPROVEN,
+    WORSE_EDITS,
+)
 from debias_cli.report.naming import MOST_NAMED, Named, attribute_names, group_name, quoted_group
 from debias_cli.report.record import Breakdown, GroupChange, RepairRecord
 from debias_cli.report.text import (
@@ -24,15 +32,7 @@ from debias_cli.report.text import (
     span,
     whole_percent,
 )
-from debias_cli.selection.choice import (
-    COLLAPSED,
-    GIVES_UP,
-    GROWS,
-    ORIGINAL,
-    TOO_COSTLY,
-    UNPROVEN,
-    WORSE_EDITS,
-)
+from debias_cli.training.methods import refit
 
 Recommendation = Literal["ship", "check", "keep"]
 

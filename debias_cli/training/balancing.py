@@ -8,15 +8,15 @@ from safetensors.torch import save
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime, random_stream, silent
+from debias_cli.data.groups.groups import cells_of
 from debias_cli.data.manifest import VAL
 from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
-from debias_cli.groups.groups import cells_of
+from debias_cli.evaluation.selection.head_sweep import Direction, even_shift, trade_off
+from debias_cli.evaluation.selection.score import Validation
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop, concatenated
 from debias_cli.models.outputs import Outputs
-from debias_cli.selection.head_sweep import Direction, even_shift, trade_off
-from debias_cli.selection.score import Validation
 from debias_cli.training import directions
 from debias_cli.training.head import LinearHead
 from debias_cli.training.job import Trained

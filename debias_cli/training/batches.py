@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.devices import to_device
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import Tensors, first
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Drawn, Restyle
-from debias_cli.options.settings import Settings
 from debias_cli.training.taskset import BiasLogits, TaskSet
 
 CLASSMATES = 4

@@ -3,8 +3,8 @@
 import numpy as np
 
 from debias_cli.base.task import Task
-from debias_cli.groups.groups import cells_of
-from debias_cli.selection.head_sweep import Direction
+from debias_cli.data.groups.groups import cells_of
+from debias_cli.evaluation.selection.head_sweep import Direction
 from debias_cli.training.head import LEAST_SPREAD
 from debias_cli.training.taskset import TaskSet, equalised
 

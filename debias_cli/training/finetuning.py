@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from debias_cli.base.devices import to_device
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.tensors import rows_of
 from debias_cli.models.classifier import Classifier
-from debias_cli.options.settings import Settings
-from debias_cli.pruning.masks import zero_pruned
 from debias_cli.training.batches import Batch
 from debias_cli.training.learner import EXAMPLES, Learner
 from debias_cli.training.losses import mean_where
+from debias_cli.training.pruning.masks import zero_pruned
 from debias_cli.training.rates import measured_rate
 from debias_cli.training.regulariser import Regulariser
 from debias_cli.training.taskset import TaskSet

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from debias_cli.base import tensors
 from debias_cli.base.devices import to_device
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.tensors import Tensors
 from debias_cli.models.classifier import BatchOutputs, Classifier
 from debias_cli.models.layers import as_logits
-from debias_cli.options.settings import Settings
 from debias_cli.training.batches import Batch, StoredFeatures
 from debias_cli.training.learner import Learner
 from debias_cli.training.regulariser import Regulariser

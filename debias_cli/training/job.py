@@ -11,18 +11,17 @@ from torch import Tensor
 
 from debias_cli.base.devices import halved, is_out_of_memory
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Progress, Runtime, random_stream
 from debias_cli.base.tensors import first, single
+from debias_cli.data.groups.groups import cells_of
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import VAL, Manifest, folds_by_subject
-from debias_cli.groups.groups import cells_of
 from debias_cli.models.body import Body
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import BatchOutputs, Classifier
 from debias_cli.models.execution import fastest_mode
 from debias_cli.models.inference import InferenceLoop, NotFiniteError, concatenated, in_batches
-from debias_cli.options.settings import Settings
-from debias_cli.pruning.reconstruction import reconstruct
 from debias_cli.training.activations import caching
 from debias_cli.training.batches import Batches
 from debias_cli.training.checkpointer import Checkpointer
@@ -30,6 +29,7 @@ from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner
 from debias_cli.training.learner import Learner
 from debias_cli.training.loop import DivergedError, Trainer
+from debias_cli.training.pruning.reconstruction import reconstruct
 from debias_cli.training.taskset import TaskSet
 
 log = logging.getLogger(__name__)

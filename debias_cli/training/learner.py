@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from debias_cli.base.options.settings import Settings
 from debias_cli.models.classifier import Classifier
-from debias_cli.options.settings import Settings
 from debias_cli.training.batches import Batch, StoredFeatures
 from debias_cli.training.losses import contrastive_loss, pairs
 from debias_cli.training.objectives import Objective

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.tensors import rows_of, single
 from debias_cli.models.classifier import Classifier
-from debias_cli.options.settings import Settings
-from debias_cli.pruning.channel_mask import ChannelMask, budget_for
-from debias_cli.pruning.gumbel import GumbelMask
-from debias_cli.pruning.importance import magnitudes, sensitivities
-from debias_cli.pruning.masks import Mask, zero_pruned
-from debias_cli.pruning.patterns import TwoOfFour, Unstructured
 from debias_cli.training.batches import Batch
 from debias_cli.training.learner import EXAMPLES, Learner
+from debias_cli.training.pruning.channel_mask import ChannelMask, budget_for
+from debias_cli.training.pruning.gumbel import GumbelMask
+from debias_cli.training.pruning.importance import magnitudes, sensitivities
+from debias_cli.training.pruning.masks import Mask, zero_pruned
+from debias_cli.training.pruning.patterns import TwoOfFour, Unstructured
 from debias_cli.training.taskset import TaskSet
 
 RAMP = 0.5

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.task import Task
-from debias_cli.options.settings import Settings
 from debias_cli.training.losses import mean_where
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from debias_cli.groups.groups import Groups, cells_of
+from debias_cli.data.groups.groups import Groups, cells_of
 
 MARGIN, SUREST = 0.5, 0.99
 TEMPER = 0.5

@@ -35,8 +35,8 @@ from tiny_encoder import make_encoder
 
 import debias_cli
 from debias_cli.data import sample
+from debias_cli.data.vision.encoder import Encoder
 from debias_cli.models.outputs import Outputs
-from debias_cli.vision.encoder import Encoder
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/audit.schema.json").read_text())
 WORDS = ("--shortcut", "on land,on water")
@@ -193,6 +193,23 @@ def test_a_repair_by_name_after_an_audit_computes_nothing_twice(first_audit, aud
         assert "coat on water" in text
     ok("report", audited)
     assert "coat on water" in (audited / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("_one_onnx_registry")
+def test_run_repeats_no_work_of_an_audit_and_a_finished_folder_needs_no_audit(
+    blind, encoder, words, tmp_path, monkeypatch
+):
+    given = (*blind, "--out", tmp_path, "--encoder", encoder, "--vocabulary", words)
+    assert "Editing examples" in ok("audit", *given).stderr
+    monkeypatch.setattr(Encoder, "open", None)
+    monkeypatch.setattr("debias_cli.recipe.audit.search", None)
+    first = ok("run", *given, *SHORT)
+    assert "Editing examples" not in first.stderr
+    assert report(tmp_path)["edits"]
+    monkeypatch.setattr("debias_cli.recipe.audit.Editing", None)
+    assert ok("run", *given, *SHORT).stdout == first.stdout
+    assert "export is up to date" in ok("export", tmp_path, "--onnx").stderr
+    assert (tmp_path / "deploy/model.onnx").exists()
 
 
 def test_words_are_spread_from_a_sample_to_every_row(

@@ -8,11 +8,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import signals
 
-from debias_cli.groups.clusters import NEUTRAL, dominant_classes, from_clusters
-from debias_cli.groups.kmeans import kmeans, sample_for
-from debias_cli.groups.probe import FOLDS, Folds, Probe, from_probe
-from debias_cli.methods.registry import METHODS
+from debias_cli.data.groups.clusters import NEUTRAL, dominant_classes, from_clusters
+from debias_cli.data.groups.kmeans import kmeans, sample_for
+from debias_cli.data.groups.probe import FOLDS, Folds, Probe, from_probe
 from debias_cli.training.batches import Sampler
+from debias_cli.training.methods.registry import METHODS
 from debias_cli.training.taskset import TaskSet
 
 

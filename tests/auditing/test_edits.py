@@ -12,8 +12,8 @@ import debias_cli
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.manifest import Manifest
-from debias_cli.vision.modality import Vision
-from debias_cli.vision.preprocessing import Preprocessing
+from debias_cli.data.vision.modality import Vision
+from debias_cli.data.vision.preprocessing import Preprocessing
 
 SIDE = 24
 READING = {"image_size": SIDE, "crop_pct": 1, "mean": [0], "std": [1], "classes": ["a", "b"]}

@@ -15,11 +15,11 @@ from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.attributes import association
 from debias_cli.data.modality import Edit
 from debias_cli.data.sample import Sample
-from debias_cli.groups.attributes import association
-from debias_cli.vision.file_properties import measure
-from debias_cli.vision.images import ImageFiles
+from debias_cli.data.vision.file_properties import measure
+from debias_cli.data.vision.images import ImageFiles
 
 ROWS = np.arange(4000)
 LABELS, VALIDATING = ROWS % 2, ROWS >= 3000

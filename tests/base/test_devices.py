@@ -17,7 +17,7 @@ from torch import nn
 
 import debias_cli
 from debias_cli.base import runtime
-from debias_cli.groups.kmeans import kmeans
+from debias_cli.data.groups.kmeans import kmeans
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ import pytest
 from support import LIGHT_COLLECTION, refused, report
 
 import debias_cli
-from debias_cli.methods.all_settings import checked
+from debias_cli.training.methods.all_settings import checked
 
 DECAY = """
-from debias_cli.methods.method import Method
-from debias_cli.options.declaration import FINETUNE, option
-from debias_cli.options.settings import Settings
+from debias_cli.training.methods.method import Method
+from debias_cli.base.options.declaration import FINETUNE, option
+from debias_cli.base.options.settings import Settings
 from debias_cli.training.regulariser import Regulariser
 
 

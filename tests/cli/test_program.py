@@ -61,7 +61,7 @@ def test_no_stage_waits_for_the_slow_imports_of_another():
 
 
 def test_the_kmeans_process_imports_no_torch():
-    code = "import sys, debias_cli.groups.kmeans; print('torch' in sys.modules)"
+    code = "import sys, debias_cli.data.groups.kmeans; print('torch' in sys.modules)"
     assert python("-c", code).stdout.strip() == "False"
 
 

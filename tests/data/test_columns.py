@@ -5,9 +5,9 @@ import pytest
 from support import AS_STORED, answered, reads_red
 
 import debias_cli
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.data.groups.columns import column_attribute
 from debias_cli.data.listing import Source
-from debias_cli.groups.columns import column_attribute
-from debias_cli.options.loading import LoadOptions
 
 
 @pytest.mark.parametrize(

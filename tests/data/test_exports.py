@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from debias_cli import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data.answers import as_rows
 from debias_cli.data.listing import Source
-from debias_cli.options.loading import LoadOptions
-from debias_cli.vision.images import ImageFiles
+from debias_cli.data.vision.images import ImageFiles
 
 CLASSES = ("ant", "bee", "cow")
 SEVERAL = {"multi_label": True, "classes": CLASSES}

@@ -6,12 +6,12 @@ import pytest
 from support import COLUMNS, QUICK, evaluation, mlp, ok, points, refused, report, write_table
 
 import debias_cli
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.runtime import silent
 from debias_cli.data import leaks
+from debias_cli.data.groups.probe import Folds
 from debias_cli.data.listing import Source
 from debias_cli.data.modality import Modality
-from debias_cli.groups.probe import Folds
-from debias_cli.options.loading import LoadOptions
 from debias_cli.training.job import TrainingJob
 
 

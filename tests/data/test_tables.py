@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from debias_cli import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.cli.config_file import read_config
 from debias_cli.data.answers import as_rows
 from debias_cli.data.labels import names_from_data, output_indices
-from debias_cli.inputs.opening import open_for_repair
-from debias_cli.options.loading import LoadOptions
+from debias_cli.models.inputs.opening import open_for_repair
 
 CLEAN = "path,label,split\nx/a.png,crème,train\nx/b c.png,NA,val\nx/d.png,NA,train\n"
 FORMS = {

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 from debias_cli import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data.listing import Source
-from debias_cli.options.loading import LoadOptions
-from debias_cli.text.reading import Texts
+from debias_cli.data.text.reading import Texts
 
 SEVERAL = {"multi_label": True, "classes": ["a", "b"]}
 

@@ -10,9 +10,9 @@ from support import AS_STORED, answered, embedded, ok, reads_red
 
 import debias_cli
 from debias_cli import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data.listing import Source
-from debias_cli.options.loading import LoadOptions
-from debias_cli.text.reading import Texts
+from debias_cli.data.text.reading import Texts
 
 UNNAMED = {name: value for name, value in AS_STORED.items() if name != "classes"}
 

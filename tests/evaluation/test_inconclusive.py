@@ -15,10 +15,10 @@ from torch.utils.data import TensorDataset
 
 import debias_cli
 from debias_cli import DebiasError
+from debias_cli.data.vision.encoder import Encoder
 from debias_cli.report import findings
 from debias_cli.report.junit import junit
 from debias_cli.report.markdown import markdown
-from debias_cli.vision.encoder import Encoder
 
 TRAINING = [
     (18, "train", "a", "a", "land"),

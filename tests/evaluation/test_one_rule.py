@@ -18,11 +18,11 @@ from debias_cli.evaluation import gates
 from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.intervals import paired
 from debias_cli.evaluation.results import Difference
+from debias_cli.evaluation.selection.score import Scores
+from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.evaluation.sufficiency import Scored
 from debias_cli.report.record import Breakdown, GroupChange, RepairRecord
 from debias_cli.report.verdict import verdict_on
-from debias_cli.selection.score import Scores
-from debias_cli.selection.summary import CandidateSummary
 
 RANKS = {"failed": 0, "keep": 0, "shortcut": 0, "inconclusive": 1, "check": 1}
 RANKS |= {"passed": 2, "ship": 2, "clear": 2}

@@ -8,12 +8,12 @@ from support import AS_STORED, answered, reads_red
 import debias_cli
 from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.groups import Groups
 from debias_cli.evaluation import bootstrap
 from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.harm import class_changes, given_up
 from debias_cli.evaluation.metrics import overall
-from debias_cli.groups.groups import Groups
-from debias_cli.selection.score import Validation
+from debias_cli.evaluation.selection.score import Validation
 
 
 def patients(folder, plan, slices, column="patient_id"):

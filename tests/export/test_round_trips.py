@@ -14,11 +14,11 @@ from safetensors.torch import save_file
 from support import mlp
 
 from debias_cli import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data.listing import Source
 from debias_cli.models.from_state_dict import Stored
 from debias_cli.models.opening import _read
 from debias_cli.models.state_dict import unwrapped
-from debias_cli.options.loading import LoadOptions
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 SPLITS = st.sampled_from(["train", "val", "test"])

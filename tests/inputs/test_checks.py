@@ -10,7 +10,7 @@ from PIL import Image
 from support import SIDE, contents, inspection, make_bed, ok, plain_timm, refused
 
 import debias_cli
-from debias_cli.inputs.class_order import far_better_order
+from debias_cli.models.inputs.class_order import far_better_order
 
 NAMES = ["dock, pier", "it's", "sea"]
 

@@ -15,7 +15,7 @@ from torch import nn
 import debias_cli
 from debias_cli import DebiasError
 from debias_cli.base.task import SINGLE_LABEL
-from debias_cli.inputs.guess_check import Trial, beats
+from debias_cli.models.inputs.guess_check import Trial, beats
 
 IMAGENET = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
 QUICK = {"steps": 2, "finetune_steps": 2, "report": False, "methods": "probe"}

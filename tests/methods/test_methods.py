@@ -22,7 +22,7 @@ from support import (
 from torch import nn
 
 import debias_cli
-from debias_cli.methods.registry import METHODS
+from debias_cli.training.methods.registry import METHODS
 
 TRAINED = {name: method for name, method in METHODS.items() if name != "refit"}
 MASKED = ("--steps", 3)

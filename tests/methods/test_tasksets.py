@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import signals
 
-from debias_cli.groups.registry import SOURCES
-from debias_cli.methods.registry import METHODS
+from debias_cli.data.groups.registry import SOURCES
+from debias_cli.training.methods.registry import METHODS
 
 
 def taskset(method, found, **options):

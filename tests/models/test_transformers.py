@@ -9,8 +9,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from support import PROBE, QUICK, SIDE, embedded, evaluation, inspection, ok, refused, settled
 
-from debias_cli.vision.preprocessing import trial_picture
-from debias_cli.vision.transformers_processor import Processor
+from debias_cli.data.vision.preprocessing import trial_picture
+from debias_cli.data.vision.transformers_processor import Processor
 
 
 def vit(**labels):

@@ -10,14 +10,14 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import debias_cli
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime
 from debias_cli.data import loader
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.vision.images import decode
 from debias_cli.models import execution
 from debias_cli.models.classifier import Classifier, ExecutionMode
 from debias_cli.models.layers import find_layers
-from debias_cli.options.settings import Settings
-from debias_cli.vision.images import decode
 
 
 class Viewing(nn.Module):

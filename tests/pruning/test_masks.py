@@ -5,9 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from debias_cli.pruning.importance import magnitudes
-from debias_cli.pruning.masks import Mask
-from debias_cli.pruning.patterns import Unstructured
+from debias_cli.training.pruning.importance import magnitudes
+from debias_cli.training.pruning.masks import Mask
+from debias_cli.training.pruning.patterns import Unstructured
 
 
 def by_magnitude(weights):

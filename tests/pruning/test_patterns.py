@@ -11,12 +11,12 @@ from torch import nn
 from debias_cli import DebiasError
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
-from debias_cli.pruning import channels
-from debias_cli.pruning.channel_mask import ChannelMask, budget_for
-from debias_cli.pruning.importance import magnitudes
-from debias_cli.pruning.masks import zero_pruned
-from debias_cli.pruning.reconstruction import reconstruct
 from debias_cli.report.deployed import multiply_adds
+from debias_cli.training.pruning import channels
+from debias_cli.training.pruning.channel_mask import ChannelMask, budget_for
+from debias_cli.training.pruning.importance import magnitudes
+from debias_cli.training.pruning.masks import zero_pruned
+from debias_cli.training.pruning.reconstruction import reconstruct
 
 
 def classifier(network, images):

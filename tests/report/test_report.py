@@ -126,9 +126,12 @@ def test_the_fullest_page_of_the_noisiest_images_is_under_ten_megabytes(tmp_path
     images = torch.rand(720, 3, 128, 128, generator=generator).round()
     data = TensorDataset(images, torch.arange(720) % 12)
     model = nn.Sequential(nn.Conv2d(3, 32, 16, 16), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 12))
-    page = debias_cli.repair(
-        model, data, tmp_path, methods="probe", steps=1, finetune_steps=1
-    ).report
+    run = debias_cli.embed(model, data, tmp_path)
+    run.cluster()
+    run.prune("probe", steps=1, finetune_steps=1)
+    assert not parsed(tmp_path).select("#looks, #clusters")
+    page = run.report()
+    assert len(parsed(tmp_path).select("#looks, #clusters")) == 2
     assert len(parsed(tmp_path)("img")) > 300
     assert page.stat().st_size < 10**7
 

@@ -15,13 +15,13 @@ import debias_cli
 from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.cli import console, views
 from debias_cli.evaluation.results import Difference
+from debias_cli.evaluation.selection.score import Scores
+from debias_cli.evaluation.selection.summary import CandidateSummary
+from debias_cli.evaluation.selection.trade_off import Option
 from debias_cli.evaluation.tracking import flat_metrics
 from debias_cli.report.naming import attribute_names, group_name
 from debias_cli.report.record import Breakdown, GroupChange, RepairRecord
 from debias_cli.report.verdict import verdict_on
-from debias_cli.selection.score import Scores
-from debias_cli.selection.summary import CandidateSummary
-from debias_cli.selection.trade_off import Option
 
 VALUES = ["on land", "on water"]
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -12,11 +12,11 @@ from torch.utils.data import TensorDataset
 
 import debias_cli
 from debias_cli.base.task import Task
+from debias_cli.data.groups import bias_model
+from debias_cli.data.groups.groups import Groups
 from debias_cli.evaluation.calibration import Calibration, false_alarms
-from debias_cli.groups import bias_model
-from debias_cli.groups.groups import Groups
-from debias_cli.selection.head_sweep import Direction, Moves, even_shift, trade_off
-from debias_cli.selection.score import Validation
+from debias_cli.evaluation.selection.head_sweep import Direction, Moves, even_shift, trade_off
+from debias_cli.evaluation.selection.score import Validation
 from debias_cli.training.directions import of_shortcut
 from debias_cli.training.taskset import BiasLogits, TaskSet
 

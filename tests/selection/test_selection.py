@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from support import COLUMNS, QUICK, make_bed, ok, refused, report, timm_hits, train
 
-from debias_cli.groups.groups import Groups
+from debias_cli.data.groups.groups import Groups
+from debias_cli.evaluation.selection.choice import Contender, Policy, choose
+from debias_cli.evaluation.selection.score import Validation
+from debias_cli.evaluation.selection.summary import CandidateSummary, outcomes
+from debias_cli.evaluation.selection.trade_off import trade_off
 from debias_cli.report import tables
-from debias_cli.selection.choice import Contender, Policy, choose
-from debias_cli.selection.score import Validation
-from debias_cli.selection.summary import CandidateSummary, outcomes
-from debias_cli.selection.trade_off import trade_off
 
 GENTLE = ("--sparsity", 0.01, "--finetune-lr", 1e-7, *QUICK)
 

@@ -1,5 +1,6 @@
 """The run folder: what is skipped, what is redone, and what is remembered."""
 
+import json
 import re
 import shlex
 import shutil
@@ -48,6 +49,13 @@ def test_a_changed_setting_redoes_its_stage_and_those_after(finished):
     assert [settings[key] for key in ("k", "steps", "finetune_steps", "sparsity")] == [3, 3, 1, 0.7]
 
 
+def test_every_step_records_its_seconds(finished):
+    steps = json.loads((finished / "run.json").read_text())["steps"]
+    assert {"embed", "search", "groups", "probe/mask", "export"} <= steps.keys()
+    assert all(each["seconds"] >= 0 for each in steps.values())
+    assert steps["probe/mask"]["seconds"] > 0
+
+
 def test_run_takes_no_setting_from_the_folders_past(bed, finished):
     before = contents(finished / "model")
     ok("prune", finished, *BOTH, "--sparsity", 0.7, "--seed", 4, "--no-report")
@@ -70,6 +78,7 @@ def test_the_seed_carries_from_embed_to_later_stages(bed, finished):
         "report.json",
         "candidates/probe/mask.safetensors",
         "clusters.csv",
+        "audit/repair.npz",
         "embeddings/0.safetensors",
     ],
 )

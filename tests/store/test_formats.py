@@ -11,15 +11,15 @@ import torch
 from support import contents, evaluation, ok, report
 from torch import nn
 
+from debias_cli.data.vision.preprocessing import Preprocessing
+from debias_cli.data.vision.transformers_processor import Processor
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.heads import Assumed
 from debias_cli.models.layers import find_layers
 from debias_cli.models.model_format import Model
 from debias_cli.models.state_dict import dtypes_of
-from debias_cli.store.fingerprints import of_checkpoint
-from debias_cli.store.record import FORMAT
-from debias_cli.vision.preprocessing import Preprocessing
-from debias_cli.vision.transformers_processor import Processor
+from debias_cli.recipe.store.fingerprints import of_checkpoint
+from debias_cli.recipe.store.record import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

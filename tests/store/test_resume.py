@@ -41,19 +41,24 @@ def test_ctrl_c_in_every_stage_ends_in_the_same_bytes(bed, tmp_path, monkeypatch
     given = {name: value for name, value in (SHORT | options).items() if value is not None}
     debias_cli.repair(bed.model, bed.table, tmp_path / "whole", **given)
     stopped, resumed = {}, {}
+    redone = "Measuring the files", "Editing examples", "Scoring the exported model"
 
     def progress(task, done, total):
         if task in stopped:
             resumed.setdefault(task, done)
-        elif task.startswith(("Embedding", "Fitting", "Masking", "Fine")) and done > 0.7 * total:
+        elif (
+            task.startswith(("Embedding", "Fitting", "Masking", "Fine", *redone))
+            and done > 0.7 * total
+        ):
             stopped[task] = done
             raise KeyboardInterrupt
 
-    for _ in range(5):
+    for _ in range(8):
         with suppress(KeyboardInterrupt):
             debias_cli.repair(bed.model, bed.table, tmp_path / "run", progress=progress, **given)
     assert results(tmp_path / "run") == results(tmp_path / "whole")
-    del stopped["Fitting a classifier on early features"]
+    for task in ("Fitting a classifier on early features", *redone):
+        del stopped[task]
     assert len(stopped) == 2 + ("steps" in given)
     assert {task: resumed[task] for task in stopped} == stopped
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from debias_cli.text import attributes, marks, passages
+from debias_cli.data.text import attributes, marks, passages
 
 
 @pytest.mark.parametrize("filler", [" ", "\t\xa0", "-", " -", ". ", "a", "a'", "@", "#", "www."])

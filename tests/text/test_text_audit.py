@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 from support import evaluation, ok, refused, report
 
 from debias_cli.auditing.vocabulary import Vocabulary
-from debias_cli.text import attributes, edits, marks, passages
+from debias_cli.data.text import attributes, edits, marks, passages
 
 pytestmark = pytest.mark.usefixtures("_one_onnx_registry")
 MARKUP = "<script>x</script>"

@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 from support import ok, refused
 
 import debias_cli
-from debias_cli.inputs.opening import open_checkpoint
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.models import padding
-from debias_cli.options.loading import LoadOptions
+from debias_cli.models.inputs.opening import open_checkpoint
 
 ROWS = reviews.reviews(24, 0.8).assign(split=["val", "train", "train"] * 8)
 ROWS.loc[[0, 1, 3, 4], "text"] += [" [SEP]", " [SEP] cold", " [PAD]", " [CLS] great"]

@@ -5,11 +5,11 @@ import reviews
 from support import embedded, inspection, ok, refused
 
 from debias_cli import DebiasError
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.data.listing import Source
-from debias_cli.options.loading import LoadOptions
-from debias_cli.store.folder import RunFolder
-from debias_cli.store.workspace import Workspace
-from debias_cli.text.reading import Texts, read
+from debias_cli.data.text.reading import Texts, read
+from debias_cli.recipe.store.folder import RunFolder
+from debias_cli.recipe.store.workspace import Workspace
 
 AWKWARD = [
     '"Lovely," she said; twice',

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 from support import embedded, evaluation, ok, refused, report
 
 import debias_cli
-from debias_cli.inputs.opening import open_checkpoint
-from debias_cli.methods.registry import METHODS
+from debias_cli.base.options.loading import LoadOptions
 from debias_cli.models import execution, padding
-from debias_cli.options.loading import LoadOptions
+from debias_cli.models.inputs.opening import open_checkpoint
+from debias_cli.training.methods.registry import METHODS
 
 ROWS = reviews.reviews(48, 0.8).assign(split=["train", "train", "val"] * 16)
 BRIEF = ("--method", "remix", "--steps", 2, "--finetune-steps", 2, "--batch-size", 16)

@@ -11,7 +11,7 @@ from support import debias, ok, refused
 
 import debias_cli
 from debias_cli.auditing.copies import Copies
-from debias_cli.groups.attributes import gives_class
+from debias_cli.data.groups.attributes import gives_class
 
 TUNED = {"sparsity": 0.1, "finetune_lr": 0.002, "steps": 5, "finetune_steps": 60, "report": False}
 NAMES = "|".join(reviews.NAMES)

@@ -7,19 +7,19 @@ import pytest
 import torch
 from torch import nn
 
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.task import Task
-from debias_cli.methods.afr import AfrSettings, Anchor
-from debias_cli.methods.dfr import DfrSettings, Lasso
-from debias_cli.methods.sfp import FeaturePruning, SfpSettings, trimming, under_threshold
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
-from debias_cli.options.settings import Settings
-from debias_cli.pruning.gumbel import GumbelMask, gates
 from debias_cli.training.batches import Batch, StoredFeatures
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.head import HeadLearner, LinearHead
 from debias_cli.training.masking import GumbelLearner
+from debias_cli.training.methods.afr import AfrSettings, Anchor
+from debias_cli.training.methods.dfr import DfrSettings, Lasso
+from debias_cli.training.methods.sfp import FeaturePruning, SfpSettings, trimming, under_threshold
 from debias_cli.training.objectives import Objective
+from debias_cli.training.pruning.gumbel import GumbelMask, gates
 from debias_cli.training.taskset import TaskSet
 
 # Three samples that each give class 0 a chance of 3/4. The last is of class 1, and is alone in

@@ -7,15 +7,15 @@ from support import mlp, points, settled
 from torch import nn
 
 import debias_cli
-from debias_cli.groups.groups import Groups
-from debias_cli.methods.registry import METHODS
+from debias_cli.base.options.settings import Settings
+from debias_cli.data.groups.groups import Groups
+from debias_cli.data.vision.mixing import mix, paste
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.layers import find_layers
-from debias_cli.options.settings import Settings
-from debias_cli.pruning.importance import sensitivities
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
+from debias_cli.training.methods.registry import METHODS
+from debias_cli.training.pruning.importance import sensitivities
 from debias_cli.training.rates import measured_rate
-from debias_cli.vision.mixing import mix, paste
 
 
 def classifier(network, example):

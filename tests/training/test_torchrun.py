@@ -11,7 +11,7 @@ AS_NCCL = """
 import os, sys
 import torch.distributed as dist
 from debias_cli.cli.app import main
-from debias_cli.store.shards import Sharding
+from debias_cli.recipe.store.shards import Sharding
 
 destroy = dist.destroy_process_group
 dist.destroy_process_group = lambda: (dist.barrier(), destroy(), sys.stderr.write("left together"))

@@ -5,19 +5,19 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from debias_cli.base.options.loading import LoadOptions
+from debias_cli.base.options.settings import MIXES, Settings
 from debias_cli.base.runtime import Runtime
-from debias_cli.groups.groups import Groups
-from debias_cli.inputs.opening import manifest_of, open_checkpoint, open_for_repair
-from debias_cli.methods.sfp import FeaturePruning, SfpSettings
-from debias_cli.options.loading import LoadOptions
-from debias_cli.options.settings import MIXES, Settings
+from debias_cli.data.groups.groups import Groups
+from debias_cli.data.vision.augment import augment, erase
+from debias_cli.models.inputs.opening import manifest_of, open_checkpoint, open_for_repair
 from debias_cli.training.batches import Batches
 from debias_cli.training.finetuning import FinetuneLearner
 from debias_cli.training.logit_adjustment import LogitAdjustedLearner
 from debias_cli.training.loop import Trainer
 from debias_cli.training.masking import GumbelLearner, ThresholdLearner
+from debias_cli.training.methods.sfp import FeaturePruning, SfpSettings
 from debias_cli.training.taskset import TaskSet
-from debias_cli.vision.augment import augment, erase
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from support import QUICK, contents, inspection, ok, refused
 
 from debias_cli import DebiasError
 from debias_cli.data.input_files import UnreadableError
-from debias_cli.vision import dicom, dicom_decoder
-from debias_cli.vision.images import ImageFiles
+from debias_cli.data.vision import dicom, dicom_decoder
+from debias_cli.data.vision.images import ImageFiles
 
 RAMP = np.random.default_rng(0).integers(4096, size=(40, 48)).astype(np.uint16)
 WINDOW = {"WindowCenter": 1000, "WindowWidth": 800}

@@ -15,10 +15,10 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from debias_cli import DebiasError
+from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime
-from debias_cli.options.settings import Settings
-from debias_cli.vision import encoder as encoders
-from debias_cli.vision.encoder import Encoder
+from debias_cli.data.vision import encoder as encoders
+from debias_cli.data.vision.encoder import Encoder
 
 SIZE = {
     "hidden_size": 16,

@@ -9,9 +9,9 @@ from PIL import Image, PngImagePlugin
 from support import QUICK, contents, evaluation, inspection, ok, refused
 
 from debias_cli import DebiasError
-from debias_cli.vision.file_properties import measure
-from debias_cli.vision.images import ImageFiles
-from debias_cli.vision.preprocessing import Preprocessing
+from debias_cli.data.vision.file_properties import measure
+from debias_cli.data.vision.images import ImageFiles
+from debias_cli.data.vision.preprocessing import Preprocessing
 
 SHADES = np.array([[0, 128, 255]], np.uint8)
 GREY = Image.fromarray(SHADES)

@@ -1,0 +1,149 @@
+"""Choosing between repairs, and whether to keep the checkpoint, with allowance for noise."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from debias_cli.evaluation.selection.score import Validation, accuracy_slack
+
+ORIGINAL = "original"
+COLLAPSED = "collapsed"
+TOO_COSTLY = "too costly"
+UNPROVEN = "no clear gain"
+GIVES_UP = "gives up a class"
+GROWS = "grows a shortcut"
+WORSE_EDITS = "worse on edited examples"
+SLACK = 0.02
+"""How much of the mean over groups an unproven repair may lose, as pruning alone can."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A repair, as all that the choice needs to know of it."""
+
+    points: np.ndarray
+    """For each point of its trade-off, whether it gets each validation row right."""
+    gives_up: bool = False
+    """Whether it gives up a class, and the user hasn't allowed that."""
+    is_worse_on_edits: bool = False
+    """Whether it is clearly worse than the checkpoint on edited copies of the rows."""
+    is_proven_on_edits: bool = False
+    """Whether it has beaten the checkpoint on edited copies of a group that the rows lack. If any
+    repair has, the others don't compete, since the score can't see that group."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    validation: Validation
+    original: np.ndarray
+    """Whether the checkpoint gets each row right."""
+    max_accuracy_drop: float | None = None
+    is_default: bool = True
+    """Whether the user left the choice to debias. If not, there are no near ties, and a repair
+    that has collapsed is still exported if there is no other."""
+    thorough: bool = False
+    """Whether a tie goes to the most thorough repair, and not to the gentlest."""
+    is_fair: bool = True
+    """Whether the rows can compare repairs. If not, all are tied."""
+    grows: Callable[[np.ndarray], bool] = lambda correct: False
+    """Whether a model that gets these rows right has a shortcut that the checkpoint lacked."""
+
+    @property
+    def guard(self) -> bool:
+        """Whether the checkpoint competes."""
+        return self.is_default and self.is_fair
+
+
+class Decision(NamedTuple):
+    selected: str
+    objections: dict[str, str]
+    """For each repair that failed a check, the first one."""
+    points: dict[str, int]
+    """For each repair, the point of its trade-off that was judged."""
+
+
+def _is_too_costly(_: Contender, correct: np.ndarray, policy: Policy) -> bool:
+    return accuracy_slack(correct, policy.original, policy.max_accuracy_drop) < 0
+
+
+def _has_collapsed(_: Contender, correct: np.ndarray, policy: Policy) -> bool:
+    """Return whether a repair has lost over half of the checkpoint's lead over chance.
+
+    A model that guesses is even over the groups, so it can outscore one that fails a group.
+    The checkpoint owes some of its accuracy to the shortcut, so its lead is taken to lie
+    halfway between that over the classes and that over the groups.
+    """
+    groups = policy.validation.groups
+    chance = 1 / groups.task.choices(groups.labels)
+    before, after = map(policy.validation.scores, (policy.original, correct))
+    lead = (before.mean_class_accuracy + before.estimated_mean_group_accuracy) / 2 - chance
+    return lead > 0 and after.mean_class_accuracy - chance < lead / 2
+
+
+CHECKS: dict[str, Callable[[Contender, np.ndarray, Policy], bool]] = {
+    TOO_COSTLY: _is_too_costly,
+    GIVES_UP: lambda repair, *_: repair.gives_up,
+    COLLAPSED: _has_collapsed,
+    GROWS: lambda _, correct, policy: policy.guard and policy.grows(correct),
+    WORSE_EDITS: lambda repair, _, policy: policy.is_default and repair.is_worse_on_edits,
+}
+"""What bars a repair, by name. Each takes it, its answers at one point, and the policy."""
+
+
+def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
+    """Choose the model to export, among `repairs` that run from the gentlest to the most thorough.
+
+    If the checkpoint competes, only the gentlest repair wins a tie with it: at the point where it
+    is most like the checkpoint, and if it keeps the mean over groups there.
+    """
+    validation = policy.validation
+    points = {name: sound_point(each.points, policy) for name, each in repairs.items()}
+    correct = {name: each.points[points[name]] for name, each in repairs.items()}
+    failed = {name: _objection(each, correct[name], policy) for name, each in repairs.items()}
+    objections = {name: why for name, why in failed.items() if why}
+    names = [name for name in repairs if name not in objections]
+    if not (names or policy.is_default):
+        names = [name for name in repairs if objections[name] == COLLAPSED]
+    proven = [name for name in names if policy.is_default and repairs[name].is_proven_on_edits]
+    names, guard = proven or names, policy.guard and not proven
+
+    rivals = {name: correct[name] for name in names}
+    rivals |= {ORIGINAL: policy.original} if guard or not names else {}
+    scores = {name: validation.score(each) for name, each in rivals.items()}
+    best = max(scores, key=scores.__getitem__)
+    noise = validation.noise(rivals[best]) if policy.is_fair else np.inf
+    least = scores[best] - (noise if policy.is_default else 0)
+    tied = [name for name in names if scores[name] >= least] or [ORIGINAL]
+    selected = tied[-1 if policy.thorough else 0]
+
+    if guard and policy.thorough and selected != ORIGINAL:
+        bar = scores[ORIGINAL] + validation.standard_error(policy.original)
+        if selected in (unproven := [name for name in tied if scores[name] <= bar]):
+            # These rows mostly follow the shortcut, so they hide what training has harmed.
+            objections |= dict.fromkeys(unproven, UNPROVEN)
+            gentlest, own = next((name, each.points) for name, each in repairs.items())
+            if gentlest in unproven:
+                nearest_first = np.argsort((own != policy.original).sum(axis=1), kind="stable")
+                points[gentlest] = int(nearest_first[sound_point(own[nearest_first], policy)])
+            is_harmless = gentlest in tied and not _lowers_mean(own[points[gentlest]], policy)
+            selected = gentlest if is_harmless else ORIGINAL
+    if guard and selected == ORIGINAL:
+        objections |= dict.fromkeys(names, UNPROVEN)
+    return Decision(selected, objections, points)
+
+
+def sound_point(points: np.ndarray, policy: Policy) -> int:
+    """Return the first point of a trade-off whose answers pass every check, or else 0."""
+    sound = (not _objection(Contender(points), each, policy) for each in points)
+    return next((number for number, is_sound in enumerate(sound) if is_sound), 0)
+
+
+def _objection(repair: Contender, correct: np.ndarray, policy: Policy) -> str | None:
+    return next((name for name, fails in CHECKS.items() if fails(repair, correct, policy)), None)
+
+
+def _lowers_mean(correct: np.ndarray, policy: Policy) -> bool:
+    before, after = map(policy.validation.scores, (policy.original, correct))
+    return after.estimated_mean_group_accuracy < before.estimated_mean_group_accuracy - SLACK
