@@ -55,11 +55,11 @@ class Run:
     A *candidate* is the model that one repair method makes, and a run folder can hold several.
     Where a stage takes `methods` and `name`, they choose the candidates that it works on.
 
-    A stage that is up to date is skipped. An option that you leave out keeps the value that it was
-    last given since `embed`, unless it defines a candidate, as `shortcut` does, or chooses or
-    writes the export, as `max_accuracy_drop` and `onnx` do. `device` and `workers` aren't kept
-    either. A stage ignores the options of other stages. It raises `DebiasError` for one of its own
-    that would have no effect on any of its candidates.
+    A stage that is up to date is skipped. The options that you give are written to the folder's
+    config.toml, and hold for later calls. That isn't so for one that defines a candidate, as
+    `shortcut` does, or that chooses or writes the export, as `max_accuracy_drop` and `onnx` do, nor
+    for `device` and `workers`. A stage ignores the options of other stages. It raises `DebiasError`
+    for one of its own that would have no effect on any of its candidates.
     """
 
     @working()
@@ -181,7 +181,7 @@ class Run:
         split: str | None = None,
         **options: Unpack[InputOptions],
     ) -> Path:
-        """Write report.html, and return its path.
+        """Write report.html, with saliency maps and pictures of the clusters, and return its path.
 
         If you pass `data`, the report also compares the exported model with the checkpoint on it.
         The other arguments are those of `evaluate`.

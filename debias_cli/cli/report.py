@@ -17,7 +17,7 @@ def report(
     split: o.Split = None,
     config: o.Config = None,
 ) -> None:
-    """Write DIR/report.html, which shows the shortcut and what the repair changed."""
+    """Draw DIR/report.html again, with saliency maps and pictures of the clusters."""
     with reporting() as progress:
         given = o.given(context)
         run = debias_cli.Run(folder, images=given.get("images"), progress=progress)
