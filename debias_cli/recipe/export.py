@@ -61,7 +61,7 @@ def export(workspace: Workspace, request: Request) -> Repair:
         report = files.as_json(found.report())
         return Made({names.MODEL: model, names.REPAIR: packed(found), names.REPORT: report})
 
-    rules = {"is_default": request.is_default, "version": RULES}
+    rules = {"candidates": [*request.methods], "is_default": request.is_default, "version": RULES}
     rules |= settings.model_dump(include={"max_accuracy_drop", "allow_class_loss", "select_group"})
     scored = policy.validation.groups.cells.tolist(), workspace.rows.subject_of_rows.tolist()
     inputs = fingerprint(folder.entry("groups").key, scored, warnings, _cells(workspace, columns))

@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from support import (
     COLUMNS,
     QUICK,
+    SMALL_BATCH,
     answering,
     contents,
     debias,
@@ -200,7 +201,7 @@ def test_run_repeats_no_work_of_an_audit_and_a_finished_folder_needs_no_audit(
     blind, encoder, words, tmp_path, monkeypatch
 ):
     given = (*blind, "--out", tmp_path, "--encoder", encoder, "--vocabulary", words)
-    assert "Editing examples" in ok("audit", *given).stderr
+    assert "Editing examples" in ok("audit", *given, *SMALL_BATCH).stderr
     monkeypatch.setattr(Encoder, "open", None)
     monkeypatch.setattr("debias_cli.recipe.audit.search", None)
     first = ok("run", *given, *SHORT)

@@ -200,14 +200,14 @@ def test_nothing_is_renamed_while_it_is_mapped(bed, tmp_path, monkeypatch, libra
         def as_windows(source, target, real=own):
             mapped = Path("/proc/self/maps").read_text()
             assert not [p for p in (source, target) if f"{p}/" in mapped or f"{p}\n" in mapped]
-            renamed.append(Path(target).name)
+            renamed.append(Path(target))
             return real(source, target)
 
         monkeypatch.setattr(Path, name, as_windows)
     given = ("run", model, bed.table, "--out", tmp_path / "run", "--keep-class-order", *QUICK)
     for seed in (0, 1):
         ok(*given, "--method", "probe", "--seed", seed)
-    assert renamed.count("model") == 2
+    assert renamed.count(tmp_path / "run/model") == 2
 
 
 def test_a_text_model_is_repaired_on_another_device(tmp_path, request):

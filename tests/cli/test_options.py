@@ -44,8 +44,8 @@ print(json.dumps([result.output for result in results]))
 
 def test_a_new_method_with_an_option_takes_one_file_and_one_line(clustered, tmp_path):
     package = shutil.copytree(Path(debias_cli.__file__).parent, tmp_path / "debias_cli")
-    (package / "methods/decay.py").write_text(DECAY)
-    registry = package / "methods/registry.py"
+    (package / "training/methods/decay.py").write_text(DECAY)
+    registry = package / "training/methods/registry.py"
     registry.write_text(registry.read_text().replace('"afr",', '"afr",\n"decay",'))
     (tmp_path / "two.toml").write_text("decay = 2")
     prune = ["prune", str(clustered), "--method", "decay", "--finetune-steps", "2", "--no-report"]

@@ -27,7 +27,6 @@ from torch.export.passes import move_to_device_pass
 from torch.utils.data import TensorDataset
 
 import debias_cli
-from debias_cli.base import files
 from debias_cli.export import graphs, int8
 from debias_cli.models.onnx_file import Session
 
@@ -196,8 +195,8 @@ def test_large_weights_go_into_external_data_that_is_checked_and_cleared(tmp_pat
     monkeypatch.setattr(graphs, "LARGEST_FILE", 0)
     _, whole, _ = deployed(tmp_path, onnx=True, int8=True)
     home, names = tmp_path / "deploy", ["model.onnx", "model.int8.onnx"]
-    listed = json.loads((home / "deploy.json").read_text())["checksums"]
-    assert {*listed} == {*names, *(f"{name}.data" for name in names)}
+    written = {path.name for path in home.iterdir()}
+    assert written == {"deploy.json", *names, *(f"{name}.data" for name in names)}
     assert whole.bytes == sum(path.stat().st_size for path in home.glob("model.onnx*"))
     (home / "model.onnx.data").write_bytes(bytes((home / "model.onnx.data").stat().st_size))
     deployed(tmp_path, onnx=True, int8=True)
@@ -215,21 +214,17 @@ def test_a_damaged_file_of_the_same_size_is_made_again(tmp_path):
 
 
 def test_the_files_of_a_killed_export_go_before_the_next_model_is_in_place(tmp_path, monkeypatch):
-    def killed_at(name, function):
-        def dying(target, *arguments):
-            if target.match(name):
-                raise KeyboardInterrupt
-            function(target, *arguments)
+    def dying(draft, target, replace=Path.replace):
+        if target == tmp_path / last:
+            raise KeyboardInterrupt
+        return replace(draft, target)
 
-        return dying
-
-    monkeypatch.setattr(files, "write", killed_at("deploy.json", files.write))
+    monkeypatch.setattr(Path, "replace", dying)
+    last = "deploy/deploy.json"
     with pytest.raises(KeyboardInterrupt):
         deployed(tmp_path, onnx=True)
     assert (tmp_path / "deploy/model.onnx").exists()
-    monkeypatch.setattr(
-        files, "_replace_folder", killed_at(".model.*.partial", files._replace_folder)
-    )
+    last = "model"
     with pytest.raises(KeyboardInterrupt):
         deployed(tmp_path, finetune_steps=2)
     assert not [*(tmp_path / "deploy").iterdir()]

@@ -58,7 +58,8 @@ def test_an_export_reloads_keeps_its_zeros_and_repeats(sparse, bed, tmp_path, na
     runs = [shutil.copytree(start, tmp_path / twin) for twin in "ab"]
     for run in runs:
         ok("prune", run, "--method", method, *options, *NO_MASK)
-    assert contents(runs[0]) == contents(runs[1])
+    first, second = (contents(run) | {"run.json": None} for run in runs)  # it has timings
+    assert first == second
 
     before, after = (load_file(folder / "model.safetensors") for folder in (model, run / "model"))
     plain_timm(model).load_state_dict(after, strict=True)

@@ -16,7 +16,7 @@ from debias_cli.models.layers import find_layers, find_map
 from debias_cli.report.saliency import saliency_map
 
 NAMES = ['"><script>alert(1)</script>', "<img src=x> {{ 7*7 }} $\\x$ 猫" + "w" * 200]
-FOLDS = ["test", "groups", "candidates", "looks", "clusters", "maps", "training", "settings"]
+FOLDS = ["test", "groups", "candidates", "looks", "clusters", "training", "settings"]
 
 
 def parsed(run):

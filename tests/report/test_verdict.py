@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from bs4 import BeautifulSoup
 from rich.console import Console
-from support import AS_STORED, PROBE, QUICK, SMALL_BATCH, answered, ok, reads_red, report
+from support import AS_STORED, PROBE, QUICK, SMALL_BATCH, answered, ok, reads_red
 
 import debias_cli
 from debias_cli.auditing.findings import Change, EditCheck
@@ -210,10 +210,10 @@ def test_the_groups_of_the_verdict_are_those_of_evaluate(bed, finished):
     assert repair.verdict.splitlines()[0] in html.unescape(repair._repr_html_())
 
 
-def test_a_long_list_of_files_is_folded(finished):
+def test_a_long_list_of_files_is_folded(finished, monkeypatch):
     warning = f"Some images are in two splits: {', '.join(['a/long/path.png'] * 40)}."
-    stored = report(finished) | {"warnings": [warning]}
-    (finished / "report.json").write_text(json.dumps(stored))
+    monkeypatch.setattr("debias_cli.export.caveats.of_data", lambda *_: [warning])
+    ok("export", finished)
     page = BeautifulSoup(debias_cli.Run(finished).report().read_text(), "html.parser")
     (fold,) = page.select("#warnings details:not([open])")
     assert (fold.summary.text, fold.p.text) == ("Some images are in two splits.", warning)

@@ -121,6 +121,12 @@ def test_named_variants_of_a_method_sit_side_by_side(finished):
     assert report(finished)["selected"] == "sparse"
 
 
+def test_two_candidates_that_differ_only_in_name_are_exported_each_as_itself(clustered):
+    for name in ("first", "second"):
+        ok("prune", clustered, *PROBE, "--name", name, "--allow-class-loss", *QUICK)
+        assert report(clustered)["selected"] == name
+
+
 def test_options_override_the_config_file(clustered, tmp_path):
     config = tmp_path / "debias.toml"
     config.write_text("steps = 2\nfinetune-steps = 0\nsparsity = 0.9\nbeta = 3\n", "utf-8-sig")
