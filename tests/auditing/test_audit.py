@@ -16,7 +16,6 @@ from safetensors.torch import save_file
 from support import (
     COLUMNS,
     QUICK,
-    SMALL_BATCH,
     answering,
     contents,
     debias,
@@ -201,14 +200,16 @@ def test_run_repeats_no_work_of_an_audit_and_a_finished_folder_needs_no_audit(
     blind, encoder, words, tmp_path, monkeypatch
 ):
     given = (*blind, "--out", tmp_path, "--encoder", encoder, "--vocabulary", words)
-    assert "Editing examples" in ok("audit", *given, *SMALL_BATCH).stderr
+    given += ("--batch-size", 16)
+    assert "Editing examples" in ok("audit", *given).stderr
     monkeypatch.setattr(Encoder, "open", None)
     monkeypatch.setattr("debias_cli.recipe.audit.search", None)
-    first = ok("run", *given, *SHORT)
+    given += ("--steps", 2, "--finetune-steps", 2)
+    first = ok("run", *given)
     assert "Editing examples" not in first.stderr
     assert report(tmp_path)["edits"]
     monkeypatch.setattr("debias_cli.recipe.audit.Editing", None)
-    assert ok("run", *given, *SHORT).stdout == first.stdout
+    assert ok("run", *given).stdout == first.stdout
     assert "export is up to date" in ok("export", tmp_path, "--onnx").stderr
     assert (tmp_path / "deploy/model.onnx").exists()
 
