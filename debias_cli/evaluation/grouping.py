@@ -35,6 +35,8 @@ class Grouping:
     """Each scored row's combination of attribute values, or UNKNOWN."""
     train_counts: np.ndarray | None
     subjects: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    """If the rows are a sample, how many rows each one stands for."""
 
     @classmethod
     def whole(cls, size: int, subjects: np.ndarray | None) -> "Grouping":
@@ -49,12 +51,20 @@ class Grouping:
     def effective_sizes(self) -> np.ndarray:
         """For each group, the number of independent observations that its rows are worth."""
         known = self.groups != UNKNOWN
-        subjects = None if self.subjects is None else self.subjects[known]
-        return effective_sizes(self.groups[known], subjects, len(self.names))
+        subjects, weights = (e if e is None else e[known] for e in (self.subjects, self.weights))
+        return effective_sizes(self.groups[known], subjects, len(self.names), weights)
 
     def count(self, among: np.ndarray | bool = True) -> np.ndarray:
         """Count each group's rows, among those for which `among` is True."""
         return np.bincount(self.groups[(self.groups != UNKNOWN) & among], minlength=len(self.names))
+
+    def share(self, among: np.ndarray) -> np.ndarray:
+        """Return the share of each group for which `among` is True, or 0 for an empty group."""
+        known = self.groups != UNKNOWN
+        weights = np.ones(known.sum()) if self.weights is None else self.weights[known]
+        whole = np.bincount(self.groups[known], weights, len(self.names))
+        part = np.bincount(self.groups[known], weights * among[known], len(self.names))
+        return part / whole.clip(min=1e-12)
 
 
 def group_by(

@@ -25,14 +25,15 @@ def paired(gained: float, lost: float, total: float) -> tuple[float, float]:
     return max(-1.0, up - down - half), min(1.0, up - down + half)
 
 
-def effective_sizes(groups: np.ndarray, subjects: np.ndarray | None, count: int) -> np.ndarray:
+def effective_sizes(
+    groups: np.ndarray, subjects: np.ndarray | None, count: int, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Return how many independent observations the rows of each of `count` groups are worth.
 
     This is Kish's effective size, with all of a subject's rows taken to agree. It is the number of
     subjects if they have equally many rows, and less if a few subjects have most of them.
     """
-    sizes = np.bincount(groups, minlength=count).astype(float)
-    if subjects is None:
-        return sizes
-    pairs, rows = np.unique(subjects.astype(np.int64) * count + groups, return_counts=True)
-    return sizes**2 / np.bincount(pairs % count, rows**2.0, count).clip(min=1)
+    subjects = np.arange(len(groups)) if subjects is None else subjects
+    pairs, places = np.unique(subjects.astype(np.int64) * count + groups, return_inverse=True)
+    squares = np.bincount(pairs % count, np.bincount(places, weights) ** 2.0, count)
+    return np.bincount(groups, weights, count) ** 2.0 / squares.clip(min=1e-12)

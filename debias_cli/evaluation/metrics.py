@@ -14,19 +14,15 @@ def overall(correct: np.ndarray, baseline: np.ndarray | None, subjects: np.ndarr
     return by_group(Grouping.whole(len(correct), subjects), correct, baseline)[0]
 
 
-def _difference(gained: int, lost: int, rows: int, effective_size: float) -> Difference:
-    scale = effective_size / rows
-    return Difference((gained - lost) / rows, paired(scale * gained, scale * lost, effective_size))
-
-
 def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | None) -> list[Group]:
-    """Return each group's figures. `correct` and `baseline` mark the rows each model gets right."""
-    sizes, right = grouping.count().tolist(), grouping.count(correct).tolist()
-    effective = grouping.effective_sizes().tolist()
+    """Return each group's figures. `correct` and `baseline` mark the rows each model gets right.
+
+    Every comparison of two models by class or by group is made here.
+    """
+    sizes, effective = grouping.count().tolist(), grouping.effective_sizes().tolist()
     before = correct if baseline is None else baseline
-    gained, lost = (
-        grouping.count(correct & ~before).tolist(),
-        grouping.count(before & ~correct).tolist(),
+    right, gained, lost = (
+        grouping.share(each).tolist() for each in (correct, correct & ~before, before & ~correct)
     )
     minority = _minority(train := grouping.train_counts, np.array(sizes) > 0)
     return [
@@ -34,17 +30,23 @@ def by_group(grouping: Grouping, correct: np.ndarray, baseline: np.ndarray | Non
             label=label,
             attributes=attributes,
             samples=size,
-            accuracy=right[i] / size if size else None,
-            interval=wilson(right[i] / size * effective[i], effective[i]) if size else None,
-            tiny=0 < effective[i] < TINY,
+            accuracy=right[i] if size else None,
+            interval=wilson(right[i] * effective[i], effective[i]) if size else None,
+            tiny=0 < round(effective[i], 6) < TINY,
             train_samples=None if train is None else int(train[i]),
             minority=bool(minority[i]),
-            difference=_difference(gained[i], lost[i], size, effective[i])
+            difference=_difference(gained[i], lost[i], effective[i])
             if size and baseline is not None
             else None,
         )
         for i, ((label, attributes), size) in enumerate(zip(grouping.names, sizes, strict=True))
     ]
+
+
+def _difference(gained: float, lost: float, effective_size: float) -> Difference:
+    """Return the change in accuracy, from the shares of a group that became right and wrong."""
+    interval = paired(gained * effective_size, lost * effective_size, effective_size)
+    return Difference(round(gained - lost, 12), interval)
 
 
 def summarise(

@@ -1,6 +1,7 @@
 """What a repair did to each group of each shortcut, on the validation split."""
 
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.options.settings import COLUMN
 from debias_cli.data.attribute import UNKNOWN
-from debias_cli.evaluation.intervals import paired
-from debias_cli.evaluation.results import TINY, Difference
+from debias_cli.evaluation.grouping import Grouping
+from debias_cli.evaluation.metrics import by_group
 from debias_cli.report.naming import is_unnamed
 from debias_cli.report.record import Breakdown, GroupChange
 
@@ -42,31 +43,34 @@ def breakdown(
     finding: Finding, evidence: Evidence, classes: list[str], rows: np.ndarray, correct: np.ndarray
 ) -> Breakdown:
     """Compare the checkpoint with a repair that gets these validation `rows` `correct`."""
-    after, sizes = evidence.of_model(rows, correct), _effective_sizes(evidence)
-    was, now = evidence.outcomes, after.outcomes
-    total, gained, lost = (
-        evidence.attribute.table(was.labels, was.validating & among)
-        for among in (True, now.correct & ~was.correct, was.correct & ~now.correct)
+    attribute, was = evidence.attribute, evidence.outcomes
+    kept = was.validating[attribute.rows] & (attribute.codes != UNKNOWN)
+    own, codes = attribute.rows[kept], attribute.codes[kept]
+    cells = [*product(classes, attribute.values)]
+    grouping = Grouping(
+        columns=[finding.name],
+        names=[(label, {finding.name: value}) for label, value in cells],
+        groups=was.labels[own] * len(attribute.values) + codes,
+        values=codes,
+        train_counts=None,
+        subjects=was.units[own],
+        weights=attribute.weights[kept],
     )
-    labels, groups = {name: index for index, name in enumerate(classes)}, []
-    for cell in finding.groups:
-        at, difference = (labels[cell.label], finding.values.index(cell.value)), None
-        size = float(sizes[at])
-        if cell.samples:
-            up, down = float(gained[at] / total[at]), float(lost[at] / total[at])
-            difference = Difference(up - down, paired(up * size, down * size, size))
-        groups.append(
-            GroupChange(
-                label=cell.label,
-                value=cell.value,
-                training_samples=cell.training_samples,
-                samples=cell.samples,
-                tiny=0 < round(size, 6) < TINY,
-                before=cell.accuracy,
-                after=float(after.accuracy[at]) if cell.samples else None,
-                difference=difference,
-            )
+    figures = by_group(grouping, was.of_model(rows, correct).correct[own], was.correct[own])
+    by_cell = dict(zip(cells, figures, strict=True))
+    groups = [
+        GroupChange(
+            label=cell.label,
+            value=cell.value,
+            training_samples=cell.training_samples,
+            samples=cell.samples,
+            tiny=(now := by_cell[cell.label, cell.value]).tiny,
+            before=cell.accuracy,
+            after=now.accuracy,
+            difference=now.difference,
         )
+        for cell in finding.groups
+    ]
     return Breakdown(
         name=finding.name,
         source=finding.source,
@@ -77,20 +81,3 @@ def breakdown(
         targeted=finding.confirmed or finding.suspected,
         groups=groups,
     )
-
-
-def _effective_sizes(evidence: Evidence) -> np.ndarray:
-    """Return Kish's effective number of validation images in each cell of class by value.
-
-    It allows for the weights of the audit's sample, and for subjects that have several images.
-    """
-    attribute, outcomes = evidence.attribute, evidence.outcomes
-    kept = outcomes.validating[attribute.rows] & (attribute.codes != UNKNOWN)
-    rows, codes, weights = attribute.rows[kept], attribute.codes[kept], attribute.weights[kept]
-    owners = np.unique(outcomes.units[rows] * len(attribute.values) + codes, return_inverse=True)[1]
-    totals, squares = np.zeros((2, *evidence.sizes.shape))
-    np.add.at(totals, (outcomes.labels[rows], codes), weights)
-    np.add.at(
-        squares, (outcomes.labels[rows], codes), weights * np.bincount(owners, weights)[owners]
-    )
-    return totals**2 / squares.clip(min=1e-12)

@@ -64,7 +64,7 @@ class Trainer:
         for name, saved in snapshot.tensors.items():
             if name in own:
                 own[name].copy_(saved)
-            elif name.startswith(f"{OPTIMISER}."):  # earlier releases saved more
+            elif name.startswith(f"{OPTIMISER}."):  # a save may hold other tensors too
                 _, index, kind = name.split(".")
                 # A fused optimiser reads its state in the order of the weight's own memory.
                 like = saved if kind == "step" else weights[int(index)]

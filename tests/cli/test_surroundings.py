@@ -44,6 +44,16 @@ def test_a_record_that_lacks_a_part_is_named(finished, key):
     assert f"damaged at {key}" in refused("export", finished)
 
 
+@pytest.mark.parametrize("name", ["notes.txt", "model/../notes.txt", "{run}/notes.txt"])
+def test_a_record_that_lists_a_users_file_is_refused_and_the_file_stays(finished, name):
+    (notes := finished / "notes.txt").write_text("mine")
+    record = json.loads((finished / "run.json").read_text())
+    record["steps"]["export"]["sizes"][name.format(run=finished)] = 0
+    (finished / "run.json").write_text(json.dumps(record))
+    assert "damaged at steps.export.sizes" in refused("export", finished)
+    assert notes.read_text() == "mine"
+
+
 def test_a_kill_leaves_no_stale_saves_once_the_command_is_given_again(bed, clustered):
     before = contents(clustered)
     stages = json.loads(before["run.json"])["steps"]

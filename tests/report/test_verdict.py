@@ -6,6 +6,7 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from rich.console import Console
@@ -14,8 +15,10 @@ from support import AS_STORED, PROBE, QUICK, SMALL_BATCH, answered, ok, reads_re
 import debias_cli
 from debias_cli.auditing.findings import Change, EditCheck
 from debias_cli.cli import console, views
+from debias_cli.data.groups.groups import Groups
 from debias_cli.evaluation.results import Difference
-from debias_cli.evaluation.selection.score import Scores
+from debias_cli.evaluation.selection.choice import Contender, Policy, choose
+from debias_cli.evaluation.selection.score import Scores, Validation
 from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.evaluation.selection.trade_off import Option
 from debias_cli.evaluation.tracking import flat_metrics
@@ -208,6 +211,30 @@ def test_the_groups_of_the_verdict_are_those_of_evaluate(bed, finished):
         assert change.difference.interval == pytest.approx(after.difference.interval)
     assert repair.metrics()["baseline_accuracy"] == scored.baseline.accuracy
     assert repair.verdict.splitlines()[0] in html.unescape(repair._repr_html_())
+
+
+@pytest.mark.parametrize("is_fair", [True, False])
+def test_the_default_never_exports_a_repair_that_the_verdict_rejects(is_fair):
+    rng, cells, chosen = np.random.default_rng(0), np.repeat(np.arange(4), [90, 10, 90, 10]), set()
+    rows = Validation(Groups(np.arange(200), cells // 2, cells % 2, cells % 2 == 1))
+    for _ in range(300):
+        before, *points = rng.random((4, 200)) < rng.uniform(0.3, 1, (4, 4))[:, cells]
+        gives_up, is_worse, is_proven = rng.random(3) < 0.2
+        repair = Contender(np.stack(points), gives_up, is_worse, is_proven)
+        decision = choose({"remix": repair}, Policy(rows, before, thorough=True, is_fair=is_fair))
+        correct = {"original": before, "remix": points[decision.points["remix"]]}
+        found = record(
+            selected=decision.selected,
+            objections=decision.objections,
+            candidates={n: CandidateSummary(n, 0, rows.scores(e)) for n, e in correct.items()},
+            guard=is_fair,
+            held_out=not is_fair,
+            given_up={"remix": ["landbird"]} if gives_up else {},
+            edits=[EditCheck("setting", "", 90, 0.4, 0.05 if is_worse else 0.9)],
+        )
+        assert (verdict_on(found).recommendation == "keep") == (decision.selected == "original")
+        chosen.add(decision.selected)
+    assert chosen == {"original", "remix"}
 
 
 def test_a_long_list_of_files_is_folded(finished, monkeypatch):

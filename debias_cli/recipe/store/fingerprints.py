@@ -13,7 +13,7 @@ PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean",
 
 
 def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
-    """Return the checkpoint's fingerprint, or `stored` if an earlier release gave it that one."""
+    """Return the checkpoint's fingerprint, or `stored` if that is its older fingerprint."""
     model, layers = checkpoint.model, checkpoint.layers
     weights = hashlib.sha256(safetensors.torch.save(checkpoint.weights_of(model.network)))
     modules = [(name, type(module).__name__) for name, module in model.network.named_modules()]
@@ -29,7 +29,6 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
         identity += [model.modality.preprocessing_steps()] if model.modality else []
         identity += [layers.joined] if layers.joined else []
-        # An earlier release stored such outputs as if they were logits, so they mustn't be reused.
         identity += ["probabilities"] if checkpoint.reworks_probabilities else []
         digest.update(json.dumps(identity).encode())
         found.append(digest.hexdigest())

@@ -5,13 +5,13 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from debias_cli.base.documents import from_json
 from debias_cli.base.errors import DebiasError
 from debias_cli.data.rows import DataRecord
 from debias_cli.evaluation.selection.score import Scores
-from debias_cli.recipe.store.names import RECORD
+from debias_cli.recipe.store.names import DEPLOY, OWN_NAMES, RECORD
 
 FORMAT = 2
 
@@ -65,6 +65,15 @@ class Entry(_Part):
     seconds: float | None = None
     """How long the step took, since it was last resumed."""
     result: Result = Result()
+
+    @field_validator("sizes")
+    @classmethod
+    def _inside(cls, sizes: dict[str, int]) -> dict[str, int]:
+        """Refuse any path that isn't the run's own, since a step removes its former files."""
+        for parts in (Path(name).parts for name in sizes):
+            if not parts or parts[0] not in (*OWN_NAMES, DEPLOY) or ".." in parts:
+                raise ValueError("a step has no such file")
+        return sizes
 
 
 class Traits(_Part):
