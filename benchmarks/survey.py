@@ -3,6 +3,7 @@
 python benchmarks/survey.py OUT --sources SOURCES --seeds 1 2
 python benchmarks/survey.py OUT2 --sources SOURCES --controls
 python benchmarks/survey.py OUT3 --sources SOURCES --data metadata.csv -- --group cue
+python benchmarks/survey.py OUT4 --sources SOURCES --reviewed
 
 One task's worst group has 50 to 200 rows and is noisy, so judge a change by the summary.
 """
@@ -10,6 +11,7 @@ One task's worst group has 50 to 200 rows and is noisy, so judge a change by the
 import argparse
 import json
 import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,17 @@ def by_cue(model: Path, bed: Path) -> pd.Series:
     return 100 * by_group(rows, hits.numpy(), ["usual", "cue"])
 
 
+def simulated_review(bed: Path, run: Path) -> Path:
+    """Stand in for a person, by sorting the examples that an audit asks about by their true cue."""
+    cues = pd.read_csv(bed / "metadata.csv", dtype=str).set_index("path")["cue"]
+    asked = tomllib.loads((run / "review.toml").read_text(encoding="utf-8"))["to_sort"]
+    examples = [word for path in asked for word in ("--example", f"{cues[path]}={path}")]
+    file = run.with_suffix(".toml")
+    file.unlink(missing_ok=True)
+    debias("review", run, "--sort", "cue", *examples, "--out", file)
+    return file
+
+
 def trial(name: str, seed: int, given: argparse.Namespace, options: list[str]) -> dict[str, Any]:
     """Repair a task or its control through the command line, unless OUT has the result."""
     names = name + CONTROL * given.controls, name + CONTROL
@@ -35,8 +48,12 @@ def trial(name: str, seed: int, given: argparse.Namespace, options: list[str]) -
     run = given.out / bed.name
 
     def measure() -> dict[str, Any]:
-        command = "run", bed / "model", bed / given.data, "--out", run, "--no-report", "--json"
-        said, seconds = debias(*command, *options)
+        inputs, auditing = [bed / "model", bed / given.data, "--out", run], 0.0
+        if given.reviewed:
+            auditing = debias("audit", *inputs)[1]
+            inputs += ["--review", simulated_review(bed, run)]
+        said, seconds = debias("run", *inputs, "--no-report", "--json", *options)
+        seconds += auditing
         found = {"task": bed.name, "audit": json.loads(said)["audit_verdict"], "seconds": seconds}
         for role, home in zip(MODELS, (bed, run, control), strict=True):
             groups = by_cue(home / "model", bed)
@@ -70,6 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=[*TASKS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--controls", action="store_true", help="repair the controls instead")
+    parser.add_argument("--reviewed", action="store_true", help="sort 48 examples by their cue")
     parser.add_argument("--data", default="blind.csv", help="or train-only.csv, or metadata.csv")
     add_places(parser)
     cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, Unpack, cast
 
 from debias_cli.auditing.findings import Audit
+from debias_cli.auditing.verdict import Audited
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.options.keywords import InputOptions, Options
@@ -21,16 +22,18 @@ from debias_cli.evaluation.selection.summary import CandidateSummary
 from debias_cli.export.repair import Repair
 from debias_cli.models.inputs.opening import DataSource, ModelSource, PathSource, as_path
 from debias_cli.recipe import audit as auditing
-from debias_cli.recipe import candidates, cluster, compare, export, usage
+from debias_cli.recipe import candidates, cluster, compare, export, review, usage
 from debias_cli.recipe import embed as embedding
 from debias_cli.recipe import repair as recipe
 from debias_cli.recipe.embed import Inputs
 from debias_cli.recipe.request import Methods, Request
 from debias_cli.recipe.results import Clustering, Comparison, Overview, TaskSetSize
+from debias_cli.recipe.scored_shortcuts import review_of, with_columns
 from debias_cli.recipe.store.folder import RunFolder
 from debias_cli.recipe.store.lock import locked
-from debias_cli.recipe.store.names import AUDIT_PAGE, FINDINGS
+from debias_cli.recipe.store.names import AUDIT_PAGE, BASELINE, FINDINGS
 from debias_cli.recipe.store.workspace import Workspace
+from debias_cli.report.draft import draft_of, questions
 from debias_cli.training.methods.all_settings import checked, of_stage, separate
 
 _Stage = TypeVar("_Stage", bound=Callable[..., Any])
@@ -93,7 +96,7 @@ class Run:
         columns: bool = True,
         **options: Unpack[Options],
     ) -> Audit:
-        """Find the model's shortcuts, and write audit.json and audit.html.
+        """Find the model's shortcuts, and write audit.json, audit.html and a draft of a review.
 
         This is `debias_cli.audit` for a folder that is already embedded and clustered. If `columns`
         is true, each of the table's other columns is tested as a possible shortcut too.
@@ -101,7 +104,8 @@ class Run:
         settings, runtime = self._checked(options)
         _check_gap(max_gap)
         self._workspace.check(runtime.progress)
-        return _audit(self._workspace, settings, runtime, max_gap, report, columns)
+        audited = auditing.compared(self._workspace, None, settings, runtime, max_gap, columns)
+        return _written(self._workspace, audited, report)
 
     @_exclusive
     def taskset(
@@ -233,9 +237,8 @@ class Run:
         runtime = Runtime.of(settings, self._progress)
         if data is not None:
             load_options = self._workspace.folder.data.scaled(load_options)
-            return ScoringRequest(
-                data, groups or settings.group, cross, split, load_options, settings
-            ), runtime
+            groups = with_columns(groups or settings.group, review_of(settings))
+            return ScoringRequest(data, groups, cross, split, load_options, settings), runtime
         if groups or cross or split:
             raise DebiasError("--group, --cross and --split need rows to score. Give --data.")
         return None, runtime
@@ -313,6 +316,7 @@ def audit(
     *,
     val: DataSource | None = None,
     attributes: Mapping[str, Any] | None = None,
+    baseline: ModelSource | None = None,
     max_gap: float | None = None,
     report: bool = True,
     progress: Progress | None = None,
@@ -322,7 +326,10 @@ def audit(
 
     The arguments are those of `repair`, except that `out` is optional: without it, no files are
     kept. To test a shortcut that you suspect, pass `shortcut="on land,on water"` or
-    `group="place"`.
+    `group="place"`. `review` takes a review file, and `Audit.draft` is the path of a new draft.
+
+    `baseline` is another checkpoint, such as last month's. It is audited on the same data, and
+    `Audit.since_baseline` says which findings are new, and which have grown or gone.
 
     `max_gap` sets a gate on the difference in accuracy between the groups of a class, as a
     fraction. `Audit.passed` then says whether every gap was shown to be within it, and
@@ -338,10 +345,17 @@ def audit(
         TemporaryDirectory(prefix="debias-") as scratch,
         locked(path := user_path(scratch if out is None else out)),
     ):
-        inputs = Inputs(model, data, val, attributes or {})
-        workspace = embedding.embed(inputs, path, load_options, settings, runtime, auditing=True)
-        cluster.cluster(workspace, settings, runtime)
-        return _audit(workspace, settings, runtime, max_gap, report and out is not None, True)
+
+        def start(checkpoint: ModelSource, folder: Path) -> Workspace:
+            inputs = Inputs(checkpoint, data, val, attributes or {})
+            found = embedding.embed(inputs, folder, load_options, settings, runtime, auditing=True)
+            cluster.cluster(found, settings, runtime)
+            return found
+
+        workspace = start(model, path)
+        earlier = None if baseline is None else start(baseline, path / BASELINE)
+        audited = auditing.compared(workspace, earlier, settings, runtime, max_gap)
+        return audited.audit if out is None else _written(workspace, audited, report)
 
 
 @working()
@@ -370,6 +384,7 @@ def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
     settings, runtime = request.settings, request.runtime
     if settings.select_group:
         candidates.validation(workspace, settings, runtime)
+    review_of(settings)  # This reports any fault in the user's file.
     workspace.check(runtime.progress)
     _check_repairable(workspace)
     export.check_deployable(workspace, settings)
@@ -383,25 +398,19 @@ def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
     return replace(repaired, report=draw(workspace, None, runtime, is_asked=False))
 
 
-def _audit(
-    workspace: Workspace,
-    settings: Settings,
-    runtime: Runtime,
-    max_gap: float | None,
-    report: bool,
-    columns: bool,
-) -> Audit:
-    folder = workspace.folder
-    auditing.sample(workspace, settings, runtime)
-    audited = auditing.audit(workspace, runtime, settings.shortcuts_and_groups, columns, max_gap)
-    folder.discard(AUDIT_PAGE)  # it shows the previous audit
-    folder.write(FINDINGS, files.as_json(audited.audit.to_dict()))
+def _written(workspace: Workspace, audited: Audited, report: bool) -> Audit:
+    """Write the audit's results in its run folder."""
+    folder, draft = workspace.folder, draft_of(audited)
+    folder.discard(AUDIT_PAGE, FINDINGS)  # they show the previous audit
+    found = replace(audited.audit, draft=review.keep(folder.path, questions(audited, draft)))
+    folder.write(FINDINGS, files.as_json(found.to_dict()))
     if not report:
-        return audited.audit
+        return found
     from debias_cli.report.audit_page import audit_page  # Matplotlib is slow to import
 
-    folder.write(AUDIT_PAGE, audit_page(audited, folder.model.architecture, folder.path).encode())
-    return replace(audited.audit, report=folder.file(AUDIT_PAGE))
+    page = audit_page(audited, draft, folder.model.architecture, folder.path)
+    folder.write(AUDIT_PAGE, page.encode())
+    return replace(found, report=folder.file(AUDIT_PAGE))
 
 
 def _check_repairable(workspace: Workspace) -> None:

@@ -34,7 +34,7 @@ def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Chang
     known = [each.evidence for each in audited.findings if each.is_confirmed]
     leads = [
         replace(lead, evidence=lead.evidence.of_model(rows, correct), trial=None)
-        for lead in search.leads
+        for lead in audited.auditor.leads
         if lead.is_apart and lead.evidence.association >= ASSOCIATED and _is_new(lead, known)
     ]
     found = [each for each in rank(counted(leads)).findings if each.is_relied_on]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from debias_cli.auditing.describing import description
 from debias_cli.auditing.findings import LARGE_FALL, EditCheck
+from debias_cli.auditing.ranking import Lead, is_unbroken
 from debias_cli.auditing.trials import EditRecord, Trial
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.options.settings import MIXES
@@ -30,10 +31,12 @@ class Edits(NamedTuple):
 
     @classmethod
     def of(cls, audited: Audited) -> "Edits":
-        edits = [edit for place, _, edit in _proven(audited) if _is_repaired(audited, place)]
-        pieces = [piece for each in edits for piece in each.supplies()]
-        kinds = {kind for each in edits for kind in each.mixes}
-        if not audited.auditor.encoding.shows_places():
+        aimed = [(audited.findings[place], edit) for place, _, edit in _proven(audited)]
+        aimed = [(lead, edit) for lead, edit in aimed if audited.is_repaired(lead)]
+        pieces = [piece for _, each in aimed for piece in each.supplies()]
+        kinds = {kind for _, each in aimed for kind in each.mixes}
+        is_needed = any(_needs_edit(lead) for lead, e in aimed if "surroundings" in e.mixes)
+        if not (is_needed or audited.auditor.encoding.shows_places()):
             kinds.discard("surroundings")  # the class may then show anywhere, as in a scan
         artefacts = torch.cat(pieces) if pieces else None
         return cls([kind for kind in MIXES if kind in kinds], artefacts)
@@ -103,20 +106,20 @@ def _copies(audited: Audited, place: int, trial: Trial, edit: Edit) -> Copies | 
         inputs=[*map(edit.apply, recipients, sources, sources)],
         stand_in=lead.evidence.attribute.is_exact
         or bool(lead.evidence.sizes[move.label, move.value] < FEWEST),
-        is_repaired=_is_repaired(audited, place),
+        is_repaired=audited.is_repaired(lead),
     )
 
 
 def _proven(audited: Audited) -> Sequence[tuple[int, Trial, Edit]]:
     """Return the place, trial and edit of each confirmed finding whose edit flips answers."""
+    edit_of = audited.auditor.editing.edit_of
     return [
-        (place, lead.trial, audited.auditor.editing.edit_of(lead.trial, lead.evidence.attribute))
+        (place, lead.trial, edit_of(lead.trial.edit, lead.evidence.attribute))
         for place, lead in enumerate(audited.findings)
         if lead.trial and lead.is_confirmed and "edit" in lead.support
     ]
 
 
-def _is_repaired(audited: Audited, place: int) -> bool:
-    """Return whether a finding is repaired. If the user has named shortcuts, only those are."""
-    is_named = any(each.is_suspected for each in (*audited.findings, *audited.cleared))
-    return audited.findings[place].is_suspected == is_named
+def _needs_edit(lead: Lead) -> bool:
+    """Return whether a review asks for the lead's edit, or for a repair that has no other means."""
+    return lead.is_accepted and bool(lead.evidence.attribute.edit or is_unbroken(lead.evidence))

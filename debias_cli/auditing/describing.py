@@ -59,6 +59,7 @@ def _finding(lead: Lead, name: str, classes: Sequence[str]) -> Finding:
         suspected=lead.is_suspected,
         apart_from_class=lead.is_apart,
         slight=lead.is_slight,
+        decision=attribute.decision or None,
         edit=_edit(lead, classes),
         collect=_shortages(evidence, classes),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from debias_cli.auditing.evidence import STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.mixture import Space, class_distance
-from debias_cli.auditing.refining import Refined, Refiner
+from debias_cli.auditing.refining import Refined, Refiner, standard_scores, standardised
 from debias_cli.auditing.reliance import centred, correlation
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.groups.groups import FEWEST
@@ -39,6 +39,8 @@ SAME = 0.85
 """Of two groups with this correlation, only the more distinct is kept."""
 CLASS_SHOWS = 0.5
 """The least `class_distance` at which the class shows apart from an attribute."""
+DOUBTED = 1000
+"""The number of doubted rows that are kept, from which each review is given some to sort."""
 MOST_STARTS = 32
 """The search starts from this many of the values of each partition, the commonest."""
 
@@ -64,8 +66,13 @@ class Discovery:
         return Space.of(self._views, self.labels, self.sample.weights)
 
     @cached_property
+    def refiner(self) -> Refiner:
+        weights = self.sample.weights
+        return Refiner.of(self._views, self.labels, weights, self.doubts, self.zero_shot)
+
+    @cached_property
     def _views(self) -> list[np.ndarray]:
-        views = [*map(_standardised, self.others)]
+        views = [*map(standardised, self.others)]
         if (embeddings := self.embeddings) is not None:
             views.insert(0, embeddings / max(embeddings.std(axis=0).mean(), 1e-6))
         return views
@@ -97,9 +104,7 @@ class Discovery:
         self, hints: Sequence[Attribute], groups: Sequence[Attribute], named: Sequence[Attribute]
     ) -> list[Attribute]:
         """Return the attributes that few rows break, which probes refine from hints and groups."""
-        weights = self.sample.weights
-        refiner = Refiner.of(self._views, self.labels, weights, self.doubts, self.zero_shot)
-        probes = refiner.probes([*map(_scores, hints)], [*map(_scores, groups)])
+        probes = self.refiner.probes([*map(_scores, hints)], [*map(_scores, groups)])
         return [self._of_probe(each, named) for each in probes if each.clarity >= NEARLY]
 
     def _of_probe(self, probe: Refined, named: Sequence[Attribute]) -> Attribute:
@@ -114,7 +119,10 @@ class Discovery:
             if fits and abs(fits[best := int(np.argmax(np.abs(fits)))]) >= PROBE_FITS:
                 group, codes = named[best], codes if fits[best] > 0 else 1 - codes
         scores = np.eye(count)[codes, int(count == 2) :]
-        return replace(group, codes=codes, scores=scores, clarity=probe.clarity)
+        certainty = abs(probe.chances - 0.5)
+        return replace(
+            group, codes=codes, scores=scores, clarity=probe.clarity, certainty=certainty
+        )
 
     def _distinct(
         self, binary: Sequence[Attribute], partitions: Sequence[np.ndarray]
@@ -136,6 +144,18 @@ class Discovery:
             if all(abs(self._fit(members[:, place], each)) < SAME for each in found):
                 found.append(self._attribute(members[:, place], positions[:, place], binary))
         return found
+
+    def doubted(self) -> list[np.ndarray]:
+        """Return one or two lists of rows, each with the likeliest to break a shortcut first."""
+        orders = [self.doubts]
+        if self.space.points.size and np.ptp(self.labels):
+            hint = self.refiner.doubted()
+            plain, refined = (
+                standard_scores(each.scores, self.labels, self.sample.weights)
+                for each in (hint, self.refiner.refined(hint).hint)
+            )
+            orders = [plain + refined, plain]
+        return [self.sample.rows[np.argsort(-each, kind="stable")[:DOUBTED]] for each in orders]
 
     def is_apart(self, evidence: Evidence) -> bool:
         """Return whether the data shows the attribute to be something other than the class.
@@ -202,7 +222,8 @@ class Discovery:
             group = Attribute(UNNAMED, "clusters", UNNAMED_VALUES, rows, members, weights)
             is_reversed = self.space.weights @ members > 0.5  # the rarer side is the group
         scores = (1 - positions if is_reversed else positions)[:, None]
-        return replace(group, codes=1 * (members != is_reversed), scores=scores)
+        codes, certainty = 1 * (members != is_reversed), abs(positions - 0.5).clip(max=0.5)
+        return replace(group, codes=codes, scores=scores, certainty=certainty)
 
 
 def _scores(attribute: Attribute) -> np.ndarray:
@@ -210,9 +231,3 @@ def _scores(attribute: Attribute) -> np.ndarray:
     if attribute.scores is not None:
         return attribute.scores
     return np.eye(len(attribute.values))[attribute.codes]
-
-
-def _standardised(features: np.ndarray) -> np.ndarray:
-    """Scale each feature to about unit variance, but leave small one that only rounding varies."""
-    mean = features.mean(axis=0)
-    return (features - mean) / (features.std(axis=0) + 0.05 * abs(mean) + 1e-6)

@@ -10,7 +10,8 @@ import numpy as np
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.reliance import LEVEL
-from debias_cli.auditing.trials import Editor, Trial
+from debias_cli.auditing.review.shortcut import ARTEFACT, NO_EDIT
+from debias_cli.auditing.trials import Editor, EditRecord, Trial
 from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Runtime, silent
 from debias_cli.base.tensors import Tensors
@@ -40,23 +41,25 @@ class Editing:
     def pasting(self, evidence: Evidence) -> Trial | None:
         """Return the trial of pasting an artefact, if there is one and it flips answers."""
         key = fingerprint("pasting", _division(evidence.attribute))
-        trial = self._run(key, lambda: self._editor(evidence).pasting(self._locate))
+        trial = self._run(key, lambda: self.editor(evidence).pasting(self.locate))
         return trial if trial and trial.p_value * SEARCHED <= LEVEL else None
 
     def edited(self, lead: Lead) -> Lead:
         """Return the lead with the trial of pasting an artefact, or else that of another edit."""
-        evidence = lead.evidence
-        key = fingerprint("transfer", _identity(evidence.attribute))
-        trial = self.pasting(evidence) or self._run(key, lambda: self._editor(evidence).transfer())
+        evidence, kind = lead.evidence, lead.evidence.attribute.edit
+        trial = self.pasting(evidence) if kind in ("", ARTEFACT) else None
+        if not trial and kind not in (ARTEFACT, NO_EDIT):
+            key = fingerprint("transfer", _identity(evidence.attribute))
+            trial = self._run(key, lambda: self.editor(evidence).transfer())
         return replace(lead, trial=trial)
 
     def overruling(self, evidence: Evidence) -> Trial | None:
         key = fingerprint("overruling", _identity(evidence.attribute))
-        return self._run(key, lambda: self._editor(evidence).overruling())
+        return self._run(key, lambda: self.editor(evidence).overruling())
 
-    def edit_of(self, trial: Trial, attribute: Attribute) -> Edit:
-        """Return the edit that a trial of this attribute measured."""
-        stored, modality = trial.edit, self.manifest.modality
+    def edit_of(self, stored: EditRecord, attribute: Attribute) -> Edit:
+        """Return the edit of this attribute that a trial has recorded."""
+        modality = self.manifest.modality
         if stored.donors is not None and stored.masks is not None:
             return modality.pasting(self.manifest, stored.donors, stored.masks)
         edits = modality.edits(self.manifest, attribute)
@@ -65,7 +68,7 @@ class Editing:
 
     def aimed_at(self, classifier: Classifier, evidence: Evidence, trial: Trial) -> Edit:
         """Return a trial's edit, with those of its list's words that do most to another model."""
-        edit = self.edit_of(trial, evidence.attribute)
+        edit = self.edit_of(trial.edit, evidence.attribute)
         assert edit.using, "it inserts words"
         editor = Editor(evidence, self.manifest, partial(self._logits, classifier))
         return editor.narrowed(trial.move, edit.using(trial.tried))
@@ -93,11 +96,11 @@ class Editing:
         runtime = replace(self.runtime, workers=0, progress=silent)
         return loop.logits(classifier, edited, runtime)[np.argsort(order)]
 
-    def _editor(self, evidence: Evidence) -> Editor:
+    def editor(self, evidence: Evidence) -> Editor:
         return Editor(evidence, self.manifest, partial(self._logits, self._classifier))
 
     @cached_property
-    def _locate(self) -> Locate:
+    def locate(self) -> Locate:
         return self.manifest.modality.locator(self.manifest)
 
     @cached_property
@@ -114,4 +117,5 @@ def _division(attribute: Attribute) -> str:
 def _identity(attribute: Attribute) -> list[object]:
     """Return all that decides which edits an attribute has, and what they do."""
     named = attribute.source, attribute.name, attribute.pattern, attribute.swaps, attribute.wanted
-    return [*named, _division(attribute)]
+    tried = attribute.edit, attribute.is_source, attribute.decision
+    return [*named, *tried, _division(attribute)]

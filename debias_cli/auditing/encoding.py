@@ -7,18 +7,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from debias_cli.auditing.reader import NO_WORDS, Reader
+from debias_cli.auditing.review.examples import Catalogue
+from debias_cli.auditing.review.shortcut import Review
 from debias_cli.auditing.vocabulary import PLACES, Vocabulary
 from debias_cli.auditing.words import Words
 from debias_cli.base.errors import DebiasError
 from debias_cli.data.manifest import TRAIN
 from debias_cli.data.rows import Rows
 from debias_cli.data.sample import Sample
+from debias_cli.evaluation.columns import column_cells
 from debias_cli.models.outputs import Outputs
-
-NO_WORDS = (
-    "--shortcut needs pictures, and an encoder to read its words in them. Give --encoder a SigLIP "
-    "or CLIP model, or name a column with --group."
-)
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,11 @@ class Encoding:
     read_images: Callable[[], np.ndarray]
     texts: Callable[[Sequence[str]], Mapping[str, np.ndarray]]
     """Returns the encoder's embedding of each prompt."""
+    embed: Callable[[np.ndarray], np.ndarray]
+    """Returns the encoder's embeddings of rows that aren't in the sample."""
+    measure: Callable[[Sample], pd.DataFrame]
+    review: Review
+    """The decided entries of the user's review, if there is one."""
     looks: int = 1
     """The number of sample sizes at which the audit may stop."""
     missing: str | None = None
@@ -47,6 +51,31 @@ class Encoding:
     @property
     def sample(self) -> Sample:
         return Sample(self.measured["row"].to_numpy(), self.measured["weight"].to_numpy())
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue.of(self.rows)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(
+            manifest=self.rows.manifest,
+            vocabulary=self.vocabulary,
+            sample=lambda: self.sample,
+            cells=lambda name: column_cells(self.rows, [name])[name],
+            measure=self.measure,
+            embed=self._embeddings if self.identity else None,
+            texts=self.texts,
+            training=(self.rows.samples["split"] == TRAIN).to_numpy(),
+        )
+
+    def _embeddings(self, rows: np.ndarray) -> np.ndarray:
+        sampled = self.sample.rows
+        places = np.searchsorted(sampled, rows).clip(max=len(sampled) - 1)
+        found = self.read_images()[places]
+        if (missing := sampled[places] != rows).any():
+            found[missing] = self.embed(rows[missing])
+        return found
 
     def words(self, among: np.ndarray | None = None) -> Words:
         """Return a reader of words for the sample, or for the part of it `among` those rows."""

@@ -11,6 +11,7 @@ from debias_cli.evaluation.tracking import flat_metrics
 
 SCHEMA = 1
 Verdict = Literal["shortcut", "clear", "inconclusive"]
+TrendKind = Literal["new", "grown", "unchanged", "shrunk", "gone"]
 LARGE_GAP = 0.2
 """A gap in accuracy between groups that no verdict may pass over."""
 LARGE_FALL = 0.1
@@ -66,7 +67,8 @@ class Finding:
     name: str
     source: str
     """Where the values come from: "words", "file", "column", or "clusters" of similar images.
-    For texts it is "text", "strings" for a repeated string, or "terms" for a class's word."""
+    For texts it is "text", "strings" for a repeated string, or "terms" for a class's word. It is
+    "examples" if they were learned from the examples of a review."""
     values: list[str]
     estimated: bool
     """Whether its figures are estimates: a model gave the values, or a sample stands for all."""
@@ -103,6 +105,44 @@ class Finding:
     collect: list[Shortage] = field(default_factory=list)
     slight: bool = False
     """Whether it is unconfirmed because it costs the model too little to be repaired unasked."""
+    decision: str | None = None
+    """What a review has decided on it: "repair" or "ignore"."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Metadata that tells one class from the others, as it does if they have different sources."""
+
+    name: str
+    """The property of the files, such as "size", "camera" or "folder"."""
+    label: str
+    """The class that it tells best."""
+    accuracy: float
+    """How often it alone tells that class from the others in training, with both weighted equally.
+    """
+
+
+@dataclass(frozen=True)
+class Strength:
+    """How much one checkpoint depends on an attribute."""
+
+    reliance: float
+    gap: float | None
+    flipped: float | None
+    """The share of right answers that its edit turns wrong, less that share for a control edit."""
+
+
+@dataclass(frozen=True)
+class Trend:
+    """What has become of a finding since the baseline checkpoint."""
+
+    name: str
+    source: str
+    values: list[str]
+    estimated: bool
+    change: TrendKind
+    baseline: Strength
+    model: Strength
 
 
 @dataclass(frozen=True)
@@ -113,7 +153,8 @@ class Audit(Displayed):
     reason: str | None
     """Why the audit could have missed a shortcut altogether, if it could."""
     findings: list[Finding]
-    """The attributes that stand out: first the confirmed ones, each kind in order of strength."""
+    """The attributes that stand out, with the confirmed ones first. Within each kind, the user's
+    own and those that have a name come first, and then the stronger ones."""
     near_misses: list[Finding]
     """Attributes that move the model's margin, but too little or too doubtfully to be findings."""
     cleared: list[Finding]
@@ -144,6 +185,19 @@ class Audit(Displayed):
     quotes: list[str] = field(default_factory=list, repr=False)
     """The pieces of your texts that the findings may quote, which the Markdown withholds. They
     aren't part of the JSON."""
+    ignored: list[Finding] = field(default_factory=list)
+    """The attributes that a review ignores. They, and whatever measures them, decide nothing."""
+    sources: list[Source] = field(default_factory=list)
+    """The files' metadata that tells some class from the others, the most telling first."""
+    since_baseline: list[Trend] | None = None
+    """What has become of each finding of either checkpoint, if a baseline was given."""
+    draft: Path | None = None
+    """The draft of a review file, where there is a run folder. It isn't part of the JSON."""
+
+    @property
+    def numbered(self) -> list[Finding]:
+        """What a review can decide on, in the order of the numbers that `debias review` takes."""
+        return [*self.findings, *self.cleared, *self.ignored]
 
     @property
     def passed(self) -> bool:
@@ -159,6 +213,9 @@ class Audit(Displayed):
         figures = gate_figures(self.gates)
         figures |= {f"verdict {each}": self.verdict == each for each in get_args(Verdict)}
         figures["confirmed shortcuts"] = sum(each.confirmed for each in self.findings)
+        if self.since_baseline is not None:
+            for kind in get_args(TrendKind):
+                figures[f"findings {kind}"] = sum(e.change == kind for e in self.since_baseline)
         figures["training samples"] = self.training_samples
         figures["validation samples"] = self.validation_samples
         for finding in (*self.cleared, *self.findings):
@@ -172,7 +229,8 @@ class Audit(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the document that `debias audit --json` prints."""
-        figures = {k: value for k, value in asdict(self).items() if k not in ("report", "quotes")}
+        private = "report", "quotes", "draft"
+        figures = {key: value for key, value in asdict(self).items() if key not in private}
         figures["gates"] = [gate.to_dict() for gate in self.gates]
         return {"schema": SCHEMA, **figures, "passed": self.passed}
 

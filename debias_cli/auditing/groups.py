@@ -8,8 +8,9 @@ import pandas as pd
 from scipy.special import expit
 
 from debias_cli.auditing.evidence import ASSOCIATED, Evidence
-from debias_cli.auditing.named import spread_out
-from debias_cli.auditing.ranking import LEADING
+from debias_cli.auditing.named import everywhere, spread_out
+from debias_cli.auditing.ranking import LEADING, SAME_SHORTCUT
+from debias_cli.auditing.reader import Reading
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import listed
 from debias_cli.base.runtime import random_stream
@@ -23,10 +24,8 @@ from debias_cli.data.manifest import TRAIN
 from debias_cli.data.rows import Rows
 from debias_cli.models.outputs import Outputs
 
-RULES = 5
+RULES = 6
 """The version of the audit's rules. Whatever was stored under another is found again."""
-SAME_SHORTCUT = 0.35
-"""Two confirmed findings that are this similar are two measures of one shortcut."""
 EVEN, CLEARLY = 0.5, 0.35
 """A row breaks a shortcut if that gives its class less than an even chance. A list of words must
 speak clearly against the class, since most texts have no word of it that says anything."""
@@ -40,6 +39,15 @@ def bias_table(audited: Audited, seed: int) -> tuple[list[str], pd.DataFrame | N
     by_question = {question: _shortcuts(audited, question) for question in encoding.rows.questions}
     titles = [each.attribute.title for found in by_question.values() for each, *_ in found]
     return titles, _bias_model(encoding.outputs, by_question, seed) if titles else None
+
+
+def undecided(audited: Audited) -> list[Attribute]:
+    """Return the confirmed shortcuts on which no review has decided, for every row of each."""
+    outputs, found = audited.auditor.encoding.outputs, []
+    for question in outputs.rows.questions:
+        for first, *_ in _shortcuts(audited, question):
+            found.append(everywhere(outputs, Reading(first.attribute)))
+    return found
 
 
 def inferred_groups(
@@ -69,7 +77,8 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
     Lists of words come first, because an inserted word never reads as a real use of it does.
     """
     found: list[list[Evidence]] = []
-    confirmed = [lead.evidence for lead in audited.findings if lead.is_confirmed]
+    strongest = sorted(audited.findings, key=lambda lead: lead.order)
+    confirmed = [each.evidence for each in strongest if each.is_confirmed and not each.is_accepted]
     confirmed = [each for each in confirmed if each.attribute.question == question]
     if probed := [each for each in confirmed if each.attribute.clarity >= 1]:
         return [[each] for each in probed[:LEADING]]

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.reliance import LEVEL
+from debias_cli.auditing.review.shortcut import REPAIR
 from debias_cli.auditing.trials import Trial
+from debias_cli.base.spelling import loosely
 from debias_cli.data.groups.groups import FEWEST
 
 KINDS = ("errors", "margin", "edit")
@@ -25,12 +27,18 @@ TESTABLE = 0.4
 """Validation rows that could miss a gap this large are too few to clear an attribute."""
 ALIKE = 0.5
 """The similarity at which two attributes count as dividing the rows alike."""
+SAME_SHORTCUT = 0.35
+"""Two attributes that are this similar are two measures of one shortcut."""
+TOTAL = 0.9
+"""The association at which an attribute that hardly any row breaks divides them as the class does.
+"""
 PREFERENCE = {
     "column": 1.0,
     "words": 1.0,
     "text": 1.0,
     "strings": 1.0,
     "terms": 1.0,
+    "examples": 1.0,
     "file": 0.9,
     "clusters": 0.9,
 }
@@ -55,6 +63,11 @@ class Lead:
     similar: list[str] = field(default_factory=list)
     is_slight: bool = False
     """Whether it costs the model so little that a repair could lose more than it gains."""
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether a review says that it is to be repaired."""
+        return self.evidence.attribute.decision == REPAIR
 
     @property
     def p_values(self) -> dict[str, float]:
@@ -114,7 +127,7 @@ class Lead:
         Likewise, only errors outweigh an exact edit that has no effect.
         """
         attribute, support = self.evidence.attribute, {*self.support}
-        if attribute.external and attribute.source == "file":
+        if attribute.external and attribute.source == "file" and not self.is_accepted:
             support &= (
                 {"errors", "edit"} if self.trial and self.trial.edit.is_direct else {"errors"}
             )
@@ -131,6 +144,8 @@ class Lead:
     def is_finding(self) -> bool:
         """Whether it is confirmed, or is a serious possibility that the data can't rule out."""
         evidence = self.evidence
+        if evidence.attribute.is_source:
+            return True
         # Naming more suspicions must not clear one.
         support = (replace(self, tests=1) if self.is_suspected else self).support
         is_notable = evidence.association * evidence.reliance >= NOTABLE
@@ -140,20 +155,41 @@ class Lead:
             is_open = self.is_suggestive or evidence.detectable(self.tests) > TESTABLE
             return is_open and evidence.association >= ASSOCIATED
         # A found group that nearly no row breaks is simply the class.
-        is_total = (evidence.breaks(evidence.attribute.rows) == 1).sum() < 2 * FEWEST
         is_strong = evidence.association >= STRONGLY_ASSOCIATED
-        return is_total and is_strong and evidence.attribute.source != "clusters"
+        return is_unbroken(evidence) and is_strong and evidence.attribute.source != "clusters"
 
     @property
-    def order(self) -> tuple[bool, bool, float, float]:
-        """A sort key: confirmed leads, then other findings, each by its association with the class
-        times the margin that it explains, or else by the effect of its exact edit."""
+    def order(self) -> tuple[bool, bool, bool, float, float]:
+        """A sort key: confirmed leads, then other findings. Among each, what a review accepted and
+        the classes' sources come first. The rest go by their association with the class times the
+        margin that they explain, or else by the effect of their exact edit."""
         association = PREFERENCE[self.evidence.attribute.source] * self.evidence.association
         explained = self.evidence.margin.explained if self.support else 0
         strengths = -association * explained, -association
         if self.trial and self.evidence.attribute.is_exact:
             strengths = -self.trial.effect, -association
-        return not self.is_confirmed, not self.is_finding, *strengths
+        leads = self.is_accepted or self.evidence.attribute.is_source
+        return not self.is_confirmed, not self.is_finding, not leads, *strengths
+
+
+def is_unbroken(evidence: Evidence) -> bool:
+    """Return whether hardly any row breaks the attribute's tie to the class."""
+    return bool((evidence.breaks(evidence.attribute.rows) == 1).sum() < 2 * FEWEST)
+
+
+def is_same(one: Evidence, other: Evidence, least: float = SAME_SHORTCUT) -> bool:
+    """Return whether two attributes have one definition, or measure one shortcut."""
+    first, second = one.attribute, other.attribute
+    if first.question != second.question:
+        return False
+    if not {first.source, second.source} & {"clusters", "examples"}:
+        forms = ({each.shortcut or each.name, each.lasting_form} - {""} for each in (first, second))
+        if set.intersection(*({*map(loosely, each)} for each in forms)):
+            return True
+    if first.is_exact and second.is_exact:
+        return False  # each has an edit of its own, whatever texts they share
+    are_total = all(is_unbroken(each) and each.association >= TOTAL for each in (one, other))
+    return (are_total and least <= SAME_SHORTCUT) or one.similarity(other) >= least
 
 
 class Ranking(NamedTuple):
@@ -182,7 +218,7 @@ def rank(leads: Sequence[Lead], edited: Callable[[Lead], Lead] = lambda lead: le
     The leading findings and the user's suspicions are then `edited`, which may confirm them.
     """
     kept: list[Lead] = []
-    for lead in sorted(leads, key=lambda each: each.order):
+    for lead in sorted(leads, key=lambda each: (not each.is_accepted, each.order)):
         if lead.is_suspected:
             kept.append(lead)
         elif lead.is_finding or lead.is_suggestive:
@@ -213,7 +249,8 @@ def _explaining(lead: Lead, kept: Sequence[Lead]) -> Lead | None:
     """
     evidence = lead.evidence
     stronger = [e for e in kept if e.evidence.attribute.question == evidence.attribute.question]
-    if not stronger or (evidence.attribute.is_exact and "edit" in lead.support):
+    stands_alone = evidence.attribute.is_exact and "edit" in lead.support
+    if not stronger or stands_alone or evidence.attribute.is_source:
         return None
     twin = max(stronger, key=lambda each: evidence.similarity(each.evidence))
     given = [each.evidence for each in stronger[:LEADING]]

@@ -103,18 +103,9 @@ class Refiner:
         doubts: np.ndarray,
         zero_shot: np.ndarray | None = None,
     ) -> "Refiner":
-        """Join several kinds of features of the same rows, the most informative kind first.
-
-        `zero_shot` says how well the name of each of their classes describes each row.
-        """
-        parts = []
-        for place, view in enumerate(views):
-            part = principal(view, COMPONENTS // (10 if place else 1))
-            part *= np.linalg.norm(part, axis=0).clip(min=TINY) ** (FLATTENING - 1)
-            length = max(TINY, np.linalg.norm(part) / np.sqrt(len(part)))
-            parts.append(part / length * (OTHERS if place else 1))
+        """`zero_shot` says how well the name of each of the rows' classes describes each row."""
         labels = np.unique(labels, return_inverse=True)[1]
-        points, weights = np.hstack(parts), balanced(weights, labels)
+        points, weights = joined(views), balanced(weights, labels)
         if zero_shot is not None:
             points = _without_class(points, zero_shot, labels, weights)
         return cls(points, labels, weights, doubts)
@@ -143,7 +134,7 @@ class Refiner:
 
     def doubted(self) -> Hint:
         """Return the hint of the rows that the checkpoint and a probe of the class doubt most."""
-        own = _judged(_left_out(self.points, self.labels, self.weights), self.labels)
+        own = judged(left_out(self.points, self.labels, self.weights), self.labels)
         return own._replace(scores=self._standard(own.scores) + self.doubts)
 
     def hint(self, scores: np.ndarray) -> tuple[Hint, float]:
@@ -172,7 +163,7 @@ class Refiner:
             marked = self._highest(hint, share)
             values = np.where(marked, hint.other, hint.usual)
             weights = balanced(self.weights, 2 * hint.usual + marked)
-            hint = _judged(_left_out(points, values, weights, hint.usual.max() + 1), hint.usual)
+            hint = judged(left_out(points, values, weights, hint.usual.max() + 1), hint.usual)
         return self._measured(hint)
 
     def _measured(self, hint: Hint) -> Refined:
@@ -224,6 +215,23 @@ class Refiner:
         return self._within @ axes / np.sqrt(variances + PENALTY)
 
 
+def joined(views: Sequence[np.ndarray]) -> np.ndarray:
+    """Join several kinds of features of the same rows, the most informative kind first."""
+    parts = []
+    for place, view in enumerate(views):
+        part = principal(view, COMPONENTS // (10 if place else 1))
+        part *= np.linalg.norm(part, axis=0).clip(min=TINY) ** (FLATTENING - 1)
+        length = max(TINY, np.linalg.norm(part) / np.sqrt(len(part)))
+        parts.append(part / length * (OTHERS if place else 1))
+    return np.hstack(parts)
+
+
+def standardised(features: np.ndarray) -> np.ndarray:
+    """Scale each feature to about unit variance, but leave small one that only rounding varies."""
+    mean = features.mean(axis=0)
+    return (features - mean) / (features.std(axis=0) + 0.05 * abs(mean) + 1e-6)
+
+
 def standard_scores(values: np.ndarray, strata: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the values in standard deviations from the mean of their stratum."""
     values = centred(values, strata, weights)
@@ -247,7 +255,7 @@ def _without_class(
     return points - scores @ np.linalg.lstsq(given, wanted, rcond=1e-4)[0]
 
 
-def _left_out(
+def left_out(
     points: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int = 0
 ) -> np.ndarray:
     """Return each row's score for each value, from a ridge regression on all the other rows."""
@@ -258,7 +266,7 @@ def _left_out(
     return (points @ (solved @ wanted) - leverages * wanted) / (1 - leverages)
 
 
-def _judged(scores: np.ndarray, usual: np.ndarray) -> Hint:
+def judged(scores: np.ndarray, usual: np.ndarray) -> Hint:
     """Return the hint that a probe gives: how far the best other value leads the usual one."""
     is_usual = usual[:, None] == np.arange(scores.shape[1])
     other = np.where(is_usual, -np.inf, scores).argmax(axis=1)

@@ -1,32 +1,23 @@
 """The costly part of an audit: a sample of the images is measured, and embedded by the encoder."""
 
-import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from debias_cli.auditing.encoding import NO_WORDS
-from debias_cli.auditing.findings import PEOPLE
-from debias_cli.auditing.vocabulary import Vocabulary
-from debias_cli.auditing.words import Words
-from debias_cli.base.errors import DebiasError
-from debias_cli.base.options.loading import as_listed
-from debias_cli.base.options.settings import ENCODER, NO_ENCODER, Settings, columns_among
+from debias_cli.base.options.settings import ENCODER, NO_ENCODER
 from debias_cli.base.paths import user_path
 from debias_cli.base.runtime import Progress, Runtime, random_stream
-from debias_cli.data.attribute import Attribute, distinct_titles
 from debias_cli.data.groups.signals import Signals
 from debias_cli.data.manifest import Manifest, distinct
 from debias_cli.data.modality import WordEncoder
 from debias_cli.data.rows import Rows
-from debias_cli.data.sample import Sample, budget
+from debias_cli.data.sample import Sample
 from debias_cli.models.inference import in_batches
 from debias_cli.models.inputs.opening import as_path
-
-log = logging.getLogger(__name__)
 
 BATCH = 32
 MEASURING = "Measuring the files"
@@ -56,55 +47,19 @@ def drawn(rows: Rows, signals: Signals, seed: int, size: int) -> Sample:
     return Sample(np.flatnonzero(weights), weights[weights > 0])
 
 
-def measured(rows: Rows, sample: Sample, progress: Progress) -> pd.DataFrame:
+def measured(
+    manifest: Manifest, classes: Sequence[str], sample: Sample, runtime: Runtime
+) -> pd.DataFrame:
     """Return a table of the sample, with the properties of each row's file if there are files."""
     found: list[dict[str, Any]] = []
-    manifest, names = rows.manifest, rows.samples["label"]
     if manifest.originals is not None:
-        own, places = distinct(rows.image_numbers, sample.rows)
+        own, places = distinct(manifest.image_numbers, sample.rows)
         for row in sample.rows[own]:
-            progress(MEASURING, len(found), len(own))
-            found.append(manifest.modality.measure(manifest, row, names[row]))
-        progress(MEASURING, len(own), len(own))
+            runtime.progress(MEASURING, len(found), len(own))
+            found.append(manifest.modality.measure(manifest, row, classes[manifest.labels[row]]))
+        runtime.progress(MEASURING, len(own), len(own))
         found = [found[place] for place in places]
     return pd.DataFrame(found).assign(row=sample.rows, weight=sample.weights)
-
-
-def read_shortcuts(
-    manifest: Manifest, settings: Settings, runtime: Runtime
-) -> dict[str, np.ndarray]:
-    """Return each row's value for each --shortcut in words, on data outside a run folder.
-
-    If there are too many rows, each class is sampled at random, and the other rows get "".
-    """
-    vocabulary = Vocabulary.read(as_path(settings.vocabulary), manifest.modality.reads_lists)
-    if columns_among(settings.shortcut):
-        raise DebiasError("Here --shortcut takes words. Name a column with --group.")
-    named = [manifest.modality.named(e, manifest, vocabulary.lists) for e in settings.shortcut]
-    if all(named):
-        return _by_name([each for each in named if each], len(manifest))
-    if (name := resolved(settings.encoder)) == NO_ENCODER or not manifest.modality.reads_words:
-        raise DebiasError(NO_WORDS)
-    encoder = manifest.modality.encoder(name, runtime, settings.allow_bf16)
-    size = budget(runtime.device.type, len(manifest.task.parts(manifest.labels)))
-    rng = random_stream(settings.seed, "audit")
-    numbers = manifest.image_numbers  # all labels draw images in one order, and so share many
-    order = 0 if numbers is None else rng.permutation(numbers.max() + 1)[numbers]
-    sample = Sample.of(manifest.labels, size, rng, order)
-    images = embed_images(encoder, manifest, sample.rows, runtime.progress, shared_cache())
-    words = Words(sample, images, encoder.texts)
-    found = [words.attribute(vocabulary.entry_of(as_listed(each))) for each in settings.shortcut]
-    if any(each.personal for each in found):
-        log.warning(PEOPLE)
-    return _by_name(found, len(manifest))
-
-
-def _by_name(attributes: list[Attribute], rows: int) -> dict[str, np.ndarray]:
-    """Return each attribute's value for every row, under a name that no other one has."""
-    return {
-        name: np.array([*each.values, ""], dtype=object)[each.at(np.arange(rows))]
-        for name, each in zip(distinct_titles(attributes), attributes, strict=True)
-    }
 
 
 def embed_images(

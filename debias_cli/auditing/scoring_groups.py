@@ -5,10 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.named import named_groups
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.base.options.settings import columns_among
 from debias_cli.data.attribute import UNKNOWN
 from debias_cli.data.groups.groups import Groups
 from debias_cli.data.groups.registry import groups_from
@@ -20,14 +17,14 @@ from debias_cli.evaluation.columns import column_values
 log = logging.getLogger(__name__)
 
 
-def of_shortcuts(encoding: Encoding, shortcuts: list[str]) -> Groups | None:
-    """Return the groups of --shortcut, or None if they leave out a whole class."""
-    named = named_groups(encoding, shortcuts).where(encoding.rows.of(VAL))
+def of_shortcuts(rows: Rows, every: Groups) -> Groups | None:
+    """Return the groups of the named shortcuts, or None if they leave out a whole class."""
+    named = every.where(rows.of(VAL))
     if not len(np.setdiff1d(named.labels, named.labels[named.values != UNKNOWN])):
         return named
     log.warning(
         "Some class has no validation row with a %s, so inferred groups select the model.",
-        listed(columns_among(shortcuts)),
+        listed(every.columns) or "value of the shortcut",
     )
     return None
 

@@ -12,7 +12,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from debias_cli.auditing import traits
+from debias_cli.auditing import sources, traits
 from debias_cli.auditing.discovery import Discovery
 from debias_cli.auditing.editing import SEARCHED, Editing
 from debias_cli.auditing.encoding import Encoding
@@ -24,6 +24,7 @@ from debias_cli.auditing.trials import DECISIVE
 from debias_cli.auditing.words import is_seen
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.options.settings import COLUMN
+from debias_cli.base.spelling import bare
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.groups.attributes import gives_class
 from debias_cli.data.groups.columns import column_attribute
@@ -56,6 +57,8 @@ class Search:
     class_words: dict[int, list[str]]
     skipped: dict[str, str]
     """For each source of attributes that couldn't be used, the reason."""
+    doubted: list[np.ndarray]
+    """Lists of rows, each with the likeliest to break a shortcut first."""
 
 
 def search(encoding: Encoding, signals: Signals, editing: Editing) -> Search:
@@ -71,6 +74,7 @@ def search(encoding: Encoding, signals: Signals, editing: Editing) -> Search:
         quotes=[each.attribute.quote for each in tried if each.attribute.quote],
         class_words=searcher.class_words,
         skipped=searcher.skipped(),
+        doubted=searcher.doubted(),
     )
 
 
@@ -138,8 +142,12 @@ class _Searcher:
         for question, discovery in self._discoveries.items():
             own = [each for each in tied if each.attribute.question == question]
             own.sort(key=lambda each: -each.margin.explained)
-            searched = 0
+            searched, division = 0, sources.separating(own)[:1]
             for evidence in own:
+                if any(evidence is each for each in division):
+                    source = Evidence(replace(evidence.attribute, is_source=True), self.outcomes)
+                    leads.append(self.editing.edited(Lead(source, is_apart=True)))
+                    continue
                 is_apart = discovery.is_apart(evidence)
                 lead = Lead(evidence, is_apart and not self._tells_class(evidence.attribute))
                 if evidence.attribute.is_exact:
@@ -151,6 +159,9 @@ class _Searcher:
                     lead, searched = self._as_artefact(lead), searched + 1
                 leads.append(lead)
         return leads
+
+    def doubted(self) -> list[np.ndarray]:
+        return [rows for each in self._discoveries.values() for rows in each.doubted()]
 
     def skipped(self) -> dict[str, str]:
         modality, found = self.rows.manifest.modality, {}
@@ -233,6 +244,8 @@ class _Searcher:
         if not trial or trial.flipped.mean() < DECISIVE:
             return lead
         attribute = lead.evidence.attribute
+        if attribute.certainty is None and attribute.source != "words":
+            attribute = replace(attribute, certainty=np.ones(len(attribute.rows)))
         if attribute.source != "words":
             values = ["without the artefact", "with the artefact"][:: 1 if trial.move.value else -1]
             attribute = replace(attribute, name=ARTEFACT, source="clusters", values=values)
@@ -263,18 +276,28 @@ def _is_class(evidence: Evidence, restating: Sequence[Evidence]) -> bool:
 def restates_class(evidence: Evidence, classes: list[str]) -> bool:
     """Return whether the attribute is only the class under another name.
 
-    That holds for a column or a folder from which the class follows, in the validation rows as well
-    as in training, and for words whose phrases name a class.
+    That holds for a column from which the class follows, in the validation rows as well as in
+    training, and for words whose phrases name a class. It holds for such folders too if each is
+    numbered or is named like its class. Folders with other names may be the classes' sources.
     """
     attribute = evidence.attribute
     if attribute.source == "column" or attribute.name == "folder":
         table = evidence.training + evidence.sizes
-        return bool(((table > 0).sum(axis=0) <= 1).all())
+        pairs = zip(attribute.values, table.argmax(axis=0), strict=True)
+        are_named = all(_names_class(value, classes[label]) for value, label in pairs)
+        follows = bool(((table > 0).sum(axis=0) <= 1).all())
+        return follows and (attribute.source == "column" or are_named)
     sides = [_words(phrases) for phrases in attribute.phrases]
     names = [
         _words(name) - FILLERS for name in ([attribute.question] if attribute.question else classes)
     ]
     return any(0 < sum(name <= side for side in sides) < len(sides) for name in names)
+
+
+def _names_class(folder: str, label: str) -> bool:
+    name, label = bare(folder.rpartition("/")[2]), bare(label)
+    is_numbered = re.fullmatch(r"(class|folder|[a-z])?\d+", name)
+    return bool(is_numbered or (name and (name in label or label in name)))
 
 
 def _words(text: str) -> set[str]:

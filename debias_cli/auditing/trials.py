@@ -7,7 +7,7 @@ which the edit carries over is in the control too.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from debias_cli.data.groups.attributes import shares
 from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.modality import Edit, Locate
+from debias_cli.evaluation.results import Flip
 
 PILOT = 0.25
 """The size of the pilot that chooses an edit, as a share of the test that then measures it."""
@@ -117,7 +118,7 @@ class Editor:
         """Look for an artefact that marks one of the values, and measure pasting it."""
         for move in self._moves():
             if edit := locate(move.donors, move.controls[: max(move.alike, len(move.donors))]):
-                return self._measured(move, edit, slice(edit.tested))
+                return self.measured(move, edit, slice(edit.tested))
         return None
 
     def transfer(self) -> Trial | None:
@@ -131,11 +132,11 @@ class Editor:
         for move, edit in options:
             piloted = min(full, len(move.recipients) // 3)
             narrowed = self.narrowed(move, edit, piloted)
-            pilots.append((self._measured(move, narrowed, slice(piloted)), narrowed))
+            pilots.append((self.measured(move, narrowed, slice(piloted)), narrowed))
         best, edit = max(pilots, key=lambda each: each[0].effect * np.sqrt(len(each[0].flipped)))
         piloted = len(best.flipped)
         if not (self.evidence.attribute.is_exact and piloted == full and best.effect <= IDLE):
-            best = self._measured(best.move, edit, slice(piloted, piloted + edit.tested))
+            best = self.measured(best.move, edit, slice(piloted, piloted + edit.tested))
         return best._replace(tried=edits[0].words)
 
     def overruling(self) -> Trial | None:
@@ -145,7 +146,7 @@ class Editor:
         in the texts that gain it, although the texts that have it do well without it.
         """
         trials = [
-            self._measured(move, edit, slice(round(PILOT * edit.tested)))
+            self.measured(move, edit, slice(round(PILOT * edit.tested)))
             for edit in self.manifest.modality.edits(self.manifest, self.evidence.attribute)
             for move in islice(self._moves(edit), 1)
         ]
@@ -172,7 +173,7 @@ class Editor:
     def _answers(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
         return self.manifest.task.predict(self.logits(inputs, label), np.full(len(inputs), label))
 
-    def _measured(self, move: Move, edit: Edit, which: slice) -> Trial:
+    def measured(self, move: Move, edit: Edit, which: slice) -> Trial:
         recipients = move.recipients[which].tolist()
         donors, controls = (
             np.resize(np.roll(rows, -(which.start or 0)), len(recipients)).tolist()
@@ -229,3 +230,15 @@ class Editor:
             if len(right) >= FEWEST and (inserts or (value != usual and len(donors))):
                 controls = np.r_[alike, rest]
                 yield Move(label, usual, other, value, rows[right], donors, controls, len(alike))
+
+
+def flips_shown(
+    manifest: Manifest, classes: Sequence[str], edit: Edit, edited: Sequence[tuple[str, Pair]]
+) -> list[Flip]:
+    """Show each example before and after the edit. Each comes with the name of its class."""
+    inputs = ((manifest.inputs[row], edit.apply(row, d, d)) for _, (row, d, _) in edited)
+    shown = manifest.modality.preview_inputs(manifest, [*chain(*inputs)])
+    return [
+        Flip(before, after, label, classes[pair.answer])
+        for before, after, (label, pair) in zip(shown[::2], shown[1::2], edited, strict=False)
+    ]

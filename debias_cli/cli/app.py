@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from debias_cli.cli import audit, compare, demo, evaluate, inspect, report, run, stages
+from debias_cli.cli import audit, compare, demo, evaluate, inspect, report, review, run, stages
 from debias_cli.cli.console import failed
 
 BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
@@ -30,6 +30,7 @@ for command in (
     demo.demo,
     inspect.inspect,
     audit.audit,
+    review.review,
     run.run,
     evaluate.evaluate,
     compare.compare,

@@ -29,6 +29,14 @@ def audit(
             Auditing.panel,
         ),
     ] = None,
+    baseline: Annotated[
+        str | None,
+        o.option(
+            "Another checkpoint. The audit says which findings are new since then, and which have "
+            "grown or gone.",
+            "MODEL",
+        ),
+    ] = None,
     max_gap: Annotated[
         float | None,
         o.option(
@@ -51,10 +59,17 @@ def audit(
         from debias_cli.report.markdown import audit_markdown
 
         given = o.given(context)
-        inputs = model, data, val, config, given.get("vocabulary")
+        inputs = model, baseline, data, val, config, given.get("vocabulary"), given.get("review")
         targets = outputs.checked({"markdown": markdown}, as_json, inputs)
         found = debias_cli.audit(
-            model, data, out, val=val, max_gap=max_gap, progress=progress, **given
+            model,
+            data,
+            out,
+            val=val,
+            baseline=baseline,
+            max_gap=max_gap,
+            progress=progress,
+            **given,
         )
         again = {
             n: v
@@ -68,9 +83,10 @@ def audit(
         elif outputs.STDOUT not in targets.values():
             views.audit(found, verbose)
             where = (
-                f"The report, with examples, is in {found.report}."
+                f"See the examples and review the findings in {found.report}, or with debias "
+                "review."
                 if out
-                else "To get a report with examples, add --out DIR."
+                else "To see examples and to review the findings, add --out DIR."
             )
             finish(where, *command) if found.verdict == "shortcut" else say(where)
         for path in targets.values():

@@ -18,7 +18,7 @@ from debias_cli.training.methods.all_settings import separate
 
 VAL = "val"
 """The option for separate validation data, which each command declares for itself."""
-PATHS = ("images", VAL, "base", "encoder", "vocabulary")
+PATHS = ("images", VAL, "base", "encoder", "vocabulary", "review")
 """The options whose value can be a path."""
 
 

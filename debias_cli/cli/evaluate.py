@@ -72,6 +72,13 @@ def evaluate(
     max_accuracy_drop: Annotated[
         float | None, _gate("How far the overall accuracy may fall below the baseline's.")
     ] = None,
+    max_flip_rate: Annotated[
+        float | None,
+        _gate(
+            "The largest share of right answers that may turn wrong when examples are edited to "
+            "break a shortcut, beyond the share under a control edit."
+        ),
+    ] = None,
     min_auroc: Annotated[
         float | None, _gate("The lowest AUROC that any label of a multi-label model may have.")
     ] = None,
@@ -95,6 +102,10 @@ def evaluate(
     junit: Annotated[
         Path | None, o.option("Write the gates as JUnit XML.", "FILE", _OUTPUT)
     ] = None,
+    html: Annotated[
+        Path | None,
+        o.option("Write the result as a page, with pictures of what still flips.", "FILE", _OUTPUT),
+    ] = None,
     predictions: Annotated[
         Path | None, o.option("Write each example's prediction to a CSV file.", "FILE", _OUTPUT)
     ] = None,
@@ -108,10 +119,11 @@ def evaluate(
         from debias_cli.evaluation.gates import GATES
         from debias_cli.report import scores
 
-        asked = {"markdown": markdown, "junit": junit, "predictions": predictions}
-        targets = outputs.checked(asked, as_json, [model, data, baseline, config])
-        gates = {name: context.params[name.replace("-", "_")] for name in GATES}
+        asked = {"markdown": markdown, "junit": junit, "html": html, "predictions": predictions}
         given = o.given(context)
+        inputs = model, data, baseline, config, given.get("review")
+        targets = outputs.checked(asked, as_json, inputs)
+        gates = {name: context.params[name.replace("-", "_")] for name in GATES}
         given.pop("max_accuracy_drop", None)  # it is a gate here, so --config must not set it
         result = debias_cli.evaluate(
             model,

@@ -22,10 +22,11 @@ OUR_OUTPUTS = (
     rb"### .*?\n\| figure \| by \|",
     rb"### .*?\n- Attributes checked, for ",
     rb'<\?xml [^>]*>\n<testsuites[^>]*>\s*<testsuite [^>]*name="debias evaluate"',
+    rb"<!doctype html>\n.*?<title>debias evaluate: ",
     rb'"path","label","predicted","confidence","correct"',
 )
 """How to recognise a file that debias wrote: any Markdown by its last line, an evaluation's and an
-audit's Markdown from releases that lacked that line, JUnit XML, and predictions."""
+audit's Markdown from releases that lacked that line, JUnit XML, a page, and predictions."""
 RECOGNISED_WITHIN = 2**20
 
 
@@ -67,6 +68,7 @@ def _check_replaceable(path: Path, option: str) -> None:
 
 def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
     from debias_cli.base import files
+    from debias_cli.report.evaluation_page import evaluation_page
     from debias_cli.report.junit import junit
     from debias_cli.report.markdown import markdown
 
@@ -75,7 +77,8 @@ def write(result: Evaluation, targets: Mapping[str, Path]) -> None:
             assert result.predictions is not None, "evaluate always gives them"
             content = files.as_csv(result.predictions)
         else:
-            content = {"markdown": markdown, "junit": junit}[kind](result).encode()
+            writers = {"markdown": markdown, "junit": junit, "html": evaluation_page}
+            content = writers[kind](result).encode()
         put(path, content)
 
 

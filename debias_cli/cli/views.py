@@ -124,15 +124,21 @@ def audit(found: Audit, verbose: bool) -> None:
 
     style = "bold green" if found.verdict == "clear" else "bold yellow"
     paragraph("", "".join(findings.headline(found)), style)
-    for note in findings.gates(found):
+    for note in (*findings.context(found), *findings.gates(found)):
         paragraph("".join(note))
     say("")
-    for number, finding in enumerate(findings.detailed(found), 1):
+    for number, finding in enumerate(found.numbered, 1):
         title = f"{number}. {naming.title(finding)} ({findings.status(found, finding)})."
-        if verbose or number == 1 or finding.suspected:
+        is_brief = number > 1 and not (verbose or finding.suspected)
+        if is_brief or not findings.is_detailed(found, finding):
+            paragraph("".join(findings.brief(finding)), title)
+            say("")
+        else:
             notes = findings.account(finding) if verbose else [findings.summary(finding)]
             paragraph("".join(text.sentences(*notes)), title)
             show_tables([findings.cells(finding)])
+    if found.since_baseline:
+        show_tables([findings.trends(found)])
     if verbose and findings.has_more(found):
         show_tables([findings.ranked(found)])
     if found.class_words:
@@ -203,6 +209,7 @@ def where(repair: Repair) -> str:
 def exported(repair: Repair, verbose: bool, as_json: bool) -> None:
     from debias_cli.report import costs
     from debias_cli.report.details import details
+    from debias_cli.report.verdict import FLIP_RATE, lacks_rare_group
 
     if as_json:
         typer.echo(json.dumps(repair.to_dict(), indent=2))
@@ -217,6 +224,8 @@ def exported(repair: Repair, verbose: bool, as_json: bool) -> None:
     options = {"baseline": repair.source or "MODEL", **repair.source_options, **repair.data_options}
     groups = [word for column in options.pop("group", ()) for word in ("--group", column)]
     command = ("evaluate", repair.path, repair.unseen_data or "UNSEEN_DATA", *groups)
+    if lacks_rare_group(repair):
+        options["max_flip_rate"] = FLIP_RATE
     if not repair.unseen_data:
         say("The data has no unseen rows, so put new examples in place of UNSEEN_DATA below.")
     finish(where(repair), *command, *as_flags(options))

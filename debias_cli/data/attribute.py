@@ -14,7 +14,8 @@ class Attribute:
     name: str
     source: str
     """Where the values come from: "words", "file", "column", "text", "strings", "terms" for
-    a word that goes with a class, or "clusters" for a group that was found in the data."""
+    a word that goes with a class, "clusters" for a group that was found in the data, or "examples"
+    for one that was learned from a review."""
     values: list[str]
     rows: np.ndarray
     """The rows of the data that it covers, in ascending order."""
@@ -61,6 +62,18 @@ class Attribute:
     """The words of that list which the texts have or which the user named, in folded case."""
     quote: str = ""
     """The piece of the user's texts that its name or its values repeat, in double quotes."""
+    lasting_form: str = ""
+    """What a review file has in place of `shortcut`, if that quotes a text."""
+    certainty: np.ndarray | None = None
+    """If the values were found or learned, how sure each row's is. Only the order matters."""
+    is_source: bool = False
+    """Whether it is metadata that tells a class from the others, as that of two sources does."""
+    alias: str = ""
+    """The name that a review gives it."""
+    decision: str = ""
+    """What a review has decided: "repair" or "ignore"."""
+    edit: str = ""
+    """The only kind of edit to try, if a review names one."""
 
     @property
     def is_estimated(self) -> bool:
@@ -70,7 +83,8 @@ class Attribute:
 
     @property
     def title(self) -> str:
-        return f"{self.name}, for {self.question}" if self.question else self.name
+        name = self.alias or self.name
+        return f"{name}, for {self.question}" if self.question else name
 
     def among(self, rows: np.ndarray, question: str = "") -> "Attribute":
         """Return the attribute restricted to `rows`, which are about the label `question`."""
@@ -82,6 +96,7 @@ class Attribute:
             weights=self.weights[kept],
             scores=None if self.scores is None else self.scores[kept],
             words=None if self.words is None else self.words[kept],
+            certainty=None if self.certainty is None else self.certainty[kept],
             question=question,
         )
 

@@ -30,6 +30,9 @@ class UnreadableError(DebiasError):
 class Unpacked(dict[str, Path]):
     """Temporary copies of the inputs inside Parquet files. They are deleted with this object."""
 
+    owners: tuple["Unpacked", ...] = ()
+    """Any others whose copies it points to, and so must keep from being deleted."""
+
     def __init__(self, root: Path, paths: Sequence[str]) -> None:
         if packed := dict.fromkeys(filter(PACKED.fullmatch, paths)):
             folder = Path(tempfile.mkdtemp(prefix="debias-"))
@@ -66,6 +69,25 @@ class InputFiles:
         chosen.paths = [self.paths[row] for row in rows.tolist()]
         chosen.subjects = None if self.subjects is None else self.subjects[rows]
         return chosen
+
+    def followed_by(self, other: "InputFiles") -> "InputFiles":
+        """Return these files and then the others, which may lie under another root."""
+        taken, unpacked, held = {*self.paths}, Unpacked(self.root, ()), {**self.held}
+        paths = [f"./{path}" if path in taken else path for path in other.paths]
+        unpacked.update(self.unpacked)
+        unpacked.owners = self.unpacked, other.unpacked
+        for row, path in enumerate(paths):
+            unpacked[path] = other.file(row)
+            held.pop(path, None)
+            held |= {path: cells} if (cells := other.held.get(other.paths[row])) else {}
+        subjects = [
+            np.full(len(each.paths), "", dtype=object) if each.subjects is None else each.subjects
+            for each in (self, other)
+        ]
+        every = [*self.paths, *paths]
+        return InputFiles(
+            self.root, every, self.pixel_range, np.r_[*subjects], unpacked, held, self.encoding
+        )
 
     def file(self, row: int) -> Path:
         return self.unpacked.get(self.paths[row]) or self.root / self.paths[row]

@@ -100,6 +100,25 @@ class Manifest:
         units = numbers if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
         return replace(rows, labels=labels, units=units, image_numbers=numbers)
 
+    def followed_by(self, other: "Manifest", rows: np.ndarray) -> "Manifest":
+        """Return these rows and then some `rows` of other data, all read as these are."""
+        assert self.files, "only files can be joined"
+        assert other.files
+        files, numbers = self.files.followed_by(other.files.at(rows)), self.image_numbers
+        if numbers is not None and other.image_numbers is not None:
+            more = np.unique(other.image_numbers[rows], return_inverse=True)[1]
+            numbers = np.r_[numbers, numbers.max() + 1 + more]
+        blank = np.full(len(other), "", dtype=object)
+        return Manifest(
+            self.modality.items(files),
+            [*files.paths],
+            np.r_[self.labels, other.labels[rows]],
+            np.r_[self.splits, other.splits[rows]],
+            {n: np.r_[v, other.attributes.get(n, blank)[rows]] for n, v in self.attributes.items()},
+            image_numbers=numbers,
+            modality=self.modality,
+        )
+
     def by_image(self) -> "Manifest":
         """Return a manifest with only the first row of each image."""
         return self if self.image_numbers is None else self._at(firsts(self.image_numbers))

@@ -18,7 +18,7 @@ from debias_cli.base.options.settings import PROPERTY, WORDS, Settings
 from debias_cli.base.process_group import ProcessGroup
 from debias_cli.base.runtime import Runtime
 from debias_cli.base.task import Task
-from debias_cli.base.tensors import Tensors, mapped, stacked
+from debias_cli.base.tensors import Tensors, first, mapped, stacked
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.input_kind import IMAGES, InputKind
@@ -219,6 +219,14 @@ class Modality:
         `shallow` has those of the checkpoint's early layer, if they can be read.
         """
         return [] if shallow is None else [shallow]
+
+    def describe(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+        """Return features of these rows that depend on no model, to learn an attribute from."""
+        return np.stack([self.descriptor(manifest.inputs[int(row)]) for row in rows])
+
+    def descriptor(self, item: Tensors) -> np.ndarray:
+        """Return those features for one input, which may have been edited."""
+        return first(item).detach().flatten().float().numpy()
 
     def attributes(
         self, measured: pd.DataFrame, sample: Sample, manifest: Manifest, lists: WordLists

@@ -17,6 +17,7 @@ from debias_cli.evaluation.sufficiency import SLACK, Scored
 SPARSITY = "min-sparsity"
 WORST_GROUP_DROP = "max-worst-group-drop"
 GROUP_DROP = "max-group-drop"
+FLIP_RATE = "max-flip-rate"
 OF_LABELS = ("min-auroc", "max-auroc-drop")
 GATES = (
     "min-worst-group",
@@ -25,6 +26,7 @@ GATES = (
     WORST_GROUP_DROP,
     "max-accuracy-drop",
     GROUP_DROP,
+    FLIP_RATE,
     *OF_LABELS,
 )
 
@@ -39,10 +41,11 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
             raise DebiasError(
                 f"--{name} must be a fraction from 0 to 1, such as 0.8 for 80%, not {threshold!r}."
             )
-        if "worst-group" in name and not groups:
+        if ("worst-group" in name or name == FLIP_RATE) and not groups:
             raise DebiasError(
-                f"--{name} needs groups. Name a column of group labels with --group, or describe "
-                "the groups in words with --shortcut."
+                f"--{name} needs {'a shortcut' if name == FLIP_RATE else 'groups'}. Give --review "
+                "a file that accepts a shortcut, name a column of group labels with --group, or "
+                "describe the groups in words with --shortcut."
             )
         if "drop" in name and not baseline:
             raise DebiasError(f"--{name} needs a model to compare with. Give --baseline.")
@@ -52,7 +55,7 @@ def checked(given: Mapping[str, float], groups: bool, baseline: bool) -> dict[st
 def rest_on_answers(limits: Mapping[str, float]) -> bool:
     """Return whether any of these gates depends on the model's predictions being right."""
     return any(
-        threshold < 1 if "drop" in name else threshold > 0
+        threshold < 1 if name.startswith("max-") else threshold > 0
         for name, threshold in limits.items()
         if name != SPARSITY
     )
@@ -67,9 +70,14 @@ class _Figure(NamedTuple):
 
 
 def judge(result: Evaluation, limits: Mapping[str, float], scored: Scored) -> list[Gate]:
-    """Compare each figure with its threshold, and let a pass stand only if the rows support it."""
+    """Compare each figure with its threshold, and let a pass stand only if the rows support it.
+
+    The gate on flips is left out, since it needs edited examples.
+    """
     gates = []
     for name, threshold in limits.items():
+        if name == FLIP_RATE:
+            continue
         gate = _compared(name, threshold, _figures(result, name, scored))
         gates.append(_supported(gate, scored) if gate.passed and name != SPARSITY else gate)
     return gates

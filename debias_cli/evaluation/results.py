@@ -1,10 +1,11 @@
 """What an evaluation finds. Every figure is a fraction, or None if it can't be computed."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from debias_cli.data.modality import Preview
 from debias_cli.evaluation.display import Displayed
 from debias_cli.evaluation.tracking import flat_metrics
 
@@ -114,6 +115,41 @@ class Clusters:
     """The share of images that have their cluster's commonest class."""
 
 
+class Flip(NamedTuple):
+    """An example before and after an edit, with its class and the model's answer afterwards."""
+
+    before: Preview
+    after: Preview
+    label: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class FlipRate:
+    """What happened when examples that the model gets right were edited to break one shortcut.
+
+    Of the edits that fit the shortcut, and of their directions, it is the one that did most.
+    """
+
+    shortcut: str
+    description: str
+    samples: int
+    """The number of independent examples that were edited."""
+    flipped: float
+    """The share of them that the model then gets wrong."""
+    control: float
+    """That share after a similar edit that doesn't break the shortcut."""
+    interval: tuple[float, float]
+    """A 95% interval for `flipped`."""
+    rate: float
+    """`flipped` less `control`, which is what --max-flip-rate gates."""
+    rate_interval: tuple[float, float]
+    baseline: float | None
+    """The baseline's `rate` under the same edit, on the examples that it gets right."""
+    pictures: list[Flip] = field(default_factory=list, repr=False, compare=False)
+    """Some of the examples that flipped. They aren't part of the JSON."""
+
+
 @dataclass(frozen=True)
 class Gate:
     name: str
@@ -124,7 +160,7 @@ class Gate:
     estimated: bool = False
     """Whether the value is over groups that an encoder gave."""
     group: str | None = None
-    """For max-group-drop and the AUROC gates, the class, group or label that did worst."""
+    """The class, group, label or shortcut that did worst, for a gate that covers several."""
     reason: str | None = None
     """For an inconclusive gate, what is missing and about how many rows would settle it."""
     bound: float | None = None
@@ -181,6 +217,8 @@ class Evaluation(Displayed):
     """Warnings about images and subjects that are in two splits."""
     labels: list[Label] = field(default_factory=list)
     """The labels of a multi-label model. Its `classes` are each label's no and yes."""
+    edits: list[FlipRate] = field(default_factory=list)
+    """Under the gate max-flip-rate, the result for each shortcut that has an edit."""
 
     @property
     def falls(self) -> list[Group]:
@@ -201,6 +239,9 @@ class Evaluation(Displayed):
         figures = self._accuracies() | gate_figures(self.gates) | {"samples": self.samples}
         if self.baseline:
             figures |= {f"baseline {name}": v for name, v in self.baseline._accuracies().items()}
+        for each in self.edits:
+            figures[f"shortcut {each.shortcut} flip rate"] = each.rate
+            figures[f"baseline shortcut {each.shortcut} flip rate"] = each.baseline
         changes = {
             "accuracy change": self.difference,
             "worst group change": self.worst_group_difference,
@@ -232,6 +273,8 @@ class Evaluation(Displayed):
         """Return the document that `debias evaluate --json` prints."""
         figures = asdict(replace(self, baseline=None, predictions=None))
         del figures["predictions"]
+        for each in figures["edits"]:
+            del each["pictures"]
         figures["gates"] = [gate.to_dict() for gate in self.gates]
         figures["falls"] = [asdict(group) for group in self.falls]
         baseline = self.baseline and self.baseline.to_dict()

@@ -4,8 +4,10 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from safetensors import SafetensorError
@@ -14,8 +16,12 @@ from safetensors.numpy import load_file, save
 from debias_cli.auditing import sampling
 from debias_cli.auditing.editing import Editing
 from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.groups import RULES, bias_table
+from debias_cli.auditing.groups import RULES, bias_table, undecided
+from debias_cli.auditing.named import everywhere, groups_of
+from debias_cli.auditing.review.parsing import read_review
+from debias_cli.auditing.review.shortcut import REPAIR, Shortcut
 from debias_cli.auditing.search import Search, search, with_columns
+from debias_cli.auditing.trends import trends
 from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.verdict import Audited, Auditor, judge
 from debias_cli.auditing.vocabulary import Vocabulary
@@ -24,8 +30,11 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.base.options.settings import NO_ENCODER, Settings
 from debias_cli.base.packing import fingerprint, packed, unpacked
 from debias_cli.base.runtime import Runtime
+from debias_cli.data.attribute import Attribute
+from debias_cli.data.groups.groups import Groups
 from debias_cli.data.modality import WordEncoder
 from debias_cli.data.sample import budget, first_budget
+from debias_cli.evaluation.columns import column_cells
 from debias_cli.models.inputs.opening import as_path
 from debias_cli.recipe.store import names, upgrade
 from debias_cli.recipe.store.folder import Made, RunFolder, Step
@@ -51,13 +60,95 @@ def find_groups(workspace: Workspace, asked: Settings, runtime: Runtime) -> None
     sample(workspace, asked, runtime)
 
     def step() -> Step:
-        return Step("groups", ["cluster"], inputs=_audit_key(folder))
+        return Step("groups", ["cluster"], inputs=_audit_key(folder), digests=of_review(workspace))
 
     if not folder.is_current(step()):
         audited = audit(workspace, runtime)  # which may enlarge the sample, and so change the step
         titles, table = bias_table(audited, _seed(folder))
         contents = {} if table is None else {names.GROUPS: files.as_csv(table)}
         folder.step(step(), lambda _: Made(contents, Result(shortcuts=titles, probed=not titles)))
+
+
+def named_groups(workspace: Workspace, runtime: Runtime, shortcuts: Sequence[str]) -> Groups | None:
+    """Return the groups of the shortcuts that the user has named or accepted, if there are any.
+
+    Those of --shortcut replace the audit's own findings, and a review's are added to them.
+    """
+    if not (shortcuts or workspace.review.accepted):
+        return None
+    encoded = encoding(workspace, runtime)
+    reviewed = _reviewed(workspace, encoded)
+    found = [each.everywhere for each in reviewed if each.everywhere.decision == REPAIR]
+    found += [everywhere(encoded.outputs, encoded.reader.read(Shortcut.of(s))) for s in shortcuts]
+    if workspace.shortcuts and not shortcuts:
+        found += undecided(judge(auditor(workspace, runtime), ()))
+    return groups_of(workspace.rows, found)
+
+
+def of_review(workspace: Workspace) -> list[str]:
+    """Return a digest of the review's decisions and of its columns, or nothing without a review."""
+    path = workspace.folder.file(names.DECISIONS)
+    columns = [each.column for each in workspace.review.shortcuts if each.column]
+    cells = (
+        [each.tolist() for each in column_cells(workspace.rows, columns).values()]
+        if columns
+        else []
+    )
+    return [fingerprint(files.checksum(path), cells)] if path.exists() else []
+
+
+class _Reviewed(NamedTuple):
+    """An entry's attribute: in the audit's sample, and in every row."""
+
+    sampled: Attribute
+    everywhere: Attribute
+
+
+def _reviewed(workspace: Workspace, encoded: Encoding) -> list[_Reviewed]:
+    """Read each of the review's entries in the data, unless that is done."""
+    folder, review = workspace.folder, encoded.review
+    if not review.shortcuts:
+        return []
+    examples = [encoded.catalogue.located(each, review.digests) for each in review.shortcuts]
+
+    def make() -> list[_Reviewed]:
+        found = [*map(encoded.reader.read, review.shortcuts, examples)]
+        is_opaque = workspace.checkpoint.is_opaque  # it has no features, and is never repaired
+        return [
+            _Reviewed(e.attribute, e.attribute if is_opaque else everywhere(encoded.outputs, e))
+            for e in found
+        ]
+
+    inputs = fingerprint(_audit_key(folder), folder.entry("audit").checksums)
+    step = Step("review", ["embed"], inputs=inputs, digests=of_review(workspace))
+    return _value(folder, step, names.REVIEWED, list[_Reviewed], make)
+
+
+def compared(
+    workspace: Workspace,
+    baseline: Workspace | None,
+    asked: Settings,
+    runtime: Runtime,
+    max_gap: float | None,
+    every_column: bool = True,
+) -> Audited:
+    """Audit the checkpoint as the user `asked`, and say what has changed since any `baseline`."""
+    if baseline and not workspace.rows.samples.equals(baseline.rows.samples):
+        raise DebiasError(
+            "The model and --baseline don't read DATA as the same rows and classes, so they can't "
+            "be compared. Give checkpoints that have the same classes in the same order."
+        )
+    sample(workspace, asked, runtime)
+    found = audit(workspace, runtime, asked.shortcuts_and_groups, every_column, max_gap)
+    if not baseline:
+        return found
+    baseline.cache = _cache(workspace)
+    sample(baseline, asked, runtime)
+    before = audit(baseline, runtime, asked.shortcuts_and_groups, every_column)
+    quotes = [*found.audit.quotes, *before.audit.quotes]
+    return found._replace(
+        audit=replace(found.audit, since_baseline=trends(found, before), quotes=quotes)
+    )
 
 
 def audit(
@@ -94,12 +185,14 @@ def auditor(workspace: Workspace, runtime: Runtime, every_column: bool = False) 
     editing = Editing(
         workspace.checkpoint, rows.manifest, _machine(folder).batch_size, runtime, once
     )
+    reviewed = [each.sampled for each in _reviewed(workspace, encoded)]
     step = Step("search", ["cluster"], inputs=inputs)
     found = _value(
         folder, step, names.SEARCH, Search, lambda: search(encoded, workspace.signals, editing)
     )
     seen = digests_seen(as_path(folder.model.path))
-    return Auditor(with_columns(found, rows) if every_column else found, encoded, editing, seen)
+    found = with_columns(found, rows) if every_column else found
+    return Auditor(found, encoded, editing, seen, reviewed)
 
 
 def encoding(workspace: Workspace, runtime: Runtime) -> Encoding:
@@ -114,6 +207,12 @@ def encoding(workspace: Workspace, runtime: Runtime) -> Encoding:
             )
         return files.read_csv(folder.file(names.MEASURED), rows.manifest.modality.text_properties)
 
+    def embed(wanted: np.ndarray) -> np.ndarray:
+        encoder = _same_encoder(workspace, runtime)
+        return sampling.embed_images(
+            encoder, rows.manifest, wanted, runtime.progress, _cache(workspace)
+        )
+
     return Encoding(
         rows=rows,
         outputs=workspace.outputs,
@@ -122,6 +221,9 @@ def encoding(workspace: Workspace, runtime: Runtime) -> Encoding:
         read_measured=measured,
         read_images=lambda: load_file(folder.file(names.ENCODED))["images"],
         texts=partial(_prompts, workspace, runtime),
+        embed=embed,
+        measure=lambda sample: sampling.measured(rows.manifest, rows.classes, sample, runtime),
+        review=workspace.review,
         looks=2 if identity and _starts_small(workspace, runtime) else 1,
         missing=workspace.missing,
     )
@@ -138,6 +240,8 @@ def sample(workspace: Workspace, asked: Settings, runtime: Runtime) -> None:
         Vocabulary.read(path, modality.reads_lists)  # This reports any fault in the user's file.
         folder.set_vocabulary_aside(path)
         files.write(folder.file(names.VOCABULARY), path.read_bytes())
+    if path := as_path(asked.review):
+        workspace.review = read_review(path)
     given = Settings(encoder=sampling.resolved(asked.encoder)) if asked.encoder else Settings()
     with workspace.config.updated("audit", given) as options:
         named = options.get("encoder") if modality.reads_words else NO_ENCODER
@@ -196,11 +300,11 @@ def _sample(
         size = first_budget(questions) if is_first else budget(runtime.device.type, questions)
         size = len(rows.labels) if rows.manifest.modality.is_measured_whole else size
         drawn = sampling.drawn(rows, workspace.signals, _seed(folder), size)
-        contents = {names.MEASURED: files.as_csv(sampling.measured(rows, drawn, runtime.progress))}
+        measured = sampling.measured(rows.manifest, rows.classes, drawn, runtime)
+        contents = {names.MEASURED: files.as_csv(measured)}
         if encoder:
-            cache = sampling.shared_cache() or folder.file(names.CACHE)
             images = sampling.embed_images(
-                encoder, rows.manifest, drawn.rows, runtime.progress, cache
+                encoder, rows.manifest, drawn.rows, runtime.progress, _cache(workspace)
             )
             contents[names.ENCODED] = save({"images": np.ascontiguousarray(images)})
         files.remove(folder.file(names.PROMPTS))
@@ -213,26 +317,36 @@ def _prompts(
     workspace: Workspace, runtime: Runtime, prompts: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """Return embeddings by prompt, computing and storing any of these that are missing."""
-    identity = workspace.folder.entry("audit").result.encoder
-    assert identity, "only an encoded sample is read in words"
     path, known = workspace.folder.file(names.PROMPTS), {}
     with suppress(OSError, SafetensorError):
         known = load_file(path)
     if missing := [prompt for prompt in prompts if prompt not in known]:
         try:
-            encoder = workspace.encoder or _open(workspace, identity["name"], runtime)
+            encoder = _same_encoder(workspace, runtime)
         except DebiasError:
             if (older := upgrade.prompts(known)).keys() >= {*missing}:
                 return older
             raise
-        if not identity.items() <= encoder.identity.items():
-            raise DebiasError(
-                f"The encoder {identity['name']} has changed since it embedded the images. Remove "
-                f"{path.parent}, and run the command again."
-            )
         known |= encoder.texts(missing)
         files.write(path, save(known))
     return known
+
+
+def _same_encoder(workspace: Workspace, runtime: Runtime) -> WordEncoder:
+    """Return the encoder that embedded the sample."""
+    identity = workspace.folder.entry("audit").result.encoder
+    assert identity, "only an encoded sample is read by an encoder"
+    encoder = workspace.encoder or _open(workspace, identity["name"], runtime)
+    if not identity.items() <= encoder.identity.items():
+        raise DebiasError(
+            f"The encoder {identity['name']} has changed since it embedded the images. Remove "
+            f"{workspace.folder.file(names.AUDIT)}, and run the command again."
+        )
+    return encoder
+
+
+def _cache(workspace: Workspace) -> Path:
+    return sampling.shared_cache() or workspace.cache or workspace.folder.file(names.CACHE)
 
 
 def _value(folder: RunFolder, step: Step, name: str, kind: Any, make: Callable[[], T]) -> T:

@@ -13,10 +13,9 @@ from safetensors.torch import save
 
 from debias_cli.auditing import clustering, scoring_groups
 from debias_cli.auditing.copies import Edits
-from debias_cli.auditing.named import named_groups
 from debias_cli.auditing.verdict import judge
 from debias_cli.base import files
-from debias_cli.base.options.settings import Contrast, Mixing, Settings
+from debias_cli.base.options.settings import Contrast, Mixing, Settings, Steering
 from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.groups.signals import Signals
@@ -77,8 +76,10 @@ def taskset(workspace: Workspace, name: str, request: Request) -> TaskSetSize:
 
     with workspace.config.updated("taskset", asked, name) as options:
         settings, named, by_class = method.settings(options), None, False
-        if settings.shortcut:
-            named = named_groups(audit.encoding(workspace, runtime), settings.shortcut)
+        if Steering in method.takes and (settings.shortcut or "group_source" not in options):
+            named = audit.named_groups(workspace, runtime, settings.shortcut)
+        if workspace.review.shortcuts and not (named or method.balances):
+            log.warning("%s finds its own groups, so the review doesn't guide its training.", name)
         known, groups = task_sets.known_rows(rows, method, settings, named), named
         digests = known.digests()
         if named:
@@ -91,6 +92,7 @@ def taskset(workspace: Workspace, name: str, request: Request) -> TaskSetSize:
                 digests.append(fingerprint(groups.conflicting.tolist(), groups.description))
         if Mixing in method.takes and (words := folder.file(names.VOCABULARY)).exists():
             digests.append(str(files.checksum(words)))  # training inserts its words
+        digests += audit.of_review(workspace) if method.balances else []
         design = {key: value for key, value in asked.given.items() if key in DESIGN}
         used = in_effect("taskset", settings, method)
         step = Step(f"{name}/taskset", ["cluster"], used, method.name, digests, design)
@@ -176,16 +178,15 @@ def finetune(workspace: Workspace, name: str, request: Request) -> CandidateSumm
 def validation(
     workspace: Workspace, settings: Settings, runtime: Runtime, only_findings: bool = False
 ) -> Validation:
-    """Group the validation rows by --select-group, or else by --shortcut, or else as inferred.
+    """Group the validation rows by --select-group, or by the named shortcuts, or as inferred.
 
     With `only_findings`, the classes replace the inferred groups if the audit found no shortcut.
     """
     rows, groups = workspace.rows, workspace.validation.groups
     if settings.select_group:
         groups = scoring_groups.of_columns(rows, workspace.signals, settings.select_group)
-    elif settings.shortcut:
-        encoding = audit.encoding(workspace, runtime)
-        groups = scoring_groups.of_shortcuts(encoding, settings.shortcut) or groups
+    elif named := audit.named_groups(workspace, runtime, settings.shortcut):
+        groups = scoring_groups.of_shortcuts(rows, named) or groups
     elif only_findings and not workspace.shortcuts:
         groups = groups.as_classes()
     return Validation(groups, rows.subject_of_rows[groups.rows])

@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import save
 
+from debias_cli.auditing.review.parsing import read_review
+from debias_cli.auditing.review.shortcut import Review
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
@@ -111,7 +113,8 @@ def embed(
             "`attributes` can be used only with a Dataset. For a table, add the attributes as "
             "columns."
         )
-    named = columns.named_in(asked)
+    review = read_review(path) if (path := as_path(asked.review)) else Review()
+    named = [*columns.named_in(asked), *(e.column for e in review.decided().shortcuts if e.column)]
     read = _read(inputs, load_options, named, runtime.progress)
     if vocabulary := as_path(asked.vocabulary):
         # Report an error in the vocabulary now, before the slow embedding.
@@ -169,6 +172,7 @@ def embed(
     with workspace.config.updated("embed", asked):
         _embed(workspace, listing, not load_options.keep_class_order, asked, runtime)
     folder.set_vocabulary_aside(vocabulary)  # like any option, it has to be given again
+    workspace.review = review
     if len(skipped):
         folder.write(SKIPPED, files.as_csv(skipped))
     else:

@@ -8,8 +8,8 @@ from typing import NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
+from debias_cli.auditing import flips
 from debias_cli.auditing.clustering import find_conflicting
-from debias_cli.auditing.sampling import read_shortcuts
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.options.keywords import InputOptions
 from debias_cli.base.runtime import Progress, Runtime, random_stream, working
@@ -37,9 +37,10 @@ from debias_cli.models.inputs.opening import (
     open_checkpoint,
     open_compared,
 )
+from debias_cli.recipe.scored_shortcuts import ScoredShortcuts, review_of, with_columns
 from debias_cli.recipe.store.folder import RunFolder
-from debias_cli.recipe.store.names import MODEL, RECORD
-from debias_cli.recipe.store.seen import digests_seen
+from debias_cli.recipe.store.names import MODEL, RECORD, REPAIRED
+from debias_cli.recipe.store.seen import digests_seen, run_folder_of
 from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.training.methods.all_settings import separate
 
@@ -106,7 +107,9 @@ def evaluate(
             one number, or a mapping from label to number. The default is 0.5.
         progress: Called with a task's name, the units done and their total.
         options: How to read the data and both models, such as `image_size`. With `shortcut`,
-            groups are estimated from a description in words.
+            groups are estimated from a description in words, and with `review` from the
+            shortcuts that a review file accepts. The gate "max-flip-rate" edits the scored rows to
+            break each of those, or else each that the model's own run repaired.
 
     Raises:
         DebiasError: The usage or the input is bad, or a gated model seems to be loaded wrongly.
@@ -117,14 +120,23 @@ def evaluate(
             "In evaluate, max_accuracy_drop is a gate. Pass it in the `gates` mapping."
         )
     runtime = Runtime.of(settings, progress)
-    groups, shortcuts = groups or settings.group, settings.shortcut
-    limits = gating.checked(gates or {}, bool(groups or shortcuts), baseline is not None)
+    groups, gates = (
+        groups or settings.group,
+        {n.replace("_", "-"): v for n, v in (gates or {}).items()},
+    )
+    home = as_path(run) or run_folder_of(as_path(model))
+    is_named = groups or settings.shortcut or settings.review
+    if gating.FLIP_RATE in gates and home and (home / REPAIRED).is_file() and not is_named:
+        settings = settings.model_copy(update={"review": str(home / REPAIRED)})
+    review = review_of(settings)
+    groups, shortcuts = with_columns(groups, review), bool(settings.shortcut or review.accepted)
+    limits = gating.checked(gates, bool(groups or shortcuts), baseline is not None)
     if (folder := as_path(model)) and (folder / RECORD).is_file():
         model, run = folder / MODEL, run or folder
         load_options = RunFolder.open(folder).data.scaled(load_options)
-    elif run is not None and shortcuts:
+    elif run is not None and settings.shortcut:
         raise DebiasError("--run and --shortcut both infer groups. Give only one of them.")
-    elif run is not None and groups:
+    elif run is not None and groups and not settings.review:
         raise DebiasError(
             "--run infers groups, and --group reads true groups from a column. Give only one of "
             "them."
@@ -149,8 +161,16 @@ def evaluate(
     checkpoint, other = sanity.settled(checkpoint, other, rows, runtime)
     rows = replace(rows, seen=digests_seen(as_path(model), as_path(run)))
     is_gated = gating.rest_on_answers(limits)
-    result, scored = measure(checkpoint, other, rows, runtime, workspace, is_gated=is_gated)
-    return replace(result, gates=gating.judge(result, limits, scored))
+    trained_on = Workspace(RunFolder.open(home)).rows if home and (shortcuts or groups) else None
+    named = ScoredShortcuts(rows, *rows.for_model(checkpoint), runtime, trained_on)
+    result, scored = measure(checkpoint, other, rows, runtime, workspace, "", is_gated, named)
+    judged = gating.judge(result, limits, scored)
+    if gating.FLIP_RATE in limits:
+        with naming_all_unreadable(rows.listing, checkpoint.modality, runtime.progress):
+            tested = named.flip_tests(other, scored)
+        result = replace(result, edits=[each.worst for each in tested if each.worst])
+        judged.append(flips.judge(tested, limits[gating.FLIP_RATE]))
+    return replace(result, gates=judged)
 
 
 def measure(
@@ -161,15 +181,17 @@ def measure(
     run: Workspace | None = None,
     title: str = "",
     is_gated: bool = False,
+    named: ScoredShortcuts | None = None,
 ) -> tuple[Evaluation, Scored]:
     """Score the model and any baseline on the same groups. Gates are judged from the `Scored`.
 
     Each model keeps its own preprocessing and order of classes.
     """
     request = rows.request
-    given = {"model": model} | ({"baseline": baseline} if baseline else {})
-    fitted = {role: rows.for_model(checkpoint) for role, checkpoint in given.items()}
-    model, manifest = fitted["model"]
+    named = named or ScoredShortcuts(rows, *rows.for_model(model), runtime)
+    model, manifest = named.checkpoint, named.manifest
+    fitted = {"model": (model, manifest)}
+    fitted |= {"baseline": rows.for_model(baseline)} if baseline else {}
     subjects = manifest.subject_of_rows()
     units = independent_units(subjects, manifest.digests)
     scored = Labelled(manifest.labels, manifest.attributes, units)
@@ -184,9 +206,9 @@ def measure(
             run.folder.require("cluster")
             conflicting = find_conflicting(run.checkpoint, run.outputs, rows, runtime)
             inferred[SHORTCUT] = np.where(conflicting, "broken", "followed").astype(object)
-        elif request.settings.shortcut:
+        elif named.estimated:
             if not rows.shortcuts:
-                rows.shortcuts.update(read_shortcuts(manifest, request.settings, runtime))
+                rows.shortcuts.update(named.values())
             inferred = rows.shortcuts
         sets = [list(inferred)] if request.cross and inferred else [[name] for name in inferred]
         estimated = [

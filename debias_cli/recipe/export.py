@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from debias_cli.auditing.review.writing import as_toml
 from debias_cli.auditing.verdict import judge
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
@@ -31,6 +32,8 @@ from debias_cli.recipe.store.folder import Made, RunFolder, Step
 from debias_cli.recipe.store.record import Result
 from debias_cli.recipe.store.workspace import Workspace
 from debias_cli.report.deployed import Deployed
+from debias_cli.report.draft import repaired
+from debias_cli.report.verdict import lacks_rare_group
 from debias_cli.training.checkpointer import Checkpointer
 
 log = logging.getLogger(__name__)
@@ -59,7 +62,8 @@ def export(workspace: Workspace, request: Request) -> Repair:
             draft.mkdir()
             found = writing.write(choice, found, summary, draft)
         report = files.as_json(found.report())
-        return Made({names.MODEL: model, names.REPAIR: packed(found), names.REPORT: report})
+        stored = {names.REPAIR: packed(found), names.REPAIRED: as_toml(repaired(audited)).encode()}
+        return Made({names.MODEL: model, names.REPORT: report, **stored})
 
     rules = {"candidates": [*request.methods], "is_default": request.is_default, "version": RULES}
     rules |= settings.model_dump(include={"max_accuracy_drop", "allow_class_loss", "select_group"})
@@ -103,8 +107,9 @@ def deployed(folder: RunFolder) -> list[Deployed]:
 
 
 def is_known(workspace: Workspace, settings: Settings) -> bool:
-    """Return whether the audit has confirmed a shortcut, or the user has named one."""
-    return bool(settings.select_group or settings.shortcut or workspace.shortcuts)
+    """Return whether the audit has confirmed a shortcut, or the user has named or accepted one."""
+    named = settings.select_group or settings.shortcut or workspace.review.accepted
+    return bool(named or workspace.shortcuts)
 
 
 def _policy(workspace: Workspace, settings: Settings, request: Request) -> Policy:
@@ -175,11 +180,16 @@ def _data_options(workspace: Workspace, exported: Exported) -> dict[str, Any]:
     folder = workspace.folder
     options: dict[str, Any] = {**folder.data.options}
     options |= {"skip_unreadable": True} if folder.data.skipped else {}
-    if exported.columns:
+    needs_edits = lacks_rare_group(exported.record) and folder.file(names.REPAIRED).exists()
+    if needs_edits or workspace.review.accepted:
+        options["review"] = str(folder.file(names.REPAIRED))
+    elif exported.columns:
         return options | {"group": exported.columns}
-    if not exported.shortcut:
+    elif exported.shortcut:
+        options["shortcut"] = exported.shortcut
+    else:
         is_targeted = any(each.targeted for each in exported.record.by_group)
         return options | ({"run": str(folder.path)} if is_targeted else {})
     encoder, vocabulary = workspace.config.options().get("encoder"), folder.file(names.VOCABULARY)
-    options |= {"shortcut": exported.shortcut, **({"encoder": encoder} if encoder else {})}
+    options |= {"encoder": encoder} if encoder else {}
     return options | ({"vocabulary": str(vocabulary)} if vocabulary.exists() else {})

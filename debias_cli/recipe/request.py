@@ -67,9 +67,10 @@ class Request:
 
     @property
     def needs_audit(self) -> bool:
-        """Whether a task set is made from the audit's groups, or from a shortcut in words."""
+        """Whether a task set is made from the audit's groups, from words, or from a review."""
         shortcuts = self.settings.shortcut
         in_words = len(columns_among(shortcuts)) < len(shortcuts)
+        in_words |= bool(self.settings.review)
         return in_words or any(method.balances for method in self.methods.values())
 
 

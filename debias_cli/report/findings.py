@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import astuple
 
 from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
 from debias_cli.auditing.ranking import LEADING
@@ -12,12 +13,11 @@ from debias_cli.report.naming import (
     attribute_names,
     edit_name,
     group_name,
-    is_unnamed,
     quoted_group,
     title,
     value_name,
 )
-from debias_cli.report.text import Name, Note, Table, percent, sentences, series
+from debias_cli.report.text import Name, Note, Table, percent, sentences, series, whole_percent
 
 SOURCES = {
     "words": ("attribute described in words", "attributes described in words"),
@@ -26,6 +26,7 @@ SOURCES = {
     "text": ("word list or property of the texts", "word lists and properties of the texts"),
     "strings": ("repeated string", "repeated strings"),
     "terms": ("word that goes with a class", "words that go with a class"),
+    "examples": ("attribute learned from a review", "attributes learned from a review"),
     "clusters": ("cluster of similar images", "clusters of similar images"),
 }
 ORIGINS = {
@@ -36,6 +37,7 @@ ORIGINS = {
     "strings": "The groups come from searching the texts",
     "terms": "The groups come from searching the texts",
     "clusters": "The groups were inferred from the examples",
+    "examples": "The groups were learned from the examples in the review",
 }
 OF_TEXTS = ("text", "strings", "terms")
 SKIPPED = {
@@ -47,6 +49,13 @@ EVIDENCE = {
     "errors": "its errors on unseen examples",
     "margin": "its confidence",
     "edit": "edited examples",
+}
+SOURCES_DIFFER = "the classes seem to come from different sources"
+NEWS = {
+    "new": "Unlike the baseline, the model depends on ",
+    "grown": "The model depends more than the baseline did on ",
+    "shrunk": "The model depends less than the baseline did on ",
+    "gone": "Unlike the baseline, the model shows no dependence on ",
 }
 MOST_CELLS = 24
 MOST_BARS = 8
@@ -60,16 +69,78 @@ def headline(audit: Audit) -> Note:
     if audit.verdict == "clear":
         return ["Clear: no shortcut was found."]
     if audit.verdict == "shortcut":
-        names = attribute_names(each for each in in_order(audit) if each.confirmed)
-        return ["Shortcut: the model relies on ", *names, "."]
+        names = attribute_names(each for each in audit.findings if each.confirmed)
+        sources = f"{SOURCES_DIFFER}, and " * bool(audit.sources)
+        return [f"Shortcut: {sources}the model relies on ", *names, "."]
+    if audit.sources:
+        return [f"Inconclusive: {SOURCES_DIFFER}, and the model may rely on that."]
     if not audit.findings:
         return ["Inconclusive: no shortcut was found, but one could have been missed."]
-    name = attribute_names([first := in_order(audit)[0]])
+    name = attribute_names([first := audit.findings[0]])
     if first.evidence:
         doubt = ", but the data can't tell whether that is a shortcut."
         return ["Inconclusive: the model's answers depend on ", *name, doubt]
     doubt = ", but the data can't tell whether the model relies on it."
     return ["Inconclusive: the class is correlated with ", *name, doubt]
+
+
+def context(audit: Audit) -> list[Note]:
+    """Return what follows the headline: the classes' sources, and the news since a baseline."""
+    return [note for note in (_sources(audit), _news(audit)) if note]
+
+
+def _sources(audit: Audit) -> Note:
+    if not audit.sources:
+        return []
+    first, others = audit.sources[0], [*dict.fromkeys(each.name for each in audit.sources)][1:]
+    names = [[f"the {name}"] for name in others]
+    return [
+        f"The files' {first.name} alone tells ",
+        Name(f'"{first.label}"'),
+        f" from the other classes in {first.accuracy:.0%} of the training examples.",
+        *([" The classes also differ in ", *series(names, MOST_BARS), "."] if names else []),
+        " A model can then learn anything that differs between the sources, and validation "
+        "examples from the same sources won't show it.",
+    ]
+
+
+def _news(audit: Audit) -> Note:
+    if audit.since_baseline is None:
+        return []
+    notes = [
+        [opening, *attribute_names(found), "."]
+        for change, opening in NEWS.items()
+        if (found := [each for each in audit.since_baseline if each.change == change])
+    ]
+    return sentences(*notes) or [
+        "No finding is new since the baseline, and none has grown or gone."
+    ]
+
+
+def trends(audit: Audit) -> Table:
+    def both(before: float | None, after: float | None) -> str:
+        return "n/a" if before is after is None else " → ".join(map(whole_percent, (before, after)))
+
+    rows = [
+        [
+            title(each),
+            each.change,
+            *map(both, astuple(each.baseline), astuple(each.model)),
+        ]
+        for each in audit.since_baseline or []
+    ]
+    note = (
+        "Each cell has the baseline's figure and then the model's, on the same examples. The gap "
+        "is the largest difference in accuracy within a class, and the flip rate is the share of "
+        "right answers that an edit turns wrong."
+    )
+    estimates = " These figures are estimates." * any(
+        e.estimated for e in audit.since_baseline or []
+    )
+    right = ["share of the margin", "gap", "flip rate"]
+    return Table(
+        "Since the baseline", ["finding", "change"], right, rows, notes=[[note, estimates]]
+    )
 
 
 def advice(audit: Audit) -> Note:
@@ -81,7 +152,10 @@ def advice(audit: Audit) -> Note:
             "Keep the checkpoint, since there is nothing to repair. If you suspect a particular "
             "shortcut, test it with --shortcut or --group."
         ]
-    look = "Look at each group's examples, to see whether more than the class differs."
+    look = (
+        "Look at each group's examples. If more than the class differs, accept the finding in a "
+        "review, and it will be repaired."
+    )
     return sentences(
         [Name(audit.reason)] if audit.reason else [],
         [look] if audit.findings else [],
@@ -89,25 +163,31 @@ def advice(audit: Audit) -> Note:
     )
 
 
-def in_order(audit: Audit) -> list[Finding]:
-    """Return the findings in the order that the headline, the evidence and the advice all follow.
-
-    Among the confirmed ones and among the rest, the user's suspicions lead. Those that have a name
-    come next, since they are the easiest to understand.
-    """
-    return sorted(audit.findings, key=lambda f: (not f.confirmed, not f.suspected, is_unnamed(f)))
-
-
-def detailed(audit: Audit) -> list[Finding]:
-    """Return what is shown in full: the leading findings, and every suspicion of the user's."""
-    ordered = enumerate(in_order(audit))
-    return [*(each for place, each in ordered if place < LEADING or each.suspected), *audit.cleared]
+def is_detailed(audit: Audit, finding: Finding) -> bool:
+    """Return whether it is shown in full, as the leading findings and the user's suspicions are."""
+    return finding in audit.findings[:LEADING] or (
+        finding.suspected and finding not in audit.ignored
+    )
 
 
 def status(audit: Audit, finding: Finding) -> str:
+    if finding in audit.ignored:
+        return "ignored in the review"
+    accepted = ", accepted in the review" * bool(finding.decision)
     if finding in audit.findings:
-        return "confirmed" if finding.confirmed else "unconfirmed"
-    return "no evidence" if finding in audit.cleared else "near miss"
+        return ("confirmed" if finding.confirmed else "unconfirmed") + accepted
+    return f"no evidence{accepted}" if finding in audit.cleared else "near miss"
+
+
+def brief(finding: Finding) -> Note:
+    """Give a finding's main figures in one sentence."""
+    parts = [[f"accounts for {finding.reliance:.0%} of the model's margin"]]
+    if finding.gap is not None:
+        parts.append([f"has a gap of {100 * finding.gap:.0f} points"])
+    if edit := finding.edit:
+        flips = f"flips {edit.flipped:.0%} of the answers, against {edit.control:.0%} for a control"
+        parts.append([f"has an edit that {flips}"])
+    return ["It ", *series(parts, len(parts)), " (estimates)" * finding.estimated, "."]
 
 
 def summary(finding: Finding) -> Note:
@@ -188,7 +268,7 @@ def _reliance(finding: Finding) -> Note:
     if finding.slight:
         mild = (
             " But it goes only mildly with the class, and costs no group most of its margin, so a "
-            "repair could lose more than it gains. To repair it anyway, name it with --shortcut."
+            "repair could lose more than it gains. To repair it anyway, accept it in a review."
         )
         return [shown, mild]
     if finding.apart_from_class:
@@ -393,7 +473,7 @@ def repair_options(audit: Audit) -> list[str]:
 
     A repair that is given any takes only those, so the first finding is then named too.
     """
-    ordered = in_order(audit)
+    ordered = [each for each in audit.findings if not each.decision]
     named = [each for each in ordered if each.suspected]
     if named or any(each.source == "column" for each in ordered[:1]):
         named.insert(0, ordered[0])

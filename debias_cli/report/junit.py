@@ -25,6 +25,9 @@ def junit(result: Evaluation) -> str:
         "sparsity": result.sparsity,
         **{f"accuracy of {g.name}": g.accuracy for g in result.groups or result.classes},
     }
+    for each in result.edits:
+        figures[f"flip rate of {each.shortcut}"] = each.rate
+        figures[f"baseline flip rate of {each.shortcut}"] = each.baseline
     properties = SubElement(suite, "properties")
     for name, value in figures.items():
         SubElement(properties, "property", name=visible(name), value=json.dumps(value))

@@ -11,7 +11,7 @@ from debias_cli.report import findings, scores
 from debias_cli.report.naming import title
 from debias_cli.report.quotes import without_quotes
 from debias_cli.report.text import Name, Note, Table, visible
-from debias_cli.report.verdict import CHECK_COMMAND, Verdict
+from debias_cli.report.verdict import Verdict
 
 MARKER = "<!-- Written by debias. -->"
 """The last line of the Markdown, by which a later command knows that it may replace the file."""
@@ -28,18 +28,22 @@ def audit_markdown(audit: Audit, command: str) -> str:
     """Return an audit without pictures, and without any piece of the user's texts."""
     audit, words = without_quotes((audit, shlex.split(command)), audit.quotes)
     blocks = [f"### {as_sentence(findings.headline(audit))}"]
-    blocks += map(as_sentence, (*findings.gates(audit), findings.advice(audit)))
+    blocks += map(
+        as_sentence, (*findings.context(audit), *findings.gates(audit), findings.advice(audit))
+    )
     if audit.verdict == "shortcut":
         shared = shlex.join(map(shareable, words))
         blocks.append(f"To repair it, run {_inline(Name(shared))}")
-    for number, finding in enumerate(findings.detailed(audit), 1):
+    blocks += [as_markdown(findings.trends(audit))] if audit.since_baseline else []
+    for number, finding in enumerate(audit.numbered, 1):
         blocks.append(
             f"#### {number}. {_inline(title(finding))} ({findings.status(audit, finding)})"
         )
-        blocks += [
-            *map(as_sentence, findings.account(finding)),
-            as_markdown(findings.cells(finding)),
-        ]
+        if findings.is_detailed(audit, finding):
+            blocks += map(as_sentence, findings.account(finding))
+            blocks.append(as_markdown(findings.cells(finding)))
+        else:
+            blocks.append(as_sentence(findings.brief(finding)))
     if findings.has_more(audit):
         blocks.append(as_markdown(findings.ranked(audit)))
     blocks.append("\n".join(f"- {as_sentence(note)}" for note in findings.scope(audit)))
@@ -53,7 +57,7 @@ def verdict_markdown(verdict: Verdict) -> str:
     )
     blocks += [as_markdown(verdict.table)] if verdict.bars else []
     blocks.append(f"**{verdict.advice}** {as_sentence(verdict.reason)}")
-    blocks += [f"```sh\n{CHECK_COMMAND}\n```"] if verdict.recommendation == "check" else []
+    blocks += [f"```sh\n{verdict.command}\n```"] if verdict.recommendation == "check" else []
     return "\n\n".join(blocks)
 
 

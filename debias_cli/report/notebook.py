@@ -14,11 +14,16 @@ TEMPLATE = "notebook.html"
 
 @as_html.register
 def _audit(audit: Audit) -> str:
-    first = findings.detailed(audit)[:1]
+    first = audit.numbered[:1]
     return rendered(
         TEMPLATE,
         headline=findings.headline(audit),
-        notes=[*map(findings.summary, first), findings.advice(audit), *findings.gates(audit)],
+        notes=[
+            *findings.context(audit),
+            *map(findings.summary, first),
+            findings.advice(audit),
+            *findings.gates(audit),
+        ],
         verdict=None,
         tables=[*map(findings.cells, first)],
         details=[findings.ranked(audit)] if findings.has_more(audit) else [],
@@ -43,13 +48,14 @@ def _repair(repair: RepairRecord) -> str:
 @as_html.register
 def _evaluation(result: Evaluation) -> str:
     headline, *notes = scores.verdict(result)
-    tables, shown = scores.tables(result), 2 if result.gates else 1
+    tables, shown = scores.tables(result), 1 + bool(result.gates) + bool(result.edits)
     return rendered(
         TEMPLATE,
         headline=headline,
         notes=notes,
         verdict=None,
         tables=tables[:shown],
+        flips=[flip for each in result.edits for flip in each.pictures],
         details=tables[shown:],
         remarks=[],
     )

@@ -13,7 +13,7 @@ from debias_cli.report import charts, costs, details, findings, harm, naming, sc
 from debias_cli.report.html import rendered
 from debias_cli.report.pictures import Picture, Sheet
 from debias_cli.report.record import RepairRecord
-from debias_cli.report.verdict import CHECK_COMMAND, verdict_on
+from debias_cli.report.verdict import verdict_on
 
 LONGEST_WARNING = 200
 """A longer warning, which usually lists files, is folded under its opening words."""
@@ -71,7 +71,6 @@ def render(page: Page) -> str:
         "report.html",
         **vars(page),
         verdict=verdict_on(repair, test, page.doubt if test else None),
-        command=CHECK_COMMAND,
         people=PEOPLE,
         attribute_names=naming.attribute_names,
         harms=[*harm.notes(repair.classes, repair.given_up), *findings.grown(repair.grown)],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from debias_cli.evaluation.metrics import worst
 from debias_cli.evaluation.results import TINY, Difference, Evaluation, Gate, Group
-from debias_cli.report import per_label
+from debias_cli.report import flips, per_label
 from debias_cli.report.text import Name, Note, Table, percent, points, series, span
 
 MOST_GROUPS = 200
@@ -27,8 +27,11 @@ GATED = {
     "max-group-drop": "each group's accuracy",
     "max-accuracy-drop": "the accuracy",
     "max-auroc-drop": "each label's AUROC",
+    "max-flip-rate": "each shortcut's flip rate",
 }
 """The figure that each gate bounds."""
+WORST = {"drop": "largest drop", "auroc": "lowest AUROC", "rate": "highest flip rate"}
+"""What a gate's value is, by the last word of its name."""
 
 
 def verdict(result: Evaluation) -> list[Note]:
@@ -43,6 +46,7 @@ def verdict(result: Evaluation) -> list[Note]:
     notes = [
         _gates(result.gates),
         *map(proven, result.gates),
+        *map(flips.summary, result.edits),
         [f"{accuracy}{against}."],
         *(_worst(result, kind) for kind in kinds or ["classes"]),
         *falls(result.falls),
@@ -66,10 +70,12 @@ def proven(gate: Gate) -> Note:
         return []
     if "drop" in gate.name:
         claim = f"falls by no more than {math.ceil(1000 * max(0, gate.bound)) / 10:.1f} points"
+    elif gate.name.startswith("max-"):
+        claim = f"is at most {math.ceil(1000 * max(0, gate.bound)) / 10:.1f}%"
     else:
         claim = f"is at least {math.floor(1000 * gate.bound) / 10:.1f}%"
     shown = f"For --{gate.name}, the examples show with 95% confidence that {GATED[gate.name]}"
-    margin = gate.threshold - gate.bound if "drop" in gate.name else gate.bound - gate.threshold
+    margin = (gate.bound - gate.threshold) * (-1 if gate.name.startswith("max-") else 1)
     short = " More examples are needed to prove the threshold itself." if margin < 0 else ""
     return [f"{shown} {claim}.{short}"]
 
@@ -94,6 +100,7 @@ def tables(result: Evaluation) -> list[Table]:
         kinds["estimated_groups"] = "By inferred group (these figures are estimates)"
     return [
         *([gates(result)] if result.gates else []),
+        *([flips.table(result)] if result.edits else []),
         *(_groups(result, kind, title) for kind, title in kinds.items()),
         *per_label.tables(result),
         figures(result),
@@ -162,11 +169,7 @@ def gates(result: Evaluation) -> Table:
         for gate in result.gates
     ]
     notes: list[Note] = [
-        [
-            f"The {'largest drop' if 'drop' in g.name else 'lowest AUROC'} is that of ",
-            Name(g.group),
-            ".",
-        ]
+        [f"The {WORST[g.name.rpartition('-')[2]]} is that of ", Name(g.group), "."]
         for g in result.gates
         if g.group
     ]

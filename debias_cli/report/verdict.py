@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from debias_cli.auditing.findings import LARGE_GAP, Change, EditCheck
+from debias_cli.data.groups.groups import FEWEST
 from debias_cli.evaluation.results import TINY, Evaluation
 from debias_cli.evaluation.selection.choice import (
     COLLAPSED,
@@ -43,8 +44,14 @@ RECOMMENDATIONS = {
 }
 NEARLY_ALL = 0.95
 """If pruning can reach less than this share of the weights, the verdict says how much."""
-CHECK_COMMAND = "debias evaluate DIR/model UNSEEN_DATA --baseline CHECKPOINT --group COLUMN"
-NAME_IT = "If you know of a shortcut, name it with --shortcut or --group."
+CHECK_COMMAND = "debias evaluate DIR/model UNSEEN_DATA --baseline CHECKPOINT"
+FLIP_RATE = 0.2
+"""The limit that the verdict suggests for --max-flip-rate."""
+NAME_IT = "If you know of a shortcut, accept it in a review, or name it with --shortcut or --group."
+GATE_ON_EDITS = (
+    "The data has hardly any example of some group, so test it on edited examples, with "
+    "--max-flip-rate."
+)
 OBJECTIONS = {
     COLLAPSED: "does little better than guessing",
     GIVES_UP: "loses over half of a class's accuracy, which only --allow-class-loss permits",
@@ -79,6 +86,8 @@ class Verdict:
     """The sentences that follow the recommendation."""
     caption: str
     bars: list[Bar]
+    command: str
+    """The command that checks the export, with placeholders for the paths."""
 
     @property
     def advice(self) -> str:
@@ -111,7 +120,20 @@ def verdict_on(
     if repair.selected != ORIGINAL:
         answers.append(("What did it cost?", case.cost()))
         answers += [] if case.is_only_pruned else [("Is it proven?", case.proof())]
-    return Verdict(_finding(repair), answers, *case.recommendation(), *case.bars())
+    gate = f"--max-flip-rate {FLIP_RATE}" if lacks_rare_group(repair) else "--group COLUMN"
+    command = f"{CHECK_COMMAND} {gate}"
+    return Verdict(_finding(repair), answers, *case.recommendation(), *case.bars(), command)
+
+
+def lacks_rare_group(repair: RepairRecord) -> bool:
+    """Return whether edited examples must stand in for a group that the data hardly has."""
+    edited = {each.name for each in repair.edits}
+    return any(
+        max(group.samples, group.training_samples or 0) < FEWEST
+        for each in repair.by_group
+        if each.targeted and each.name in edited
+        for group in each.groups
+    )
 
 
 def _confirmed(repair: RepairRecord) -> list[Named]:
@@ -278,7 +300,7 @@ class _Case:
             return ["The worst group is not clearly better off than with the checkpoint."]
         if gain < SELECTION_MARGIN and not self.test:
             return ["It is small enough to be a result of choosing the best candidate."]
-        if self.breakdowns[0].source == "clusters":
+        if self.breakdowns[0].source in ("clusters", "examples"):
             return ["The groups were inferred from the examples, and may not be those that matter."]
         return []
 
@@ -290,7 +312,9 @@ class _Case:
             concerns.append(["The export relies on ", *attribute_names(self.repair.grown), "."])
         if self.repair.warnings:
             concerns.append(["Read the run's warnings first, since they may affect these figures."])
-        if lacking := self._empty or self._tiny:
+        if lacks_rare_group(self.repair) and not self.test:
+            concerns.append([GATE_ON_EDITS])
+        elif lacking := self._empty or self._tiny:
             concerns.append(["Include enough examples of ", *series(lacking, MOST_NAMED), "."])
         if concerns or self._doubt():
             return "check", sentences(*concerns) or ["If you can, label their groups in a column."]

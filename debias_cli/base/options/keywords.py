@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     anchor: float
     encoder: str | PathLike[str]
     vocabulary: str | PathLike[str]
+    review: str | PathLike[str]
     shortcut: str | Sequence[str]
     device: str
     workers: int

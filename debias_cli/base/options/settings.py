@@ -417,6 +417,12 @@ class Auditing(Section):
         "images, or lists of words for texts.",
         metavar="FILE",
     )
+    review: Annotated[str | None, BeforeValidator(_path)] = option(
+        None,
+        "A TOML file of your decisions on the shortcuts, which audit.html and debias review write. "
+        "One that it accepts is repaired and tested, and one that it ignores never is.",
+        metavar="FILE",
+    )
 
 
 class Steering(Section):

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from debias_cli.base.errors import DebiasError, listed
-from debias_cli.base.options.loading import as_listed
+from debias_cli.base.options.loading import as_listed, as_typed
 from debias_cli.base.options.settings import PROPERTY, WORDS
 from debias_cli.base.spelling import loosely
 from debias_cli.data.attribute import Attribute
+from debias_cli.data.digests import digest
 from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.modality import WordLists
 from debias_cli.data.text.marks import LETTER, PATTERNS, UNSPACED, Mark, repeated_strings
@@ -21,6 +23,8 @@ Knows = Callable[[str], bool]
 """Says whether the model's tokenizer knows a word."""
 
 SOURCE, STRINGS, TERMS = "text", "strings", "terms"
+STRING = "repeated string"
+HASHED = 1024
 MEANINGFUL = ("negation",)
 """Lists whose words change what a text says. They may be the class's proper evidence, and
 inserting one may change the class."""
@@ -72,18 +76,36 @@ def attributes(
         _built_in(name, texts, marks) for marks in [_marks(lists)] for name in marks | MEASURES
     ]
     for string, mark in repeated_strings(texts).items():
-        each = _marked("repeated string", f'"{string}"', mark, texts)
+        each = _marked(STRING, f'"{string}"', mark, texts)
         # A phrase that only one class has, such as "Highly recommended", may be its own evidence.
         is_shared = bool((np.bincount(labels, each.codes) >= FEWEST).sum() > 1)
         each = replace(
             each, source=STRINGS, quote=f'"{string}"', external=is_shared, is_exact=is_shared
         )
-        found.append(replace(each, shortcut=WORDS + '"' + string.replace('"', '""') + '"'))
+        shortcut = WORDS + '"' + string.replace('"', '""') + '"'
+        found.append(replace(each, shortcut=shortcut, lasting_form=_by_digest(string)))
     return [
         each
         for each in found
         if _is_insertable(each, knows) or np.bincount(each.codes, minlength=2).min() >= FEWEST
     ]
+
+
+def described(texts: Sequence[Parts]) -> np.ndarray:
+    """Return which words and signs each text has, hashed into columns, and its MEASURES."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    hashing = HashingVectorizer(
+        n_features=HASHED, token_pattern=rf"{WORD.pattern}|\S", binary=True, dtype=np.float32
+    )
+    amounts = pd.DataFrame([[each[0](parts) for each in MEASURES.values()] for parts in texts])
+    bags = hashing.transform(map(" ".join, texts)).toarray()
+    return np.hstack([bags, amounts.rank(pct=True).to_numpy(np.float32)])
+
+
+def _by_digest(string: str) -> str:
+    """Return the name by which a review file knows a repeated string, without quoting it."""
+    return f"{PROPERTY}{STRING} {digest(string.encode()) % 2**64:016x}"
 
 
 def _is_insertable(attribute: Attribute, knows: Knows) -> bool:
@@ -102,6 +124,11 @@ def named(shortcut: str, texts: Sequence[Parts], lists: WordLists, knows: Knows)
         found = replace(marked, wanted=[*map(str.casefold, words)])
     elif shortcut.startswith(PROPERTY) and (key := loosely(shortcut[len(PROPERTY) :])) in names:
         found = _built_in(names[key], texts, marks)
+    elif shortcut.startswith(PROPERTY + STRING):
+        strings = {_by_digest(string): mark for string, mark in repeated_strings(texts).items()}
+        if shortcut not in strings:
+            raise DebiasError("That string is no longer repeated in the texts.")
+        found = replace(_marked(STRING, "the string", strings[shortcut], texts), source=STRINGS)
     else:
         raise DebiasError(
             f'For a text classifier, --shortcut takes a list of words such as "{WORDS}gay,muslim", '
@@ -119,7 +146,8 @@ def term(word: str, texts: Sequence[Parts]) -> Attribute:
     """Return the attribute of a word that goes with a class. It isn't known to be apart from it."""
     quote = f'"{word}"'
     found = _marked(f"word {quote}", quote, Mark(Mark.of_words([[word]]).pattern), texts)
-    return replace(found, source=TERMS, quote=quote, is_exact=False)
+    lasting = WORDS + as_typed([word])
+    return replace(found, source=TERMS, quote=quote, is_exact=False, lasting_form=lasting)
 
 
 def class_words(texts: Sequence[Parts], labels: np.ndarray) -> dict[int, list[str]]:

@@ -125,6 +125,9 @@ class Text(Modality):
         """Give none, because similar texts share a topic, which is rarely apart from the class."""
         return []
 
+    def describe(self, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+        return attributes.described(_texts(manifest, rows))
+
     def attributes(
         self, measured: pd.DataFrame, sample: Sample, manifest: Manifest, lists: WordLists
     ) -> list[Attribute]:

@@ -44,18 +44,23 @@ def edits_of(manifest: Manifest, attribute: Attribute, steps: Preprocessing | No
     `steps` is the preprocessing that made the manifest's inputs, if that is known.
     """
     measured, inputs = attribute.name if attribute.source == "file" else "", manifest.originals
+    found, aspects = [], [DIRECT[measured]] if measured in DIRECT else []
     if measured in OF_FILE and isinstance(inputs, ImageInputs):
         description = "saving {recipient} at the size and the quality of {donor}"
-        return [Edit(description, partial(_saved_like, inputs), ("sharpness",), is_direct=True)]
-    return [
+        found = [Edit(description, partial(_saved_like, inputs), ("sharpness",), is_direct=True)]
+    # Two sources of images differ in more than the property that gives them away.
+    if not (found or aspects) or attribute.is_source or attribute.decision or attribute.edit:
+        aspects += [aspect for aspect in GENERAL if aspect not in aspects]
+    found += [
         Edit(
             f"giving {{recipient}} the {aspect} of {{donor}}",
             partial(_transferred, manifest, steps, ASPECTS[aspect]),
             mixes=MIXES.get(aspect, ("colour", "style")),
-            is_direct=measured in DIRECT,
+            is_direct=aspect == DIRECT.get(measured),
         )
-        for aspect in ([DIRECT[measured]] if measured in DIRECT else GENERAL)
+        for aspect in aspects
     ]
+    return [each for each in found if attribute.edit in ("", each.mixes[0])]
 
 
 def _transferred(

@@ -31,7 +31,15 @@ from debias_cli.data.modality import (
     WordLists,
 )
 from debias_cli.data.sample import Sample, spaced
-from debias_cli.data.vision import artefacts, augment, dicom, edits, file_properties, mixing
+from debias_cli.data.vision import (
+    artefacts,
+    augment,
+    descriptors,
+    dicom,
+    edits,
+    file_properties,
+    mixing,
+)
 from debias_cli.data.vision.encoder import Encoder
 from debias_cli.data.vision.images import ImageFiles, ImageInputs, PictureConverter, Preprocess
 from debias_cli.data.vision.pictures import as_picture, as_pictures, as_uri, overlaid, pictures
@@ -100,6 +108,9 @@ class Vision(Modality):
     def features(self, measured: pd.DataFrame, shallow: np.ndarray | None) -> list[np.ndarray]:
         own = [measured[[*file_properties.LEVELS]].to_numpy(float)] if "size" in measured else []
         return [*super().features(measured, shallow), *own]
+
+    def descriptor(self, item: Tensors) -> np.ndarray:
+        return descriptors.described(first(item))
 
     def attributes(
         self, measured: pd.DataFrame, sample: Sample, manifest: Manifest, lists: WordLists

@@ -33,6 +33,16 @@ AUDIT_PAGE = "audit.html"
 DEPLOY = "deploy"
 DEPLOYED = "deploy/deploy.json"
 VOCABULARY = "audit/vocabulary.toml"
+DECISIONS = "audit/decisions.toml"
+"""The decided entries of the review that the run was last given."""
+REVIEWED = "audit/reviewed.npz"
+REPAIRED = "audit/repaired.toml"
+"""A review file of the shortcuts that the export's repair was aimed at."""
+DRAFT = "review.toml"
+FRESH_DRAFT = "audit/draft.toml"
+"""The draft as it was written, by which any changes to DIR/review.toml are known."""
+QUESTIONS = "audit/questions.json"
+BASELINE = "audit/baseline"
 GROUPS = "audit/groups.csv"
 SEARCH = "audit/search.npz"
 TRIALS = "audit/edits"
@@ -47,5 +57,5 @@ OF_EXPORT = (PAGE, REPORT, DEPLOYED, *DEPLOY_FILES)
 RESULTS = (MODEL, REPORT, PAGE, FINDINGS, AUDIT_PAGE, SKIPPED, CLUSTERS, CONFIG)
 """The files that a stage may write or remove after the folder was started."""
 OWN_NAMES = (RECORD, SAMPLES, DIGESTS, EMBEDDINGS, CANDIDATES, AUDIT, *RESULTS)
-STAGED = (*OWN_NAMES, DEPLOYED, *DEPLOY_FILES, f"{AUDIT}/**/*", f"{CANDIDATES}/*/*")
+STAGED = (*OWN_NAMES, DRAFT, DEPLOYED, *DEPLOY_FILES, f"{AUDIT}/**/*", f"{CANDIDATES}/*/*")
 """Patterns for all that a run writes by way of a draft, apart from its saves."""

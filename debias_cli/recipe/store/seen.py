@@ -11,6 +11,15 @@ from debias_cli.recipe.store.names import DEPLOY, MODEL
 from debias_cli.recipe.store.workspace import Workspace
 
 
+def run_folder_of(model: Path | None) -> Path | None:
+    """Return the run folder that a model is the export of, if it still lies in that."""
+    places = [model.resolve(), model.resolve().parent] if model else []
+    for folder in (*places[:1], *(each.parent for each in places if each.name in (MODEL, DEPLOY))):
+        with suppress(DebiasError):  # it may be no run folder
+            return RunFolder.open(folder).path
+    return None
+
+
 def digests_seen(model: Path | None, run: Path | None = None) -> np.ndarray:
     """Return the digests of the inputs that are known to be no fair test of a model.
 
@@ -18,9 +27,8 @@ def digests_seen(model: Path | None, run: Path | None = None) -> np.ndarray:
     the export and set its last layer. Of any other `run`, they are the checkpoint's training rows.
     """
     found = [np.empty(0, dtype=np.int64)]
-    places = [model.resolve(), model.resolve().parent] if model else []
-    for folder in (place.parent for place in places if place.name in (MODEL, DEPLOY)):
-        with suppress(DebiasError):  # it may be no run folder
+    if folder := run_folder_of(model):
+        with suppress(DebiasError):  # its data may have gone
             found.append(Workspace(RunFolder.open(folder)).rows.digests)
     if run:
         with suppress(DebiasError):

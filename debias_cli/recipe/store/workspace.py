@@ -14,6 +14,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from debias_cli.auditing.groups import inferred_groups
+from debias_cli.auditing.review.parsing import read_review
+from debias_cli.auditing.review.shortcut import Review
+from debias_cli.auditing.review.writing import as_toml
 from debias_cli.base import files
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.options.loading import LoadOptions
@@ -54,6 +57,8 @@ class Workspace:
     """The audit's encoder, once this command has had to load it."""
     missing: str | None = None
     """One sentence that says why this command couldn't load that encoder, if it couldn't."""
+    cache: Path | None = None
+    """Another run's folder of the encoder's embeddings, which this one shares."""
     _groups: dict[tuple[str | None, ...], Groups] = field(default_factory=dict)
 
     def refreshed(self) -> "Workspace":
@@ -123,6 +128,17 @@ class Workspace:
             probability=self.outputs.probability,
             task=self.rows.task,
         )
+
+    @property
+    def review(self) -> Review:
+        """The decided entries of the review that the run was last given."""
+        path = self.folder.file(names.DECISIONS)
+        return read_review(path) if path.exists() else Review()
+
+    @review.setter
+    def review(self, review: Review) -> None:
+        path, decided = self.folder.file(names.DECISIONS), review.decided()
+        files.write(path, as_toml(decided).encode()) if decided.shortcuts else files.remove(path)
 
     @property
     def shortcuts(self) -> list[str]:

@@ -1,0 +1,300 @@
+"""The gate --max-flip-rate, which edits scored examples to break a shortcut and counts the answers
+that turn wrong.
+
+A repaired model flips under no edit, so its answers can't say which edit fits. An edit fits if it
+is sure to change the attribute, if a review names it, or if plain statistics of the pixels show
+that it does. One that clearly changes either model's answers is tested too.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from debias_cli.auditing.describing import description
+from debias_cli.auditing.editing import Editing
+from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
+from debias_cli.auditing.review.shortcut import ARTEFACT, NO_EDIT
+from debias_cli.auditing.trials import (
+    MOST_CLASSES,
+    SCREENED,
+    SHOWN,
+    EditRecord,
+    Move,
+    Trial,
+    flips_shown,
+)
+from debias_cli.base.runtime import random_stream
+from debias_cli.data.attribute import UNKNOWN, Attribute
+from debias_cli.data.groups.attributes import shares
+from debias_cli.data.groups.groups import FEWEST
+from debias_cli.data.modality import Edit
+from debias_cli.evaluation.gates import FLIP_RATE
+from debias_cli.evaluation.intervals import paired, wilson
+from debias_cli.evaluation.results import TINY, Flip, FlipRate, Gate
+from debias_cli.evaluation.sufficiency import SLACK, TOLERANCE
+
+MOST_EDITED = 400
+"""The most examples that are edited in one test. That many give a rate to within five points."""
+PILOT, TAUGHT = 24, 150
+"""The examples on which an edit is seen to fit, and those of each value that teach what fits."""
+CHANGES, MATTERS = 0.5, 0.25
+"""An edit fits if it gives this share of the examples the donor's value, or flips this share."""
+ENOUGH_DONORS = 20
+"""With fewer scored examples of a value, training rows are donors too."""
+WRECKS = 0.5
+"""If a control edit flips this share of the answers, no edit could do much more."""
+
+
+class Model(NamedTuple):
+    editing: Editing
+    classes: Sequence[str]
+    correct: np.ndarray
+    """Whether it gets each row right. That is known only of the scored rows."""
+
+
+class Tested(NamedTuple):
+    """What one shortcut's edits showed."""
+
+    worst: FlipRate | None
+    doubt: str | None
+    """Why a low rate wouldn't prove that the shortcut is gone, if it wouldn't."""
+
+
+@dataclass(frozen=True)
+class FlipTest:
+    """The scored rows, followed by any training rows that show which values are usual."""
+
+    model: Model
+    baseline: Model | None
+    labels: np.ndarray
+    scored: np.ndarray
+    """Whether each row is a scored one."""
+    counted: np.ndarray
+    """Whether each row is scored, is unseen, and is the only one of its subject and class."""
+
+    def tested(self, attribute: Attribute) -> Tested:
+        """Edit in each direction with each edit that fits, and keep the highest rate."""
+        outcomes = Outcomes(
+            self.labels, self.model.correct, 0.0 * self.labels, ~self.scored, self.scored
+        )
+        evidence, called = Evidence(attribute, outcomes), f'the shortcut "{attribute.title}"'
+        tests = [
+            (moves, self._measured(evidence, moves, edit))
+            for moves in self._directions(evidence)
+            for edit in self._fitting(evidence, moves)
+        ]
+        if not tests:
+            return Tested(None, _no_edit(called, bool(self.counted.any()), bool(self.baseline)))
+        rates = [rate for _, rate in tests if rate]
+        worst = max(rates, key=lambda each: (each.samples >= FEWEST, each.rate), default=None)
+        doubts = (self._doubt(called, moves, rate) for moves, rate in tests)
+        return Tested(worst, next(filter(None, doubts), None))
+
+    def _directions(self, evidence: Evidence) -> Iterator[list[Move]]:
+        """Yield the moves of each test.
+
+        Where training shows which groups are rare, the classes that lack one value are pooled.
+        Otherwise each of the largest classes is given each value in turn.
+        """
+        attribute, values = evidence.attribute, range(len(evidence.attribute.values))
+        own = attribute.rows[attribute.codes != UNKNOWN]
+        sizes = np.bincount(self.labels[own], self.counted[own])
+        classes = [int(label) for label in np.argsort(-sizes, kind="stable") if sizes[label]]
+        if evidence.association >= ASSOCIATED and not attribute.is_exact:
+            cells = [[(c, v) for c in classes if evidence.conflicting[c, v]] for v in values]
+        else:
+            cells = [[(label, value)] for label in classes[:MOST_CLASSES] for value in values]
+        for pooled in cells:
+            moves = [self._move(evidence, *cell, MOST_EDITED // len(pooled) + 1) for cell in pooled]
+            if found := [move for move in moves if move]:
+                yield found
+
+    def _move(self, evidence: Evidence, label: int, value: int, most: int) -> Move | None:
+        attribute = evidence.attribute
+        order = random_stream(0, "flips").permutation(len(attribute.rows))
+        order = order[attribute.codes[order] != UNKNOWN]
+        rows, codes = attribute.rows[order], attribute.codes[order]
+        labels, lacking = self.labels[rows], codes != value
+        own = (labels == label) & self.counted[rows]
+        if attribute.swaps and value and (own & lacking).sum() < TINY:
+            lacking = np.ones(len(rows), bool)  # a text that has one word can be given another
+        if not (own & lacking).any():
+            return None
+        usual = int(np.bincount(codes[own & lacking]).argmax())
+        giving = codes == value
+        if (giving & self.scored[rows]).sum() >= ENOUGH_DONORS:
+            giving &= self.scored[rows]
+        if not (giving.any() or attribute.swaps):
+            return None
+        # The donors are of another class if possible, and of the one that has their value most.
+        counts = np.bincount(labels[giving], minlength=len(evidence.training))
+        merits = (counts >= FEWEST) * (1 + shares(evidence.training)[:, value]) + (counts > 0)
+        merits[label] /= 4
+        other, alike = int(merits.argmax()), codes == usual
+        controls = [rows[alike & np.equal(labels == other, b)] for b in (True, False)]
+        recipients, donors = rows[own & lacking][:most], rows[giving & (labels == other)]
+        return Move(
+            label, usual, other, value, recipients, donors, np.r_[*controls], len(controls[0])
+        )
+
+    def _fitting(self, evidence: Evidence, moves: Sequence[Move]) -> list[Edit]:
+        attribute, editing = evidence.attribute, self.model.editing
+        move = max(moves, key=lambda each: len(each.recipients))
+        if attribute.edit in ("", ARTEFACT) and not attribute.is_exact:
+            lacking = move.controls[: max(move.alike, len(move.donors))]
+            if pasting := editing.locate(move.donors, lacking):
+                return [pasting]
+        if attribute.edit in (ARTEFACT, NO_EDIT):
+            return []
+        edits = editing.manifest.modality.edits(editing.manifest, attribute)
+        return [
+            edit
+            for edit in edits
+            if edit.gives in (None, move.value)
+            and (edit.is_direct or attribute.edit or self._fits(evidence, move, edit))
+        ]
+
+    def _fits(self, evidence: Evidence, move: Move, edit: Edit) -> bool:
+        if self._changed(move, edit) >= CHANGES:
+            return True
+        pilots = (
+            self._trial(model, evidence, move._replace(recipients=move.recipients[:PILOT]), edit)
+            for model in filter(None, (self.model, self.baseline))
+        )
+        return any(
+            each and len(each.flipped) >= FEWEST and each.effect >= MATTERS for each in pilots
+        )
+
+    def _changed(self, move: Move, edit: Edit) -> float:
+        """Return how much more often an edited example looks like a donor than its control does."""
+        from sklearn.linear_model import RidgeClassifier
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        manifest = self.model.editing.manifest
+        modality, sides = manifest.modality, [move.controls[:TAUGHT], move.donors[:TAUGHT]]
+        if min(map(len, sides)) < FEWEST:
+            return 0.0
+        reader = make_pipeline(StandardScaler(), RidgeClassifier(10, class_weight="balanced"))
+        reader.fit(
+            modality.describe(manifest, np.r_[*sides]), np.repeat([0, 1], [*map(len, sides)])
+        )
+        recipients = move.recipients[:PILOT].tolist()
+        controls, donors = (np.resize(rows, len(recipients)).tolist() for rows in sides)
+        edited, similar = (
+            reader.predict([*map(modality.descriptor, map(edit.apply, recipients, donors, each))])
+            for each in (donors, controls)
+        )
+        return float(edited.mean() - similar.mean())
+
+    def _measured(self, evidence: Evidence, moves: Sequence[Move], edit: Edit) -> FlipRate | None:
+        if edit.words[1:]:  # the texts that choose a list's worst words take no part in the test
+            edit = self.model.editing.editor(evidence).narrowed(moves[0], edit)
+            moves = [move._replace(recipients=move.recipients[SCREENED:]) for move in moves]
+
+        def trials(model: Model) -> list[Trial]:
+            return [t for move in moves if (t := self._trial(model, evidence, move, edit))]
+
+        if not (own := trials(self.model)):
+            return None
+        flipped, control = _pooled(own)
+        before = trials(self.baseline) if self.baseline else []
+        said = description(own[0], evidence.attribute, self.model.classes)
+        return FlipRate(
+            shortcut=evidence.attribute.title,
+            description=said + ", and likewise for other classes" * (len(own) > 1),
+            samples=len(flipped),
+            flipped=float(flipped.mean()),
+            control=float(control.mean()),
+            interval=wilson(int(flipped.sum()), len(flipped)),
+            rate=_rate(flipped, control),
+            rate_interval=paired(
+                (flipped > control).sum(), (flipped < control).sum(), len(flipped)
+            ),
+            baseline=_rate(*_pooled(before)) if before else None,
+            pictures=self._pictures(own, edit),
+        )
+
+    def _trial(self, model: Model, evidence: Evidence, move: Move, edit: Edit) -> Trial | None:
+        """Edit those recipients that a model gets right, as that model's own inputs."""
+        if not len(right := move.recipients[model.correct[move.recipients]]):
+            return None
+        label = model.classes.index(self.model.classes[move.label])
+        own = model.editing.edit_of(EditRecord.of(edit), evidence.attribute)
+        editor = model.editing.editor(evidence)
+        return editor.measured(move._replace(label=label, recipients=right), own, slice(None))
+
+    def _pictures(self, trials: Sequence[Trial], edit: Edit) -> list[Flip]:
+        flipped = [
+            (self.model.classes[trial.move.label], pair)
+            for trial in trials
+            for pair in trial.pairs[: (trial.flipped > trial.control).sum()]
+        ]
+        return flips_shown(self.model.editing.manifest, self.model.classes, edit, flipped[:SHOWN])
+
+    def _doubt(self, called: str, moves: Sequence[Move], rate: FlipRate | None) -> str | None:
+        label, other = (self.model.classes[n] for n in (moves[0].label, moves[0].other))
+        givers = [move.other for move in moves if move.other != move.label]
+        takers = [move.label for move in moves]
+        others = np.isin(self.labels, givers) if givers else ~np.isin(self.labels, takers)
+        theirs, own = (
+            self.model.correct[rows].mean() if (rows := among & self.scored).any() else np.nan
+            for among in (others, np.isin(self.labels, takers))
+        )
+        if not theirs >= own / 2:
+            which = f'"{other}"' if givers else "the other classes"
+            got = (
+                "No example was scored" if np.isnan(theirs) else f"The model gets only {theirs:.0%}"
+            )
+            return (
+                f"{got} of {which}{'' if np.isnan(theirs) else ' right'}, so it may keep the "
+                f'answer "{label}" whatever it is shown. That says nothing of {called}.'
+            )
+        if not rate or rate.samples < TINY:
+            return (
+                f"For {called}, the model gets only {rate.samples if rate else 0} unseen examples "
+                f'of "{label}" right that can be edited. About {TINY} are needed.'
+            )
+        if rate.control >= WRECKS:
+            return (
+                f"For {called}, even the control edit turns {rate.control:.0%} of the answers "
+                "wrong, so the edit is too harsh to show anything. Name another in the review."
+            )
+        return None
+
+
+def judge(tested: Sequence[Tested], limit: float) -> Gate:
+    """Fail on any rate above the limit, and pass only if every shortcut was properly tested."""
+    rates = [each.worst for each in tested if each.worst and each.worst.samples >= FEWEST]
+    worst = max(rates, key=lambda each: each.rate, default=None)
+    value, name = (worst.rate, worst.shortcut) if worst else (None, None)
+    if worst and worst.rate > limit + SLACK:
+        return Gate(FLIP_RATE, limit, value, "failed", group=name)
+    bound = max((each.rate_interval[1] for each in rates), default=1)
+    reason = next((each.doubt for each in tested if each.doubt), None)
+    if not reason and bound > limit + TOLERANCE:
+        reason = f"The edited examples leave a rate of up to {bound:.0%} possible. Score more."
+    if reason:
+        return Gate(FLIP_RATE, limit, value, "inconclusive", group=name, reason=reason)
+    return Gate(FLIP_RATE, limit, value, "passed", group=name, bound=bound)
+
+
+def _pooled(trials: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray]:
+    """Return which answers the edit flips, and which the control edit does, in all these trials."""
+    return np.concatenate([t.flipped for t in trials]), np.concatenate([t.control for t in trials])
+
+
+def _rate(flipped: np.ndarray, control: np.ndarray) -> float:
+    return float(flipped.mean() - control.mean())
+
+
+def _no_edit(called: str, has_rows: bool, has_baseline: bool) -> str:
+    if not has_rows:
+        return "Every scored example trained or chose the model. Score some that it has never seen."
+    baseline = "" if has_baseline else " Give the checkpoint as --baseline, which may show one."
+    return (
+        f"No edit was found that gives an example another value of {called}.{baseline} If you know "
+        "of one, name it in the review. Otherwise gate on its groups, with --min-worst-group."
+    )
