@@ -13,6 +13,7 @@ env:
   MODEL: checkpoint # a model folder, or a file such as checkpoint/model.pt
   DATA: data # class folders under train/ and test/, or a table
   CONFIG: "" # a TOML file of options such as arch and image-size, which a bare state dict needs
+  REVIEW: "" # a review file, such as review.toml, whose shortcuts are repaired and gated
   # To gate the worst group as well as each class, set one of these two.
   GROUP: "" # a column of the table, such as place
   SHORTCUT: "" # the groups in words, such as "on land,on water"
@@ -33,15 +34,18 @@ jobs:
         run: bash scripts/repair_and_gate.sh "$MODEL" "$DATA" "$GROUP"
       - name: Show the figures
         if: ${{ !cancelled() && hashFiles('evaluation.md') != '' }}
-        run: cat evaluation.md >> "$GITHUB_STEP_SUMMARY"
+        run: find . -maxdepth 1 \( -name evaluation.md -o -name shortcuts.md \) -exec cat {} + >> "$GITHUB_STEP_SUMMARY"
       - name: Keep the report
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
           name: report
           path: |
+            run/audit.html
             run/report.html
             evaluation.xml
+            shortcuts.html
+            shortcuts.xml
       - name: Keep the model
         uses: actions/upload-artifact@v7
         with:

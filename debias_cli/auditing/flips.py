@@ -6,8 +6,8 @@ is sure to change the attribute, if a review names it, or if plain statistics of
 that it does. One that clearly changes either model's answers is tested too.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,16 +80,18 @@ class FlipTest:
             self.labels, self.model.correct, 0.0 * self.labels, ~self.scored, self.scored
         )
         evidence, called = Evidence(attribute, outcomes), f'the shortcut "{attribute.title}"'
-        tests = [
-            (moves, self._measured(evidence, moves, edit))
-            for moves in self._directions(evidence)
-            for edit in self._fitting(evidence, moves)
+        directions = [*self._directions(evidence)]
+        tests = [(moves, e) for moves in directions if (e := self._pasting(attribute, moves))]
+        tests = tests or [
+            (moves, e) for moves in directions for e in self._fitting(evidence, moves)
         ]
         if not tests:
             return Tested(None, _no_edit(called, bool(self.counted.any()), bool(self.baseline)))
-        rates = [rate for _, rate in tests if rate]
-        worst = max(rates, key=lambda each: (each.samples >= FEWEST, each.rate), default=None)
-        doubts = (self._doubt(called, moves, rate) for moves, rate in tests)
+        rates = [self._measured(self.model, evidence, *test) for test in tests]
+        doubts = (self._doubt(called, m, rate) for (m, _), rate in zip(tests, rates, strict=True))
+        if (worst := _highest(rates)) and self.baseline:
+            before = _highest(self._measured(self.baseline, evidence, *test) for test in tests)
+            worst = replace(worst, baseline=before and before.rate)
         return Tested(worst, next(filter(None, doubts), None))
 
     def _directions(self, evidence: Evidence) -> Iterator[list[Move]]:
@@ -128,24 +130,30 @@ class FlipTest:
             giving &= self.scored[rows]
         if not (giving.any() or attribute.swaps):
             return None
-        # The donors are of another class if possible, and of the one that has their value most.
-        counts = np.bincount(labels[giving], minlength=len(evidence.training))
-        merits = (counts >= FEWEST) * (1 + shares(evidence.training)[:, value]) + (counts > 0)
-        merits[label] /= 4
-        other, alike = int(merits.argmax()), codes == usual
+        # An edit carries over some of its donor's class, which only a control of that class can
+        # cancel. Next to that, the donors should be of another class, which has their value most.
+        alike, classes = codes == usual, np.arange(len(evidence.training))
+        givers, matches = (np.bincount(labels, each, len(classes)) for each in (giving, alike))
+        merits = shares(evidence.training)[:, value], classes != label
+        needs = np.minimum(givers, matches) >= FEWEST, givers >= FEWEST, givers > 0
+        other = int(np.lexsort((*merits, *needs))[-1])
         controls = [rows[alike & np.equal(labels == other, b)] for b in (True, False)]
         recipients, donors = rows[own & lacking][:most], rows[giving & (labels == other)]
         return Move(
             label, usual, other, value, recipients, donors, np.r_[*controls], len(controls[0])
         )
 
+    def _pasting(self, attribute: Attribute, moves: Sequence[Move]) -> Edit | None:
+        """Return the edit that pastes the donors' artefact, if they have one."""
+        move = max(moves, key=lambda each: len(each.donors))
+        if attribute.edit not in ("", ARTEFACT):
+            return None
+        lacking = move.controls[: max(move.alike, len(move.donors))]
+        return self.model.editing.locate(move.donors, lacking)
+
     def _fitting(self, evidence: Evidence, moves: Sequence[Move]) -> list[Edit]:
         attribute, editing = evidence.attribute, self.model.editing
         move = max(moves, key=lambda each: len(each.recipients))
-        if attribute.edit in ("", ARTEFACT) and not attribute.is_exact:
-            lacking = move.controls[: max(move.alike, len(move.donors))]
-            if pasting := editing.locate(move.donors, lacking):
-                return [pasting]
         if attribute.edit in (ARTEFACT, NO_EDIT):
             return []
         edits = editing.manifest.modality.edits(editing.manifest, attribute)
@@ -159,6 +167,8 @@ class FlipTest:
     def _fits(self, evidence: Evidence, move: Move, edit: Edit) -> bool:
         if self._changed(move, edit) >= CHANGES:
             return True
+        if move.alike < FEWEST:  # the donors' class may be all that such an edit shows the model
+            return False
         pilots = (
             self._trial(model, evidence, move._replace(recipients=move.recipients[:PILOT]), edit)
             for model in filter(None, (self.model, self.baseline))
@@ -189,19 +199,18 @@ class FlipTest:
         )
         return float(edited.mean() - similar.mean())
 
-    def _measured(self, evidence: Evidence, moves: Sequence[Move], edit: Edit) -> FlipRate | None:
+    def _measured(
+        self, model: Model, evidence: Evidence, moves: Sequence[Move], edit: Edit
+    ) -> FlipRate | None:
+        edit = model.editing.edit_of(EditRecord.of(edit), evidence.attribute)
         if edit.words[1:]:  # the texts that choose a list's worst words take no part in the test
-            edit = self.model.editing.editor(evidence).narrowed(moves[0], edit)
+            edit = model.editing.editor(evidence).narrowed(self._as_for(model, moves[0]), edit)
             moves = [move._replace(recipients=move.recipients[SCREENED:]) for move in moves]
-
-        def trials(model: Model) -> list[Trial]:
-            return [t for move in moves if (t := self._trial(model, evidence, move, edit))]
-
-        if not (own := trials(self.model)):
+        if not (own := [t for move in moves if (t := self._trial(model, evidence, move, edit))]):
             return None
-        flipped, control = _pooled(own)
-        before = trials(self.baseline) if self.baseline else []
-        said = description(own[0], evidence.attribute, self.model.classes)
+        flipped = np.concatenate([each.flipped for each in own])
+        control = np.concatenate([each.control for each in own])
+        said = description(own[0], evidence.attribute, model.classes)
         return FlipRate(
             shortcut=evidence.attribute.title,
             description=said + ", and likewise for other classes" * (len(own) > 1),
@@ -209,22 +218,29 @@ class FlipTest:
             flipped=float(flipped.mean()),
             control=float(control.mean()),
             interval=wilson(int(flipped.sum()), len(flipped)),
-            rate=_rate(flipped, control),
+            rate=float(flipped.mean() - control.mean()),
             rate_interval=paired(
                 (flipped > control).sum(), (flipped < control).sum(), len(flipped)
             ),
-            baseline=_rate(*_pooled(before)) if before else None,
-            pictures=self._pictures(own, edit),
+            baseline=None,
+            pictures=self._pictures(own, edit) if model is self.model else [],
         )
 
     def _trial(self, model: Model, evidence: Evidence, move: Move, edit: Edit) -> Trial | None:
         """Edit those recipients that a model gets right, as that model's own inputs."""
         if not len(right := move.recipients[model.correct[move.recipients]]):
             return None
-        label = model.classes.index(self.model.classes[move.label])
         own = model.editing.edit_of(EditRecord.of(edit), evidence.attribute)
         editor = model.editing.editor(evidence)
-        return editor.measured(move._replace(label=label, recipients=right), own, slice(None))
+        move = self._as_for(model, move)._replace(recipients=right)
+        return editor.measured(move, own, slice(None))
+
+    def _as_for(self, model: Model, move: Move) -> Move:
+        """Number a move's classes as this model does, since a baseline may have another order."""
+        label, other = (
+            model.classes.index(self.model.classes[n]) for n in (move.label, move.other)
+        )
+        return move._replace(label=label, other=other)
 
     def _pictures(self, trials: Sequence[Trial], edit: Edit) -> list[Flip]:
         flipped = [
@@ -281,13 +297,8 @@ def judge(tested: Sequence[Tested], limit: float) -> Gate:
     return Gate(FLIP_RATE, limit, value, "passed", group=name, bound=bound)
 
 
-def _pooled(trials: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray]:
-    """Return which answers the edit flips, and which the control edit does, in all these trials."""
-    return np.concatenate([t.flipped for t in trials]), np.concatenate([t.control for t in trials])
-
-
-def _rate(flipped: np.ndarray, control: np.ndarray) -> float:
-    return float(flipped.mean() - control.mean())
+def _highest(rates: Iterable[FlipRate | None]) -> FlipRate | None:
+    return max(filter(None, rates), key=lambda e: (e.samples >= FEWEST, e.rate), default=None)
 
 
 def _no_edit(called: str, has_rows: bool, has_baseline: bool) -> str:

@@ -9,11 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence
 from debias_cli.auditing.reliance import LEVEL
 from debias_cli.auditing.review.shortcut import REPAIR
 from debias_cli.auditing.trials import Trial
 from debias_cli.base.spelling import loosely
+from debias_cli.data.attribute import Attribute
 from debias_cli.data.groups.groups import FEWEST
 
 KINDS = ("errors", "margin", "edit")
@@ -186,10 +189,16 @@ def is_same(one: Evidence, other: Evidence, least: float = SAME_SHORTCUT) -> boo
         forms = ({each.shortcut or each.name, each.lasting_form} - {""} for each in (first, second))
         if set.intersection(*({*map(loosely, each)} for each in forms)):
             return True
+    if np.ptp(first.codes) and _division(first) == _division(second):
+        return True
     if first.is_exact and second.is_exact:
         return False  # each has an edit of its own, whatever texts they share
     are_total = all(is_unbroken(each) and each.association >= TOTAL for each in (one, other))
     return (are_total and least <= SAME_SHORTCUT) or one.similarity(other) >= least
+
+
+def _division(attribute: Attribute) -> tuple[bytes, bytes]:
+    return attribute.rows.tobytes(), attribute.codes.tobytes()
 
 
 class Ranking(NamedTuple):

@@ -20,15 +20,20 @@ def trends(now: Audited, before: Audited) -> list[Trend]:
     own = [
         *zip([*now.audit.findings, *now.audit.cleared], [*now.findings, *now.cleared], strict=True)
     ]
-    found = [_trend(each, _tested(lead, before.auditor), lead) for each, lead in own]
-    for finding, lead in zip(before.audit.findings, before.findings, strict=True):
-        if not any(is_same(lead.evidence, other.evidence) for _, other in own):
-            found.append(_trend(finding, lead, _tested(lead, now.auditor)))
+    earlier = [
+        (finding, lead)
+        for finding, lead in zip(before.audit.findings, before.findings, strict=True)
+        if not any(is_same(lead.evidence, other.evidence) for _, other in own)
+    ]
+    found = (
+        _trend(finding, _tested(lead, before.auditor), _tested(lead, now.auditor))
+        for finding, lead in (*own, *earlier)
+    )
     return [each for each in found if each]
 
 
 def _tested(lead: Lead, auditor: Auditor) -> Lead:
-    """Return the lead with another checkpoint's evidence, from the same kind of edit."""
+    """Return the lead with one checkpoint's evidence, from the kind of edit that fitted it."""
     attribute = lead.evidence.attribute
     attribute = replace(attribute, edit=lead.trial.edit.mixes[0]) if lead.trial else attribute
     other = replace(lead, evidence=Evidence(attribute, auditor.search.outcomes), trial=None)

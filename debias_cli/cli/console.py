@@ -34,6 +34,11 @@ INTERRUPTED = 130
 LOG_EVERY_SECONDS = 15
 
 
+def is_interactive() -> bool:
+    """Return whether a person is there to read questions and to type answers."""
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
 def plain(text: object, style: str = "") -> Text:
     return Text(visible(text), style)
 

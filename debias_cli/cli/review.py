@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +14,7 @@ from debias_cli.base.options.loading import as_listed
 from debias_cli.base.paths import user_path
 from debias_cli.cli import options as o
 from debias_cli.cli import views
-from debias_cli.cli.console import finish, paragraph, reporting, say
+from debias_cli.cli.console import finish, is_interactive, paragraph, reporting, say
 
 if TYPE_CHECKING:
     from debias_cli.auditing.review.questions import Answers
@@ -70,7 +69,7 @@ def review(
         answers = stored.answers_for(folder)
         if accept or reject or rename or sort or example:
             _apply(answers, accept or [], reject or [], rename or [], sort, example or [])
-        elif sys.stdin.isatty():
+        elif is_interactive():
             if out.exists() and not update:  # ask now, before any answer could be lost
                 update = typer.confirm(f"{out} exists. Add your answers to it?", abort=True)
             _interview(answers)

@@ -145,7 +145,7 @@ class FlipRate:
     """`flipped` less `control`, which is what --max-flip-rate gates."""
     rate_interval: tuple[float, float]
     baseline: float | None
-    """The baseline's `rate` under the same edit, on the examples that it gets right."""
+    """The baseline's highest `rate` under the same edits, on the examples that it gets right."""
     pictures: list[Flip] = field(default_factory=list, repr=False, compare=False)
     """Some of the examples that flipped. They aren't part of the JSON."""
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageFilter
-from support import report, write_table
-from torch import nn
+from stickers import READING, detector, stickered
+from support import report
 
 import debias_cli
 from debias_cli.data.attribute import Attribute
@@ -14,34 +14,6 @@ from debias_cli.data.input_files import InputFiles
 from debias_cli.data.manifest import Manifest
 from debias_cli.data.vision.modality import Vision
 from debias_cli.data.vision.preprocessing import Preprocessing
-
-SIDE = 24
-READING = {"image_size": SIDE, "crop_pct": 1, "mean": [0], "std": [1], "classes": ["a", "b"]}
-
-
-def detector(on_blue):
-    """It answers b for more green, and a for any strong blue, which weighs `on_blue`."""
-    layers = nn.Conv2d(3, 4, 1), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.AdaptiveAvgPool2d(1)
-    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, 2))
-    for parameter in network.parameters():
-        parameter.data.zero_()
-    network[0].weight.data[[0, 1], [1, 2]], network[0].bias.data[1] = 1, -0.7
-    network[2].weight.data[[0, 1], [0, 1]] = 1
-    network[5].weight.data[1, :2], network[5].bias.data[1] = torch.tensor([20, -on_blue]), -7
-    return network.eval()
-
-
-def stickered(folder, top, count=240):
-    """The class b is greener. Half of the class a has a blue square, and none of b has one."""
-    rng, rows = np.random.default_rng(0), []
-    for number in range(count):
-        pixels = rng.integers(110, size=(SIDE, SIDE, 3)) + rng.integers(20, size=3)
-        pixels[..., 1] += 50 * (number % 2)
-        if number % 4 == 0:
-            pixels[top : top + 7, top : top + 7] = 30, 70, 255
-        rows.append([f"{number}.png", "ab"[number % 2], "train"])
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / rows[-1][0])
-    return write_table(folder / "data.csv", rows, ["path", "label", "split"])
 
 
 def test_an_artefact_is_pasted_onto_the_class_that_never_has_it(tmp_path):
@@ -59,7 +31,7 @@ def test_an_artefact_is_pasted_onto_the_class_that_never_has_it(tmp_path):
         "have": 0,
         "need": 50,
     }
-    section = found.report.read_text().split('<details class="fold"')[1]
+    section = found.report.read_text().split('<article class="finding"')[1]
     assert section.count('<figcaption class="bad">a</figcaption>') == 6
 
 

@@ -86,7 +86,7 @@ def test_the_tutorial_leads_to_a_gated_onnx_file(tmp_path, monkeypatch):
     lines = "".join(blocks("sh")).replace("\\\n", "").splitlines()
     commands = [shlex.split(line, comments=True)[1:] for line in lines]
     assert [words[0] for words in commands] == [
-        *("inspect", "audit", "run", "evaluate", "export", "evaluate")
+        *("inspect", "audit", "review", "run", "evaluate", "export", "evaluate")
     ]
     printed = {words[0]: " ".join(ok(*words).stdout.split()) for words in commands}
     assert re.search('the recommendation is "(.*?)"', PAGE)[1] in printed["run"]

@@ -83,9 +83,9 @@ def _shortcut(entry: Mapping[str, Any], number: int) -> Shortcut:
             )
         return value
 
-    def several(key: str) -> list[str]:
+    def several(key: str) -> tuple[str, ...]:
         value = entry.get(key, [])
-        return _texts([*as_listed(value)] if isinstance(value, str) else value, f"{called}: {key}")
+        return (*_texts(as_listed(value) if isinstance(value, str) else value, f"{called}: {key}"),)
 
     found = Shortcut(
         name=text("name"),
