@@ -29,7 +29,7 @@ function addShortcut() {
 const takesExamples = ({ table }) => !(table.column || table.property || table.terms);
 const isDecided = ({ table }) => table.decision !== "undecided";
 const namesOf = ({ sorted }, value) => [...sorted.keys()].filter((name) => sorted.get(name) === value);
-const valueName = (number) => target.values[number].trim() || `value ${number + 1}`;
+const valueName = (number) => target.values[number].trim() || "unnamed";
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 function element(tag, properties, ...children) {
@@ -76,7 +76,7 @@ function drawSorter() {
     const own = target.sorted.get(draft.to_sort[place]);
     tile.style.setProperty("--value", own === undefined ? "" : COLOURS[own % COLOURS.length]);
     tile.querySelectorAll("button").forEach((button, value) => {
-      button.title = button.textContent = `${value + 1} ${valueName(value)}`;
+      button.title = button.textContent = `${value + 1}: ${valueName(value)}`;
       button.setAttribute("aria-pressed", own === value);
     });
   });
