@@ -139,7 +139,8 @@ def test_the_shortcut_is_named_in_words_and_its_echoes_are_merged(first_audit, e
     said = " ".join(printed.split())
     assert '0% of "coat on water" right, against 100% of "coat on land"' in said
     assert '75% of the "coat" examples are "on land", against 25%' in said
-    assert (run / "audit.html").read_text().count("data:image/jpeg") == 4 * 8 + 2 * 6
+    groups, flips, to_sort = 4 * 8, 2 * 6, 48
+    assert (run / "audit.html").read_text().count("data:image/jpeg") == groups + flips + to_sort
 
 
 def test_the_default_learns_and_selects_on_what_the_audit_found(audited, biased):

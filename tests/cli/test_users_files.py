@@ -100,7 +100,7 @@ def test_an_edited_vocabulary_is_read_and_never_deleted(bed, tmp_path):
     assert stored.read_text() == edited
     ok(*command)
     assert not stored.exists()
-    assert [path.read_text() for path in stored.parent.glob("*.toml")] == [edited]
+    assert [path.read_text() for path in stored.parent.glob("vocabulary*")] == [edited]
 
 
 @pytest.mark.parametrize("change", ["model", "data", "nothing"])

@@ -56,7 +56,7 @@ def test_a_gate_passes_at_its_figure_and_fails_above_it(bed, finished, gate, fig
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        (("--min-worst-group", 0.5), "needs groups. Name a column"),
+        (("--min-worst-group", 0.5), "name a column of group labels"),
         (("--max-accuracy-drop", 0.1), "Give --baseline"),
         (("--min-accuracy", 80), "such as 0.8 for 80%"),
         (("--min-sparsity", "nan"), "must be a fraction"),

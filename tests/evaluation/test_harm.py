@@ -80,7 +80,7 @@ def test_without_groups_that_gate_alone_uses_the_classes():
     assert (gate.passed, gate.value, gate.group) == (True, 0.2, "0")
     assert not compared(*shares, gates={"max-group-drop": 0.19}).passed
     assert [group.label for group in compared(*shares).falls] == ["0"]
-    with pytest.raises(DebiasError, match=r"needs groups\. Name a column"):
+    with pytest.raises(DebiasError, match=r"needs groups\. Give --review"):
         compared(*shares, gates={"max-worst-group-drop": 0.2})
 
 

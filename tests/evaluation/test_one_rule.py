@@ -49,10 +49,8 @@ def gated(labels, columns, correct, baseline, unseen, limits):
 
 
 def test_the_gates_of_evaluate():
-    names, seen = (
-        [each for each in gates.GATES if "auroc" not in each and "sparsity" not in each],
-        set(),
-    )
+    others = "auroc", "sparsity", "flip"
+    names, seen = [each for each in gates.GATES if not any(e in each for e in others)], set()
     for rng in draws(150):
         size = rng.choice([60, 300, 1200])
         labels, first, second = rng.integers(2, size=(3, size))

@@ -81,7 +81,7 @@ def test_the_tutorial_leads_to_a_gated_onnx_file(tmp_path, monkeypatch):
     file.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in config.items()))
     torch.save((model := biased_model(config, rng)).state_dict(), "model.pt")
     write_split("train", 160, 10, config, rng)
-    write_split("test", 80, 2, config, rng)
+    write_split("test", 128, 2, config, rng)
 
     lines = "".join(blocks("sh")).replace("\\\n", "").splitlines()
     commands = [shlex.split(line, comments=True)[1:] for line in lines]

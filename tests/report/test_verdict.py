@@ -251,7 +251,7 @@ def test_an_audit_that_finds_nothing_still_has_pictures(tmp_path):
     table = answered(tmp_path, blocks, columns=())
     found = debias_cli.audit(reads_red(), table, tmp_path / "run", **AS_STORED)
     assert not found.findings
-    assert len(BeautifulSoup(found.report.read_text(), "html.parser")("img")) == 24
+    assert len(BeautifulSoup(found.report.read_text(), "html.parser").select("#shortcut img")) == 24
 
 
 def test_results_are_escaped_in_a_notebook_and_flat_for_a_tracker(tmp_path):

@@ -54,7 +54,7 @@ def test_a_shortcut_is_named_repaired_and_gated_as_onnx(named, tmp_path):
         assert {each.text for each in page.select("#shortcut mark")} <= {*reviews.NAMES}
         assert page.select("#shortcut mark")
         assert MARKUP in page.select_one("#shortcut").text
-        assert not page.select("script")
+        assert len(page.select("script")) == 2 * (name == "audit.html")  # the review's own
         assert not re.search(r"\bimages?\b", page.body.text)
     before, after = page_flip(run)
     assert after.mark.text in reviews.NAMES
