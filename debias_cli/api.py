@@ -237,6 +237,7 @@ class Run:
         runtime = Runtime.of(settings, self._progress)
         if data is not None:
             load_options = self._workspace.folder.data.scaled(load_options)
+            load_options = load_options.model_copy(update={"unseen": False})  # a repair saw DATA
             groups = with_columns(groups or settings.group, review_of(settings))
             return ScoringRequest(data, groups, cross, split, load_options, settings), runtime
         if groups or cross or split:

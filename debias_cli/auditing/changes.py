@@ -21,7 +21,7 @@ def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Cha
     `correct` says which of the validation `rows` the repair gets right.
     """
     return [
-        _change(finding, lead.evidence, lead.evidence.of_model(rows, correct), lead.evidence.pair)
+        _change(finding, lead.evidence, rows, correct, lead.evidence.pair)
         for finding, lead in zip(audited.audit.findings, audited.findings, strict=True)
         if finding.confirmed or finding.suspected
     ]
@@ -40,7 +40,7 @@ def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Chang
     found = [each for each in rank(counted(leads)).findings if each.is_relied_on]
     classes = audited.auditor.rows.classes
     changed = (
-        _change(finding, Evidence(after.attribute, search.outcomes), after, after.pair)
+        _change(finding, Evidence(after.attribute, search.outcomes), rows, correct, after.pair)
         for finding, after in zip(
             described(found, classes), (each.evidence for each in found), strict=True
         )
@@ -57,11 +57,19 @@ def _is_new(lead: Lead, known: Sequence[Evidence]) -> bool:
 
 
 def _change(
-    finding: Finding, before: Evidence, after: Evidence, pair: tuple[int, int, int] | None
+    finding: Finding,
+    evidence: Evidence,
+    rows: np.ndarray,
+    correct: np.ndarray,
+    pair: tuple[int, int, int] | None,
 ) -> Change:
+    def compared(hits: np.ndarray) -> tuple[float, float] | None:
+        if not pair:
+            return None
+        first, second = evidence.of_model(rows, hits).accuracy[pair[0], list(pair[1:])].tolist()
+        return None if np.isnan(first + second) else (first, second)
+
     worse, better = finding.compared
-    was, now = (
-        pair and tuple(each.accuracy[pair[0], list(pair[1:])].tolist()) for each in (before, after)
-    )
+    was, now = compared(evidence.outcomes.correct[rows]), compared(correct)
     named = finding.name, finding.source, finding.values, worse.label, worse.value, better.value
     return Change(*named, was, now, finding.confirmed, finding.personal)

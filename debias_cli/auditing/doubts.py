@@ -8,6 +8,11 @@ from debias_cli.base.task import Task
 from debias_cli.evaluation.sufficiency import SLACK
 from debias_cli.models.inputs.class_order import is_near_chance
 
+GIVE_UNSEEN = (
+    "Give a few hundred that the model wasn't trained on, with --val. If it wasn't trained on any "
+    "of DATA, say so with --unseen."
+)
+
 
 def of_gaps(leads: Sequence[Lead], limit: float, searched: int) -> str | None:
     """Return a reason if any lead has a gap above `limit` that is beyond chance, or else None.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import beta, norm
+from scipy.stats import beta, chi2, norm
 
 from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect, stratum_means
 from debias_cli.data.attribute import UNKNOWN, Attribute
@@ -36,6 +36,8 @@ class Outcomes:
     """True for the rows that the model hasn't seen."""
     subjects: np.ndarray | None = None
     """A number for each row's subject. If None, each row is a subject of its own."""
+    learned_elsewhere: bool = False
+    """Whether the model was trained on other data, whose shortcuts these rows may not have."""
 
     @cached_property
     def units(self) -> np.ndarray:
@@ -53,11 +55,12 @@ class Outcomes:
     def of_model(self, rows: np.ndarray, correct: np.ndarray) -> "Outcomes":
         """Return the outcomes of another model, given which of `rows` it gets `correct`.
 
-        Its margins aren't known, and are all given as zero.
+        No other row is evidence on it. Its margins aren't known, and are all given as zero.
         """
-        every = self.correct.copy()
-        every[rows] = correct
-        return replace(self, correct=every, margins=np.zeros(len(every)))
+        every, is_scored = self.correct.copy(), np.zeros(len(self.correct), bool)
+        every[rows], is_scored[rows] = correct, True
+        validating = self.validating & is_scored
+        return replace(self, correct=every, margins=np.zeros(len(every)), validating=validating)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class Evidence:
 
     The training rows say which cells are bias-conflicting. The model relies on the attribute if its
     margin is lower on those than on the rest of their class, or if it makes more errors there.
+
+    A model that learned elsewhere may rely on something that goes with no class here. Its own
+    margins then say which cells are conflicting, and the tests allow for that choice.
     """
 
     attribute: Attribute
@@ -82,9 +88,32 @@ class Evidence:
     def association(self) -> float:
         return association(self.training, self._table(self.outcomes.training, 2))
 
+    @property
+    def goes_by_model(self) -> bool:
+        """Whether the model's margins say which cells are conflicting, as the data can't.
+
+        A group or a word that was found in the data isn't known to be apart from the class.
+        """
+        attribute = self.attribute
+        is_named = attribute.source not in ("clusters", "terms") and not attribute.is_exact
+        return self.outcomes.learned_elsewhere and is_named and self.association < ASSOCIATED
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether it goes with the class in the data, or may have done so in the model's own."""
+        return self.association >= ASSOCIATED or self.goes_by_model
+
+    @cached_property
+    def excess(self) -> np.ndarray:
+        """How far each value favours each class, beyond the average class."""
+        if self.goes_by_model:
+            return self._interaction()
+        own, present = shares(self.training), self.training.sum(axis=1) > 0
+        return np.where(present[:, None], own - own[present].mean(axis=0), 0)
+
     @cached_property
     def conflicting(self) -> np.ndarray:
-        return conflicting_cells(self.training)
+        return self.excess < 0 if self.goes_by_model else conflicting_cells(self.training)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -126,8 +155,7 @@ class Evidence:
     def starkest(self) -> tuple[int, int, int]:
         """The class whose values differ most from the average class's in training, followed by its
         most under-represented and its most over-represented value."""
-        own, present = shares(self.training), self.training.sum(axis=1) > 0
-        excess = np.where(present[:, None], own - own[present].mean(axis=0), 0)
+        excess = self.excess
         label = int(excess.max(axis=1).argmax())
         return label, int(excess[label].argmin()), int(excess[label].argmax())
 
@@ -228,7 +256,25 @@ class Evidence:
             strata = 3 * strata + 1 + other.breaks(rows)
         weights = balanced(attribute.weights[kept], outcomes.labels[rows])
         owners = rows if subjects is None else subjects[rows]
-        return effect(outcome[rows], self.breaks(rows), strata, weights, owners)
+        found = effect(outcome[rows], self.breaks(rows), strata, weights, owners)
+        if not self.goes_by_model or found.p_value >= 0.5:
+            return found
+        # Scheffé's test holds for any contrast of the cells, and so for the one that was picked.
+        freedom = np.prod([max(1, self.training.any(axis=n).sum() - 1) for n in (0, 1)])
+        return found._replace(p_value=float(chi2.sf(norm.isf(found.p_value) ** 2, freedom)))
+
+    def _interaction(self) -> np.ndarray:
+        """Return each cell's mean margin, less that of its class and that of its value.
+
+        A value that is only hard, such as blur, lowers every class's margin, and so favours none.
+        """
+        attribute, outcomes = self.attribute, self.outcomes
+        every = np.ones(len(outcomes.labels), bool)
+        weighted = replace(attribute, weights=attribute.weights * outcomes.margins[attribute.rows])
+        sizes, is_filled = self._table(every), self._table(every, 0) >= FEWEST
+        means = np.ma.array(weighted.table(outcomes.labels, every), mask=~is_filled) / sizes
+        means -= means.mean(axis=1, keepdims=True)
+        return np.asarray((means - means.mean(axis=0)).filled(0))
 
     @cached_property
     def _usual_margin(self) -> float:

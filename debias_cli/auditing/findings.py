@@ -193,6 +193,9 @@ class Audit(Displayed):
     """What has become of each finding of either checkpoint, if a baseline was given."""
     draft: Path | None = None
     """The draft of a review file, where there is a run folder. It isn't part of the JSON."""
+    unseen: bool = False
+    """Whether the model wasn't trained on the data. Every row then counts as a validation sample.
+    """
 
     @property
     def numbered(self) -> list[Finding]:

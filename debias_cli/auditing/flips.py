@@ -91,7 +91,7 @@ class FlipTest:
         doubts = (self._doubt(called, m, rate) for (m, _), rate in zip(tests, rates, strict=True))
         if (worst := _highest(rates)) and self.baseline:
             before = _highest(self._measured(self.baseline, evidence, *test) for test in tests)
-            worst = replace(worst, baseline=before and before.rate)
+            worst = replace(worst, baseline=before.rate if before else None)
         return Tested(worst, next(filter(None, doubts), None))
 
     def _directions(self, evidence: Evidence) -> Iterator[list[Move]]:

@@ -98,6 +98,8 @@ def _needs_rows(lead: Lead) -> bool:
     edit is test enough for something that goes with no class.
     """
     evidence = lead.evidence
+    if evidence.goes_by_model:
+        return lead.is_suspected or lead.is_finding
     if evidence.attribute.source in ("clusters", "terms"):
         return lead.is_apart or lead.is_finding
     return not (evidence.attribute.is_exact and lead.trial and evidence.association < ASSOCIATED)
@@ -111,10 +113,7 @@ def _of_rows(max_gap: float, reach: Reach) -> str | None:
     count, questions = len(np.unique(subjects)), len(reach.task.parts(outcomes.labels))
     units = "subjects or distinct examples" if count * questions < len(validating) else "examples"
     if not count:
-        return (
-            "There are no unseen validation rows to measure a gap on. Give a few hundred that the "
-            "model wasn't trained on, with --val."
-        )
+        return f"There are no unseen validation rows to measure a gap on. {doubts.GIVE_UNSEEN}"
     worth = sample_worth(reach.sampled, outcomes, questions)
     if (smallest := rare_gap(worth, outcomes, reach.tests)) <= max_gap:
         return None
@@ -154,7 +153,7 @@ def _of_attributes(tied: Sequence[Lead], max_gap: float, reach: Reach) -> str | 
 
 def _seen(rows: Rows, others: np.ndarray) -> np.ndarray:
     """Return whether each row's input or subject is known to have trained or chosen the model."""
-    training, digests = rows.of(TRAIN), rows.digests
+    training, digests = rows.of(TRAIN)[: 0 if rows.data.unseen else None], rows.digests
     subjects = rows.manifest.subject_of_rows()
     known = np.r_[digests[training], others]
     return np.isin(subjects, subjects[training]) | np.isin(digests, known)

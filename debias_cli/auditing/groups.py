@@ -24,11 +24,13 @@ from debias_cli.data.manifest import TRAIN
 from debias_cli.data.rows import Rows
 from debias_cli.models.outputs import Outputs
 
-RULES = 6
+RULES = 7
 """The version of the audit's rules. Whatever was stored under another is found again."""
 EVEN, CLEARLY = 0.5, 0.35
 """A row breaks a shortcut if that gives its class less than an even chance. A list of words must
 speak clearly against the class, since most texts have no word of it that says anything."""
+THINNED = 0.25
+"""The share of the rows that break a shortcut which are kept, if the data itself lacks that."""
 STEEPNESS = 10
 """The slope of the logistic function that turns a position between two groups into membership."""
 
@@ -108,12 +110,21 @@ def _bias_model(
         ]
         if features:
             is_list = shortcuts[question][0][0].attribute.words is not None
-            own = np.flatnonzero(np.isin(rows, sample))
+            teaching = _as_learned(sample, shortcuts[question][0][0], rng)
+            own = np.flatnonzero(np.isin(rows, teaching))
             table = bias_model.fitted(features, labels[rows], own, CLEARLY if is_list else EVEN)
         else:
             table = bias_model.neutral(labels[rows])
         tables.append(table.set_axis(rows))
     return pd.concat(tables).sort_index()
+
+
+def _as_learned(sample: np.ndarray, evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
+    """Thin the rows that break a shortcut which only the model has, so that the rest show it."""
+    if not evidence.goes_by_model:
+        return sample
+    breaks = evidence.breaks(sample)
+    return sample[(breaks == 0) | ((breaks == 1) & (rng.random(len(sample)) < THINNED))]
 
 
 def _features(outputs: Outputs, attributes: list[Attribute]) -> np.ndarray:

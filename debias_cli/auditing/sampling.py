@@ -33,10 +33,11 @@ def drawn(rows: Rows, signals: Signals, seed: int, size: int) -> Sample:
     weights undo that. Rows are drawn in the order of a hash of their paths. So a larger sample
     holds a smaller one, and one of slightly different data holds mostly the same images.
     """
-    labels, unseen = rows.labels, rows.unseen
+    labels, unseen = rows.labels, rows.validating
     strata = 2 * labels + ((signals.probe != labels) | ~signals.correct)
     paths = f"{seed} " + rows.samples["path"].to_numpy(object)
     order = np.unique(pd.util.hash_array(paths), return_inverse=True)[1]
+    unseen = unseen & (not rows.data.unseen)  # if every row is evidence, none is preferred
     train, val = np.flatnonzero(~unseen), np.flatnonzero(unseen)
     of_val = min(len(val), max(size // 2, size - len(train)))
     weights = np.zeros(len(labels))

@@ -16,7 +16,7 @@ from debias_cli.auditing import sources, traits
 from debias_cli.auditing.discovery import Discovery
 from debias_cli.auditing.editing import SEARCHED, Editing
 from debias_cli.auditing.encoding import Encoding
-from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
+from debias_cli.auditing.evidence import Evidence, Outcomes
 from debias_cli.auditing.ranking import ALIKE, Lead
 from debias_cli.auditing.refining import standard_scores
 from debias_cli.auditing.reliance import centred
@@ -88,7 +88,7 @@ def with_columns(found: Search, rows: Rows) -> Search:
     usable = [replace(e, shortcut=COLUMN + e.name) for e in columns if e and e.values]
     tried = [Evidence(each, found.outcomes) for each in by_question(usable, rows)]
     restating = [each for each in tried if restates_class(each, rows.classes)]
-    added = [Lead(each, is_apart=True) for each in tried if each.association >= ASSOCIATED]
+    added = [Lead(each, is_apart=True) for each in tried if each.is_tied]
     return replace(
         found,
         leads=[each for each in (*added, *found.leads) if not _is_class(each.evidence, restating)],
@@ -115,9 +115,10 @@ class _Searcher:
             labels=rows.labels,
             correct=outputs.correct,
             margins=outputs.margins,
-            training=~rows.unseen,
+            training=~rows.validating,
             validating=rows.unseen,
             subjects=rows.subject_of_rows,
+            learned_elsewhere=rows.data.unseen,
         )
 
     @cached_property
@@ -137,7 +138,7 @@ class _Searcher:
         return found
 
     def leads(self, tried: Sequence[Evidence]) -> list[Lead]:
-        tied = [each for each in tried if each.association >= ASSOCIATED or each.attribute.is_exact]
+        tied = [each for each in tried if each.is_tied or each.attribute.is_exact]
         leads = []
         for question, discovery in self._discoveries.items():
             own = [each for each in tied if each.attribute.question == question]
@@ -179,7 +180,7 @@ class _Searcher:
         is_opaque = self.editing.checkpoint.is_opaque
         shallow = None if is_opaque else outputs.embedded("shallow", sampled)
         views = rows.manifest.modality.features(encoding.measured, shallow)
-        strata = 2 * rows.labels[sampled] + rows.unseen[sampled]
+        strata = 2 * rows.labels[sampled] + rows.validating[sampled]
         doubts = standard_scores(-outputs.margins[sampled], strata, weights)
         for question, own in rows.questions.items():
             if (kept := np.isin(sampled, own)).any():

@@ -21,6 +21,8 @@ def weighed(lead: Lead, edited: Callable[[Lead], Lead]) -> Lead:
     A place must flip answers when it is `edited`, and a kind of subject must be costly.
     """
     evidence, attribute = lead.evidence, lead.evidence.attribute
+    if evidence.goes_by_model:  # hundreds are tested, and most things move a margin a little
+        return replace(lead, is_slight=evidence.margin_lost < COSTLY)
     is_mild = evidence.association < STRONGLY_ASSOCIATED
     if not (lead.is_apart and attribute.trait_of and is_mild) or attribute.external:
         return lead

@@ -204,7 +204,7 @@ class Editor:
         only, inserts = edit and edit.gives, bool(edit and edit.words)
         attribute, outcomes = self.evidence.attribute, self.evidence.outcomes
         own, present = shares(self.evidence.training), self.evidence.training.sum(axis=1) > 0
-        excess = np.where(present[:, None], own - own[present].mean(axis=0), 0)
+        excess = self.evidence.excess
         # Sorting by these keys draws rows in proportion to their weights.
         keys = random_stream(0, "edits").exponential(1 / attribute.weights)
         order = np.argsort(keys)
@@ -214,7 +214,7 @@ class Editor:
         if only is not None:
             cells = (cell for cell in cells if cell[1] == only and present[cell[0]])
         for label, value in islice(cells, 2 if only is None else MOST_CLASSES):
-            usual, other = int(excess[label].argmax()), int(own[:, value].argmax())
+            usual, other = int(excess[label].argmax()), int(excess[:, value].argmax())
             if only is not None:
                 usual = next(int(n) for n in np.argsort(-own[label]) if n != value)
                 other = next(int(n) for n in np.argsort(-own[:, value]) if n != label)

@@ -143,8 +143,9 @@ def judge(auditor: Auditor, shortcuts: Sequence[str], max_gap: float | None = No
         checked={**Counter(source for source, _ in with_names), "clusters": groups},
         skipped=search.skipped,
         restating=[*dict.fromkeys(search.restating)],
-        training_samples=rows.image_count(np.flatnonzero(~rows.unseen)),
+        training_samples=rows.image_count(np.flatnonzero(~rows.validating)),
         validation_samples=rows.image_count(np.flatnonzero(rows.unseen)),
+        unseen=rows.data.unseen,
         smallest_gap=smallest if smallest < 1 else None,
         encoder=encoding.identity and {k: shareable(v) for k, v in encoding.identity.items()},
         class_words={rows.classes[label]: words for label, words in search.class_words.items()},
@@ -211,10 +212,8 @@ def _doubt(auditor: Auditor, smallest_gap: float) -> str | None:
     if reason := doubts.of_encoder(auditor.encoding.missing) or doubts.of_model(outcomes, task):
         return reason
     if smallest_gap > TESTABLE:
-        return (
-            "There are too few unseen examples to rule out a shortcut. Give a few hundred that the "
-            "model wasn't trained on, with --val."
-        )
+        remedy = "Give a few hundred." if auditor.rows.data.unseen else doubts.GIVE_UNSEEN
+        return f"There are too few unseen examples to rule out a shortcut. {remedy}"
     return None
 
 

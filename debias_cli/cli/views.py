@@ -176,7 +176,7 @@ def comparison(found: results.Comparison) -> None:
 
     show_tables([tables.comparison(found.candidates, found.evaluations)])
     if found.held_out:
-        say("The checkpoint was trained on the validation rows, which flatters its figures.")
+        say("The checkpoint may have been trained on the validation rows, which would flatter it.")
     if found.unfinished:
         say(f"These candidates are untrained or out of date: {listed(found.unfinished)}.")
     if found.evaluations:

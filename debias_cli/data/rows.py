@@ -33,10 +33,18 @@ class DataRecord(BaseModel, extra="allow"):
     images: str | None
     options: dict[str, str]
     held_out: bool
+    """Whether the validation rows were taken from DATA's training rows."""
     skipped: int
     rows: str | None
     identity: dict[str, Any]
     leaks: list[str] = []
+    unseen: bool = False
+    """Whether the user has said that the checkpoint wasn't trained on DATA."""
+
+    @property
+    def validation_is_seen(self) -> bool:
+        """Whether the checkpoint may have been trained on the validation rows."""
+        return self.held_out and not self.unseen
 
     def scaled(self, options: LoadOptions) -> LoadOptions:
         """Return `options` with the run's --pixel-range, which its models expect, as a default."""
@@ -78,9 +86,14 @@ class Rows:
         return np.flatnonzero(self.samples["split"] == split)
 
     @property
-    def unseen(self) -> np.ndarray:
+    def validating(self) -> np.ndarray:
         """For each row, whether it is a validation row that the checkpoint wasn't trained on."""
-        return (self.samples["split"] == VAL).to_numpy() & (not self.data.held_out)
+        return (self.samples["split"] == VAL).to_numpy() & (not self.data.validation_is_seen)
+
+    @property
+    def unseen(self) -> np.ndarray:
+        """For each row of either split, whether the checkpoint wasn't trained on it."""
+        return self.validating | self.data.unseen
 
     @cached_property
     def questions(self) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ from debias_cli.evaluation.grouping import Labelled, group_by
 def table_options(load_options: LoadOptions) -> dict[str, str]:
     """Return the options that are needed to read DATA again as `embed` did."""
     given = {name: value for name, value in load_options if value and name in OfData.declared}
-    given.pop("skip_unreadable", None)
+    given = {n: value for n, value in given.items() if n not in ("skip_unreadable", "unseen")}
     given |= {"images": load_options.images.resolve()} if load_options.images else {}
     return {n: as_typed(v) if isinstance(v, tuple) else str(v) for n, v in given.items()}
 

@@ -94,6 +94,8 @@ class ScoredRows:
         listing = listing.with_patients(checkpoint.modality)
         if request.load_options.skip_unreadable:
             listing, _ = readable(listing, checkpoint.modality, progress)
+        if request.load_options.unseen:
+            return cls(request, split, source, listing)
         found = leaks.in_files(source, listing, checkpoint.modality, progress)
         return cls(request, split, source, listing, found.warnings, leaked=found.seen_in_training)
 

@@ -203,6 +203,8 @@ def _explained(margins: list[_Margin], scored: Scored) -> str | None:
     }
     because = ", or because ".join(cause for cause, free in causes.items() if not free.all())
     seen = f"{(~scored.counted).mean():.0%} of the scored rows can't be counted, because {because}."
+    if not scored.unseen.all():
+        remedy += " If the model was trained on no part of DATA, give --unseen."
     if failing := [each for each in unclear if each.value < -SLACK]:
         return (
             f"{seen} Without them the gate would fail. Score at least {failing[0].needed:,} "

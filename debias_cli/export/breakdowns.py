@@ -43,6 +43,7 @@ def breakdown(
     finding: Finding, evidence: Evidence, classes: list[str], rows: np.ndarray, correct: np.ndarray
 ) -> Breakdown:
     """Compare the checkpoint with a repair that gets these validation `rows` `correct`."""
+    evidence = evidence.of_model(rows, evidence.outcomes.correct[rows])
     attribute, was = evidence.attribute, evidence.outcomes
     kept = was.validating[attribute.rows] & (attribute.codes != UNKNOWN)
     own, codes = attribute.rows[kept], attribute.codes[kept]
@@ -58,14 +59,15 @@ def breakdown(
     )
     figures = by_group(grouping, was.of_model(rows, correct).correct[own], was.correct[own])
     by_cell = dict(zip(cells, figures, strict=True))
+    places = {cell: divmod(number, len(attribute.values)) for number, cell in enumerate(cells)}
     groups = [
         GroupChange(
             label=cell.label,
             value=cell.value,
             training_samples=cell.training_samples,
-            samples=cell.samples,
+            samples=(size := int(evidence.sizes[at := places[cell.label, cell.value]])),
             tiny=(now := by_cell[cell.label, cell.value]).tiny,
-            before=cell.accuracy,
+            before=float(evidence.accuracy[at]) if size else None,
             after=now.accuracy,
             difference=now.difference,
         )

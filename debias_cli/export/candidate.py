@@ -37,6 +37,8 @@ class Candidate:
     """The `weight`, and each point's `scale` and `bias`, that move the head to that point."""
     point: int = 0
     """Which point of the trade-off its head is adjusted to. Point 0 leaves the head as trained."""
+    is_head_only: bool = False
+    """Whether only its head was trained, so that its figures come from stored embeddings."""
 
     @classmethod
     def of_checkpoint(
@@ -82,7 +84,7 @@ class Candidate:
 
         Refitting the head counts as no steps.
         """
-        steps = 0 if self.as_trained.cross_validated else self.used.get("finetune_steps", 0)
+        steps = 0 if self.is_head_only else self.used.get("finetune_steps", 0)
         return bool(self.used.get("mix")), steps
 
     def summary(self, validation: Validation) -> CandidateSummary:

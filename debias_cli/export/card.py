@@ -108,7 +108,7 @@ def model_card(
     verdict += [_NUMBERED] if any(each.source in _FROM_DATA for each in repair.by_group) else []
     verdict += [PEOPLE] if any(each.personal for each in repair.by_group) else []
     inferred = as_sentence([_INFERRED, Name(repair.scoring_groups), "."])
-    flattered = "\nThe checkpoint was trained on these rows, which flatters its figures."
+    flattered = "\nThe checkpoint may have been trained on these rows, which would flatter it."
     return _TEMPLATE.format(
         task=checkpoint.modality.task,
         title=title,

@@ -51,7 +51,8 @@ def looks_seen(outputs: Outputs) -> bool:
     rows, correct = outputs.rows, outputs.correct
     own = rows.of(VAL)
     is_perfect = min(correct[own].mean(), correct.mean()) >= PERFECT
-    return bool(is_perfect) and len(own) >= 1 / (1 - PERFECT) and not rows.data.held_out
+    is_unknown = not (rows.data.held_out or rows.data.unseen)
+    return bool(is_perfect) and len(own) >= 1 / (1 - PERFECT) and is_unknown
 
 
 def _empty_groups(rows: Rows, column: str) -> list[str]:

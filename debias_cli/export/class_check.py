@@ -106,7 +106,7 @@ class ClassCheck:
         """Return each class's change, on training rows only if it has no validation rows."""
         rows, outputs = self.rows, self.outputs
         labels, trained = rows.labels[self.checked], np.isin(self.checked, self.added)
-        kept, seen = ~trained | (self.counts[labels] == 0), trained | rows.data.held_out
+        kept, seen = ~trained | (self.counts[labels] == 0), trained | rows.data.validation_is_seen
         before = outputs.correct[self.checked]
         labelled = Labelled(labels[kept], {}, rows.subject_of_rows[self.checked][kept])
         return class_changes(labelled, before[kept], correct[kept], rows.classes, seen[kept])

@@ -74,7 +74,7 @@ def described(choice: Choice, columns: list[str], warnings: list[str]) -> Export
         selected=selected,
         candidates={name: each.summary(validation) for name, each in choice.candidates.items()},
         guard=choice.policy.guard,
-        held_out=rows.data.held_out,
+        held_out=rows.data.validation_is_seen,
         looks_seen=caveats.looks_seen(choice.check.outputs),
         validation_samples=rows.image_count(own),
         scoring_groups=validation.groups.description,

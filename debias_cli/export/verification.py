@@ -38,8 +38,8 @@ def verified(
     classifier, correct = Classifier(loaded.model.network, loaded.layers), candidate.correct
     gap = _logit_gap(classifier, Classifier(candidate.classifier().network, loaded.layers), check)
     logits = candidate.logits
-    # A cross-validated model was trained on these rows, so it can't be scored on them.
-    if not summary.cross_validated:
+    # A refitted head has been scored on the stored embeddings, and may have been trained on them.
+    if not candidate.is_head_only:
         logits = check.logits(classifier, own, "Scoring the exported model")
         correct = rows.task.correct(logits, rows.labels[own])
     every = check.extended(correct, lambda: classifier)

@@ -50,6 +50,8 @@ class Model:
     """The steps of its preprocessing that neither its files nor the user's options give."""
     modality: Modality | None = None
     """The kind of input, if its files define one as a tokenizer does. It has no `preprocessing`."""
+    prompts: Sequence[str] = ()
+    """For a zero-shot model, the text from which each output's weights were made."""
 
 
 def names_in_order(names: Mapping[Any, Any], outputs: int) -> list[str]:

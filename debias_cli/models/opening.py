@@ -29,6 +29,7 @@ from debias_cli.models import (
     timm_format,
     transformers_format,
     weights_file,
+    zero_shot,
 )
 from debias_cli.models.from_module import from_module
 from debias_cli.models.from_state_dict import Stored, from_state_dict, into_module
@@ -51,6 +52,7 @@ def open_model(
     `from_files` means that its inputs are image files, which need preprocessing.
     """
     model = _completed(_open(source, options, progress, None), options, from_files)
+    _check_prompts([model], options)
     warn_of_last_resorts(model)
     return model
 
@@ -73,9 +75,18 @@ def open_pair(
             "The model and the baseline take different kinds of input. Give two image classifiers, "
             "or two text classifiers as folders, hub names or ONNX files."
         )
+    _check_prompts(models, options)
     for model, other in (models, models[::-1]):
         warn_of_last_resorts(model, known=STEPS - other.guessed)
     return models[::order]
+
+
+def _check_prompts(models: list[Model], options: LoadOptions) -> None:
+    if options.prompts and not any(model.prompts for model in models):
+        raise DebiasError(
+            "--prompts is for a zero-shot SigLIP or CLIP model, and this model has a head of its "
+            "own. Leave it out."
+        )
 
 
 def _open(
@@ -87,7 +98,7 @@ def _open(
         if isinstance(source, nn.Module):
             return from_module(source)
         if name := hub.hub_name(source):
-            return _from_hub(name, options)
+            return _from_hub(name, options, like)
         return _from_path(user_path(source), options, progress, like)
 
 
@@ -113,7 +124,17 @@ def _is_weights_file(source: str | nn.Module) -> bool:
     return user_path(source).is_file()
 
 
-def _from_hub(name: str, options: LoadOptions) -> Model:
+def _from_transformers(
+    source: str, config: dict[str, Any], options: LoadOptions, like: Model | None
+) -> Model:
+    """Open a classifier, or make one of a zero-shot model, which may borrow its classes."""
+    if not zero_shot.is_zero_shot(config):
+        return transformers_format.read(source)
+    classes = options.classes or (like and like.classes)
+    return zero_shot.read(source, options.model_copy(update={"classes": classes}))
+
+
+def _from_hub(name: str, options: LoadOptions, like: Model | None = None) -> Model:
     if settings := hub.fetched(name, adapter.SETTINGS):
         hub.fetched(name, CONFIG)
         transformers_format.fetch_processor(name)
@@ -122,7 +143,7 @@ def _from_hub(name: str, options: LoadOptions) -> Model:
         return _from_path(settings.parent, options, silent, None)
     folder = hub.download(name, CONFIG).parent
     if "architecture" not in (config := _config(folder)):
-        return transformers_format.read(name)
+        return _from_transformers(name, config, options, like)
     file = hub.download(name, *timm_format.WEIGHTS_FILES)
     model = timm_format.read_folder(folder, config, file, _tensors(file, options))
     return replace(model, multi_label=recorded_preprocessing.says_multi_label(config))
@@ -161,7 +182,7 @@ def _from_folder(path: Path, options: LoadOptions, progress: Progress, like: Mod
     if not _has_weights(path) and onnx_folder.graphs_in(path):
         return onnx_folder.open_folder(path, config)
     if "architecture" not in config and "model_type" in config:
-        return transformers_format.read(str(path))
+        return _from_transformers(str(path), config, options, like)
     names = [name + end for end in ("", weights_file.INDEX) for name in timm_format.WEIGHTS_FILES]
     file = next((path / name for name in names if (path / name).exists()), path / WEIGHTS)
     tensors = _tensors(file, options)

@@ -33,7 +33,8 @@ transform = timm.data.create_transform(**timm.data.resolve_model_data_config(mod
 @dataclass(frozen=True)
 class TimmFormat:
     config: Mapping[str, Any]
-    library, loading = "timm", LOADING
+    loading: str = LOADING
+    library = "timm"
 
     @classmethod
     def of(cls, built: Built) -> "TimmFormat":

@@ -71,7 +71,7 @@ class TransformersFormat:
     def read_back(self, model: Model, folder: Path) -> tuple[nn.Module, Preprocessing | None]:
         network = _network(str(folder))
         if not model.modality:
-            return network.float(), _processor(str(folder), network.config)
+            return network.float(), processor_of(str(folder), network.config)
         accept_batches(network)
         return network.float(), None
 
@@ -131,7 +131,7 @@ def described(model: Model, config: Any, source: str) -> Model:
     unsaid = STEPS - {"image_size"} if hasattr(config, "patch_size") else STEPS
     return replace(
         model,
-        preprocessing=replace(_processor(source, config), bgr=bgr),
+        preprocessing=replace(processor_of(source, config), bgr=bgr),
         guessed=frozenset() if has_processor(source, config) else unsaid,
     )
 
@@ -239,7 +239,7 @@ def _network(source: str) -> Any:
     return network
 
 
-def _processor(source: str, config: Any) -> Processor:
+def processor_of(source: str, config: Any) -> Processor:
     channels = getattr(config, "num_channels", 3)
     with quietly(source) as transformers:
         fetch = partial(transformers.AutoImageProcessor.from_pretrained, trust_remote_code=False)

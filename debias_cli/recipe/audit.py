@@ -283,7 +283,8 @@ def _enlarge(workspace: Workspace, runtime: Runtime) -> bool:
 
 
 def _sampling(folder: RunFolder, encoder: str, is_first: bool) -> Step:
-    return Step("audit", ["embed"], {"encoder": encoder}, f"{_seed(folder)}{FIRST * is_first}")
+    inputs = f"{_seed(folder)}{' unseen' * folder.data.unseen}{FIRST * is_first}"
+    return Step("audit", ["embed"], {"encoder": encoder}, inputs)
 
 
 def _sample(

@@ -81,7 +81,7 @@ def taskset(workspace: Workspace, name: str, request: Request) -> TaskSetSize:
         if workspace.review.shortcuts and not (named or method.balances):
             log.warning("%s finds its own groups, so the review doesn't guide its training.", name)
         known, groups = task_sets.known_rows(rows, method, settings, named), named
-        digests = known.digests()
+        digests = known.digests() + ["unseen"] * rows.data.unseen
         if named:
             digests.append(hashlib.sha256(named.values.data).hexdigest())
         elif method.balances:

@@ -27,6 +27,6 @@ def compare(workspace: Workspace, request: ScoringRequest | None, runtime: Runti
         settings={name: each.settings for name, each in candidates.items()},
         unfinished=[name for name in folder.candidates() if name not in done],
         validation_samples=workspace.rows.image_count(workspace.rows.of(VAL)),
-        held_out=folder.data.held_out,
+        held_out=folder.data.validation_is_seen,
         evaluations=evaluations,
     )

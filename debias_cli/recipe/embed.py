@@ -131,12 +131,13 @@ def embed(
     checks.check_trainable(manifest, checkpoint)
     if held_out := not len(manifest.rows(VAL)):
         manifest = _held_out(manifest, asked.seed)
-    if held_out and not auditing:
+    if held_out and not (auditing or load_options.unseen):
         log.warning(
             "There is no validation split, so a fifth of the training rows are used for "
-            "validation. The checkpoint was trained on those rows, so the accuracy that a repair "
-            "costs can't be measured. Give examples that the checkpoint wasn't trained on with "
-            "--val TABLE_OR_FOLDER, or mark their rows as val in a split column."
+            "validation. The checkpoint may have been trained on those rows, so the accuracy that "
+            "a repair costs can't be measured. If it wasn't trained on DATA, give --unseen. "
+            "Otherwise give examples that it wasn't trained on with --val TABLE_OR_FOLDER, or mark "
+            "their rows as val in a split column."
         )
     if source and listing:
         compared = source.relabelled({TEST: UNUSED}) if auditing else source
@@ -162,6 +163,7 @@ def embed(
         rows=rows,
         identity=identity,
         leaks=leaked,
+        unseen=load_options.unseen,
     )
     workspace = Workspace(folder, is_checked=True)
     workspace.checkpoint, workspace.rows.manifest = checkpoint, manifest

@@ -125,6 +125,8 @@ def evaluate(
         {n.replace("_", "-"): v for n, v in (gates or {}).items()},
     )
     home = as_path(run) or run_folder_of(as_path(model))
+    if run_folder_of(as_path(model)):  # a config file's --unseen is of the checkpoint, not of this
+        load_options = load_options.model_copy(update={"unseen": False})
     is_named = groups or settings.shortcut or settings.review
     if gating.FLIP_RATE in gates and home and (home / REPAIRED).is_file() and not is_named:
         settings = settings.model_copy(update={"review": str(home / REPAIRED)})

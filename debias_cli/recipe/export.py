@@ -26,7 +26,7 @@ from debias_cli.export.class_check import ClassCheck
 from debias_cli.export.describing import Exported
 from debias_cli.export.repair import SCHEMA, Repair
 from debias_cli.recipe import audit, candidates
-from debias_cli.recipe.request import Request
+from debias_cli.recipe.request import HEAD, Request
 from debias_cli.recipe.store import names, origin
 from debias_cli.recipe.store.folder import Made, RunFolder, Step
 from debias_cli.recipe.store.record import Result
@@ -72,7 +72,7 @@ def export(workspace: Workspace, request: Request) -> Repair:
     folder.step(Step("export", trained, rules, inputs), make, outdated=names.OF_EXPORT)
     exported = workspace.exported
     caveats.warn(exported.record)
-    if request.is_default and not policy.thorough:
+    if request.is_default and not (policy.thorough or HEAD in request.methods):
         log.info(
             "The audit confirmed no shortcut, so nothing was fine-tuned. To train a repair anyway, "
             "run: debias prune %s --method remix",
@@ -116,13 +116,14 @@ def _policy(workspace: Workspace, settings: Settings, request: Request) -> Polic
     """A tie goes to the most thorough repair if a shortcut is known, and else to the gentlest."""
     validation = candidates.validation(workspace, settings, request.runtime, request.is_default)
     thorough, outputs = is_known(workspace, settings), workspace.outputs
+    is_seen = workspace.folder.data.validation_is_seen
     return Policy(
         validation=validation,
         original=outputs.correct[validation.groups.rows],
         max_accuracy_drop=settings.max_accuracy_drop,
         is_default=request.is_default,
         thorough=thorough,
-        is_fair=not (workspace.folder.data.held_out or (thorough and caveats.looks_seen(outputs))),
+        is_fair=not (is_seen or (thorough and caveats.looks_seen(outputs))),
     )
 
 

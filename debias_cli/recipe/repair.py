@@ -1,12 +1,14 @@
 """The repair from start to finish. Every step is skipped if it is up to date."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from debias_cli.base.errors import DebiasError
 from debias_cli.export.repair import Repair
-from debias_cli.recipe import candidates
+from debias_cli.recipe import candidates, usage
 from debias_cli.recipe.audit import find_groups
 from debias_cli.recipe.export import export, is_known
-from debias_cli.recipe.request import REPAIR, Request
+from debias_cli.recipe.request import REPAIR, Request, for_zero_shot
 from debias_cli.recipe.store.workspace import Workspace
 
 
@@ -34,7 +36,15 @@ def repair(workspace: Workspace, request: Request) -> Repair:
 
 
 def needed(workspace: Workspace, request: Request) -> Request:
-    """Leave out the default's `remix` if no shortcut was confirmed or named."""
+    """Leave out the default's `remix` if no shortcut was confirmed or named.
+
+    For a zero-shot model the default is `head`, unless an option asks for more, as --sparsity does.
+    """
+    if request.is_optional and workspace.folder.model.is_zero_shot:
+        methods = for_zero_shot(request.methods)
+        with suppress(DebiasError):
+            usage.check(methods, request.settings, workspace)
+            return replace(request, methods=methods)
     if is_known(workspace, request.settings) or not request.is_optional:
         return request
     return replace(request, methods={n: m for n, m in request.methods.items() if n != REPAIR})

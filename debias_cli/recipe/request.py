@@ -16,7 +16,7 @@ from debias_cli.training.methods.method import Method
 from debias_cli.training.methods.registry import AUTO_METHODS, METHODS, methods_named
 
 Methods = str | Sequence[str]
-REPAIR = AUTO_METHODS[-1].name
+REPAIR, HEAD = AUTO_METHODS[-1].name, "head"
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,11 @@ class Request:
         return in_words or any(method.balances for method in self.methods.values())
 
 
+def for_zero_shot(methods: dict[str, Method]) -> dict[str, Method]:
+    """Put the repair of the head in the place of the default's methods."""
+    return {n: m for n, m in methods.items() if m not in AUTO_METHODS} | {HEAD: METHODS[HEAD]}
+
+
 def _method_names(methods: Methods) -> list[str]:
     return [name.strip().lower() for name in ([methods] if isinstance(methods, str) else methods)]
 
@@ -119,6 +124,8 @@ def _ready(folder: RunFolder, stage: str, methods: Methods, name: str | None) ->
         chosen, named = _named(methods, name), _method_names(methods)
         if REPAIR not in (*named, *known) and AUTO in named:
             del chosen[REPAIR]  # the audit found nothing for it to work on
+            if folder.model.is_zero_shot and HEAD in known:
+                chosen = for_zero_shot(chosen)
     elif name is None:
         chosen = {c: m for c, m in known.items() if folder.is_done(_needed(folder, c, stage))}
         chosen = chosen or known or _named(AUTO, None)  # so that the error names what is missing

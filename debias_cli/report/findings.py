@@ -217,7 +217,7 @@ def _correlation(finding: Finding) -> Note:
     cell = max(finding.groups, key=lambda c: (round(shares(c)[0] - shares(c)[1], 6), -shares(c)[0]))
     own, others = shares(cell)
     return [
-        f"In training, {own:.0%} of the ",
+        f"In the training rows, {own:.0%} of the ",
         Name(f'"{cell.label}"'),
         " examples are ",
         Name(f'"{value_name(finding, cell.value)}"'),
@@ -267,7 +267,7 @@ def _reliance(finding: Finding) -> Note:
         return [shown]
     if finding.slight:
         mild = (
-            " But it goes only mildly with the class, and costs no group most of its margin, so a "
+            " But it has no strong tie to the class, and costs no group most of its margin, so a "
             "repair could lose more than it gains. To repair it anyway, accept it in a review."
         )
         return [shown, mild]
@@ -378,11 +378,13 @@ def coverage(audit: Audit) -> list[Note]:
     """Say what was checked, and how small a shortcut could have been missed."""
     counts = [[f"{n} {SOURCES[source][n != 1]}"] for source, n in audit.checked.items() if n]
     images = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation"
+    images = f"{audit.validation_samples:,} unseen" if audit.unseen else images
     checked = ["The audit checked ", *(series(counts, len(counts)) or ["nothing"])]
     if not audit.validation_samples:
         limit = (
             "There is no validation split, so the evidence comes from training examples and from "
-            "edits. Give --val to measure the model's accuracy on each group."
+            "edits. To measure the model's accuracy on each group, give --val, or --unseen if it "
+            "wasn't trained on DATA."
         )
     elif audit.smallest_gap is None:
         limit = (

@@ -34,7 +34,7 @@ def by_class(classes: Sequence[ClassChange], calibration: Mapping[str, Calibrati
     ]
     if any(each.seen for each in shown):
         remarks.append(
-            ["A star marks examples that the checkpoint was trained on, which flatter it."]
+            ["A star marks training rows, which flatter any model that was trained on them."]
         )
     if not ranked:
         remarks.append(["A false alarm is an example of another class that is taken for this one."])
@@ -59,8 +59,8 @@ def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]])
     found: list[Note] = []
     fallen = sorted((e for e in classes if e.fell and e.seen), key=lambda e: e.difference.value)
     if said := [[Name(e.label), f" ({percent(e.before)} to {percent(e.after)})"] for e in fallen]:
-        start = "On examples that the checkpoint was trained on, accuracy fell for the class "
-        end = ". Those examples flatter the checkpoint, so check this on unseen ones."
+        start = "On training rows, accuracy fell for the class "
+        end = ". Those rows may flatter the checkpoint, so check this on unseen ones."
         found.append([start, *series(said, MOST_NAMED), end])
     if said := [
         [Name(each.label.removesuffix("=yes")), f" ({aurocs(each.auroc)})"]

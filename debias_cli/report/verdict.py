@@ -265,7 +265,10 @@ class _Case:
             kind = "examples, not all of them unseen," if self.test.warnings else "unseen examples"
             basis = f"The figures come from {self.test.samples:,} {kind} with true groups."
         elif self.repair.held_out:
-            basis = "Give unseen examples with --val to compare the two models."
+            basis = (
+                "To compare the two models, give unseen examples with --val, or give --unseen if "
+                "the checkpoint wasn't trained on DATA."
+            )
         else:
             basis = (
                 f"The figures come from the {self.repair.validation_samples:,} validation examples "
@@ -280,8 +283,8 @@ class _Case:
         repair, weakest = self.repair, self._weakest
         if self._is_seen:
             return [
-                "The checkpoint was trained on every example, so the repair wasn't compared with "
-                "it on real ones."
+                "The checkpoint may have been trained on every example, so the repair wasn't "
+                "compared with it on real ones."
                 if repair.held_out
                 else "The checkpoint seems to have been trained on the validation examples."
             ]

@@ -18,8 +18,9 @@ from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop, concatenated
 from debias_cli.models.outputs import Outputs
 from debias_cli.training import directions
-from debias_cli.training.head import LinearHead
+from debias_cli.training.head import HeadLearner, LinearHead
 from debias_cli.training.job import Trained
+from debias_cli.training.learner import Learner
 from debias_cli.training.taskset import BiasLogits, TaskSet
 
 SAMPLE = 600
@@ -43,7 +44,7 @@ def shifted(
     favouring the large classes. Only rows that the checkpoint hasn't seen can show by how much.
     """
     head = _movable_head(checkpoint, rows)
-    if not head or rows.data.held_out:
+    if not head or rows.data.validation_is_seen:
         return trained
     shift = even_shift(trained.logits, validation)
     unchanged = np.zeros((len(shift), head.weight.shape[1]), np.float32)
@@ -72,7 +73,7 @@ def balanced(
     task, classes = rows.task, logits.shape[1]
     absent = task.questions(np.setdiff1d(rows.labels, validation.groups.labels))
     are_seen, lacks_class = (
-        rows.data.held_out,
+        rows.data.validation_is_seen,
         len({*absent}) == len(rows.questions),
     )
     restores = (are_seen or lacks_class) and not trained.trainer.steps
@@ -83,15 +84,14 @@ def balanced(
     subtracts = task_set.conflicting.any() and rows.manifest.modality.has_shortcut_direction
     if restores or subtracts:
         cells = cells_of(rows.labels[task_set.rows], task_set.conflicting)
-        rng, size = random_stream(learner.settings.seed, "direction"), learner.settings.batch_size
+        rng = random_stream(learner.settings.seed, "direction")
         places = Sample.of(cells, SAMPLE * len(rows.questions), rng).rows
         biased = BiasLogits.of(task_set, rows.labels[task_set.rows], classes).at(places)
         task_set = task_set.where(places)
-        loop, quiet = InferenceLoop.over(task_set.rows, size, ""), replace(runtime, progress=silent)
-        now = concatenated([*loop.outputs(learner.classifier, rows.rereadable, quiet)])
-        features, labels = now.embeddings.numpy(), rows.labels[task_set.rows]
+        now, features = _outputs(learner, rows, task_set.rows, runtime)
+        labels = rows.labels[task_set.rows]
         if restores:
-            lost = outputs.embedded("logits", task_set.rows) - now.logits.numpy()
+            lost = outputs.embedded("logits", task_set.rows) - now
             weight, bias = directions.towards(features, lost, RESTORING)
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
@@ -107,6 +107,18 @@ def balanced(
     return trained._replace(logits=logits), save(
         {k: torch.tensor(v).contiguous() for k, v in stored.items()}
     )
+
+
+def _outputs(
+    learner: Learner, rows: Rows, wanted: np.ndarray, runtime: Runtime
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the trained model's logits and embeddings for some rows."""
+    if isinstance(learner, HeadLearner):
+        return learner.score(wanted), learner.features(wanted)
+    loop = InferenceLoop.over(wanted, learner.settings.batch_size, "")
+    quiet = replace(runtime, progress=silent)
+    now = concatenated([*loop.outputs(learner.classifier, rows.rereadable, quiet)])
+    return now.logits.numpy(), now.embeddings.numpy()
 
 
 def _movable_head(checkpoint: Checkpoint, rows: Rows) -> LinearHead | None:

@@ -39,7 +39,7 @@ class LinearHead:
         """Read the head, after checking on a copy that the logits are linear in the embeddings."""
         if "weight" not in dict(classifier.head.named_parameters(recurse=False)):
             raise DebiasError(
-                "dfr and afr can't refit a head that is under weight norm or another "
+                "head, dfr and afr can't refit a head that is under weight norm or another "
                 f"parametrisation. Remove that, or {ON_IMAGES}"
             )
         weight = classifier.head.get_parameter("weight").detach().flatten(1).clone()
@@ -57,8 +57,9 @@ class LinearHead:
                     bias = getattr(classifier.head, "bias", None)
                     return cls(weight, None if bias is None else bias.clone(), round(gain, 4))
         raise DebiasError(
-            "dfr and afr need logits that are a linear function of the stored embeddings, and "
-            f"this model's aren't. Embed without --feature-layer if you gave it, or {ON_IMAGES}"
+            "head, dfr and afr need logits that are a linear function of the stored embeddings, "
+            "and this model's aren't. Embed without --feature-layer if you gave it, or "
+            f"{ON_IMAGES}"
         )
 
     def move_logits(self, classifier: Classifier, weight: np.ndarray, bias: np.ndarray) -> None:
@@ -102,8 +103,8 @@ class HeadLearner(Learner):
         stored: StoredFeatures,
     ) -> None:
         super().__init__(classifier, task_set, settings)
-        features = torch.from_numpy(stored.of(task_set.rows))[:, : head.weight.shape[1]]
-        self.stored, self.gain = stored, head.gain
+        self.stored, self.gain, self.width = stored, head.gain, head.weight.shape[1]
+        features = torch.from_numpy(self.features(task_set.rows))
         spread, centre = torch.std_mean(features, dim=0, correction=0)
         spread = spread.clamp(min=LEAST_SPREAD * float(spread.mean()) or 1)
         bias = torch.zeros(len(head.weight)) if head.bias is None else head.bias
@@ -116,6 +117,9 @@ class HeadLearner(Learner):
         self.bias = nn.Parameter(start * (bias + head.weight @ self.centre), head.bias is not None)
         self.regulariser, self.remedy = regulariser(self, task_set), regulariser.remedy
         self.metrics += regulariser.metrics
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        return self.stored.of(rows)[:, : self.width]
 
     def change(self) -> tuple[Tensor, Tensor]:
         """Return what to add to the checkpoint's weight and bias."""

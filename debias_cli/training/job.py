@@ -82,7 +82,7 @@ class TrainingJob:
             if not (self.scored and held_out.any()):
                 continue
             if isinstance(learner := trainer.learner, HeadLearner):
-                logits[held_out] = learner.score(rows[held_out])
+                logits[held_out], embeddings = learner.score(rows[held_out]), learner.features(rows)
             else:
                 title = f"Scoring {self.candidate}"
                 scoring = InferenceLoop.over(rows[held_out], learner.settings.batch_size, title)

@@ -66,6 +66,7 @@ class InputOptions(Options, total=False):
     weights_key: str
     trust_pickle: bool
     classes: Sequence[str]
+    prompts: Sequence[str]
     multi_label: bool
     keep_class_order: bool
     image_size: int | tuple[int, int]
@@ -88,4 +89,5 @@ class InputOptions(Options, total=False):
     subject_column: str
     encoding: str
     pixel_range: float | Sequence[float]
+    unseen: bool
     skip_unreadable: bool

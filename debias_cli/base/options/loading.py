@@ -85,9 +85,16 @@ class OfModel(Section):
         None,
         "The class names, in the order of the model's outputs. Put a name that contains a comma "
         "in double quotes. In an audit or an evaluation, outputs that get the same name count as "
-        "one class.",
+        "one class. A zero-shot SigLIP or CLIP model takes the names as its prompts.",
         metavar="A,B",
         expects="names with commas between them",
+    )
+    prompts: Classes | None = option(
+        None,
+        "For a zero-shot model, a phrase for each of --classes, if the names don't describe the "
+        'pictures. Each completes the sentence "This is a photo of".',
+        metavar="A,B",
+        expects="phrases with commas between them",
     )
     multi_label: bool | None = option(
         None,
@@ -231,6 +238,11 @@ class OfData(Section):
         "for 12-bit data or -1000,400 for a CT window. Values outside the range are clipped.",
         metavar="LOW,HIGH",
         expects="the values of black and white, such as 0,4095",
+    )
+    unseen: bool = option(
+        False,
+        "Say that the model wasn't trained on DATA. Every row is then evidence, and the audit also "
+        "tests attributes that go with no class in DATA.",
     )
     skip_unreadable: bool = option(
         False,

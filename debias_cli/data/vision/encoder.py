@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from PIL import Image
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
+from torch import Tensor
 
 from debias_cli.base import files
 from debias_cli.base.devices import has_bfloat16
@@ -124,13 +125,14 @@ class Encoder:
             torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.runtime.device, self.model.dtype)
         )
         if not self._takes_patches:
-            return _unit(self.model.get_image_features(inputs, interpolate_pos_encoding=True))
+            found = self.model.get_image_features(inputs, interpolate_pos_encoding=True)
+            return _unit(found.pooler_output)
         patch = self.model.config.vision_config.patch_size
         grid = inputs.unfold(2, patch, patch).unfold(3, patch, patch)
         patches = grid.permute(0, 2, 3, 4, 5, 1).reshape(len(inputs), PATCHES**2, -1)
         mask = patches.new_ones(patches.shape[:2], dtype=torch.long)
         shapes = mask.new_full((len(inputs), 2), PATCHES)
-        return _unit(self.model.get_image_features(patches, mask, shapes))
+        return _unit(self.model.get_image_features(patches, mask, shapes).pooler_output)
 
     def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
         """Embed prompts as unit vectors, which are cached on disk for each encoder."""
@@ -149,27 +151,27 @@ class Encoder:
 
     @torch.no_grad()
     def _texts(self, prompts: list[str]) -> Iterator[np.ndarray]:
-        """Embed the prompts one at a time, so that no vector depends on its batch.
-
-        SigLIP needs padding to the full length. The text is put in lower case because these models
-        are trained on that, and SigLIP 2's tokenizer keeps capitals.
-        """
-        length = self.model.config.text_config.max_position_embeddings
+        """Embed the prompts one at a time, so that no vector depends on its batch."""
         for done, prompt in enumerate(prompts):
             self.runtime.progress("Encoding the text prompts", done, len(prompts))
-            ids = self.tokenizer(
-                prompt.lower(), padding="max_length", max_length=length, truncation=True
-            )
-            yield _unit(
-                self.model.get_text_features(
-                    torch.tensor([ids["input_ids"]], device=self.runtime.device)
-                )
-            )[0]
+            yield _unit(prompt_embedding(self.model, self.tokenizer, prompt))[0]
         self.runtime.progress("Encoding the text prompts", len(prompts), len(prompts))
 
 
-def _unit(output: Any) -> np.ndarray:
-    return F.normalize(output.pooler_output.float()).cpu().numpy()
+def prompt_embedding(model: Any, tokenizer: Any, prompt: str) -> Tensor:
+    """Return the text tower's embedding of one prompt, as a batch of one.
+
+    SigLIP needs padding to the full length. The text is put in lower case because these models
+    are trained on that, and SigLIP 2's tokenizer keeps capitals.
+    """
+    length = model.config.text_config.max_position_embeddings
+    ids = tokenizer(prompt.lower(), padding="max_length", max_length=length, truncation=True)
+    inputs = torch.tensor([ids["input_ids"]], device=model.device)
+    return model.get_text_features(inputs).pooler_output
+
+
+def _unit(embeddings: Tensor) -> np.ndarray:
+    return F.normalize(embeddings.float()).cpu().numpy()
 
 
 def _cached(path: Path) -> np.ndarray | None:

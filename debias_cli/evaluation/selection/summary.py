@@ -47,7 +47,7 @@ def outcomes(
         name: TIED if score >= scores[selected] else "lower score" for name, score in scores.items()
     }
     if held_out or not guard:
-        found[ORIGINAL] = "trained on these examples" if held_out else "not a candidate"
+        found[ORIGINAL] = "may have seen these examples" if held_out else "not a candidate"
     found |= objections
     if selected == ORIGINAL:
         return found | {ORIGINAL: "exported: no repair was good enough"}

@@ -15,7 +15,10 @@ PREPROCESSING = ("image_size", "crop_pct", "crop_mode", "interpolation", "mean",
 def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
     """Return the checkpoint's fingerprint, or `stored` if that is its older fingerprint."""
     model, layers = checkpoint.model, checkpoint.layers
-    weights = hashlib.sha256(safetensors.torch.save(checkpoint.weights_of(model.network)))
+    tensors = checkpoint.weights_of(model.network)
+    if model.prompts:  # its head is computed, so the last digits depend on the machine
+        del tensors[f"{layers.head.name}.weight"]
+    weights = hashlib.sha256(safetensors.torch.save(tensors))
     modules = [(name, type(module).__name__) for name, module in model.network.named_modules()]
     steps = model.preprocessing and [getattr(model.preprocessing, key) for key in PREPROCESSING]
     head, features, early = (
@@ -29,6 +32,7 @@ def of_checkpoint(checkpoint: Checkpoint, stored: str | None = None) -> str:
         identity += ["bgr"] if model.preprocessing and model.preprocessing.bgr else []
         identity += [model.modality.preprocessing_steps()] if model.modality else []
         identity += [layers.joined] if layers.joined else []
+        identity += model.prompts
         identity += ["probabilities"] if checkpoint.reworks_probabilities else []
         digest.update(json.dumps(identity).encode())
         found.append(digest.hexdigest())

@@ -27,6 +27,7 @@ OPENING = (
     "weights_key",
     "trust_pickle",
     "classes",
+    "prompts",
     "multi_label",
     "max_length",
     *OfImages.declared,
@@ -78,6 +79,7 @@ def remember(
         inputs=modality.kind.name,
         traits=found,
         revision=revision,
+        is_zero_shot=bool(checkpoint.model.prompts),
     )
 
 

@@ -105,6 +105,7 @@ class ModelRecord(_Part):
     traits: Traits | None = None
     revision: str = ""
     """A digest that changes only when the `traits` do."""
+    is_zero_shot: bool = False
 
 
 class Record(_Part):

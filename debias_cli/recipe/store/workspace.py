@@ -219,6 +219,7 @@ class Workspace:
             read_weights=partial(self.tensors, name, names.WEIGHTS),
             read_mask=partial(self.mask, name),
             moves=moves,
+            is_head_only=self.method(name).refits_head,
         )
 
     def summary(self, name: str, stage: str, scores: Scores) -> CandidateSummary:
@@ -233,7 +234,7 @@ class Workspace:
             masked=self.folder.is_masked(name),
             groups=list(dict.fromkeys([*design.get("group", []), *named])),
             environment=design.get("environment"),
-            cross_validated=method.refits_head,
+            cross_validated=method.is_cross_validated,
             steered_by=entry.settings.get("select_group")
             or (named if "select_group" in entry.settings else []),
         )

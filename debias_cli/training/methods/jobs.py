@@ -72,7 +72,7 @@ def learner_of(
     learner = partial(kind, regulariser=method.regulariser)
     if not method.refits_head:
         return partial(learner, keep=mask)
-    rows = outputs.rows.of(VAL)
+    rows = outputs.rows.of(VAL) if method.is_cross_validated else np.arange(len(outputs.correct))
     values = np.hstack([outputs.embedded(key, rows) for key in ("embeddings", "logits")])
     head = linear_head(checkpoint, outputs.rows)
     return partial(learner, head=head, stored=StoredFeatures(rows, values))

@@ -81,8 +81,14 @@ class Method:
 
     @property
     def refits_head(self) -> bool:
-        """Whether it trains only the head, on the validation rows, which aren't memorised."""
+        """Whether it trains only the head, on stored embeddings."""
         return self.learner in ("head", "fresh head")
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether it learns from the validation rows, which aren't memorised. A method that
+        balances needs those rows to move its head."""
+        return self.refits_head and not self.balances
 
     @property
     def options(self) -> list[str]:

@@ -9,6 +9,7 @@ from debias_cli.training.methods.method import Method
 MODULES = (
     "refit",
     "remix",
+    "head",
     "prusc",
     "probe",
     "sfp",

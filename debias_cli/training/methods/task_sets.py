@@ -39,7 +39,7 @@ class Known(NamedTuple):
 
 def known_rows(rows: Rows, method: Method, settings: Settings, named: Groups | None) -> Known:
     """Read the labels that the settings name. `named` has the groups of any --shortcut."""
-    split = VAL if method.refits_head else TRAIN
+    split = VAL if method.is_cross_validated else TRAIN
     asked = {"--group": settings.group} if settings.group else {}
     asked |= {"--environment": [settings.environment]} if settings.environment else {}
     found = {o: column_values(rows, columns, split, o) for o, columns in asked.items()}
