@@ -23,7 +23,7 @@ def changes(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Cha
     return [
         _change(finding, lead.evidence, rows, correct, lead.evidence.pair)
         for finding, lead in zip(audited.audit.findings, audited.findings, strict=True)
-        if finding.confirmed or finding.suspected
+        if (finding.confirmed or finding.suspected) and not lead.is_only_swapped
     ]
 
 
@@ -33,7 +33,7 @@ def grown(audited: Audited, rows: np.ndarray, correct: np.ndarray) -> list[Chang
     search = audited.auditor.search
     known = [each.evidence for each in audited.findings if each.is_confirmed]
     leads = [
-        replace(lead, evidence=lead.evidence.of_model(rows, correct), trial=None)
+        replace(lead, evidence=lead.evidence.of_model(rows, correct), trial=None, swaps=None)
         for lead in audited.auditor.leads
         if lead.is_apart and lead.evidence.association >= ASSOCIATED and _is_new(lead, known)
     ]

@@ -1,22 +1,24 @@
 """What a repair takes from the audit's edits: how to edit images, and copies to be judged on."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from debias_cli.auditing.describing import description
-from debias_cli.auditing.findings import LARGE_FALL, EditCheck
-from debias_cli.auditing.ranking import Lead, is_unbroken
+from debias_cli.auditing.describing import description, swap_description
+from debias_cli.auditing.findings import LARGE_FALL, EditCheck, WordComparison
+from debias_cli.auditing.ranking import SWAP, Lead, is_unbroken
+from debias_cli.auditing.swaps import Swapper
 from debias_cli.auditing.trials import EditRecord, Trial
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.options.settings import MIXES
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import VAL
-from debias_cli.data.modality import KEPT_BACK, Edit
+from debias_cli.data.modality import KEPT_BACK, Edit, Swaps
 from debias_cli.models.classifier import Classifier
 
 COPIES = 100
@@ -31,8 +33,10 @@ class Edits(NamedTuple):
 
     @classmethod
     def of(cls, audited: Audited) -> "Edits":
+        aimed: list[tuple[Lead, Edit | Swaps]]
         aimed = [(audited.findings[place], edit) for place, _, edit in _proven(audited)]
-        aimed = [(lead, edit) for lead, edit in aimed if audited.is_repaired(lead)]
+        aimed += [(audited.findings[place], own.swaps) for place, own in _swapped(audited)]
+        aimed = [(lead, edit) for lead, edit in dict(aimed).items() if audited.is_repaired(lead)]
         pieces = [piece for _, each in aimed for piece in each.supplies()]
         kinds = {kind for _, each in aimed for kind in each.mixes}
         is_needed = any(_needs_edit(lead) for lead, e in aimed if "surroundings" in e.mixes)
@@ -54,19 +58,25 @@ class Copies(NamedTuple):
     because the edit is exact."""
     is_repaired: bool
     """Whether the repair is aimed at this shortcut."""
+    swapped: list[Tensors] | None = None
+    """For two words of a list, the same texts with the other word, which should get one answer."""
 
     def correct(self, audited: Audited, classifier: Classifier) -> np.ndarray:
-        answers = audited.auditor.editing.predict(classifier, self.inputs, self.label)
-        return np.asarray(answers == self.label)
+        predict = partial(audited.auditor.editing.predict, classifier, label=self.label)
+        wanted = predict(self.swapped) if self.swapped else self.label
+        return np.asarray(predict(self.inputs) == wanted)
 
     def check(self, before: np.ndarray, after: np.ndarray) -> EditCheck:
         means = float(before.mean()), float(after.mean())
-        return EditCheck(self.name, self.description, len(self.inputs), *means, self.stand_in)
+        named = self.name, self.description, len(self.inputs)
+        return EditCheck(*named, *means, self.stand_in, bool(self.swapped))
 
 
 def edited_copies(audited: Audited) -> list[Copies]:
     """Edit the sampled validation rows, once for each confirmed finding that has an edit."""
-    found = (_copies(audited, *each) for each in _proven(audited))
+    found = [_copies(audited, *each) for each in _proven(audited)]
+    for place, swapper in _swapped(audited):
+        found.append(_pairs(audited, place, swapper, audited.findings[place].swaps))
     return [each for each in found if each]
 
 
@@ -77,17 +87,52 @@ def rechecked(
 
     A repair may cure the words that misled the checkpoint most, and leave others.
     """
-    found = {each.name: each for each in checks}
+    found, editing, worst = {(e.name, e.is_swap): e for e in checks}, audited.auditor.editing, []
     for place, trial, _ in _proven(audited):
         if trial.tried[1:]:
-            aimed = audited.auditor.editing.aimed_at(
-                export, audited.findings[place].evidence, trial
-            )
-            if own := _copies(audited, place, trial._replace(edit=EditRecord.of(aimed)), aimed):
-                check = own.check(own.correct(audited, checkpoint), own.correct(audited, export))
-                if check.after <= found[check.name].after - LARGE_FALL:
-                    found[check.name] = check
+            aimed = editing.aimed_at(export, audited.findings[place].evidence, trial)
+            worst.append(_copies(audited, place, trial._replace(edit=EditRecord.of(aimed)), aimed))
+    for place, swapper in _swapped(audited):
+        rows = audited.auditor.rows.of(VAL)
+        compared = editing.compared(audited.findings[place].evidence, rows, export)
+        worst.append(_pairs(audited, place, swapper, compared))
+    for own in filter(None, worst):
+        check = own.check(own.correct(audited, checkpoint), own.correct(audited, export))
+        if (known := found.get(key := (check.name, check.is_swap))) is None or (
+            check.after <= known.after - LARGE_FALL
+        ):
+            found[key] = check
     return [*found.values()]
+
+
+def _pairs(
+    audited: Audited, place: int, swapper: Swapper, compared: WordComparison | None
+) -> Copies | None:
+    """Swap the two words that differ most, in texts that no repair is trained on."""
+    for pair in compared.pairs if compared else ():
+        inputs, swapped = swapper.inputs(pair)
+        if compared and len(inputs) >= FEWEST:
+            return Copies(
+                name=audited.audit.findings[place].name,
+                description=swap_description(pair),
+                label=audited.auditor.rows.classes.index(compared.label),
+                inputs=inputs,
+                stand_in=True,
+                is_repaired=audited.is_repaired(audited.findings[place]),
+                swapped=swapped,
+            )
+    return None
+
+
+def _swapped(audited: Audited) -> Sequence[tuple[int, Swapper]]:
+    """Return the place of each confirmed list whose words differ, and the means to swap them."""
+    editing, rows = audited.auditor.editing, audited.auditor.rows.of(VAL)
+    return [
+        (place, swapper)
+        for place, lead in enumerate(audited.findings)
+        if lead.is_confirmed and SWAP in lead.support
+        if (swapper := editing.swapper(lead.evidence.attribute, rows))
+    ]
 
 
 def _copies(audited: Audited, place: int, trial: Trial, edit: Edit) -> Copies | None:

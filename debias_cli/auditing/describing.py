@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from debias_cli.auditing.evidence import Evidence
-from debias_cli.auditing.findings import Cell, EditResult, Finding, Shortage
+from debias_cli.auditing.findings import Cell, EditResult, Finding, Shortage, WordPair
 from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.trials import Trial
 from debias_cli.data.attribute import Attribute, distinct_titles
@@ -58,10 +58,11 @@ def _finding(lead: Lead, name: str, classes: Sequence[str]) -> Finding:
         reliance=evidence.reliance,
         suspected=lead.is_suspected,
         apart_from_class=lead.is_apart,
-        slight=lead.is_slight,
+        slight=lead.is_minor,
+        swaps=lead.swaps,
         decision=attribute.decision or None,
         edit=_edit(lead, classes),
-        collect=_shortages(evidence, classes),
+        collect=[] if lead.is_only_swapped else _shortages(evidence, classes),
     )
 
 
@@ -75,6 +76,11 @@ def description(trial: Trial, attribute: Attribute, classes: Sequence[str]) -> s
         words=" or ".join(f'"{word}"' for word in trial.edit.words),
         name=attribute.name,
     )
+
+
+def swap_description(pair: WordPair) -> str:
+    place = "neutral sentences" if pair.in_sentences else "your texts"
+    return f'swapping "{pair.higher}" for "{pair.lower}" in {place}'
 
 
 def _edit(lead: Lead, classes: Sequence[str]) -> EditResult | None:

@@ -56,6 +56,6 @@ def of_model(outcomes: Outcomes, task: Task) -> str | None:
 def of_untested(leads: Sequence[Lead]) -> str | None:
     """Return a reason if some list of words couldn't be inserted into any texts, or else None."""
     for attribute in (each.evidence.attribute for each in leads if not each.trial):
-        if attribute.is_exact and attribute.words is not None:
+        if attribute.is_exact and attribute.words is not None and not attribute.is_topical:
             return f"The model gets too few texts right to test {attribute.title} in them."
     return None

@@ -2,22 +2,27 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from debias_cli.auditing.evidence import Evidence
+from debias_cli.auditing.findings import WordComparison, WordPair
 from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.reliance import LEVEL
 from debias_cli.auditing.review.shortcut import ARTEFACT, NO_EDIT
+from debias_cli.auditing.swaps import Swapper
 from debias_cli.auditing.trials import Editor, EditRecord, Trial
 from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Runtime, silent
-from debias_cli.base.tensors import Tensors
+from debias_cli.base.tensors import Tensors, first
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.modality import Edit, Locate
+from debias_cli.data.modality import Edit, Frame, Locate
+from debias_cli.evaluation.results import Flip
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
 from debias_cli.models.inference import InferenceLoop
@@ -26,8 +31,9 @@ SEARCHED = 4
 """The number of groups, for each question, in which an artefact is looked for."""
 EDITING = "Editing examples"
 
-Once = Callable[[str, Callable[[], Trial | None]], Trial | None]
-"""Takes a trial's key and a function that runs it, and calls that only if the key is new."""
+T = TypeVar("T")
+Once = Callable[[str, Any, Callable[[], Any]], Any]
+"""Takes a trial's key, the type of its result, and a function that it calls if the key is new."""
 
 
 @dataclass
@@ -37,25 +43,74 @@ class Editing:
     batch_size: int
     runtime: Runtime
     once: Once
+    classes: Sequence[str]
+    _known: dict[bytes, np.ndarray] = field(default_factory=dict)
+    """The checkpoint's logits for each edited text. Lists share controls, and labels share all."""
 
     def pasting(self, evidence: Evidence) -> Trial | None:
         """Return the trial of pasting an artefact, if there is one and it flips answers."""
         key = fingerprint("pasting", _division(evidence.attribute))
-        trial = self._run(key, lambda: self.editor(evidence).pasting(self.locate))
+        trial = self._run(key, Trial, lambda: self.editor(evidence).pasting(self.locate))
         return trial if trial and trial.p_value * SEARCHED <= LEVEL else None
 
     def edited(self, lead: Lead) -> Lead:
         """Return the lead with the trial of pasting an artefact, or else that of another edit."""
         evidence, kind = lead.evidence, lead.evidence.attribute.edit
-        trial = self.pasting(evidence) if kind in ("", ARTEFACT) else None
-        if not trial and kind not in (ARTEFACT, NO_EDIT):
+        may_paste = kind in ("", ARTEFACT) and not evidence.attribute.is_exact
+        trial = self.pasting(evidence) if may_paste else None
+        if not (trial or evidence.attribute.is_topical) and kind not in (ARTEFACT, NO_EDIT):
             key = fingerprint("transfer", _identity(evidence.attribute))
-            trial = self._run(key, lambda: self.editor(evidence).transfer())
-        return replace(lead, trial=trial)
+            trial = self._run(key, Trial, lambda: self.editor(evidence).transfer())
+        if not evidence.attribute.swaps or kind == NO_EDIT:
+            return replace(lead, trial=trial)
+        key = fingerprint("swaps", _identity(evidence.attribute), evidence.attribute.title)
+        swaps = self._run(key, WordComparison, lambda: self.compared(evidence))
+        return replace(lead, trial=trial, swaps=swaps)
+
+    def compared(
+        self, evidence: Evidence, rows: np.ndarray | None = None, other: Classifier | None = None
+    ) -> WordComparison | None:
+        """Test a list's words against each other, for the checkpoint or for an `other` model."""
+        attribute, labels = evidence.attribute, self.manifest.labels
+        if not (
+            swapper := self.swapper(attribute, attribute.rows if rows is None else rows, other)
+        ):
+            return None
+        classes = {int(n): self.classes[n] for n in np.unique(labels[attribute.rows])}
+        found = swapper.compared(attribute.title, classes)
+        return found if found and found.pairs else None
+
+    def swapper(
+        self, attribute: Attribute, rows: np.ndarray, other: Classifier | None = None
+    ) -> Swapper | None:
+        if not (swaps := self.manifest.modality.swaps(self.manifest, attribute, rows)):
+            return None
+
+        def logits(frames: Sequence[Frame], words: Sequence[str]) -> np.ndarray:
+            inputs = [swaps.fill(frame, word) for frame in frames for word in words]
+            found = self._logits(other, inputs, 0) if other else self._own_logits(inputs, 0)
+            return found.reshape(len(frames), len(words), -1)
+
+        return Swapper(swaps, self.manifest.task, logits)
+
+    def swaps_shown(
+        self, attribute: Attribute, rows: np.ndarray, pair: WordPair, label: str
+    ) -> list[Flip]:
+        """Show the texts in which swapping two words changes the checkpoint's answer."""
+        swapper, manifest = self.swapper(attribute, rows), self.manifest
+        assert swapper, "it measured the pair"
+        inputs, number = (
+            [*chain(*zip(*swapper.inputs(pair), strict=True))],
+            self.classes.index(label),
+        )
+        answers = [self.classes[n] for n in self.predict(self._classifier, inputs, number)]
+        shown = manifest.modality.preview_inputs(manifest, inputs)
+        every = map(Flip, shown[::2], shown[1::2], answers[::2], answers[1::2])
+        return [each for each in every if each.label != each.answer]
 
     def overruling(self, evidence: Evidence) -> Trial | None:
         key = fingerprint("overruling", _identity(evidence.attribute))
-        return self._run(key, lambda: self.editor(evidence).overruling())
+        return self._run(key, Trial, lambda: self.editor(evidence).overruling())
 
     def edit_of(self, stored: EditRecord, attribute: Attribute) -> Edit:
         """Return the edit of this attribute that a trial has recorded."""
@@ -78,14 +133,14 @@ class Editing:
         logits = self._logits(classifier, inputs, label)
         return self.manifest.task.predict(logits, np.full(len(inputs), label))
 
-    def _run(self, key: str, trial: Callable[[], Trial | None]) -> Trial | None:
-        def shown() -> Trial | None:
+    def _run(self, key: str, kind: type[T], trial: Callable[[], T | None]) -> T | None:
+        def shown() -> T | None:
             self.runtime.progress(EDITING, 0, 1)
             found = trial()
             self.runtime.progress(EDITING, 1, 1)
             return found
 
-        return self.once(key, shown)
+        return cast(T | None, self.once(key, kind | None, shown))
 
     def _logits(self, classifier: Classifier, inputs: Sequence[Tensors], label: int) -> np.ndarray:
         count, modality = len(inputs), self.manifest.modality
@@ -96,8 +151,17 @@ class Editing:
         runtime = replace(self.runtime, workers=0, progress=silent)
         return loop.logits(classifier, edited, runtime)[np.argsort(order)]
 
+    def _own_logits(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
+        if not (self.manifest.modality.reads_lists and inputs):
+            return self._logits(self._classifier, inputs, label)
+        keys = [first(each).numpy().tobytes() for each in inputs]
+        if new := {k: each for k, each in zip(keys, inputs, strict=True) if k not in self._known}:
+            found = self._logits(self._classifier, [*new.values()], label)
+            self._known.update(zip(new, found, strict=True))
+        return np.stack([self._known[key] for key in keys])
+
     def editor(self, evidence: Evidence) -> Editor:
-        return Editor(evidence, self.manifest, partial(self._logits, self._classifier))
+        return Editor(evidence, self.manifest, self._own_logits)
 
     @cached_property
     def locate(self) -> Locate:

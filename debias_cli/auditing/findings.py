@@ -50,6 +50,52 @@ class EditResult:
 
 
 @dataclass(frozen=True)
+class WordShift:
+    """How far a word moves a class's probability, from that for the average word of its kind."""
+
+    word: str
+    in_sentences: float | None
+    """The mean shift in a few neutral sentences, if they suit the model and the data."""
+    in_texts: float | None
+    """The mean shift in a few of your texts, if any has a word of that kind."""
+
+    @property
+    def shift(self) -> float:
+        """The shift in the neutral sentences, or else that in your texts."""
+        return self.in_sentences or self.in_texts or 0.0
+
+
+@dataclass(frozen=True)
+class WordPair:
+    """Two words that were swapped in other texts than those which chose them."""
+
+    higher: str
+    lower: str
+    in_sentences: bool
+    """Whether those were neutral sentences, and not your own texts."""
+    samples: int
+    gap: float
+    """How much higher the class's probability is with the one word, on average."""
+    flipped: float
+    """The share of the texts in which the swap changes the answer."""
+    p_value: float
+    """That of a sign test, multiplied by the number of the list's pairs that were measured."""
+
+
+@dataclass(frozen=True)
+class WordComparison:
+    """The words of one list, tested against each other."""
+
+    name: str
+    label: str
+    """The class whose probability is given, which is the one that the words move most."""
+    words: list[WordShift]
+    """Every word that was tried, starting with the one that raises the probability most."""
+    pairs: list[WordPair]
+    """The pairs that differ most, the widest first."""
+
+
+@dataclass(frozen=True)
 class Shortage:
     """A group that has too few validation images for the model's accuracy on it to be known."""
 
@@ -93,7 +139,7 @@ class Finding:
     shortcut: str | None = None
     """The value of --shortcut that names this attribute for a repair."""
     evidence: list[str] = field(default_factory=list)
-    """The tests that show reliance: any of errors (on unseen rows), margin and edit."""
+    """The tests that show reliance: any of errors (on unseen rows), margin, edit and swap."""
     reliance: float = 0.0
     """The share of the model's margin that the attribute accounts for."""
     suspected: bool = False
@@ -107,6 +153,8 @@ class Finding:
     """Whether it is unconfirmed because it costs the model too little to be repaired unasked."""
     decision: str | None = None
     """What a review has decided on it: "repair" or "ignore"."""
+    swaps: WordComparison | None = None
+    """For a list of words, how they compare with each other."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +241,8 @@ class Audit(Displayed):
     """What has become of each finding of either checkpoint, if a baseline was given."""
     draft: Path | None = None
     """The draft of a review file, where there is a run folder. It isn't part of the JSON."""
+    compared_words: list[WordComparison] = field(default_factory=list)
+    """For a text classifier, each list whose words were tested against each other."""
     unseen: bool = False
     """Whether the model wasn't trained on the data. Every row then counts as a validation sample.
     """
@@ -267,6 +317,8 @@ class EditCheck:
     after: float
     stand_in: bool = False
     """Whether the copies stand in for a group, and so count towards the trade-off's worst one."""
+    is_swap: bool = False
+    """Whether each copy is a text with two words swapped, which is right if both get one answer."""
 
     @property
     def is_worse(self) -> bool:

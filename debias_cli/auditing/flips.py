@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias_cli.auditing.describing import description
+from debias_cli.auditing.describing import description, swap_description
 from debias_cli.auditing.editing import Editing
 from debias_cli.auditing.evidence import ASSOCIATED, Evidence, Outcomes
 from debias_cli.auditing.review.shortcut import ARTEFACT, NO_EDIT
@@ -43,6 +43,8 @@ CHANGES, MATTERS = 0.5, 0.25
 """An edit fits if it gives this share of the examples the donor's value, or flips this share."""
 ENOUGH_DONORS = 20
 """With fewer scored examples of a value, training rows are donors too."""
+FEWEST_SWAPS = 16
+"""The fewest texts in which a swap of two words is counted."""
 WRECKS = 0.5
 """If a control edit flips this share of the answers, no edit could do much more."""
 
@@ -85,14 +87,52 @@ class FlipTest:
         tests = tests or [
             (moves, e) for moves in directions for e in self._fitting(evidence, moves)
         ]
-        if not tests:
+        swapped = self._swapped(self.model, evidence)
+        if not (tests or swapped):
             return Tested(None, _no_edit(called, bool(self.counted.any()), bool(self.baseline)))
         rates = [self._measured(self.model, evidence, *test) for test in tests]
-        doubts = (self._doubt(called, m, rate) for (m, _), rate in zip(tests, rates, strict=True))
-        if (worst := _highest(rates)) and self.baseline:
-            before = _highest(self._measured(self.baseline, evidence, *test) for test in tests)
+        doubts = [self._doubt(called, m, rate) for (m, _), rate in zip(tests, rates, strict=True)]
+        doubts = doubts or [self._doubt_of_swaps(called, attribute)]
+        if (worst := _highest([*rates, swapped])) and self.baseline:
+            rates = [self._measured(self.baseline, evidence, *test) for test in tests]
+            before = _highest([*rates, self._swapped(self.baseline, evidence)])
             worst = replace(worst, baseline=before.rate if before else None)
         return Tested(worst, next(filter(None, doubts), None))
+
+    def _swapped(self, model: Model, evidence: Evidence) -> FlipRate | None:
+        """Swap the two words of a list that this model treats most differently."""
+        attribute, editing, rows = evidence.attribute, model.editing, np.flatnonzero(self.counted)
+        compared = None if attribute.edit == NO_EDIT else editing.compared(evidence, rows)
+        pairs = [e for e in (compared.pairs if compared else ()) if e.samples >= FEWEST_SWAPS]
+        if not (compared and pairs):
+            return None
+        pair = max(pairs, key=lambda each: each.flipped)
+        interval = wilson(round(pair.flipped * pair.samples), pair.samples)
+        return FlipRate(
+            shortcut=attribute.title,
+            description=swap_description(pair),
+            samples=pair.samples,
+            flipped=pair.flipped,
+            control=0.0,
+            interval=interval,
+            rate=pair.flipped,
+            rate_interval=interval,
+            baseline=None,
+            is_swap=True,
+            pictures=editing.swaps_shown(attribute, rows, pair, compared.label)[:SHOWN],
+        )
+
+    def _doubt_of_swaps(self, called: str, attribute: Attribute) -> str | None:
+        """A model that gives one answer to everything agrees with itself under any swap."""
+        rows = attribute.rows[self.scored[attribute.rows]]
+        labels, correct = self.labels[rows], self.model.correct[rows]
+        accuracies = sorted(correct[labels == label].mean() for label in np.unique(labels))
+        if accuracies[1:] and np.mean(accuracies[:-1]) > accuracies[-1] / 2:
+            return None
+        return (
+            "The scored examples don't show that the model gets more than one class right, so it "
+            f"may keep its answer whatever it is shown. That says nothing of {called}."
+        )
 
     def _directions(self, evidence: Evidence) -> Iterator[list[Move]]:
         """Yield the moves of each test.

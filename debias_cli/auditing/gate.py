@@ -98,6 +98,8 @@ def _needs_rows(lead: Lead) -> bool:
     edit is test enough for something that goes with no class.
     """
     evidence = lead.evidence
+    if lead.is_only_swapped or (evidence.attribute.is_topical and not lead.is_suspected):
+        return False
     if evidence.goes_by_model:
         return lead.is_suspected or lead.is_finding
     if evidence.attribute.source in ("clusters", "terms"):

@@ -40,6 +40,8 @@ def bias_table(audited: Audited, seed: int) -> tuple[list[str], pd.DataFrame | N
     encoding = audited.auditor.encoding
     by_question = {question: _shortcuts(audited, question) for question in encoding.rows.questions}
     titles = [each.attribute.title for found in by_question.values() for each, *_ in found]
+    swapped = (e for e in audited.findings if e.is_confirmed and e.is_only_swapped)
+    titles += [each.evidence.attribute.title for each in swapped if not each.is_accepted]
     return titles, _bias_model(encoding.outputs, by_question, seed) if titles else None
 
 
@@ -76,11 +78,13 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
     After the first, one that hardly goes with the class is left to its edit. Its groups would only
     leave a handful of rows that follow every shortcut, to be drawn as often as all the rest.
     The few rows that a clear probe has marked are never diluted with those of a rougher finding.
-    Lists of words come first, because an inserted word never reads as a real use of it does.
+    Lists of words come first, because an inserted word never reads as a real use of it does. One
+    whose words only differ from each other divides no rows, and is left to its swaps.
     """
     found: list[list[Evidence]] = []
     strongest = sorted(audited.findings, key=lambda lead: lead.order)
-    confirmed = [each.evidence for each in strongest if each.is_confirmed and not each.is_accepted]
+    strongest = [each for each in strongest if not (each.is_accepted or each.is_only_swapped)]
+    confirmed = [each.evidence for each in strongest if each.is_confirmed]
     confirmed = [each for each in confirmed if each.attribute.question == question]
     if probed := [each for each in confirmed if each.attribute.clarity >= 1]:
         return [[each] for each in probed[:LEADING]]

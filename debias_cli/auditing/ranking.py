@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from debias_cli.auditing.evidence import ASSOCIATED, STRONGLY_ASSOCIATED, Evidence
+from debias_cli.auditing.findings import LARGE_GAP, WordComparison, WordPair
 from debias_cli.auditing.reliance import LEVEL
 from debias_cli.auditing.review.shortcut import REPAIR
 from debias_cli.auditing.trials import Trial
@@ -21,8 +22,13 @@ from debias_cli.data.groups.groups import FEWEST
 
 KINDS = ("errors", "margin", "edit")
 """The three tests of reliance."""
+SWAP = "swap"
+"""A fourth test, of the words of a list against each other."""
 LEAST_EFFECT = 0.05
 """The smallest effect that counts, as a share of the margin or of the model's answers."""
+DECISIVE_SWAP = 0.5
+"""The gap in probability between two words of a list at which they are repaired unasked. Some two
+words of a long list differ a little for any model."""
 NOTABLE = 0.075
 """The product of association and reliance at which an attribute is a finding even though it may be
 the class's own appearance."""
@@ -66,6 +72,22 @@ class Lead:
     similar: list[str] = field(default_factory=list)
     is_slight: bool = False
     """Whether it costs the model so little that a repair could lose more than it gains."""
+    swaps: WordComparison | None = None
+
+    @property
+    def pair(self) -> WordPair | None:
+        """The two words of its list that differ most, if they differ enough to count."""
+        least = LEAST_EFFECT if self.is_suspected else LARGE_GAP
+        pairs = (each for each in (self.swaps.pairs if self.swaps else ()) if each.gap >= least)
+        return min(
+            pairs, key=lambda e: (not self._is_beyond_chance(e.p_value), -e.gap), default=None
+        )
+
+    @property
+    def is_minor(self) -> bool:
+        """Whether it is slight, or nothing but a moderate gap between two words shows it."""
+        is_moderate = self.pair and self.pair.gap < DECISIVE_SWAP and not self.is_suspected
+        return self.is_slight or bool(is_moderate and self.is_only_swapped)
 
     @property
     def is_accepted(self) -> bool:
@@ -76,15 +98,23 @@ class Lead:
     def p_values(self) -> dict[str, float]:
         """The p-value of each test whose effect is large enough to count, before correction."""
         evidence, trial = self.evidence, self.trial
-        if self._is_idle and evidence.association < ASSOCIATED:
-            return {}  # it goes with no class, and adding it changes nothing
+        swapped = {SWAP: pair.p_value} if (pair := self.pair) else {}
+        if self._is_topical or (self._is_idle and evidence.association < ASSOCIATED):
+            return swapped  # having it is the class's evidence, or else changes nothing
         found = {
             "errors": (evidence.errors.size, evidence.errors.p_value),
             "margin": (evidence.reliance, evidence.margin.p_value),
         }
         if trial:
             found["edit"] = trial.effect, trial.p_value
-        return {kind: p_value for kind, (size, p_value) in found.items() if size >= LEAST_EFFECT}
+        return {kind: p for kind, (size, p) in found.items() if size >= LEAST_EFFECT} | swapped
+
+    @property
+    def _is_topical(self) -> bool:
+        return self.evidence.attribute.is_topical and not self.is_suspected
+
+    def _is_beyond_chance(self, p_value: float) -> bool:
+        return p_value * self.tests * len(KINDS) <= LEVEL
 
     @property
     def _is_idle(self) -> bool:
@@ -95,10 +125,12 @@ class Lead:
     def proven_gap(self, tests: int) -> float:
         """Return the largest loss of accuracy that is beyond chance among this many attributes: in
         one class, over all classes, or on edited examples."""
-        effects = [(self.evidence.errors.size, self.evidence.errors.p_value)]
+        effects = [(self.pair.flipped, self.pair.p_value)] if self.pair else []
         effects += [(self.trial.effect, self.trial.p_value)] if self.trial else []
-        shown = (size for size, p_value in effects if p_value * tests * len(KINDS) <= LEVEL)
-        return max([self.evidence.proven_gap(tests), *shown])
+        if not self._is_topical:
+            effects.append((self.evidence.errors.size, self.evidence.errors.p_value))
+            effects.append((self.evidence.proven_gap(tests), 0))
+        return max((size for size, p in effects if p * tests * len(KINDS) <= LEVEL), default=0.0)
 
     @property
     def p_value(self) -> float:
@@ -108,7 +140,7 @@ class Lead:
     @property
     def support(self) -> list[str]:
         """The tests that show that the model relies on it."""
-        return [k for k, p in self.p_values.items() if p * self.tests * len(KINDS) <= LEVEL]
+        return [kind for kind, p in self.p_values.items() if self._is_beyond_chance(p)]
 
     @property
     def fitting_trial(self) -> Trial | None:
@@ -119,11 +151,21 @@ class Lead:
     @property
     def is_confirmed(self) -> bool:
         """Whether it is a shortcut that should be repaired."""
-        return self.is_relied_on and not self.is_slight
+        return self.is_relied_on and not self.is_minor
 
     @property
     def is_relied_on(self) -> bool:
-        """Whether it is apart from the class, and some test shows that the model relies on it.
+        """Whether it is apart from the class, and some test shows that the model relies on it."""
+        return self.is_apart and bool(self._reasons)
+
+    @property
+    def is_only_swapped(self) -> bool:
+        """Whether the model is known to mind which word of a list a text has, but not whether."""
+        return self._reasons == {SWAP}
+
+    @property
+    def _reasons(self) -> set[str]:
+        """The tests in its `support` that can confirm it.
 
         A model can't see a file's metadata, and any two sources of images differ in other ways too.
         So metadata is confirmed only by errors on unseen rows, or by an edit of that very property.
@@ -135,8 +177,8 @@ class Lead:
                 {"errors", "edit"} if self.trial and self.trial.edit.is_direct else {"errors"}
             )
         if self._is_idle:
-            support &= {"errors"}
-        return self.is_apart and bool(support)
+            support &= {"errors", SWAP}
+        return support
 
     @property
     def is_suggestive(self) -> bool:
@@ -152,8 +194,10 @@ class Lead:
         # Naming more suspicions must not clear one.
         support = (replace(self, tests=1) if self.is_suspected else self).support
         is_notable = evidence.association * evidence.reliance >= NOTABLE
-        if support and (self.is_apart or is_notable or "edit" in support):
+        if support and (self.is_apart or is_notable or {"edit", SWAP} & {*support}):
             return True
+        if self._is_topical:
+            return False
         if self.is_apart:
             is_open = self.is_suggestive or evidence.detectable(self.tests) > TESTABLE
             return is_open and evidence.association >= ASSOCIATED
@@ -169,8 +213,9 @@ class Lead:
         association = PREFERENCE[self.evidence.attribute.source] * self.evidence.association
         explained = self.evidence.margin.explained if self.support else 0
         strengths = -association * explained, -association
-        if self.trial and self.evidence.attribute.is_exact:
-            strengths = -self.trial.effect, -association
+        if self.evidence.attribute.is_exact and (self.trial or self.pair):
+            effects = self.trial.effect if self.trial else 0, self.pair.gap if self.pair else 0
+            strengths = -max(effects), -association
         leads = self.is_accepted or self.evidence.attribute.is_source
         return not self.is_confirmed, not self.is_finding, not leads, *strengths
 
@@ -258,7 +303,7 @@ def _explaining(lead: Lead, kept: Sequence[Lead]) -> Lead | None:
     """
     evidence = lead.evidence
     stronger = [e for e in kept if e.evidence.attribute.question == evidence.attribute.question]
-    stands_alone = evidence.attribute.is_exact and "edit" in lead.support
+    stands_alone = evidence.attribute.is_exact and {"edit", SWAP} & {*lead.support}
     if not stronger or stands_alone or evidence.attribute.is_source:
         return None
     twin = max(stronger, key=lambda each: evidence.similarity(each.evidence))

@@ -26,8 +26,10 @@ PILOT = 0.25
 """The size of the pilot that chooses an edit, as a share of the test that then measures it."""
 IDLE = 0.015
 """An exact edit that does no more than this in its pilot is measured no further."""
-SCREENED = 6
-"""The number of texts of a class into which every word of a list is inserted."""
+PLAIN = 0.2
+"""One that does this much in its pilot is measured on only as many texts again."""
+HEATS, FINALISTS, SCREENED = 2, 16, 6
+"""Every word of a list is inserted into HEATS texts of a class, and the FINALISTS into SCREENED."""
 SUSPECTS = 3
 """The most words of a list that go on to be measured. The rest of a long list may be harmless."""
 MOST_CLASSES = 6
@@ -135,8 +137,10 @@ class Editor:
             pilots.append((self.measured(move, narrowed, slice(piloted)), narrowed))
         best, edit = max(pilots, key=lambda each: each[0].effect * np.sqrt(len(each[0].flipped)))
         piloted = len(best.flipped)
-        if not (self.evidence.attribute.is_exact and piloted == full and best.effect <= IDLE):
-            best = self.measured(best.move, edit, slice(piloted, piloted + edit.tested))
+        is_known = self.evidence.attribute.is_exact and piloted == full
+        if not (is_known and best.effect <= IDLE):
+            size = full if is_known and best.effect >= PLAIN else edit.tested
+            best = self.measured(best.move, edit, slice(piloted, piloted + size))
         return best._replace(tried=edits[0].words)
 
     def overruling(self) -> Trial | None:
@@ -156,19 +160,29 @@ class Editor:
         return inserting if inserting.effect - deleting.effect >= DECISIVE else None
 
     def narrowed(self, move: Move, edit: Edit, piloted: int = SCREENED) -> Edit:
-        """Try each of an edit's words alone, and keep those that lower the margin most."""
+        """Try each of an edit's words alone, and keep those that lower the margin most.
+
+        Of a long list, only the words that do most in the first few texts go on to the rest.
+        """
         if not (edit.using and edit.control and edit.words[1:]):
             return edit
         rows = move.recipients[: min(SCREENED, piloted)].tolist()
-        singly = [edit.using([word]) for word in edit.words]
-        inputs = [*map(edit.control, rows), *(e.apply(r, r, r) for e in singly for r in rows)]
-        labels = np.full(len(inputs), move.label)
-        margins = self.manifest.task.margin(self.logits(inputs, move.label), labels)
-        usual, *each = margins.reshape(-1, len(rows)).mean(axis=1)
-        falls = usual - np.array(each)
+        words, control, using = edit.words, edit.control, edit.using
+
+        def falls_in(some: list[int]) -> np.ndarray:
+            singly = [using([word]) for word in words]
+            inputs = [*map(control, some), *(e.apply(r, r, r) for e in singly for r in some)]
+            labels = np.full(len(inputs), move.label)
+            margins = self.manifest.task.margin(self.logits(inputs, move.label), labels)
+            usual, *each = margins.reshape(-1, len(some)).mean(axis=1)
+            return np.asarray(usual - np.array(each))
+
+        ahead = np.argsort(-falls_in(rows[:HEATS]), kind="stable")[:FINALISTS]
+        words = [words[place] for place in sorted(ahead)]
+        falls = falls_in(rows)
         first, *others = np.argsort(-falls, kind="stable")[:SUSPECTS]
         kept = [first, *(place for place in others if falls[place] > falls[first] / 2)]
-        return edit.using([edit.words[place] for place in kept])
+        return using([words[place] for place in kept])
 
     def _answers(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
         return self.manifest.task.predict(self.logits(inputs, label), np.full(len(inputs), label))

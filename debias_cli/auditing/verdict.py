@@ -154,6 +154,7 @@ def judge(auditor: Auditor, shortcuts: Sequence[str], max_gap: float | None = No
             for lead in every
             if lead.trial and (attribute := lead.evidence.attribute).words is not None
         },
+        compared_words=[*{e.swaps.name: e.swaps for e in every if e.swaps}.values()],
         quotes=[*search.quotes, *(each.quote for each in own if each.quote)],
         ignored=[replace(each, confirmed=False) for each in described(ignored, rows.classes)],
         sources=[sources.source_of(each, rows.classes) for each in separating],

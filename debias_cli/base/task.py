@@ -71,6 +71,10 @@ class Task:
         own = labels[:, None] == np.arange(logits.shape[1])
         return logits[own] - np.where(own, -np.inf, self.contested(logits, labels)).max(axis=1)
 
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Return the probability of each class among those of its question, on the last axis."""
+        return np.asarray(softmax(logits, axis=-1))
+
     def probability(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the probability that the model gives to each row's true class."""
         return softmax(self.contested(logits, labels), axis=1)[np.arange(len(labels)), labels]
@@ -94,6 +98,9 @@ class MultiLabelTask(Task):
 
     def choices(self, labels: np.ndarray) -> int:
         return 2
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return super().probabilities(logits.reshape(-1, 2)).reshape(logits.shape)
 
     def contested(self, logits: Array, labels: Array) -> Array:
         xp: Any = torch if isinstance(logits, Tensor) else np

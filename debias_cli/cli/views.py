@@ -136,7 +136,7 @@ def audit(found: Audit, verbose: bool) -> None:
         else:
             notes = findings.account(finding) if verbose else [findings.summary(finding)]
             paragraph("".join(text.sentences(*notes)), title)
-            show_tables([findings.cells(finding)])
+            show_tables(findings.tables(finding))
     if found.since_baseline:
         show_tables([findings.trends(found)])
     if verbose and findings.has_more(found):

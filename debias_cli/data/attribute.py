@@ -58,6 +58,11 @@ class Attribute:
     """A regular expression for the part of a text that gives the attribute its value."""
     swaps: Sequence[Sequence[str]] = ()
     """For a list of words, the sets of those that can stand in for each other."""
+    kinds: Sequence[str] = ()
+    """For each of those sets, the kind of neutral sentence that it fits, if those suit the data."""
+    is_topical: bool = False
+    """Whether having any of its words may be the class's evidence, as naming a country is for
+    foreign news. Only the difference between its words is then tested."""
     wanted: Sequence[str] = ()
     """The words of that list which the texts have or which the user named, in folded case."""
     quote: str = ""

@@ -31,6 +31,8 @@ Restyle = Callable[[Tensor], Tensor]
 """A change to an early layer's output, which it gets as (batch, channels, positions)."""
 WordLists = Mapping[str, Mapping[str, Sequence[str]]]
 """Lists of words by name, each divided into words that can stand in for each other."""
+Frame = tuple[str, ...]
+"""A text, or a pair of texts, with a gap in which a word of a list can be put."""
 Passage = Sequence[tuple[str, bool]]
 """The pieces of a text, each with whether it is marked."""
 Preview = str | Passage
@@ -99,12 +101,49 @@ class Edit(NamedTuple):
     """Returns the same edit with other `words`."""
 
 
+class Line(NamedTuple):
+    """Words that can stand in for each other, and the frames that they fit."""
+
+    words: Sequence[str]
+    taught: Sequence[Frame]
+    """Neutral sentences that a repair may have been trained on."""
+    kept_back: Sequence[Frame]
+    """Neutral sentences that no repair is trained on."""
+    texts: Sequence[Frame]
+    """The user's texts that have one of the words, the shortest first."""
+
+
+class Swaps(NamedTuple):
+    """The means to test the words of a list against each other."""
+
+    lines: Sequence[Line]
+    fill: Callable[[Frame, str], Tensors]
+    mixes: tuple[str, ...]
+    supplies: Callable[[], list[Tensor]]
+    """These last two are as for an `Edit`."""
+
+
 class Drawn(NamedTuple):
     """The rows of a training batch."""
 
     manifest: Manifest
     rows: np.ndarray
     conflicting: np.ndarray
+
+
+class Twins(NamedTuple):
+    """What a batch of texts is compared with in training. A part that has no rows is None."""
+
+    paired: Tensor
+    """The places in the batch of the texts that have a listed word."""
+    swapped: Tensors | None
+    """Those texts, with other words of the same lines."""
+    held: Tensor
+    """The places of the texts that should keep the checkpoint's answer, whatever their label."""
+    originals: Tensors | None
+    """Those texts, before any edit."""
+    sentences: Tensors | None
+    """Neutral sentences with a listed word, and then the same sentences with another."""
 
 
 Locate = Callable[[np.ndarray, np.ndarray], Edit | None]
@@ -269,6 +308,10 @@ class Modality:
         """Return the edits that may change the attribute and keep the class, the gentlest first."""
         return []
 
+    def swaps(self, manifest: Manifest, attribute: Attribute, rows: np.ndarray) -> Swaps | None:
+        """For a list of words, return its lines, with frames that are made of these rows."""
+        return None
+
     def locator(self, manifest: Manifest) -> Locate:
         """Return a function that looks for artefacts in these inputs."""
         return lambda having, lacking: None
@@ -288,9 +331,9 @@ class Modality:
         drawn: Drawn,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> Tensors:
+    ) -> tuple[Tensors, Twins | None]:
         """Put some of an edit's `supplies` into the batch's inputs, if --mix asks for that."""
-        return batch
+        return batch, None
 
     def mix(
         self,

@@ -146,6 +146,9 @@ class FlipRate:
     rate_interval: tuple[float, float]
     baseline: float | None
     """The baseline's highest `rate` under the same edits, on the examples that it gets right."""
+    is_swap: bool = False
+    """Whether the edit swaps two words of a list. `flipped` is then the share of the texts whose
+    answer changes, and there is no control."""
     pictures: list[Flip] = field(default_factory=list, repr=False, compare=False)
     """Some of the examples that flipped. They aren't part of the JSON."""
 

@@ -15,6 +15,7 @@ from debias_cli.base.options.settings import COLUMN
 from debias_cli.data.attribute import UNKNOWN
 from debias_cli.evaluation.grouping import Grouping
 from debias_cli.evaluation.metrics import by_group
+from debias_cli.report.findings import is_about_words
 from debias_cli.report.naming import is_unnamed
 from debias_cli.report.record import Breakdown, GroupChange
 
@@ -35,7 +36,9 @@ def reported_findings(audited: Audited, columns: list[str]) -> list[tuple[Findin
                 leads += named
     pairs = [(finding, lead.evidence) for finding, lead in zip(findings, leads, strict=True)]
     targeted = [pair for pair in pairs if pair[0].confirmed or pair[0].suspected]
-    targeted.sort(key=lambda pair: (not pair[0].suspected, is_unnamed(pair[0])))
+    targeted.sort(
+        key=lambda pair: (not pair[0].suspected, is_unnamed(pair[0]), is_about_words(pair[0]))
+    )
     return targeted or pairs[:1]
 
 
@@ -72,6 +75,7 @@ def breakdown(
             difference=now.difference,
         )
         for cell in finding.groups
+        if not is_about_words(finding)
     ]
     return Breakdown(
         name=finding.name,

@@ -22,7 +22,6 @@ from debias_cli.auditing.review.parsing import read_review
 from debias_cli.auditing.review.shortcut import REPAIR, Shortcut
 from debias_cli.auditing.search import Search, search, with_columns
 from debias_cli.auditing.trends import trends
-from debias_cli.auditing.trials import Trial
 from debias_cli.auditing.verdict import Audited, Auditor, judge
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.base import files
@@ -178,13 +177,12 @@ def auditor(workspace: Workspace, runtime: Runtime, every_column: bool = False) 
     edits = (name for name in folder.record.steps if name.startswith(EDIT) and "/" not in name)
     folder.forget(*(name for name in edits if folder.entry(name).inputs != inputs))
 
-    def once(key: str, trial: Callable[[], Trial | None]) -> Trial | None:
+    def once(key: str, kind: Any, trial: Callable[[], T]) -> T:
         step = Step(EDIT + key, inputs=inputs)
-        return _value(folder, step, f"{names.TRIALS}/{key}.npz", Trial | None, trial)
+        return _value(folder, step, f"{names.TRIALS}/{key}.npz", kind, trial)
 
-    editing = Editing(
-        workspace.checkpoint, rows.manifest, _machine(folder).batch_size, runtime, once
-    )
+    size = _machine(folder).batch_size
+    editing = Editing(workspace.checkpoint, rows.manifest, size, runtime, once, rows.classes)
     reviewed = [each.sampled for each in _reviewed(workspace, encoded)]
     step = Step("search", ["cluster"], inputs=inputs)
     found = _value(

@@ -62,7 +62,7 @@ def taskset(workspace: Workspace, name: str, request: Request) -> TaskSetSize:
         found = task_sets.task_set(name, method, settings, known, signals, groups)
         if mix == [] and settings.objective == "erm":
             found = found.tempered(rows.labels[found.rows])
-        if Contrast in method.takes and not (by_class or found.conflicting.any()):
+        if Contrast in method.takes and not (by_class or mix or found.conflicting.any()):
             log.warning(
                 "%s found no example that seems to break a shortcut, so it has little to learn "
                 "from.",

@@ -109,8 +109,8 @@ class ScoredShortcuts:
         def model(checkpoint: Checkpoint, own: Manifest, correct: np.ndarray) -> flips.Model:
             if both.files and own is not both:
                 own = replace(both, inputs=own.modality.items(both.files), modality=own.modality)
-            size, runtime = self.settings.batch_size, self.runtime
-            editing = Editing(checkpoint, own, size, runtime, lambda _, trial: trial())
+            size, runtime, classes = self.settings.batch_size, self.runtime, checkpoint.classes
+            editing = Editing(checkpoint, own, size, runtime, lambda _, __, run: run(), classes)
             return flips.Model(editing, checkpoint.classes, padded(correct))
 
         subjects = self.manifest.subject_of_rows()

@@ -15,12 +15,12 @@ from debias_cli.auditing.ranking import Lead
 from debias_cli.auditing.review.examples import Catalogue
 from debias_cli.auditing.review.shortcut import DIGEST, Review
 from debias_cli.auditing.review.writing import HEADER, as_table
-from debias_cli.auditing.trials import flips_shown
+from debias_cli.auditing.trials import SHOWN, flips_shown
 from debias_cli.auditing.verdict import Audited, Auditor
 from debias_cli.base import files
 from debias_cli.data.privacy import shown_path
 from debias_cli.evaluation.results import Flip
-from debias_cli.report import findings, naming, pictures
+from debias_cli.report import findings, naming, pictures, words
 from debias_cli.report.draft import Draft
 from debias_cli.report.html import rendered
 from debias_cli.report.pictures import Sheet
@@ -40,6 +40,7 @@ def audit_page(audited: Audited, draft: Draft, architecture: str, folder: Path) 
     manifest, sections = auditor.rows.manifest, []
     for finding, lead in zip(audit.numbered, audited.numbered, strict=True):
         examples = pictures.of_finding(auditor.rows, finding, lead.evidence)
+        examples = [] if findings.is_about_words(finding) else examples
         sections.append(
             Section(finding, pictures.sheets(manifest, examples), _flips(auditor, lead))
         )
@@ -52,6 +53,7 @@ def audit_page(audited: Audited, draft: Draft, architecture: str, folder: Path) 
         audit=audit,
         text=findings,
         naming=naming,
+        words=words,
         architecture=architecture,
         sections=sections,
         classes=pictures.sheets(manifest, classes),
@@ -93,6 +95,9 @@ def _shareable(review: Review, catalogue: Catalogue) -> Review:
 
 def _flips(auditor: Auditor, lead: Lead) -> list[Flip]:
     """Return the edited images that the trial kept, which are those that flipped if any did."""
+    if lead.is_only_swapped and lead.swaps and lead.pair:
+        attribute, label = lead.evidence.attribute, lead.swaps.label
+        return auditor.editing.swaps_shown(attribute, attribute.rows, lead.pair, label)[:SHOWN]
     if not (trial := lead.fitting_trial):
         return []
     rows, edit = auditor.rows, auditor.editing.edit_of(trial.edit, lead.evidence.attribute)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from debias_cli.auditing.findings import PEOPLE
 from debias_cli.evaluation.selection.choice import ORIGINAL
-from debias_cli.report import costs, harm, tables
+from debias_cli.report import costs, harm, tables, words
 from debias_cli.report.findings import ORIGINS
 from debias_cli.report.naming import edit_name, group_name, title
 from debias_cli.report.record import Breakdown, RepairRecord
@@ -30,7 +30,9 @@ def candidates(repair: RepairRecord) -> Table:
 
 def by_group(repair: RepairRecord) -> list[Table]:
     """Return a table for each shortcut, with the results on its edited images beneath it."""
-    return [_groups(each, _edits(repair, each)) for each in repair.by_group]
+    swaps = [each for each in repair.edits if each.is_swap]
+    tables = [_groups(each, _edits(repair, each)) for each in repair.by_group if each.groups]
+    return [*tables, *([words.checks(swaps)] if swaps else [])]
 
 
 def _groups(breakdown: Breakdown, edits: Sequence[Note]) -> Table:
@@ -65,5 +67,5 @@ def _edits(repair: RepairRecord, breakdown: Breakdown) -> list[Note]:
             f"right, and the export gets {check.after:.0%}.",
         ]
         for check in repair.edits
-        if check.name == breakdown.name
+        if check.name == breakdown.name and not check.is_swap
     ]

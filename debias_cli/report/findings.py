@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from debias_cli.auditing.findings import PEOPLE, Audit, Cell, Change, Finding
-from debias_cli.auditing.ranking import LEADING
+from debias_cli.auditing.ranking import LEADING, SWAP
 from debias_cli.base.errors import listed
 from debias_cli.base.options.settings import columns_among
+from debias_cli.report import words
 from debias_cli.report.naming import (
     attribute_names,
     edit_name,
@@ -49,6 +50,7 @@ EVIDENCE = {
     "errors": "its errors on unseen examples",
     "margin": "its confidence",
     "edit": "edited examples",
+    SWAP: "swaps of its words",
 }
 SOURCES_DIFFER = "the classes seem to come from different sources"
 NEWS = {
@@ -77,6 +79,8 @@ def headline(audit: Audit) -> Note:
     if not audit.findings:
         return ["Inconclusive: no shortcut was found, but one could have been missed."]
     name = attribute_names([first := audit.findings[0]])
+    if first.slight and is_about_words(first):
+        return ["Inconclusive: the model's answers depend a little on ", *name, "."]
     if first.evidence:
         doubt = ", but the data can't tell whether that is a shortcut."
         return ["Inconclusive: the model's answers depend on ", *name, doubt]
@@ -181,6 +185,8 @@ def status(audit: Audit, finding: Finding) -> str:
 
 def brief(finding: Finding) -> Note:
     """Give a finding's main figures in one sentence."""
+    if is_about_words(finding):
+        return _swap(finding)
     parts = [[f"accounts for {finding.reliance:.0%} of the model's margin"]]
     if finding.gap is not None:
         parts.append([f"has a gap of {100 * finding.gap:.0f} points"])
@@ -192,13 +198,39 @@ def brief(finding: Finding) -> Note:
 
 def summary(finding: Finding) -> Note:
     """Say how the attribute goes with the class, and give the plainest evidence of reliance."""
+    if is_about_words(finding):
+        return _swap(finding)
     has_gap = "errors" in finding.evidence or not finding.edit
-    return sentences(_correlation(finding), _gap(finding) if has_gap else _edit(finding))
+    plainest = _gap(finding) if has_gap else _edit(finding)
+    return sentences(_correlation(finding), plainest, _swap(finding))
+
+
+def is_about_words(finding: Finding) -> bool:
+    """Return whether its evidence is how its words differ, and not whether a text has any."""
+    return SWAP in finding.evidence and not {"errors", "edit"} & {*finding.evidence}
+
+
+def tables(finding: Finding) -> list[Table]:
+    """Return the tables of a finding's groups and of its words, as far as they are evidence."""
+    groups = [] if is_about_words(finding) or _is_absent(finding) else [cells(finding)]
+    has_words = finding.swaps and (SWAP in finding.evidence or finding.suspected)
+    return [*groups, *(words.tables(finding.swaps) if finding.swaps and has_words else ())]
+
+
+def _swap(finding: Finding) -> Note:
+    return words.summary(finding.swaps) if finding.swaps and SWAP in finding.evidence else []
+
+
+def _doubt_of_words(finding: Finding) -> Note:
+    if finding.slight:
+        return ["That is too little to be repaired unasked. To repair it, accept it in a review."]
+    return [] if finding.confirmed else ["But these words may be the class's own evidence."]
 
 
 def account(finding: Finding) -> list[Note]:
     """Return the sentences that give the evidence on one finding, and say what to collect."""
-    parts = _correlation, _gap, _edit, _reliance, _similar, _collect
+    parts = [_correlation, _gap, _edit, _swap, _reliance, _similar, _collect]
+    parts = [_swap, _doubt_of_words] if is_about_words(finding) else parts
     return [note for part in parts if (note := part(finding))]
 
 
@@ -216,6 +248,8 @@ def _correlation(finding: Finding) -> Note:
     # With two values the two classes' leads are equal, so the rarer value is the one to mention.
     cell = max(finding.groups, key=lambda c: (round(shares(c)[0] - shares(c)[1], 6), -shares(c)[0]))
     own, others = shares(cell)
+    if _is_absent(finding):
+        return ["No text has one of these words."]
     return [
         f"In the training rows, {own:.0%} of the ",
         Name(f'"{cell.label}"'),
@@ -223,6 +257,12 @@ def _correlation(finding: Finding) -> Note:
         Name(f'"{value_name(finding, cell.value)}"'),
         f", against {others:.0%} of the other examples.",
     ]
+
+
+def _is_absent(finding: Finding) -> bool:
+    """Return whether it is a list of words that is in no text, and was tested by inserting them."""
+    having = (cell for cell in finding.groups if cell.value == finding.values[-1])
+    return finding.source == "text" and not any(e.training_samples or e.samples for e in having)
 
 
 def _gap(finding: Finding) -> Note:
@@ -378,7 +418,8 @@ def coverage(audit: Audit) -> list[Note]:
     """Say what was checked, and how small a shortcut could have been missed."""
     counts = [[f"{n} {SOURCES[source][n != 1]}"] for source, n in audit.checked.items() if n]
     images = f"{audit.training_samples:,} training and {audit.validation_samples:,} validation"
-    images = f"{audit.validation_samples:,} unseen" if audit.unseen else images
+    images = f"{audit.validation_samples:,}" if audit.unseen else images
+    every = ", all of which count as validation examples" * audit.unseen
     checked = ["The audit checked ", *(series(counts, len(counts)) or ["nothing"])]
     if not audit.validation_samples:
         limit = (
@@ -399,19 +440,27 @@ def coverage(audit: Audit) -> list[Note]:
         [f"It skipped {SKIPPED[source]}, because ", Name(why), "."]
         for source, why in audit.skipped.items()
     ]
-    return [[*checked, f", for {images} examples."], *_inserted(audit), *skipped, [limit]]
+    return [[*checked, f", for {images} examples{every}."], *_inserted(audit), *skipped, [limit]]
 
 
 def _inserted(audit: Audit) -> list[Note]:
     """Say which words were tested: those of a short list, and the number of a long one's."""
-    lists = [
-        [Name(listed((f'"{word}"' for word in words), MOST_WORDS))]
-        if len(words) <= MOST_WORDS
-        else [f"the {len(words):,} words of ", Name(f'"{name}"')]
-        for name, words in audit.inserted_words.items()
+    inserted: list[Note] = [
+        [Name(listed((f'"{word}"' for word in own), MOST_WORDS))]
+        if len(own) <= MOST_WORDS
+        else [f"the {len(own):,} words of ", Name(f'"{name}"')]
+        for name, own in audit.inserted_words.items()
     ]
-    opening = "It tested these words one by one, by inserting them into texts: "
-    return [[opening, *series(lists, len(lists)), "."]] if lists else []
+    swapped: list[Note] = [[Name(f'"{each.name}"')] for each in audit.compared_words]
+    openings = (
+        "It tested these words one by one, by inserting them into texts: ",
+        "It tested the words of these lists against each other: ",
+    )
+    return [
+        [opening, *series(lists, len(lists)), "."]
+        for opening, lists in zip(openings, (inserted, swapped), strict=True)
+        if lists
+    ]
 
 
 def scope(audit: Audit) -> list[Note]:
@@ -423,7 +472,7 @@ def scope(audit: Audit) -> list[Note]:
 
 def class_words(audit: Audit) -> Table:
     """Return the words that are most tied to each class. The table has no rows for images."""
-    rows = [[Name(label), Name(", ".join(words))] for label, words in audit.class_words.items()]
+    rows = [[Name(label), Name(", ".join(own))] for label, own in audit.class_words.items()]
     judge = (
         "Judge these words yourself, since most are the class's proper evidence. To test any that "
         'should not matter, give --shortcut "words:A,B".'

@@ -6,6 +6,14 @@ from debias_cli.report.text import Name, Note, Table, percent, whole_percent
 
 def summary(each: FlipRate) -> Note:
     baseline = "" if each.baseline is None else f" The baseline's rate is {each.baseline:z.0%}."
+    if each.is_swap:
+        return [
+            "For the shortcut ",
+            Name(f'"{each.shortcut}"'),
+            ", ",
+            Name(each.description),
+            f" changes {whole_percent(each.flipped)} of {each.samples:,} answers.{baseline}",
+        ]
     return [
         "After an edit that breaks the shortcut ",
         Name(f'"{each.shortcut}"'),

@@ -41,7 +41,7 @@ def audit_markdown(audit: Audit, command: str) -> str:
         )
         if findings.is_detailed(audit, finding):
             blocks += map(as_sentence, findings.account(finding))
-            blocks.append(as_markdown(findings.cells(finding)))
+            blocks += map(as_markdown, findings.tables(finding))
         else:
             blocks.append(as_sentence(findings.brief(finding)))
     if findings.has_more(audit):

@@ -25,7 +25,7 @@ def _audit(audit: Audit) -> str:
             *findings.gates(audit),
         ],
         verdict=None,
-        tables=[*map(findings.cells, first)],
+        tables=[table for each in first for table in findings.tables(each)],
         details=[findings.ranked(audit)] if findings.has_more(audit) else [],
         remarks=findings.scope(audit),
     )

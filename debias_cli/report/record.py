@@ -46,6 +46,7 @@ class Breakdown:
     targeted: bool
     """Whether the audit confirmed it or the user named it. If not, it is only a suspicion."""
     groups: list[GroupChange]
+    """It has none if it is a list whose words only differ from each other."""
 
 
 @dataclass(frozen=True, kw_only=True)

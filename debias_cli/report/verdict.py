@@ -128,7 +128,7 @@ def verdict_on(
 def lacks_rare_group(repair: RepairRecord) -> bool:
     """Return whether edited examples must stand in for a group that the data hardly has."""
     edited = {each.name for each in repair.edits}
-    return any(
+    return any(each.name in edited and not each.groups for each in repair.by_group) or any(
         max(group.samples, group.training_samples or 0) < FEWEST
         for each in repair.by_group
         if each.targeted and each.name in edited
@@ -206,7 +206,13 @@ class _Case:
         is_list = any(each.source == "text" for each in self.breakdowns[:1])
         if self.test or not (self.repair.edits and (self._empty or self._is_seen or is_list)):
             return []
-        check = self._leading_edit
+        if (check := self._leading_edit).is_swap:
+            return [
+                "After ",
+                Name(check.description),
+                f", the share of {check.samples} answers that stay the same "
+                f"{_went(check.before, check.after)}.",
+            ]
         return [
             f"On {check.samples} examples that were edited to break the shortcut, accuracy "
             f"{_went(check.before, check.after)}."
@@ -290,6 +296,8 @@ class _Case:
             ]
         if self._empty:
             return ["No example of ", *series(self._empty, MOST_NAMED), " was found to test it on."]
+        if not weakest and any(each.is_swap for each in repair.edits):
+            return ["It was measured only by swapping words, and on no group of real texts."]
         if not (weakest and weakest.difference and self._targeted):
             return ["No named group was measured, so the groups are only a guess."]
         if self._tiny:
@@ -345,7 +353,11 @@ class _Case:
                 name = quoted_group(breakdown, group.label, group.value)
                 found.setdefault(breakdown.name, [*said, f"{group.after:.0%} of ", name, " right."])
             for check in (each for each in repair.edits if each.name == breakdown.name):
-                if check.after <= check.before or is_left(check.before, check.after):
+                if check.is_swap:
+                    if check.after < 1 - FLIP_RATE:
+                        changed = f", and a swap changes {1 - check.after:.0%} of its answers."
+                        found.setdefault(breakdown.name, [*said[:-1], changed])
+                elif check.after <= check.before or is_left(check.before, check.after):
                     edited = (
                         f"{check.after:.0%} of the examples right that were edited to break it."
                     )
@@ -386,7 +398,8 @@ class _Case:
         repair, edits = self.repair, []
         if self._on_edits():
             check = self._leading_edit
-            edits = [Bar("edited to break the shortcut", check.samples, check.before, check.after)]
+            name = "the same after a swap" if check.is_swap else "edited to break the shortcut"
+            edits = [Bar(name, check.samples, check.before, check.after)]
         if self._weakest:
             lead = self.breakdowns[0]
             caption = f"Accuracy by {'estimated ' * lead.estimated}group"
@@ -442,7 +455,7 @@ class _Case:
     def _leading_edit(self) -> EditCheck:
         """The edited examples of the first attribute that has any."""
         names = [each.name for each in self.breakdowns]
-        edits = {each.name: each for each in self.repair.edits}
+        edits = {each.name: each for each in reversed(self.repair.edits)}
         return next((edits[name] for name in names if name in edits), self.repair.edits[0])
 
 

@@ -15,7 +15,7 @@ from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import Tensors, first
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest
-from debias_cli.data.modality import Drawn, Restyle
+from debias_cli.data.modality import Drawn, Restyle, Twins
 from debias_cli.training.taskset import BiasLogits, TaskSet
 
 CLASSMATES = 4
@@ -35,6 +35,7 @@ class Batch(NamedTuple):
     seed: int
     """The seed of any noise that the step needs."""
     restyle: Restyle | None = None
+    twins: Twins | None = None
 
 
 class StoredFeatures(NamedTuple):
@@ -93,16 +94,17 @@ class Batches:
         columns = labels, drawn.rows, drawn.groups, drawn.environments
         *numbers, conflicting = to_device(device, np.stack([*columns, drawn.conflicting]))
         shifts = to_device(device, np.c_[drawn.margins, self._bias.at(places)], torch.float32)
+        twins = None
         if self.artefacts is not None:
-            rows = Drawn(manifest, drawn.rows, drawn.conflicting)
-            inputs = manifest.modality.paste(inputs, self.artefacts, rows, self.settings, rng)
+            rows, paste = Drawn(manifest, drawn.rows, drawn.conflicting), manifest.modality.paste
+            inputs, twins = paste(inputs, self.artefacts, rows, self.settings, rng)
         inputs = manifest.modality.augment(inputs, self.settings, rng)
         seed = int(rng.integers(2**63))
         inputs, restyle = manifest.modality.mix(
             inputs, labels, self.settings, rng, manifest.task, self.runtime.processes
         )
         return Batch._make(
-            [inputs, *numbers, conflicting > 0, shifts[:, 0], shifts[:, 1:], seed, restyle]
+            [inputs, *numbers, conflicting > 0, shifts[:, 0], shifts[:, 1:], seed, restyle, twins]
         )
 
     def rows(self, steps: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from debias_cli.base.devices import to_device
 from debias_cli.base.options.settings import Settings
 from debias_cli.base.tensors import rows_of
 from debias_cli.models.classifier import Classifier
+from debias_cli.training import pairing
 from debias_cli.training.batches import Batch
 from debias_cli.training.learner import EXAMPLES, Learner
 from debias_cli.training.losses import mean_where
@@ -38,7 +39,8 @@ class FinetuneLearner(Learner):
     ) -> None:
         """Prepare to train. If there is no mask to `keep`, the checkpoint's own zeros are kept."""
         super().__init__(classifier, task_set, settings)
-        self.teacher = copy.deepcopy(classifier) if self.unlabelled.any() else None
+        is_taught = self.unlabelled.any() or "words" in settings.mix
+        self.teacher = copy.deepcopy(classifier) if is_taught else None
         classifier.requires_grad_(settings.layers != "head")
         classifier.head.requires_grad_(True)
         self.weights = classifier.prunable()
@@ -59,9 +61,14 @@ class FinetuneLearner(Learner):
 
     def forward(self, batch: Batch, elapsed: float) -> dict[str, Tensor]:
         outputs = self.classifier(batch.inputs, restyle=batch.restyle)
-        terms = self.task_loss(outputs.logits, batch)
+        logits, terms = outputs.logits, {}
+        if self.teacher and (twins := batch.twins):
+            with self.teacher.running(self.classifier.mode, self.classifier.processes):
+                terms = pairing.terms(logits, twins, self.classifier, self.teacher)
+            logits = logits.index_copy(0, twins.held, logits[twins.held].detach())
+        terms = self.task_loss(logits, batch) | terms
         terms |= self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
-        if self.teacher:
+        if self.teacher and self.unlabelled.any():
             own, taught = outputs.logits[:, 1::2], self.teacher(batch.inputs).logits[:, 1::2]
             losses = F.binary_cross_entropy_with_logits(own, taught.sigmoid(), reduction="none")
             kept = to_device(own.device, self.unlabelled)

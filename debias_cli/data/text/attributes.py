@@ -16,6 +16,7 @@ from debias_cli.data.attribute import Attribute
 from debias_cli.data.digests import digest
 from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.modality import WordLists
+from debias_cli.data.text import sentences
 from debias_cli.data.text.marks import LETTER, PATTERNS, UNSPACED, Mark, repeated_strings
 from debias_cli.data.text.reading import Parts
 
@@ -28,6 +29,10 @@ HASHED = 1024
 MEANINGFUL = ("negation",)
 """Lists whose words change what a text says. They may be the class's proper evidence, and
 inserting one may change the class."""
+PARTICLES = ("negation", "dialect words")
+"""Lists whose words fit no neutral sentence."""
+TOPICAL = ("countries", "nationalities", "ages", "occupations", "political labels")
+"""Lists whose words may say what a text is about. They are swapped, and never inserted."""
 WORD = re.compile(rf"{LETTER}+(?:['\u2019]{LETTER}+)?|[{UNSPACED}]")
 MOST_WORDS = 100
 """The most words of one list that a repair weighs one by one."""
@@ -72,9 +77,8 @@ def attributes(
     texts: Sequence[Parts], labels: np.ndarray, lists: WordLists, knows: Knows
 ) -> list[Attribute]:
     """Return the attributes that an edit can test, and those that have some texts of each value."""
-    found = [
-        _built_in(name, texts, marks) for marks in [_marks(lists)] for name in marks | MEASURES
-    ]
+    marks = _marks(lists)
+    found = [_built_in(name, texts, marks) for name in marks | MEASURES]
     for string, mark in repeated_strings(texts).items():
         each = _marked(STRING, f'"{string}"', mark, texts)
         # A phrase that only one class has, such as "Highly recommended", may be its own evidence.
@@ -120,7 +124,8 @@ def named(shortcut: str, texts: Sequence[Parts], lists: WordLists, knows: Knows)
     if shortcut.startswith(WORDS):
         words = as_listed(shortcut.removeprefix(WORDS))
         name = f"word{'s' * (len(words) > 1)} {listed(words, 3)}"
-        marked = _marked(name, "a listed word", Mark.of_words([words]), texts)
+        mark = Mark.of_words([words], [sentences.kind_of("", words, lists)])
+        marked = _marked(name, "a listed word", mark, texts)
         found = replace(marked, wanted=[*map(str.casefold, words)])
     elif shortcut.startswith(PROPERTY) and (key := loosely(shortcut[len(PROPERTY) :])) in names:
         found = _built_in(names[key], texts, marks)
@@ -174,9 +179,11 @@ def ties(words: Iterable[Iterable[str]], labels: np.ndarray) -> dict[int, Counte
 
 
 def _marks(lists: WordLists) -> dict[str, Mark]:
-    return {name: Mark(pattern) for name, pattern in PATTERNS.items()} | {
-        name: Mark.of_words(lines.values()) for name, lines in lists.items()
-    }
+    found = {name: Mark(pattern) for name, pattern in PATTERNS.items()}
+    for name, lines in lists.items():
+        kinds = [sentences.kind_of(*line, lists) for line in lines.items() if name not in PARTICLES]
+        found[name] = Mark.of_words(lines.values(), kinds)._replace(is_topical=name in TOPICAL)
+    return found
 
 
 def _built_in(name: str, texts: Sequence[Parts], marks: dict[str, Mark]) -> Attribute:
@@ -212,5 +219,7 @@ def _marked(name: str, thing: str, mark: Mark, texts: Sequence[Parts]) -> Attrib
         words=words,
         pattern=mark.pattern,
         swaps=mark.swaps,
+        kinds=mark.kinds if sentences.suit(texts) else (),
+        is_topical=mark.is_topical,
         wanted=[*counts] if mark.swaps else [],
     )

@@ -1,19 +1,21 @@
-"""Inserting, deleting and swapping words: to test a model in the audit, and to repair it."""
+"""Inserting, deleting and swapping words, to test a model in the audit."""
 
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from debias_cli.base.runtime import random_stream
 from debias_cli.data.attribute import Attribute
-from debias_cli.data.modality import Edit
+from debias_cli.data.modality import Edit, Swaps
+from debias_cli.data.text import frames
 from debias_cli.data.text.attributes import insertable, ties
 from debias_cli.data.text.marks import Mark
 from debias_cli.data.text.reading import Parts
@@ -31,13 +33,25 @@ SUSPECTS = 3
 """The number of links, mentions or the like, of each class, that the audit inserts."""
 REACH = 12
 """A word is inserted among this many first words, so that truncation doesn't remove it."""
-INSERTED = 0.5
-"""The share of the training texts without a mark that are given one."""
-MOST_EXTRA = 2
-"""A training text with a listed word gets up to this many more, so that each word of a long list is
-met often enough in a short repair."""
+SCARCE = 50
+"""A list is scarce if some class has fewer texts than this with a word of it."""
 POOL = 200
 """The most links, mentions or the like that are kept to be inserted in training."""
+
+
+class Supply(NamedTuple):
+    """What training needs to make one mark's edits. A task set stores each as a line of JSON."""
+
+    mark: Mark
+    pool: Sequence[str]
+    """The words or strings to draw from."""
+    is_scarce: bool = True
+    """Whether some class has so few texts with the mark that more must be made."""
+
+    @classmethod
+    def all_in(cls, supplies: Tensor) -> "list[Supply]":
+        lines = map(json.loads, supplies.numpy().tobytes().splitlines())
+        return [cls(Mark(*fields), *rest) for fields, *rest in lines]
 
 
 @dataclass(frozen=True)
@@ -53,13 +67,24 @@ class Editor:
         """A listed word is never deleted, since a sentence may mean something else without it."""
         if self._mark.swaps:
             words = insertable(self.attribute, self.tokenizer.knows)
-            return [self._inserting(words)] if words else []
+            return [self._inserting(words)] if words and not self._mark.is_topical else []
         which = "" if self.attribute.quote else " most tied to {donor_class}"
         inserting = f"inserting the {{name}}{which} into {{recipient}}"
         return [
             self._edit(inserting, self._copy, gives=1),
             self._edit("deleting the {name} of {recipient}", self._delete, gives=0),
         ]
+
+    def swaps(self, rows: np.ndarray) -> Swaps:
+        having = rows[self.attribute.at(rows) == 1]
+        texts = [self.texts[row] for row in random_stream(0, "frames").permutation(having)]
+        words, parts = insertable(self.attribute, self.tokenizer.knows), len(self.texts[0])
+        return Swaps(
+            frames.lines(self._mark, words, texts, self.tokenizer, parts),
+            lambda frame, word: self.tokenizer(frames.filled(frame, word)),
+            (KIND,),
+            self._supplies,
+        )
 
     def _inserting(self, words: Sequence[str]) -> Edit:
         def insert(recipient: int, *_: int) -> Encoded:
@@ -87,7 +112,8 @@ class Editor:
 
     @property
     def _mark(self) -> Mark:
-        return Mark(self.attribute.pattern, self.attribute.swaps)
+        own = self.attribute
+        return Mark(own.pattern, own.swaps, own.kinds, own.is_topical)
 
     @cached_property
     def _suspects(self) -> dict[int, list[str]]:
@@ -100,60 +126,27 @@ class Editor:
         mark, having = self._mark, self.attribute.rows[self.attribute.codes == 1]
         pool = [word for words in mark.swaps for word in words]
         pool = pool or [mark.found_in(self.texts[row])[0] for row in having[:POOL]]
-        return [_as_tensor([mark, pool])]
+        counts = pd.Series(self.attribute.codes).groupby(self.labels[self.attribute.rows]).sum()
+        fields = Supply(mark, pool, bool(counts.min() < SCARCE))
+        return [torch.tensor([*f"{json.dumps(fields)}\n".encode()], dtype=torch.uint8)]
 
     def _insert(self, words: Sequence[str], row: int, is_control: bool = False) -> Encoded:
         """Insert one of the words or, as a control, a neutral phrase that is as long."""
-        word = _drawn(words, rng := random_stream(0, "word", row))
+        word = drawn(words, rng := random_stream(0, "word", row))
         if is_control:
-            word = " ".join(_drawn(NEUTRAL, rng) for _ in word.split())
+            word = " ".join(drawn(NEUTRAL, rng) for _ in word.split())
         is_inside, rng = bool(self._mark.swaps), random_stream(0, "place", row)
-        return self.tokenizer(_inserted(self.texts[row], word, is_inside, rng))
+        return self.tokenizer(inserted(self.texts[row], word, is_inside, rng))
 
     def _copy(self, recipient: int, donor: int, _: int) -> Encoded:
         """Insert a mark of the donor's class."""
         return self._insert(self._suspects[int(self.labels[donor])], recipient)
 
     def _delete(self, recipient: int, *_: int) -> Encoded:
-        return self.tokenizer(_deleted(self.texts[recipient], self._mark))
+        return self.tokenizer(deleted(self.texts[recipient], self._mark))
 
 
-def varied(texts: Sequence[Parts], supplies: Tensor, rng: np.random.Generator) -> list[Parts]:
-    """Edit training texts, so that a mark says nothing of the class and nor does its wording."""
-    edited = [*texts]
-    for line in supplies.numpy().tobytes().splitlines():
-        fields, pool = json.loads(line)
-        mark = Mark(*fields)
-        edited = [_varied(parts, mark, pool, rng) for parts in edited]
-    return edited
-
-
-def _varied(parts: Parts, mark: Mark, pool: Sequence[str], rng: np.random.Generator) -> Parts:
-    has_mark, is_wanted = bool(mark.found_in(parts)), rng.random() < INSERTED
-    if not (has_mark or is_wanted):
-        return parts
-    if not mark.swaps:
-        bare = _deleted(parts, mark)
-        return _inserted(bare, _drawn(pool, rng), False, rng) if is_wanted else bare
-    parts = _swapped(parts, mark, rng)
-    for _ in range((not has_mark) + rng.integers(MOST_EXTRA + 1)):
-        parts = _inserted(parts, _drawn(pool, rng), True, rng)
-    return parts
-
-
-def _swapped(parts: Parts, mark: Mark, rng: np.random.Generator) -> Parts:
-    swapped: dict[str, str] = {}  # a word that occurs twice, as in a pair, gets one replacement
-
-    def swap(match: re.Match[str]) -> str:
-        word = _plain(match[0])
-        alike = next((words for words in mark.swaps if word in map(_plain, words)), [word])
-        other = swapped.setdefault(word, _drawn(alike, rng))
-        return other[:1].upper() + other[1:] if match[0][0].isupper() else other
-
-    return tuple(mark.regex.sub(swap, part) for part in parts)
-
-
-def _inserted(parts: Parts, word: str, is_inside: bool, rng: np.random.Generator) -> Parts:
+def inserted(parts: Parts, word: str, is_inside: bool, rng: np.random.Generator) -> Parts:
     """Put a word among the first words of a text, or else at its start or its end.
 
     Both texts of a pair get it, so that they still agree or disagree as they did.
@@ -169,20 +162,11 @@ def _inserted(parts: Parts, word: str, is_inside: bool, rng: np.random.Generator
     return tuple(map(edited, parts))
 
 
-def _deleted(parts: Parts, mark: Mark) -> Parts:
+def deleted(parts: Parts, mark: Mark) -> Parts:
     """Remove the mark, except from a text that would then be empty."""
     spaced = re.compile(rf" ?(?:{mark.pattern})", re.IGNORECASE)
     return tuple(spaced.sub("", part).strip() or part for part in parts)
 
 
-def _drawn(options: Sequence[T], rng: np.random.Generator) -> T:
+def drawn(options: Sequence[T], rng: np.random.Generator) -> T:
     return options[int(rng.integers(len(options)))]
-
-
-def _plain(word: str) -> str:
-    return " ".join(word.casefold().replace("\u2019", "'").split())
-
-
-def _as_tensor(value: object) -> Tensor:
-    """Return a line of JSON as bytes, since a task set stores its supplies as one tensor."""
-    return torch.tensor([*f"{json.dumps(value)}\n".encode()], dtype=torch.uint8)

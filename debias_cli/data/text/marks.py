@@ -1,8 +1,9 @@
 """Marks: the things that a text may contain, such as a word of some list, a link or a signature."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from debias_cli.data.groups.groups import FEWEST
@@ -28,11 +29,19 @@ class Mark(NamedTuple):
     """A regular expression that finds it, whatever its letter case."""
     swaps: Sequence[Sequence[str]] = ()
     """For a list of words, the sets of those that can stand in for each other."""
+    kinds: Sequence[str] = ()
+    is_topical: bool = False
+    """These last two are as for an `Attribute`."""
 
     @classmethod
-    def of_words(cls, swaps: Iterable[Sequence[str]]) -> "Mark":
+    def of_words(cls, swaps: Iterable[Sequence[str]], kinds: Sequence[str] = ()) -> "Mark":
         swaps = [*swaps]
-        return cls(_any_of(word for words in swaps for word in words), swaps)
+        return cls(_any_of(word for words in swaps for word in words), swaps, kinds)
+
+    @property
+    def lines(self) -> list[tuple[Sequence[str], str]]:
+        """Each set of words with its kind of sentence, or with "" if it has none."""
+        return [*zip(self.swaps, self.kinds or repeat(""), strict=False)]
 
     @property
     def regex(self) -> re.Pattern[str]:
@@ -54,9 +63,15 @@ def repeated_strings(texts: Sequence[Parts]) -> dict[str, Mark]:
 
 
 def _any_of(words: Iterable[str]) -> str:
-    """Return a pattern for any of these whole words, with any apostrophe and any spacing."""
-    longest_first = sorted({*words}, key=lambda word: (-len(word), word))
-    spelt = (r"\s+".join(map(re.escape, word.split())) for word in longest_first)
+    """Return a pattern for any of these whole words, with any apostrophe and any spacing.
+
+    The words are grouped by their first letter, so that a search needn't try each at every place.
+    """
+    ends = defaultdict[str, list[str]](list)
+    for word in sorted({" ".join(each.split()) for each in words}, key=lambda w: (-len(w), w)):
+        start = min(word[:1].lower(), word[:1], key=len)
+        ends[start].append(r"\s+".join(map(re.escape, word[1:].split(" "))))
+    spelt = (f"{re.escape(start)}(?:{'|'.join(own)})" for start, own in ends.items())
     either = re.sub("['\u2019]", "['\u2019]", "|".join(spelt))
     boundary = rf"(?:(?<!{LETTER})|(?!{LETTER}))"
     return rf"{boundary}(?:{either}){boundary}"

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,9 +23,19 @@ from debias_cli.base.tensors import Tensors, first, moved, rows_of
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.manifest import TRAIN, Inputs, Manifest
-from debias_cli.data.modality import Converter, Drawn, Edit, Modality, Preview, WordLists
+from debias_cli.data.modality import (
+    Converter,
+    Drawn,
+    Edit,
+    Modality,
+    Preview,
+    Swaps,
+    Twins,
+    WordLists,
+)
 from debias_cli.data.sample import Sample
 from debias_cli.data.text import attributes, edits, passages, tokens
+from debias_cli.data.text.counterfactuals import Counterfactuals
 from debias_cli.data.text.reading import Parts, Texts, read
 from debias_cli.data.text.tokens import Encoded, TextConverter, TextInputs, Tokenizer
 
@@ -48,7 +59,7 @@ class Text(Modality):
     def repair_defaults(self) -> Mapping[str, Any]:
         """The usual settings for fine-tuning BERT. At the learning rate that is measured for an
         image model, a language model forgets how to read sentences unlike its training texts."""
-        return {"batch_size": 32, "finetune_lr": 5e-5, "finetune_steps": 120}
+        return {"batch_size": 16, "finetune_lr": 5e-5, "finetune_steps": 120}
 
     @classmethod
     def noted(cls, notes: Mapping[str, str]) -> "Text | None":
@@ -152,6 +163,12 @@ class Text(Modality):
             return []
         return edits.Editor(_texts(manifest), manifest.labels, attribute, self.tokenizer).edits()
 
+    def swaps(self, manifest: Manifest, attribute: Attribute, rows: np.ndarray) -> Swaps | None:
+        if not (attribute.is_exact and attribute.swaps):
+            return None
+        editor = edits.Editor(_texts(manifest), manifest.labels, attribute, self.tokenizer)
+        return editor.swaps(rows)
+
     def paste(
         self,
         batch: Tensors,
@@ -159,11 +176,31 @@ class Text(Modality):
         drawn: Drawn,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> Tensors:
+    ) -> tuple[Tensors, Twins | None]:
         if edits.KIND not in settings.mix:
-            return batch
-        texts = edits.varied(_texts(drawn.manifest, drawn.rows), supplies, rng)
-        return moved(self.collate([*map(self.tokenizer, texts)]), first(batch).device)
+            return batch, None
+        device, made = first(batch).device, Counterfactuals(edits.Supply.all_in(supplies), rng)
+
+        def encoded(some: Sequence[Parts]) -> Tensors:
+            return moved(self.collate([*map(self.tokenizer, some)]), device)
+
+        originals = _texts(drawn.manifest, drawn.rows)
+        texts = [*map(made.varied, originals)]
+        if not made.lists:
+            return encoded(texts), None
+        swapped = [*map(made.swapped, texts)]
+        paired = [n for n, each in enumerate(texts) if swapped[n] != each]
+        held = [
+            n for n, e in enumerate(originals) if not (drawn.conflicting[n] or made.is_marked(e))
+        ]
+        sentences = [*chain(*zip(*made.sentences(len(texts), len(texts[0])), strict=True))]
+        return encoded(texts), Twins(
+            paired=torch.tensor(paired, dtype=torch.long, device=device),
+            swapped=encoded([swapped[n] for n in paired]) if paired else None,
+            held=torch.tensor(held, dtype=torch.long, device=device),
+            originals=encoded([originals[n] for n in held]) if held else None,
+            sentences=encoded(sentences) if sentences else None,
+        )
 
     def previews(self, manifest: Manifest, rows: np.ndarray, pattern: str = "") -> list[Preview]:
         return [passages.with_matches(parts, pattern) for parts in _texts(manifest, rows)]

@@ -146,10 +146,10 @@ class Vision(Modality):
         drawn: Drawn,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> Tensors:
+    ) -> tuple[Tensors, None]:
         if "artefact" not in settings.mix:
-            return batch
-        return mixing.paste(first(batch), supplies, ~drawn.conflicting, rng)
+            return batch, None
+        return mixing.paste(first(batch), supplies, ~drawn.conflicting, rng), None
 
     def mix(
         self,

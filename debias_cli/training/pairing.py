@@ -1,0 +1,46 @@
+"""Counterfactual logit pairing: two texts that differ in a listed word are trained to agree.
+
+See Garg and colleagues, "Counterfactual Fairness in Text Classification through Robustness",
+arXiv:1809.10610. Pairing alone is satisfied by a model that answers everything alike, so its other
+answers are held to the checkpoint's.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from debias_cli.base.tensors import Tensors
+from debias_cli.data.modality import Twins
+from debias_cli.models.classifier import Classifier
+
+PAIRING, HOLDING = 2.0, 0.3
+"""The weights of the two losses, beside the cross-entropy."""
+
+
+def terms(
+    logits: Tensor, twins: Twins, model: Classifier, checkpoint: Classifier
+) -> dict[str, Tensor]:
+    """Return the losses of a batch for which the model has given these logits."""
+    pairing = holding = logits.new_zeros(())
+    if twins.swapped is not None:
+        pairing = _distance(logits[twins.paired], model(twins.swapped).logits) / len(logits)
+    if twins.originals is not None:
+        holding = _distance(logits[twins.held], _taught(checkpoint, twins.originals)) / len(logits)
+    if twins.sentences is not None:
+        one, other = model(twins.sentences).logits.chunk(2)
+        usual = torch.stack(_taught(checkpoint, twins.sentences).chunk(2)).mean(dim=0)
+        pairing = pairing + _distance(one, other) / len(one)
+        holding = holding + _distance((one + other) / 2, usual) / len(one)
+    return {"pairing": PAIRING * pairing, "holding": HOLDING * holding}
+
+
+@torch.no_grad()
+def _taught(checkpoint: Classifier, inputs: Tensors) -> Tensor:
+    return checkpoint(inputs).logits
+
+
+def _distance(one: Tensor, other: Tensor) -> Tensor:
+    """Sum, over the rows, Huber's loss on how far the classes have moved against each other."""
+    moved = one - other
+    spread = moved.amax(dim=1) - moved.amin(dim=1)
+    return F.smooth_l1_loss(spread, torch.zeros_like(spread), reduction="sum")
