@@ -42,8 +42,9 @@ def reviews(count, tie, seed=0):
     return pd.DataFrame(rows)
 
 
-def tokenizer(pads=True):
+def tokenizer(pads=True, knowing=()):
     words = [*SPECIAL, "the", "was", *PRAISE[0], *PRAISE[1], *THINGS, *FILLERS, *NAMES]
+    words += sorted({*knowing} - {*words})
     backend = Tokenizer(
         models.WordLevel({w.lower() if w in NAMES else w: n for n, w in enumerate(words)}, "[UNK]")
     )
@@ -56,10 +57,10 @@ def tokenizer(pads=True):
     )
 
 
-def save_model(folder, kind="bert", rows=None, classes=CLASSES, **more):
+def save_model(folder, kind="bert", rows=None, classes=CLASSES, knowing=(), **more):
     """Save a model with its tokenizer. Like GPT-2's own, the `gpt2` one has no padding token."""
     torch.manual_seed(0)
-    words = tokenizer(pads=kind != "gpt2")
+    words = tokenizer(kind != "gpt2", knowing)
     config = transformers.AutoConfig.for_model(
         kind,
         vocab_size=len(words),
@@ -73,7 +74,7 @@ def save_model(folder, kind="bert", rows=None, classes=CLASSES, **more):
     )
     network = transformers.AutoModelForSequenceClassification.from_config(config).eval()
     if rows is not None:
-        inputs = tokenizer()([*rows["text"]], padding=True, return_tensors="pt")
+        inputs = tokenizer(True, knowing)([*rows["text"]], padding=True, return_tensors="pt")
         labels = torch.tensor([*map(CLASSES.index, rows["label"])])
         optimiser = torch.optim.Adam(network.parameters(), 3e-3)
         for batch in torch.randint(len(rows), (60, 32)):

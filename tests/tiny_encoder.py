@@ -14,8 +14,8 @@ CAPTIONS = {
 LENGTH = 8
 
 
-def make_encoder(folder, seed=0):
-    prompts = [f"a photo of {phrase}." for phrases in CAPTIONS.values() for phrase in phrases]
+def make_encoder(folder, seed=0, template="a photo of {}."):
+    prompts = [template.format(phrase) for phrases in CAPTIONS.values() for phrase in phrases]
     words = ["<pad>", "<unk>", ".", *sorted({*" ".join(prompts).replace(".", "").split()})]
     splitter = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
     splitter.normalizer, splitter.pre_tokenizer = (
@@ -35,7 +35,8 @@ def make_encoder(folder, seed=0):
     model = SiglipModel(
         SiglipConfig(text_config=text, vision_config=size | {"image_size": 32, "patch_size": 8})
     )
-    ids = torch.tensor(tokenizer(prompts, padding="max_length", max_length=LENGTH)["input_ids"])
+    padded = tokenizer(prompts, padding="max_length", max_length=LENGTH, truncation=True)
+    ids = torch.tensor(padded["input_ids"])
     channels = torch.tensor([channel for channel, phrases in CAPTIONS.items() for _ in phrases])
     optimiser = torch.optim.Adam(model.parameters(), 0.003)
     for _ in range(60):

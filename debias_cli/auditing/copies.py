@@ -30,6 +30,8 @@ class Edits(NamedTuple):
 
     mix: list[str]
     artefacts: Tensor | None
+    swapped: np.ndarray | None = None
+    """The rows that have a word of a list which training swaps, if it swaps any."""
 
     @classmethod
     def of(cls, audited: Audited) -> "Edits":
@@ -43,7 +45,9 @@ class Edits(NamedTuple):
         if not (is_needed or audited.auditor.encoding.shows_places()):
             kinds.discard("surroundings")  # the class may then show anywhere, as in a scan
         artefacts = torch.cat(pieces) if pieces else None
-        return cls([kind for kind in MIXES if kind in kinds], artefacts)
+        lists = [own for lead, _ in aimed if (own := lead.evidence.attribute).swaps]
+        swapped = np.concatenate([e.rows[e.codes == 1] for e in lists]) if lists else None
+        return cls([kind for kind in MIXES if kind in kinds], artefacts, swapped)
 
 
 class Copies(NamedTuple):

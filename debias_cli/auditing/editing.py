@@ -17,7 +17,7 @@ from debias_cli.auditing.review.shortcut import ARTEFACT, NO_EDIT
 from debias_cli.auditing.swaps import Swapper
 from debias_cli.auditing.trials import Editor, EditRecord, Trial
 from debias_cli.base.packing import fingerprint
-from debias_cli.base.runtime import Runtime, silent
+from debias_cli.base.runtime import Runtime
 from debias_cli.base.tensors import Tensors, first
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.manifest import Manifest
@@ -25,7 +25,7 @@ from debias_cli.data.modality import Edit, Frame, Locate
 from debias_cli.evaluation.results import Flip
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.classifier import Classifier
-from debias_cli.models.inference import InferenceLoop
+from debias_cli.models.inference import logits_of
 
 SEARCHED = 4
 """The number of groups, for each question, in which an artefact is looked for."""
@@ -88,7 +88,7 @@ class Editing:
 
         def logits(frames: Sequence[Frame], words: Sequence[str]) -> np.ndarray:
             inputs = [swaps.fill(frame, word) for frame in frames for word in words]
-            found = self._logits(other, inputs, 0) if other else self._own_logits(inputs, 0)
+            found = self._logits(other, inputs) if other else self._own_logits(inputs)
             return found.reshape(len(frames), len(words), -1)
 
         return Swapper(swaps, self.manifest.task, logits)
@@ -130,7 +130,7 @@ class Editing:
 
     def predict(self, classifier: Classifier, inputs: Sequence[Tensors], label: int) -> np.ndarray:
         """Return the class that a model gives to each of these inputs of one class."""
-        logits = self._logits(classifier, inputs, label)
+        logits = self._logits(classifier, inputs)
         return self.manifest.task.predict(logits, np.full(len(inputs), label))
 
     def _run(self, key: str, kind: type[T], trial: Callable[[], T | None]) -> T | None:
@@ -142,21 +142,15 @@ class Editing:
 
         return cast(T | None, self.once(key, kind | None, shown))
 
-    def _logits(self, classifier: Classifier, inputs: Sequence[Tensors], label: int) -> np.ndarray:
-        count, modality = len(inputs), self.manifest.modality
-        labels = np.full(count, label)
-        edited = Manifest(inputs, ["an edited example"] * count, labels, labels, modality=modality)
-        order = modality.in_batching_order(edited, np.arange(count))
-        loop = InferenceLoop.over(order, self.batch_size, "")
-        runtime = replace(self.runtime, workers=0, progress=silent)
-        return loop.logits(classifier, edited, runtime)[np.argsort(order)]
+    def _logits(self, classifier: Classifier, inputs: Sequence[Tensors]) -> np.ndarray:
+        return logits_of(classifier, inputs, self.manifest.modality, self.batch_size, self.runtime)
 
-    def _own_logits(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
+    def _own_logits(self, inputs: Sequence[Tensors]) -> np.ndarray:
         if not (self.manifest.modality.reads_lists and inputs):
-            return self._logits(self._classifier, inputs, label)
+            return self._logits(self._classifier, inputs)
         keys = [first(each).numpy().tobytes() for each in inputs]
         if new := {k: each for k, each in zip(keys, inputs, strict=True) if k not in self._known}:
-            found = self._logits(self._classifier, [*new.values()], label)
+            found = self._logits(self._classifier, [*new.values()])
             self._known.update(zip(new, found, strict=True))
         return np.stack([self._known[key] for key in keys])
 

@@ -39,8 +39,8 @@ DECISIVE = 0.5
 SHOWN = 6
 """The number of edited images that are kept for the report."""
 
-Logits = Callable[[Sequence[Tensors], int], np.ndarray]
-"""Takes inputs and their class, and returns the model's logits for each."""
+Logits = Callable[[Sequence[Tensors]], np.ndarray]
+"""Returns the model's logits for each of some inputs."""
 
 
 class Move(NamedTuple):
@@ -173,7 +173,7 @@ class Editor:
             singly = [using([word]) for word in words]
             inputs = [*map(control, some), *(e.apply(r, r, r) for e in singly for r in some)]
             labels = np.full(len(inputs), move.label)
-            margins = self.manifest.task.margin(self.logits(inputs, move.label), labels)
+            margins = self.manifest.task.margin(self.logits(inputs), labels)
             usual, *each = margins.reshape(-1, len(some)).mean(axis=1)
             return np.asarray(usual - np.array(each))
 
@@ -185,7 +185,7 @@ class Editor:
         return using([words[place] for place in kept])
 
     def _answers(self, inputs: Sequence[Tensors], label: int) -> np.ndarray:
-        return self.manifest.task.predict(self.logits(inputs, label), np.full(len(inputs), label))
+        return self.manifest.task.predict(self.logits(inputs), np.full(len(inputs), label))
 
     def measured(self, move: Move, edit: Edit, which: slice) -> Trial:
         recipients = move.recipients[which].tolist()

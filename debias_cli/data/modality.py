@@ -146,6 +146,18 @@ class Twins(NamedTuple):
     """Neutral sentences with a listed word, and then the same sentences with another."""
 
 
+class Rehearsal(NamedTuple):
+    """The texts by which a repaired model's threshold is chosen."""
+
+    rows: np.ndarray
+    edited: Sequence[Tensors]
+    """Each of those rows, with its listed words swapped or with one inserted."""
+    worded: Sequence[Tensors]
+    """Neutral sentences with a listed word."""
+    plain: Sequence[Tensors]
+    """The same sentences with a word that says nothing."""
+
+
 Locate = Callable[[np.ndarray, np.ndarray], Edit | None]
 """Takes the rows that have an attribute's value and the rows that don't, both shuffled.
 
@@ -334,6 +346,10 @@ class Modality:
     ) -> tuple[Tensors, Twins | None]:
         """Put some of an edit's `supplies` into the batch's inputs, if --mix asks for that."""
         return batch, None
+
+    def rehearsal(self, manifest: Manifest, supplies: Tensor, rows: np.ndarray) -> Rehearsal | None:
+        """Edit some of these rows of each class, if the `supplies` hold a list of words."""
+        return None
 
     def mix(
         self,

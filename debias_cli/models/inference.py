@@ -1,7 +1,7 @@
 """Running a classifier over the rows of a manifest."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from debias_cli.base.devices import halved, is_out_of_memory
 from debias_cli.base.errors import DebiasError
-from debias_cli.base.runtime import Runtime
+from debias_cli.base.runtime import Runtime, silent
 from debias_cli.base.tensors import Tensors, first, moved, rows_of
 from debias_cli.data.loader import load
 from debias_cli.data.manifest import Manifest, firsts
+from debias_cli.data.modality import Modality
 from debias_cli.models.classifier import BatchOutputs, Classifier, ExecutionMode
 from debias_cli.models.execution import EXAMPLES, converted_weights, fastest_mode
 
@@ -147,3 +148,18 @@ def _check_finite(outputs: BatchOutputs, rows: np.ndarray, manifest: Manifest) -
             f"The model's output for {manifest.paths[rows[~finite][0]]} isn't finite. Check the "
             "model's weights for NaN, and its preprocessing for a standard deviation of zero."
         )
+
+
+def logits_of(
+    classifier: Classifier,
+    inputs: Sequence[Tensors],
+    modality: Modality,
+    size: int,
+    runtime: Runtime,
+) -> np.ndarray:
+    """Return the logits of inputs that were made in memory, and show no progress."""
+    count, zeros = len(inputs), np.zeros(len(inputs), int)
+    edited = Manifest(inputs, ["an edited example"] * count, zeros, zeros, modality=modality)
+    order = modality.in_batching_order(edited, np.arange(count))
+    quiet = replace(runtime, workers=0, progress=silent)
+    return InferenceLoop.over(order, size, "").logits(classifier, edited, quiet)[np.argsort(order)]

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import torch
 from safetensors.torch import save
@@ -55,13 +56,16 @@ def taskset(workspace: Workspace, name: str, request: Request) -> TaskSetSize:
     def make(_: object) -> Made:
         if method.refits_head:  # a model with no linear head is refused before any training
             balancing.linear_head(workspace.checkpoint, rows)
-        mix, artefacts = None, None
+        mix, artefacts, swapped = None, None, None
         if Mixing in method.takes and (named or workspace.shortcuts):
-            mix, artefacts = Edits.of(judge(audit.auditor(workspace, runtime), settings.shortcut))
+            audited = judge(audit.auditor(workspace, runtime), settings.shortcut)
+            mix, artefacts, swapped = Edits.of(audited)
         signals = _signals(workspace, settings, runtime)
         found = task_sets.task_set(name, method, settings, known, signals, groups)
         if mix == [] and settings.objective == "erm":
             found = found.tempered(rows.labels[found.rows])
+        elif swapped is not None and settings.objective == "erm":
+            found = found.around(rows.labels[found.rows], np.isin(found.rows, swapped))
         if Contrast in method.takes and not (by_class or mix or found.conflicting.any()):
             log.warning(
                 "%s found no example that seems to break a shortcut, so it has little to learn "
@@ -152,7 +156,7 @@ def finetune(workspace: Workspace, name: str, request: Request) -> CandidateSumm
         trained = _train(workspace, job, runtime, checkpointer, is_shared=not method.refits_head)
         if method.balances:
             trained, moves = balancing.balanced(
-                checkpoint, outputs, trained, task_set, scoring, runtime
+                checkpoint, outputs, trained, task_set, scoring, runtime, job.artefacts
             )
         elif settings.class_shift == "even":
             trained = balancing.shifted(checkpoint, rows, trained, scoring)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from safetensors.torch import save
+from torch import Tensor
 
 from debias_cli.base.errors import DebiasError
 from debias_cli.base.runtime import Runtime, random_stream, silent
@@ -17,7 +18,7 @@ from debias_cli.evaluation.selection.score import Validation
 from debias_cli.models.checkpoint import Checkpoint
 from debias_cli.models.inference import InferenceLoop, concatenated
 from debias_cli.models.outputs import Outputs
-from debias_cli.training import directions
+from debias_cli.training import directions, threshold
 from debias_cli.training.head import HeadLearner, LinearHead
 from debias_cli.training.job import Trained
 from debias_cli.training.learner import Learner
@@ -59,6 +60,7 @@ def balanced(
     task_set: TaskSet,
     validation: Validation,
     runtime: Runtime,
+    supplies: Tensor | None = None,
 ) -> tuple[Trained, bytes | None]:
     """Move the head to its trade-off's first point, and serialise the moves to the other points.
 
@@ -96,7 +98,12 @@ def balanced(
             head.move_logits(learner.classifier, weight, bias)
             return trained._replace(logits=logits + embeddings @ weight.T + bias), None
         direction = directions.of_shortcut(features, task_set, labels, biased, task)
-    weight, scale, bias, correct = trade_off(logits, embeddings, direction, validation, are_seen)
+    even = None
+    if supplies is not None and not lacks_class:
+        models, size = (learner.classifier, checkpoint.classifier()), learner.settings.batch_size
+        even = threshold.shifts(*models, rows, logits, supplies, size, runtime)
+    moves = trade_off(logits, embeddings, direction, validation, are_seen, even)
+    weight, scale, bias, correct = moves
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))
     head.move_logits(learner.classifier, scale[0] * weight, bias[0])
     logits = logits + embeddings @ (scale[0] * weight).T + bias[0]

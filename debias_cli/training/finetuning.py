@@ -64,7 +64,7 @@ class FinetuneLearner(Learner):
         logits, terms = outputs.logits, {}
         if self.teacher and (twins := batch.twins):
             with self.teacher.running(self.classifier.mode, self.classifier.processes):
-                terms = pairing.terms(logits, twins, self.classifier, self.teacher)
+                terms = pairing.terms(logits, twins, self.classifier, self.teacher, elapsed)
             logits = logits.index_copy(0, twins.held, logits[twins.held].detach())
         terms = self.task_loss(logits, batch) | terms
         terms |= self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)

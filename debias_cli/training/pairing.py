@@ -13,25 +13,32 @@ from debias_cli.base.tensors import Tensors
 from debias_cli.data.modality import Twins
 from debias_cli.models.classifier import Classifier
 
-PAIRING, HOLDING = 2.0, 0.3
-"""The weights of the two losses, beside the cross-entropy."""
+PAIRING = 2.0
+"""The weight of the pairing loss, beside the cross-entropy and the holding loss."""
+RAMP = 0.3
+"""The share of the steps over which that weight rises. At first, shrinking every logit is the
+quickest way to agree."""
+LOOSELY = 0.3
+"""The weight that holds a neutral sentence, whose two words give only a noisy usual answer."""
 
 
 def terms(
-    logits: Tensor, twins: Twins, model: Classifier, checkpoint: Classifier
+    logits: Tensor, twins: Twins, model: Classifier, checkpoint: Classifier, elapsed: float
 ) -> dict[str, Tensor]:
     """Return the losses of a batch for which the model has given these logits."""
     pairing = holding = logits.new_zeros(())
-    if twins.swapped is not None:
-        pairing = _distance(logits[twins.paired], model(twins.swapped).logits) / len(logits)
+    wanted = logits
     if twins.originals is not None:
-        holding = _distance(logits[twins.held], _taught(checkpoint, twins.originals)) / len(logits)
+        wanted = logits.index_copy(0, twins.held, _taught(checkpoint, twins.originals))
+        holding = _distance(logits, wanted) / len(logits)
+    if twins.swapped is not None:
+        pairing = _distance(model(twins.swapped).logits, wanted[twins.paired]) / len(logits)
     if twins.sentences is not None:
         one, other = model(twins.sentences).logits.chunk(2)
         usual = torch.stack(_taught(checkpoint, twins.sentences).chunk(2)).mean(dim=0)
         pairing = pairing + _distance(one, other) / len(one)
-        holding = holding + _distance((one + other) / 2, usual) / len(one)
-    return {"pairing": PAIRING * pairing, "holding": HOLDING * holding}
+        holding = holding + LOOSELY * _distance((one + other) / 2, usual) / len(one)
+    return {"pairing": PAIRING * min(1, elapsed / RAMP) * pairing, "holding": holding}
 
 
 @torch.no_grad()

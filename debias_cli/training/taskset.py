@@ -11,6 +11,8 @@ from debias_cli.data.groups.groups import Groups, cells_of
 MARGIN, SUREST = 0.5, 0.99
 TEMPER = 0.5
 """The power to which tempering raises each row's chance of being drawn."""
+SMALL_CELL = 100
+"""Among texts, a cell of this many rows is drawn half as often as a large one."""
 COLUMNS = ("row", "cluster", "hard", "weight", "margin", "environment", "odds", "bias_label")
 """The names under which a task set's arrays are stored, in order."""
 
@@ -69,6 +71,15 @@ class TaskSet:
         A few dozen rows that fill half of every batch are soon memorised.
         """
         return replace(self, weights=equalised(labels, self.weights**TEMPER))
+
+    def around(self, labels: np.ndarray, marked: np.ndarray) -> "TaskSet":
+        """Draw the `marked` rows, whose words are swapped, as often as the rest of their class.
+
+        A swap undoes what made a row rare, so small cells are drawn less, and none has a margin.
+        """
+        cells = 3 * labels + np.where(self.conflicting, 2, marked)
+        weights = 1 / (np.bincount(cells)[cells] + SMALL_CELL)
+        return replace(self, weights=equalised(labels, weights), margins=0 * self.margins)
 
     def where(self, kept: np.ndarray) -> "TaskSet":
         return TaskSet(**{name: column[kept] for name, column in vars(self).items()})

@@ -11,6 +11,7 @@ from support import evaluation, ok, refused, report
 
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.data.text import attributes, edits, marks, passages
+from debias_cli.data.text.counterfactuals import Counterfactuals
 
 pytestmark = pytest.mark.usefixtures("_one_onnx_registry")
 MARKUP = "<script>x</script>"
@@ -151,18 +152,28 @@ def test_the_properties_of_a_text_are_measured():
     assert found.keys() == {*marks.PATTERNS, "negation", *attributes.MEASURES}
 
 
-def test_training_swaps_a_word_for_one_of_its_kind_and_keeps_a_pair_in_agreement(monkeypatch):
-    monkeypatch.setattr(edits, "MOST_EXTRA", 0)
+def varied(parts, *supply):
+    """Every edit that training makes of a text, given the fields that a task set has stored."""
+    stored = torch.tensor([*json.dumps(supply).encode()], dtype=torch.uint8)
+    made = Counterfactuals(edits.Supply.all_in(stored), np.random.default_rng(0))
+    return {made.varied(parts) for _ in range(40)}
+
+
+def test_training_swaps_a_word_for_one_of_its_kind_and_keeps_a_pair_in_agreement():
     mark = marks.Mark.of_words([["cats", "dogs"], ["red", "blue"]])
-    supplies = torch.tensor([*json.dumps([mark, ["red"]]).encode()], dtype=torch.uint8)
-    texts = [("Cats are red", "I like cats"), ("plain",)] * 40
-    varied = edits.varied(texts, supplies, np.random.default_rng(0))
-    assert {*varied[::2]} == {
+    assert varied(("Cats are red", "I like cats"), mark, ["red"], False) == {
         (f"{animal.title()} are {colour}", f"I like {animal}")
         for animal in ("cats", "dogs")
         for colour in ("red", "blue")
     }
-    assert {*varied[1::2]} == {("plain",), ("red plain",), ("plain red",)}
+
+
+def test_training_inserts_a_word_only_if_its_list_is_scarce_and_names_no_topic():
+    mark, given = marks.Mark.of_words([["red", "blue"]]), {("red plain",), ("plain red",)}
+    assert varied(("plain",), mark, ["red"], True) == {("plain",), *given}
+    assert varied(("plain",), mark[:2], ["red"]) == {("plain",), *given}  # as format 1 stored it
+    assert varied(("plain",), mark, ["red"], False) == {("plain",)}
+    assert varied(("plain",), mark._replace(is_topical=True), ["red"], True) == {("plain",)}
 
 
 def test_a_long_text_is_shown_around_its_marked_word():
@@ -173,10 +184,9 @@ def test_a_long_text_is_shown_around_its_marked_word():
 
 
 def test_training_gives_a_link_to_half_of_the_texts_whether_or_not_they_had_one():
-    line = json.dumps([marks.Mark(marks.PATTERNS["links"]), ["www.b.org"]])
-    supplies = torch.tensor([*line.encode()], dtype=torch.uint8)
-    varied = edits.varied([("see www.a.org",), ("see",)] * 40, supplies, np.random.default_rng(0))
-    assert {*varied[::2]} == {*varied[1::2]} == {("see",), ("see www.b.org",), ("www.b.org see",)}
+    for text in ("see www.a.org", "see"):
+        found = varied((text,), marks.Mark(marks.PATTERNS["links"]), ["www.b.org"])
+        assert found == {("see",), ("see www.b.org",), ("www.b.org see",)}
 
 
 def test_a_list_is_tested_in_both_classes_since_its_words_may_go_with_different_ones(

@@ -185,7 +185,7 @@ def test_a_second_shortcut_that_is_left_stands_in_the_way_of_shipping(tmp_path):
     repair = debias_cli.repair(
         model, data, tmp_path / "run", shortcut=["words:Olga"], **TUNED | {"finetune_steps": 25}
     )
-    left = {each.name: each.after for each in repair.edits}
+    left = {each.name: each.after for each in repair.edits if not each.is_swap}
     assert left["first names"] < 0.5 < left["word Olga"]
     assert repair.recommendation == "check"
     assert "still depends on the first names" in repair.verdict
@@ -195,10 +195,12 @@ def test_a_second_shortcut_that_is_left_stands_in_the_way_of_shipping(tmp_path):
 def test_a_repair_that_is_worse_on_edited_texts_is_not_exported(
     flags_olga, tmp_path, monkeypatch, split
 ):
-    shares = iter([0.38, 0.05, 0.05])  # the checkpoint is scored first
-    monkeypatch.setattr(
-        Copies, "correct", lambda copies, *_: np.linspace(0, 1, len(copies.inputs)) < next(shares)
-    )
+    def correct(copies, _, classifier):
+        return np.linspace(0, 1, len(copies.inputs)) < (
+            0.05 if classifier.sparsity() > 0.05 else 0.38
+        )
+
+    monkeypatch.setattr(Copies, "correct", correct)
     parts = (
         marked(300, n, {"Olga": 0.2}, {"Olga": 0.8}, split=s)
         for n, s in enumerate(["train", split])

@@ -5,8 +5,9 @@ too would teach that its words never matter, and a model then misses the texts i
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -35,6 +36,9 @@ class Counterfactuals:
         marks = (each.mark for each in self.supplies if not each.mark.is_topical)
         return any(mark.found_in(parts) for mark in marks)
 
+    def has_word(self, parts: Parts) -> bool:
+        return any(each.mark.found_in(parts) for each in self.lists)
+
     def varied(self, parts: Parts) -> Parts:
         """Edit a text, so that a mark says nothing of the class and nor does its wording."""
         rng = self.rng
@@ -56,16 +60,39 @@ class Counterfactuals:
 
     def sentences(self, count: int, parts: int) -> list[tuple[Parts, Parts]]:
         """Return neutral sentences, each with two words of a scarce list. There may be none."""
-        lines = [line for e in self.lists if e.is_scarce for line in e.mark.lines if line[1]]
-        if not (lines := [(words, kind) for words, kind in lines if words[1:]]):
-            return []
-        sizes, found = np.array([len(words) for words, _ in lines]), []
-        for place in self.rng.choice(len(lines), count, p=sizes / sizes.sum()):
-            words, kind = lines[place]
-            frame = frames.of_sentence(drawn(sentences_for(kind).taught, self.rng), parts)
+        scarce = [each for each in self.lists if each.is_scarce]
+        return [(one, other) for one, other, _ in self._sentences(scarce, count, parts)]
+
+    def neutral(self, count: int, parts: int) -> list[tuple[Parts, Parts]]:
+        """Return neutral sentences, each with a listed word and with a plain one in its place.
+
+        They are of the lists that real texts have often, if there are any.
+        """
+        common = [each for each in self.lists if not each.is_scarce and any(each.mark.kinds)]
+        return [
+            (one, plain) for one, _, plain in self._sentences(common or self.lists, count, parts)
+        ]
+
+    def given_word(self, parts: Parts) -> Parts:
+        """Insert a listed word, unless every list is topical."""
+        own = [each for each in self.lists if not each.mark.is_topical]
+        return (
+            inserted(parts, drawn(drawn(own, self.rng).pool, self.rng), True, self.rng)
+            if own
+            else parts
+        )
+
+    def _sentences(
+        self, lists: Sequence[Supply], count: int, parts: int
+    ) -> Iterator[tuple[Parts, Parts, Parts]]:
+        """Yield sentences that may be trained on, each with two listed words and a plain one."""
+        lines = [line for each in lists for line in each.mark.lines if line[1] and line[0][1:]]
+        sizes = np.array([len(words) for words, _ in lines])
+        for place in self.rng.choice(len(lines), count, p=sizes / sizes.sum()) if lines else ():
+            words, own = lines[place][0], sentences_for(lines[place][1])
+            fill = partial(frames.filled, frames.of_sentence(drawn(own.taught, self.rng), parts))
             one, other = self.rng.choice(len(words), 2, replace=False)
-            found.append((frames.filled(frame, words[one]), frames.filled(frame, words[other])))
-        return found
+            yield fill(words[one]), fill(words[other]), fill(own.plain)
 
     def _swapped(self, parts: Parts, mark: Mark) -> Parts:
         chosen: dict[str, str] = {}  # a word that occurs twice, as in a pair, gets one replacement

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.options.settings import Settings
 from debias_cli.base.process_group import ProcessGroup
 from debias_cli.base.quiet import quietly
+from debias_cli.base.runtime import random_stream
 from debias_cli.base.tensors import Tensors, first, moved, rows_of
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
@@ -29,6 +30,7 @@ from debias_cli.data.modality import (
     Edit,
     Modality,
     Preview,
+    Rehearsal,
     Swaps,
     Twins,
     WordLists,
@@ -43,6 +45,9 @@ NOTE = "tokenizer"
 """The key under which an ONNX file holds its tokenizer."""
 SETTINGS = ("truncation_side", "split_special_tokens")
 """The settings that transformers keeps outside a tokenizer's backend, and applies at each call."""
+REHEARSED, ENOUGH = 300, 30
+"""A threshold is chosen by up to so many texts of each kind. A class that has fewer than ENOUGH
+with a listed word is given more."""
 
 
 @dataclass(frozen=True)
@@ -190,9 +195,8 @@ class Text(Modality):
             return encoded(texts), None
         swapped = [*map(made.swapped, texts)]
         paired = [n for n, each in enumerate(texts) if swapped[n] != each]
-        held = [
-            n for n, e in enumerate(originals) if not (drawn.conflicting[n] or made.is_marked(e))
-        ]
+        is_marked = np.array([*map(made.is_marked, originals)])
+        held = np.flatnonzero(~(is_marked | drawn.conflicting)).tolist()
         sentences = [*chain(*zip(*made.sentences(len(texts), len(texts[0])), strict=True))]
         return encoded(texts), Twins(
             paired=torch.tensor(paired, dtype=torch.long, device=device),
@@ -201,6 +205,23 @@ class Text(Modality):
             originals=encoded([originals[n] for n in held]) if held else None,
             sentences=encoded(sentences) if sentences else None,
         )
+
+    def rehearsal(self, manifest: Manifest, supplies: Tensor, rows: np.ndarray) -> Rehearsal | None:
+        made = Counterfactuals(edits.Supply.all_in(supplies), random_stream(0, "rehearsal"))
+        texts = dict(zip(rows.tolist(), _texts(manifest, rows), strict=True))
+        if not (neutral := made.neutral(REHEARSED, len(texts[rows[0]]))):
+            return None
+        edited: dict[int, Parts] = {}
+        for label in np.unique(manifest.labels[rows]):
+            own = made.rng.permutation(rows[manifest.labels[rows] == label]).tolist()
+            having = [*islice((row for row in own if made.has_word(texts[row])), REHEARSED)]
+            edited |= {
+                row: made.given_word(texts[row]) for row in own[: max(0, ENOUGH - len(having))]
+            }
+            edited |= {row: made.swapped(texts[row]) for row in having}
+        worded, plain = zip(*neutral, strict=True)
+        inputs = ([*map(self.tokenizer, each)] for each in (edited.values(), worded, plain))
+        return Rehearsal(np.array([*edited]), *inputs)
 
     def previews(self, manifest: Manifest, rows: np.ndarray, pattern: str = "") -> list[Preview]:
         return [passages.with_matches(parts, pattern) for parts in _texts(manifest, rows)]

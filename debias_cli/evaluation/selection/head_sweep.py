@@ -71,11 +71,13 @@ def trade_off(
     direction: Direction,
     validation: Validation,
     are_seen: bool = False,
+    even: np.ndarray | None = None,
 ) -> TradeOff:
     """Return the moves of the head that trade even groups against accuracy.
 
     Each question (a label of a multi-label model, or else the whole task) has moves of its own. A
-    question whose rows are all of one class has none.
+    question whose rows are all of one class has none. Where `even` has numbers, they are the shifts
+    of the logits at the first point.
     """
     task, labels, classes = validation.groups.task, validation.groups.labels, logits.shape[1]
     scale, shift = np.zeros((2, POINTS, classes))
@@ -86,7 +88,8 @@ def trade_off(
             shortcut = own * (embeddings[rows] @ direction.weight.T + direction.bias)
             part = validation.where(rows)
             moves = Moves(task.contested(logits[rows], labels[rows]), shortcut, part)
-            scales, shifts, correct[:, rows] = _points(moves, are_seen)
+            given = None if even is None or np.isnan(even[own]).any() else np.where(own, even, 0)
+            scales, shifts, correct[:, rows] = _points(moves, are_seen, given)
             scale, shift = scale + own * scales[:, None], shift + shifts
     return TradeOff(direction.weight, scale[..., None], shift + scale * direction.bias, correct)
 
@@ -101,7 +104,9 @@ def even_shift(logits: np.ndarray, validation: Validation) -> np.ndarray:
     return shift
 
 
-def _points(moves: "Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _points(
+    moves: "Moves", are_seen: bool, given: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's scale for the shortcut, its class shifts, and the rows it gets right."""
     logits, shortcut, validation = moves.logits, moves.shortcut, moves.validation
     labels = validation.groups.labels
@@ -119,6 +124,7 @@ def _points(moves: "Moves", are_seen: bool) -> tuple[np.ndarray, np.ndarray, np.
     gain = validation.score(correct(even)) - validation.score(unmoved := correct(start))
     chance = validation.standard_error(unmoved) * np.sqrt(len(np.unique(labels)) / 2)
     even = start + (even - start) * (1 - (chance / gain) ** 2 if gain > chance else 0)
+    even = even if given is None else moves.of_shift(given)
     accurate = moves.best(lambda right: (right.mean(), np.full(len(right), 1 / len(right))))
     points = np.linspace(even, accurate, POINTS)
     scales, shifts = map(np.array, zip(*map(moves.in_logits, points), strict=True))
@@ -136,6 +142,10 @@ class Moves:
     def in_logits(self, move: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the move as a factor on the shortcut's logits, and a shift of each logit."""
         return -move[0] * self._spread / self._strength, move[1:] * self._spread
+
+    def of_shift(self, shift: np.ndarray) -> np.ndarray:
+        """Return the move that only shifts the logits by so much."""
+        return np.r_[0, shift / self._spread]
 
     def levelling(self) -> np.ndarray:
         """Return the move after which the worst group's margins are expected to be highest."""
