@@ -149,10 +149,16 @@ def quality(name: str, beds: list[tuple[Path, str]]) -> None:
     before = [by_target(model, bed) for bed, model in beds]
     after = [by_target(str(bed / "run/model"), bed) for bed, _ in beds]
     rows = [
-        [title, cell(each.min() for each in groups), cell(each.mean() for each in groups)]
+        [
+            title,
+            cell(each.min() for each in groups),
+            cell(each.mean() for each in groups),
+            cell(each["toxic"].mean() for each in groups) if name != "reviews" else "",
+        ]
         for title, groups in (("checkpoint", before), ("the default", after))
     ]
-    show(f"{name}, where the audit confirms: {found}", ("", "worst group", "mean"), rows)
+    header = "", "worst group", "mean", "toxic texts caught"
+    show(f"{name}, where the audit confirms: {found}", header, rows)
 
 
 def speed(bed: Path, model: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,13 @@ from debias_cli.base.options.settings import MIXES
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import VAL
-from debias_cli.data.modality import KEPT_BACK, Edit, Swaps
+from debias_cli.data.modality import KEPT_BACK, Edit
 from debias_cli.models.classifier import Classifier
 
 COPIES = 100
 """The most edited copies that a repair is judged on, for each finding."""
+OUTLYING = 0.15
+"""A word that moves a probability this far from the average word's is trained on more often."""
 
 
 class Edits(NamedTuple):
@@ -35,17 +38,21 @@ class Edits(NamedTuple):
 
     @classmethod
     def of(cls, audited: Audited) -> "Edits":
-        aimed: list[tuple[Lead, Edit | Swaps]]
         aimed = [(audited.findings[place], edit) for place, _, edit in _proven(audited)]
-        aimed += [(audited.findings[place], own.swaps) for place, own in _swapped(audited)]
-        aimed = [(lead, edit) for lead, edit in dict(aimed).items() if audited.is_repaired(lead)]
-        pieces = [piece for _, each in aimed for piece in each.supplies()]
+        aimed = [(lead, edit) for lead, edit in aimed if audited.is_repaired(lead)]
+        supplies = {lead: each.supplies() for lead, each in aimed}
         kinds = {kind for _, each in aimed for kind in each.mixes}
+        for place, swapper in _swapped(audited):
+            if audited.is_repaired(lead := audited.findings[place]) and lead.swaps:
+                outliers = [each.word for each in lead.swaps.words if abs(each.shift) >= OUTLYING]
+                supplies[lead] = swapper.swaps.supplies(outliers)
+                kinds |= {*swapper.swaps.mixes}
+        pieces = [*chain(*supplies.values())]
         is_needed = any(_needs_edit(lead) for lead, e in aimed if "surroundings" in e.mixes)
         if not (is_needed or audited.auditor.encoding.shows_places()):
             kinds.discard("surroundings")  # the class may then show anywhere, as in a scan
         artefacts = torch.cat(pieces) if pieces else None
-        lists = [own for lead, _ in aimed if (own := lead.evidence.attribute).swaps]
+        lists = [own for lead in supplies if (own := lead.evidence.attribute).swaps]
         swapped = np.concatenate([e.rows[e.codes == 1] for e in lists]) if lists else None
         return cls([kind for kind in MIXES if kind in kinds], artefacts, swapped)
 

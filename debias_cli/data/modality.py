@@ -119,8 +119,8 @@ class Swaps(NamedTuple):
     lines: Sequence[Line]
     fill: Callable[[Frame, str], Tensors]
     mixes: tuple[str, ...]
-    supplies: Callable[[], list[Tensor]]
-    """These last two are as for an `Edit`."""
+    supplies: Callable[[Sequence[str]], list[Tensor]]
+    """These last two are as for an `Edit`. This one takes the words that most need training."""
 
 
 class Drawn(NamedTuple):
@@ -144,11 +144,15 @@ class Twins(NamedTuple):
     """Those texts, before any edit."""
     sentences: Tensors | None
     """Neutral sentences with a listed word, and then the same sentences with another."""
+    usual: Tensors | None
+    """Each of those sentences with a word that says nothing, whose answer it should keep."""
 
 
 class Rehearsal(NamedTuple):
     """The texts by which a repaired model's threshold is chosen."""
 
+    has_word: np.ndarray
+    """Whether each of the rows that were offered has a listed word."""
     rows: np.ndarray
     edited: Sequence[Tensors]
     """Each of those rows, with its listed words swapped or with one inserted."""
@@ -189,9 +193,8 @@ class Modality:
     shows_evidence = False
     """Whether `preview_evidence` can draw a saliency map."""
 
-    @property
-    def repair_defaults(self) -> Mapping[str, Any]:
-        """The settings of the default repair that are different for such inputs."""
+    def repair_defaults(self, unseen: bool) -> Mapping[str, Any]:
+        """Return the settings of the default repair that are different for such inputs."""
         return {}
 
     # Preprocessing

@@ -18,8 +18,8 @@ PAIRING = 2.0
 RAMP = 0.3
 """The share of the steps over which that weight rises. At first, shrinking every logit is the
 quickest way to agree."""
-LOOSELY = 0.3
-"""The weight that holds a neutral sentence, whose two words give only a noisy usual answer."""
+LOOSELY = 0.5
+"""The weight that holds a neutral sentence, whose answer matters less than that of a real text."""
 
 
 def terms(
@@ -33,9 +33,9 @@ def terms(
         holding = _distance(logits, wanted) / len(logits)
     if twins.swapped is not None:
         pairing = _distance(model(twins.swapped).logits, wanted[twins.paired]) / len(logits)
-    if twins.sentences is not None:
+    if twins.sentences is not None and twins.usual is not None:
         one, other = model(twins.sentences).logits.chunk(2)
-        usual = torch.stack(_taught(checkpoint, twins.sentences).chunk(2)).mean(dim=0)
+        usual = _taught(checkpoint, twins.usual)
         pairing = pairing + _distance(one, other) / len(one)
         holding = holding + LOOSELY * _distance((one + other) / 2, usual) / len(one)
     return {"pairing": PAIRING * min(1, elapsed / RAMP) * pairing, "holding": holding}

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from debias_cli.base.runtime import Runtime
 from debias_cli.base.tensors import Tensors
+from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import VAL
 from debias_cli.data.rows import Rows
 from debias_cli.models.classifier import Classifier
@@ -23,6 +24,8 @@ NEARLY_ALL = 0.9
 STRICTNESS = 5
 """An error on a neutral sentence counts as this many, since real texts are far less clear."""
 SHIFTS = np.linspace(-3, 3, 121)
+PULL = 0.02
+"""A shift of one logit must lower the worst error rate by this much, which chance alone can do."""
 BLUR = 0.1
 """The width, in logits, over which an example goes from right to wrong."""
 
@@ -38,8 +41,8 @@ def shifts(
 ) -> np.ndarray | None:
     """Return the shift of each class's logit at which the worst set of texts does best.
 
-    `logits` are the model's for the validation rows. The result is NaN for the classes of a
-    question that has no neutral class, and None if there is no list of words.
+    `logits` are the model's for the validation rows. The result is NaN if there are several classes
+    and none is neutral, since no one threshold lies between them. It is None if there is no list.
     """
     manifest, task, own = rows.manifest, rows.task, rows.of(VAL)
     if not (made := manifest.modality.rehearsal(manifest, supplies, own)):
@@ -53,12 +56,14 @@ def shifts(
     found = np.full(logits.shape[1], np.nan)
     for part in task.parts(labels := rows.labels[own]):
         answers = task.predict(plain, np.full(len(plain), labels[part[0]]))
-        if (answers == (neutral := np.bincount(answers).argmax())).mean() < NEARLY_ALL:
+        is_neutral = (answers == (neutral := np.bincount(answers).argmax())).mean() >= NEARLY_ALL
+        if not is_neutral and task.choices(labels) > 2:
             continue
-        sets = [(worded, neutral, STRICTNESS)]
+        sets = [(worded, neutral, STRICTNESS)] if is_neutral else []
         for label in np.unique(labels[part]):
-            sets += [(logits[labels == label], label, 1)]
+            sets += [(logits[(labels == label) & ~made.has_word], label, 1)]
             sets += [(edited[rows.labels[made.rows] == label], label, 1)]
+        sets = [each for each in sets if len(each[0]) >= FEWEST]
         errors = np.zeros((len(sets), len(SHIFTS)))
         for number, (some, label, weight) in enumerate(sets):
             for place, shift in enumerate(SHIFTS):
@@ -66,5 +71,5 @@ def shifts(
                 margins = task.margin(moved, np.full(len(some), label))
                 errors[number, place] = weight * expit(-margins / BLUR).mean()
         found[task.same_question(np.array([neutral]), np.arange(len(found)))[0]] = 0
-        found[neutral] = SHIFTS[(errors.max(axis=0) + 1e-3 * abs(SHIFTS)).argmin()]
+        found[neutral] = SHIFTS[(errors.max(axis=0, initial=0) + PULL * abs(SHIFTS)).argmin()]
     return found

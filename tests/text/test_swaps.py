@@ -144,7 +144,7 @@ def test_a_frame_keeps_its_capital_and_changes_only_the_first_word_of_the_line()
 def test_no_sentence_that_tests_a_repair_is_trained_on():
     supply = Supply(Mark.of_words([["A", "B"]], ["places"]), ["A", "B"])
     made = Counterfactuals([supply], np.random.default_rng(0)).sentences(500, 1)
-    trained = {text for pair in made for (text,) in pair}
+    trained = {text for each in made for (text,) in each[:2]}
     assert trained == {each.format(word) for each in PLACES.taught for word in "AB"}
     assert trained.isdisjoint(each.format(word) for each in PLACES.kept_back for word in "AB")
 

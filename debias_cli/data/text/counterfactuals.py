@@ -7,7 +7,7 @@ too would teach that its words never matter, and a model then misses the texts i
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from debias_cli.data.text.sentences import sentences_for
 INSERTED = 0.5
 """The share of the training texts that are given a link or the like, and a word of a scarce list.
 """
+
+
+class Sentence(NamedTuple):
+    """One neutral sentence, with two words of a line, and with a word that says nothing."""
+
+    one: Parts
+    other: Parts
+    plain: Parts
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Counterfactuals:
     def varied(self, parts: Parts) -> Parts:
         """Edit a text, so that a mark says nothing of the class and nor does its wording."""
         rng = self.rng
-        for mark, pool, _ in (each for each in self.supplies if not each.mark.swaps):
+        for mark, pool, *_ in (each for each in self.supplies if not each.mark.swaps):
             parts = deleted(parts, mark)
             if rng.random() < INSERTED:
                 parts = inserted(parts, drawn(pool, rng), False, rng)
@@ -58,20 +66,14 @@ class Counterfactuals:
             parts = self._swapped(parts, each.mark)
         return parts
 
-    def sentences(self, count: int, parts: int) -> list[tuple[Parts, Parts]]:
-        """Return neutral sentences, each with two words of a scarce list. There may be none."""
-        scarce = [each for each in self.lists if each.is_scarce]
-        return [(one, other) for one, other, _ in self._sentences(scarce, count, parts)]
+    def sentences(self, count: int, parts: int) -> list[Sentence]:
+        """Return neutral sentences for the scarce lists. There may be none."""
+        return [*self._sentences([each for each in self.lists if each.is_scarce], count, parts)]
 
-    def neutral(self, count: int, parts: int) -> list[tuple[Parts, Parts]]:
-        """Return neutral sentences, each with a listed word and with a plain one in its place.
-
-        They are of the lists that real texts have often, if there are any.
-        """
+    def neutral(self, count: int, parts: int) -> list[Sentence]:
+        """Return neutral sentences for the lists that real texts have often, or else for all."""
         common = [each for each in self.lists if not each.is_scarce and any(each.mark.kinds)]
-        return [
-            (one, plain) for one, _, plain in self._sentences(common or self.lists, count, parts)
-        ]
+        return [*self._sentences(common or self.lists, count, parts)]
 
     def given_word(self, parts: Parts) -> Parts:
         """Insert a listed word, unless every list is topical."""
@@ -82,17 +84,19 @@ class Counterfactuals:
             else parts
         )
 
-    def _sentences(
-        self, lists: Sequence[Supply], count: int, parts: int
-    ) -> Iterator[tuple[Parts, Parts, Parts]]:
-        """Yield sentences that may be trained on, each with two listed words and a plain one."""
-        lines = [line for each in lists for line in each.mark.lines if line[1] and line[0][1:]]
-        sizes = np.array([len(words) for words, _ in lines])
-        for place in self.rng.choice(len(lines), count, p=sizes / sizes.sum()) if lines else ():
-            words, own = lines[place][0], sentences_for(lines[place][1])
-            fill = partial(frames.filled, frames.of_sentence(drawn(own.taught, self.rng), parts))
-            one, other = self.rng.choice(len(words), 2, replace=False)
-            yield fill(words[one]), fill(words[other]), fill(own.plain)
+    def _sentences(self, lists: Sequence[Supply], count: int, parts: int) -> Iterator[Sentence]:
+        """Yield sentences that may be trained on. Half of them start with an outlier."""
+        lines = [(line, each.outliers) for each in lists for line in each.mark.lines]
+        every = [(w, *line, own) for line, own in lines if line[1] and line[0][1:] for w in line[0]]
+        outliers = [each for each in every if each[0] in each[-1]] or every
+        for number in range(count if every else 0):
+            word, words, kind, _ = drawn(outliers if number % 2 else every, self.rng)
+            own, other = (
+                sentences_for(kind),
+                drawn([w for w in words if w != word] or words, self.rng),
+            )
+            frame = frames.of_sentence(drawn(own.taught, self.rng), parts)
+            yield Sentence(*(frames.filled(frame, each) for each in (word, other, own.plain)))
 
     def _swapped(self, parts: Parts, mark: Mark) -> Parts:
         chosen: dict[str, str] = {}  # a word that occurs twice, as in a pair, gets one replacement

@@ -47,6 +47,8 @@ class Supply(NamedTuple):
     """The words or strings to draw from."""
     is_scarce: bool = True
     """Whether some class has so few texts with the mark that more must be made."""
+    outliers: Sequence[str] = ()
+    """The words that the checkpoint treats most unlike the rest of their line."""
 
     @classmethod
     def all_in(cls, supplies: Tensor) -> "list[Supply]":
@@ -122,12 +124,12 @@ class Editor:
         scores = ties((find(self.texts[row]) for row in rows), self.labels[rows])
         return {label: [w for w, _ in own.most_common(SUSPECTS)] for label, own in scores.items()}
 
-    def _supplies(self) -> list[Tensor]:
+    def _supplies(self, outliers: Sequence[str] = ()) -> list[Tensor]:
         mark, having = self._mark, self.attribute.rows[self.attribute.codes == 1]
         pool = [word for words in mark.swaps for word in words]
         pool = pool or [mark.found_in(self.texts[row])[0] for row in having[:POOL]]
         counts = pd.Series(self.attribute.codes).groupby(self.labels[self.attribute.rows]).sum()
-        fields = Supply(mark, pool, bool(counts.min() < SCARCE))
+        fields = Supply(mark, pool, bool(counts.min() < SCARCE), outliers)
         return [torch.tensor([*f"{json.dumps(fields)}\n".encode()], dtype=torch.uint8)]
 
     def _insert(self, words: Sequence[str], row: int, is_control: bool = False) -> Encoded:

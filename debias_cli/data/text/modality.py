@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -60,11 +59,14 @@ class Text(Modality):
     reads_lists = True
     has_shortcut_direction = False
 
-    @property
-    def repair_defaults(self) -> Mapping[str, Any]:
-        """The usual settings for fine-tuning BERT. At the learning rate that is measured for an
-        image model, a language model forgets how to read sentences unlike its training texts."""
-        return {"batch_size": 16, "finetune_lr": 5e-5, "finetune_steps": 120}
+    def repair_defaults(self, unseen: bool) -> Mapping[str, Any]:
+        """Return the usual settings for fine-tuning BERT.
+
+        At the learning rate that is measured for an image model, a language model forgets how to
+        read sentences unlike its training texts. So it does if its mask is learned from other data.
+        """
+        usual = {"batch_size": 16, "finetune_lr": 5e-5, "finetune_steps": 120}
+        return usual | ({"steps": 1} if unseen else {})
 
     @classmethod
     def noted(cls, notes: Mapping[str, str]) -> "Text | None":
@@ -197,13 +199,14 @@ class Text(Modality):
         paired = [n for n, each in enumerate(texts) if swapped[n] != each]
         is_marked = np.array([*map(made.is_marked, originals)])
         held = np.flatnonzero(~(is_marked | drawn.conflicting)).tolist()
-        sentences = [*chain(*zip(*made.sentences(len(texts), len(texts[0])), strict=True))]
+        said = made.sentences(len(texts) * 3 // 2, len(texts[0]))
         return encoded(texts), Twins(
             paired=torch.tensor(paired, dtype=torch.long, device=device),
             swapped=encoded([swapped[n] for n in paired]) if paired else None,
             held=torch.tensor(held, dtype=torch.long, device=device),
             originals=encoded([originals[n] for n in held]) if held else None,
-            sentences=encoded(sentences) if sentences else None,
+            sentences=encoded([e.one for e in said] + [e.other for e in said]) if said else None,
+            usual=encoded([each.plain for each in said]) if said else None,
         )
 
     def rehearsal(self, manifest: Manifest, supplies: Tensor, rows: np.ndarray) -> Rehearsal | None:
@@ -211,17 +214,15 @@ class Text(Modality):
         texts = dict(zip(rows.tolist(), _texts(manifest, rows), strict=True))
         if not (neutral := made.neutral(REHEARSED, len(texts[rows[0]]))):
             return None
-        edited: dict[int, Parts] = {}
-        for label in np.unique(manifest.labels[rows]):
-            own = made.rng.permutation(rows[manifest.labels[rows] == label]).tolist()
-            having = [*islice((row for row in own if made.has_word(texts[row])), REHEARSED)]
-            edited |= {
-                row: made.given_word(texts[row]) for row in own[: max(0, ENOUGH - len(having))]
-            }
-            edited |= {row: made.swapped(texts[row]) for row in having}
-        worded, plain = zip(*neutral, strict=True)
+        edited, has_word = dict[int, Parts](), np.array([*map(made.has_word, texts.values())])
+        for label in np.unique(labels := manifest.labels[rows]):
+            having, lacking = (rows[(labels == label) & (has_word == b)] for b in (True, False))
+            having, lacking = having[:REHEARSED], lacking[: max(0, ENOUGH - len(having))]
+            edited |= {row: made.swapped(texts[row]) for row in having.tolist()}
+            edited |= {row: made.given_word(texts[row]) for row in lacking.tolist()}
+        worded, _, plain = zip(*neutral, strict=True)
         inputs = ([*map(self.tokenizer, each)] for each in (edited.values(), worded, plain))
-        return Rehearsal(np.array([*edited]), *inputs)
+        return Rehearsal(has_word, np.array([*edited]), *inputs)
 
     def previews(self, manifest: Manifest, rows: np.ndarray, pattern: str = "") -> list[Preview]:
         return [passages.with_matches(parts, pattern) for parts in _texts(manifest, rows)]

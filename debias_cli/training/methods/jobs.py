@@ -1,10 +1,9 @@
 """The two jobs that train a candidate, and the settings that they are given."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -41,7 +40,7 @@ def fitted(method: Method, rows: Rows, mix: list[str] | None) -> Method:
     """Return the method with default steps that suit the data, and with the audit's mixing."""
     train = rows.of(TRAIN)
     sized = method.sized(rows.image_count(train), len(np.unique(rows.labels[train])))
-    own: Mapping[str, Any] = rows.manifest.modality.repair_defaults if sized.scales else {}
+    own = rows.manifest.modality.repair_defaults(rows.data.unseen) if sized.scales else {}
     mixing = {} if mix is None else {"mix": mix}
     return replace(sized, defaults={**sized.defaults, **own, **mixing})
 
