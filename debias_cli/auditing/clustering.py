@@ -23,6 +23,8 @@ from debias_cli.training.checkpointer import Checkpointer, Snapshot
 log = logging.getLogger(__name__)
 
 PROBING = "Fitting a classifier on early features"
+OLDEST_FOR_FAISS = 7
+"""FAISS has no kernels for a GPU of a lower compute capability, and aborts the process on one."""
 
 
 def cluster(
@@ -90,7 +92,8 @@ def _centres(outputs: Outputs, k: int, seed: int, runtime: Runtime) -> Centres:
     sample = sample_for(k, train, random_stream(seed, "k-means"))
     if gpu is not None:
         torch.cuda.empty_cache()  # FAISS has an allocator of its own
-    found = kmeans(outputs.embedded("embeddings", sample), k, seed, gpu)
+    is_usable = gpu is not None and torch.cuda.get_device_capability(gpu)[0] >= OLDEST_FOR_FAISS
+    found = kmeans(outputs.embedded("embeddings", sample), k, seed, gpu if is_usable else None)
     runtime.progress("Clustering", 1, 1)
     if gpu is not None and found.device == "cpu":
         log.info("FAISS can't use the GPU, or ran out of GPU memory, so k-means ran on the CPU.")

@@ -88,6 +88,20 @@ def true_float32() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Use torch's other attention kernels inside the block.
+
+    cuDNN makes a plan for each shape that it meets, and nearly every batch of texts has a new one.
+    """
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
 def to_device(device: torch.device, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
     """Copy an array to the device, without waiting for a GPU to finish its queued work."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")

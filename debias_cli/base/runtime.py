@@ -12,7 +12,12 @@ import torch
 from joblib import cpu_count
 from safetensors import SafetensorError
 
-from debias_cli.base.devices import find_device, is_out_of_memory, true_float32
+from debias_cli.base.devices import (
+    find_device,
+    is_out_of_memory,
+    true_float32,
+    without_cudnn_attention,
+)
 from debias_cli.base.errors import DebiasError, HaltedError
 from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
 
@@ -56,7 +61,7 @@ class Runtime:
 def working() -> Iterator[None]:
     """Wrap a public function: use full float32, and raise disk or memory faults as DebiasErrors."""
     try:
-        with true_float32():
+        with true_float32(), without_cudnn_attention():
             yield
     except SafetensorError as error:
         raise DebiasError(

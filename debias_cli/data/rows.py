@@ -181,6 +181,8 @@ class Rows:
     def rereadable(self) -> Manifest:
         """The manifest for training, which caches the inputs that it reads from files.
 
-        A user's Dataset isn't cached, because it may return a different input each time.
+        A user's Dataset isn't cached, because it may return a different input each time. Nor are
+        texts, since padding them anew on a GPU would wait for it at every row.
         """
-        return replace(self.manifest, kept={} if self.manifest.files else None)
+        is_cached = self.manifest.files and not self.manifest.modality.padding_mask
+        return replace(self.manifest, kept={} if is_cached else None)

@@ -85,6 +85,7 @@ def described(choice: Choice, columns: list[str], warnings: list[str]) -> Export
         max_accuracy_drop=choice.policy.max_accuracy_drop,
         shortcuts=changes(audited, own, correct),
         grown=grown(audited, own, correct),
+        shrinking=_shrinking(choice.selected),
         edits=choice.edits,
         trade_off=choice.trade_off,
         given_up={
@@ -102,6 +103,12 @@ def described(choice: Choice, columns: list[str], warnings: list[str]) -> Export
         columns=columns,
         shortcut=first.shortcut if first and first.source != "column" else None,
     )
+
+
+def _shrinking(selected: Candidate) -> str:
+    if not (selected.as_trained.masked and selected.pattern == "weights"):
+        return ""
+    return "--int8" if selected.checkpoint.modality.padding_mask else "--pattern channels --onnx"
 
 
 def true_columns(candidates: Iterable[Candidate], validation: Validation) -> list[str]:

@@ -97,6 +97,8 @@ class RepairRecord(Displayed):
     """The model that `export` would give under each of several bounds on the drop in accuracy."""
     deployed: list[Deployed] = field(default_factory=list)
     """The costs of each file in DIR/deploy, listed after the checkpoint's in the same form."""
+    shrinking: str = ""
+    """If single weights were pruned, the options that would make a smaller and faster file."""
     edits: list[EditCheck] = field(default_factory=list)
     """The accuracy on validation rows that were edited to break a shortcut, before and after."""
 

@@ -171,6 +171,11 @@ class _Case:
             "pruned."
         )
         covered = [reach] if exported.masked and repair.prunable_share < NEARLY_ALL else []
+        if repair.shrinking:
+            covered.append(
+                " " * bool(covered) + "Zeros alone make the model neither smaller nor faster. For "
+                f"that, give {repair.shrinking}."
+            )
         if repair.selected == ORIGINAL:
             kept = "No repair was good enough, so the export is the unchanged checkpoint."
             reasons = (

@@ -148,10 +148,9 @@ def test_a_multi_label_checkpoint_is_never_scored_by_its_highest_output_unasked(
 def test_a_model_of_another_kind_is_named(tmp_path):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     sizes |= {"num_hidden_layers": 1}
-    clip = transformers.CLIPConfig(text_config=sizes, vision_config=sizes)
     for model in (
         transformers.BertModel(transformers.BertConfig(**sizes)),
-        transformers.CLIPModel(clip),
+        transformers.CLIPVisionModel(transformers.CLIPVisionConfig(**sizes)),
     ):
         message = refused("inspect", saved(tmp_path / model.config.model_type, [model]))
         assert f"is a {type(model).__name__}, which has no head" in message.split(". ")[0]

@@ -48,14 +48,14 @@ def clip(tmp_path_factory, siglip):
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    """The class is a faint tint, and a bright stripe marks a place that goes with it."""
+    """The place gives the colour that the prompts name, and only a green tint shows the class."""
     folder, rng, rows = tmp_path_factory.mktemp("tints"), np.random.default_rng(0), []
     for number, split in enumerate(["train"] * 300 + ["val"] * 120 + ["test"] * 120):
         label = number % 2
         place = label if rng.random() < (0.5 if split == "test" else 0.85) else 1 - label
         pixels = rng.uniform(0, 100, (36, 40, 3))
-        pixels[8:, :, 2 * label] += 20
-        pixels[:8, :, 2 * place] += 155
+        pixels[..., 1] += 150 * label
+        pixels[..., 2 * place] += 150
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
         rows.append([f"{number}.png", ("red", "blue")[label], split, ("land", "sea")[place]])
     return write_table(folder / "data.csv", rows, ["path", "label", "split", "place"])

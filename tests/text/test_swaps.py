@@ -83,6 +83,7 @@ def test_words_that_no_text_has_are_compared_repaired_and_gated(bed, tmp_path):
     assert check["is_swap"]
     assert check["before"] < 0.2 < 0.8 < check["after"]
     assert "Validation accuracy" in said
+    assert "neither smaller nor faster. For that, give --int8." in said
     assert "trained on" not in said
     assert spread(run / "model") < 0.15 < 0.5 < spread(bed.model)
 
