@@ -40,7 +40,8 @@ def audit_page(audited: Audited, draft: Draft, architecture: str, folder: Path) 
     manifest, sections = auditor.rows.manifest, []
     for finding, lead in zip(audit.numbered, audited.numbered, strict=True):
         examples = pictures.of_finding(auditor.rows, finding, lead.evidence)
-        examples = [] if findings.is_about_words(finding) else examples
+        if findings.is_about_words(finding) or (sections and findings.is_absent(finding)):
+            examples = []
         sections.append(
             Section(finding, pictures.sheets(manifest, examples), _flips(auditor, lead))
         )

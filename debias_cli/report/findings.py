@@ -212,7 +212,7 @@ def is_about_words(finding: Finding) -> bool:
 
 def tables(finding: Finding) -> list[Table]:
     """Return the tables of a finding's groups and of its words, as far as they are evidence."""
-    groups = [] if is_about_words(finding) or _is_absent(finding) else [cells(finding)]
+    groups = [] if is_about_words(finding) or is_absent(finding) else [cells(finding)]
     has_words = finding.swaps and (SWAP in finding.evidence or finding.suspected)
     return [*groups, *(words.tables(finding.swaps) if finding.swaps and has_words else ())]
 
@@ -248,7 +248,7 @@ def _correlation(finding: Finding) -> Note:
     # With two values the two classes' leads are equal, so the rarer value is the one to mention.
     cell = max(finding.groups, key=lambda c: (round(shares(c)[0] - shares(c)[1], 6), -shares(c)[0]))
     own, others = shares(cell)
-    if _is_absent(finding):
+    if is_absent(finding):
         return ["No text has one of these words."]
     return [
         f"In the training rows, {own:.0%} of the ",
@@ -259,7 +259,7 @@ def _correlation(finding: Finding) -> Note:
     ]
 
 
-def _is_absent(finding: Finding) -> bool:
+def is_absent(finding: Finding) -> bool:
     """Return whether it is a list of words that is in no text, and was tested by inserting them."""
     having = (cell for cell in finding.groups if cell.value == finding.values[-1])
     return finding.source == "text" and not any(e.training_samples or e.samples for e in having)
