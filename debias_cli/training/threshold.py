@@ -1,18 +1,20 @@
 """Choosing a text classifier's threshold, with both classes' edited examples in view.
 
 A repair takes away the evidence of a listed word, so texts of the class that the word pointed to
-are missed more often. Lowering the threshold wins them back, for as long as neutral sentences with
-such a word stay neutral.
+are missed more often. The threshold first evens out the classes. It then moves on to win back the
+checkpoint's recall, for as long as neutral sentences with such a word stay neutral.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
 from torch import Tensor
 
 from debias_cli.base.runtime import Runtime
-from debias_cli.base.tensors import Tensors
+from debias_cli.base.task import Task
 from debias_cli.data.groups.groups import FEWEST
 from debias_cli.data.manifest import VAL
 from debias_cli.data.rows import Rows
@@ -21,13 +23,33 @@ from debias_cli.models.inference import logits_of
 
 NEARLY_ALL = 0.9
 """A class is the neutral one if the checkpoint gives it to this share of the plain sentences."""
-STRICTNESS = 5
-"""An error on a neutral sentence counts as this many, since real texts are far less clear."""
+ON_SENTENCES, ON_TEXTS, IN_ALL = 0.05, 0.1, 0.01
+"""For the sake of recall, errors may rise to these shares of the neutral sentences and of that
+class's texts, and by the last share of all texts."""
 SHIFTS = np.linspace(-3, 3, 121)
 PULL = 0.02
-"""A shift of one logit must lower the worst error rate by this much, which chance alone can do."""
+"""To even out the classes, a shift of one logit must gain this much, which chance alone can."""
 BLUR = 0.1
 """The width, in logits, over which an example goes from right to wrong."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model's logits for some texts, and their classes."""
+
+    logits: np.ndarray
+    labels: np.ndarray
+
+    def where(self, kept: np.ndarray) -> "Scored":
+        return Scored(self.logits[kept], self.labels[kept])
+
+    def errors(self, task: Task, moved: int) -> np.ndarray:
+        """Return the error rate after each of the SHIFTS of one class's logit."""
+        if len(self.labels) < FEWEST:
+            return 0 * SHIFTS
+        unit = np.arange(self.logits.shape[1]) == moved
+        margins = (task.margin(self.logits + shift * unit, self.labels) for shift in SHIFTS)
+        return np.array([expit(-each / BLUR).mean() for each in margins])
 
 
 def shifts(
@@ -39,37 +61,73 @@ def shifts(
     size: int,
     runtime: Runtime,
 ) -> np.ndarray | None:
-    """Return the shift of each class's logit at which the worst set of texts does best.
+    """Return the shift of each class's logit, given the model's `logits` for the validation rows.
 
-    `logits` are the model's for the validation rows. The result is NaN if there are several classes
-    and none is neutral, since no one threshold lies between them. It is None if there is no list.
+    The result is NaN if there are several classes and none is neutral, since no one threshold lies
+    between them. It is None if there is no list of words.
     """
     manifest, task, own = rows.manifest, rows.task, rows.of(VAL)
     if not (made := manifest.modality.rehearsal(manifest, supplies, own)):
         return None
-
-    def run(classifier: Classifier, inputs: Sequence[Tensors]) -> np.ndarray:
-        return logits_of(classifier, inputs, manifest.modality, size, runtime)
-
-    edited, worded = run(model, made.edited), run(model, made.worded)
-    plain = run(checkpoint, made.plain)
+    run = partial(logits_of, modality=manifest.modality, size=size, runtime=runtime)
+    real, worded, plain = (
+        Scored(logits, rows.labels[own]),
+        run(model, made.worded),
+        run(checkpoint, made.plain),
+    )
+    edited, before = (
+        Scored(run(m, made.edited), rows.labels[made.rows]) for m in (model, checkpoint)
+    )
     found = np.full(logits.shape[1], np.nan)
-    for part in task.parts(labels := rows.labels[own]):
-        answers = task.predict(plain, np.full(len(plain), labels[part[0]]))
-        is_neutral = (answers == (neutral := np.bincount(answers).argmax())).mean() >= NEARLY_ALL
-        if not is_neutral and task.choices(labels) > 2:
-            continue
-        sets = [(worded, neutral, STRICTNESS)] if is_neutral else []
-        for label in np.unique(labels[part]):
-            sets += [(logits[(labels == label) & ~made.has_word], label, 1)]
-            sets += [(edited[rows.labels[made.rows] == label], label, 1)]
-        sets = [each for each in sets if len(each[0]) >= FEWEST]
-        errors = np.zeros((len(sets), len(SHIFTS)))
-        for number, (some, label, weight) in enumerate(sets):
-            for place, shift in enumerate(SHIFTS):
-                moved = some + shift * (np.arange(len(found)) == neutral)
-                margins = task.margin(moved, np.full(len(some), label))
-                errors[number, place] = weight * expit(-margins / BLUR).mean()
-        found[task.same_question(np.array([neutral]), np.arange(len(found)))[0]] = 0
-        found[neutral] = SHIFTS[(errors.max(axis=0, initial=0) + PULL * abs(SHIFTS)).argmin()]
+    for part in task.parts(real.labels):
+        classes = np.unique(real.labels[part])
+        answers = task.predict(plain, np.full(len(plain), classes[0]))
+        neutral = int(np.bincount(answers).argmax())
+        is_neutral = (answers == neutral).mean() >= NEARLY_ALL
+        if is_neutral or len(classes) == 2:
+            sets = [
+                e.where(e.labels == c)
+                for e in (real.where(~made.has_word), edited)
+                for c in classes
+            ]
+            place = _even(sets, task, neutral)
+            if is_neutral:
+                others = np.isin(edited.labels, classes[classes != neutral])
+                missed = [each.where(others).errors(task, neutral) for each in (edited, before)]
+                sentences = Scored(worded, np.full(len(worded), neutral)).errors(task, neutral)
+                harmless = [e.errors(task, neutral) for e in sets if neutral in e.labels]
+                place = for_recall(
+                    place, *missed, sentences, harmless, real.where(part).errors(task, neutral)
+                )
+            found[task.same_question(np.array([neutral]), np.arange(len(found)))[0]] = 0
+            found[neutral] = SHIFTS[place]
     return found
+
+
+def _even(sets: Sequence[Scored], task: Task, moved: int) -> int:
+    """Return the place among the SHIFTS at which the worst of these sets does best."""
+    worst = np.max([each.errors(task, moved) for each in sets], axis=0)
+    return int((worst + PULL * abs(SHIFTS)).argmin())
+
+
+def for_recall(
+    even: int,
+    missed: np.ndarray,
+    missed_before: np.ndarray,
+    sentences: np.ndarray,
+    harmless: Sequence[np.ndarray],
+    overall: np.ndarray,
+) -> int:
+    """Go from the `even` place among the SHIFTS to the nearest that keeps recall and neutrality.
+
+    The other arguments are error rates at each shift of the neutral class's logit.
+    """
+    is_affordable = overall <= overall[even] + IN_ALL
+    is_neutral, wanted = sentences <= ON_SENTENCES, missed_before[len(SHIFTS) // 2] + IN_ALL
+    is_allowed = is_affordable & is_neutral & (np.max([0 * SHIFTS, *harmless], axis=0) <= ON_TEXTS)
+    place = even
+    while place + 1 < len(SHIFTS) and not is_neutral[place] and is_affordable[place + 1]:
+        place += 1
+    while place > 0 and missed[place] > wanted and is_allowed[place - 1]:
+        place -= 1
+    return place
