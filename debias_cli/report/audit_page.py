@@ -37,7 +37,7 @@ class Section(NamedTuple):
 def audit_page(audited: Audited, draft: Draft, architecture: str, folder: Path) -> str:
     """Return the page for an audit whose run is in that folder."""
     audit, auditor = audited.audit, audited.auditor
-    manifest, sections = auditor.rows.manifest, []
+    manifest, sections = auditor.rows.manifest, list[Section]()
     for finding, lead in zip(audit.numbered, audited.numbered, strict=True):
         examples = pictures.of_finding(auditor.rows, finding, lead.evidence)
         if findings.is_about_words(finding) or (sections and findings.is_absent(finding)):

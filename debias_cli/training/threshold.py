@@ -93,12 +93,11 @@ def shifts(
             place = _even(sets, task, neutral)
             if is_neutral:
                 others = np.isin(edited.labels, classes[classes != neutral])
-                missed = [each.where(others).errors(task, neutral) for each in (edited, before)]
+                missed, was = (e.where(others).errors(task, neutral) for e in (edited, before))
                 sentences = Scored(worded, np.full(len(worded), neutral)).errors(task, neutral)
                 harmless = [e.errors(task, neutral) for e in sets if neutral in e.labels]
-                place = for_recall(
-                    place, *missed, sentences, harmless, real.where(part).errors(task, neutral)
-                )
+                overall = real.where(part).errors(task, neutral)
+                place = for_recall(place, missed, was, sentences, harmless, overall)
             found[task.same_question(np.array([neutral]), np.arange(len(found)))[0]] = 0
             found[neutral] = SHIFTS[place]
     return found
