@@ -101,7 +101,8 @@ def balanced(
     even = None
     if supplies is not None and not lacks_class:
         models, size = (learner.classifier, checkpoint.classifier()), learner.settings.batch_size
-        even = threshold.shifts(*models, rows, logits, supplies, size, runtime)
+        conflicting = validation.groups.conflicting
+        even = threshold.shifts(*models, rows, logits, conflicting, supplies, size, runtime)
     moves = trade_off(logits, embeddings, direction, validation, are_seen, even)
     weight, scale, bias, correct = moves
     weight, scale, bias = (each.astype(np.float32) for each in (weight, scale, bias))

@@ -29,6 +29,8 @@ class's texts, and by the last share of all texts."""
 SHIFTS = np.linspace(-3, 3, 121)
 PULL = 0.02
 """To even out the classes, a shift of one logit must gain this much, which chance alone can."""
+SMALLEST = 20
+"""The fewest texts of a set that may decide where the classes are even."""
 BLUR = 0.1
 """The width, in logits, over which an example goes from right to wrong."""
 
@@ -57,55 +59,56 @@ def shifts(
     checkpoint: Classifier,
     rows: Rows,
     logits: np.ndarray,
+    conflicting: np.ndarray,
     supplies: Tensor,
     size: int,
     runtime: Runtime,
 ) -> np.ndarray | None:
-    """Return the shift of each class's logit, given the model's `logits` for the validation rows.
+    """Return the shift of each class's logit.
 
-    The result is NaN if there are several classes and none is neutral, since no one threshold lies
-    between them. It is None if there is no list of words.
+    `logits` and `conflicting` are of the validation rows. The result is NaN if there are several
+    classes and none is neutral, since no one threshold lies between them. It is None with no list.
     """
     manifest, task, own = rows.manifest, rows.task, rows.of(VAL)
     if not (made := manifest.modality.rehearsal(manifest, supplies, own)):
         return None
     run = partial(logits_of, modality=manifest.modality, size=size, runtime=runtime)
-    real, worded, plain = (
-        Scored(logits, rows.labels[own]),
-        run(model, made.worded),
-        run(checkpoint, made.plain),
-    )
-    edited, before = (
-        Scored(run(m, made.edited), rows.labels[made.rows]) for m in (model, checkpoint)
-    )
+    real, labels = Scored(logits, rows.labels[own]), rows.labels[made.rows]
+    edited, before = (Scored(run(each, made.edited), labels) for each in (model, checkpoint))
+    worded, plain = run(model, made.worded), run(checkpoint, made.plain)
     found = np.full(logits.shape[1], np.nan)
     for part in task.parts(real.labels):
         classes = np.unique(real.labels[part])
         answers = task.predict(plain, np.full(len(plain), classes[0]))
         neutral = int(np.bincount(answers).argmax())
         is_neutral = (answers == neutral).mean() >= NEARLY_ALL
-        if is_neutral or len(classes) == 2:
-            sets = [
-                e.where(e.labels == c)
-                for e in (real.where(~made.has_word), edited)
-                for c in classes
-            ]
-            place = _even(sets, task, neutral)
-            if is_neutral:
-                others = np.isin(edited.labels, classes[classes != neutral])
-                missed, was = (e.where(others).errors(task, neutral) for e in (edited, before))
-                sentences = Scored(worded, np.full(len(worded), neutral)).errors(task, neutral)
-                harmless = [e.errors(task, neutral) for e in sets if neutral in e.labels]
-                overall = real.where(part).errors(task, neutral)
-                place = for_recall(place, missed, was, sentences, harmless, overall)
-            found[task.same_question(np.array([neutral]), np.arange(len(found)))[0]] = 0
-            found[neutral] = SHIFTS[place]
+        if not is_neutral and len(classes) > 2:
+            continue
+        # A swap hides the words that mislead most, so the classes are evened out on real texts.
+        cells = [(real.labels == c) & (made.has_word == b) for c in classes for b in (False, True)]
+        cells += [(real.labels == neutral) & conflicting] if is_neutral else []
+        sets = [real.where(each) for each in cells if each.sum() >= SMALLEST]
+        place = _even(sets, task, neutral)
+        if is_neutral:
+            errors = partial(Scored.errors, task=task, moved=neutral)
+            others = np.isin(labels, classes[classes != neutral])
+            harmless = real.where(real.labels == neutral), edited.where(labels == neutral)
+            place = for_recall(
+                even=place,
+                missed=errors(edited.where(others)),
+                missed_before=errors(before.where(others)),
+                sentences=errors(Scored(worded, np.full(len(worded), neutral))),
+                harmless=[*map(errors, harmless)],
+                overall=errors(real.where(part)),
+            )
+        found[task.same_question(np.array([neutral]), np.arange(len(found)))[0]] = 0
+        found[neutral] = SHIFTS[place]
     return found
 
 
 def _even(sets: Sequence[Scored], task: Task, moved: int) -> int:
     """Return the place among the SHIFTS at which the worst of these sets does best."""
-    worst = np.max([each.errors(task, moved) for each in sets], axis=0)
+    worst = np.max([0 * SHIFTS, *(each.errors(task, moved) for each in sets)], axis=0)
     return int((worst + PULL * abs(SHIFTS)).argmin())
 
 
