@@ -88,7 +88,7 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
     confirmed = [each for each in confirmed if each.attribute.question == question]
     if probed := [each for each in confirmed if each.attribute.clarity >= 1]:
         return [[each] for each in probed[:LEADING]]
-    for each in sorted(confirmed, key=lambda each: each.attribute.words is None):
+    for each in sorted(confirmed, key=_commonest_list_first):
         if not (found and each.association < ASSOCIATED):
             alike = (some for some in found if each.similarity(some[0]) >= SAME_SHORTCUT)
             if measures := next(alike, None):
@@ -96,6 +96,12 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
             else:
                 found.append([each])
     return found[:LEADING]
+
+
+def _commonest_list_first(evidence: Evidence) -> tuple[bool, int]:
+    """A sort key. A list may be potent and yet in hardly any text, and then it divides no rows."""
+    is_list = evidence.attribute.words is not None
+    return not is_list, -int(evidence.attribute.codes.sum()) * is_list
 
 
 def _bias_model(

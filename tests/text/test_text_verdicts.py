@@ -1,5 +1,6 @@
 """On texts, "clear", "passed" and "ship" need all of the evidence, from rows that count."""
 
+import json
 import shutil
 
 import numpy as np
@@ -293,3 +294,19 @@ def test_a_vocabulary_replaces_the_lists_or_is_refused(flags_olga, tmp_path):
         assert "Start every heading with 'words'" in refused(
             "audit", flags_olga, data, "--vocabulary", file
         )
+
+
+def test_the_groups_come_from_the_list_that_texts_have_and_not_from_a_more_potent_one(tmp_path):
+    model = flagging(tmp_path / "model", "Olga", "really")
+    (lists := tmp_path / "lists.toml").write_text(
+        'replace = true\n[words.rare]\nx = ["Olga"]\n[words.common]\nx = ["really", "again"]\n'
+    )
+    found = debias_cli.audit(
+        model, splits(tmp_path / "d.csv", 600, {"really": 0.1}, {"really": 0.3}), vocabulary=lists
+    )
+    assert {"rare", "common"} <= {each.name for each in found.findings if each.confirmed}
+    run = debias_cli.embed(model, tmp_path / "d.csv", tmp_path / "run")
+    run.cluster()
+    run.taskset(vocabulary=lists)
+    steps = json.loads((tmp_path / "run/run.json").read_text())["steps"]
+    assert steps["groups"]["result"]["shortcuts"][0] == "common"
