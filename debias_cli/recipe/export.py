@@ -123,6 +123,7 @@ def _policy(workspace: Workspace, settings: Settings, request: Request) -> Polic
         max_accuracy_drop=settings.max_accuracy_drop,
         is_default=request.is_default,
         thorough=thorough,
+        is_reviewed=bool(workspace.review.accepted),
         is_fair=not (is_seen or (thorough and caveats.looks_seen(outputs))),
     )
 

@@ -142,6 +142,18 @@ def test_a_trained_repair_must_clearly_beat_the_checkpoint(short, long, expected
     assert ("long" in selection.objections) == (expected != "long")
 
 
+@pytest.mark.parametrize(
+    ("common", "rare", "expected"),
+    [(1, 0.5, "long"), (0.96, 0.56, "long"), (1, 0.3, "short"), (0.85, 0.56, "short")],
+)
+def test_after_a_review_a_trained_repair_need_only_do_no_harm(common, rare, expected):
+    rows = validation(950, 50, 950, 50)
+    before = shares(rows, 1, 0.5, 1, 0.5)
+    rule = Policy(rows, before, thorough=True, is_reviewed=True)
+    long = shares(rows, common, rare, common, rare)
+    assert ruled(rule, short=before, long=long).selected == expected
+
+
 @pytest.mark.parametrize(("rare", "point"), [(0.7, 1), (0.9, 0)])
 def test_an_unproven_move_of_the_head_is_taken_back(rare, point):
     rows = validation(190, 10, 190, 10)

@@ -45,6 +45,8 @@ class Policy:
     that has collapsed is still exported if there is no other."""
     thorough: bool = False
     """Whether a tie goes to the most thorough repair, and not to the gentlest."""
+    is_reviewed: bool = False
+    """Whether a person has accepted a shortcut, which is surer than a few rare rows can be."""
     is_fair: bool = True
     """Whether the rows can compare repairs. If not, all are tied."""
     grows: Callable[[np.ndarray], bool] = lambda correct: False
@@ -96,7 +98,8 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
     """Choose the model to export, among `repairs` that run from the gentlest to the most thorough.
 
     If the checkpoint competes, only the gentlest repair wins a tie with it: at the point where it
-    is most like the checkpoint, and if it keeps the mean over groups there.
+    is most like the checkpoint, and if it keeps the mean over groups there. After a review, the
+    most thorough repair wins unless the rows speak against it.
     """
     validation = policy.validation
     points = {name: sound_point(each.points, policy) for name, each in repairs.items()}
@@ -108,6 +111,9 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
         names = [name for name in repairs if objections[name] == COLLAPSED]
     proven = [name for name in names if policy.is_default and repairs[name].is_proven_on_edits]
     names, guard = proven or names, policy.guard and not proven
+
+    if guard and policy.is_reviewed and names and _holds_its_own(correct[names[-1]], policy):
+        return Decision(names[-1], objections, points)
 
     rivals = {name: correct[name] for name in names}
     rivals |= {ORIGINAL: policy.original} if guard or not names else {}
@@ -142,6 +148,12 @@ def sound_point(points: np.ndarray, policy: Policy) -> int:
 
 def _objection(repair: Contender, correct: np.ndarray, policy: Policy) -> str | None:
     return next((name for name, fails in CHECKS.items() if fails(repair, correct, policy)), None)
+
+
+def _holds_its_own(correct: np.ndarray, policy: Policy) -> bool:
+    validation = policy.validation
+    least = validation.score(policy.original) - validation.standard_error(policy.original)
+    return validation.score(correct) >= least and not _lowers_mean(correct, policy)
 
 
 def _lowers_mean(correct: np.ndarray, policy: Policy) -> bool:
