@@ -52,12 +52,16 @@ def measured(
     manifest: Manifest, classes: Sequence[str], sample: Sample, runtime: Runtime
 ) -> pd.DataFrame:
     """Return a table of the sample, with the properties of each row's file if there are files."""
+
+    def measure(row: int) -> dict[str, Any]:
+        return manifest.modality.measure(manifest, row, classes[manifest.labels[row]])
+
     found: list[dict[str, Any]] = []
     if manifest.originals is not None:
         own, places = distinct(manifest.image_numbers, sample.rows)
-        for row in sample.rows[own]:
+        for properties in runtime.prefetched(measure, sample.rows[own]):
             runtime.progress(MEASURING, len(found), len(own))
-            found.append(manifest.modality.measure(manifest, row, classes[manifest.labels[row]]))
+            found.append(properties)
         runtime.progress(MEASURING, len(own), len(own))
         found = [found[place] for place in places]
     return pd.DataFrame(found).assign(row=sample.rows, weight=sample.weights)
@@ -74,8 +78,8 @@ def embed_images(
     own, places = distinct(manifest.image_numbers, rows)
     parts: list[np.ndarray] = []
     progress(ENCODING, 0, len(own))
-    for batch in in_batches(rows[own], BATCH):
-        parts.append(encoder.embed(manifest, batch, cache))
+    for part in encoder.embed(manifest, in_batches(rows[own], BATCH), cache):
+        parts.append(part)
         progress(ENCODING, sum(map(len, parts)), len(own))
     return np.concatenate(parts)[places]
 

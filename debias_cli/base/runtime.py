@@ -2,10 +2,12 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +24,8 @@ from debias_cli.base.errors import DebiasError, HaltedError
 from debias_cli.base.process_group import SINGLE_PROCESS, ProcessGroup
 
 MOST_WORKERS = 16
+
+T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
 """Called with a task's name, the units done so far and their total."""
@@ -55,6 +59,19 @@ class Runtime:
             cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             workers = 0 if found.type == "cpu" else min(MOST_WORKERS, max(1, cores - 1))
         return cls(found, workers, progress or silent)
+
+    def prefetched(self, read: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        """Yield what is read for each item, in order. A thread for each worker reads ahead."""
+        if not self.workers:
+            yield from map(read, items)
+            return
+        with ThreadPoolExecutor(self.workers) as pool:
+            begun: deque[Future[T]] = deque()
+            for item in items:
+                begun.append(pool.submit(read, item))
+                if len(begun) > self.workers:
+                    yield begun.popleft().result()
+            yield from (each.result() for each in begun)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -61,8 +61,10 @@ class WordEncoder(Protocol):
     def identity(self) -> dict[str, str]:
         """Its `name`, the `sha256` of its weights, and that of its `settings`."""
 
-    def embed(self, manifest: Manifest, rows: np.ndarray, cache: Path | None) -> np.ndarray:
-        """Return the rows' embeddings. Each is kept in the folder `cache`, and read from it."""
+    def embed(
+        self, manifest: Manifest, batches: Sequence[np.ndarray], cache: Path | None
+    ) -> Iterator[np.ndarray]:
+        """Yield each batch's embeddings. They are kept in the folder `cache`, and read from it."""
 
     def texts(self, prompts: Sequence[str]) -> dict[str, np.ndarray]: ...
 

@@ -24,6 +24,7 @@ from debias_cli.base.errors import DebiasError, first_line, listed
 from debias_cli.base.quiet import quietly
 from debias_cli.base.runtime import Runtime
 from debias_cli.data.manifest import Manifest
+from debias_cli.data.vision.images import ImageInputs
 from debias_cli.data.vision.pictures import pictures
 
 log = logging.getLogger(__name__)
@@ -99,14 +100,22 @@ class Encoder:
         precision = str(self.model.dtype).removeprefix("torch.")
         return f"{self.identity['sha256'][:32]}-{self.identity['settings'][:16]}-{precision}"
 
-    def embed(self, manifest: Manifest, rows: np.ndarray, cache: Path | None) -> np.ndarray:
-        """Return the rows' embeddings. The cache has a file for each, named after its pixels."""
+    def embed(
+        self, manifest: Manifest, batches: Sequence[np.ndarray], cache: Path | None
+    ) -> Iterator[np.ndarray]:
+        """Yield each batch's embeddings, while the next batches of files are being read."""
         size = self.side, self.side
-        small = [
-            p.resize(size, Image.Resampling.BICUBIC) for p in pictures(manifest, rows, size[0])
-        ]
-        if cache is None:
-            return self.images(small)
+
+        def read(rows: np.ndarray) -> list[Image.Image]:
+            found = pictures(manifest, rows, size[0])
+            return [each.resize(size, Image.Resampling.BICUBIC) for each in found]
+
+        are_files = isinstance(manifest.inputs, ImageInputs)  # a Dataset may not be thread-safe
+        for small in (self.runtime.prefetched if are_files else map)(read, batches):
+            yield self._through(cache, small) if cache else self.images(small)
+
+    def _through(self, cache: Path, small: Sequence[Image.Image]) -> np.ndarray:
+        """Embed the pictures that the cache lacks. It names a file after each picture's pixels."""
         paths = [cache / self._key / hashlib.sha256(each.tobytes()).hexdigest() for each in small]
         known = {path: vector for path in paths if (vector := _cached(path)) is not None}
         if missing := {p: each for p, each in zip(paths, small, strict=True) if p not in known}:
@@ -120,10 +129,9 @@ class Encoder:
         """Embed pictures as unit vectors. They are squashed, as a crop loses marks at the edge."""
         size = self.side, self.side
         pixels = np.array([picture.resize(size, Image.Resampling.BICUBIC) for picture in pictures])
-        pixels = (pixels / 255 - self.processor["image_mean"]) / self.processor["image_std"]
-        inputs = (
-            torch.from_numpy(pixels).permute(0, 3, 1, 2).to(self.runtime.device, self.model.dtype)
-        )
+        inputs = torch.from_numpy(pixels).to(self.runtime.device).float() / 255
+        mean, std = (inputs.new_tensor(self.processor[key]) for key in ("image_mean", "image_std"))
+        inputs = ((inputs - mean) / std).permute(0, 3, 1, 2).to(self.model.dtype)
         if not self._takes_patches:
             found = self.model.get_image_features(inputs, interpolate_pos_encoding=True)
             return _unit(found.pooler_output)
