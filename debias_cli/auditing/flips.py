@@ -273,7 +273,7 @@ class FlipTest:
         own = model.editing.edit_of(EditRecord.of(edit), evidence.attribute)
         editor = model.editing.editor(evidence)
         move = self._as_for(model, move)._replace(recipients=right)
-        return editor.measured(move, own, slice(None))
+        return editor.measured(move, own._replace(apply=own.blending or own.apply), slice(None))
 
     def _as_for(self, model: Model, move: Move) -> Move:
         """Number a move's classes as this model does, since a baseline may have another order."""

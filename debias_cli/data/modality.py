@@ -101,6 +101,9 @@ class Edit(NamedTuple):
     """The words from which it draws one to insert."""
     using: Callable[[Sequence[str]], Edit] | None = None
     """Returns the same edit with other `words`."""
+    blending: Callable[[int, int, int], Tensors] | None = None
+    """The same as `apply`, with a control that blends in. A harsh control lowers the edit's effect,
+    which makes an audit cautious, but would make a gate lenient."""
 
 
 class Line(NamedTuple):

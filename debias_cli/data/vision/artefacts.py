@@ -85,9 +85,12 @@ def pasting(manifest: Manifest, donors: np.ndarray, masks: np.ndarray) -> Edit:
     def mask_of(donor: int, like: Tensor) -> Tensor:
         return F.interpolate(by_donor[donor][None], like.shape[1:], mode="bilinear")[0]
 
-    def paste(recipient: int, donor: int, source: int) -> Tensor:
+    def paste(recipient: int, donor: int, source: int, blends: bool = False) -> Tensor:
         own, other = (first(manifest.inputs[row]) for row in (recipient, source))
-        return own.lerp(other, mask_of(donor, own))
+        mask = mask_of(donor, own)
+        if blends and source != donor:  # a piece of another tone would look like an artefact itself
+            other = other + ((own - other) * mask).sum(dim=(1, 2), keepdim=True) / mask.sum()
+        return own.lerp(other, mask)
 
     def cut_out(donor: int) -> Tensor:
         mask = mask_of(donor, image := first(manifest.inputs[donor]).detach())
@@ -98,7 +101,8 @@ def pasting(manifest: Manifest, donors: np.ndarray, masks: np.ndarray) -> Edit:
         return [cut_out(each)[None].half() for n, each in enumerate(by_donor) if n % KEPT_BACK]
 
     description = "pasting the artefact of {donor} onto {recipient}"
-    return Edit(description, paste, ("artefact",), donors=donors, masks=masks, supplies=supplies)
+    edit = Edit(description, paste, ("artefact",), donors=donors, masks=masks, supplies=supplies)
+    return edit._replace(blending=partial(paste, blends=True))
 
 
 def _features(manifest: Manifest, row: int) -> np.ndarray:
