@@ -231,6 +231,8 @@ def sample(workspace: Workspace, asked: Settings, runtime: Runtime) -> None:
     """Measure and embed a sample of the images, unless the stored sample is up to date.
 
     An encoder is slow on a CPU, so it starts on a small sample, which an audit may then enlarge.
+    A shortcut that is learned from examples gets the full one, since the checkpoint's own features
+    miss most of the rare rows that lie outside it.
     """
     folder, modality = workspace.folder, workspace.rows.manifest.modality
     folder.require("cluster")
@@ -263,6 +265,8 @@ def sample(workspace: Workspace, asked: Settings, runtime: Runtime) -> None:
             _sample(workspace, step, encoder, runtime, redo=True)
         else:
             _sample(workspace, stored, None, runtime)
+    if any(each.examples for each in workspace.review.accepted):
+        _enlarge(workspace, runtime)
 
 
 def _enlarge(workspace: Workspace, runtime: Runtime) -> bool:

@@ -413,6 +413,19 @@ def test_more_images_are_encoded_only_if_the_first_settle_nothing(
     assert len(pd.read_csv(tmp_path / "run/audit/sample.csv")) == 80
 
 
+def test_a_shortcut_that_is_defined_by_examples_is_learned_on_the_full_sample(
+    blind, encoder, words, tmp_path, monkeypatch, encoded
+):
+    monkeypatch.setattr(sample, "AT_FIRST", 64)
+    given = *blind, "--encoder", encoder, "--vocabulary", words, "--out", tmp_path / "run"
+    assert (audit(*given)["verdict"], sum(encoded)) == ("shortcut", 64)
+    paths = pd.read_csv(blind[1])["path"]
+    examples = "--example", f"one={paths[0]}", "--example", f"other={paths[1]}"
+    ok("review", tmp_path / "run", "--sort", "cue", *examples, "--out", tmp_path / "own.toml")
+    audit(*given, "--review", tmp_path / "own.toml")
+    assert len(pd.read_csv(tmp_path / "run/audit/sample.csv")) == sum(encoded) == 144
+
+
 def test_only_the_default_encoder_may_be_missing(blind, encoder, tmp_path, monkeypatch):
     monkeypatch.delenv("DEBIAS_ENCODER")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
