@@ -88,9 +88,12 @@ class Bench:
         yield what, f"the usual: {1000 * usual:.0f} ms", _long(ours, usual), ""
 
     def again(self) -> Iterator[Row]:
-        first = self._fresh("run", scenes := self._bed("scenes"), scenes).seconds
-        second = debias("run", scenes / "model", scenes / "blind.csv", "--out", self.run).seconds
-        yield f"a second run: {second:.1f} s", f"first: {first:.0f} s", _long(second, first), "0.1"
+        self._fresh("run", scenes := self._bed("scenes"), scenes)
+        command = "run", scenes / "model", scenes / "blind.csv", "--out", self.run
+        pairs = [(debias(*command), python("-c", "import torch, timm")) for _ in range(3)]
+        ours, plain = (min(column).seconds for column in zip(*pairs, strict=True))
+        against = f"import torch, timm: {plain:.1f} s"
+        yield f"a second run: {ours:.1f} s", against, _long(ours, plain), "1.5"
 
     def tenfold(self) -> Iterator[Row]:
         usual, large = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import beta, chi2, norm
+import scipy
 
 from debias_cli.auditing.reliance import LEVEL, Effect, balanced, correlation, effect, stratum_means
 from debias_cli.data.attribute import UNKNOWN, Attribute
@@ -261,7 +261,9 @@ class Evidence:
             return found
         # Scheffé's test holds for any contrast of the cells, and so for the one that was picked.
         freedom = np.prod([max(1, self.training.any(axis=n).sum() - 1) for n in (0, 1)])
-        return found._replace(p_value=float(chi2.sf(norm.isf(found.p_value) ** 2, freedom)))
+        return found._replace(
+            p_value=float(scipy.stats.chi2.sf(scipy.stats.norm.isf(found.p_value) ** 2, freedom))
+        )
 
     def _interaction(self) -> np.ndarray:
         """Return each cell's mean margin, less that of its class and that of its value.
@@ -324,9 +326,9 @@ class Evidence:
         (right, wrong), (of_right, of_wrong) = self.counts + 1e-9, self._unit[..., None]
         shares = np.stack(
             [
-                beta.ppf(tail, right, wrong + 1),
+                scipy.stats.beta.ppf(tail, right, wrong + 1),
                 right / (right + wrong),
-                beta.isf(tail, right + 1, wrong),
+                scipy.stats.beta.isf(tail, right + 1, wrong),
             ]
         )
         low, middle, high = shares * of_right / (shares * of_right + (1 - shares) * of_wrong)
@@ -350,7 +352,9 @@ def detectable_gap(few: float, many: float, outcomes: Outcomes, tests: int) -> f
     if min(few, many) < 1:
         return 1.0
     usual = outcomes.correct[outcomes.validating].mean()
-    h = (norm.isf(LEVEL / max(1, tests)) + norm.ppf(POWER)) * np.sqrt(1 / few + 1 / many)
+    h = (scipy.stats.norm.isf(LEVEL / max(1, tests)) + scipy.stats.norm.ppf(POWER)) * np.sqrt(
+        1 / few + 1 / many
+    )
     angle = np.arcsin(np.sqrt(usual)) - h / 2
     return float(usual - np.sin(angle) ** 2) if angle > 0 else 1.0
 

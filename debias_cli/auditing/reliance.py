@@ -13,8 +13,8 @@ mostly wrong. So the variance is at least what the spread of the whole stratum i
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.sparse import csr_array
-from scipy.stats import norm
 
 LEVEL = 0.05
 """The significance level."""
@@ -50,7 +50,9 @@ def effect(
     size = scores.sum() / (weights @ flags**2)
     deviations = stratum_means(outcomes**2, strata, weights**2) ** 0.5
     usual = np.bincount(owners, weights * flags * deviations)
-    p_value = norm.sf((scores.sum() - step) / max(np.linalg.norm(scores), np.linalg.norm(usual)))
+    p_value = scipy.stats.norm.sf(
+        (scores.sum() - step) / max(np.linalg.norm(scores), np.linalg.norm(usual))
+    )
     spread = np.sqrt(np.average(flags**2, weights=weights))
     return Effect(float(size), float(p_value), float(size * spread))
 

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binom
+import scipy
 
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.base.runtime import random_stream
@@ -105,7 +105,7 @@ class Trial(NamedTuple):
     def p_value(self) -> float:
         """McNemar's exact test of the edit against its control, on one side."""
         only_edit, either = self.flipped > self.control, self.flipped != self.control
-        return float(binom.sf(only_edit.sum() - 1, either.sum(), 0.5))
+        return float(scipy.stats.binom.sf(only_edit.sum() - 1, either.sum(), 0.5))
 
 
 @dataclass(frozen=True)

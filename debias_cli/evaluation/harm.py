@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binom
+import scipy
 
 from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.metrics import by_group
@@ -76,4 +76,6 @@ def given_up(
 def _has_fallen(labels: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """Run a sign test in each class, with Bonferroni's correction for the number of classes."""
     gained, lost = np.bincount(labels, changes > 0), np.bincount(labels, changes < 0)
-    return np.asarray(binom.cdf(gained, gained + lost, 0.5) * len(np.unique(labels)) <= LEVEL)
+    return np.asarray(
+        scipy.stats.binom.cdf(gained, gained + lost, 0.5) * len(np.unique(labels)) <= LEVEL
+    )

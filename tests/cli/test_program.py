@@ -57,7 +57,8 @@ def test_no_stage_waits_for_the_slow_imports_of_another():
     code = "import sys, debias_cli.api; print(*sys.modules)"
     imported = python("-c", LIGHT_COLLECTION + code).stdout
     assert "torch" in imported.split()
-    assert not set(imported.split()) & {"sklearn", "matplotlib", "faiss"}
+    slow = {"sklearn", "matplotlib", "faiss", "scipy.stats", "scipy.optimize"}
+    assert not set(imported.split()) & slow
 
 
 def test_the_kmeans_process_imports_no_torch():

@@ -51,6 +51,15 @@ def saved(tmp_path_factory):
     return folder
 
 
+def test_an_encoder_has_one_identity_in_a_folder_and_in_the_hubs_cache(saved, tmp_path):
+    weights = (saved / "model.safetensors").read_bytes()
+    blob = tmp_path / "models--a--b/blobs" / hashlib.sha256(weights).hexdigest()
+    blob.parent.mkdir(parents=True)
+    blob.touch()  # its name is enough
+    (tmp_path / "model.safetensors").symlink_to(blob)
+    assert Encoder.identify(str(tmp_path))["sha256"] == Encoder.identify(str(saved))["sha256"]
+
+
 def test_the_settings_of_a_whole_processor_are_read(saved):
     assert opened(saved).processor["image_mean"] == [0.1, 0.2, 0.3]
     assert opened(saved).images([PICTURE]).shape == (1, 16)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.cluster.vq import vq
+import scipy
 
 from debias_cli.data.attribute import UNKNOWN, Attribute
 from debias_cli.data.groups.groups import Groups
@@ -91,4 +91,4 @@ def centres_of(scores: np.ndarray) -> np.ndarray:
 
 
 def nearest(scores: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return vq(scores.astype(float), centres.astype(float))[0].astype(np.int64)
+    return scipy.cluster.vq.vq(scores.astype(float), centres.astype(float))[0].astype(np.int64)

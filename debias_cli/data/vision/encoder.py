@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ PROCESSORS = (PROCESSOR, "processor_config.json")
 """The files that may hold the image settings. transformers 5 nests them inside the second."""
 NEEDED = (CONFIG, "tokenizer.json", "tokenizer_config.json")
 FILES = [WEIGHTS, *NEEDED, *PROCESSORS, "special_tokens_map.json"]
+BLOB = re.compile(r"/models--[^/]+/blobs/([0-9a-f]{64})$")
 PAUSES = (1, 2, 4)
 """Seconds to wait before each further attempt at a download."""
 PASSING = (408, 429, 500, 502, 503, 504)
@@ -205,8 +207,11 @@ def _identity(name: str, folder: Path) -> dict[str, str]:
 
 
 def _sha256(paths: Iterator[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(paths):
+    """Hash some files. The hub's cache names a large file after its hash, which saves a second."""
+    digest, found = hashlib.sha256(), sorted(paths)
+    if len(found) == 1 and (blob := BLOB.search(found[0].resolve().as_posix())):
+        return blob[1]
+    for path in found:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()

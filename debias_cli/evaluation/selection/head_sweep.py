@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit
 
 from debias_cli.data.groups.groups import FEWEST
@@ -175,7 +175,9 @@ class Moves:
         starts = [np.r_[each, 0.0 * present] for each in (STARTS if amount is None else [amount])]
         start = min(starts, key=lambda move: self.loss(move, score)[0])
         limit = {"maxiter": 50}
-        return minimize(self.loss, start, (score,), jac=True, bounds=bounds, options=limit).x
+        return scipy.optimize.minimize(
+            self.loss, start, (score,), jac=True, bounds=bounds, options=limit
+        ).x
 
     def loss(self, move: np.ndarray, score: Score) -> tuple[float, np.ndarray]:
         """Return the penalty on the move less its smoothed score, and the gradient of that."""

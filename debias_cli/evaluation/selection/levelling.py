@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm
+import scipy
 
 POOLED = 30
 """Each class's gap and variance are shrunk towards those of all classes, as if by this many rows.
@@ -37,7 +37,9 @@ class Margins(NamedTuple):
         squares = (margins - aligned[labels] - breaks * gaps[labels]) ** 2 + TINY
         variances = (np.bincount(labels, squares) + POOLED * squares.mean()) / (sizes + POOLED)
         errors = np.sqrt(variances / max(known.sum(), 1))
-        shortfalls = errors * norm.pdf(gaps / errors) - gaps * norm.cdf(-gaps / errors)
+        shortfalls = errors * scipy.stats.norm.pdf(gaps / errors) - gaps * scipy.stats.norm.cdf(
+            -gaps / errors
+        )
         return cls(aligned - shortfalls, np.sqrt(variances), sizes)
 
     @property

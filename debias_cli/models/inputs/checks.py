@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.stats import rankdata
+import scipy
 
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.options.loading import as_typed
@@ -105,10 +104,10 @@ def misread_labels(
         return None
     own, fits = [labels[rows[0]] // 2 for rows in parts], []
     for rows in parts:
-        yes, ranks = labels[rows] % 2 == 1, rankdata(logits[rows, 1::2], axis=0)
+        yes, ranks = labels[rows] % 2 == 1, scipy.stats.rankdata(logits[rows, 1::2], axis=0)
         fits.append((ranks[yes].mean(axis=0) - ranks[~yes].mean(axis=0)) / len(rows) + 0.5)
     table, places = np.array(fits), np.arange(len(parts))
-    outputs = linear_sum_assignment(table, maximize=True)[1]
+    outputs = scipy.optimize.linear_sum_assignment(table, maximize=True)[1]
     now, best = table[places, own], table[places, outputs]
     if (
         (best - now).max() >= GAIN

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 GAIN = 0.2
 """Another order must raise the accuracy, or a label's AUROC, by at least this much."""
@@ -28,7 +28,7 @@ def far_better_order(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
     used, columns = np.unique(predicted, return_inverse=True)
     counts = np.zeros((len(present), len(used)), dtype=np.int64)
     np.add.at(counts, (rows, columns), 1)
-    matched = linear_sum_assignment(counts, maximize=True)
+    matched = scipy.optimize.linear_sum_assignment(counts, maximize=True)
     accuracy = counts[matched].sum() / len(labels)
     if accuracy <= FLOOR or accuracy < (labels == predicted).mean() + GAIN - 1e-9:
         return None

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import binom
 
 from debias_cli.base.devices import is_out_of_memory
 from debias_cli.base.errors import DebiasError
@@ -243,7 +243,7 @@ def beats(trial: Trial, guess: Trial, checkpoint: Checkpoint) -> bool:
     return (
         skill >= (NEAR_CHANCE if is_far_closer else LEAST_SKILL)
         and trial.accuracy >= guess.accuracy + LEAST_GAIN
-        and binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
+        and scipy.stats.binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
     )
 
 
