@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from scipy.special import logit
 
 from debias_cli.auditing.findings import WordComparison, WordPair, WordShift
+from debias_cli.base.sign_test import sign_test
 from debias_cli.base.task import Task
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.groups.groups import FEWEST
@@ -91,9 +91,7 @@ class Swapper:
                 logits, labels = self.logits(frames, words), np.full(len(frames), label)
                 higher, lower = (self.task.probability(logits[:, n], labels) for n in (0, 1))
                 one, other = (self.task.predict(logits[:, n], labels) for n in (0, 1))
-                by_chance = scipy.stats.binom.sf(
-                    (higher > lower).sum() - 1, len(frames), 0.5
-                )  # a sign test
+                by_chance = sign_test((higher > lower).sum(), len(frames))
                 yield WordPair(
                     *words,
                     in_sentences=in_sentences,

@@ -11,10 +11,10 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from debias_cli.auditing.evidence import Evidence
 from debias_cli.base.runtime import random_stream
+from debias_cli.base.sign_test import sign_test
 from debias_cli.base.tensors import Tensors
 from debias_cli.data.groups.attributes import shares
 from debias_cli.data.groups.groups import FEWEST
@@ -105,7 +105,7 @@ class Trial(NamedTuple):
     def p_value(self) -> float:
         """McNemar's exact test of the edit against its control, on one side."""
         only_edit, either = self.flipped > self.control, self.flipped != self.control
-        return float(scipy.stats.binom.sf(only_edit.sum() - 1, either.sum(), 0.5))
+        return float(sign_test(only_edit.sum(), either.sum()))
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
+from debias_cli.base.sign_test import sign_test
 from debias_cli.evaluation.grouping import Labelled, group_by
 from debias_cli.evaluation.metrics import by_group
 from debias_cli.evaluation.results import Difference
@@ -76,6 +76,4 @@ def given_up(
 def _has_fallen(labels: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """Run a sign test in each class, with Bonferroni's correction for the number of classes."""
     gained, lost = np.bincount(labels, changes > 0), np.bincount(labels, changes < 0)
-    return np.asarray(
-        scipy.stats.binom.cdf(gained, gained + lost, 0.5) * len(np.unique(labels)) <= LEVEL
-    )
+    return sign_test(lost, gained + lost) * len(np.unique(labels)) <= LEVEL

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy
 import torch
 
 from debias_cli.base.devices import is_out_of_memory
@@ -18,6 +17,7 @@ from debias_cli.base.errors import DebiasError
 from debias_cli.base.options.declaration import flag
 from debias_cli.base.options.loading import LoadOptions
 from debias_cli.base.runtime import Runtime, random_stream
+from debias_cli.base.sign_test import sign_test
 from debias_cli.data.manifest import TRAIN, VAL, Manifest, rank_within
 from debias_cli.data.vision.readings import Reading, alternatives, is_picture, unprocessed
 from debias_cli.models.batch_norm import recording_shifts
@@ -243,7 +243,7 @@ def beats(trial: Trial, guess: Trial, checkpoint: Checkpoint) -> bool:
     return (
         skill >= (NEAR_CHANCE if is_far_closer else LEAST_SKILL)
         and trial.accuracy >= guess.accuracy + LEAST_GAIN
-        and scipy.stats.binom.cdf(lost, gained + lost, 0.5) <= SIGNIFICANCE
+        and float(sign_test(gained, gained + lost)) <= SIGNIFICANCE
     )
 
 
