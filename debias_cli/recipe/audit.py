@@ -242,6 +242,7 @@ def sample(workspace: Workspace, asked: Settings, runtime: Runtime) -> None:
         files.write(folder.file(names.VOCABULARY), path.read_bytes())
     if path := as_path(asked.review):
         workspace.review = read_review(path)
+    needs_full = any(each.examples for each in workspace.review.accepted)
     given = Settings(encoder=sampling.resolved(asked.encoder)) if asked.encoder else Settings()
     with workspace.config.updated("audit", given) as options:
         named = options.get("encoder") if modality.reads_words else NO_ENCODER
@@ -261,11 +262,13 @@ def sample(workspace: Workspace, asked: Settings, runtime: Runtime) -> None:
                 workspace.missing = f"{str(error).split('. ')[0]}."
                 log.warning("%s The audit goes on without the attributes that need it.", error)
         if encoder or not stored:
-            step = first if encoder and _starts_small(workspace, runtime) else full
+            step = (
+                first if encoder and not needs_full and _starts_small(workspace, runtime) else full
+            )
             _sample(workspace, step, encoder, runtime, redo=True)
         else:
             _sample(workspace, stored, None, runtime)
-    if any(each.examples for each in workspace.review.accepted):
+    if needs_full:
         _enlarge(workspace, runtime)
 
 

@@ -424,6 +424,9 @@ def test_a_shortcut_that_is_defined_by_examples_is_learned_on_the_full_sample(
     ok("review", tmp_path / "run", "--sort", "cue", *examples, "--out", tmp_path / "own.toml")
     audit(*given, "--review", tmp_path / "own.toml")
     assert len(pd.read_csv(tmp_path / "run/audit/sample.csv")) == sum(encoded) == 144
+    audit(*given[:-1], tmp_path / "fresh", "--review", tmp_path / "own.toml")
+    enlarged, fresh = (tmp_path / name / "audit/sample.csv" for name in ("run", "fresh"))
+    assert fresh.read_text() == enlarged.read_text()
 
 
 def test_only_the_default_encoder_may_be_missing(blind, encoder, tmp_path, monkeypatch):
