@@ -53,8 +53,7 @@ class Bench:
         self.sources, self.root, self.run = sources, root.resolve(), root / "speed" / "run"
 
     def start(self) -> Iterator[Row]:
-        pairs = [(debias("--help"), python("-c", "import torch")) for _ in range(3)]
-        ours, plain = (min(column).seconds for column in zip(*pairs, strict=True))
+        ours, plain = _beside("import torch", "--help")
         yield f"--help: {ours:.2f} s", f"import torch: {plain:.2f} s", _long(ours, plain), "0.3"
 
     def embed(self) -> Iterator[Row]:
@@ -90,8 +89,7 @@ class Bench:
     def again(self) -> Iterator[Row]:
         self._fresh("run", scenes := self._bed("scenes"), scenes)
         command = "run", scenes / "model", scenes / "blind.csv", "--out", self.run
-        pairs = [(debias(*command), python("-c", "import torch, timm")) for _ in range(3)]
-        ours, plain = (min(column).seconds for column in zip(*pairs, strict=True))
+        ours, plain = _beside("import torch, timm", *command)
         against = f"import torch, timm: {plain:.1f} s"
         yield f"a second run: {ours:.1f} s", against, _long(ours, plain), "1.5"
 
@@ -155,6 +153,12 @@ class Bench:
         if not (out / "blind.csv").exists():
             python(HERE / "speed_inputs.py", kind, self._bed(bed), out, rows)
         return out
+
+
+def _beside(code: str, *command: object) -> list[float]:
+    """Return the least seconds of a command and of some Python code, in three turns each."""
+    pairs = [(debias(*command), python("-c", code)) for _ in range(3)]
+    return [min(column).seconds for column in zip(*pairs, strict=True)]
 
 
 def _fast(ours: float, other: float) -> str:
