@@ -24,7 +24,7 @@ from debias_cli.data.manifest import TRAIN
 from debias_cli.data.rows import Rows
 from debias_cli.models.outputs import Outputs
 
-RULES = 7
+RULES = 8
 """The version of the audit's rules. Whatever was stored under another is found again."""
 EVEN, CLEARLY = 0.5, 0.35
 """A row breaks a shortcut if that gives its class less than an even chance. A list of words must

@@ -139,9 +139,10 @@ class Reader:
         own, images = distinct(manifest.image_numbers, rows)
         answers[own[images[np.searchsorted(rows, examples.rows)]]] = examples.codes
         views, words, entry = [manifest.modality.describe(manifest, rows[own])], None, None
+        readings = None
         if self.embed or shortcut.words:
             read = self._words(Sample(rows[own], weights[own]))
-            views = [read.images, standardised(views[0])]
+            views, readings = [read.images, standardised(views[0])], read.readings(self.vocabulary)
             if shortcut.words:
                 entry = self.vocabulary.entry_of(shortcut.words)
                 phrases = {loosely(value): each for value, each in entry.phrases.items()}
@@ -149,7 +150,7 @@ class Reader:
                 words = (words - words.mean(axis=0)) / max(words.std(axis=0).mean(), 1e-9)
         teaching = np.ones(len(own), bool) if self.teaching is None else self.teaching[rows[own]]
         kinds, given = _kinds(manifest)[rows[own]], answers[own]
-        found = learned(joined(views), kinds, weights[own], given, teaching, words)
+        found = learned(joined(views), kinds, weights[own], given, teaching, words, readings)
         if words is None and (given == found.usual)[given != UNKNOWN].all():
             log.warning(
                 'Every example of the shortcut "%s" has the value that is usual in its class, so '
@@ -167,6 +168,7 @@ class Reader:
             external=True,
             scores=np.eye(len(values))[found.codes[images]],
             certainty=abs(found.chances - 0.5)[images],
+            reliability=found.reliability(given == UNKNOWN),
         )
 
 

@@ -76,15 +76,23 @@ class Words:
 
     def attributes(self, vocabulary: Vocabulary) -> list[Attribute]:
         """Return the vocabulary's attributes, except for topics that the pictures don't show."""
-        absent = self.absent(vocabulary)
-        entries = [entry for entry in vocabulary.entries if entry.topic not in absent]
-        self._vectors([p for entry in entries for each in entry.phrases.values() for p in each])
         return [
             replace(
                 self.attribute(entry), trait_of=entry.topic * (entry.topic in vocabulary.subjects)
             )
-            for entry in entries
+            for entry in self._shown(vocabulary)
         ]
+
+    def readings(self, vocabulary: Vocabulary) -> np.ndarray | None:
+        """Return each row's score for every value of those attributes, if there are any."""
+        scores = [self.scores(entry.phrases) for entry in self._shown(vocabulary)]
+        return np.hstack(scores) if scores else None
+
+    def _shown(self, vocabulary: Vocabulary) -> list[Entry]:
+        absent = self.absent(vocabulary)
+        entries = [entry for entry in vocabulary.entries if entry.topic not in absent]
+        self._vectors([p for entry in entries for each in entry.phrases.values() for p in each])
+        return entries
 
     def named(self, group: Attribute, vocabulary: Vocabulary) -> Attribute:
         """Name a group after the phrase that best tells it from the rest of its class, if one fits.

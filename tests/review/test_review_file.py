@@ -117,6 +117,35 @@ def test_a_few_examples_find_the_unusual_rows_of_every_class(shares):
     assert is_right[~is_rare].mean() > 0.93
 
 
+def faint_cue(strength, seed=0):
+    """Rows whose class shows far more than the cue, with the hardest 48 of them sorted."""
+    rng, labels = np.random.default_rng(seed), np.arange(1500) % 2
+    values = np.where(rng.random(1500) < 0.95, labels, 1 - labels)
+    points = rng.normal(size=(1500, 40))
+    points[:, 0] += 2 * labels
+    points[:, 1] += strength * values
+    doubts = (points[:, 0] + points[:, 1] - 1 - strength / 2) * (1 - 2 * labels)
+    answers = np.where(doubts >= np.sort(doubts)[-48], values, -1)
+    answers[:12] = values[:12]
+    return (points / 7, labels, np.ones(1500), answers, np.ones(1500, bool)), values
+
+
+def test_a_reading_helps_only_as_far_as_it_agrees_with_the_examples():
+    (given, values), rng = faint_cue(2), np.random.default_rng(1)
+    others, is_rare = rng.normal(size=(1500, 50)), values != given[1]
+    same = np.c_[others, rng.normal(size=1500) - 4 * values]
+    alone, unhelped, helped = (learned(*given, None, each) for each in (None, others, same))
+    assert (unhelped.codes == alone.codes).mean() > 0.99
+    assert helped.chances[is_rare].mean() > alone.chances[is_rare].mean() + 0.1
+
+
+def test_a_faint_cue_is_known_less_reliably_than_a_clear_one():
+    faint, clear = (faint_cue(strength)[0] for strength in (1.5, 8))
+    assert learned(*faint).reliability(faint[3] < 0) < 0.6
+    assert learned(*clear).reliability(clear[3] < 0) > 0.95
+    assert learned(*clear).reliability(np.zeros(1500, bool)) == 1
+
+
 def test_rows_that_teach_nothing_may_break_the_shortcut_far_more_often():
     points, labels, values = rows_with([[0.95, 0.05], [0.05, 0.95]], 4000)
     is_rare, teaching = values != labels, np.arange(4000) < 1000

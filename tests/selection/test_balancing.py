@@ -231,6 +231,20 @@ def test_a_dozen_conflicting_rows_are_enough_to_even_out_the_groups():
     assert np.mean(worst) > 0.75  # the checkpoint gets 46%, and the class alone 84%
 
 
+def test_groups_that_are_only_the_hardest_rows_do_not_undo_the_classifier():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    lead = 2 * labels - 1 + rng.normal(size=300)
+    margins, features = lead * (2 * labels - 1), (lead + rng.normal(0, 0.5, 300))[:, None]
+    hard, direction = margins < np.sort(margins)[10], Direction(np.eye(2)[:, 1:], np.zeros(2))
+
+    def accuracy(reliability):
+        groups = Groups(np.arange(300), labels, labels ^ hard, hard, reliability=reliability)
+        return trade_off(np.c_[0 * lead, lead], features, direction, Validation(groups)).correct[0]
+
+    assert accuracy(1).mean() < 0.7
+    assert accuracy(0.4).mean() > (margins > 0).mean() - 0.02
+
+
 def test_a_value_that_many_classes_share_favours_all_of_them():
     labels = np.arange(6000) % 6
     cue = (labels + (np.arange(6000) % 120 < 6)) % 2

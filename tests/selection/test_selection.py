@@ -154,6 +154,15 @@ def test_after_a_review_a_trained_repair_need_only_do_no_harm(common, rare, expe
     assert ruled(rule, short=before, long=long).selected == expected
 
 
+@pytest.mark.parametrize(("common", "expected"), [(1, "short"), (0.8, "long")])
+def test_after_a_review_a_gain_on_edits_does_not_excuse_a_needless_loss(common, expected):
+    rows = validation(950, 50, 950, 50)
+    rule = Policy(rows, shares(rows, 1, 0.5, 1, 0.5), thorough=True, is_reviewed=True)
+    short, long = shares(rows, common, 0.5, common, 0.5), shares(rows, 1, 0.6, 1, 0.6)
+    repairs = {"short": Contender(short[None], is_proven_on_edits=True)}
+    assert choose(repairs | {"long": Contender(long[None])}, rule).selected == expected
+
+
 @pytest.mark.parametrize(("rare", "point"), [(0.7, 1), (0.9, 0)])
 def test_an_unproven_move_of_the_head_is_taken_back(rare, point):
     rows = validation(190, 10, 190, 10)

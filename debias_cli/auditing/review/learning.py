@@ -4,29 +4,34 @@ Most rows have the value that is usual in their class, so they teach too. A ridg
 from them and from the examples, and a mixture of two Gaussians turns its leave-one-out scores into
 each row's chance of having another value. The surest of those rows join the next round.
 
+Most rows can't tell the attribute from the class, so the regression learns some of each. An
+attribute of the vocabulary knows nothing of the class, and joins in if it agrees with the examples.
+
 No checkpoint takes part, so an entry means the same for every model.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from debias_cli.auditing.refining import (
     PENALTY,
-    SURE,
     TINY,
     Hint,
     judged,
     left_out,
     standard_scores,
 )
-from debias_cli.auditing.reliance import balanced, stratum_means
+from debias_cli.auditing.reliance import balanced, centred, stratum_means
 from debias_cli.data.attribute import UNKNOWN
 
 ROUNDS, ITERATIONS = 3, 30
 TEACHES = 0.9
 """A row teaches the next round that it has an unusual value if it has this chance of that."""
+LIKELY = 0.2
+"""A row is given an unusual value if it has this chance of it. The surest such rows are those that
+are hardest for any model, and a repair that sees only those turns against the class's evidence."""
 POOLED = 50
 """A class's share of unusual rows is pulled towards the overall one, as if by this many rows."""
 INTERCEPT = 0.5
@@ -35,6 +40,8 @@ DRIFT = 0.1
 """How far the first guess may lean to one value by chance, since it rests on so few examples."""
 WORDS_WORTH = 10
 """The number of examples that weigh as much as an entry's words."""
+AGREEING = 0.5
+"""How much a reading that surely agrees with the examples weighs, beside the regression."""
 
 
 class Learned(NamedTuple):
@@ -49,7 +56,14 @@ class Learned(NamedTuple):
 
     @property
     def codes(self) -> np.ndarray:
-        return np.where(self.chances > SURE, self.other, self.usual)
+        return np.where(self.chances > LIKELY, self.other, self.usual)
+
+    def reliability(self, among: np.ndarray) -> float:
+        """Return the share of the variance in having an unusual value that the chances explain."""
+        chances = self.chances[among]
+        if not (unexplained := chances @ (1 - chances)):
+            return 1.0
+        return float(chances.var() / (chances.var() + unexplained / len(chances)))
 
 
 def learned(
@@ -59,12 +73,14 @@ def learned(
     answers: np.ndarray,
     teaching: np.ndarray,
     words: np.ndarray | None = None,
+    readings: np.ndarray | None = None,
 ) -> Learned:
     """Read an attribute in rows with these features, of which some have `answers`.
 
     An answer is the number of a value, or UNKNOWN. Only the `teaching` rows are learned from, and
     the others may follow the shortcut more or less often than those. `words` has each row's score
-    for each value, if the attribute is described in words too.
+    for each value, if the attribute is described in words too. Each column of `readings` has the
+    rows' scores for some other attribute, which may be this one by another name.
     """
     labels, known = np.unique(labels, return_inverse=True)[1], answers != UNKNOWN
     weights = balanced(weights, 2 * labels + teaching)
@@ -78,9 +94,11 @@ def learned(
     second = stratum_means(_ridge(laid, values, shares, points, count), labels, own)
     usual = (first + second).argmax(axis=1)
     values, trust = np.where(known, answers, usual), WORDS_WORTH / (WORDS_WORTH + known.sum())
+    agreeing = 0.0 if readings is None else _agreeing(readings, answers, labels, own, count)
     for _ in range(ROUNDS):
         laid, shares = _lesson(points, labels, own, values, usual, known)
         scores = left_out(laid, values, shares, count)
+        scores += AGREEING * agreeing * centred(scores, labels, own).std()
         if words is not None:
             scores += trust / (1 - trust + TINY) * words * scores.std() / max(words.std(), TINY)
         hint = judged(scores, usual)
@@ -88,6 +106,25 @@ def learned(
         chances = _chances(hint, labels, weights, answers, teaching)
         values = np.where((chances > TEACHES) & teaching, hint.other, usual)
     return Learned(usual, hint.other, chances)
+
+
+def _agreeing(
+    readings: np.ndarray, answers: np.ndarray, labels: np.ndarray, weights: np.ndarray, count: int
+) -> np.ndarray:
+    """Return each row's score for each value, by the readings that explain the examples.
+
+    This is Bayesian model averaging over regressions on one reading each, with Zellner's prior. The
+    scores' deviation within a class is the chance that any reading explains the examples.
+    """
+    known, size = answers != UNKNOWN, (answers != UNKNOWN).sum()
+    given, wanted = (e - e.mean(axis=0) for e in (readings[known], np.eye(count)[answers[known]]))
+    squares = (given**2).sum(axis=0).clip(min=TINY**2)
+    slopes = given.T @ wanted / squares[:, None]
+    unexplained = 1 - (slopes**2).sum(axis=1) * squares / max((wanted**2).sum(), TINY)
+    evidence = ((size - 2) * np.log1p(size) - (size - 1) * np.log1p(size * unexplained)) / 2
+    chances = softmax(np.r_[evidence, np.log(len(evidence))])[:-1]
+    scores = (readings - readings.mean(axis=0)) @ (slopes * chances[:, None])
+    return np.asarray(chances.sum() * scores / max(centred(scores, labels, weights).std(), TINY))
 
 
 def _lesson(

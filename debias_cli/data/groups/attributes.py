@@ -1,6 +1,7 @@
 """Groups from named attributes, and how strongly an attribute is associated with the class."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy
@@ -30,7 +31,8 @@ def from_attributes(
     names = [attribute.name for attribute in attributes]
     columns = names if all(attribute.source == "column" for attribute in attributes) else []
     description = "each class's rows by the values of the shortcut that was named"
-    return Groups(rows, labels, values, conflicting, description, columns, named=True)
+    groups = Groups(rows, labels, values, conflicting, description, columns, named=True)
+    return replace(groups, reliability=min(attribute.reliability for attribute in attributes))
 
 
 def shares(table: np.ndarray) -> np.ndarray:

@@ -38,6 +38,8 @@ class Groups:
     error: float | None = None
     """How often `bias_prediction` is wrong on the training rows, which needn't be these rows."""
     task: Task = SINGLE_LABEL
+    reliability: float = 1.0
+    """That of the least reliable attribute which gave the values."""
 
     @classmethod
     def joined(cls, parts: Sequence["Groups"], task: Task) -> "Groups":

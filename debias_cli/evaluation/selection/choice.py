@@ -99,7 +99,8 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
 
     If the checkpoint competes, only the gentlest repair wins a tie with it: at the point where it
     is most like the checkpoint, and if it keeps the mean over groups there. After a review, the
-    most thorough repair wins unless the rows speak against it.
+    most thorough repair wins unless the rows speak against it, or a gentler one is as sound and
+    proven on edits.
     """
     validation = policy.validation
     points = {name: sound_point(each.points, policy) for name, each in repairs.items()}
@@ -110,10 +111,11 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
     if not (names or policy.is_default):
         names = [name for name in repairs if objections[name] == COLLAPSED]
     proven = [name for name in names if policy.is_default and repairs[name].is_proven_on_edits]
+    if policy.guard and policy.is_reviewed:
+        sound = [name for name in names if _holds_its_own(correct[name], policy)]
+        if sound and sound[-1] == names[-1] and not {*proven} & {*sound[:-1]}:
+            return Decision(names[-1], objections, points)
     names, guard = proven or names, policy.guard and not proven
-
-    if guard and policy.is_reviewed and names and _holds_its_own(correct[names[-1]], policy):
-        return Decision(names[-1], objections, points)
 
     rivals = {name: correct[name] for name in names}
     rivals |= {ORIGINAL: policy.original} if guard or not names else {}

@@ -7,6 +7,9 @@ The margins give a first answer: see `levelling`. Accuracy corrects it, where th
 for that to gain more than chance would. But accuracy can't say how much to subtract if a class
 lacks the rows that break the shortcut, since adding the shortcut back would then cost nothing. Nor
 can it on rows that the checkpoint was trained on.
+
+Where the groups are unreliable, the rows that seem to break the shortcut are largely the class's
+own hard ones, and evening those out would undo the classifier. So the moves are shrunk.
 """
 
 from collections.abc import Callable
@@ -123,7 +126,8 @@ def _points(
     # James and Stein's shrinkage: a move that gains no more than chance would isn't made.
     gain = validation.score(correct(even)) - validation.score(unmoved := correct(start))
     chance = validation.standard_error(unmoved) * np.sqrt(len(np.unique(labels)) / 2)
-    even = start + (even - start) * (1 - (chance / gain) ** 2 if gain > chance else 0)
+    kept = moves.trust * (1 - (chance / gain) ** 2 if gain > chance else 0)
+    even = start + kept * (even - start)
     even = even if given is None else moves.of_shift(given)
     accurate = moves.best(lambda right: (right.mean(), np.full(len(right), 1 / len(right))))
     points = np.linspace(even, accurate, POINTS)
@@ -138,6 +142,11 @@ class Moves:
     logits: np.ndarray
     shortcut: np.ndarray
     validation: Validation
+
+    @property
+    def trust(self) -> float:
+        """The share of a move that is made. Both its direction and its size rest on the groups."""
+        return self.validation.groups.reliability**2
 
     def in_logits(self, move: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the move as a factor on the shortcut's logits, and a shift of each logit."""
@@ -157,7 +166,7 @@ class Moves:
 
         amounts = AMOUNTS if groups.conflicting.any() else np.zeros(1)
         move = np.zeros(1 + self.logits.shape[1])
-        move[0], shifts = levelled(margins, amounts, groups.labels, groups.conflicting)
+        move[0], shifts = levelled(margins, amounts, groups.labels, groups.conflicting, self.trust)
         move[1 + np.unique(groups.labels)] = shifts / self._spread
         return move
 

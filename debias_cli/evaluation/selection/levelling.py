@@ -65,9 +65,13 @@ def levelled(
     amounts: np.ndarray,
     labels: np.ndarray,
     breaks: np.ndarray,
+    share: float = 1.0,
 ) -> tuple[float, np.ndarray]:
-    """Return the best of the `amounts` to subtract, and then a shift for each class in `labels`."""
+    """Return a `share` of the best of the `amounts`, and a shift for each class in `labels`."""
     numbers = np.unique(labels, return_inverse=True)[1]
-    fits = [Margins.fitted(margins_after(amount), numbers, 1.0 * breaks) for amount in amounts]
-    best = int(np.argmax([each.level for each in fits]))
-    return float(amounts[best]), fits[best].shifts
+
+    def fitted(amount: float) -> Margins:
+        return Margins.fitted(margins_after(amount), numbers, 1.0 * breaks)
+
+    amount = share * float(max(amounts, key=lambda each: fitted(each).level))
+    return amount, fitted(amount).shifts
