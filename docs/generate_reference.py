@@ -80,7 +80,8 @@ def of_commands(commands: dict[str, Any], shared: dict[Row, list[str]]) -> Itera
         yield table(["argument or option", "description"], own)
         panels = dict.fromkeys(row.panel for row in rows if row in shared)
         links = "; ".join(f"[{panel}](#{anchor(panel)})" for panel in panels)
-        yield f"Its other options are under: {links}."
+        if links:
+            yield f"Its other options are under: {links}."
 
 
 def of_shared(shared: dict[Row, list[str]]) -> Iterator[str]:
