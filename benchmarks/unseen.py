@@ -15,7 +15,7 @@ from make_beds import add_places, make
 from texts import SST2
 
 SIGLIP, BIRDS = "google/siglip-base-patch16-224", ["landbird", "waterbird"]
-SCORED, PER_GROUP = 600, 300
+SCORED, PER_GROUP = 600, 150
 SENTENCES = [
     "The crew spent a month in {}.",
     "Its second half moves to {}.",
