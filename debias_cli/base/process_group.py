@@ -37,6 +37,13 @@ class ProcessGroup:
             dist.all_gather_object(values, value)
         return values
 
+    def collect(self, value: T) -> list[T]:
+        """Return every process's value in rank 0, in order of rank, and nothing in the others."""
+        values = [value] * (self.size if self.rank == 0 else 0)
+        if self.size > 1:
+            dist.gather_object(value, values or None)
+        return values
+
     @contextmanager
     def sharing_errors(self) -> Iterator[None]:
         """If any process raises a `DebiasError` in the block, raise it in all of them."""

@@ -33,6 +33,8 @@ class InferenceLoop:
     allow_bf16: list[bool]
     """For each batch, whether it may be run in bfloat16."""
     shallow: bool = False
+    for_rank_0: bool = False
+    """Whether the other processes only do their share, and get no outputs."""
 
     @classmethod
     def over(
@@ -59,18 +61,15 @@ class InferenceLoop:
         own = numbers[processes.rank :: processes.size]
         loaded = load(manifest, (self.batches[number] for number in own), runtime)
         results = map(runner, loaded, (self.allow_bf16[number] for number in own))
+        gather = processes.collect if self.for_rank_0 else processes.all_gather
         runtime.progress(self.title, done, total)
         for turn in numbers[:: processes.size]:
             with processes.sharing_errors():
-                result = next(results, None)
-            for rows, each in zip(
-                self.batches[turn : turn + processes.size],
-                filter(None, processes.all_gather(result)),
-                strict=True,
-            ):
-                _check_finite(each, rows, manifest)
+                if result := next(results, None):
+                    _check_finite(result, self.batches[turn + processes.rank], manifest)
+            for each in filter(None, gather(result)):
                 yield each
-                runtime.progress(self.title, done := done + len(rows), total)
+                runtime.progress(self.title, done := done + len(each.logits), total)
 
     def _by_image(
         self, classifier: Classifier, manifest: Manifest, numbers: np.ndarray, runtime: Runtime

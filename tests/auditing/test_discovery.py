@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import signals
@@ -40,6 +40,12 @@ def test_kmeans_neither_merges_nor_splits_clear_clusters(seed):
     truth = np.arange(600) % 12
     points = np.eye(12)[truth] + rng().normal(0, 0.01, (600, 12))
     assert adjusted_rand_score(truth, kmeans(points, 12, seed).nearest(points)) == 1
+
+
+def test_kmeans_with_many_clusters_keeps_the_classes_apart():
+    truth = np.arange(3000) % 100
+    points = np.eye(100)[truth] + rng().normal(0, 0.05, (3000, 100))
+    assert homogeneity_score(truth, kmeans(points, 200, 0).nearest(points)) > 0.995
 
 
 @pytest.mark.parametrize("isolate", [False, True])

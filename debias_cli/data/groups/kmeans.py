@@ -9,6 +9,9 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 ITERATIONS = 25
 STARTS = 3
+MANY = 100
+"""With more clusters than this, one start from an approximate k-means++ does as well. The exact one
+passes over all the rows for each cluster, and does so on the CPU even if there is a GPU."""
 SAMPLE_ROWS = 32_768
 ROWS_PER_CLUSTER = 40
 
@@ -63,6 +66,8 @@ def _directions(points: np.ndarray, k: int, seed: int, index: Any) -> np.ndarray
     clustering.niter, clustering.spherical, clustering.seed = ITERATIONS, True, seed % 2**31
     # One start from random rows often merges two clear clusters and splits a third.
     clustering.init_method, clustering.nredo = faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS, STARTS
+    if k > MANY:
+        clustering.init_method, clustering.nredo = faiss.ClusteringInitMethod_AFK_MC2, 1
     # Left alone, FAISS fits on a sample of 256 rows a cluster, and warns below 39.
     clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(points)
     clustering.train(points, index)

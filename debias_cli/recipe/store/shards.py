@@ -40,9 +40,8 @@ class Sharding:
                 batches += in_batches(own, settings.batch_size)
             shards.append(range(start, len(batches)))
         allow_bf16 = [settings.allow_bf16 and bool(manifest.splits[b[0]] == TRAIN) for b in batches]
-        return cls(
-            InferenceLoop("Embedding the examples", batches, allow_bf16, shallow=True), shards
-        )
+        title = "Embedding the examples"
+        return cls(InferenceLoop(title, batches, allow_bf16, shallow=True, for_rank_0=True), shards)
 
     def saved(self, checkpointer: Checkpointer) -> int:
         """Return how many batches were saved before the stage was stopped."""
