@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
-Row = tuple[str, str, str, str]
-"""What, against what, the ratio, and its target."""
+Row = tuple[str, str, str]
+"""What, against what, and the ratio."""
 
 
 class Cost(NamedTuple):
@@ -54,19 +54,19 @@ class Bench:
 
     def start(self) -> Iterator[Row]:
         ours, plain = _beside("import torch", "--help")
-        yield f"--help: {ours:.2f} s", f"import torch: {plain:.2f} s", _long(ours, plain), "0.3"
+        yield f"--help: {ours:.2f} s", f"import torch: {plain:.2f} s", _long(ours, plain)
 
     def embed(self) -> Iterator[Row]:
         scenes = self._bed("scenes")
-        yield self._against_plain("scenes", scenes, scenes, 64, (0, os.cpu_count()), "1.1")
+        yield self._against_plain("scenes", scenes, scenes, 64, (0, os.cpu_count()))
         exact = self._embed(scenes, scenes, "--device", "cpu", "--precision", "float32").seconds
-        yield f"the same with --precision float32: {exact:.1f} s", "", "", ""
+        yield f"the same with --precision float32: {exact:.1f} s", "", ""
 
     def photos(self) -> Iterator[Row]:
         scenes, photos = self._bed("scenes"), self._made("photos", "scenes", 600)
         for side in (64, 224):
             title = f"600 photos at {side} px"
-            yield self._against_plain(title, scenes, photos, side, (os.cpu_count(),), "2.5")
+            yield self._against_plain(title, scenes, photos, side, (os.cpu_count(),))
 
     def gpu(self) -> Iterator[Row]:
         if shutil.which("nvidia-smi"):
@@ -74,31 +74,40 @@ class Bench:
             found = part("gpu", self.run)
             slower = max(found["decoding"], found["forward"])
             alone = f"decoding: {found['decoding']:.1f} s; forward: {found['forward']:.1f} s"
-            yield f"a GPU's pass: {found['ours']:.1f} s", alone, _fast(found["ours"], slower), "0.8"
+            yield f"a GPU's pass: {found['ours']:.1f} s", alone, _fast(found["ours"], slower)
 
     def step(self) -> Iterator[Row]:
         found = part("steps", self._started("scenes"), self._bed("scenes") / "model")
         ours, plain = (1000 * each for each in found.values())
-        yield f"a mask step: {ours:.0f} ms", f"plain: {plain:.0f} ms", _long(ours, plain), "1.3"
+        yield f"a mask step: {ours:.0f} ms", f"plain: {plain:.0f} ms", _long(ours, plain)
 
     def compile(self) -> Iterator[Row]:
         wait, usual, ours = part("compiled", self._started("scenes")).values()
         what = f"a compiled mask step: {1000 * ours:.0f} ms, after {wait:.0f} s"
-        yield what, f"the usual: {1000 * usual:.0f} ms", _long(ours, usual), ""
+        yield what, f"the usual: {1000 * usual:.0f} ms", _long(ours, usual)
 
     def again(self) -> Iterator[Row]:
         self._fresh("run", scenes := self._bed("scenes"), scenes)
         command = "run", scenes / "model", scenes / "blind.csv", "--out", self.run
         ours, plain = _beside("import torch, timm", *command)
         against = f"import torch, timm: {plain:.1f} s"
-        yield f"a second run: {ours:.1f} s", against, _long(ours, plain), "1.5"
+        yield f"a second run: {ours:.1f} s", against, _long(ours, plain)
+
+    def evaluate(self) -> Iterator[Row]:
+        model, data = self._bed("digits") / "model", self._made("repeated", "digits", 50_000)
+        ours = debias("evaluate", model, table := data / "blind.csv", "--split", "all").seconds
+        script = HERE / "plain_embed.py", model, table, data / "plain.pt", "--image-size", 32
+        plain = min(python(*script, "--workers", n) for n in (0, os.cpu_count())).seconds
+        yield f"evaluate on 50,000: {ours:.1f} s", f"plain: {plain:.1f} s", _fast(ours, plain)
 
     def tenfold(self) -> Iterator[Row]:
-        usual, large = (
-            self._fresh("run", self._bed("digits"), data, "--effort", "quick")
-            for data in (self._bed("digits"), self._made("repeated", "digits", 200_000))
-        )
-        yield from _scaled("run on 200,000", large, "20,000", usual)
+        """There is no encoder, whose fixed cost would hide what grows."""
+        bed, costs = self._bed("digits"), []
+        for data in (self._made("repeated", "digits", rows) for rows in (5_000, 50_000)):
+            own = [self._fresh(verb, bed, data, "--encoder", "none") for verb in ("audit", "run")]
+            costs.append([*own, debias("evaluate", self.run, data / "blind.csv", "--split", "all")])
+        for verb, usual, large in zip(("audit", "run", "evaluate"), *costs, strict=True):
+            yield from _scaled(f"{verb} on 50,000", large, "5,000", usual)
 
     def million(self) -> Iterator[Row]:
         costs = []
@@ -110,12 +119,10 @@ class Bench:
         ours, plain, inertia, iterations = part("clustering", self.run).values()
         against, command = f"KMeans: {plain:.1f} s, {iterations} iterations", costs[1][1].seconds
         what = f"k-means: {ours:.1f} s, inertia {inertia - 1:+.1%}"
-        yield what, against, _fast(ours, plain), "10"
-        yield f"the whole of cluster: {command:.1f} s", against, _fast(command, plain), "10"
+        yield what, against, _fast(ours, plain)
+        yield f"the whole of cluster: {command:.1f} s", against, _fast(command, plain)
 
-    def _against_plain(
-        self, title: str, bed: Path, data: Path, side: int, workers: tuple, target: str
-    ) -> Row:
+    def _against_plain(self, title: str, bed: Path, data: Path, side: int, workers: tuple) -> Row:
         """The plain loop gets its better number of workers."""
         ours = self._embed(bed, data, "--device", "cpu", "--image-size", side).seconds
         files = bed / "model", data / "blind.csv", self.run / "plain.pt"
@@ -126,7 +133,6 @@ class Bench:
             f"embed {title}: {ours:.1f} s, {right['ours']:.1%} right",
             f"plain: {plain:.1f} s, {right['plain']:.1%} right, {right['same']:.1%} the same",
             _fast(ours, plain),
-            target,
         )
 
     def _started(self, name: str) -> Path:
@@ -171,9 +177,9 @@ def _long(ours: float, other: float) -> str:
 
 def _scaled(what: str, large: Cost, against: str, usual: Cost) -> Iterator[Row]:
     times = f"{what}: {large.seconds:.0f} s", f"{against}: {usual.seconds:.0f} s"
-    yield *times, _long(large.seconds, usual.seconds), "11"
+    yield *times, _long(large.seconds, usual.seconds)
     peaks = f"{what}: {large.megabytes:,.0f} MB", f"{against}: {usual.megabytes:,.0f} MB"
-    yield *peaks, f"{large.megabytes / usual.megabytes:.2f} times the memory", "1.5"
+    yield *peaks, f"{large.megabytes / usual.megabytes:.2f} times the memory"
 
 
 if __name__ == "__main__":
@@ -184,7 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("--root", type=Path, default=Path.home() / ".cache" / "debias-benchmarks")
     given = parser.parse_args()
     bench = Bench(given.sources, given.root)
-    print("| what | against | ratio | target |\n|---|---|---|---|")
+    print("| what | against | ratio |\n|---|---|---|")
     for name in given.only:
         for row in getattr(bench, name)():
             print(f"| {' | '.join(row)} |", flush=True)

@@ -25,6 +25,8 @@ from debias_cli.export.class_check import ClassCheck
 
 RULES = 3
 """The version of the rules by which a model is chosen. Under another, it is chosen again."""
+STRIDE = 4
+"""A repair that is worse on edited copies is tried again this many points along its trade-off."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,19 @@ def choice_among(
         before, after = on_copies(ORIGINAL, 0), on_copies(each.name, each.point)
         return [*map(Copies.check, copies, before, after)]
 
-    judged = {name: each.at(sound_point(each.points, policy)) for name, each in given.items()}
+    def is_worse(each: Candidate) -> bool:
+        return policy.is_default and any(own.is_worse for own in edits(each))
+
+    def sound(each: Candidate, start: int) -> Candidate:
+        return each.at(sound_point(each.points, policy, start))
+
+    def boldest_of(each: Candidate) -> int:
+        """Evening out the groups costs the common ones accuracy, and so their edited copies too."""
+        starts = range(0, len(each.points), STRIDE)
+        return next((start for start in starts if not is_worse(sound(each, start))), 0)
+
+    boldest = {name: boldest_of(each) for name, each in given.items()}
+    judged = {name: sound(each, boldest[name]) for name, each in given.items()}
     repairs = [each for name, each in judged.items() if name != ORIGINAL]
     lost = {each.name: check.lost_by(each) for each in repairs}
     correct = {n: on_copies(n, each.point) for n, each in judged.items() if policy.is_default}
@@ -86,8 +100,9 @@ def choice_among(
         each.name: Contender(
             each.points,
             gives_up=bool(len(lost[each.name])) and not allow_class_loss,
-            is_worse_on_edits=policy.is_default and any(e.is_worse for e in edits(each)),
+            is_worse_on_edits=is_worse(each),
             is_proven_on_edits=each.name in proven,
+            boldest=boldest[each.name],
         )
         for each in sorted(repairs, key=lambda each: each.thoroughness)
     }

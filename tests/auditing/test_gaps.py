@@ -1,6 +1,7 @@
 """The audit's statistics, against other libraries and against simulation."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from PIL import Image, ImageFilter, ImageOps
 from scipy.stats import contingency, fisher_exact, norm
 
 from debias_cli.auditing.evidence import Evidence, Outcomes
+from debias_cli.auditing.groups import _shortcuts
 from debias_cli.auditing.ranking import Lead, counted, rank
 from debias_cli.auditing.reliance import effect
 from debias_cli.auditing.traits import weighed
 from debias_cli.auditing.trials import Trial
+from debias_cli.auditing.verdict import Audited
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
@@ -197,6 +200,22 @@ def test_two_shortcuts_are_both_found_and_a_noisy_copy_is_merged():
         evidence(c, correct, n) for n, c in {"copy": copy, "second": second, "first": first}.items()
     ]
     assert names(*given) == [("first", ["copy"]), ("second", [])]
+
+
+@pytest.mark.parametrize(("clarity", "others"), [(1.5, []), (0, ["rough"])])
+def test_accepting_a_clear_probe_lets_no_rougher_finding_dilute_its_groups(clarity, others):
+    rng = np.random.default_rng(0)
+    cue, rough = tied(rng, 0.95), tied(rng, 0.8)
+    correct = (cue == LABELS) & ((rough == LABELS) | (rng.random(len(ROWS)) < 0.4))
+
+    def lead(codes, name, **more):
+        found = evidence(codes, correct, name)
+        return Lead(Evidence(replace(found.attribute, **more), found.outcomes), True)
+
+    probe, accepted = lead(cue, "probe", clarity=clarity), lead(cue, "cue", decision="repair")
+    auditor = SimpleNamespace(decided=[accepted], search=SimpleNamespace(leads=[probe]))
+    audited = Audited(None, [accepted, lead(rough, "rough")], [], [], auditor, False)
+    assert [first.attribute.name for first, *_ in _shortcuts(audited, "")] == others
 
 
 def test_attributes_of_different_rows_are_not_alike():

@@ -13,6 +13,7 @@ from support import debias, ok, refused
 import debias_cli
 from debias_cli.auditing.copies import Copies
 from debias_cli.data.groups.attributes import gives_class
+from debias_cli.export.candidate import Candidate
 
 TUNED = {"sparsity": 0.1, "finetune_lr": 0.002, "steps": 5, "finetune_steps": 60, "report": False}
 NAMES = "|".join(reviews.NAMES)
@@ -210,6 +211,27 @@ def test_a_repair_that_is_worse_on_edited_texts_is_not_exported(
     repair = debias_cli.repair(flags_olga, data, tmp_path / "run", **TUNED | {"finetune_steps": 20})
     assert (repair.selected, repair.recommendation) == ("original", "keep")
     assert repair.objections["remix"] == "worse on edited examples"
+
+
+def test_a_milder_point_is_tried_before_a_repair_is_barred_for_its_edited_texts(
+    flags_olga, tmp_path, monkeypatch
+):
+    build, latest = Candidate.classifier, []
+
+    def classifier(candidate):
+        latest[:] = [candidate]
+        return build(candidate)
+
+    def correct(copies, _, classifier):
+        share = (0.9 if latest[0].point >= 8 else 0.05) if classifier.sparsity() > 0.05 else 0.38
+        return np.linspace(0, 1, len(copies.inputs)) < share
+
+    monkeypatch.setattr(Candidate, "classifier", classifier)
+    monkeypatch.setattr(Copies, "correct", correct)
+    data = splits(tmp_path / "d.csv", 300, {"Olga": 0.2}, {"Olga": 0.8})
+    repair = debias_cli.repair(flags_olga, data, tmp_path / "run", **TUNED | {"finetune_steps": 20})
+    assert repair.selected != "original"
+    assert min(each.after for each in repair.edits) > 0.8
 
 
 def test_the_trade_off_counts_the_edited_texts(flags_olga, tmp_path):

@@ -32,6 +32,8 @@ class Contender:
     is_proven_on_edits: bool = False
     """Whether it has beaten the checkpoint on edited copies of a group that the rows lack. If any
     repair has, the others don't compete, since the score can't see that group."""
+    boldest: int = 0
+    """The first point that may be exported, since the earlier ones failed a check."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
     proven on edits.
     """
     validation = policy.validation
-    points = {name: sound_point(each.points, policy) for name, each in repairs.items()}
+    points = {name: sound_point(e.points, policy, e.boldest) for name, e in repairs.items()}
     correct = {name: each.points[points[name]] for name, each in repairs.items()}
     failed = {name: _objection(each, correct[name], policy) for name, each in repairs.items()}
     objections = {name: why for name, why in failed.items() if why}
@@ -142,10 +144,10 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
     return Decision(selected, objections, points)
 
 
-def sound_point(points: np.ndarray, policy: Policy) -> int:
-    """Return the first point of a trade-off whose answers pass every check, or else 0."""
-    sound = (not _objection(Contender(points), each, policy) for each in points)
-    return next((number for number, is_sound in enumerate(sound) if is_sound), 0)
+def sound_point(points: np.ndarray, policy: Policy, start: int = 0) -> int:
+    """Return the first point from `start` whose answers pass every check, or else `start`."""
+    sound = (not _objection(Contender(points), each, policy) for each in points[start:])
+    return next((number for number, is_sound in enumerate(sound, start) if is_sound), start)
 
 
 def _objection(repair: Contender, correct: np.ndarray, policy: Policy) -> str | None:
