@@ -16,6 +16,7 @@ from debias_cli.base import files
 from debias_cli.base.errors import DebiasError, listed
 from debias_cli.base.options.settings import Settings
 from debias_cli.base.packing import fingerprint, packed
+from debias_cli.data.manifest import TRAIN
 from debias_cli.evaluation.columns import column_cells
 from debias_cli.evaluation.selection.choice import ORIGINAL, Policy
 from debias_cli.evaluation.selection.score import Validation
@@ -123,9 +124,14 @@ def _policy(workspace: Workspace, settings: Settings, request: Request) -> Polic
         max_accuracy_drop=settings.max_accuracy_drop,
         is_default=request.is_default,
         thorough=thorough,
-        is_reviewed=bool(workspace.review.accepted),
+        is_reviewed=bool(workspace.review.accepted) and _can_teach(workspace, settings, request),
         is_fair=not (is_seen or (thorough and caveats.looks_seen(outputs))),
     )
+
+
+def _can_teach(workspace: Workspace, settings: Settings, request: Request) -> bool:
+    groups = audit.named_groups(workspace, request.runtime, settings.shortcut)
+    return bool(groups and groups.where(workspace.rows.of(TRAIN)).can_teach)
 
 
 def _deploy(

@@ -154,6 +154,22 @@ def test_after_a_review_a_trained_repair_need_only_do_no_harm(common, rare, expe
     assert ruled(rule, short=before, long=long).selected == expected
 
 
+def test_after_a_review_one_row_in_a_group_of_its_own_bars_no_repair():
+    labels, values = np.repeat([0, 0, 1, 1, 1], [150, 20, 150, 20, 1]), np.zeros(341, int)
+    values[150:320], values[340] = 1, 2
+    rows = Validation(Groups(np.arange(341), labels, values, values != labels, named=True))
+    before = (values == labels) | (np.arange(341) % 2 == 0)
+    long = np.r_[before[:340] | (np.arange(340) % 10 == 1), False]
+    rule = Policy(rows, before, thorough=True, is_reviewed=True)
+    assert ruled(rule, short=before, long=long).selected == "long"
+
+
+@pytest.mark.parametrize(("classes", "can_teach"), [(2, True), (20, False)])
+def test_rare_rows_teach_only_if_the_typical_class_has_several(classes, can_teach):
+    rows = np.arange(400)
+    assert Groups(rows, rows % classes, rows * 0, rows < 20).can_teach == can_teach
+
+
 @pytest.mark.parametrize(("common", "expected"), [(1, "short"), (0.8, "long")])
 def test_after_a_review_a_gain_on_edits_does_not_excuse_a_needless_loss(common, expected):
     rows = validation(950, 50, 950, 50)

@@ -84,6 +84,15 @@ class Groups:
             return 2 * self.labels + self.conflicting
         return cells_of(self.labels, self.values)
 
+    @property
+    def can_teach(self) -> bool:
+        """Whether the typical class has enough rows that break the shortcut to learn from.
+
+        Training memorises one or two, and may learn the shortcut better from all the rest.
+        """
+        classes = np.unique(self.labels, return_inverse=True)[1]
+        return bool(np.median(np.bincount(classes, self.conflicting)) >= FEWEST)
+
     def bias_prediction(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the class that the shortcut alone points to for each row, and its probability if
         the classes were equally large."""

@@ -48,7 +48,8 @@ class Policy:
     thorough: bool = False
     """Whether a tie goes to the most thorough repair, and not to the gentlest."""
     is_reviewed: bool = False
-    """Whether a person has accepted a shortcut, which is surer than a few rare rows can be."""
+    """Whether a person has accepted a shortcut, which is surer than a few rare rows can be, and
+    the training rows break it often enough to teach a repair."""
     is_fair: bool = True
     """Whether the rows can compare repairs. If not, all are tied."""
     grows: Callable[[np.ndarray], bool] = lambda correct: False
@@ -157,7 +158,8 @@ def _objection(repair: Contender, correct: np.ndarray, policy: Policy) -> str | 
 def _holds_its_own(correct: np.ndarray, policy: Policy) -> bool:
     validation = policy.validation
     least = validation.score(policy.original) - validation.standard_error(policy.original)
-    return validation.score(correct) >= least and not _lowers_mean(correct, policy)
+    before, after = map(validation.shrunk_mean, (policy.original, correct))
+    return validation.score(correct) >= least and after >= before - SLACK
 
 
 def _lowers_mean(correct: np.ndarray, policy: Policy) -> bool:
