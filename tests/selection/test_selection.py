@@ -164,6 +164,14 @@ def test_after_a_review_one_row_in_a_group_of_its_own_bars_no_repair():
     assert ruled(rule, short=before, long=long).selected == "long"
 
 
+@pytest.mark.parametrize(("rare", "expected"), [(8, "long"), (400, "short")])
+def test_after_a_review_only_many_rare_rows_can_show_that_a_cost_buys_nothing(rare, expected):
+    rows = validation(950, rare, 950, rare)
+    before, long = shares(rows, 1, 0.5, 1, 0.5), shares(rows, 0.88, 0.5, 0.88, 0.5)
+    rule = Policy(rows, before, thorough=True, is_reviewed=True)
+    assert ruled(rule, short=before, long=long).selected == expected
+
+
 @pytest.mark.parametrize(("classes", "can_teach"), [(2, True), (20, False)])
 def test_rare_rows_teach_only_if_the_typical_class_has_several(classes, can_teach):
     rows = np.arange(400)

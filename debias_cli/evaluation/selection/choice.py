@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from debias_cli.evaluation.intervals import paired
 from debias_cli.evaluation.selection.score import Validation, accuracy_slack
 
 ORIGINAL = "original"
@@ -102,7 +103,7 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
 
     If the checkpoint competes, only the gentlest repair wins a tie with it: at the point where it
     is most like the checkpoint, and if it keeps the mean over groups there. After a review, the
-    most thorough repair wins unless the rows speak against it, or a gentler one is as sound and
+    most thorough repair wins unless the rows show that it harms, or a gentler one is as sound and
     proven on edits.
     """
     validation = policy.validation
@@ -156,10 +157,14 @@ def _objection(repair: Contender, correct: np.ndarray, policy: Policy) -> str | 
 
 
 def _holds_its_own(correct: np.ndarray, policy: Policy) -> bool:
-    validation = policy.validation
-    least = validation.score(policy.original) - validation.standard_error(policy.original)
-    before, after = map(validation.shrunk_mean, (policy.original, correct))
-    return validation.score(correct) >= least and after >= before - SLACK
+    """Return whether a repair may gain as much on the rare rows as it loses on the common ones.
+
+    The rare rows are few, and some of them are common ones that were misread. So they get the
+    benefit of the doubt, which is the top of their 95% interval.
+    """
+    rare, changes = policy.validation.groups.conflicting, 1 * correct - policy.original
+    gain = paired((changes[rare] > 0).sum(), (changes[rare] < 0).sum(), rare.sum())[1]
+    return bool(gain + changes[~rare].sum() / max(1, (~rare).sum()) >= 0)
 
 
 def _lowers_mean(correct: np.ndarray, policy: Policy) -> bool:

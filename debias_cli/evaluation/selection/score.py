@@ -92,10 +92,6 @@ class Validation:
         shrunk = self._shrunk_accuracy(correct)
         return float(np.mean([shrunk[own].mean() + shrunk[own].min() for own in self._parts])) / 2
 
-    def shrunk_mean(self, correct: np.ndarray) -> float:
-        """Return the mean over groups, in which a group of one or two rows can't decide much."""
-        return float(self._shrunk_accuracy(correct).mean())
-
     def smooth_score(self, correct: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the score with a soft minimum, and its gradient with respect to `correct`.
 
