@@ -384,7 +384,7 @@ def _prune(workspace: Workspace, request: Request, report: bool) -> Repair:
     """Check for anything that would fail after training, then repair and write the report."""
     settings, runtime = request.settings, request.runtime
     if settings.select_group:
-        candidates.validation(workspace, settings, runtime)
+        candidates.validation(workspace, settings, named=None)
     review_of(settings)  # This reports any fault in the user's file.
     workspace.check(runtime.progress)
     _check_repairable(workspace)

@@ -176,7 +176,7 @@ class Discovery:
         least, far = (0, DISTINCT_TRAIT) if attribute.trait_of else SEPARATE
         if association >= STRONGLY_ASSOCIATED and len(np.unique(self.labels)) == 2:
             far = min(far, DISTINCT_TIED)
-        if attribute.clarity < 1 and (association < least or self._distance(members) < far):
+        if not attribute.is_clear and (association < least or self._distance(members) < far):
             return False
         if association < STRONGLY_ASSOCIATED or self.embeddings is None:
             return True

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from debias_cli.auditing.evidence import ASSOCIATED, Evidence
 from debias_cli.auditing.named import everywhere, spread_out
-from debias_cli.auditing.ranking import LEADING, SAME_SHORTCUT, is_same
+from debias_cli.auditing.ranking import LEADING, SAME_SHORTCUT
 from debias_cli.auditing.reader import Reading
 from debias_cli.auditing.verdict import Audited
 from debias_cli.base.errors import listed
@@ -86,7 +86,7 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
     strongest = [each for each in strongest if not (each.is_accepted or each.is_only_swapped)]
     confirmed = [each.evidence for each in strongest if each.is_confirmed]
     confirmed = [each for each in confirmed if each.attribute.question == question]
-    probed = [each for each in confirmed if each.attribute.clarity >= 1]
+    probed = [each for each in confirmed if each.attribute.is_clear]
     if probed or _has_accepted_probe(audited, question):
         return [[each] for each in probed[:LEADING]]
     for each in sorted(confirmed, key=_commonest_list_first):
@@ -101,10 +101,12 @@ def _shortcuts(audited: Audited, question: str) -> list[list[Evidence]]:
 
 def _has_accepted_probe(audited: Audited, question: str) -> bool:
     """Return whether a shortcut that a review accepts has taken the place of a clear probe."""
-    accepted = [each.evidence for each in audited.auditor.decided if each.is_accepted]
-    found = (each.evidence for each in audited.auditor.search.leads)
-    probes = (e for e in found if e.attribute.clarity >= 1 and e.attribute.question == question)
-    return any(is_same(probe, each) for probe in probes for each in accepted)
+    return any(
+        entry.is_accepted
+        for lead in audited.auditor.search.leads
+        if lead.evidence.attribute.is_clear and lead.evidence.attribute.question == question
+        for entry in audited.auditor.decisions_on(lead)
+    )
 
 
 def _commonest_list_first(evidence: Evidence) -> tuple[bool, int]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from debias_cli.auditing.refining import joined, standardised
 from debias_cli.auditing.review.examples import Sorted
-from debias_cli.auditing.review.learning import learned
+from debias_cli.auditing.review.learning import LIKELY, learned
 from debias_cli.auditing.review.shortcut import NO_EDIT, Shortcut
 from debias_cli.auditing.vocabulary import Vocabulary
 from debias_cli.auditing.words import Divider, Words
@@ -58,6 +58,8 @@ class Reader:
     """Whether each row is a training row, if any is."""
     teaching: np.ndarray | None = None
     """Whether each row may teach a probe, if not all may."""
+    likely: float = LIKELY
+    """The chance from which a row is given a value that is unusual in its class."""
 
     def read(self, shortcut: Shortcut, examples: Sorted | None = None) -> Reading:
         """Return the attribute that an entry defines, given the rows of any `examples`."""
@@ -157,16 +159,17 @@ class Reader:
                 "it can't be told from the class. If you can, add examples that break it.",
                 shortcut.name,
             )
+        codes = found.codes(self.likely)[images]
         return Attribute(
             name=shortcut.name,
             source=EXAMPLES,
             values=[*values],
             rows=rows,
-            codes=found.codes[images],
+            codes=codes,
             weights=weights,
             personal=bool(entry and entry.personal),
             external=True,
-            scores=np.eye(len(values))[found.codes[images]],
+            scores=np.eye(len(values))[codes],
             certainty=abs(found.chances - 0.5)[images],
             reliability=found.reliability(given == UNKNOWN),
         )

@@ -56,8 +56,11 @@ class Auditor:
     @cached_property
     def leads(self) -> list[Lead]:
         """The search's leads, apart from those that measure what a review has decided on."""
-        decided = [each.evidence for each in self.decided]
-        return [e for e in self.search.leads if not any(is_same(e.evidence, d) for d in decided)]
+        return [each for each in self.search.leads if not self.decisions_on(each)]
+
+    def decisions_on(self, lead: Lead) -> list[Lead]:
+        """Return the review's entries that measure the same thing as this lead."""
+        return [each for each in self.decided if is_same(lead.evidence, each.evidence)]
 
     @property
     def rows(self) -> Rows:

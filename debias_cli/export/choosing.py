@@ -82,16 +82,17 @@ def choice_among(
     def is_worse(each: Candidate) -> bool:
         return policy.is_default and any(own.is_worse for own in edits(each))
 
-    def sound(each: Candidate, start: int) -> Candidate:
-        return each.at(sound_point(each.points, policy, start))
+    @cache
+    def sound(name: str, start: int) -> Candidate:
+        return given[name].at(sound_point(given[name].points, policy, start))
 
     def boldest_of(each: Candidate) -> int:
         """Evening out the groups costs the common ones accuracy, and so their edited copies too."""
         starts = range(0, len(each.points), STRIDE)
-        return next((start for start in starts if not is_worse(sound(each, start))), 0)
+        return next((start for start in starts if not is_worse(sound(each.name, start))), 0)
 
     boldest = {name: boldest_of(each) for name, each in given.items()}
-    judged = {name: sound(each, boldest[name]) for name, each in given.items()}
+    judged = {name: sound(name, start) for name, start in boldest.items()}
     repairs = [each for name, each in judged.items() if name != ORIGINAL]
     lost = {each.name: check.lost_by(each) for each in repairs}
     correct = {n: on_copies(n, each.point) for n, each in judged.items() if policy.is_default}

@@ -19,6 +19,7 @@ from debias_cli.base import files
 from debias_cli.base.options.settings import Contrast, Mixing, Settings, Steering
 from debias_cli.base.packing import fingerprint
 from debias_cli.base.runtime import Runtime
+from debias_cli.data.groups.groups import Groups
 from debias_cli.data.groups.signals import Signals
 from debias_cli.data.manifest import VAL
 from debias_cli.evaluation.selection.score import Validation
@@ -173,23 +174,24 @@ def finetune(workspace: Workspace, name: str, request: Request) -> CandidateSumm
 
     with _planned(workspace, name, "finetune", request.settings) as (step, settings):
         by_class = folder.entry(f"{name}/taskset").result.by_class
-        scoring = validation(workspace, settings, runtime, by_class)
+        named = audit.named_groups(workspace, runtime, settings.shortcut)
+        scoring = validation(workspace, settings, named, by_class)
         digests = [fingerprint(scoring.groups.cells.tolist())] if scoring.groups.columns else []
         folder.step(replace(step, digests=digests), make)
     return workspace.candidate(name).as_trained
 
 
 def validation(
-    workspace: Workspace, settings: Settings, runtime: Runtime, only_findings: bool = False
+    workspace: Workspace, settings: Settings, named: Groups | None, only_findings: bool = False
 ) -> Validation:
-    """Group the validation rows by --select-group, or by the named shortcuts, or as inferred.
+    """Group the validation rows by --select-group, or by the `named` groups, or as inferred.
 
     With `only_findings`, the classes replace the inferred groups if the audit found no shortcut.
     """
     rows, groups = workspace.rows, workspace.validation.groups
     if settings.select_group:
         groups = scoring_groups.of_columns(rows, workspace.signals, settings.select_group)
-    elif named := audit.named_groups(workspace, runtime, settings.shortcut):
+    elif named:
         groups = scoring_groups.of_shortcuts(rows, named) or groups
     elif only_findings and not workspace.shortcuts:
         groups = groups.as_classes()

@@ -115,7 +115,9 @@ def is_known(workspace: Workspace, settings: Settings) -> bool:
 
 def _policy(workspace: Workspace, settings: Settings, request: Request) -> Policy:
     """A tie goes to the most thorough repair if a shortcut is known, and else to the gentlest."""
-    validation = candidates.validation(workspace, settings, request.runtime, request.is_default)
+    named = audit.named_groups(workspace, request.runtime, settings.shortcut)
+    validation = candidates.validation(workspace, settings, named, request.is_default)
+    can_teach = named is not None and named.where(workspace.rows.of(TRAIN)).can_teach
     thorough, outputs = is_known(workspace, settings), workspace.outputs
     is_seen = workspace.folder.data.validation_is_seen
     return Policy(
@@ -124,14 +126,9 @@ def _policy(workspace: Workspace, settings: Settings, request: Request) -> Polic
         max_accuracy_drop=settings.max_accuracy_drop,
         is_default=request.is_default,
         thorough=thorough,
-        is_reviewed=bool(workspace.review.accepted) and _can_teach(workspace, settings, request),
+        is_reviewed=bool(workspace.review.accepted) and can_teach,
         is_fair=not (is_seen or (thorough and caveats.looks_seen(outputs))),
     )
-
-
-def _can_teach(workspace: Workspace, settings: Settings, request: Request) -> bool:
-    groups = audit.named_groups(workspace, request.runtime, settings.shortcut)
-    return bool(groups and groups.where(workspace.rows.of(TRAIN)).can_teach)
 
 
 def _deploy(

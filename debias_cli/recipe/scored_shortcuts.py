@@ -181,6 +181,7 @@ class ScoredShortcuts:
             measure=lambda drawn: sampling.measured(manifest, classes, drawn, self.runtime),
             embed=embed if has_encoder else None,
             texts=lambda prompts: self._encoder.texts(prompts),
+            likely=0.5,  # Doubtful rows in a rare group would flatter the model.
         )
 
     @cached_property

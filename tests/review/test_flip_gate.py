@@ -45,9 +45,9 @@ def test_a_model_that_goes_by_the_sticker_fails_in_every_output(data, tmp_path):
         assert result.exit_code == 3
     jsonschema.validate(found := json.loads(result.stdout), SCHEMA)
     (edit,) = found["edits"]
-    assert (edit["shortcut"], edit["samples"]) == ("sticker", pytest.approx(100, abs=1))
+    assert (edit["shortcut"], edit["samples"]) == ("sticker", 100)
     assert (edit["flipped"], edit["control"], edit["rate"], edit["baseline"]) == (1, 0, 1, 0)
-    assert f"100% of {edit['samples']} right answers turn wrong" in files["markdown"].read_text()
+    assert "100% of 100 right answers turn wrong" in files["markdown"].read_text()
     (case,) = (case for suite in JUnitXml.fromfile(files["junit"]) for case in suite)
     assert case.result[0].message == "1 is above 0.2, for sticker"
     page = BeautifulSoup(files["html"].read_text(), "html.parser")

@@ -30,8 +30,8 @@ ROUNDS, ITERATIONS = 3, 30
 TEACHES = 0.9
 """A row teaches the next round that it has an unusual value if it has this chance of that."""
 LIKELY = 0.2
-"""A row is given an unusual value if it has this chance of it. The surest such rows are those that
-are hardest for any model, and a repair that sees only those turns against the class's evidence."""
+"""For a repair, a row has an unusual value if it has this chance of it. The surest such rows are
+hardest for any model, and a repair that sees only those turns against the class's evidence."""
 POOLED = 50
 """A class's share of unusual rows is pulled towards the overall one, as if by this many rows."""
 INTERCEPT = 0.5
@@ -54,9 +54,8 @@ class Learned(NamedTuple):
     chances: np.ndarray
     """The row's chance of having the other value."""
 
-    @property
-    def codes(self) -> np.ndarray:
-        return np.where(self.chances > LIKELY, self.other, self.usual)
+    def codes(self, likely: float = LIKELY) -> np.ndarray:
+        return np.where(self.chances > likely, self.other, self.usual)
 
     def reliability(self, among: np.ndarray) -> float:
         """Return the share of the variance in having an unusual value that the chances explain."""

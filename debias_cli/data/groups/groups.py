@@ -90,8 +90,12 @@ class Groups:
 
         Training memorises one or two, and may learn the shortcut better from all the rest.
         """
-        classes = np.unique(self.labels, return_inverse=True)[1]
-        return bool(np.median(np.bincount(classes, self.conflicting)) >= FEWEST)
+        return bool(np.median(self.conflicting_by_class()[1]) >= FEWEST)
+
+    def conflicting_by_class(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the classes, and how many rows of each break the shortcut."""
+        classes, index = np.unique(self.labels, return_inverse=True)
+        return classes, np.bincount(index, self.conflicting)
 
     def bias_prediction(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the class that the shortcut alone points to for each row, and its probability if

@@ -73,8 +73,7 @@ class Validation:
 
     def scarcest(self) -> tuple[int, int]:
         """Return the class with the fewest rows that break the shortcut, and their number."""
-        classes, index = np.unique(self.groups.labels, return_inverse=True)
-        counts = np.bincount(index, self.groups.conflicting)
+        classes, counts = self.groups.conflicting_by_class()
         return int(classes[counts.argmin()]), int(counts.min())
 
     def scores(self, correct: np.ndarray) -> Scores:
