@@ -1,7 +1,5 @@
 """The `debias` command."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -12,10 +10,7 @@ import typer
 
 from debias_cli.cli import audit, compare, demo, evaluate, inspect, report, review, run, stages
 from debias_cli.cli.console import failed
-
-BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
-"""By default an idle OpenMP thread spins for milliseconds. On cores that other jobs share, it burns
-the time that the thread it waits for needs, and training takes nine times the CPU time."""
+from debias_cli.cli.process import tune
 
 app = typer.Typer(
     help="Find the shortcut that an image or text classifier has learned, and repair the "
@@ -59,9 +54,7 @@ def _root(
 
 
 def main() -> None:
-    if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEF_SPINNING}:
-        os.environ.update(BRIEF_SPINNING)  # which OpenMP reads once, when torch is imported
-    atexit.register(gc.freeze)  # or Python spends seconds collecting torch's objects as it exits
+    tune()
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":

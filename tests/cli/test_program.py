@@ -1,6 +1,7 @@
 """The installed program, in a process of its own."""
 
 import os
+import platform
 import re
 import runpy
 import shlex
@@ -22,6 +23,20 @@ try:
     main()
 finally:
     import torch
+"""
+FAULTS_AFTER_MAIN = """
+from resource import RUSAGE_SELF, getrusage
+from debias_cli.cli.app import main
+
+def faults():
+    before = getrusage(RUSAGE_SELF).ru_minflt
+    b"x" * 2**26
+    return getrusage(RUSAGE_SELF).ru_minflt - before
+
+try:
+    main()
+finally:
+    print(faults(), faults())
 """
 
 
@@ -51,6 +66,12 @@ def test_idle_threads_spin_only_briefly_unless_the_user_chose_otherwise(given, e
     environment = os.environ | {"OMP_DISPLAY_ENV": "verbose"} | given
     said = python("-c", LIGHT_COLLECTION + TORCH_AFTER_MAIN, "--version", env=environment).stderr
     assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", said)) == {str(expected)}
+
+
+@pytest.mark.skipif(platform.libc_ver() < ("glibc", "2.35"), reason="needs glibc's allocator")
+def test_the_memory_of_one_batch_is_reused_for_the_next():
+    first, second = map(int, python("-c", FAULTS_AFTER_MAIN, "--version").stdout.split()[-2:])
+    assert second < first / 10
 
 
 def test_no_stage_waits_for_the_slow_imports_of_another():
