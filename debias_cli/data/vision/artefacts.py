@@ -65,9 +65,12 @@ class Locator:
             sure = torch.from_numpy(chances > SURE).float().view(-1, 1, *tested.shape[1:3])
             return F.max_pool2d((_blurred(sure, 3) > 0.5).float(), 3, 1, 1)  # with no specks
 
-        found, false = (masks(each[1::2]) for each in features)
-        areas, false_areas = (each.mean(dim=(1, 2, 3)).numpy() for each in (found, false))
+        found = masks(features[0][1::2])
+        areas = found.mean(dim=(1, 2, 3)).numpy()
         fits = (areas >= AREA[0]) & (areas <= AREA[1])
+        if fits.mean() < FOUND:  # Most searches end here, so the other images needn't be tested.
+            return None
+        false_areas = masks(features[1][1::2]).mean(dim=(1, 2, 3)).numpy()
         if fits.mean() - (false_areas >= AREA[0]).mean() < FOUND:
             return None
         fits &= areas >= np.median(areas[fits]) / 2  # smaller ones are fragments

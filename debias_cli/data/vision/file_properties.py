@@ -87,8 +87,9 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
         str(exif.get(tag, "")).strip("\0 ") for tag in (ExifTags.Base.Make, ExifTags.Base.Model)
     )
     picture.thumbnail((SIDE, SIDE))
-    pixels = np.asarray(picture) / 255
-    grey, (red, green, blue) = pixels.mean(axis=2), pixels.mean(axis=(0, 1))
+    planes = np.moveaxis(np.asarray(picture), 2, 0).copy() / 255  # A short last axis is slow.
+    grey, chroma = planes.mean(axis=0), np.ptp(planes, axis=0)
+    red, green, blue = planes.mean(axis=(1, 2))
     hue, saturation, _ = colorsys.rgb_to_hsv(red, green, blue)
     fine, coarse = (np.abs(ndimage.gaussian_laplace(grey, sigma)).mean() for sigma in (0.7, 2))
     shape = (
@@ -103,7 +104,7 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
         "aspect": shape,
         "format": kind,
         "JPEG quality": f"quality {_quality(sum(table))}" if table else "not JPEG",
-        "colour mode": "greyscale" if np.ptp(pixels, axis=2).max() < 0.02 else mode,
+        "colour mode": "greyscale" if chroma.max() < 0.02 else mode,
         "camera": camera.strip() or "no camera named",
         "folder": _folder(path, label),
         "hue": "grey" if saturation < GREY else HUES[round(hue * len(HUES)) % len(HUES)],
@@ -111,7 +112,7 @@ def measure(files: ImageFiles, row: int, label: str) -> dict[str, str | float]:
         "resolution": np.log(width * height),
         "brightness": grey.mean(),
         "contrast": grey.std(),
-        "saturation": np.ptp(pixels, axis=2).mean(),
+        "saturation": chroma.mean(),
         "colour cast": (red - blue) / max(red + blue, 1e-3),
         "sharpness": np.log((fine + 1e-4) / (coarse + 1e-4)),
         "overlay": _overlay(grey),
