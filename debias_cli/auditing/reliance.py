@@ -13,8 +13,9 @@ mostly wrong. So the variance is at least what the spread of the whole stratum i
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 LEVEL = 0.05
 """The significance level."""
@@ -72,10 +73,10 @@ def centred(values: np.ndarray, strata: np.ndarray, weights: np.ndarray) -> np.n
 
 def stratum_means(values: np.ndarray, strata: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the weighted mean of each row's stratum. `values` may have several columns."""
-    kinds, numbers = np.unique(strata, return_inverse=True)
+    numbers, kinds = pd.factorize(strata)
     shares = weights / np.bincount(numbers, weights)[numbers]
-    places = numbers, np.arange(len(numbers))
-    return (csr_array((shares, places), (len(kinds), len(numbers))) @ values)[numbers]
+    columns = shares, numbers, np.arange(len(numbers) + 1)
+    return (csc_array(columns, (len(kinds), len(numbers))) @ values)[numbers]
 
 
 def balanced(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:

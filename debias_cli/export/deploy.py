@@ -156,7 +156,7 @@ class _Drafts:
         before = self._correct(self.file(ONNX), rows)
         if len(lost := given_up(self.rows.labels[rows], before, after)):
             harm = (
-                "loses over half of its accuracy on the class "
+                f"loses over half of its accuracy on the {'classes' if len(lost) > 1 else 'class'} "
                 f"{listed(self.rows.classes[label] for label in lost)}"
             )
         elif (loss := before.mean() - after.mean()) > LARGEST_LOSS:

@@ -71,7 +71,8 @@ def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]])
         found.append(["The AUROC has fallen for ", *series(said, MOST_NAMED), cause])
     for repair, lost in given_up.items():
         named = series([[Name(label)] for label in lost], MOST_NAMED)
+        noun = "classes" if len(lost) > 1 else "class"
         found.append(
-            [f"The candidate {repair} loses over half of its accuracy on the class ", *named, "."]
+            [f"The candidate {repair} loses over half of its accuracy on the {noun} ", *named, "."]
         )
     return found
