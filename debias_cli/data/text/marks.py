@@ -72,6 +72,6 @@ def _any_of(words: Iterable[str]) -> str:
         start = min(word[:1].lower(), word[:1], key=len)
         ends[start].append(r"\s+".join(map(re.escape, word[1:].split(" "))))
     spelt = (f"{re.escape(start)}(?:{'|'.join(own)})" for start, own in ends.items())
-    either = re.sub("['\u2019]", "['\u2019]", "|".join(spelt))
-    boundary = rf"(?:(?<!{LETTER})|(?!{LETTER}))"
-    return rf"{boundary}(?:{either}){boundary}"
+    starts, boundary = "|".join(map(re.escape, ends)), rf"(?-i:(?!(?<={LETTER}){LETTER}))"
+    pattern = rf"(?={starts}){boundary}(?:{'|'.join(spelt)}){boundary}"
+    return re.sub("['\u2019]", "['\u2019]", pattern)
