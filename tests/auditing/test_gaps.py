@@ -14,7 +14,7 @@ from debias_cli.auditing.ranking import Lead, counted, rank
 from debias_cli.auditing.reliance import effect
 from debias_cli.auditing.traits import weighed
 from debias_cli.auditing.trials import Trial
-from debias_cli.auditing.verdict import Audited
+from debias_cli.auditing.verdict import Audited, Auditor
 from debias_cli.auditing.vocabulary import Entry
 from debias_cli.auditing.words import Words
 from debias_cli.data.attribute import Attribute
@@ -213,7 +213,8 @@ def test_accepting_a_clear_probe_lets_no_rougher_finding_dilute_its_groups(clari
         return Lead(Evidence(replace(found.attribute, **more), found.outcomes), True)
 
     probe, accepted = lead(cue, "probe", clarity=clarity), lead(cue, "cue", decision="repair")
-    auditor = SimpleNamespace(decided=[accepted], search=SimpleNamespace(leads=[probe]))
+    auditor = Auditor(SimpleNamespace(leads=[probe]), None, None, None)
+    vars(auditor)["decided"] = [accepted]
     audited = Audited(None, [accepted, lead(rough, "rough")], [], [], auditor, False)
     assert [first.attribute.name for first, *_ in _shortcuts(audited, "")] == others
 
