@@ -14,7 +14,7 @@ MOST_GROUPS = 24
 
 
 def details(repair: RepairRecord) -> list[Table]:
-    found = [*by_group(repair), candidates(repair)]
+    found = [*(table for _, table in by_group(repair)), candidates(repair)]
     if repair.selected != ORIGINAL and repair.classes:
         found.append(harm.by_class(repair.classes, repair.calibration))
     if len(repair.trade_off) > 1:
@@ -28,11 +28,11 @@ def candidates(repair: RepairRecord) -> Table:
     )
 
 
-def by_group(repair: RepairRecord) -> list[Table]:
-    """Return a table for each shortcut, with the results on its edited images beneath it."""
+def by_group(repair: RepairRecord) -> list[tuple[str, Table]]:
+    """Return the name and the table of each shortcut that has groups, and then that of swaps."""
     swaps = [each for each in repair.edits if each.is_swap]
-    tables = [_groups(each, _edits(repair, each)) for each in repair.by_group if each.groups]
-    return [*tables, *([words.checks(swaps)] if swaps else [])]
+    tables = [(e.name, _groups(e, _edits(repair, e))) for e in repair.by_group if e.groups]
+    return [*tables, *([("", words.checks(swaps))] if swaps else [])]
 
 
 def _groups(breakdown: Breakdown, edits: Sequence[Note]) -> Table:

@@ -94,6 +94,14 @@ def test_words_that_no_text_has_are_compared_repaired_and_gated(bed, tmp_path):
     assert debias("evaluate", bed.model, test, "--shortcut", "text:countries", *gate).exit_code == 3
 
 
+def test_the_report_has_one_table_for_several_lists_that_divide_no_texts(bed, tmp_path):
+    lists = "--shortcut", "words:Peru,Norway", "--shortcut", "words:Chile,Ghana"
+    ok("run", *bed, "--unseen", *lists, "--finetune-steps", 2, "--out", tmp_path)
+    page = BeautifulSoup((tmp_path / "report.html").read_text(), "html.parser")
+    (swaps,) = (each.text for each in page.select("#groups table") if "Norway" in each.text)
+    assert "Ghana" in swaps
+
+
 def test_words_are_tested_without_the_flag_and_no_row_is_said_to_be_seen(bed, tmp_path):
     assert audited(*bed)["verdict"] == "shortcut"
     result = ok("run", *bed, "--out", tmp_path, "--finetune-steps", 2, "--steps", 1)
