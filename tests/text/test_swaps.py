@@ -95,9 +95,13 @@ def test_words_that_no_text_has_are_compared_repaired_and_gated(bed, tmp_path):
 
 
 def test_the_report_has_one_table_for_several_lists_that_divide_no_texts(bed, tmp_path):
-    lists = "--shortcut", "words:Peru,Norway", "--shortcut", "words:Chile,Ghana"
-    ok("run", *bed, "--unseen", *lists, "--finetune-steps", 2, "--out", tmp_path)
-    page = BeautifulSoup((tmp_path / "report.html").read_text(), "html.parser")
+    lists, run = tmp_path / "lists.toml", tmp_path / "run"
+    lists.write_text(
+        'replace = true\nwords.countries.places = ["Peru", "Norway"]\n'
+        'words.nationalities.places = ["Chile", "Ghana"]'
+    )
+    ok("run", *bed, "--unseen", "--vocabulary", lists, "--finetune-steps", 2, "--out", run)
+    page = BeautifulSoup((run / "report.html").read_text(), "html.parser")
     (swaps,) = (each.text for each in page.select("#groups table") if "Norway" in each.text)
     assert "Ghana" in swaps
 
