@@ -95,7 +95,7 @@ class Discovery:
         distinct = self._distinct(binary, [*(each.codes for each in hints), *partitions])
         every = {(each.source, each.name): each for each in (*hints, *read)}
         probed = self._probed([*every.values()], distinct, binary)
-        clear = [each for each in probed if each.clarity >= 1 and len(each.values) == 2]
+        clear = [each for each in probed if each.is_clear and len(each.values) == 2]
         distinct = [e for e in distinct if all(abs(self._fit(c.codes, e)) < SAME for c in clear)]
         names = {(each.source, each.name) for each in (*probed, *distinct)}
         return [*(e for e in named if (e.source, e.name) not in names), *probed, *distinct]
@@ -112,7 +112,7 @@ class Discovery:
         (rows, weights), codes, count = self.sample, probe.codes, probe.hint.usual.max() + 1
         values = UNNAMED_VALUES if count == 2 else [f"in group {n + 1}" for n in range(count)]
         group = Attribute(UNNAMED, "clusters", values, rows, codes, weights)
-        if count == 2 and probe.clarity >= 1:
+        if count == 2 and probe.is_clear:
             towards = probe.hint.scores * (1 - 2 * probe.hint.usual)
             even = self.space.weights
             fits = [correlation(towards, _scores(each)[:, -1], self.labels, even) for each in named]

@@ -73,11 +73,6 @@ class Attribute:
     """If the values were found or learned, how sure each row's is. Only the order matters."""
     reliability: float = 1.0
     """If the values were learned from examples, how well they are known, from 0 to 1."""
-
-    @property
-    def is_clear(self) -> bool:
-        return self.clarity >= 1
-
     is_source: bool = False
     """Whether it is metadata that tells a class from the others, as that of two sources does."""
     alias: str = ""
@@ -86,6 +81,10 @@ class Attribute:
     """What a review has decided: "repair" or "ignore"."""
     edit: str = ""
     """The only kind of edit to try, if a review names one."""
+
+    @property
+    def is_clear(self) -> bool:
+        return self.clarity >= 1
 
     @property
     def is_estimated(self) -> bool:

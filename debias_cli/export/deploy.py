@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from debias_cli.base.errors import DebiasError, first_line, listed
+from debias_cli.base.errors import DebiasError, first_line
 from debias_cli.base.options.settings import Settings
 from debias_cli.base.runtime import Runtime, random_stream
 from debias_cli.base.tensors import Tensors, mapped, single
@@ -31,6 +31,7 @@ from debias_cli.models.classifier import Classifier
 from debias_cli.models.inference import in_batches
 from debias_cli.models.onnx_file import Session
 from debias_cli.report.deployed import Deployed, latencies, multiply_adds
+from debias_cli.report.harm import giving_up
 from debias_cli.report.record import RepairRecord
 from debias_cli.training.pruning import channels
 from debias_cli.training.pruning.channel_mask import budget_for
@@ -155,10 +156,7 @@ class _Drafts:
             return after
         before = self._correct(self.file(ONNX), rows)
         if len(lost := given_up(self.rows.labels[rows], before, after)):
-            harm = (
-                f"loses over half of its accuracy on the {'classes' if len(lost) > 1 else 'class'} "
-                f"{listed(self.rows.classes[label] for label in lost)}"
-            )
+            harm = "".join(giving_up([self.rows.classes[label] for label in lost]))
         elif (loss := before.mean() - after.mean()) > LARGEST_LOSS:
             harm = f"loses {100 * loss:.1f} points of validation accuracy"
         else:

@@ -115,9 +115,10 @@ def is_known(workspace: Workspace, settings: Settings) -> bool:
 
 def _policy(workspace: Workspace, settings: Settings, request: Request) -> Policy:
     """A tie goes to the most thorough repair if a shortcut is known, and else to the gentlest."""
-    named = audit.named_groups(workspace, request.runtime, settings.shortcut)
+    named, has_review = None, bool(workspace.review.accepted)
+    if has_review or not settings.select_group:
+        named = audit.named_groups(workspace, request.runtime, settings.shortcut)
     validation = candidates.validation(workspace, settings, named, request.is_default)
-    can_teach = named is not None and named.where(workspace.rows.of(TRAIN)).can_teach
     thorough, outputs = is_known(workspace, settings), workspace.outputs
     is_seen = workspace.folder.data.validation_is_seen
     return Policy(
@@ -126,7 +127,7 @@ def _policy(workspace: Workspace, settings: Settings, request: Request) -> Polic
         max_accuracy_drop=settings.max_accuracy_drop,
         is_default=request.is_default,
         thorough=thorough,
-        is_reviewed=bool(workspace.review.accepted) and can_teach,
+        is_reviewed=bool(has_review and named and named.where(workspace.rows.of(TRAIN)).can_teach),
         is_fair=not (is_seen or (thorough and caveats.looks_seen(outputs))),
     )
 

@@ -14,7 +14,7 @@ MOST_GROUPS = 24
 
 
 def details(repair: RepairRecord) -> list[Table]:
-    found = [*(table for _, table in by_group(repair)), candidates(repair)]
+    found = [*(table for _, table in by_group(repair)), *swaps(repair), candidates(repair)]
     if repair.selected != ORIGINAL and repair.classes:
         found.append(harm.by_class(repair.classes, repair.calibration))
     if len(repair.trade_off) > 1:
@@ -29,10 +29,14 @@ def candidates(repair: RepairRecord) -> Table:
 
 
 def by_group(repair: RepairRecord) -> list[tuple[str, Table]]:
-    """Return the name and the table of each shortcut that has groups, and then that of swaps."""
-    swaps = [each for each in repair.edits if each.is_swap]
-    tables = [(e.name, _groups(e, _edits(repair, e))) for e in repair.by_group if e.groups]
-    return [*tables, *([("", words.checks(swaps))] if swaps else [])]
+    """Return the name and the table of each shortcut that has groups."""
+    return [(e.name, _groups(e, _edits(repair, e))) for e in repair.by_group if e.groups]
+
+
+def swaps(repair: RepairRecord) -> list[Table]:
+    """Return the table of the words that were swapped, if any were."""
+    swapped = [each for each in repair.edits if each.is_swap]
+    return [words.checks(swapped)] if swapped else []
 
 
 def _groups(breakdown: Breakdown, edits: Sequence[Note]) -> Table:

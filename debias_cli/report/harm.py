@@ -70,9 +70,12 @@ def notes(classes: Sequence[ClassChange], given_up: Mapping[str, Sequence[str]])
         cause = ". A shortcut inflates the AUROC on biased data, so compare the models by group."
         found.append(["The AUROC has fallen for ", *series(said, MOST_NAMED), cause])
     for repair, lost in given_up.items():
-        named = series([[Name(label)] for label in lost], MOST_NAMED)
-        noun = "classes" if len(lost) > 1 else "class"
-        found.append(
-            [f"The candidate {repair} loses over half of its accuracy on the {noun} ", *named, "."]
-        )
+        found.append([f"The candidate {repair} ", *giving_up(lost), "."])
     return found
+
+
+def giving_up(classes: Sequence[str]) -> Note:
+    """Return the predicate of a sentence which says that a model has given these classes up."""
+    named = series([[Name(label)] for label in classes], MOST_NAMED)
+    noun = "classes" if len(classes) > 1 else "class"
+    return [f"loses over half of its accuracy on the {noun} ", *named]

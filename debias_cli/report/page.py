@@ -76,6 +76,7 @@ def render(page: Page) -> str:
         harms=[*harm.notes(repair.classes, repair.given_up), *findings.grown(repair.grown)],
         warnings=[(_opening(warning), warning) for warning in repair.warnings],
         by_group=details.by_group(repair),
+        swaps=details.swaps(repair),
         by_class=harm.by_class(repair.classes, repair.calibration),
         candidates=details.candidates(repair),
         options=tables.trade_off(repair.trade_off),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from debias_cli import DebiasError
 from debias_cli.auditing.review.asking import worth_sorting
-from debias_cli.auditing.review.learning import learned
+from debias_cli.auditing.review.learning import LIKELY, learned
 from debias_cli.auditing.review.parsing import parsed, read_review
 from debias_cli.auditing.review.shortcut import Review, Shortcut
 from debias_cli.auditing.review.writing import as_toml
@@ -111,7 +111,7 @@ def test_a_few_examples_find_the_unusual_rows_of_every_class(shares):
     sorted_rows = np.r_[np.flatnonzero(is_rare)[:12], np.flatnonzero(~is_rare)[:36]]
     answers, ones = np.full(len(labels), -1), np.ones(len(labels))
     answers[sorted_rows] = values[sorted_rows]
-    is_right = learned(points, labels, ones, answers, ones > 0).codes() == values
+    is_right = learned(points, labels, ones, answers, ones > 0).codes(LIKELY) == values
     assert is_right[sorted_rows].all()
     assert is_right[is_rare].mean() > 0.75
     assert is_right[~is_rare].mean() > 0.93
@@ -135,7 +135,7 @@ def test_a_reading_helps_only_as_far_as_it_agrees_with_the_examples():
     others, is_rare = rng.normal(size=(1500, 50)), values != given[1]
     same = np.c_[others, rng.normal(size=1500) - 4 * values]
     alone, unhelped, helped = (learned(*given, None, each) for each in (None, others, same))
-    assert (unhelped.codes() == alone.codes()).mean() > 0.99
+    assert (unhelped.codes(LIKELY) == alone.codes(LIKELY)).mean() > 0.99
     assert helped.chances[is_rare].mean() > alone.chances[is_rare].mean() + 0.1
 
 
@@ -152,7 +152,7 @@ def test_rows_that_teach_nothing_may_break_the_shortcut_far_more_often():
     kept = teaching | is_rare | (np.arange(4000) < 1150)
     answers = np.where((np.arange(4000) < 30) | (is_rare & (np.arange(4000) < 300)), values, -1)
     found = learned(points[kept], labels[kept], np.ones(kept.sum()), answers[kept], teaching[kept])
-    assert (found.codes() == values[kept])[~teaching[kept]].mean() > 0.93
+    assert (found.codes(LIKELY) == values[kept])[~teaching[kept]].mean() > 0.93
 
 
 def test_the_examples_to_sort_are_mostly_doubted_and_none_is_asked_twice():

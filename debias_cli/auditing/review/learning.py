@@ -54,7 +54,7 @@ class Learned(NamedTuple):
     chances: np.ndarray
     """The row's chance of having the other value."""
 
-    def codes(self, likely: float = LIKELY) -> np.ndarray:
+    def codes(self, likely: float) -> np.ndarray:
         return np.where(self.chances > likely, self.other, self.usual)
 
     def reliability(self, among: np.ndarray) -> float:
