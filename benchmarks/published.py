@@ -203,11 +203,13 @@ PUBLISHED = {
     "mri": Bed(mri, epochs=4),
     "mri-third": Bed(mri_third, epochs=8),
 }
-_LAST_STAGE = Bed(waterbirds_sampled, epochs=1, augment=False, last_stage=True)
 LARGE = {
-    "waterbirds-resnet50": replace(_LAST_STAGE, architecture="resnet50.a1_in1k", side=224),
-    "waterbirds-dinov2": replace(
-        _LAST_STAGE,
+    "waterbirds-resnet50": Bed(waterbirds, architecture="resnet50.a1_in1k", side=224, epochs=1),
+    "waterbirds-dinov2": Bed(
+        waterbirds_sampled,
+        epochs=1,
+        augment=False,
+        last_stage=True,
         architecture="vit_small_patch14_dinov2.lvd142m",
         side=112,
         learning_rate=1e-4,

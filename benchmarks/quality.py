@@ -3,8 +3,8 @@
 python benchmarks/quality.py --sources SOURCES
 python benchmarks/quality.py --sources SOURCES --beds digits few --seeds 1 --methods auto afr
 
-Each bed keeps every candidate's validation and test logits under logits/, so that another rule of
-selection can be tried on them in seconds.
+Each bed keeps the export's validation and test logits under logits/. With --regret it keeps every
+candidate's, so that another rule of selection can be tried on them in seconds.
 """
 
 import argparse
@@ -30,6 +30,7 @@ PLANTED += ["transformer", "sharpness", "subclasses", "few", "lopsided", "unplan
 DEFAULTS = {
     "auto": "",
     "train-only": "",
+    "biased-validation": "",
     "no-encoder": "--encoder none",
     "last-stage": "--method remix --layers last --augment none",
 }
@@ -67,13 +68,20 @@ Figures = dict[str, float | str]
 class Contest:
     """One draw of one bed. Finished methods are kept.
 
-    A method that needs group labels is `told` those attributes, or else all of them.
+    A method that needs group labels is `told` those attributes, or else all of them. With `regret`,
+    the candidates that the default didn't export are scored too.
     """
 
     def __init__(
-        self, bed: str, seed: int, sources: Path, root: Path, told: Sequence[str] = ()
+        self,
+        bed: str,
+        seed: int,
+        sources: Path,
+        root: Path,
+        told: Sequence[str] = (),
+        regret: bool = False,
     ) -> None:
-        self.bed = make(bed, seed, sources, root)
+        self.bed, self.regret = make(bed, seed, sources, root), regret
         (self.bed / "logits").mkdir(exist_ok=True)
         rows = pd.read_csv(self.bed / "metadata.csv", dtype=str)
         self.told = [*(told or rows.columns[3:])]
@@ -91,7 +99,7 @@ class Contest:
 
     def _default(self, method: str) -> Figures:
         run, start = self.bed / f"quality-{method}", time.monotonic()
-        data = self.bed / ("train-only.csv" if method == "train-only" else "blind.csv")
+        data = self._table(method)
         debias("run", self.bed / "model", data, "--out", run, *DEFAULTS[method].split())
         seconds, report = time.monotonic() - start, json.loads((run / "report.json").read_text())
         chosen, before = report["selected"], self.figures("checkpoint")
@@ -99,15 +107,31 @@ class Contest:
         rivals = [
             self._score(f"{method}-{name}", None, run, name)
             for name in report["candidates"].keys() - {chosen, "original"}
+            if self.regret
         ]
+        if self.regret:
+            best = max(each["worst"] for each in (exported, before, *rivals))
+            exported["regret"] = best - exported["worst"]
         classes = [key for key in before if key.startswith("class ")]
         return exported | {
             "chosen": chosen,
             "price": report["accuracy_drop"],
             "seconds": seconds,
-            "regret": max(e["worst"] for e in (exported, before, *rivals)) - exported["worst"],
             "class fall": max(before[key] - exported[key] for key in classes),
         }
+
+    def _table(self, method: str) -> Path:
+        """Return a table without groups. A biased validation split has the training rows' mix."""
+        if method != "biased-validation":
+            return self.bed / ("train-only.csv" if method == "train-only" else "blind.csv")
+        train, val = (self.rows[self.rows["split"] == split] for split in ("train", "val"))
+        shares = train.groupby("label")[self.told].value_counts(normalize=True)
+        groups = val.groupby(["label", *self.told])
+        most = (groups.size() / shares).groupby("label").min()
+        chosen = [own.head(round(most[key[0]] * shares[key])) for key, own in groups]
+        rows = pd.concat([train, *chosen]).sort_index().drop(columns=self.told)
+        rows.to_csv(table := self.bed / f"{method}.csv", index=False)
+        return table
 
     def _baseline(self, method: str) -> Figures:
         """The time is that of one setting, and leaves out the embedding."""
@@ -190,11 +214,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12])
     known = [*DEFAULTS, PLAIN, *BASELINES]
     parser.add_argument("--methods", nargs="+", choices=known, default=["auto"])
+    parser.add_argument("--regret", action="store_true", help="score the other candidates too")
     add_places(parser)
     given = parser.parse_args()
     header = "method", "worst group", "mean over groups", "largest fall of a class", "price"
     for bed in given.beds:
-        contests = [Contest(bed, seed, given.sources, given.root) for seed in given.seeds]
+        places = given.sources, given.root
+        contests = [Contest(bed, seed, *places, regret=given.regret) for seed in given.seeds]
         methods = ["checkpoint", *given.methods]
         rows = [row(method, [each.figures(method) for each in contests]) for method in methods]
         show(f"{bed}, seeds {given.seeds}", (*header, "regret", "seconds", "chosen"), rows)
