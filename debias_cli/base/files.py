@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import re
 import secrets
 import shutil
 import zlib
@@ -18,7 +17,7 @@ import pandas as pd
 
 from debias_cli.base.errors import DebiasError, HaltedError
 
-FORMULA = re.compile(r"^([=+\-@'\t\r])")
+FORMULA = tuple("=+-@'\t\r")
 
 
 @contextmanager
@@ -127,8 +126,11 @@ def as_json(document: Any) -> bytes:
 def as_csv(table: pd.DataFrame) -> bytes:
     """Encode a table as CSV, with an apostrophe before any text that looks like a formula."""
     text = table.select_dtypes(exclude="number")
-    escaped = {name: text[name].str.replace(FORMULA, r"'\1", regex=True) for name in text.columns}
-    written = table.assign(**escaped).rename(columns=lambda name: FORMULA.sub(r"'\1", name))
+    escaped = {
+        name: cells.mask(cells.str.startswith(FORMULA, na=False), "'" + cells)
+        for name, cells in text.astype("string").items()
+    }
+    written = table.assign(**escaped).rename(columns=lambda n: "'" * n.startswith(FORMULA) + n)
     return written.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).encode()
 
 

@@ -75,7 +75,8 @@ class Rows:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return output_indices(self.samples["label"], self.classes)
+        codes, names = self.samples["label"].factorize()
+        return output_indices(names, self.classes)[codes]
 
     @property
     def task(self) -> Task:

@@ -5,13 +5,14 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 from PIL import Image, PngImagePlugin
 from support import QUICK, contents, evaluation, inspection, ok, refused
 
 from debias_cli import DebiasError
 from debias_cli.data.vision.file_properties import measure
 from debias_cli.data.vision.images import ImageFiles
-from debias_cli.data.vision.preprocessing import Preprocessing
+from debias_cli.data.vision.preprocessing import Preprocessing, trial_picture
 
 SHADES = np.array([[0, 128, 255]], np.uint8)
 GREY = Image.fromarray(SHADES)
@@ -195,6 +196,15 @@ def test_another_kind_of_file_is_named(tmp_path, start, cause):
     (tmp_path / "a.jpg").write_bytes(start + bytes(200))
     with pytest.raises(DebiasError, match=cause):
         read(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+def test_a_picture_becomes_exactly_the_tensor_that_timm_makes(crop_mode, channels):
+    changes = {"image_size": (24, 32), "crop_pct": 0.9, "crop_mode": crop_mode}
+    ours = Preprocessing().updated(changes | {"channels": channels})
+    theirs = timm.data.create_transform(**ours.for_timm())
+    assert ours(trial_picture()).equal(theirs(ours.prepared(trial_picture())))
 
 
 def test_a_long_strip_gives_its_middle_without_being_enlarged_whole():

@@ -11,6 +11,7 @@ import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torchvision.transforms import Compose
 
 LONGEST = 200
 """Before a centre crop, a picture's long side is cut to this many times its short side."""
@@ -69,7 +70,10 @@ class Preprocessing:
         return {"input_size": self.input_size, **rest}
 
     def __call__(self, image: Image.Image) -> Tensor:
-        return self._transform(self.prepared(image))
+        """Give exactly timm's tensor. On a small picture, a lookup takes under half of its time."""
+        fitted = np.atleast_3d(np.asarray(self._fit(self.prepared(image))))
+        planes = [levels.take(fitted[..., n]) for n, levels in enumerate(self._levels)]
+        return torch.from_numpy(np.stack(planes))
 
     def agrees_with(self, other: "Preprocessing") -> bool:
         """Return whether both preprocessings turn a trial picture into the same tensor."""
@@ -86,8 +90,17 @@ class Preprocessing:
         return Image.merge("RGB", image.split()[::-1]) if self.bgr else image
 
     @cached_property
-    def _transform(self) -> Callable[[Image.Image], Tensor]:
-        return timm.data.create_transform(**self.for_timm())
+    def _fit(self) -> Callable[[Image.Image], Image.Image]:
+        """timm's resizing and cropping, without its last step, which makes a tensor."""
+        return Compose(
+            timm.data.create_transform(**self.for_timm(), normalize=False).transforms[:-1]
+        )
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        """For each channel, the normalised value of each of the 256 levels."""
+        mean, std = (torch.tensor(each, dtype=torch.float32) for each in (self.mean, self.std))
+        return ((torch.arange(256) / 255 - mean[:, None]) / std[:, None]).numpy()
 
 
 def trial_picture() -> Image.Image:
