@@ -416,8 +416,13 @@ class _Case:
             caption = f"Accuracy by class{', on training examples' * repair.held_out}"
             bars = [Bar(c.label, c.samples, c.before, c.after) for c in repair.classes]
         if len(bars) > MOST_BARS:
-            caption += f", the lowest {MOST_BARS} of {len(bars):,}"
-            bars = [each for each in bars if each.samples]
+            sizeable = [each for each in bars if each.samples >= FEWEST]
+            if MOST_BARS < len(sizeable) < len(bars):
+                caption += f", the lowest {MOST_BARS} with at least {FEWEST} examples"
+                bars = sizeable
+            else:
+                caption += f", the lowest {MOST_BARS} of {len(bars):,}"
+                bars = [each for each in bars if each.samples]
             bars = sorted(bars, key=lambda each: min(each.before or 0, each.after or 0))[:MOST_BARS]
         return caption, bars + edits
 
@@ -465,8 +470,9 @@ class _Case:
 
 
 def _weakest_of(breakdown: Breakdown) -> GroupChange | None:
+    """Pass over groups of very few examples if there are others, since some score 0 by chance."""
     scored = [group for group in breakdown.groups if group.samples]
-    return min(scored, key=lambda group: group.before or 0, default=None)
+    return min(scored, key=lambda group: (group.samples < FEWEST, group.before or 0), default=None)
 
 
 def _true_groups(test: Evaluation) -> list[Breakdown]:

@@ -115,6 +115,18 @@ def test_what_stands_in_the_way_of_shipping_is_said(changes, expected, said):
     assert said in str(verdict)
 
 
+def test_among_many_groups_the_verdict_does_not_lead_with_one_example():
+    (breakdown,) = record().by_group
+    singles = [group(f"bird {n}", "on land", 0, 0, samples=1) for n in range(20)]
+    usual = [group(f"bird {n}", "on water", 0.9, 0.9) for n in range(20)]
+    many = replace(breakdown, groups=[*singles, *usual, *breakdown.groups])
+    verdict = verdict_on(record(by_group=[many]))
+    assert 'Accuracy on "waterbird on land" rose from 20% to 81%' in str(verdict)
+    assert verdict.recommendation == "check"
+    assert verdict.caption.endswith("the lowest 8 with at least 5 examples")
+    assert {bar.samples for bar in verdict.bars} == {200}
+
+
 def test_edited_images_stand_in_for_a_missing_group_and_prove_nothing():
     verdict = verdict_on(record(rare=(0, 0, 0), edits=[EditCheck("setting", "", 90, 0.1, 0.9)]))
     assert "On 90 examples that were edited to break the shortcut" in str(verdict)
