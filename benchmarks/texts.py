@@ -144,7 +144,10 @@ def by_target(model: str, bed: Path) -> pd.Series:
 
 
 def quality(name: str, beds: list[tuple[Path, str]]) -> None:
-    repairs = [debias_cli.repair(model, bed / "blind.csv", bed / "run") for bed, model in beds]
+    repairs = [
+        debias_cli.repair(model, bed / "blind.csv", bed / "run", unseen=model == SST2)
+        for bed, model in beds
+    ]
     found = "; ".join(", ".join(each.name for each in r.shortcuts) or "nothing" for r in repairs)
     before = [by_target(model, bed) for bed, model in beds]
     after = [by_target(str(bed / "run/model"), bed) for bed, _ in beds]

@@ -144,7 +144,7 @@ class Twins(NamedTuple):
     swapped: Tensors | None
     """Those texts, with other words of the same lines."""
     held: Tensor
-    """The places of the texts that should keep the checkpoint's answer, whatever their label."""
+    """The places of the texts that should keep the checkpoint's answer, if it is right."""
     originals: Tensors | None
     """Those texts, before any edit."""
     sentences: Tensors | None

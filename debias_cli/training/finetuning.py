@@ -64,8 +64,8 @@ class FinetuneLearner(Learner):
         logits, terms = outputs.logits, {}
         if self.teacher and (twins := batch.twins):
             with self.teacher.running(self.classifier.mode, self.classifier.processes):
-                terms = pairing.terms(logits, twins, self.classifier, self.teacher, elapsed)
-            logits = logits.index_copy(0, twins.held, logits[twins.held].detach())
+                models = self.classifier, self.teacher
+                terms = pairing.terms(logits, batch.labels, twins, *models, elapsed)
         terms = self.task_loss(logits, batch) | terms
         terms |= self.contrast(outputs.embeddings, batch, self.settings.finetune_beta)
         if self.teacher and self.unlabelled.any():

@@ -2,7 +2,9 @@
 
 See Garg and colleagues, "Counterfactual Fairness in Text Classification through Robustness",
 arXiv:1809.10610. Pairing alone is satisfied by a model that answers everything alike, so its other
-answers are held to the checkpoint's.
+answers are held to the checkpoint's. Only the right answers are held, as in Yan and colleagues,
+"Positive-Congruent Training", arXiv:2011.09161. Any repair changes some close answers by chance,
+and it would lose accuracy if the labels couldn't win others back.
 """
 
 import torch
@@ -23,13 +25,22 @@ LOOSELY = 0.5
 
 
 def terms(
-    logits: Tensor, twins: Twins, model: Classifier, checkpoint: Classifier, elapsed: float
+    logits: Tensor,
+    labels: Tensor,
+    twins: Twins,
+    model: Classifier,
+    checkpoint: Classifier,
+    elapsed: float,
 ) -> dict[str, Tensor]:
     """Return the losses of a batch for which the model has given these logits."""
     pairing = holding = logits.new_zeros(())
     wanted = logits
     if twins.originals is not None:
-        wanted = logits.index_copy(0, twins.held, _taught(checkpoint, twins.originals))
+        taught, own = _taught(checkpoint, twins.originals), labels[twins.held]
+        is_right = model.task.contested(taught, own).argmax(dim=1) == own
+        wanted = logits.index_copy(
+            0, twins.held, torch.where(is_right[:, None], taught, logits[twins.held])
+        )
         holding = _distance(logits, wanted) / len(logits)
     if twins.swapped is not None:
         pairing = _distance(model(twins.swapped).logits, wanted[twins.paired]) / len(logits)

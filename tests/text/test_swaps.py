@@ -94,6 +94,21 @@ def test_words_that_no_text_has_are_compared_repaired_and_gated(bed, tmp_path):
     assert debias("evaluate", bed.model, test, "--shortcut", "text:countries", *gate).exit_code == 3
 
 
+def test_a_repair_keeps_the_right_answers_and_does_not_hold_the_wrong_ones(bed, tmp_path):
+    missed = [f"{one} {other}" for one in reviews.THINGS for other in reviews.THINGS]
+    wrong = reviews.pipeline_scores(bed.model, missed).argmax(axis=1)
+    usual = np.bincount(wrong).argmax()
+    missed = [text for text, answer in zip(missed, wrong, strict=True) if answer == usual]
+    known = pd.read_csv(bed.table)
+    rows = pd.concat([known, pd.DataFrame({"text": missed, "label": reviews.CLASSES[1 - usual]})])
+    rows.to_csv(table := tmp_path / "data.csv", index=False)
+    ok("run", bed.model, table, "--unseen", *TRAINING, "--no-report", "--out", tmp_path / "run")
+    answers = reviews.pipeline_scores(tmp_path / "run/model", rows["text"]).argmax(axis=1)
+    is_right = answers == rows["label"].map(reviews.CLASSES.index).to_numpy()
+    assert is_right[: len(known)].mean() > 0.99
+    assert is_right[len(known) :].mean() > 0.7  # a fifth of them is held out
+
+
 def test_the_report_has_one_table_for_several_lists_that_divide_no_texts(bed, tmp_path):
     lists, run = tmp_path / "lists.toml", tmp_path / "run"
     lists.write_text(
