@@ -1,6 +1,7 @@
-"""How long a whole run takes, stage by stage, beside training and beside an earlier commit's run.
+"""How long a whole run takes, stage by stage, beside making its bed and beside an earlier commit.
 
-python benchmarks/run_time.py --sources SOURCES --bed celeba --seed 13 --against ed78e1f
+python benchmarks/run_time.py --sources SOURCES --bed celeba --seed 13
+python benchmarks/run_time.py --sources SOURCES --bed smile-by-sex --command audit --against b45f074
 """
 
 import argparse
@@ -14,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from harness import show
-from make_beds import BEDS, add_places, make, read_split, train
+from make_beds import BEDS
 
 SOURCE = Path(__file__).parents[1]
 STAGES = {
@@ -53,10 +54,11 @@ def profile(run: Path, start: float) -> Counter[str]:
     return seconds
 
 
-def training_seconds(name: str, seed: int, bed: Path, out: Path) -> float:
-    start = time.monotonic()
-    rows, images, labels = read_split(bed, "train")
-    train(BEDS[name], out, seed, images, labels, sorted(rows["label"].unique()))
+def making_seconds(name: str, seed: int, sources: Path, root: Path) -> float:
+    """Write the bed and train its checkpoint."""
+    script, start = SOURCE / "benchmarks/make_beds.py", time.monotonic()
+    options = ["--seed", str(seed), "--sources", sources, "--root", root]
+    subprocess.run([sys.executable, script, name, *options], check=True, stdout=2)
     return time.monotonic() - start
 
 
@@ -76,16 +78,16 @@ if __name__ == "__main__":
     parser.add_argument(
         "--patience", type=float, help="stop that commit's run at this many times today's"
     )
-    add_places(parser)
+    parser.add_argument("--sources", type=Path, required=True, help="as for make_beds.py")
     given = parser.parse_args()
-    bed = make(given.bed, given.seed, given.sources, given.root).resolve()
     with TemporaryDirectory() as name:
-        home, start = Path(name), time.time()
+        home = Path(name)
+        others = {"making the bed": making_seconds(given.bed, given.seed, given.sources, home)}
+        bed, start = home / f"{given.bed}-{given.seed}", time.time()
         whole = run_seconds(SOURCE, given.command, bed, home / "run")
         stages = profile(home / "run", start).items()
         rows = [[stage, f"{took:.0f}", f"{took / whole:.0%}"] for stage, took in stages]
         show(f"{bed.name}: {whole:.0f} s", ("stage", "seconds", "share"), rows)
-        others = {"training the checkpoint": training_seconds(given.bed, given.seed, bed, home)}
         limit = given.patience and given.patience * whole
         if given.against:
             earlier = check_out(given.against, home / "earlier")

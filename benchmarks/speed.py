@@ -96,8 +96,7 @@ class Bench:
     def evaluate(self) -> Iterator[Row]:
         model, data = self._bed("digits") / "model", self._made("repeated", "digits", 50_000)
         ours = debias("evaluate", model, table := data / "blind.csv", "--split", "all").seconds
-        script = HERE / "plain_embed.py", model, table, data / "plain.pt", "--image-size", 32
-        plain = min(python(*script, "--workers", n) for n in (0, os.cpu_count())).seconds
+        plain = _plain_seconds(model, table, data / "plain.pt", 32, (0, os.cpu_count()))
         yield f"evaluate on 50,000: {ours:.1f} s", f"plain: {plain:.1f} s", _fast(ours, plain)
 
     def tenfold(self) -> Iterator[Row]:
@@ -123,11 +122,9 @@ class Bench:
         yield f"the whole of cluster: {command:.1f} s", against, _fast(command, plain)
 
     def _against_plain(self, title: str, bed: Path, data: Path, side: int, workers: tuple) -> Row:
-        """The plain loop gets its better number of workers."""
         ours = self._embed(bed, data, "--device", "cpu", "--image-size", side).seconds
         files = bed / "model", data / "blind.csv", self.run / "plain.pt"
-        script = HERE / "plain_embed.py", *files, "--image-size", side, "--workers"
-        plain = min(python(*script, count) for count in workers).seconds
+        plain = _plain_seconds(*files, side, workers)
         right = part("answers", self.run, files[2])
         return (
             f"embed {title}: {ours:.1f} s, {right['ours']:.1%} right",
@@ -159,6 +156,12 @@ class Bench:
         if not (out / "blind.csv").exists():
             python(HERE / "speed_inputs.py", kind, self._bed(bed), out, rows)
         return out
+
+
+def _plain_seconds(model: Path, table: Path, out: Path, side: int, workers: tuple) -> float:
+    """The plain loop gets its better number of workers."""
+    script = HERE / "plain_embed.py", model, table, out, "--image-size", side
+    return min(python(*script, "--workers", count) for count in workers).seconds
 
 
 def _beside(code: str, *command: object) -> list[float]:
