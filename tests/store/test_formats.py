@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from dataclasses import make_dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -90,6 +91,17 @@ def test_a_run_of_the_third_release_opens_whole_and_goes_on(tmp_path, kind, test
     ok("finetune", run, "--method", "remix", "--finetune-steps", 1)
     ok("export", run, "--method", "remix", "--allow-class-loss")
     assert report(run)["candidates"]["remix"]["settings"]["finetune_steps"] == 1
+
+
+def test_a_stored_repair_of_channels_keeps_its_number_of_steps(tmp_path):
+    run = shutil.copytree(FIXTURES / "format-1/b45f074/images", tmp_path / "project") / "run"
+    record = json.loads((run / "run.json").read_text())
+    record["stages"]["remix/mask"]["settings"]["pattern"] = "channels"
+    record["stages"]["remix/finetune"]["options"].pop("finetune_steps")
+    (run / "run.json").write_text(json.dumps(record))
+    ok("cluster", run, "--k", 3)
+    options = tomllib.loads((run / "config.toml").read_text())
+    assert options["candidates"]["remix"]["finetune-steps"] == 4
 
 
 def test_a_run_still_reads_a_table_whose_encoding_its_release_guessed(tmp_path):

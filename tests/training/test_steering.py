@@ -38,6 +38,8 @@ def convolutional(*last):
         ("remix", 10**7, 1000, {}, (600, 4400)),
         ("remix", 20_000, 2, {"effort": "Thorough", "steps": 7}, (7, 1056)),
         ("remix", 500, 2, {"mix": []}, (24, 104)),
+        ("remix", 5000, 2, {"pattern": "channels"}, (24, 528)),
+        ("remix", 5000, 2, {"pattern": "channels", "finetune_steps": 9}, (24, 9)),
         ("probe", 20_000, 2, {"effort": "thorough"}, (600, 120)),
     ],
 )

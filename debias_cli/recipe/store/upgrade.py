@@ -128,7 +128,7 @@ def _step(name: str, stages: Mapping[str, _Stage]) -> dict[str, Any]:
 
 
 def _config(stages: Mapping[str, _Stage]) -> dict[str, Any]:
-    """Return the options that the stages remembered, and those of `remix` whose default changed."""
+    """Return the options that the stages remembered, and those whose default has changed."""
     tables: dict[str, dict[str, Any]] = {}
     for name, stage in stages.items():
         candidate = name.rpartition("/")[0]
@@ -139,6 +139,8 @@ def _config(stages: Mapping[str, _Stage]) -> dict[str, Any]:
             changed = ["batch_size", *([] if stage.settings.get("mix") else _REMIX.unedited)]
             used = {"erase": 0.0} | stage.settings
             options |= {key: used[key] for key in changed if key in used}
+        if stages.get(f"{candidate}/mask", stage).settings.get("pattern") == "channels":
+            options["finetune_steps"] = stage.settings.get("finetune_steps")
         dashed = {key.replace("_", "-"): v for key, v in options.items() if v is not None}
         tables.setdefault(candidate, {}).update(dashed)
     whole, candidates = tables.pop("", {}), {name: own for name, own in tables.items() if own}

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 EVERY_METHOD: tuple[type[Section], ...] = (General, Objectives, Finetuning, Machine)
 FINETUNE_LR, GUMBEL_LR = 1e-4, 0.1
 USUAL_ROWS, LARGEST_SCALE = 5000, 25
+AFTER_CHANNELS = 3
+"""A network that has lost whole channels takes this many times as long to recover."""
 
 
 def uniform(groups: Groups, *_: object) -> TaskSet:
@@ -128,6 +130,8 @@ class Method:
         for name in ("steps", "finetune_steps"):
             usual = defaults.get(name, Settings.declared[name].default)
             defaults[name] = max(1, round(usual * self.scale * EFFORTS[given.effort]))
+        if given.pattern == "channels":
+            defaults["finetune_steps"] *= AFTER_CHANNELS
         if given.group:
             defaults["augment"] = "warp"  # rare groups are drawn often, and would be memorised
         if given.group and self.reads_groups:
