@@ -127,7 +127,7 @@ def as_csv(table: pd.DataFrame) -> bytes:
     """Encode a table as CSV, with an apostrophe before any text that looks like a formula."""
     text = table.select_dtypes(exclude="number")
     escaped = {
-        name: cells.mask(cells.str.startswith(FORMULA, na=False), "'" + cells)
+        str(name): cells.mask(cells.str.startswith(FORMULA, na=False), "'" + cells)
         for name, cells in text.astype("string").items()
     }
     written = table.assign(**escaped).rename(columns=lambda n: "'" * n.startswith(FORMULA) + n)
