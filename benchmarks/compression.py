@@ -15,8 +15,9 @@ import torch
 import torch.nn.functional as F
 import torch_pruning
 from harness import by_group, debias, show
-from make_beds import BATCH, BEDS, add_places, make, read_split
+from make_beds import BATCH, BEDS, make, read_split
 from matplotlib.figure import Figure
+from places import add_places
 from torch import Tensor, nn
 
 from debias_cli.base.options.loading import LoadOptions

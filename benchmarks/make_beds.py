@@ -7,7 +7,6 @@ import argparse
 import shutil
 import time
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ import torch.nn.functional as F
 from beds import BEDS as PLANTED
 from beds import Bed, Stock
 from PIL import Image
+from places import add_places
 from published import LARGE, PUBLISHED
 from survey_tasks import SURVEY
 from timm.data import IMAGENET_DEFAULT_MEAN as MEAN
@@ -25,20 +25,8 @@ from timm.data import IMAGENET_DEFAULT_STD as STD
 from torch import Tensor
 from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
 
-from debias_cli.models.body import Body
-
 BEDS, BATCH = PUBLISHED | LARGE | PLANTED | SURVEY, 64
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def add_places(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--sources", type=Path, required=True, help="the folder of the data sets")
-    parser.add_argument(
-        "--root",
-        type=Path,
-        default=Path.home() / ".cache" / "debias-benchmarks",
-        help="where beds and results are kept",
-    )
 
 
 def make(name: str, seed: int, sources: Path, root: Path) -> Path:
@@ -111,10 +99,6 @@ def train(
         bed.architecture, pretrained=bed.pretrained, num_classes=len(classes), **bed.arguments
     )
     model.to(DEVICE, memory_format=torch.channels_last)
-    body = Body.of(model.eval(), images[0].to(DEVICE)) if bed.last_stage else None
-    if body:
-        body.freeze(model)
-        images = torch.cat([body.activations(model, b.to(DEVICE)).cpu() for b in images.split(16)])
     model.train()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -125,11 +109,8 @@ def train(
         for batch in torch.randperm(len(images)).split(BATCH)[:batches]:
             inputs = images[batch].to(DEVICE)
             inputs = flip_and_shift(inputs) if bed.augment else inputs
-            with (
-                torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16),
-                body.skipped(model, inputs) if body else nullcontext(inputs) as given,
-            ):
-                logits = model(given.contiguous(memory_format=torch.channels_last))
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=native_bf16):
+                logits = model(inputs.contiguous(memory_format=torch.channels_last))
             optimiser.zero_grad()
             loss(logits.float(), labels[batch].to(DEVICE)).backward()
             optimiser.step()

@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from beds import Stock
 from harness import by_group, debias, show
-from make_beds import BATCH, BEDS, DEVICE, add_places, make, read_images, train
+from make_beds import BATCH, BEDS, DEVICE, make, read_images, train
+from places import add_places
 from sklearn.metrics import roc_auc_score
 
 FACES = ["Blond_Hair", "Wearing_Earrings", "Young", "Smiling"]

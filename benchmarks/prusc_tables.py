@@ -8,7 +8,7 @@ import argparse
 
 import pandas as pd
 from harness import by_group, cell, show
-from make_beds import add_places
+from places import add_places
 from published import FACE_ATTRIBUTES
 from quality import TITLES, Contest
 

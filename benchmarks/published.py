@@ -60,15 +60,10 @@ def waterbirds_biased(stock: Stock) -> Iterator[Row]:
             yield path, label, "val" if held else split, attributes
 
 
-def waterbirds_sampled(stock: Stock) -> Iterator[Row]:
-    """With fewer test rows, for networks that are slow to run."""
-    rows = list(waterbirds(stock))
-    tested: Counter[tuple[str, str]] = Counter()
-    for index in stock.rng.permutation(len(rows)):
-        _, label, split, attributes = rows[index]
-        tested[group := (label, attributes["place"])] += split == "test"
-        if split != "test" or tested[group] <= TESTED:
-            yield rows[index]
+def waterbirds_few(stock: Stock) -> Iterator[Row]:
+    """500 of the published training rows, of which a fifth validate."""
+    rows = [row for row in waterbirds_biased(stock) if row[2] != "test"]
+    return (rows[index] for index in stock.rng.permutation(len(rows))[:500])
 
 
 def celeba(
@@ -204,15 +199,6 @@ PUBLISHED = {
     "mri-third": Bed(mri_third, epochs=8),
 }
 LARGE = {
+    "waterbirds-500": Bed(waterbirds_few, side=224),
     "waterbirds-resnet50": Bed(waterbirds, architecture="resnet50.a1_in1k", side=224, epochs=1),
-    "waterbirds-dinov2": Bed(
-        waterbirds_sampled,
-        epochs=1,
-        augment=False,
-        last_stage=True,
-        architecture="vit_small_patch14_dinov2.lvd142m",
-        side=112,
-        learning_rate=1e-4,
-        arguments={"img_size": 112},
-    ),
 }

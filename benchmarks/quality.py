@@ -20,7 +20,8 @@ from statistics import mean
 import pandas as pd
 import torch
 from harness import by_group, cell, debias, kept, logits_of, plain_timm, show
-from make_beds import BEDS, add_places, make, read_split
+from make_beds import BEDS, make, read_split
+from places import add_places
 from plain_finetune import fine_tune
 from published import PASTED, PUBLISHED
 from safetensors.torch import load_file, save_file
@@ -104,12 +105,9 @@ class Contest:
         seconds, report = time.monotonic() - start, json.loads((run / "report.json").read_text())
         chosen, before = report["selected"], self.figures("checkpoint")
         exported = self._score(f"{method}-{chosen}", run / "model", run, chosen)
-        rivals = [
-            self._score(f"{method}-{name}", None, run, name)
-            for name in report["candidates"].keys() - {chosen, "original"}
-            if self.regret
-        ]
         if self.regret:
+            others = report["candidates"].keys() - {chosen, "original"}
+            rivals = [self._score(f"{method}-{name}", None, run, name) for name in others]
             best = max(each["worst"] for each in (exported, before, *rivals))
             exported["regret"] = best - exported["worst"]
         classes = [key for key in before if key.startswith("class ")]

@@ -15,7 +15,8 @@ import pandas as pd
 import timm
 import torch
 from harness import cell, debias, show
-from make_beds import add_places, make, read_split
+from make_beds import make, read_split
+from places import add_places
 from safetensors.torch import load_file, save_file
 
 WEIGHTS = "model.safetensors"

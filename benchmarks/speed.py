@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from places import add_places
+
 HERE = Path(__file__).parent
 Row = tuple[str, str, str]
 """What, against what, and the ratio."""
@@ -48,36 +50,53 @@ def part(*arguments: object) -> dict[str, float]:
     return json.loads(python(HERE / "speed_parts.py", *arguments).printed)
 
 
-class Bench:
+class Inputs:
+    """The inputs that are timed. Each is made on its first use, in a process of its own."""
+
     def __init__(self, sources: Path, root: Path) -> None:
         self.sources, self.root, self.run = sources, root.resolve(), root / "speed" / "run"
 
+    def bed(self, name: str) -> Path:
+        if not (self.root / f"{name}-1/model/config.json").exists():
+            places = "--sources", self.sources, "--root", self.root
+            python(HERE / "make_beds.py", name, "--seed", 1, *places)
+        return self.root / f"{name}-1"
+
+    def made(self, kind: str, bed: str | None, rows: int) -> Path:
+        out = self.root / "speed" / f"{kind}-{rows}"
+        if not (out / "blind.csv").exists():
+            origin = self.bed(bed) if bed else self.sources
+            python(HERE / "speed_inputs.py", kind, origin, out, rows)
+        return out
+
+
+class Bench(Inputs):
     def start(self) -> Iterator[Row]:
         ours, plain = _beside("import torch", "--help")
         yield f"--help: {ours:.2f} s", f"import torch: {plain:.2f} s", _long(ours, plain)
 
     def embed(self) -> Iterator[Row]:
-        scenes = self._bed("scenes")
+        scenes = self.bed("scenes")
         yield self._against_plain("scenes", scenes, scenes, 64, (0, os.cpu_count()))
         exact = self._embed(scenes, scenes, "--device", "cpu", "--precision", "float32").seconds
         yield f"the same with --precision float32: {exact:.1f} s", "", ""
 
     def photos(self) -> Iterator[Row]:
-        scenes, photos = self._bed("scenes"), self._made("photos", "scenes", 600)
+        scenes, photos = self.bed("scenes"), self.made("photos", "scenes", 600)
         for side in (64, 224):
             title = f"600 photos at {side} px"
             yield self._against_plain(title, scenes, photos, side, (os.cpu_count(),))
 
     def gpu(self) -> Iterator[Row]:
         if shutil.which("nvidia-smi"):
-            self._embed(scenes := self._bed("scenes"), scenes, "--image-size", 224)
+            self._embed(scenes := self.bed("scenes"), scenes, "--image-size", 224)
             found = part("gpu", self.run)
             slower = max(found["decoding"], found["forward"])
             alone = f"decoding: {found['decoding']:.1f} s; forward: {found['forward']:.1f} s"
             yield f"a GPU's pass: {found['ours']:.1f} s", alone, _fast(found["ours"], slower)
 
     def step(self) -> Iterator[Row]:
-        found = part("steps", self._started("scenes"), self._bed("scenes") / "model")
+        found = part("steps", self._started("scenes"), self.bed("scenes") / "model")
         ours, plain = (1000 * each for each in found.values())
         yield f"a mask step: {ours:.0f} ms", f"plain: {plain:.0f} ms", _long(ours, plain)
 
@@ -87,22 +106,33 @@ class Bench:
         yield what, f"the usual: {1000 * usual:.0f} ms", _long(ours, usual)
 
     def again(self) -> Iterator[Row]:
-        self._fresh("run", scenes := self._bed("scenes"), scenes)
+        self._fresh("run", scenes := self.bed("scenes"), scenes)
         command = "run", scenes / "model", scenes / "blind.csv", "--out", self.run
         ours, plain = _beside("import torch, timm", *command)
         against = f"import torch, timm: {plain:.1f} s"
         yield f"a second run: {ours:.1f} s", against, _long(ours, plain)
 
     def evaluate(self) -> Iterator[Row]:
-        model, data = self._bed("digits") / "model", self._made("repeated", "digits", 50_000)
+        model, data = self.bed("digits") / "model", self.made("repeated", "digits", 50_000)
         ours = debias("evaluate", model, table := data / "blind.csv", "--split", "all").seconds
         plain = _plain_seconds(model, table, data / "plain.pt", 32, (0, os.cpu_count()))
         yield f"evaluate on 50,000: {ours:.1f} s", f"plain: {plain:.1f} s", _fast(ours, plain)
 
+    def texts(self) -> Iterator[Row]:
+        data = self.made("texts", None, 50_000)
+        files = data / "model", data / "blind.csv"
+        ours = debias("evaluate", *files, "--split", "all").seconds
+        plain = python(HERE / "plain_pipeline.py", *files).seconds
+        yield (
+            f"evaluate on 50,000 texts: {ours:.1f} s",
+            f"pipeline: {plain:.1f} s",
+            _fast(ours, plain),
+        )
+
     def tenfold(self) -> Iterator[Row]:
         """There is no encoder, whose fixed cost would hide what grows."""
-        bed, costs = self._bed("digits"), []
-        for data in (self._made("repeated", "digits", rows) for rows in (5_000, 50_000)):
+        bed, costs = self.bed("digits"), []
+        for data in (self.made("repeated", "digits", rows) for rows in (5_000, 50_000)):
             own = [self._fresh(verb, bed, data, "--encoder", "none") for verb in ("audit", "run")]
             costs.append([*own, debias("evaluate", self.run, data / "blind.csv", "--split", "all")])
         for verb, usual, large in zip(("audit", "run", "evaluate"), *costs, strict=True):
@@ -111,7 +141,7 @@ class Bench:
     def million(self) -> Iterator[Row]:
         costs = []
         for rows in (100_000, 1_000_000):
-            wide = self._made("wide", "digits", rows)
+            wide = self.made("wide", "digits", rows)
             costs.append((self._embed(wide, wide), debias("cluster", self.run, "--k", 8)))
         for stage, usual, large in zip(("embed", "cluster"), *costs, strict=True):
             yield from _scaled(f"{stage} on 1 million", large, "100,000", usual)
@@ -134,7 +164,7 @@ class Bench:
 
     def _started(self, name: str) -> Path:
         """A run folder that holds that bed's embeddings."""
-        bed = self._bed(name)
+        bed = self.bed(name)
         debias("embed", bed / "model", bed / "blind.csv", "--out", self.run)
         return self.run
 
@@ -144,18 +174,6 @@ class Bench:
     def _fresh(self, command: str, bed: Path, data: Path, *options: object) -> Cost:
         shutil.rmtree(self.run, ignore_errors=True)
         return debias(command, bed / "model", data / "blind.csv", "--out", self.run, *options)
-
-    def _bed(self, name: str) -> Path:
-        if not (self.root / f"{name}-1/model/config.json").exists():
-            places = "--sources", self.sources, "--root", self.root
-            python(HERE / "make_beds.py", name, "--seed", 1, *places)
-        return self.root / f"{name}-1"
-
-    def _made(self, kind: str, bed: str, rows: int) -> Path:
-        out = self.root / "speed" / f"{kind}-{rows}"
-        if not (out / "blind.csv").exists():
-            python(HERE / "speed_inputs.py", kind, self._bed(bed), out, rows)
-        return out
 
 
 def _plain_seconds(model: Path, table: Path, out: Path, side: int, workers: tuple) -> float:
@@ -189,8 +207,7 @@ if __name__ == "__main__":
     names = [name for name in vars(Bench) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--sources", type=Path, required=True, help="as for make_beds.py")
-    parser.add_argument("--root", type=Path, default=Path.home() / ".cache" / "debias-benchmarks")
+    add_places(parser)
     given = parser.parse_args()
     bench = Bench(given.sources, given.root)
     print("| what | against | ratio |\n|---|---|---|")

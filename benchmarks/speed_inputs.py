@@ -1,6 +1,7 @@
 """Large inputs for `speed.py`, made from a bed.
 
 python benchmarks/speed_inputs.py photos|repeated|wide BED OUT ROWS
+python benchmarks/speed_inputs.py texts SOURCES OUT ROWS
 """
 
 import sys
@@ -11,8 +12,11 @@ import pandas as pd
 import timm
 import torch
 from PIL import Image
+from texts import train, tweets
 
 PHOTOS, PHOTO_SIDE, GRAIN = 100, 3464, 4
+TRAINED = 20_000
+"""The number of texts that the small BERT is trained on."""
 
 
 def photos(bed: Path, out: Path, rows: int) -> None:
@@ -50,6 +54,17 @@ def wide(bed: Path, out: Path, rows: int) -> None:
     repeated(bed, out, rows)
 
 
+def texts(sources: Path, out: Path, rows: int) -> None:
+    """Random pairs of tweets of one label and split, and a two-layer BERT that has learned them."""
+    rng = np.random.default_rng(0)
+    table = tweets(sources, rng).query("split != 'test'").drop(columns="target")
+    table = table.sample(rows, replace=True, random_state=rng, ignore_index=True)
+    table["text"] += " " + table.groupby(["label", "split"])["text"].transform(rng.permutation)
+    sizes = {"num_hidden_layers": 2, "hidden_size": 96, "intermediate_size": 384}
+    train(table[table["split"] == "train"][:TRAINED], 0, out / "model", **sizes)
+    table.to_csv(out / "blind.csv", index=False)
+
+
 def _listed(table: pd.DataFrame, out: Path, rows: int) -> None:
     table.iloc[np.arange(rows) % len(table)].to_csv(out / "blind.csv", index=False)
 
@@ -57,4 +72,5 @@ def _listed(table: pd.DataFrame, out: Path, rows: int) -> None:
 if __name__ == "__main__":
     kind, bed, out, rows = sys.argv[1:]
     Path(out).mkdir(parents=True, exist_ok=True)
-    {"photos": photos, "repeated": repeated, "wide": wide}[kind](Path(bed), Path(out), int(rows))
+    makers = {"photos": photos, "repeated": repeated, "wide": wide, "texts": texts}
+    makers[kind](Path(bed), Path(out), int(rows))

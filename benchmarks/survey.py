@@ -17,7 +17,8 @@ from typing import Any
 
 import pandas as pd
 from harness import by_group, debias, kept, logits_of, plain_timm, show
-from make_beds import add_places, make, read_split
+from make_beds import make, read_split
+from places import add_places
 from survey_tasks import CONTROL, TASKS
 
 MODELS = ("checkpoint", "export", "even")

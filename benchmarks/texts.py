@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 import transformers
 from harness import by_group, cell, show
-from make_beds import add_places
+from places import add_places
 
 import debias_cli
 
@@ -110,12 +110,13 @@ def make(name: str, seed: int, sources: Path, root: Path) -> tuple[Path, str]:
     return folder, SST2 if name == "reviews" else str(folder / "model")
 
 
-def train(rows: pd.DataFrame, seed: int, out: Path) -> None:
+def train(rows: pd.DataFrame, seed: int, out: Path, **sizes: int) -> None:
+    """Fine-tune the base model. Any layers whose shapes the `sizes` change start untrained."""
     torch.manual_seed(seed)
     labels, classes = rows["label"].factorize(sort=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(BASE, model_max_length=TOKENS)
     network = transformers.AutoModelForSequenceClassification.from_pretrained(
-        BASE, id2label=dict(enumerate(classes))
+        BASE, id2label=dict(enumerate(classes)), ignore_mismatched_sizes=True, **sizes
     ).train()
     batches = [b.numpy() for _ in range(EPOCHS) for b in torch.randperm(len(rows)).split(BATCH)]
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)

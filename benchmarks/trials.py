@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 from harness import by_group, kept, logits_of, plain_timm
-from make_beds import add_places, make, read_split
+from make_beds import make, read_split
+from places import add_places
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import transformers
 from harness import by_group, cell, debias, show
-from make_beds import add_places, make
+from make_beds import make
+from places import add_places
 from texts import SST2
 
 SIGLIP, BIRDS = "google/siglip-base-patch16-224", ["landbird", "waterbird"]

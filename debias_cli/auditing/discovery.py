@@ -111,8 +111,8 @@ class Discovery:
         """Return a probe's values. A clear probe takes the name of the attribute that fits best."""
         (rows, weights), codes, count = self.sample, probe.codes, probe.hint.usual.max() + 1
         values = UNNAMED_VALUES if count == 2 else [f"in group {n + 1}" for n in range(count)]
-        group = Attribute(UNNAMED, "clusters", values, rows, codes, weights)
-        if count == 2 and probe.is_clear:
+        group = Attribute(UNNAMED, "clusters", values, rows, codes, weights, clarity=probe.clarity)
+        if count == 2 and group.is_clear:
             towards = probe.hint.scores * (1 - 2 * probe.hint.usual)
             even = self.space.weights
             fits = [correlation(towards, _scores(each)[:, -1], self.labels, even) for each in named]

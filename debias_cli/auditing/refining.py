@@ -81,10 +81,6 @@ class Refined(NamedTuple):
     """The lesser of those two, each as a share of what a shortcut needs."""
 
     @property
-    def is_clear(self) -> bool:
-        return self.clarity >= 1
-
-    @property
     def codes(self) -> np.ndarray:
         return np.where(self.chances > SURE, self.hint.other, self.hint.usual)
 

@@ -16,7 +16,7 @@ OUT_OF_CONTEST = -1e4
 
 
 class Task:
-    """Single-label classification. The losses take tensors, and the other methods take arrays.
+    """Single-label classification.
 
     A "question" is one label of a multi-label model, and a single-label model has just one. Each
     row answers one question, and `labels` holds each row's answer as the index of a class.
@@ -59,11 +59,11 @@ class Task:
         logits = _with_margins(self.contested(logits, labels), labels, margins)
         return (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, labels[:, None])[:, 0]
 
-    def predict(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def predict(self, logits: Array, labels: Array) -> Array:
         """Return each row's predicted class. `labels` only says which question the row answers."""
-        return self.contested(logits, labels).argmax(axis=1)
+        return self.contested(logits, labels).argmax(1)
 
-    def correct(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def correct(self, logits: Array, labels: Array) -> Array:
         return self.predict(logits, labels) == labels
 
     def margin(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

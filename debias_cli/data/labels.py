@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from debias_cli.base.errors import DebiasError, did_you_mean, listed
 from debias_cli.base.spelling import loosely, naturally
@@ -38,11 +39,11 @@ def output_indices(
     labels: Iterable[str], classes: Sequence[str], order: Sequence[str] = ()
 ) -> np.ndarray:
     """Return each label's output index. Match by name, else by place in `order`, else by number."""
-    labels = list(labels)
+    codes, distinct = pd.Series(labels).factorize()
     spellings = Counter(map(loosely, classes))
     exact = {name: index for index, name in enumerate(classes)}
     loose = {loosely(name): index for name, index in exact.items() if spellings[loosely(name)] == 1}
-    named = {label: exact.get(label, loose.get(loosely(label))) for label in dict.fromkeys(labels)}
+    named = {label: exact.get(label, loose.get(loosely(label))) for label in distinct}
     if None in named.values() and imagenet.is_imagenet(classes):
         named |= imagenet.indices([label for label, index in named.items() if index is None])
     found = named
@@ -62,7 +63,7 @@ def output_indices(
             "the model's outputs in order with --classes. Outputs that get the same name count as "
             "one class."
         )
-    return np.array([found[label] for label in labels], dtype=np.int64)
+    return np.array([found[label] for label in distinct], dtype=np.int64)[codes]
 
 
 def refuse_multi_label(labels: Iterable[str], known: Iterable[str]) -> None:

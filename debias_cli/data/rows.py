@@ -75,8 +75,7 @@ class Rows:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        codes, names = self.samples["label"].factorize()
-        return output_indices(names, self.classes)[codes]
+        return output_indices(self.samples["label"], self.classes)
 
     @property
     def task(self) -> Task:

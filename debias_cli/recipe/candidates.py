@@ -174,9 +174,7 @@ def finetune(workspace: Workspace, name: str, request: Request) -> CandidateSumm
 
     with _planned(workspace, name, "finetune", request.settings) as (step, settings):
         by_class = folder.entry(f"{name}/taskset").result.by_class
-        named = None
-        if not settings.select_group:
-            named = audit.named_groups(workspace, runtime, settings.shortcut)
+        named = audit.named_groups(workspace, runtime, settings.shortcut)
         scoring = validation(workspace, settings, named, by_class)
         digests = [fingerprint(scoring.groups.cells.tolist())] if scoring.groups.columns else []
         folder.step(replace(step, digests=digests), make)

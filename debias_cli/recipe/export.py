@@ -115,9 +115,8 @@ def is_known(workspace: Workspace, settings: Settings) -> bool:
 
 def _policy(workspace: Workspace, settings: Settings, request: Request) -> Policy:
     """A tie goes to the most thorough repair if a shortcut is known, and else to the gentlest."""
-    named, has_review = None, bool(workspace.review.accepted)
-    if has_review or not settings.select_group:
-        named = audit.named_groups(workspace, request.runtime, settings.shortcut)
+    named = audit.named_groups(workspace, request.runtime, settings.shortcut)
+    has_review = bool(workspace.review.accepted)
     validation = candidates.validation(workspace, settings, named, request.is_default)
     thorough, outputs = is_known(workspace, settings), workspace.outputs
     is_seen = workspace.folder.data.validation_is_seen

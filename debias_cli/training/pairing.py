@@ -36,8 +36,8 @@ def terms(
     pairing = holding = logits.new_zeros(())
     wanted = logits
     if twins.originals is not None:
-        taught, own = _taught(checkpoint, twins.originals), labels[twins.held]
-        is_right = model.task.contested(taught, own).argmax(dim=1) == own
+        taught = _taught(checkpoint, twins.originals)
+        is_right = model.task.correct(taught, labels[twins.held])
         wanted = logits.index_copy(
             0, twins.held, torch.where(is_right[:, None], taught, logits[twins.held])
         )
