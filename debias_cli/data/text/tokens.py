@@ -114,19 +114,24 @@ class Tokenizer:
         }
 
     def lengths(self, texts: Sequence[Parts]) -> np.ndarray:
-        """Return each text's number of tokens before truncation."""
-        found: list[int] = []
+        """Return each text's number of tokens before truncation. A text is counted only once."""
+        new = [each for each in dict.fromkeys(texts) if each not in self._lengths]
         with quietly():
-            for start in range(0, len(texts), CHUNK):
-                chunk = [t if t[1:] else t[0] for t in texts[start : start + CHUNK]]
-                found += map(len, self._working(chunk)[IDS])
-        return np.array(found, dtype=np.int64)
+            for start in range(0, len(new), CHUNK):
+                chunk = new[start : start + CHUNK]
+                found = self._working([t if t[1:] else t[0] for t in chunk])[IDS]
+                self._lengths.update(zip(chunk, map(len, found), strict=True))
+        return np.array([self._lengths[each] for each in texts], dtype=np.int64)
 
     def save(self, folder: Path) -> None:
         """Save the tokenizer with the length at which the repair truncated its texts."""
         saved = copy.deepcopy(self.original)
         saved.model_max_length = self.max_length
         saved.save_pretrained(folder)
+
+    @cached_property
+    def _lengths(self) -> dict[Parts, int]:
+        return {}
 
     @cached_property
     def _working(self) -> Any:

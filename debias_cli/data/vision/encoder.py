@@ -60,8 +60,10 @@ class Encoder:
         folder = _local(name) or _download(name)
         with quietly() as transformers:
             try:
+                config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
                 model, report = transformers.AutoModel.from_pretrained(
                     folder,
+                    config=_with_exact_gelu(config) if is_fast else config,
                     dtype=torch.bfloat16 if is_fast else torch.float32,
                     use_safetensors=True,
                     trust_remote_code=False,
@@ -178,6 +180,17 @@ def prompt_embedding(model: Any, tokenizer: Any, prompt: str) -> Tensor:
     ids = tokenizer(prompt.lower(), padding="max_length", max_length=length, truncation=True)
     inputs = torch.tensor([ids["input_ids"]], device=model.device)
     return model.get_text_features(inputs).pooler_output
+
+
+def _with_exact_gelu(config: Any) -> Any:
+    """Replace the image tower's approximation of GELU, which a CPU computes five times as slowly.
+
+    The two differ by less than bfloat16 rounds away.
+    """
+    vision: Any = getattr(config, "vision_config", None)
+    if getattr(vision, "hidden_act", None) == "gelu_pytorch_tanh":
+        vision.hidden_act = "gelu"
+    return config
 
 
 def _unit(embeddings: Tensor) -> np.ndarray:
