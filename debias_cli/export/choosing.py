@@ -23,7 +23,7 @@ from debias_cli.evaluation.selection.trade_off import Option, trade_off
 from debias_cli.export.candidate import Candidate
 from debias_cli.export.class_check import ClassCheck
 
-RULES = 3
+RULES = 4
 """The version of the rules by which a model is chosen. Under another, it is chosen again."""
 STRIDE = 4
 """A repair that is worse on edited copies is tried again this many points along its trade-off."""

@@ -76,6 +76,15 @@ def test_what_a_repair_must_show(repaired, auto, bound, selected, objection):
     assert (ruling.selected, ruling.objections.get("repair")) == (selected, objection)
 
 
+@pytest.mark.parametrize(("common", "selected"), [(0.9, "repair"), (0.84, "original")])
+def test_lifting_the_worst_group_is_no_gain_if_the_mean_falls(common, selected):
+    rows = validation(200, 100, 200, 100)
+    rule = Policy(rows, shares(rows, 0.98, 0.6, 0.98, 0.9), thorough=True)
+    repair = shares(rows, common, 0.82, common, 0.85)
+    assert rows.score(repair) > rows.score(rule.original) + rows.standard_error(rule.original)
+    assert ruled(rule, repair=repair).selected == selected
+
+
 @pytest.mark.parametrize(("right", "selected"), [(0.7, "repair"), (0.5, "original")])
 def test_accuracy_that_was_all_shortcut_may_be_given_up_but_not_for_guessing(right, selected):
     rows = validation(200, 20, 200, 20)

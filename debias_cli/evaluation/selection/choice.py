@@ -131,16 +131,15 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
     selected = tied[-1 if policy.thorough else 0]
 
     if guard and policy.thorough and selected != ORIGINAL:
-        bar = scores[ORIGINAL] + validation.standard_error(policy.original)
-        if selected in (unproven := [name for name in tied if scores[name] <= bar]):
+        if selected in (unproven := [name for name in tied if not _gains(correct[name], policy)]):
             # These rows mostly follow the shortcut, so they hide what training has harmed.
             objections |= dict.fromkeys(unproven, UNPROVEN)
             gentlest, own = next((name, each.points) for name, each in repairs.items())
             if gentlest in unproven:
                 nearest_first = np.argsort((own != policy.original).sum(axis=1), kind="stable")
                 points[gentlest] = int(nearest_first[sound_point(own[nearest_first], policy)])
-            is_harmless = gentlest in tied and not _lowers_mean(own[points[gentlest]], policy)
-            selected = gentlest if is_harmless else ORIGINAL
+            is_harmless = _change_in_mean(own[points[gentlest]], policy) >= -SLACK
+            selected = gentlest if gentlest in tied and is_harmless else ORIGINAL
     if guard and selected == ORIGINAL:
         objections |= dict.fromkeys(names, UNPROVEN)
     return Decision(selected, objections, points)
@@ -167,6 +166,17 @@ def _holds_its_own(correct: np.ndarray, policy: Policy) -> bool:
     return bool(gain + changes[~rare].sum() / max(1, (~rare).sum()) >= 0)
 
 
-def _lowers_mean(correct: np.ndarray, policy: Policy) -> bool:
+def _gains(correct: np.ndarray, policy: Policy) -> bool:
+    """Return whether a repair clearly outscores the checkpoint, and keeps the mean over groups.
+
+    One that lifts the worst group but lowers the mean has only moved errors between these groups.
+    It has given up evidence, and so leans harder on any shortcut that they don't show.
+    """
+    validation, original = policy.validation, policy.original
+    bar = validation.score(original) + validation.standard_error(original)
+    return validation.score(correct) > bar and _change_in_mean(correct, policy) >= 0
+
+
+def _change_in_mean(correct: np.ndarray, policy: Policy) -> float:
     before, after = map(policy.validation.scores, (policy.original, correct))
-    return after.estimated_mean_group_accuracy < before.estimated_mean_group_accuracy - SLACK
+    return after.estimated_mean_group_accuracy - before.estimated_mean_group_accuracy
