@@ -10,6 +10,7 @@ from support import ok, refused
 
 import debias_cli
 from debias_cli.base.options.loading import LoadOptions
+from debias_cli.data.text.tokens import Tokenizer
 from debias_cli.models import padding
 from debias_cli.models.inputs.opening import open_checkpoint
 
@@ -149,6 +150,13 @@ def test_a_token_without_an_embedding_is_refused_only_in_a_text(table, tmp_path)
     assert "holds the token <picture>" in refused("evaluate", model, table, "--split", "all")
     other = saved(tmp_path / "other", "bert", DENSE | {"vocab_size": 10})
     assert "has embeddings for only 10" in refused("inspect", other)
+
+
+def test_a_text_keeps_its_count_of_tokens_whatever_was_counted_before():
+    words = Tokenizer(reviews.tokenizer(), max_length=4)
+    short, long, pair = ("the",), ("the was the was",), ("the", "was")
+    assert words.lengths([long, short, long]).tolist() == [6, 3, 6]
+    assert words.lengths([pair, short]).tolist() == [5, 3]
 
 
 def test_a_tokenizer_that_needs_no_vocabulary_file_is_read(tmp_path):

@@ -65,6 +65,16 @@ def test_the_settings_of_a_whole_processor_are_read(saved):
     assert opened(saved).images([PICTURE]).shape == (1, 16)
 
 
+def test_the_encoder_in_bfloat16_gives_nearly_the_librarys_own_embedding(saved, monkeypatch):
+    monkeypatch.setattr(encoders, "has_bfloat16", lambda device: True)
+    exact = opened(saved)
+    fast = Encoder.open(str(saved), exact.runtime, allow_bf16=True)
+    activations = [each.model.config.vision_config.hidden_act for each in (exact, fast)]
+    assert activations == ["gelu_pytorch_tanh", "gelu"]
+    assert fast.model.dtype == torch.bfloat16
+    assert fast.images([PICTURE])[0] @ exact.images([PICTURE])[0] > 0.999
+
+
 def test_naflex_gives_the_library_s_own_embedding(tmp_path):
     config = transformers.Siglip2Config(text_config=TEXT, vision_config=VISION)
     model = transformers.Siglip2Model(config).eval()
