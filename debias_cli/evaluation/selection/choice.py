@@ -130,16 +130,16 @@ def choose(repairs: Mapping[str, Contender], policy: Policy) -> Decision:
     tied = [name for name in names if scores[name] >= least] or [ORIGINAL]
     selected = tied[-1 if policy.thorough else 0]
 
-    if guard and policy.thorough and selected != ORIGINAL:
-        if selected in (unproven := [name for name in tied if not _gains(correct[name], policy)]):
-            # These rows mostly follow the shortcut, so they hide what training has harmed.
-            objections |= dict.fromkeys(unproven, UNPROVEN)
-            gentlest, own = next((name, each.points) for name, each in repairs.items())
-            if gentlest in unproven:
-                nearest_first = np.argsort((own != policy.original).sum(axis=1), kind="stable")
-                points[gentlest] = int(nearest_first[sound_point(own[nearest_first], policy)])
-            is_harmless = _change_in_mean(own[points[gentlest]], policy) >= -SLACK
-            selected = gentlest if gentlest in tied and is_harmless else ORIGINAL
+    doubted = [name for name in tied if guard and policy.thorough and name != ORIGINAL]
+    if selected in (unproven := [name for name in doubted if not _gains(correct[name], policy)]):
+        # These rows mostly follow the shortcut, so they hide what training has harmed.
+        objections |= dict.fromkeys(unproven, UNPROVEN)
+        gentlest, own = next((name, each.points) for name, each in repairs.items())
+        if gentlest in unproven:
+            nearest_first = np.argsort((own != policy.original).sum(axis=1), kind="stable")
+            points[gentlest] = int(nearest_first[sound_point(own[nearest_first], policy)])
+        is_harmless = _change_in_mean(own[points[gentlest]], policy) >= -SLACK
+        selected = gentlest if gentlest in tied and is_harmless else ORIGINAL
     if guard and selected == ORIGINAL:
         objections |= dict.fromkeys(names, UNPROVEN)
     return Decision(selected, objections, points)
