@@ -1,13 +1,13 @@
 """Recognising identical inputs by a digest of their content, so that they count only once."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from debias_cli.base.threads import map_reads
 from debias_cli.data.input_files import InputFiles
 
-THREADS = 4
+THREADS, CHUNK = 4, 256
 
 
 def digest(content: bytes) -> int:
@@ -26,9 +26,9 @@ def of_files(files: InputFiles) -> np.ndarray:
 
     rows = first_copies(np.array(files.paths, dtype=object))
     distinct, places = np.unique(rows, return_inverse=True)
-    with ThreadPoolExecutor(THREADS) as pool:
-        parts = pool.map(lambda part: [*map(read, part)], np.array_split(distinct, THREADS))
-        return np.array([each for part in parts for each in part], dtype=np.int64)[places]
+    chunks = (distinct[start : start + CHUNK].tolist() for start in range(0, len(distinct), CHUNK))
+    found = [each for chunk in chunks for each in map_reads(read, chunk, THREADS)]
+    return np.array(found, dtype=np.int64)[places]
 
 
 def first_copies(keys: np.ndarray) -> np.ndarray:

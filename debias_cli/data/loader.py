@@ -1,10 +1,8 @@
 """Loading the rows of a manifest as batches on the device."""
 
 import shutil
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +22,6 @@ from debias_cli.data.modality import Modality
 SHARED = Path("/dev/shm")
 KEPT_BYTES = 512 * 2**20
 """The most memory that the inputs cached in `Manifest.kept` may take."""
-SLOW_SECONDS = 0.002
-"""Use threads if an image takes longer than this to read. Faster reads just wait for the GIL."""
 
 
 @dataclass(frozen=True)
@@ -36,23 +32,14 @@ class _Stacks(Dataset[Any]):
     """Whether the inputs are files, which threads can read at once. A Dataset may not allow it."""
 
     def __getitem__(self, rows: np.ndarray) -> Any:
+        if not len(rows):
+            return torch.empty(0)
+        threads = torch.get_num_threads() if self.are_files else 1
         try:
-            stack = (
-                self.modality.collate(self._read(*rows.tolist())) if len(rows) else torch.empty(0)
-            )
+            stack = self.modality.collate(self.modality.read(self.inputs, rows.tolist(), threads))
         except DebiasError as error:
             return error  # raised in a worker, it would arrive with a traceback in its message
         return mapped(_sendable, stack) if get_worker_info() else stack
-
-    def _read(self, first: int, *rest: int) -> list[Tensors]:
-        """Read the rows. If the first is slow, read the rest with as many threads as torch uses."""
-        start, inputs, threads = time.perf_counter(), self.inputs, torch.get_num_threads()
-        read = [inputs[first]]
-        slow = time.perf_counter() - start > SLOW_SECONDS
-        if not (slow and threads > 1 and self.are_files):
-            return read + [inputs[row] for row in rest]
-        with ThreadPoolExecutor(threads) as pool:
-            return read + list(pool.map(inputs.__getitem__, rest))
 
 
 def _sendable(stack: Tensor) -> Tensor | np.ndarray:

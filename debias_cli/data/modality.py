@@ -19,6 +19,7 @@ from debias_cli.base.process_group import ProcessGroup
 from debias_cli.base.runtime import Runtime
 from debias_cli.base.task import Task
 from debias_cli.base.tensors import Tensors, first, mapped, stacked
+from debias_cli.base.threads import map_reads
 from debias_cli.data.attribute import Attribute
 from debias_cli.data.input_files import InputFiles
 from debias_cli.data.input_kind import IMAGES, InputKind
@@ -249,6 +250,10 @@ class Modality:
 
     def converter(self, dataset: Any, pixel_range: tuple[float, float] | None) -> Converter:
         return Converter()
+
+    def read(self, inputs: Inputs, rows: Sequence[int], threads: int) -> Sequence[Tensors]:
+        """Read a batch's rows, with no more than this many threads."""
+        return map_reads(inputs.__getitem__, rows, threads)
 
     def collate(self, items: Sequence[Tensors]) -> Tensors:
         return stacked(items)

@@ -319,11 +319,12 @@ def _predict(
     k = settings.k or default_k(len(np.unique(labels)), len(sample))
     thresholds = per_label.thresholds_for(request.thresholds, checkpoint.outputs)
     kept, done, parts, sampled = np.isin(rows, sample), 0, [], []
-    scoring = InferenceLoop.over(rows, settings.batch_size, f"Scoring the {role}")
+    order = manifest.modality.in_batching_order(manifest, rows)
+    scoring = InferenceLoop.over(order, settings.batch_size, f"Scoring the {role}")
     for batch in scoring.outputs(classifier, manifest, runtime):
         logits = batch.logits.numpy()
-        own = slice(done, done := done + len(logits))
-        decisive, scores = logits, np.empty(0)
+        own = order[done : (done := done + len(logits))]
+        decisive, scores = logits, np.empty((len(own), 0))
         if task.multi_label:
             decisive = per_label.at_thresholds(logits, thresholds)
             scores = per_label.scores_of(logits, labels[own])
@@ -332,14 +333,16 @@ def _predict(
         embeddings = batch.embeddings.numpy()[kept[own]]
         parts.append((predicted, task.probability(logits, predicted), embeddings, scores))
     predicted, confidence, embeddings, scores = map(np.concatenate, zip(*parts, strict=True))
-    clusters, figures = None, []
+    back, sample_back = np.argsort(order), np.argsort(order[kept[order]])
+    predicted, confidence, scores = predicted[back], confidence[back], scores[back]
+    embeddings, clusters, figures = embeddings[sample_back], None, []
     if task.multi_label:
         groupings = [*((each, False) for each in by.true), *((each, True) for each in by.inferred)]
         figures = per_label.by_label(
             labels, predicted, scores, checkpoint.outputs, thresholds, groupings
         )
         suspicion = checks.misread_labels(
-            labels[sample], np.concatenate(sampled), checkpoint.outputs, role
+            labels[sample], np.concatenate(sampled)[sample_back], checkpoint.outputs, role
         )
     else:
         suspicion = checks.misread_classes(labels, predicted, checkpoint.classes_by_output, role)

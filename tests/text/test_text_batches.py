@@ -1,6 +1,7 @@
 """Any architecture gives each text in a batch what transformers gives to that text alone."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import reviews
 import torch
@@ -10,6 +11,7 @@ from support import ok, refused
 
 import debias_cli
 from debias_cli.base.options.loading import LoadOptions
+from debias_cli.data.text.modality import Text
 from debias_cli.data.text.tokens import Tokenizer
 from debias_cli.models import padding
 from debias_cli.models.inputs.opening import open_checkpoint
@@ -185,3 +187,31 @@ def test_a_network_with_no_gradients_in_eval_mode_is_refused(table, tmp_path):
     layers = {"axial_pos_embds": False, "attn_layers": ["local"]}
     model = saved(tmp_path / "model", "reformer", sizes | layers)
     assert "--method dfr" in refused("run", model, table, "--out", tmp_path / "run", *BRIEF)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_scoring_in_order_of_length_changes_no_figure(multi_label, tmp_path, monkeypatch):
+    kind = {"problem_type": "multi_label_classification"} if multi_label else {}
+    model, rows = saved(tmp_path / "model", "bert", DENSE | kind), reviews.reviews(120, 0.8)
+    if multi_label:
+        rows = rows[["text"]].assign(happy=rows["label"] == "happy", unhappy=rows.index % 3 == 0)
+    rows.to_csv(table := tmp_path / "rows.csv", index=False)
+
+    def scored():
+        return debias_cli.evaluate(model, table, split="all", batch_size=8, keep_class_order=True)
+
+    by_length = scored()
+    monkeypatch.setattr(Text, "in_batching_order", lambda _, manifest, rows: rows)
+    as_listed = scored()
+    pd.testing.assert_frame_equal(by_length.predictions, as_listed.predictions, atol=1e-5)
+    assert by_length.metrics() == pytest.approx(as_listed.metrics())
+    assert by_length.clusters == as_listed.clusters
+
+
+def test_texts_and_pairs_are_encoded_together_as_transformers_encodes_each():
+    words = tokenizer()
+    texts = [("great soup",), ("cold cake", "awful"), ("stale bread " * 9, "bland"), ("tasty",)]
+    for parts, encoded in zip(texts, Tokenizer(words, 12).each(texts), strict=True):
+        wanted = words(*parts, truncation=True, max_length=12)
+        assert {name: values.tolist() for name, values in encoded.items()} == dict(wanted)
+        assert encoded.parts == parts

@@ -125,6 +125,11 @@ class Text(Modality):
     def converter(self, dataset: Any, pixel_range: tuple[float, float] | None) -> Converter:
         return TextConverter(self.tokenizer)
 
+    def read(self, inputs: Inputs, rows: Sequence[int], threads: int) -> Sequence[Tensors]:
+        if isinstance(inputs, TextInputs):
+            return self.tokenizer.each([*map(inputs.text, rows)])
+        return super().read(inputs, rows, threads)
+
     def collate(self, items: Sequence[Tensors]) -> Tensors:
         return self.tokenizer.padded(items)
 

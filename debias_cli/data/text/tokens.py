@@ -2,9 +2,10 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -69,18 +70,21 @@ class Tokenizer:
         return replace(self, max_length=max_length or self.max_length)
 
     def __call__(self, parts: Parts, longest: int = LONGEST) -> Encoded:
-        length = min(longest, self.max_length)
-        found = self._working(
-            *parts, truncation=True, max_length=length, return_attention_mask=True
-        )
-        if self.embedded and (last := max(found[IDS], default=0)) >= self.embedded:
-            raise DebiasError(
-                f"A text holds the token {self.original.convert_ids_to_tokens(last)}, which the "
-                "model has no embedding for. Remove that token from the texts, or save the "
-                "tokenizer that the model was trained with beside it."
-            )
-        encoded = Encoded({name: torch.tensor(values) for name, values in found.items()})
-        encoded.parts = parts
+        return self.each([parts], longest)[0]
+
+    def each(self, texts: Sequence[Parts], longest: int = LONGEST) -> list[Encoded]:
+        """Encode many texts at once, which takes under half as long as one at a time."""
+        options = {"truncation": True, "max_length": min(longest, self.max_length)}
+        encoded = []
+        for parts, found in zip(texts, self._tokens(texts, **options), strict=True):
+            if self.embedded and (last := max(found[IDS], default=0)) >= self.embedded:
+                raise DebiasError(
+                    f"A text holds the token {self.original.convert_ids_to_tokens(last)}, which "
+                    "the model has no embedding for. Remove that token from the texts, or save the "
+                    "tokenizer that the model was trained with beside it."
+                )
+            encoded.append(Encoded({n: torch.from_numpy(np.array(v)) for n, v in found.items()}))
+            encoded[-1].parts = parts
         return encoded
 
     @property
@@ -119,8 +123,8 @@ class Tokenizer:
         with quietly():
             for start in range(0, len(new), CHUNK):
                 chunk = new[start : start + CHUNK]
-                found = self._working([t if t[1:] else t[0] for t in chunk])[IDS]
-                self._lengths.update(zip(chunk, map(len, found), strict=True))
+                counts = (len(found[IDS]) for found in self._tokens(chunk))
+                self._lengths.update(zip(chunk, counts, strict=True))
         return np.array([self._lengths[each] for each in texts], dtype=np.int64)
 
     def save(self, folder: Path) -> None:
@@ -128,6 +132,15 @@ class Tokenizer:
         saved = copy.deepcopy(self.original)
         saved.model_max_length = self.max_length
         saved.save_pretrained(folder)
+
+    def _tokens(self, texts: Sequence[Parts], **options: Any) -> Iterator[dict[str, list[int]]]:
+        """Yield each text's inputs. One call of the tokenizer takes either texts or pairs."""
+        for _, alike in groupby(texts, len):
+            columns = map(list, zip(*alike, strict=True))
+            found = self._working(*columns, return_attention_mask=True, **options)
+            yield from (
+                dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)
+            )
 
     @cached_property
     def _lengths(self) -> dict[Parts, int]:
