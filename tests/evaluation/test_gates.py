@@ -40,9 +40,10 @@ NAMES = ["=1+1", "a|b `c` <img src=x> **d** [e](f) @g \\|", "&amp;]]>\x1b[2J"]
         ("min-sparsity", "sparsity"),
     ],
 )
-def test_a_gate_passes_at_its_figure_and_fails_above_it(bed, finished, gate, figure):
-    arguments = (finished / "model", bed.table, "--group", "place", "--keep-class-order")
-    arguments += ("--split", "all")
+def test_a_gate_passes_at_its_figure_and_fails_above_it(finished, tmp_path, gate, figure):
+    # With 32 unseen rows in the smallest group, a pass stands whatever the accuracy is.
+    table = make_bed(tmp_path / "larger", sizes=(24, 8, 128)).table
+    arguments = (finished / "model", table, "--group", "place", "--keep-class-order")
     ungated = evaluation(*arguments)
     value = ungated[figure]
     assert evaluation(*arguments, f"--{gate}", value)["passed"]
